@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Rewrites kernels/ptx/ from the CUDA C++, then assembles it for every Jetson.
+# With --check it changes nothing, and fails if the committed PTX is stale.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+# JetPack 4's own compiler: later ones write PTX that its driver refuses.
+need_conda nvrtc --no-deps cudatoolkit=10.2
+need_pypi ptxas nvidia-cuda-nvcc-cu11==11.8.89 nvidia-cuda-nvcc==13.0.88
+
+fresh=$(mktemp -d)
+trap 'rm -rf "$fresh"' EXIT
+LD_LIBRARY_PATH=$TOOLS/nvrtc/lib python3 kernels/compile.py libnvrtc.so.10.2 "$fresh"
+
+if [[ ${1:-} == --check ]]; then
+    diff -rq "$fresh" kernels/ptx || die "the PTX is stale: run 'make ptx' and commit the result"
+else
+    rm -f kernels/ptx/*.ptx
+    cp "$fresh"/*.ptx kernels/ptx/
+fi
+
+assemble() {
+    local ptxas=$1 target ptx
+    for target in "${@:2}"; do
+        for ptx in kernels/ptx/*.ptx; do
+            grep -qx '.version 6.5' "$ptx" || die "$ptx is not PTX ISA 6.5"
+            "$ptxas" --gpu-name "$target" --warn-on-spills --warn-on-local-memory-usage \
+                --warning-as-error --output-file "$fresh/out.cubin" "$ptx"
+        done
+        echo "PTX assembles for $target, with no spills"
+    done
+}
+assemble "$TOOLS"/ptxas/lib/python*/site-packages/nvidia/cuda_nvcc/bin/ptxas sm_53 sm_62 sm_72 sm_87
+assemble "$TOOLS"/ptxas/lib/python*/site-packages/nvidia/cu13/bin/ptxas sm_87 sm_90 sm_110

@@ -1,0 +1,62 @@
+# shellcheck shell=bash
+# Functions that install what the other scripts need. Source this file.
+# Everything but Debian's packages goes into $TOOLS, which can be deleted at any time.
+
+TOOLS=${STEADYFRAME_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/steadyframe}
+
+die() {
+    echo "error: $*" >&2
+    exit 1
+}
+
+# need_packages NAME...: Debian or Ubuntu packages.
+need_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu: assuming that you have installed: $*" >&2
+        return
+    fi
+    local name missing=() as_root=()
+    for name in "$@"; do
+        [[ $(dpkg-query -W -f='${db:Status-Status}' "$name" 2>/dev/null) == installed ]] ||
+            missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+    if ((EUID != 0)); then
+        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
+        as_root=(sudo)
+    fi
+    echo "Installing ${missing[*]}" >&2
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# install_once NAME COMMAND...: runs COMMAND to fill $TOOLS/NAME, unless that same command has.
+install_once() {
+    local directory=$TOOLS/$1
+    shift
+    [[ $(cat "$directory/.installed" 2>/dev/null) == "$*" ]] && return
+    rm -rf "$directory"
+    mkdir -p "$TOOLS"
+    "$@" >&2
+    echo "$*" >"$directory/.installed"
+}
+
+create_venv() {
+    need_packages python3 python3-venv
+    python3 -m venv "$TOOLS/$1"
+    "$TOOLS/$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+}
+
+create_conda_environment() {
+    local conda
+    conda=$(command -v micromamba || command -v mamba || command -v conda) ||
+        die "$1 comes from conda-forge: put micromamba, mamba or conda on your PATH"
+    "$conda" create --quiet --yes --prefix "$TOOLS/$1" --override-channels -c conda-forge "${@:2}"
+}
+
+# need_pypi NAME PACKAGE...: a virtual environment in $TOOLS/NAME.
+need_pypi() { install_once "$1" create_venv "$@"; }
+
+# need_conda NAME PACKAGE...: a conda-forge environment in $TOOLS/NAME.
+need_conda() { install_once "$1" create_conda_environment "$@"; }
