@@ -1,0 +1,159 @@
+//! Each stage's kernel, grid and argument, fixed before the first frame.
+
+use std::ffi::{CStr, CString};
+use std::mem::offset_of;
+
+use bytemuck::Pod;
+
+use super::params::{self, BLOCK, RUN, WARPS};
+use crate::error::Result;
+use crate::image::{Colour, TensorType};
+use crate::memory::{Allocator, Branch, DeviceBlock, HostBlock, Layout, Totals};
+use crate::span::{MAX_STAGES, UNPACK};
+
+/// Embeds `kernels/ptx/<name>.ptx`.
+macro_rules! ptx {
+    ($name:literal) => {
+        const {
+            let text = concat!(
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/ptx/", $name, ".ptx")),
+                "\0"
+            );
+            // SAFETY: one zero was just added, and `kernels/compile.py` cuts the text at its first.
+            unsafe { std::ffi::CStr::from_bytes_with_nul_unchecked(text.as_bytes()) }
+        }
+    };
+}
+pub(crate) use ptx;
+
+/// As many blocks as a multiprocessor can hold at once. Kernels loop over the rest of their work,
+/// which keeps down the number of fences.
+const BLOCKS_PER_MULTIPROCESSOR: u32 = 8;
+
+pub(crate) struct Launch {
+    pub(crate) ptx: &'static CStr,
+    pub(crate) entry: CString,
+    pub(crate) blocks: u32,
+    pub(crate) argument: Vec<u64>,
+}
+
+/// The device memory in which the stages keep their own affairs.
+#[repr(C)]
+struct Workspace {
+    relay: params::Job,
+    relay_ready: u32,
+    /// A line of the cache for each.
+    blocks_done: [[u32; 32]; MAX_STAGES],
+    totals: Totals,
+}
+
+/// The memory that the launches' arguments point to.
+pub(super) struct Scratch {
+    pub(super) job: HostBlock,
+    workspace: DeviceBlock,
+}
+
+impl Scratch {
+    pub(super) fn new(allocator: &Allocator, layout: &Layout) -> Result<Self> {
+        let taps = layout.letterbox.taps();
+        let taps = bytemuck::cast_slice(&taps);
+        let mut workspace = allocator.device(size_of::<Workspace>() + taps.len())?;
+        workspace.write(size_of::<Workspace>(), taps)?;
+        Ok(Self { job: allocator.host(size_of::<params::Job>())?, workspace })
+    }
+
+    fn at(&self, offset: usize) -> u64 {
+        self.workspace.address() + offset as u64
+    }
+
+    fn stage(&self, index: usize, result_offset: usize) -> params::Stage {
+        params::Stage {
+            job: self.at(offset_of!(Workspace, relay)),
+            blocks_done: self
+                .at(offset_of!(Workspace, blocks_done) + index * size_of::<[u32; 32]>()),
+            index: index as u32,
+            result_offset: result_offset as u32,
+        }
+    }
+
+    /// `unpack`, then the branches.
+    pub(super) fn launches(&self, layout: &Layout, multiprocessors: u32) -> Vec<Launch> {
+        let branches = (0..layout.places.len()).map(|index| self.branch(layout, index));
+        let mut launches: Vec<_> = [self.unpack(layout)].into_iter().chain(branches).collect();
+        for launch in &mut launches {
+            launch.blocks = launch.blocks.min(multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+        }
+        launches
+    }
+
+    fn unpack(&self, layout: &Layout) -> Launch {
+        let frame = &layout.frame;
+        let channel_sums = offset_of!(Workspace, totals) + offset_of!(Totals, channel_sums);
+        let plane =
+            |index: usize| frame.planes().get(index).map(|p| [p.offset as u32, p.stride as u32]);
+        let argument = params::Unpack {
+            stage: self.stage(UNPACK, 0),
+            geometry: layout.geometry,
+            mapped_job: self.job.address(),
+            relay: self.at(offset_of!(Workspace, relay)),
+            channel_sums: layout.place_of(Branch::Stats).map_or(0, |_| self.at(channel_sums)),
+            planes: [0, 1, 2].map(|index| plane(index).unwrap_or_default()),
+            colour: Colour::new(frame.matrix, frame.range),
+        };
+        // A warp takes all the rows that share a row of the last plane.
+        let rows = frame.planes().last().map_or(0, |plane| plane.rows as u32);
+        let blocks = (frame.width.div_ceil(RUN) * rows).div_ceil(WARPS);
+        Launch::new(ptx!("unpack"), &format!("unpack_{}", frame.pixels), blocks, argument)
+    }
+
+    fn branch(&self, layout: &Layout, index: usize) -> Launch {
+        let place = &layout.places[index];
+        let (stage, geometry) = (self.stage(index + 1, place.bytes.start), layout.geometry);
+        let blocks_for_cells = (geometry.cell_count() as u32).div_ceil(WARPS);
+        match place.branch {
+            Branch::Tensor => {
+                let (spec, inner) = (&layout.tensor, layout.letterbox.inner);
+                let argument = params::Tensor {
+                    stage,
+                    geometry,
+                    taps: self.at(size_of::<Workspace>()),
+                    size: [spec.width, spec.height],
+                    offset: layout.letterbox.offset().into(),
+                    inner: inner.into(),
+                    is_f32: (spec.element == TensorType::F32).into(),
+                    on_device: place.on_device.into(),
+                    scale: spec.scale(),
+                    bias: spec.bias(),
+                };
+                // Several turns for each thread: a large grid would hold up the other branches.
+                Launch::new(
+                    ptx!("tensor"),
+                    "tensor",
+                    (inner.0 * inner.1).div_ceil(16 * BLOCK),
+                    argument,
+                )
+            }
+            Branch::Corners => {
+                let threshold = layout.corner_threshold.into();
+                let argument = params::Corners { stage, geometry, threshold, unused: 0 };
+                Launch::new(ptx!("corners"), "corners", blocks_for_cells, argument)
+            }
+            Branch::Stats => {
+                let totals = self.at(offset_of!(Workspace, totals));
+                Launch::new(
+                    ptx!("stats"),
+                    "stats",
+                    blocks_for_cells,
+                    params::Stats { stage, geometry, totals },
+                )
+            }
+        }
+    }
+}
+
+impl Launch {
+    pub(crate) fn new(ptx: &'static CStr, entry: &str, blocks: u32, argument: impl Pod) -> Self {
+        let argument = bytemuck::cast_slice(std::slice::from_ref(&argument)).to_vec();
+        Self { ptx, entry: CString::new(entry).unwrap_or_default(), blocks, argument }
+    }
+}

@@ -1,0 +1,213 @@
+//! The GPU backend: `unpack` on one stream, and behind its event a stream for each branch.
+
+mod launches;
+pub(crate) mod params;
+mod probe;
+#[cfg(test)]
+pub(crate) mod scripted;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use launches::Scratch;
+pub(crate) use launches::{Launch, ptx};
+
+use super::{Engine, Fault, Job, Wait};
+use crate::error::Result;
+use crate::memory::{Allocator, Layout, Slot, StageState};
+use crate::span::{self, Activity, UNPACK};
+use crate::sys::cuda::{CallError, Context, Event, Graph, Kernel, Module, Stream};
+use crate::sys::fence;
+use crate::time::{self, MILLISECOND, Nanos};
+
+/// A frame that takes longer than this is not worth a core: the wait turns to naps.
+const LONGEST_SPIN: Nanos = 5 * MILLISECOND;
+const NAP: Duration = Duration::from_micros(40);
+/// A faulted kernel never sets its done word, so a long wait asks the driver this often.
+const CHECK_EVERY: Nanos = 50 * MILLISECOND;
+
+struct Stage {
+    stream: Stream,
+    kernel: Kernel,
+    blocks: u32,
+    argument: Vec<u64>,
+}
+
+pub(crate) struct CudaEngine {
+    context: Arc<Context>,
+    layout: Arc<Layout>,
+    wait: Wait,
+    /// `None` under `--submit streams`.
+    graph: Option<Graph>,
+    /// On this GPU the done words alone do not show that a graph's results are visible.
+    needs_synchronize: bool,
+    stages: Vec<Stage>,
+    unpacked: Event,
+    scratch: Scratch,
+}
+
+impl CudaEngine {
+    /// Sets up `--submit streams`. `edit` may swap a stage's kernel for another.
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        layout: Arc<Layout>,
+        wait: Wait,
+        edit: impl FnOnce(&mut [Launch]),
+    ) -> Result<Self> {
+        let scratch = Scratch::new(&Allocator::Cuda(context.clone()), &layout)?;
+        let mut launches = scratch.launches(&layout, context.device.multiprocessors);
+        edit(&mut launches);
+        let stage = |(index, Launch { ptx, entry, blocks, argument })| {
+            let kernel = Module::load(context, ptx)?.kernel(&entry)?;
+            Ok(Stage { stream: Stream::new(context, index)?, kernel, blocks, argument })
+        };
+        let stages = launches.into_iter().enumerate().map(stage).collect::<Result<_>>()?;
+        let (context, unpacked) = (context.clone(), Event::new(context)?);
+        Ok(Self {
+            context,
+            layout,
+            wait,
+            graph: None,
+            needs_synchronize: false,
+            stages,
+            unpacked,
+            scratch,
+        })
+    }
+
+    /// Changes to `--submit graph`, captured from the same streams and events.
+    pub(crate) fn capture_graph(&mut self) -> Result<()> {
+        let (first, branches) = (&self.stages[UNPACK].stream, &self.stages[1..]);
+        let joins =
+            branches.iter().map(|_| Event::new(&self.context)).collect::<Result<Vec<_>, _>>()?;
+        let graph = first.capture(|| {
+            // SAFETY: captured launches do not run.
+            unsafe { self.enqueue() }?;
+            // A capture has to end on the stream where it began.
+            branches.iter().zip(&joins).try_for_each(|(branch, join)| {
+                branch.stream.record(join)?;
+                first.wait_for(join)
+            })
+        });
+        self.graph = Some(graph?);
+        Ok(())
+    }
+
+    /// # Safety
+    /// The mapped job must be a skip, or name memory that is the GPU's until the work has ended.
+    unsafe fn enqueue(&self) -> Result<(), CallError> {
+        // SAFETY: the arguments point into `scratch`, which outlives all work, and the caller
+        // vouches for the job.
+        let launch = |stage: &Stage| unsafe {
+            stage.stream.launch(&stage.kernel, stage.blocks, params::BLOCK, &stage.argument)
+        };
+        launch(&self.stages[UNPACK])?;
+        self.stages[UNPACK].stream.record(&self.unpacked)?;
+        self.stages[1..].iter().try_for_each(|branch| {
+            branch.stream.wait_for(&self.unpacked)?;
+            launch(branch)
+        })
+    }
+
+    /// # Safety
+    /// As for [`Engine::process`].
+    unsafe fn submit(&mut self, job: Job, skip: bool) -> Result<(), CallError> {
+        let described = params::Job {
+            ticket: job.slot.next_ticket(),
+            skip: skip.into(),
+            input: job.input.address(),
+            picture: job.slot.picture.address(),
+            previous: job.previous.map_or(0, |slot| slot.picture.address()),
+            results: job.slot.results.address(),
+        };
+        // The last job's `unpack` has ended, so nothing is reading this.
+        self.scratch.job.bytes_mut().copy_from_slice(bytemuck::bytes_of(&described));
+        fence::with_gpu();
+        // SAFETY: the caller vouches for the job's memory.
+        unsafe {
+            match &self.graph {
+                Some(graph) => self.stages[UNPACK].stream.launch_graph(graph),
+                None => self.enqueue(),
+            }
+        }
+    }
+
+    fn synchronize(&self) -> Result<(), CallError> {
+        match self.graph {
+            Some(_) => self.stages[UNPACK].stream.synchronize_graph(),
+            None => self.stages[1..].iter().try_for_each(|branch| branch.stream.synchronize()),
+        }
+    }
+
+    fn is_done(&self, slot: &Slot) -> bool {
+        (0..self.stages.len()).all(|stage| slot.state_of(stage) == StageState::Done)
+    }
+
+    fn watch_done_words(&self, slot: &Slot) -> Result<(), Fault> {
+        let start = time::now();
+        let mut check_at = start + CHECK_EVERY;
+        while !self.is_done(slot) {
+            let now = time::now();
+            if now >= check_at {
+                self.stages[UNPACK].stream.check_graph()?;
+                if self.context.is_abandoned() {
+                    return Err(Fault::Abandoned);
+                }
+                check_at = now + CHECK_EVERY;
+            }
+            match self.wait {
+                Wait::Spin => std::hint::spin_loop(),
+                Wait::Hybrid if now - start < LONGEST_SPIN => std::hint::spin_loop(),
+                Wait::Hybrid | Wait::Sleep => std::thread::sleep(NAP),
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs a skip job, which is to touch none of the memory that it names.
+    ///
+    /// # Safety
+    /// As for [`Engine::process`].
+    pub(crate) unsafe fn skip(&mut self, job: Job) -> Result<(), CallError> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.submit(job, true) }?;
+        self.synchronize()
+    }
+}
+
+impl Engine for CudaEngine {
+    unsafe fn process(&mut self, job: Job) -> Result<(), Fault> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.submit(job, false) }?;
+        if self.graph.is_some() && !self.needs_synchronize {
+            span::timed(Activity::WAITING, || self.watch_done_words(job.slot))?;
+        } else {
+            self.synchronize()?;
+            if !self.is_done(job.slot) {
+                return Err(Fault::NotSignalled);
+            }
+        }
+        fence::with_gpu();
+        Ok(())
+    }
+}
+
+impl Drop for CudaEngine {
+    /// A failure may have left work running. It must end before its memory is freed.
+    fn drop(&mut self) {
+        if !self.context.is_abandoned()
+            && self.stages.iter().any(|stage| stage.stream.synchronize().is_err())
+        {
+            self.context.abandon();
+        }
+    }
+}
+
+/// For the tests that are ignored where there is no GPU.
+#[cfg(test)]
+pub(crate) fn real_gpu() -> Arc<Context> {
+    let api = crate::sys::cuda::Api::load().unwrap().expect("there is no CUDA driver");
+    Context::open(api, crate::sys::cuda::Waiting::Spin).unwrap()
+}

@@ -1,0 +1,78 @@
+//! The kernels' arguments, field for field as in `kernels/`.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::image::Colour;
+use crate::memory::Geometry;
+
+/// Threads a block, in every kernel.
+pub(super) const BLOCK: u32 = 256;
+pub(super) const WARPS: u32 = BLOCK / 32;
+/// Pixels of a row that a warp of `unpack` takes at a time.
+pub(super) const RUN: u32 = 512;
+
+/// Everything that changes from frame to frame.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Job {
+    pub(crate) ticket: u32,
+    pub(crate) skip: u32,
+    pub(crate) input: u64,
+    pub(crate) picture: u64,
+    pub(crate) previous: u64,
+    pub(crate) results: u64,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Stage {
+    pub(crate) job: u64,
+    pub(crate) blocks_done: u64,
+    pub(crate) index: u32,
+    pub(crate) result_offset: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Unpack {
+    pub(crate) stage: Stage,
+    pub(crate) geometry: Geometry,
+    pub(crate) mapped_job: u64,
+    pub(crate) relay: u64,
+    pub(crate) channel_sums: u64,
+    /// Each plane's offset and stride.
+    pub(crate) planes: [[u32; 2]; 3],
+    pub(crate) colour: Colour,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Tensor {
+    pub(super) stage: Stage,
+    pub(super) geometry: Geometry,
+    pub(super) taps: u64,
+    pub(super) size: [u32; 2],
+    pub(super) offset: [u32; 2],
+    pub(super) inner: [u32; 2],
+    pub(super) is_f32: u32,
+    pub(super) on_device: u32,
+    pub(super) scale: [f32; 3],
+    pub(super) bias: [f32; 3],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Corners {
+    pub(super) stage: Stage,
+    pub(super) geometry: Geometry,
+    pub(super) threshold: u32,
+    pub(super) unused: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Stats {
+    pub(super) stage: Stage,
+    pub(super) geometry: Geometry,
+    pub(super) totals: u64,
+}

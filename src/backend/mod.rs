@@ -1,0 +1,138 @@
+//! What computes a frame's results: the GPU, or the CPU that is its reference.
+#![allow(unsafe_code)]
+
+pub(crate) mod cpu;
+pub(crate) mod cuda;
+
+use crate::error::{Error, ErrorKind};
+use crate::memory::{HostBlock, Layout, Slot, StageState};
+use crate::named::named_enum;
+use crate::sys::cuda::CallError;
+
+named_enum! {
+    /// What computes the results.
+    #[derive(Default)]
+    pub enum Backend as "backend" {
+        /// CUDA if its driver is installed, and otherwise the CPU. A driver that is there but
+        /// fails is an error.
+        #[default]
+        Auto = "auto",
+        /// The first visible GPU.
+        Cuda = "cuda",
+        /// The CPU, with a thread for each branch.
+        Cpu = "cpu",
+    }
+}
+
+named_enum! {
+    /// How a frame's work is given to the GPU. The results are the same.
+    #[derive(Default)]
+    pub enum Submit as "way to submit" {
+        /// The quickest way that this driver allows.
+        #[default]
+        Auto = "auto",
+        /// A call for each launch, event and synchronize, which shows the one that stalls.
+        Streams = "streams",
+        /// One launch of a graph, and then no call: the host watches the done words.
+        Graph = "graph",
+    }
+}
+
+named_enum! {
+    /// How the frame thread waits.
+    #[derive(Default)]
+    pub enum Wait as "wait policy" {
+        /// Sleeps between frames, and spins while the GPU works on one.
+        #[default]
+        Hybrid = "hybrid",
+        /// Never spins: the least CPU, for some tens of microseconds of latency.
+        Sleep = "sleep",
+        /// Spins between frames too: the least latency, for a whole core.
+        Spin = "spin",
+    }
+}
+
+/// One frame's work.
+#[derive(Clone, Copy)]
+pub(crate) struct Job<'a> {
+    pub(crate) input: &'a HostBlock,
+    pub(crate) slot: &'a Slot,
+    /// The slot with the last frame's picture.
+    pub(crate) previous: Option<&'a Slot>,
+}
+
+/// A backend that is set up for one layout.
+pub(crate) trait Engine {
+    /// Runs every stage, and returns when all results are visible. It allocates nothing and takes
+    /// no lock. Its time goes into the calling thread's spans.
+    ///
+    /// # Safety
+    /// The job's memory must come from this engine's allocator and layout. Nothing else may use the
+    /// slot, or write to the input or the previous slot, until this returns `Ok` or the engine has
+    /// been dropped. After an error the engine may only be dropped.
+    unsafe fn process(&mut self, job: Job) -> Result<(), Fault>;
+}
+
+/// Why a job was not finished. It is `Copy`, as the frame thread may not allocate.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fault {
+    Call(CallError),
+    /// The driver says that the work has ended, but a stage's done word does not.
+    NotSignalled,
+    /// The watchdog gave the work up.
+    Abandoned,
+}
+
+impl From<CallError> for Fault {
+    fn from(error: CallError) -> Self {
+        Self::Call(error)
+    }
+}
+
+impl Fault {
+    /// `slot` is the one that the job was using.
+    pub(crate) fn explain(self, layout: &Layout, slot: &Slot) -> Error {
+        let unfinished = unfinished_work(layout, slot).unwrap_or("no stage was running".into());
+        let (kind, message) = match self {
+            Self::Call(error) if error.is_sticky() => (
+                ErrorKind::Cuda,
+                format!(
+                    "the GPU faulted while {unfinished}; {}",
+                    error.describe(&layout.stage_names())
+                ),
+            ),
+            Self::Call(error) => (ErrorKind::Cuda, error.describe(&layout.stage_names())),
+            Self::NotSignalled => (
+                ErrorKind::Cuda,
+                format!(
+                    "the driver called the work done while {unfinished}. Mapped memory cannot be \
+                     trusted here: run `steadyframe selftest`"
+                ),
+            ),
+            Self::Abandoned => {
+                (ErrorKind::Hang, format!("the work was given up while {unfinished}"))
+            }
+        };
+        Error::new(kind, message)
+    }
+}
+
+/// The stages that hold a job up: those that run, or else those that have yet to start.
+pub(crate) fn unfinished_stages(layout: &Layout, slot: &Slot) -> Option<(StageState, Vec<usize>)> {
+    [StageState::Running, StageState::Queued].into_iter().find_map(|state| {
+        let stages = (0..layout.stage_count()).filter(|&stage| slot.state_of(stage) == state);
+        Some((state, stages.collect::<Vec<_>>())).filter(|(_, stages)| !stages.is_empty())
+    })
+}
+
+/// "corners was running", from a slot's signals.
+pub(crate) fn unfinished_work(layout: &Layout, slot: &Slot) -> Option<String> {
+    let (state, stages) = unfinished_stages(layout, slot)?;
+    let names: Vec<_> = stages.iter().map(|&stage| layout.stage_names()[stage]).collect();
+    let verb = match (state, names.len()) {
+        (StageState::Running, 1) => "was running",
+        (StageState::Running, _) => "were running",
+        _ => "had not started",
+    };
+    Some(format!("{} {verb}", names.join(" and ")))
+}

@@ -1,0 +1,76 @@
+//! The `steadyframe` command: a thin client of the library.
+
+mod dump;
+mod output;
+mod parse;
+mod run;
+mod selftest;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use steadyframe::ErrorKind;
+
+/// A zero-copy camera frame pipeline for NVIDIA Jetson that explains every late frame.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXIT_STATUS)]
+struct Command {
+    #[command(subcommand)]
+    subcommand: Subcommands,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed, or no frame was processed; 2 wrong usage; \
+                           3 too many frames were not on time.";
+
+#[derive(Subcommand)]
+enum Subcommands {
+    /// Process frames, and report their latency and jitter
+    #[command(after_help = EXIT_STATUS)]
+    Run(Box<run::Options>),
+    /// Prove this GPU's results and fences
+    Selftest(selftest::Options),
+}
+
+/// An error that has an exit status of its own.
+#[derive(Debug, thiserror::Error)]
+enum Exit {
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Missed(String),
+}
+
+fn main() -> ExitCode {
+    ask_for_hardware_queues();
+    terminal::start_logging();
+    let result = match Command::parse().subcommand {
+        Subcommands::Run(options) => run::run(&options),
+        Subcommands::Selftest(options) => selftest::run(&options),
+    };
+    let status = result.map_or_else(|error| report(&error), |()| 0);
+    // After a hang a thread is still inside the driver, whose exit handlers may wait for it.
+    if status == 1 {
+        signal_hook::low_level::exit(1);
+    }
+    ExitCode::from(status)
+}
+
+fn report(error: &anyhow::Error) -> u8 {
+    terminal::say(&format!("error: {error:#}\n"));
+    match (error.downcast_ref(), error.downcast_ref().map(steadyframe::Error::kind)) {
+        (Some(Exit::Usage(_)), _) | (_, Some(ErrorKind::Settings)) => 2,
+        (Some(Exit::Missed(_)), _) => 3,
+        _ => 1,
+    }
+}
+
+/// Streams that share a hardware queue take turns, and a Jetson is said to have too few by default.
+#[allow(unsafe_code)]
+fn ask_for_hardware_queues() {
+    const VARIABLE: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+    if std::env::var_os(VARIABLE).is_none() {
+        // SAFETY: there is no other thread yet.
+        unsafe { std::env::set_var(VARIABLE, "8") };
+    }
+}

@@ -1,0 +1,120 @@
+//! The values of options, as people type them. An error shows a value that would do.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+pub(crate) fn size(text: &str) -> Result<(u32, u32), String> {
+    let sides = text.split_once(['x', 'X', '×', '*']);
+    let size =
+        sides.and_then(|(width, height)| width.trim().parse().ok().zip(height.trim().parse().ok()));
+    size.ok_or("give a width and a height, as in 1920x1080".into())
+}
+
+pub(crate) fn rate(text: &str) -> Result<f64, String> {
+    let (frames, seconds) = text.split_once(['/', ':']).unwrap_or((text, "1"));
+    let rate = number(frames).zip(number(seconds)).map(|(frames, seconds)| frames / seconds);
+    rate.filter(|rate| rate.is_finite())
+        .ok_or("give frames a second, as in 30, 29.97 or 30000/1001".into())
+}
+
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+    humantime::parse_duration(text.trim())
+        .map_err(|_| "give a time with its unit, as in 500us, 8ms, 1.5s or 2h".into())
+}
+
+/// One value for all channels, or one each.
+pub(crate) fn channels(text: &str) -> Result<[f32; 3], String> {
+    let values: Option<Vec<_>> =
+        text.split(',').map(|value| number(value).map(|value| value as f32)).collect();
+    match values.as_deref() {
+        Some(&[all]) => Ok([all; 3]),
+        Some(&[red, green, blue]) => Ok([red, green, blue]),
+        _ => Err("give red, green and blue, as in 0.485,0.456,0.406".into()),
+    }
+}
+
+/// Both ends are included.
+pub(crate) fn frame_range(text: &str) -> Result<RangeInclusive<u64>, String> {
+    let (first, last) =
+        ["..=", "..", "-"].iter().find_map(|dots| text.split_once(dots)).unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
+        _ => Err("give frame numbers and rising ranges, as in 0,100..110".into()),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Allowance {
+    Frames(u64),
+    Percent(f64),
+}
+
+impl Allowance {
+    pub(crate) fn frames_of(self, total: u64) -> u64 {
+        match self {
+            Self::Frames(frames) => frames,
+            // The nudge keeps 0.7% of 1000 from being 6.999….
+            Self::Percent(percent) => (total as f64 * percent / 100.0 * (1.0 + 1e-12)) as u64,
+        }
+    }
+}
+
+pub(crate) fn allowance(text: &str) -> Result<Allowance, String> {
+    let allowance = match text.trim().strip_suffix('%') {
+        Some(percent) => number(percent)
+            .filter(|percent| (0.0..=100.0).contains(percent))
+            .map(Allowance::Percent),
+        None => text.trim().parse().ok().map(Allowance::Frames),
+    };
+    allowance.ok_or("give a number of frames or a share of them, as in 3 or 0.1%".into())
+}
+
+fn number(text: &str) -> Option<f64> {
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_read_as_people_write_them() {
+        assert!(
+            ["640x480", "640X480", " 640 × 480"].iter().all(|text| size(text) == Ok((640, 480)))
+        );
+        assert_eq!(rate("30000/1001"), Ok(30000.0 / 1001.0));
+        assert!(
+            ["16.7ms", "16700us", "16700µs", "16.7 ms"]
+                .iter()
+                .all(|text| duration(text) == Ok(Duration::from_micros(16700)))
+        );
+        assert!(["3..5", "3..=5", "3-5"].iter().all(|text| frame_range(text) == Ok(3..=5)));
+        assert_eq!(channels("0.5"), Ok([0.5; 3]));
+    }
+
+    #[test]
+    fn ambiguous_values_are_refused() {
+        assert!(size("1080p").is_err() && size("640x480x3").is_err());
+        assert!(rate("nan").is_err() && rate("1/0").is_err() && rate("29,97").is_err());
+        assert!(duration("8").is_err() && duration("-1s").is_err());
+        assert!(
+            frame_range("5..3").is_err()
+                && frame_range("5..").is_err()
+                && frame_range("-1").is_err()
+        );
+        assert!(
+            allowance("0.1").is_err() && allowance("101%").is_err() && channels("1,2").is_err()
+        );
+    }
+
+    #[test]
+    fn a_share_allows_exactly_its_frames() {
+        for tenths in 0..=1000 {
+            let share = allowance(&format!("{}.{}%", tenths / 10, tenths % 10)).unwrap();
+            assert_eq!(
+                [share.frames_of(1000), share.frames_of(999)],
+                [tenths, tenths.saturating_sub(1)]
+            );
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Standard error: the log, and on a terminal a status line below it.
+
+use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use steadyframe::Progress;
+
+const REFRESH: Duration = Duration::from_millis(250);
+
+/// What removes the status line, if there can be one.
+fn eraser() -> &'static str {
+    let is_capable =
+        io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+    if is_capable { "\r\x1b[K" } else { "" }
+}
+
+/// Unlike `eprint!`, it does not panic if nobody reads.
+pub(crate) fn say(text: &str) {
+    let _ = io::stderr().write_all(text.as_bytes());
+}
+
+pub(crate) fn start_logging() {
+    let eraser = eraser();
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("STEADYFRAME_LOG", "warn"))
+        .format(move |out, record| {
+            let level = record.level().as_str();
+            let indent = format!("\n{:width$}", "", width = level.len() + 1);
+            writeln!(out, "{eraser}{level} {}", record.args().to_string().replace('\n', &indent))
+        })
+        .init();
+}
+
+/// It is erased when it is dropped.
+pub(crate) struct StatusLine {
+    eraser: &'static str,
+    started: Instant,
+    drawn: Instant,
+}
+
+impl StatusLine {
+    pub(crate) fn new() -> Self {
+        Self { eraser: eraser(), started: Instant::now(), drawn: Instant::now() }
+    }
+
+    pub(crate) fn refresh(&mut self, progress: impl FnOnce() -> Progress) {
+        if self.eraser.is_empty() || self.drawn.elapsed() < REFRESH {
+            return;
+        }
+        self.drawn = Instant::now();
+        let Progress { frames, last_latency, max_latency, .. } = progress();
+        let (seconds, total, missed) =
+            (self.started.elapsed().as_secs(), frames.total, frames.missed());
+        let line = format!(
+            "{seconds} s: {total} frames, {missed} missed; latency {last_latency:.1?}, worst {max_latency:.1?}"
+        );
+        // A line that wraps could not be erased, so wrapping is off while it is drawn.
+        say(&format!("{}\x1b[?7l{line}\x1b[?7h", self.eraser));
+    }
+}
+
+impl Drop for StatusLine {
+    fn drop(&mut self) {
+        say(self.eraser);
+    }
+}

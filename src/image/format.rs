@@ -1,0 +1,242 @@
+//! Where each sample of a frame lies in its buffer.
+
+use std::fmt;
+use std::ops::RangeInclusive;
+
+use super::{Matrix, Range};
+use crate::error::{Error, Result};
+use crate::named::named_enum;
+
+/// The widths and heights that a frame may have.
+const SIDES: RangeInclusive<u32> = 16..=8192;
+/// Keeps every offset in a frame within 32 bits.
+const MAX_STRIDE: u32 = 65536;
+
+named_enum! {
+    /// How a frame's samples, all of 8 bits, are laid out.
+    pub enum PixelFormat as "pixel format" {
+        /// 4:2:2 in one plane, as Y U Y V.
+        Yuyv = "yuyv" | "yuy2" | "yuyv422",
+        /// 4:2:2 in one plane, as U Y V Y.
+        Uyvy = "uyvy" | "uyvy422",
+        /// 4:2:0: a plane of Y, then one of U V pairs.
+        Nv12 = "nv12",
+        /// 4:2:0 in three planes.
+        Yuv420 = "yuv420" | "yuv420p" | "i420" | "yu12",
+        /// 4:1:1 in three planes.
+        Yuv411 = "yuv411" | "yuv411p" | "y41b",
+        /// 4:2:2 in three planes.
+        Yuv422 = "yuv422" | "yuv422p" | "y42b" | "422p",
+        /// 4:4:4 in three planes.
+        Yuv444 = "yuv444" | "yuv444p" | "y444",
+        /// Luma alone.
+        Grey = "grey" | "gray" | "gray8" | "mono",
+        /// Red, green, blue.
+        Rgb24 = "rgb24" | "rgb" | "rgb3",
+        /// Blue, green, red.
+        Bgr24 = "bgr24" | "bgr" | "bgr3",
+    }
+}
+
+/// The families of formats that are read alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packing {
+    Packed422 { luma_first: bool },
+    Packed24 { red_first: bool },
+    Grey,
+    SemiPlanar420,
+    Planar { shift_x: u32, shift_y: u32 },
+}
+
+impl PixelFormat {
+    pub(crate) fn packing(self) -> Packing {
+        match self {
+            Self::Yuyv => Packing::Packed422 { luma_first: true },
+            Self::Uyvy => Packing::Packed422 { luma_first: false },
+            Self::Nv12 => Packing::SemiPlanar420,
+            Self::Yuv420 => Packing::Planar { shift_x: 1, shift_y: 1 },
+            Self::Yuv411 => Packing::Planar { shift_x: 2, shift_y: 0 },
+            Self::Yuv422 => Packing::Planar { shift_x: 1, shift_y: 0 },
+            Self::Yuv444 => Packing::Planar { shift_x: 0, shift_y: 0 },
+            Self::Grey => Packing::Grey,
+            Self::Rgb24 => Packing::Packed24 { red_first: true },
+            Self::Bgr24 => Packing::Packed24 { red_first: false },
+        }
+    }
+
+    /// The bytes that `pixels` of a row take in the first plane.
+    fn row_bytes(self, pixels: u32) -> u32 {
+        match self.packing() {
+            Packing::Packed422 { .. } => 2 * pixels,
+            Packing::Packed24 { .. } => 3 * pixels,
+            _ => pixels,
+        }
+    }
+
+    fn planes(self, width: u32, height: u32, stride: u32) -> Vec<Plane> {
+        let mut planes: Vec<Plane> = Vec::new();
+        let mut add_plane = |stride: u32, row_bytes: u32, rows: u32| {
+            planes.push(Plane {
+                offset: planes.last().map_or(0, Plane::end),
+                stride: stride.max(row_bytes) as usize,
+                row_bytes: row_bytes as usize,
+                rows: rows as usize,
+            });
+        };
+        add_plane(stride, self.row_bytes(width), height);
+        match self.packing() {
+            Packing::SemiPlanar420 => {
+                add_plane(stride, width.next_multiple_of(2), height.div_ceil(2))
+            }
+            Packing::Planar { shift_x, shift_y } => (0..2).for_each(|_| {
+                let share = |bytes: u32| bytes.div_ceil(1 << shift_x);
+                add_plane(share(stride), share(width), height.div_ceil(1 << shift_y));
+            }),
+            _ => {}
+        }
+        planes
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Plane {
+    pub(crate) offset: usize,
+    pub(crate) stride: usize,
+    pub(crate) row_bytes: usize,
+    pub(crate) rows: usize,
+}
+
+impl Plane {
+    /// The bytes of a row in the frame, without its padding.
+    pub(crate) fn row(&self, row: usize) -> std::ops::Range<usize> {
+        let start = self.offset + row * self.stride;
+        start..start + self.row_bytes
+    }
+
+    fn end(&self) -> usize {
+        self.offset + self.rows * self.stride
+    }
+}
+
+/// All that is needed to read a frame, checked.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct FrameFormat {
+    pub(crate) pixels: PixelFormat,
+    pub(crate) width: u32,
+    pub(crate) height: u32,
+    pub(crate) matrix: Matrix,
+    pub(crate) range: Range,
+    planes: Vec<Plane>,
+}
+
+impl FrameFormat {
+    /// `stride` is the first plane's. As in V4L2, chroma planes have their share of it.
+    pub(crate) fn new(
+        pixels: PixelFormat,
+        (width, height): (u32, u32),
+        stride: Option<u32>,
+    ) -> Result<Self> {
+        if !SIDES.contains(&width) || !SIDES.contains(&height) {
+            return Err(Error::settings(format!(
+                "a frame of {width}x{height} is outside the limits: scale it so that each side \
+                 is {} to {} pixels",
+                SIDES.start(),
+                SIDES.end()
+            )));
+        }
+        if matches!(pixels.packing(), Packing::Packed422 { .. }) && width % 2 == 1 {
+            return Err(Error::settings(format!(
+                "{pixels} stores pixels in pairs, so it cannot be {width} wide: use an even \
+                 width, or a planar format"
+            )));
+        }
+        let row_bytes = pixels.row_bytes(width);
+        let stride = stride.unwrap_or(row_bytes);
+        if !(row_bytes..=MAX_STRIDE).contains(&stride) {
+            return Err(Error::settings(format!(
+                "a stride of {stride} does not suit {width} pixels of {pixels}: --stride counts \
+                 bytes from one row to the next, {row_bytes} to {MAX_STRIDE}"
+            )));
+        }
+
+        let range = match pixels.packing() {
+            Packing::Grey | Packing::Packed24 { .. } => Range::Full,
+            _ => Range::Limited,
+        };
+        let planes = pixels.planes(width, height, stride);
+        Ok(Self { pixels, width, height, matrix: Matrix::default(), range, planes })
+    }
+
+    /// The same kind of frame at another even width, with no padding.
+    pub(crate) fn at_width(&self, width: u32) -> Self {
+        Self { width, planes: self.pixels.planes(width, self.height, 0), ..*self }
+    }
+
+    /// Overrides the format's usual matrix and range with those given.
+    pub(crate) fn with_colour(self, matrix: Option<Matrix>, range: Option<Range>) -> Result<Self> {
+        if matches!(self.pixels.packing(), Packing::Packed24 { .. })
+            && range == Some(Range::Limited)
+        {
+            return Err(Error::settings(format!(
+                "{} is always read as full range: leave out --range limited",
+                self.pixels
+            )));
+        }
+        Ok(Self {
+            matrix: matrix.unwrap_or(self.matrix),
+            range: range.unwrap_or(self.range),
+            ..self
+        })
+    }
+
+    pub(crate) fn planes(&self) -> &[Plane] {
+        &self.planes
+    }
+
+    pub(crate) fn frame_bytes(&self) -> usize {
+        self.planes.last().map_or(0, Plane::end)
+    }
+}
+
+impl fmt::Display for FrameFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{} {}", self.width, self.height, self.pixels)?;
+        match self.planes[0] {
+            Plane { stride, row_bytes, .. } if stride > row_bytes => {
+                write!(f, " at stride {stride}")
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::PixelFormat::*;
+    use super::*;
+
+    #[test]
+    fn odd_sizes_round_chroma_up_as_ffmpeg_does() {
+        let bytes = |pixels| FrameFormat::new(pixels, (17, 19), None).unwrap().frame_bytes();
+        assert_eq!(
+            [Nv12, Yuv420, Yuv411, Yuv422, Yuv444, Grey, Rgb24].map(bytes),
+            [503, 503, 513, 665, 969, 323, 969]
+        );
+    }
+
+    #[test]
+    fn chroma_planes_have_their_share_of_the_stride() {
+        let format = FrameFormat::new(Yuv420, (20, 16), Some(64)).unwrap();
+        assert_eq!(format.planes()[2], Plane { offset: 1280, stride: 32, row_bytes: 10, rows: 8 });
+    }
+
+    #[test]
+    fn impossible_geometry_is_refused() {
+        let refusal =
+            |pixels, size, stride| FrameFormat::new(pixels, size, stride).unwrap_err().to_string();
+        assert!(refusal(Grey, (15, 16), None).contains("16 to 8192"));
+        assert!(refusal(Rgb24, (u32::MAX, 16), None).contains("16 to 8192"));
+        assert!(refusal(Yuyv, (17, 16), None).contains("even width"));
+        assert!(refusal(Yuyv, (640, 16), Some(640)).contains("1280 to 65536"));
+    }
+}

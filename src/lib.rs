@@ -1,0 +1,53 @@
+//! A zero-copy camera frame pipeline that holds every frame against a deadline, and explains a
+//! late one down to the API call.
+//!
+//! A [`Pipeline`] describes the work. Preparing it allocates everything and gives a [`Ready`];
+//! starting that gives a [`Live`], which lends out each [`Frame`] and ends in a [`Report`].
+//!
+//! ```
+//! use std::time::Duration;
+//! use steadyframe::{Pipeline, Source};
+//!
+//! let source = Source::synthetic().size(640, 480).fps(60.0);
+//! let ready = Pipeline::new(source).deadline(Duration::from_millis(8)).frames(10).prepare()?;
+//! let report = ready.run(|frame| {
+//!     let corners = frame.corners().map_or(0, Iterator::count);
+//!     println!("frame {}: {corners} corners after {:?}", frame.number(), frame.latency());
+//! })?;
+//! assert_eq!(report.frames().total, 10);
+//! println!("{report}");
+//! # Ok::<(), steadyframe::Error>(())
+//! ```
+//!
+//! The library logs through the `log` crate. It never exits the process, sets its environment or
+//! handles its signals.
+
+mod backend;
+mod diagnose;
+mod error;
+mod image;
+mod ledger;
+mod memory;
+mod named;
+mod pipeline;
+mod report;
+pub mod selftest;
+mod source;
+mod span;
+mod sys;
+mod time;
+
+pub use backend::{Backend, Submit, Wait};
+pub use error::{Error, ErrorKind};
+pub use image::{Letterbox, Matrix, PixelFormat, Range, TensorMemory, TensorSpec, TensorType};
+pub use ledger::Fates;
+pub use memory::Branch;
+pub use pipeline::{
+    Corner, Failure, Frame, Live, Next, Pipeline, Plan, Progress, Ready, Stats, Tensor,
+};
+pub use report::{Percentiles, Report};
+pub use source::Source;
+
+#[cfg(test)]
+#[global_allocator]
+static ALLOCATOR: assert_no_alloc::AllocDisabler = assert_no_alloc::AllocDisabler;

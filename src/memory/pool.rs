@@ -1,0 +1,206 @@
+//! The capture buffers that one thread fills and another reads. A buffer changes hands by one
+//! compare-and-swap on a word that holds its state and its frame's number, so neither ever waits.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use super::{Allocator, HostBlock};
+use crate::error::Result;
+use crate::time::Nanos;
+
+/// One being read, one complete, and two filled ahead.
+const BUFFERS: usize = 4;
+
+const FREE: u64 = 0;
+const FILLING: u64 = 1;
+const TAKEN: u64 = 2;
+/// The frame's number is added to this.
+const READY: u64 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Stamps {
+    pub(crate) number: u64,
+    /// When the frame counts as complete. A file's frames are filled before then.
+    pub(crate) complete_at: Nanos,
+    pub(crate) filled_at: Nanos,
+    /// How many earlier frames were never delivered.
+    pub(crate) lost_before: u64,
+}
+
+struct Buffer {
+    block: HostBlock,
+    state: AtomicU64,
+    complete_at: AtomicU64,
+    filled_at: AtomicU64,
+    lost_before: AtomicU64,
+}
+
+impl Buffer {
+    /// The stamps may be a later frame's by now. Then a swap on this number fails.
+    fn ready(&self) -> Option<(&Self, Stamps)> {
+        let stamps = Stamps {
+            number: self.state.load(SeqCst).checked_sub(READY)?,
+            complete_at: self.complete_at.load(SeqCst),
+            filled_at: self.filled_at.load(SeqCst),
+            lost_before: self.lost_before.load(SeqCst),
+        };
+        Some((self, stamps))
+    }
+
+    fn swap(&self, from: u64, to: u64) -> bool {
+        self.state.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
+    }
+}
+
+/// Nothing is to be had now. The time alone will change that at `until`, if it is given.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Shortage {
+    pub(crate) until: Option<Nanos>,
+}
+
+pub(crate) struct Pool {
+    buffers: Vec<Buffer>,
+}
+
+impl Pool {
+    pub(crate) fn new(allocator: &Allocator, frame_bytes: usize) -> Result<Self> {
+        let buffer = |_| {
+            let [state, complete_at, filled_at, lost_before] = [FREE, 0, 0, 0].map(AtomicU64::new);
+            Ok(Buffer {
+                block: allocator.host(frame_bytes)?,
+                state,
+                complete_at,
+                filled_at,
+                lost_before,
+            })
+        };
+        Ok(Self { buffers: (0..BUFFERS).map(buffer).collect::<Result<_>>()? })
+    }
+
+    /// For warming up, before any frame is captured.
+    pub(crate) fn blocks_mut(&mut self) -> impl Iterator<Item = &mut HostBlock> {
+        self.buffers.iter_mut().map(|buffer| &mut buffer.block)
+    }
+
+    fn ready(&self) -> impl Iterator<Item = (&Buffer, Stamps)> {
+        self.buffers.iter().filter_map(Buffer::ready)
+    }
+
+    pub(crate) fn ready_count(&self) -> usize {
+        self.ready().count()
+    }
+
+    pub(crate) fn claim_free(&self) -> Option<Filling<'_>> {
+        self.buffers.iter().find(|buffer| buffer.swap(FREE, FILLING)).map(Filling)
+    }
+
+    /// Takes back the oldest frame's buffer, once a newer frame is complete.
+    pub(crate) fn claim_overtaken(&self, now: Nanos) -> Result<Filling<'_>, Shortage> {
+        let (buffer, oldest) =
+            self.ready().min_by_key(|(_, stamps)| stamps.number).ok_or(Shortage { until: None })?;
+        let newer = self.ready().filter(|(_, stamps)| stamps.number > oldest.number);
+        match newer.map(|(_, stamps)| stamps.complete_at).min() {
+            Some(at) if at <= now && buffer.swap(READY + oldest.number, FILLING) => {
+                Ok(Filling(buffer))
+            }
+            until => Err(Shortage { until }),
+        }
+    }
+
+    /// Takes the newest complete frame of those `wanted`, and frees all older ones.
+    pub(crate) fn take(&self, wanted: Range<u64>, now: Nanos) -> Result<Taken<'_>, Shortage> {
+        let offered = || self.ready().filter(|(_, stamps)| wanted.contains(&stamps.number));
+        let complete = offered().filter(|(_, stamps)| stamps.complete_at <= now);
+        let Some((buffer, stamps)) = complete.max_by_key(|(_, stamps)| stamps.number) else {
+            return Err(Shortage { until: offered().map(|(_, stamps)| stamps.complete_at).min() });
+        };
+        if !buffer.swap(READY + stamps.number, TAKEN) {
+            return Err(Shortage { until: Some(now) });
+        }
+        let mut oldest_complete_at = stamps.complete_at;
+        for (older, theirs) in self.ready().filter(|(_, theirs)| theirs.number < stamps.number) {
+            older.swap(READY + theirs.number, FREE);
+            oldest_complete_at = oldest_complete_at.min(theirs.complete_at);
+        }
+        Ok(Taken { buffer, stamps, oldest_complete_at })
+    }
+}
+
+/// A buffer that the source alone may touch.
+pub(crate) struct Filling<'a>(&'a Buffer);
+
+impl Filling<'_> {
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: only the holder of this value moves a buffer on from FILLING, and nobody else
+        // touches it in that state.
+        unsafe { self.0.block.bytes_unchecked_mut() }
+    }
+
+    pub(crate) fn publish(self, stamps: Stamps) {
+        self.0.complete_at.store(stamps.complete_at, SeqCst);
+        self.0.filled_at.store(stamps.filled_at, SeqCst);
+        self.0.lost_before.store(stamps.lost_before, SeqCst);
+        self.0.state.store(READY + stamps.number, SeqCst);
+    }
+}
+
+/// A frame that nobody will write to. If it is dropped, its buffer is never filled again, which is
+/// right when the GPU may still be reading it.
+pub(crate) struct Taken<'a> {
+    buffer: &'a Buffer,
+    pub(crate) stamps: Stamps,
+    /// Of this frame and those that were freed in its favour.
+    pub(crate) oldest_complete_at: Nanos,
+}
+
+impl Taken<'_> {
+    pub(crate) fn block(&self) -> &HostBlock {
+        &self.buffer.block
+    }
+
+    pub(crate) fn release(self) {
+        self.buffer.state.store(FREE, SeqCst);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ANY: Range<u64> = 0..u64::MAX;
+
+    /// Frame `n` is complete at `100 * n`.
+    fn publish(filling: Filling, number: u64) {
+        filling.publish(Stamps { number, complete_at: 100 * number, filled_at: 0, lost_before: 0 });
+    }
+
+    fn full_pool() -> Pool {
+        let pool = Pool::new(&Allocator::Plain, 16).unwrap();
+        (1..=4).for_each(|number| publish(pool.claim_free().unwrap(), number));
+        pool
+    }
+
+    #[test]
+    fn the_newest_complete_frame_is_taken_and_older_ones_are_freed() {
+        let pool = full_pool();
+        assert_eq!(pool.take(ANY, 99).err(), Some(Shortage { until: Some(100) }));
+        let taken = pool.take(ANY, 350).unwrap();
+        assert_eq!((taken.stamps.number, taken.oldest_complete_at), (3, 100));
+        assert_eq!(std::iter::from_fn(|| pool.claim_free()).count(), 2);
+    }
+
+    #[test]
+    fn a_buffer_being_read_is_never_refilled() {
+        let pool = full_pool();
+        let taken = pool.take(ANY, 100).unwrap();
+        assert_eq!(pool.claim_overtaken(299).err(), Some(Shortage { until: Some(300) }));
+        for number in 5..50 {
+            assert!(pool.claim_free().is_none());
+            let mut filling = pool.claim_overtaken(100 * number).unwrap();
+            assert_ne!(filling.bytes_mut().as_mut_ptr(), taken.block().as_ptr());
+            publish(filling, number);
+        }
+        taken.release();
+        assert!(pool.claim_free().is_some());
+    }
+}

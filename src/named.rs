@@ -1,0 +1,54 @@
+//! Enums whose variants have one name on the command line, in reports and in messages.
+
+/// Declares a public enum with `ALL`, `name`, `Display` and `FromStr`. Further names after a `|`
+/// are accepted but never written.
+macro_rules! named_enum {
+    (
+        $(#[$meta:meta])*
+        pub enum $enum:ident as $what:literal {
+            $($(#[$variant_meta:meta])* $variant:ident = $name:literal $(| $alias:literal)*,)+
+        }
+    ) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum $enum {
+            $($(#[$variant_meta])* $variant,)+
+        }
+
+        impl $enum {
+            /// Every variant.
+            pub const ALL: &[Self] = &[$(Self::$variant),+];
+
+            /// The name that the command line and the reports use.
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                }
+            }
+        }
+
+        impl std::fmt::Display for $enum {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.name())
+            }
+        }
+
+        impl std::str::FromStr for $enum {
+            type Err = crate::error::Error;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                match text.trim().to_ascii_lowercase().as_str() {
+                    $($name $(| $alias)* => Ok(Self::$variant),)+
+                    _ => Err(crate::error::Error::settings(format!(
+                        "unknown {} {text:?}: use one of {}",
+                        $what,
+                        [$($name),+].join(", "),
+                    ))),
+                }
+            }
+        }
+    };
+}
+
+pub(crate) use named_enum;

@@ -1,0 +1,181 @@
+//! What a user can ask of a pipeline.
+
+use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
+use std::time::Duration;
+
+use super::crew::Crew;
+use super::{Driver, Ready};
+use crate::backend::{Backend, Submit, Wait};
+use crate::error::{Error, Result};
+use crate::image::TensorSpec;
+use crate::memory::Branch;
+use crate::source::Source;
+
+const LOANS: RangeInclusive<usize> = 1..=64;
+const SHORTEST_HANG_LIMIT: Duration = Duration::from_millis(10);
+
+/// Describes a pipeline. Nothing is checked, opened or allocated until
+/// [`prepare`](Self::prepare).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Pipeline {
+    pub(super) source: Source,
+    pub(super) backend: Backend,
+    pub(super) submit: Submit,
+    pub(super) branches: Vec<Branch>,
+    pub(super) tensor: TensorSpec,
+    pub(super) corner_threshold: u8,
+    pub(super) deadline: Option<Duration>,
+    pub(super) frames: Option<u64>,
+    pub(super) duration: Option<Duration>,
+    pub(super) unpaced: bool,
+    pub(super) wait: Wait,
+    pub(super) realtime: bool,
+    pub(super) cpu: Option<usize>,
+    pub(super) hang_limit: Duration,
+    pub(super) max_loans: usize,
+    pub(super) kept: Vec<Range<u64>>,
+}
+
+impl Pipeline {
+    /// A pipeline with all branches on, which runs until its source ends.
+    pub fn new(source: Source) -> Self {
+        Self {
+            source,
+            backend: Backend::default(),
+            submit: Submit::default(),
+            branches: vec![Branch::Tensor, Branch::Corners, Branch::Stats],
+            tensor: TensorSpec::default(),
+            corner_threshold: 20,
+            deadline: None,
+            frames: None,
+            duration: None,
+            unpaced: false,
+            wait: Wait::default(),
+            realtime: false,
+            cpu: None,
+            hang_limit: Duration::from_secs(5),
+            max_loans: 2,
+            kept: Vec::new(),
+        }
+    }
+
+    /// Chooses what computes the results.
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// Chooses how work is given to the GPU.
+    pub fn submit(self, submit: Submit) -> Self {
+        Self { submit, ..self }
+    }
+
+    /// Runs only these branches.
+    pub fn branches(self, branches: impl IntoIterator<Item = Branch>) -> Self {
+        Self { branches: branches.into_iter().collect(), ..self }
+    }
+
+    /// Says what the `tensor` branch makes.
+    pub fn tensor(self, tensor: TensorSpec) -> Self {
+        Self { tensor, ..self }
+    }
+
+    /// Sets the FAST threshold of `corners`, 1 to 254. The default is 20.
+    pub fn corner_threshold(self, corner_threshold: u8) -> Self {
+        Self { corner_threshold, ..self }
+    }
+
+    /// Sets the longest latency that is on time. The default is one frame period.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Ends the run after this many of the source's frames, whatever their fates.
+    pub fn frames(self, frames: u64) -> Self {
+        Self { frames: Some(frames), ..self }
+    }
+
+    /// Ends the run after this long.
+    pub fn duration(self, duration: Duration) -> Self {
+        Self { duration: Some(duration), ..self }
+    }
+
+    /// Processes every frame, as fast as possible, and times each from its dequeue.
+    pub fn unpaced(self, unpaced: bool) -> Self {
+        Self { unpaced, ..self }
+    }
+
+    /// Chooses how the frame thread waits.
+    pub fn wait(self, wait: Wait) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Asks for `SCHED_FIFO` for the frame thread, and locks the process's memory. What the system
+    /// refuses becomes a warning.
+    pub fn realtime(self, realtime: bool) -> Self {
+        Self { realtime, ..self }
+    }
+
+    /// Keeps the frame thread on one CPU. A refusal becomes a warning.
+    pub fn cpu(self, cpu: usize) -> Self {
+        Self { cpu: Some(cpu), ..self }
+    }
+
+    /// Sets how long a call or a kernel may take before the run fails. The default is 5 s.
+    pub fn hang_limit(self, hang_limit: Duration) -> Self {
+        Self { hang_limit, ..self }
+    }
+
+    /// Sets how many [`Frame`](crate::Frame)s the consumer may hold at once, 1 to 64. The default
+    /// is 2. Each costs the memory of one frame's picture and results.
+    pub fn max_loans(self, max_loans: usize) -> Self {
+        Self { max_loans, ..self }
+    }
+
+    /// Keeps the results of these frames until the consumer takes them, where newer results would
+    /// replace them. It can be called more than once, and `..` keeps them all.
+    ///
+    /// Should kept results fill every slot, new frames are skipped; an unpaced run waits instead.
+    pub fn keep(mut self, frames: impl RangeBounds<u64>) -> Self {
+        let start = match frames.start_bound() {
+            Bound::Included(&first) => first,
+            Bound::Excluded(&before) => before.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match frames.end_bound() {
+            Bound::Included(&last) => last.saturating_add(1),
+            Bound::Excluded(&after) => after,
+            Bound::Unbounded => u64::MAX,
+        };
+        self.kept.push(start..end);
+        self
+    }
+
+    /// Opens the source, loads the driver, allocates all memory, starts the threads and warms up.
+    /// No frame is taken yet. With a pipe, this waits for the first bytes.
+    pub fn prepare(self) -> Result<Ready> {
+        self.prepare_with(Driver::default())
+    }
+
+    pub(crate) fn prepare_with(self, driver: Driver) -> Result<Ready> {
+        self.check()?;
+        Crew::assemble(self, driver).map(Ready::new)
+    }
+
+    fn check(&self) -> Result<()> {
+        let fault = if self.deadline == Some(Duration::ZERO) {
+            "no frame can meet a deadline of zero: give a --deadline such as 8ms".into()
+        } else if self.frames == Some(0) || self.duration == Some(Duration::ZERO) {
+            "a run of no length does nothing: raise --frames or --duration, or leave it out".into()
+        } else if self.hang_limit < SHORTEST_HANG_LIMIT {
+            format!(
+                "an ordinary call would pass for a hang: give a --hang-limit of {SHORTEST_HANG_LIMIT:?} or more"
+            )
+        } else if !LOANS.contains(&self.max_loans) {
+            format!("max_loans can be {} to {}", LOANS.start(), LOANS.end())
+        } else {
+            return Ok(());
+        };
+        Err(Error::settings(fault))
+    }
+}

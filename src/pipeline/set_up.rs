@@ -1,0 +1,162 @@
+//! All that the frame thread does before the first frame: it loads the driver, allocates, warms
+//! up, and asks the scheduler for what the user wants.
+
+use std::sync::Arc;
+
+use super::Pipeline;
+use super::warm_up::Rehearsal;
+use super::watchdog::Watched;
+use crate::backend::cpu::CpuEngine;
+use crate::backend::cuda::{CudaEngine, Launch};
+use crate::backend::{Backend, Engine, Submit, Wait};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ledger::{Record, RunInfo, Scheduling};
+use crate::memory::{Allocator, Layout, Pool, Slots};
+use crate::sys::cuda::{Api, Context, Waiting};
+use crate::sys::sched;
+
+/// Beside the loans: the newest results, and those being computed.
+const WORKING_SLOTS: usize = 2;
+
+/// Where the GPU code comes from. Tests put a scripted driver here, or a kernel with a fault.
+pub(crate) struct Driver {
+    pub(crate) load: Box<dyn FnOnce() -> Result<Option<Api>> + Send>,
+    pub(crate) edit_launches: EditLaunches,
+}
+
+type EditLaunches = Box<dyn FnOnce(&mut [Launch]) + Send>;
+
+impl Default for Driver {
+    fn default() -> Self {
+        Self { load: Box::new(Api::load), edit_launches: Box::new(|_| {}) }
+    }
+}
+
+pub(super) struct SetUp {
+    /// First, so that its work ends before the memory below is freed.
+    pub(super) engine: Box<dyn Engine>,
+    pub(super) slots: Arc<Slots>,
+    pub(super) pool: Pool,
+    pub(super) warm_up: Vec<Record>,
+}
+
+/// The GPU that `backend` asks for, made this thread's; or `None` for the CPU.
+pub(crate) fn open_gpu(
+    backend: Backend,
+    wait: Wait,
+    load: impl FnOnce() -> Result<Option<Api>>,
+    watched: &Watched,
+) -> Result<Option<Arc<Context>>> {
+    let api = if backend == Backend::Cpu { None } else { load()? };
+    let Some(api) = api else {
+        let message = "there is no CUDA driver (libcuda.so.1): install NVIDIA's driver (in a \
+                       container, use --runtime nvidia), or run with --backend cpu";
+        return if backend == Backend::Cuda {
+            Err(Error::new(ErrorKind::Cuda, message))
+        } else {
+            Ok(None)
+        };
+    };
+    let context =
+        Context::open(api, if wait == Wait::Sleep { Waiting::Sleep } else { Waiting::Spin })?;
+    watched.context.get_or_init(|| Arc::downgrade(&context));
+    Ok(Some(context))
+}
+
+/// Fills in what `info` has to say of the backend, the warm-up and the scheduler.
+pub(super) fn set_up(
+    settings: &Pipeline,
+    driver: Driver,
+    layout: Arc<Layout>,
+    watched: &Watched,
+    info: &mut RunInfo,
+) -> Result<SetUp> {
+    let context = open_gpu(settings.backend, settings.wait, driver.load, watched)?;
+    let allocator = context.clone().map_or(Allocator::Plain, Allocator::Cuda);
+    let mut pool = Pool::new(&allocator, layout.frame.frame_bytes())?;
+    let count = settings.max_loans + WORKING_SLOTS;
+    let slots = Arc::new(Slots::new(&allocator, layout.clone(), count, settings.max_loans)?);
+    watched.slots.get_or_init(|| Arc::downgrade(&slots));
+
+    let mut rehearsal = Rehearsal::new(&mut pool, &slots);
+    let mut engine: Box<dyn Engine> = match &context {
+        Some(context) => {
+            let mut engine = CudaEngine::new(context, layout, settings.wait, driver.edit_launches)?;
+            // Kernels load on their first launch, which is not allowed during a capture.
+            rehearsal.round(&mut engine)?;
+            choose_submit(&mut engine, context, settings.submit, &mut rehearsal, info)?;
+            (info.backend, info.device) = (Backend::Cuda.to_string(), context.device.to_string());
+            info.source.capture_route = "mapped".into();
+            Box::new(engine)
+        }
+        None => {
+            describe_cpu(settings, info);
+            Box::new(CpuEngine::new(layout, settings.realtime)?)
+        }
+    };
+    let warm_up = rehearsal.round(engine.as_mut())?;
+    info.warm_up = rehearsal.finish();
+    // Last, or the driver's threads and the CPU backend's would inherit it.
+    info.scheduling = schedule(settings, &mut info.warnings);
+    Ok(SetUp { engine, slots, pool, warm_up })
+}
+
+fn choose_submit(
+    engine: &mut CudaEngine,
+    context: &Context,
+    wanted: Submit,
+    rehearsal: &mut Rehearsal,
+    info: &mut RunInfo,
+) -> Result<()> {
+    let (submit, mut reason) = match (wanted, context.api.missing_for_graphs()) {
+        (Submit::Streams, _) | (Submit::Graph, None) => (wanted, "as asked".into()),
+        (Submit::Auto, None) => {
+            (Submit::Graph, "one call a frame, and safe beside other CUDA code".into())
+        }
+        (Submit::Auto, Some(call)) => {
+            (Submit::Streams, format!("this driver lacks {call}, which graphs need"))
+        }
+        (Submit::Graph, Some(call)) => {
+            let message =
+                format!("this driver lacks {call}, which graphs need: use --submit streams");
+            return Err(Error::new(ErrorKind::Cuda, message));
+        }
+    };
+    if submit == Submit::Graph {
+        engine.capture_graph()?;
+        rehearsal.probe_visibility(engine)?;
+        if engine.needs_synchronize() {
+            reason += "; with a synchronize, as this GPU did not show its results without one";
+        }
+    }
+    (info.submit, info.submit_reason) = (submit.to_string(), reason);
+    Ok(())
+}
+
+fn describe_cpu(settings: &Pipeline, info: &mut RunInfo) {
+    let why =
+        if settings.backend == Backend::Cpu { "as asked" } else { "no CUDA driver is installed" };
+    (info.backend, info.device) = (Backend::Cpu.to_string(), why.into());
+    (info.submit, info.submit_reason) =
+        ("threads".into(), "the CPU backend has one for each branch".into());
+    info.source.capture_route = "plain".into();
+    if settings.submit != Submit::Auto {
+        let submit = settings.submit;
+        info.warnings.push(format!(
+            "--submit {submit} does nothing on the CPU: add --backend cuda to insist on a GPU"
+        ));
+    }
+}
+
+fn schedule(settings: &Pipeline, warnings: &mut Vec<String>) -> Scheduling {
+    let mut granted =
+        |request: Result<(), String>| request.map_err(|refusal| warnings.push(refusal)).is_ok();
+    sched::wake_punctually();
+    Scheduling {
+        wait: settings.wait.to_string(),
+        cpu: settings.cpu.filter(|&cpu| granted(sched::pin_to(cpu))),
+        fifo_priority: (settings.realtime && granted(sched::run_first()))
+            .then_some(sched::PRIORITY),
+        memory_locked: settings.realtime && granted(sched::lock_memory()),
+    }
+}

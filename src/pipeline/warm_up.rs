@@ -1,0 +1,89 @@
+//! Scratch frames through every buffer and slot, so that no real frame pays for a first time.
+#![allow(unsafe_code)]
+
+use super::frame_loop::kernels_of;
+use crate::backend::cuda::CudaEngine;
+use crate::backend::{Engine, Job};
+use crate::error::Result;
+use crate::ledger::{Record, WarmUp};
+use crate::memory::{HostBlock, InFlight, Layout, Pool, Slots};
+use crate::source::Scene;
+use crate::span;
+use crate::time::{self, Nanos};
+
+const PROBES: usize = 3;
+
+/// Holds all buffers and slots, so that its jobs are their only users.
+pub(super) struct Rehearsal<'a> {
+    layout: &'a Layout,
+    inputs: Vec<&'a HostBlock>,
+    slots: Vec<InFlight<'a>>,
+    frames: usize,
+    slowest: Nanos,
+}
+
+impl<'a> Rehearsal<'a> {
+    pub(super) fn new(pool: &'a mut Pool, slots: &'a Slots) -> Self {
+        let scene = Scene::new(&slots.layout.frame);
+        let draw = |(block, number): (&'a mut HostBlock, u64)| {
+            scene.draw(number, block.bytes_mut());
+            &*block
+        };
+        let inputs = pool.blocks_mut().zip(0..).map(draw).collect();
+        let claims = std::iter::from_fn(|| slots.claim()).collect();
+        Self { layout: &slots.layout, inputs, slots: claims, frames: 0, slowest: 0 }
+    }
+
+    /// A slot meets another input on each lap, so that results left from the last lap are wrong.
+    fn next_job(&mut self) -> Job<'_> {
+        let (lap, index) = (self.frames / self.slots.len(), self.frames % self.slots.len());
+        self.frames += 1;
+        Job {
+            input: self.inputs[(lap + index) % self.inputs.len()],
+            slot: self.slots[index].slot(),
+            previous: index.checked_sub(1).map(|index| self.slots[index].slot()),
+        }
+    }
+
+    /// Uses each buffer and each slot. After an error the engine must be dropped.
+    pub(super) fn round(&mut self, engine: &mut dyn Engine) -> Result<Vec<Record>> {
+        (0..self.slots.len().max(self.inputs.len())).map(|_| self.process(engine)).collect()
+    }
+
+    fn process(&mut self, engine: &mut dyn Engine) -> Result<Record> {
+        let (layout, job, start) = (self.layout, self.next_job(), time::now());
+        span::begin(start);
+        // SAFETY: we hold the job's memory, and after an error the caller drops the engine first.
+        unsafe { engine.process(job) }.map_err(|fault| fault.explain(layout, job.slot))?;
+        let (done_at, kernels) = (time::now(), kernels_of(job.slot));
+        let mut record = Record {
+            complete_at: start,
+            dequeued_at: start,
+            done_at,
+            kernels,
+            ..Record::default()
+        };
+        span::end(done_at, &mut record.spans);
+        self.slowest = self.slowest.max(record.latency());
+        Ok(record)
+    }
+
+    /// After an error the engine must be dropped.
+    pub(super) fn probe_visibility(&mut self, engine: &mut CudaEngine) -> Result<()> {
+        (0..PROBES).try_for_each(|_| {
+            let (layout, patience, job) = (self.layout, 2 * self.slowest, self.next_job());
+            // SAFETY: as in `process`.
+            unsafe { engine.probe_visibility(job, patience) }
+                .map_err(|fault| fault.explain(layout, job.slot))
+        })
+    }
+
+    pub(super) fn finish(self) -> WarmUp {
+        self.slots.into_iter().for_each(InFlight::discard);
+        WarmUp {
+            frames: self.frames as u64,
+            slowest_us: time::micros(self.slowest),
+            set_up_us: 0.0,
+        }
+    }
+}

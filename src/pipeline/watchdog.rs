@@ -1,0 +1,147 @@
+//! A thread that may be lost inside a call, and a second one that names that call meanwhile. The
+//! watchdog only reads memory: it never calls CUDA, and owns nothing whose release would.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock, Weak};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+
+use crate::backend::{unfinished_stages, unfinished_work};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ledger::SharedTally;
+use crate::memory::{Slots, StageState};
+use crate::span::{self, Activity, CallBoard, CallInProgress, Span, SpanKey};
+use crate::sys::cuda::{Context, activity_names};
+use crate::sys::sched;
+use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
+
+/// The first start on a slow board has the driver compile our kernels.
+const SET_UP: Patience = Patience { warn_after: 5 * SECOND, limit: 60 * SECOND };
+
+#[derive(Clone, Copy)]
+struct Patience {
+    warn_after: Nanos,
+    limit: Nanos,
+}
+
+/// What the watched thread shows of itself.
+#[derive(Default)]
+pub(crate) struct Watched {
+    board: Arc<CallBoard>,
+    pub(super) tally: SharedTally,
+    pub(super) slots: OnceLock<Weak<Slots>>,
+    pub(super) context: OnceLock<Weak<Context>>,
+    pub(super) is_set_up: AtomicBool,
+}
+
+/// A call or a kernel that was given up.
+#[derive(Clone, Debug)]
+pub(crate) struct Hang {
+    pub(crate) error: Error,
+    pub(super) frame: Option<u64>,
+    pub(super) span: Span,
+}
+
+/// Runs `body` on a new thread. The handle is the watchdog's, which ends with that thread or when
+/// it gives the thread up, so it is always safe to join.
+pub(crate) fn guard(
+    name: &str,
+    watched: Arc<Watched>,
+    limit: Duration,
+    body: impl FnOnce() + Send + 'static,
+    on_hang: impl FnOnce(&Hang) + Send + 'static,
+) -> Result<JoinHandle<Option<Hang>>> {
+    let (alive, lifeline) = crossbeam_channel::bounded::<()>(0);
+    let board = watched.board.clone();
+    let watchdog = sched::spawn("watchdog", move || {
+        watch(&watched, time::nanos(limit), &lifeline).inspect(on_hang)
+    })?;
+    sched::spawn(name, move || {
+        let _alive = alive;
+        span::post_calls_on(board);
+        body();
+    })?;
+    Ok(watchdog)
+}
+
+fn watch(watched: &Watched, limit: Nanos, lifeline: &Receiver<()>) -> Option<Hang> {
+    let running = Patience { warn_after: (limit / 4).min(500 * MILLISECOND), limit };
+    let set_up = Patience { limit: limit.max(SET_UP.limit), ..SET_UP };
+    let period = running.warn_after / 4;
+    let (mut looked_at, mut awake_since) = (time::now(), 0);
+    let mut warned: Option<(CallInProgress, Nanos)> = None;
+
+    while lifeline.recv_timeout(Duration::from_nanos(period)) == Err(RecvTimeoutError::Timeout) {
+        let now = time::now();
+        // Time in which the whole process stood still, as under SIGSTOP, is no hang.
+        if now - std::mem::replace(&mut looked_at, now) > period + limit / 2 {
+            awake_since = now;
+        }
+        let patience = if watched.is_set_up.load(SeqCst) { running } else { set_up };
+        let Some(call) = watched.board.read() else { continue };
+        let stuck_for = now.saturating_sub(call.since.max(awake_since));
+        if stuck_for >= patience.limit {
+            return Some(watched.give_up(call, now));
+        }
+        let warn_after = match warned {
+            Some((same, after)) if same == call => 2 * after,
+            _ => patience.warn_after,
+        };
+        if stuck_for >= warn_after {
+            log::warn!("{}", watched.describe(call, now));
+            warned = Some((call, stuck_for));
+        }
+    }
+    None
+}
+
+impl Watched {
+    fn slots(&self) -> Option<Arc<Slots>> {
+        self.slots.get()?.upgrade()
+    }
+
+    fn describe(&self, call: CallInProgress, now: Nanos) -> String {
+        let slots = self.slots();
+        let stages = slots.as_ref().map_or(Vec::new(), |slots| slots.layout.stage_names());
+        let (name, took) =
+            (call.key.name(&activity_names(), &stages), Micros::of(now - call.since));
+        let subject = match self.tally.read().frame_in_flight() {
+            Some(frame) => format!("frame {frame}"),
+            None if self.is_set_up.load(SeqCst) => "the shutdown".into(),
+            None => "the set-up".into(),
+        };
+        let work = slots.and_then(|slots| {
+            slots.in_flight().find_map(|slot| unfinished_work(&slots.layout, slot))
+        });
+        let work = work.map(|work| format!(", while {work}")).unwrap_or_default();
+        match call.key.activity {
+            Activity::WAITING => format!("{subject} has had no results for {took}{work}"),
+            _ => format!("{subject} has been stuck in {name} for {took}{work}"),
+        }
+    }
+
+    fn give_up(&self, call: CallInProgress, now: Nanos) -> Hang {
+        if let Some(context) = self.context.get().and_then(Weak::upgrade) {
+            context.abandon();
+        }
+        let message = format!(
+            "{}, and was given up. Restart the process, and look for the driver's messages in \
+             `dmesg`; if the work is only slow, raise --hang-limit",
+            self.describe(call, now)
+        );
+        let key = SpanKey { stage: call.key.stage.or_else(|| self.running_stage()), ..call.key };
+        Hang {
+            error: Error::new(ErrorKind::Hang, message),
+            frame: self.tally.read().frame_in_flight(),
+            span: Span { key, start: call.since, took: now - call.since },
+        }
+    }
+
+    fn running_stage(&self) -> Option<u8> {
+        let slots = self.slots()?;
+        let (state, stages) = unfinished_stages(&slots.layout, slots.in_flight().next()?)?;
+        (state == StageState::Running).then(|| stages[0] as u8)
+    }
+}

@@ -1,0 +1,88 @@
+//! What a run has to say: to people, to scripts and to the log.
+
+mod log;
+mod summary;
+mod text;
+
+use std::fmt;
+use std::time::Duration;
+
+pub(crate) use log::TroubleLog;
+pub(crate) use summary::{Closing, Summary};
+pub(crate) use text::write_plan;
+
+use crate::ledger::{Fates, Figures};
+
+/// The closing report of a run. It displays as text for people; `{:#}` leaves out the
+/// [`Plan`](crate::Plan) at its top.
+#[derive(Clone, Debug)]
+pub struct Report(Box<Summary>);
+
+/// The spread of a time over a run's frames. The maximum is exact, and a percentile is within
+/// 0.1%. A percentile that too few frames support is `None`: p99 needs 100, p99.9 needs 1000.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Percentiles {
+    /// How many frames were measured.
+    pub count: u64,
+    /// The median.
+    pub p50: Option<Duration>,
+    /// One frame in ten took longer.
+    pub p90: Option<Duration>,
+    /// One frame in 100 took longer.
+    pub p99: Option<Duration>,
+    /// One frame in 1000 took longer.
+    pub p99_9: Option<Duration>,
+    /// One frame in 10,000 took longer.
+    pub p99_99: Option<Duration>,
+    /// No frame took longer.
+    pub max: Option<Duration>,
+}
+
+impl Report {
+    pub(crate) fn new(summary: Summary) -> Self {
+        Self(Box::new(summary))
+    }
+
+    /// What became of the frames.
+    pub fn frames(&self) -> Fates {
+        self.0.frames
+    }
+
+    /// The most frames in a row that were not on time.
+    pub fn longest_miss_run(&self) -> u64 {
+        self.0.longest_miss_run
+    }
+
+    /// From the moment a frame was complete until all its results were visible.
+    pub fn latency(&self) -> Percentiles {
+        percentiles(self.0.times.latency_us)
+    }
+
+    /// The part of the latency from the moment the frame thread took the frame.
+    pub fn processing(&self) -> Percentiles {
+        percentiles(self.0.times.processing_us)
+    }
+
+    /// What the system refused, and what was odd about the input, each with its remedy.
+    pub fn warnings(&self) -> &[String] {
+        &self.0.warnings
+    }
+
+    /// All of the report, as one JSON object. Later releases only add fields.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(&self.0).expect("a summary has no map that JSON lacks")
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        text::write_report(f, &self.0)
+    }
+}
+
+fn percentiles(Figures { count, p50, p90, p99, p99_9, p99_99, max }: Figures) -> Percentiles {
+    let duration = |us: Option<f64>| us.map(|us| Duration::from_nanos((us * 1e3).round() as u64));
+    let [p50, p90, p99, p99_9, p99_99, max] = [p50, p90, p99, p99_9, p99_99, max].map(duration);
+    Percentiles { count, p50, p90, p99, p99_9, p99_99, max }
+}

@@ -1,0 +1,83 @@
+//! The layouts and pictures that the checks use, chosen to be awkward.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::image::{
+    self, FrameFormat, Matrix, Packing, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
+};
+use crate::memory::{Branch, Layout};
+use crate::source::Scene;
+
+/// The least; then a pixel or two to either side of a cell, of a warp's run, and of two runs.
+pub(super) const SMALL_SIZES: [(u32, u32); 6] =
+    [(16, 16), (17, 19), (33, 31), (62, 65), (513, 35), (1022, 17)];
+pub(super) const LARGE_SIZES: [(u32, u32); 3] = [(8192, 17), (19, 8192), (1283, 721)];
+
+/// Every format at each size, while strides, colours and settings rotate.
+pub(super) fn layouts(sizes: &[(u32, u32)]) -> impl Iterator<Item = Result<Arc<Layout>>> {
+    let formats = || PixelFormat::ALL.iter().copied().enumerate();
+    let of_size = move |(turn, &size)| {
+        formats().map(move |(index, pixels)| layout(pixels, size, turn + index))
+    };
+    sizes.iter().enumerate().flat_map(of_size)
+}
+
+pub(super) fn layout(
+    pixels: PixelFormat,
+    (width, height): (u32, u32),
+    turn: usize,
+) -> Result<Arc<Layout>> {
+    let packing = pixels.packing();
+    let width = if matches!(packing, Packing::Packed422 { .. }) {
+        width.next_multiple_of(2)
+    } else {
+        width
+    };
+    let tight = FrameFormat::new(pixels, (width, height), None)?.planes()[0].stride as u32;
+    let stride = [tight, tight + 1, (tight + 1).next_multiple_of(64)][turn % 3];
+    let range = Some(Range::ALL[turn % 2]).filter(|_| !matches!(packing, Packing::Packed24 { .. }));
+    let format = FrameFormat::new(pixels, (width, height), Some(stride))?;
+    let format = format.with_colour(Some(Matrix::ALL[turn / 2 % 2]), range)?;
+
+    let tensor = [
+        TensorSpec::new(64, 64),
+        TensorSpec::new(97, 33).normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+        TensorSpec::new(50, 131).element(TensorType::F32),
+        TensorSpec::new(322, 200).memory(TensorMemory::Device),
+        TensorSpec::new(1, 1).element(TensorType::F32).memory(TensorMemory::Device),
+    ][turn % 5];
+    let threshold = [20, 20, 1, 20, 90, 20, 254][turn % 7];
+    Layout::new(format, Branch::ALL, tensor, threshold).map(Arc::new)
+}
+
+pub(super) fn describe(layout: &Layout) -> String {
+    let (frame, tensor) = (&layout.frame, &layout.tensor);
+    format!(
+        "{frame}, {} {}, tensor {}x{} {}",
+        frame.matrix, frame.range, tensor.width, tensor.height, tensor.element
+    )
+}
+
+/// Noise, which reaches every sample value; a scene; and white dots on black, whose scores tie.
+pub(super) fn pictures(format: &FrameFormat) -> [Vec<u8>; 3] {
+    let mut scene = vec![0; format.frame_bytes()];
+    Scene::new(format).draw(5, &mut scene);
+    let dots = image::encode(format, |x, y| [if x % 7 == 3 && y % 5 == 3 { 255 } else { 0 }; 3]);
+    [noise(format.frame_bytes(), 1), scene, dots]
+}
+
+pub(super) fn noise(bytes: usize, seed: u64) -> Vec<u8> {
+    let mut noise = vec![0; bytes];
+    fastrand::Rng::with_seed(seed).fill(&mut noise);
+    noise
+}
+
+/// The same picture, with noise in its padding.
+pub(super) fn poisoned(format: &FrameFormat, picture: &[u8], seed: u64) -> Vec<u8> {
+    let mut frame = noise(picture.len(), seed);
+    for row in format.planes().iter().flat_map(|plane| (0..plane.rows).map(|row| plane.row(row))) {
+        frame[row.clone()].copy_from_slice(&picture[row]);
+    }
+    frame
+}

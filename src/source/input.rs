@@ -1,0 +1,151 @@
+//! A mapped file or a pipe, read the same way.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Read, Seek};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use memmap2::Mmap;
+
+use crate::error::{Error, Result};
+use crate::sys;
+
+/// How long a silent pipe can keep its reader from noticing a stop.
+const POLL_MILLISECONDS: i32 = 50;
+
+pub(super) struct Input {
+    /// `None` for standard input.
+    pub(super) path: Option<PathBuf>,
+    /// Fit to print: a path's control characters are escaped.
+    pub(super) name: String,
+    pub(super) position: usize,
+    file: File,
+    mapping: Option<Mmap>,
+    /// What `peek` took from a pipe, and `read` has yet to hand on.
+    peeked: Vec<u8>,
+}
+
+impl Input {
+    pub(super) fn stdin() -> Result<Self> {
+        if io::stdin().is_terminal() {
+            return Err(Error::input(
+                "standard input is a terminal: pipe frames in, or name a file with --source",
+            ));
+        }
+        // A descriptor of our own, since the standard library's handle is buffered.
+        let open = || {
+            let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+            // `< clip.y4m` is a file like any other, and keeps a schedule.
+            let is_whole_file = file.metadata()?.is_file() && file.stream_position()? == 0;
+            let mapping = is_whole_file.then(|| sys::io::map(&file)).transpose()?;
+            io::Result::Ok(Self::new(None, "standard input".into(), file, mapping))
+        };
+        open().map_err(|error| Error::input(format!("cannot read standard input: {error}")))
+    }
+
+    pub(super) fn open(path: &Path) -> Result<Self> {
+        let printable =
+            |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+        let name: String = path.to_string_lossy().chars().map(printable).collect();
+        let cannot_read = |error: io::Error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::PermissionDenied => "give this user the right to read it",
+                _ => "--source takes a Y4M or raw file, `-` for standard input, or `synthetic`",
+            };
+            Error::input(format!("cannot read {name}: {error}; {remedy}"))
+        };
+        let metadata = path.metadata().map_err(cannot_read)?;
+        if metadata.is_dir() {
+            return Err(cannot_read(io::ErrorKind::IsADirectory.into()));
+        }
+        if metadata.file_type().is_char_device() {
+            return Err(Error::input(format!(
+                "{name} is a device, not a file. If it is a camera, pipe it in:\n  {}",
+                super::sniff::ffmpeg_line("-f v4l2", Some(path))
+            )));
+        }
+        let file = File::open(path).map_err(cannot_read)?;
+        let mapping =
+            metadata.is_file().then(|| sys::io::map(&file)).transpose().map_err(cannot_read)?;
+        Ok(Self::new(Some(path.into()), name, file, mapping))
+    }
+
+    fn new(path: Option<PathBuf>, name: String, file: File, mapping: Option<Mmap>) -> Self {
+        sys::io::widen_pipe(&file);
+        Self { path, name, position: 0, file, mapping, peeked: Vec::new() }
+    }
+
+    /// `None` for a pipe.
+    pub(super) fn length(&self) -> Option<usize> {
+        self.mapping.as_ref().map(|mapping| mapping.len())
+    }
+
+    /// The first `count` bytes, or all if there are fewer. They are still there to be read.
+    pub(super) fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
+        let mut head = vec![0; count];
+        let count = self.read(&mut head, &AtomicBool::new(false))?;
+        head.truncate(count);
+        self.position = 0;
+        self.peeked.clone_from(&head);
+        Ok(head)
+    }
+
+    /// Fills `into`, unless the input ends or `stop` is set first. Returns how many bytes came.
+    pub(super) fn read(&mut self, into: &mut [u8], stop: &AtomicBool) -> Result<usize> {
+        let count = match &self.mapping {
+            Some(mapping) => {
+                let count = into.len().min(mapping.len() - self.position);
+                into[..count].copy_from_slice(&mapping[self.position..][..count]);
+                count
+            }
+            None => self.read_pipe(into, stop)?,
+        };
+        self.position += count;
+        Ok(count)
+    }
+
+    /// Like `read`, but keeps nothing, and touches no page of a file.
+    pub(super) fn skip(&mut self, count: usize, stop: &AtomicBool) -> Result<usize> {
+        let Some(length) = self.length() else { return self.read(&mut vec![0; count], stop) };
+        let count = count.min(length - self.position);
+        self.position += count;
+        Ok(count)
+    }
+
+    fn read_pipe(&mut self, into: &mut [u8], stop: &AtomicBool) -> Result<usize> {
+        let mut filled = self.peeked.len().min(into.len());
+        into[..filled].copy_from_slice(&self.peeked[..filled]);
+        self.peeked.drain(..filled);
+        while filled < into.len() && !stop.load(Relaxed) {
+            if !sys::io::is_readable_within(&self.file, POLL_MILLISECONDS) {
+                continue;
+            }
+            use io::ErrorKind::{Interrupted, WouldBlock};
+            match self.file.read(&mut into[filled..]) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(error) if matches!(error.kind(), Interrupted | WouldBlock) => {}
+                Err(error) => {
+                    return Err(Error::input(format!("cannot read {}: {error}", self.name)));
+                }
+            }
+        }
+        Ok(filled)
+    }
+
+    /// Call before each frame: touching a mapping past its file's end would kill the process.
+    pub(super) fn check_mapping(&self) -> Result<()> {
+        let Some(mapping) = &self.mapping else { return Ok(()) };
+        // `--realtime` locks all of the process, but a long film must not fill the memory.
+        let _ = mapping.unlock();
+        match self.file.metadata() {
+            Ok(metadata) if metadata.len() < mapping.len() as u64 => Err(Error::input(format!(
+                "{} shrank while it was being played: play a copy that nothing writes to",
+                self.name
+            ))),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Where frames come from.
+
+mod container;
+mod feed;
+mod input;
+mod sniff;
+mod synthetic;
+#[cfg(test)]
+mod tests;
+mod y4m;
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+
+pub(crate) use feed::{Arrival, Feed, Pace};
+pub(crate) use synthetic::Scene;
+
+use crate::error::{Error, Result};
+use crate::image::{FrameFormat, Matrix, PixelFormat, Range};
+use crate::ledger::{SourceInfo, Timestamp};
+
+const DEFAULT_FPS: f64 = 30.0;
+const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
+
+/// Says where frames come from. Nothing is opened until the pipeline is prepared.
+///
+/// A Y4M file or stream supplies its own size, format, rate and range. Raw frames need a
+/// [`size`](Self::size), and a [`format`](Self::format) unless they are YUYV.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    origin: Origin,
+    size: Option<(u32, u32)>,
+    format: Option<PixelFormat>,
+    stride: Option<u32>,
+    fps: Option<f64>,
+    matrix: Option<Matrix>,
+    range: Option<Range>,
+    looped: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+enum Origin {
+    #[default]
+    Synthetic,
+    Path(PathBuf),
+    Stdin,
+}
+
+impl Source {
+    /// A moving, textured scene that never ends: 1280×720 YUYV at 30 fps, unless told otherwise.
+    pub fn synthetic() -> Self {
+        Self::default()
+    }
+
+    /// A Y4M or raw file, played on a camera's schedule. A named pipe sets its own pace.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { origin: Origin::Path(path.into()), ..Self::default() }
+    }
+
+    /// Y4M or raw frames on standard input, at the pace at which they arrive. A file that is
+    /// redirected there is played as a file.
+    pub fn stdin() -> Self {
+        Self { origin: Origin::Stdin, ..Self::default() }
+    }
+
+    /// Sets the frame's size. Each side can be 16 to 8192 pixels.
+    pub fn size(self, width: u32, height: u32) -> Self {
+        Self { size: Some((width, height)), ..self }
+    }
+
+    /// Sets the pixel format.
+    pub fn format(self, format: PixelFormat) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Sets the bytes from one row of the first plane to the next. The default is no padding.
+    pub fn stride(self, bytes: u32) -> Self {
+        Self { stride: Some(bytes), ..self }
+    }
+
+    /// Sets the frame rate. For a pipe it only sets the default deadline.
+    pub fn fps(self, fps: f64) -> Self {
+        Self { fps: Some(fps), ..self }
+    }
+
+    /// Sets the colour matrix. The default is BT.601.
+    pub fn matrix(self, matrix: Matrix) -> Self {
+        Self { matrix: Some(matrix), ..self }
+    }
+
+    /// Sets the range. The default is limited for Y'CbCr, and full for grey and RGB.
+    pub fn range(self, range: Range) -> Self {
+        Self { range: Some(range), ..self }
+    }
+
+    /// Starts a file again when it ends.
+    pub fn looped(self, looped: bool) -> Self {
+        Self { looped, ..self }
+    }
+
+    pub(crate) fn open(&self) -> Result<Opened> {
+        let opened = match &self.origin {
+            Origin::Synthetic => {
+                let format =
+                    self.frame_format(self.size.unwrap_or((1280, 720)), PixelFormat::Yuyv)?;
+                let frames = Box::new(Scene::new(&format));
+                Opened::new("synthetic".into(), format, self.fps, frames)
+            }
+            Origin::Path(path) => container::open(self, input::Input::open(path)?)?,
+            Origin::Stdin => container::open(self, input::Input::stdin()?)?,
+        };
+        if !RATES.contains(&opened.fps) {
+            return Err(Error::settings(format!(
+                "a rate of {} frames a second is outside the limits: give --fps {} to {}",
+                opened.fps,
+                RATES.start(),
+                RATES.end()
+            )));
+        }
+        Ok(opened)
+    }
+
+    fn frame_format(&self, size: (u32, u32), default: PixelFormat) -> Result<FrameFormat> {
+        FrameFormat::new(self.format.unwrap_or(default), size, self.stride)?
+            .with_colour(self.matrix, self.range)
+    }
+}
+
+/// A source that is ready to deliver.
+pub(crate) struct Opened {
+    pub(crate) name: String,
+    pub(crate) format: FrameFormat,
+    pub(crate) fps: f64,
+    pub(crate) is_pipe: bool,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) frames: Box<dyn Frames>,
+}
+
+impl Opened {
+    fn new(name: String, format: FrameFormat, fps: Option<f64>, frames: Box<dyn Frames>) -> Self {
+        let fps = fps.unwrap_or(DEFAULT_FPS);
+        Self { name, format, fps, is_pipe: false, warnings: Vec::new(), frames }
+    }
+
+    pub(crate) fn pace(&self, unpaced: bool) -> Pace {
+        match (unpaced, self.is_pipe) {
+            (true, _) => Pace::Unpaced,
+            (false, true) => Pace::Own,
+            (false, false) => Pace::Scheduled { fps: self.fps },
+        }
+    }
+
+    /// All but the capture route, which depends on the backend.
+    pub(crate) fn describe(&self, pace: Pace) -> SourceInfo {
+        let point = match pace {
+            Pace::Scheduled { .. } => Timestamp::SCHEDULE,
+            Pace::Own => Timestamp::LAST_BYTE,
+            Pace::Unpaced => Timestamp::DEQUEUE,
+        };
+        SourceInfo {
+            name: self.name.clone(),
+            width: self.format.width,
+            height: self.format.height,
+            format: self.format.pixels.to_string(),
+            stride: self.format.planes()[0].stride as u32,
+            matrix: self.format.matrix.to_string(),
+            range: self.format.range.to_string(),
+            fps: self.fps,
+            capture_route: String::new(),
+            timestamp: Timestamp { clock: "monotonic".into(), point: point.into() },
+        }
+    }
+}
+
+/// A run of frames in one format. It is read on the source's own thread, so it may block.
+pub(crate) trait Frames: Send {
+    /// Copies the next frame `into` a buffer, or passes over it. A wait ends soon after `stop`.
+    fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched>;
+
+    /// What the user should know of the input, as far as it has been read. Told once.
+    fn take_warning(&mut self) -> Option<String> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fetched {
+    Frame,
+    End,
+    /// The input ended inside this frame.
+    CutOff,
+}

@@ -1,0 +1,69 @@
+//! A way to wake another thread that takes no lock: a futex.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use crate::time::{Nanos, SECOND};
+
+/// To wait for a condition: [`listen`](Self::listen), test it, then [`wait`](Self::wait).
+#[derive(Debug, Default)]
+pub(crate) struct Bell {
+    rings: AtomicU32,
+    sleepers: AtomicU32,
+}
+
+/// How often a bell had rung when a thread began to listen.
+#[derive(Clone, Copy)]
+pub(crate) struct Heard(u32);
+
+impl Bell {
+    pub(crate) fn listen(&self) -> Heard {
+        Heard(self.rings.load(SeqCst))
+    }
+
+    /// Never blocks, and makes no system call unless somebody sleeps.
+    pub(crate) fn ring(&self) {
+        self.rings.fetch_add(1, SeqCst);
+        if self.sleepers.load(SeqCst) > 0 {
+            self.futex(libc::FUTEX_WAKE, i32::MAX as u32, None);
+        }
+    }
+
+    /// Sleeps until a ring later than `heard`, or the moment `until`. It may return early.
+    pub(crate) fn wait(&self, heard: Heard, until: Option<Nanos>) {
+        let until = until.map(|moment| libc::timespec {
+            tv_sec: (moment / SECOND) as _,
+            tv_nsec: (moment % SECOND) as _,
+        });
+        self.sleepers.fetch_add(1, SeqCst);
+        // Unlike the plain wait, this one takes a moment on the monotonic clock.
+        self.futex(libc::FUTEX_WAIT_BITSET, heard.0, until.as_ref());
+        self.sleepers.fetch_sub(1, SeqCst);
+    }
+
+    /// Sleeps until `is_met`, testing it again after each ring.
+    pub(crate) fn wait_for(&self, mut is_met: impl FnMut() -> bool) {
+        loop {
+            let heard = self.listen();
+            if is_met() {
+                return;
+            }
+            self.wait(heard, None);
+        }
+    }
+
+    fn futex(&self, operation: i32, value: u32, until: Option<&libc::timespec>) {
+        // SAFETY: the word and the time, if there is one, outlive the call, which only reads them.
+        // Each of its errors means "look again", which callers do anyway.
+        unsafe {
+            libc::syscall(
+                libc::SYS_futex,
+                self.rings.as_ptr(),
+                operation | libc::FUTEX_PRIVATE_FLAG,
+                value,
+                until.map_or(std::ptr::null(), std::ptr::from_ref),
+                std::ptr::null::<u32>(),
+                libc::FUTEX_BITSET_MATCH_ANY,
+            );
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The driver's entry points, resolved once. Every call through here is checked and timed.
+//!
+//! `cudarc`'s own wrappers panic on a missing symbol, lack the forms that CUDA 10.2 needs, and
+//! return an enum that a newer driver's codes would overflow. So we take its loader and its types.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ptr::NonNull;
+
+use cudarc::driver::sys::{
+    self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec, CUgraphNode,
+    CUmodule, CUstream,
+};
+
+use super::CallError;
+use crate::error::{Error, ErrorKind, Result};
+use crate::span::{self, Activity, SpanKey};
+
+/// Declares [`Call`], the symbols to try for each (best first), and a method that makes it.
+macro_rules! entry_points {
+    ($($call:ident $(in [$($symbol:literal),+])? ($($argument:ident: $type:ty),*);)+) => {
+        #[allow(non_camel_case_types)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Call { $($call,)+ }
+
+        pub(crate) const CALL_NAMES: &[&str] = &[$(stringify!($call),)+];
+        const SYMBOLS: &[&[&str]] = &[$(entry_points!(@symbols $call $($($symbol)+)?),)+];
+
+        #[allow(non_snake_case, clippy::too_many_arguments)]
+        impl Door<'_> {
+            $(pub(super) unsafe fn $call(self, $($argument: $type),*) -> Result<(), CallError> {
+                self.call(Call::$call, |entry| {
+                    type Function = unsafe extern "C" fn($($type),*) -> u32;
+                    // SAFETY: the symbol has this signature in every version of `cuda.h`, and the
+                    // caller vouches for the arguments.
+                    unsafe { std::mem::transmute::<*mut c_void, Function>(entry)($($argument),*) }
+                })
+            })+
+        }
+    };
+    (@symbols $call:ident) => { &[stringify!($call)] };
+    (@symbols $call:ident $($symbol:literal)+) => { &[$($symbol),+] };
+}
+
+entry_points! {
+    cuInit(flags: c_uint);
+    cuDriverGetVersion(version: *mut c_int);
+    cuGetErrorName(code: u32, name: *mut *const c_char);
+    cuDeviceGet(device: *mut CUdevice, ordinal: c_int);
+    cuDeviceGetName(name: *mut c_char, capacity: c_int, device: CUdevice);
+    cuDeviceGetAttribute(value: *mut c_int, attribute: c_uint, device: CUdevice);
+    cuDevicePrimaryCtxGetState(device: CUdevice, flags: *mut c_uint, active: *mut c_int);
+    cuDevicePrimaryCtxSetFlags in ["cuDevicePrimaryCtxSetFlags_v2", "cuDevicePrimaryCtxSetFlags"]
+        (device: CUdevice, flags: c_uint);
+    cuDevicePrimaryCtxRetain(context: *mut CUcontext, device: CUdevice);
+    cuDevicePrimaryCtxRelease in ["cuDevicePrimaryCtxRelease_v2", "cuDevicePrimaryCtxRelease"]
+        (device: CUdevice);
+    cuCtxGetCurrent(context: *mut CUcontext);
+    cuCtxSetCurrent(context: CUcontext);
+    cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int);
+    cuMemAlloc in ["cuMemAlloc_v2"] (address: *mut CUdeviceptr, bytes: usize);
+    cuMemFree in ["cuMemFree_v2"] (address: CUdeviceptr);
+    cuMemsetD8 in ["cuMemsetD8_v2"] (address: CUdeviceptr, value: u8, bytes: usize);
+    cuMemcpyHtoD in ["cuMemcpyHtoD_v2"] (to: CUdeviceptr, from: *const c_void, bytes: usize);
+    cuMemcpyDtoH in ["cuMemcpyDtoH_v2"] (to: *mut c_void, from: CUdeviceptr, bytes: usize);
+    cuMemHostAlloc(host: *mut *mut c_void, bytes: usize, flags: c_uint);
+    cuMemFreeHost(host: *mut c_void);
+    cuMemHostGetDevicePointer in ["cuMemHostGetDevicePointer_v2"]
+        (address: *mut CUdeviceptr, host: *mut c_void, flags: c_uint);
+    cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+    cuModuleUnload(module: CUmodule);
+    cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
+    cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
+    cuStreamDestroy in ["cuStreamDestroy_v2"] (stream: CUstream);
+    cuStreamSynchronize(stream: CUstream);
+    cuStreamQuery(stream: CUstream);
+    cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
+    cuEventCreate(event: *mut CUevent, flags: c_uint);
+    cuEventDestroy in ["cuEventDestroy_v2"] (event: CUevent);
+    cuEventRecord(event: CUevent, stream: CUstream);
+    cuLaunchKernel(
+        function: CUfunction, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint,
+        block_x: c_uint, block_y: c_uint, block_z: c_uint, shared_bytes: c_uint,
+        stream: CUstream, arguments: *mut *mut c_void, extra: *mut *mut c_void
+    );
+    cuStreamBeginCapture in ["cuStreamBeginCapture_v2"] (stream: CUstream, mode: c_uint);
+    cuStreamEndCapture(stream: CUstream, graph: *mut CUgraph);
+    cuGraphInstantiate in ["cuGraphInstantiate_v2", "cuGraphInstantiate"] (
+        executable: *mut CUgraphExec, graph: CUgraph,
+        failed_node: *mut CUgraphNode, log: *mut c_char, log_bytes: usize
+    );
+    cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
+    cuGraphExecDestroy(executable: CUgraphExec);
+    cuGraphDestroy(graph: CUgraph);
+}
+
+/// A driver may lack the calls from here on: it loses `--submit graph`, and no more.
+const FIRST_GRAPH_CALL: usize = Call::cuStreamBeginCapture as usize;
+
+/// The name of every [`Activity`], the driver's calls included.
+pub(crate) fn activity_names() -> Vec<&'static str> {
+    [&Activity::NAMES[..], CALL_NAMES].concat()
+}
+
+impl Call {
+    fn activity(self) -> Activity {
+        Activity(Activity::NAMES.len() as u8 + self as u8)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Api {
+    entries: [Option<NonNull<c_void>>; CALL_NAMES.len()],
+}
+
+// SAFETY: the entries are addresses of thread-safe functions, in a library that is never unloaded.
+unsafe impl Send for Api {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Api {}
+
+impl Api {
+    /// The installed driver, or `None` if there is none. One that is there but broken is an error.
+    pub(crate) fn load() -> Result<Option<Self>> {
+        // SAFETY: loading runs the driver's initialisers, which any CUDA program has to trust.
+        if !unsafe { sys::is_culib_present() } {
+            return match loader_complaint() {
+                Some(complaint) => Err(Error::new(
+                    ErrorKind::Cuda,
+                    format!(
+                        "the CUDA driver is installed but does not load: {complaint}. Reinstall it \
+                         (in a container, use --runtime nvidia), or run with --backend cpu"
+                    ),
+                )),
+                None => Ok(None),
+            };
+        }
+        // SAFETY: the library is present, and a symbol is only taken as an address.
+        Self::resolve(|name| unsafe { sys::culib().get::<*mut c_void>(name).ok().map(|s| *s) })
+            .map(Some)
+    }
+
+    pub(crate) fn resolve(find: impl Fn(&str) -> Option<*mut c_void>) -> Result<Self> {
+        let entries = std::array::from_fn(|call| {
+            SYMBOLS[call].iter().find_map(|symbol| find(symbol).and_then(NonNull::new))
+        });
+        match entries[..FIRST_GRAPH_CALL].iter().position(Option::is_none) {
+            None => Ok(Self { entries }),
+            Some(call) => Err(Error::new(
+                ErrorKind::Cuda,
+                format!(
+                    "the CUDA driver lacks {}: install the driver for CUDA 10.2 or later, or run \
+                     with --backend cpu",
+                    CALL_NAMES[call]
+                ),
+            )),
+        }
+    }
+
+    /// The first call that graphs need and this driver lacks.
+    pub(crate) fn missing_for_graphs(&self) -> Option<&'static str> {
+        let mut calls = FIRST_GRAPH_CALL..CALL_NAMES.len();
+        calls.find(|&call| self.entries[call].is_none()).map(|call| CALL_NAMES[call])
+    }
+
+    /// The way to make a call, timed under the name of the stage that it serves.
+    pub(super) fn door(&self, stage: Option<u8>) -> Door<'_> {
+        Door { api: self, stage }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Door<'a> {
+    api: &'a Api,
+    stage: Option<u8>,
+}
+
+impl Door<'_> {
+    fn call(self, call: Call, make: impl FnOnce(*mut c_void) -> u32) -> Result<(), CallError> {
+        let key = SpanKey { activity: call.activity(), stage: self.stage };
+        let code = match self.api.entries[call as usize] {
+            Some(entry) => span::timed(key, || make(entry.as_ptr())),
+            None => CallError::NOT_SUPPORTED,
+        };
+        match code {
+            0 => Ok(()),
+            _ => Err(CallError { call, stage: self.stage, code, name: self.name_of(call, code) }),
+        }
+    }
+
+    fn name_of(self, call: Call, code: u32) -> Option<&'static CStr> {
+        if call == Call::cuGetErrorName || code == CallError::NOT_READY {
+            return None;
+        }
+        let mut name = std::ptr::null();
+        // SAFETY: on success the driver has stored a string that lives as long as it does.
+        unsafe { self.cuGetErrorName(code, &mut name).ok().map(|()| CStr::from_ptr(name)) }
+    }
+}
+
+/// Why the driver does not load, unless the reason is that there is none.
+fn loader_complaint() -> Option<String> {
+    // SAFETY: as in `load`; the message is copied before this thread calls the loader again.
+    let complaint = unsafe {
+        libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY);
+        CStr::from_ptr(NonNull::new(libc::dlerror())?.as_ptr()).to_string_lossy().into_owned()
+    };
+    // The loader names a file that it found by its path, and one that it did not by its name.
+    (!complaint.starts_with("libcuda.so.1:")).then_some(complaint)
+}

@@ -1,0 +1,157 @@
+//! The GPU's primary context, which a user's own CUDA code shares.
+
+use std::ffi::CStr;
+use std::fmt;
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use cudarc::driver::sys::{CUcontext, CUctx_flags, CUdevice, CUdevice_attribute};
+
+use super::api::Door;
+use super::{Api, CallError};
+
+/// How a thread spends its time inside a synchronize. The driver's default differs by board.
+#[derive(Clone, Copy)]
+pub(crate) enum Waiting {
+    Spin,
+    Sleep,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Device {
+    pub(crate) name: String,
+    pub(crate) multiprocessors: u32,
+    /// 10020 is CUDA 10.2.
+    pub(crate) driver_version: u32,
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (major, minor) = (self.driver_version / 1000, self.driver_version % 1000 / 10);
+        write!(
+            f,
+            "{}, {} multiprocessors, driver for CUDA {major}.{minor}",
+            self.name, self.multiprocessors
+        )
+    }
+}
+
+pub(crate) struct Context {
+    pub(crate) api: Api,
+    pub(crate) device: Device,
+    ordinal: CUdevice,
+    handle: CUcontext,
+    abandoned: AtomicBool,
+}
+
+// SAFETY: the driver lets any thread use a context.
+unsafe impl Send for Context {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Context {}
+
+impl Context {
+    /// Opens the first visible GPU, and makes its context this thread's.
+    pub(crate) fn open(api: Api, waiting: Waiting) -> Result<Arc<Self>, CallError> {
+        let door = api.door(None);
+        let (mut ordinal, mut handle) = (0, null_mut());
+        // SAFETY: `ordinal` is valid for writing.
+        unsafe {
+            door.cuInit(0)?;
+            door.cuDeviceGet(&mut ordinal, 0)?;
+        }
+        let device = describe(door, ordinal)?;
+        choose_waiting(door, ordinal, waiting)?;
+        // SAFETY: `handle` is valid for writing.
+        unsafe { door.cuDevicePrimaryCtxRetain(&mut handle, ordinal) }?;
+        let context = Self { api, device, ordinal, handle, abandoned: AtomicBool::new(false) };
+        // SAFETY: the context is retained.
+        unsafe { context.door().cuCtxSetCurrent(handle) }?;
+        Ok(Arc::new(context))
+    }
+
+    /// For when GPU work may never finish: from now on nothing is freed, since a kernel might
+    /// still write to it, and since freeing waits for the GPU.
+    pub(crate) fn abandon(&self) {
+        self.abandoned.store(true, SeqCst);
+    }
+
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.abandoned.load(SeqCst)
+    }
+
+    pub(super) fn door(&self) -> Door<'_> {
+        self.api.door(None)
+    }
+
+    /// Makes calls from any thread, and leaves it with the context that it had.
+    pub(super) fn enter(
+        &self,
+        calls: impl FnOnce(Door) -> Result<(), CallError>,
+    ) -> Result<(), CallError> {
+        let (door, mut theirs) = (self.door(), null_mut());
+        // SAFETY: `theirs` is valid for writing, and each context set is retained or was current.
+        unsafe {
+            door.cuCtxGetCurrent(&mut theirs)?;
+            if theirs == self.handle {
+                return calls(door);
+            }
+            door.cuCtxSetCurrent(self.handle)?;
+            calls(door).and(door.cuCtxSetCurrent(theirs))
+        }
+    }
+
+    /// Frees something. A failure leaves nothing to be done, and the run's own error says more.
+    pub(super) fn release(&self, free: impl FnOnce(Door) -> Result<(), CallError>) {
+        if !self.is_abandoned()
+            && let Err(error) = self.enter(free)
+        {
+            log::debug!("while freeing: {}", error.describe(&[]));
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        if !self.is_abandoned() {
+            // SAFETY: this undoes the retain in `open`; all that lived in the context held an `Arc`.
+            let _ = unsafe { self.door().cuDevicePrimaryCtxRelease(self.ordinal) };
+        }
+    }
+}
+
+fn describe(door: Door, ordinal: CUdevice) -> Result<Device, CallError> {
+    const MULTIPROCESSORS: u32 =
+        CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
+    let (mut name, mut multiprocessors, mut version) = ([0_u8; 256], 0, 0);
+    // SAFETY: each output is valid for writing, and the name's capacity is not overstated.
+    unsafe {
+        door.cuDeviceGetName(name.as_mut_ptr().cast(), 255, ordinal)?;
+        door.cuDeviceGetAttribute(&mut multiprocessors, MULTIPROCESSORS, ordinal)?;
+        door.cuDriverGetVersion(&mut version)?;
+    }
+    Ok(Device {
+        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+        multiprocessors: multiprocessors.max(1) as u32,
+        driver_version: version as u32,
+    })
+}
+
+/// A context that the program already uses keeps the flags that it chose.
+fn choose_waiting(door: Door, ordinal: CUdevice, waiting: Waiting) -> Result<(), CallError> {
+    let policy = match waiting {
+        Waiting::Spin => CUctx_flags::CU_CTX_SCHED_SPIN,
+        Waiting::Sleep => CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC,
+    };
+    let (mut flags, mut active) = (0, 0);
+    // SAFETY: both outputs are valid for writing.
+    unsafe { door.cuDevicePrimaryCtxGetState(ordinal, &mut flags, &mut active) }?;
+    if active != 0 {
+        return Ok(());
+    }
+    // SAFETY: the call takes no pointers.
+    match unsafe { door.cuDevicePrimaryCtxSetFlags(ordinal, policy as u32) } {
+        Err(error) if error.code == CallError::CONTEXT_ACTIVE => Ok(()),
+        result => result,
+    }
+}

@@ -1,0 +1,100 @@
+//! Memory that kernels can reach. It starts as zeros, and any thread may free it.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
+
+use super::{CallError, Context};
+
+/// Pinned host memory, mapped into the GPU. Not write-combined: the host reads it too.
+pub(crate) struct MappedMemory {
+    context: Arc<Context>,
+    host: *mut u8,
+    address: u64,
+}
+
+// SAFETY: this type only owns the memory; those who use the pointer answer for their accesses.
+unsafe impl Send for MappedMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for MappedMemory {}
+
+impl MappedMemory {
+    pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
+        let (door, mut host) = (context.door(), null_mut());
+        // SAFETY: `host` is valid for writing.
+        unsafe { door.cuMemHostAlloc(&mut host, bytes, CU_MEMHOSTALLOC_DEVICEMAP) }?;
+        let mut memory = Self { context: context.clone(), host: host.cast(), address: 0 };
+        // SAFETY: the allocation is ours alone, and `bytes` long.
+        unsafe {
+            memory.host.write_bytes(0, bytes);
+            door.cuMemHostGetDevicePointer(&mut memory.address, host, 0)?;
+        }
+        Ok(memory)
+    }
+
+    pub(crate) fn host(&self) -> *mut u8 {
+        self.host
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+}
+
+impl Drop for MappedMemory {
+    fn drop(&mut self) {
+        // SAFETY: the memory came from `cuMemHostAlloc`. Work on it has ended, or the context has
+        // been abandoned and this is not called.
+        self.context.release(|door| unsafe { door.cuMemFreeHost(self.host.cast()) });
+    }
+}
+
+pub(crate) struct DeviceMemory {
+    context: Arc<Context>,
+    address: u64,
+    bytes: usize,
+}
+
+impl DeviceMemory {
+    pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
+        let (door, mut address) = (context.door(), 0);
+        // SAFETY: `address` is valid for writing.
+        unsafe { door.cuMemAlloc(&mut address, bytes) }?;
+        let memory = Self { context: context.clone(), address, bytes };
+        // SAFETY: the range is the allocation. Our streams do not wait for the default one, so we do.
+        unsafe {
+            door.cuMemsetD8(address, 0, bytes)?;
+            door.cuStreamSynchronize(null_mut())?;
+        }
+        Ok(memory)
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.address
+    }
+
+    pub(crate) fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), CallError> {
+        assert!(offset + from.len() <= self.bytes);
+        // SAFETY: both ranges are valid. The copy may still be under way when its call returns.
+        self.context.enter(|door| unsafe {
+            door.cuMemcpyHtoD(self.address + offset as u64, from.as_ptr().cast(), from.len())?;
+            door.cuStreamSynchronize(null_mut())
+        })
+    }
+
+    pub(crate) fn read(&self, offset: usize, to: &mut [u8]) -> Result<(), CallError> {
+        assert!(offset + to.len() <= self.bytes);
+        // SAFETY: both ranges are valid, and the copy has ended when the call returns.
+        self.context.enter(|door| unsafe {
+            door.cuMemcpyDtoH(to.as_mut_ptr().cast(), self.address + offset as u64, to.len())
+        })
+    }
+}
+
+impl Drop for DeviceMemory {
+    fn drop(&mut self) {
+        // SAFETY: as for `MappedMemory`, with `cuMemAlloc`.
+        self.context.release(|door| unsafe { door.cuMemFree(self.address) });
+    }
+}

@@ -1,0 +1,222 @@
+//! Kernels, streams, events and graphs. They stay on the thread that opened their context.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{
+    CUevent, CUevent_flags, CUfunction, CUgraph, CUgraphExec, CUmodule, CUstream, CUstream_flags,
+    CUstreamCaptureMode,
+};
+
+use super::api::Door;
+use super::{CallError, Context};
+
+/// Owns a handle, and frees it with the call that goes with its type.
+struct Owned<Handle: Copy> {
+    context: Arc<Context>,
+    handle: Handle,
+    free: unsafe fn(Door, Handle) -> Result<(), CallError>,
+}
+
+impl<T> Owned<*mut T> {
+    /// # Safety
+    /// `free` must be the way to free what `create` stores.
+    unsafe fn new(
+        context: &Arc<Context>,
+        create: impl FnOnce(Door, &mut *mut T) -> Result<(), CallError>,
+        free: unsafe fn(Door, *mut T) -> Result<(), CallError>,
+    ) -> Result<Self, CallError> {
+        let mut handle = null_mut();
+        create(context.door(), &mut handle)?;
+        Ok(Self { context: context.clone(), handle, free })
+    }
+}
+
+impl<Handle: Copy> Drop for Owned<Handle> {
+    fn drop(&mut self) {
+        // SAFETY: the handle is live, and `new` was promised that this call frees it.
+        self.context.release(|door| unsafe { (self.free)(door, self.handle) });
+    }
+}
+
+pub(crate) struct Module(Rc<Owned<CUmodule>>);
+
+pub(crate) struct Kernel {
+    function: CUfunction,
+    _module: Module,
+}
+
+impl Module {
+    /// Has the driver compile the PTX, which can take seconds the first time.
+    pub(crate) fn load(context: &Arc<Context>, ptx: &CStr) -> Result<Self, CallError> {
+        // SAFETY: the text ends in a zero, and a module is freed by unloading it.
+        let module = unsafe {
+            Owned::new(
+                context,
+                |door, module| door.cuModuleLoadData(module, ptx.as_ptr().cast()),
+                |door, module| door.cuModuleUnload(module),
+            )
+        }?;
+        Ok(Self(Rc::new(module)))
+    }
+
+    /// With lazy loading this is when the kernel is loaded, so no launch will have to.
+    pub(crate) fn kernel(&self, name: &CStr) -> Result<Kernel, CallError> {
+        let (module, mut function) = (&self.0, null_mut());
+        // SAFETY: the module is live, the name ends in a zero, and `function` is valid for writing.
+        unsafe {
+            module.context.door().cuModuleGetFunction(&mut function, module.handle, name.as_ptr())
+        }?;
+        Ok(Kernel { function, _module: Self(module.clone()) })
+    }
+}
+
+/// Orders streams, and keeps no time.
+pub(crate) struct Event(Owned<CUevent>);
+
+impl Event {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self, CallError> {
+        const FLAGS: u32 = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the two calls are a pair.
+        unsafe {
+            Owned::new(
+                context,
+                |door, event| door.cuEventCreate(event, FLAGS),
+                |door, event| door.cuEventDestroy(event),
+            )
+        }
+        .map(Self)
+    }
+}
+
+pub(crate) struct Graph(Owned<CUgraphExec>);
+
+/// One stage's stream. Its calls are timed under that stage's name.
+pub(crate) struct Stream {
+    owned: Owned<CUstream>,
+    stage: u8,
+}
+
+impl Stream {
+    /// Of the highest priority, and independent of the default stream.
+    pub(crate) fn new(context: &Arc<Context>, stage: usize) -> Result<Self, CallError> {
+        const FLAGS: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: the outputs are valid for writing, and the last two calls are a pair.
+        let owned = unsafe {
+            context.door().cuCtxGetStreamPriorityRange(&mut least, &mut greatest)?;
+            Owned::new(
+                context,
+                |door, stream| door.cuStreamCreateWithPriority(stream, FLAGS, greatest),
+                |door, stream| door.cuStreamDestroy(stream),
+            )
+        }?;
+        Ok(Self { owned, stage: stage as u8 })
+    }
+
+    fn door(&self) -> Door<'_> {
+        self.owned.context.api.door(Some(self.stage))
+    }
+
+    /// Launches `blocks` of `threads`. `argument` holds the kernel's one parameter.
+    ///
+    /// # Safety
+    /// `argument` must be what the kernel takes, and all that the kernel reaches through it must be
+    /// its to use until it has ended.
+    pub(crate) unsafe fn launch(
+        &self,
+        kernel: &Kernel,
+        blocks: u32,
+        threads: u32,
+        argument: &[u64],
+    ) -> Result<(), CallError> {
+        let mut arguments = [argument.as_ptr().cast_mut().cast::<c_void>()];
+        let (stream, arguments) = (self.owned.handle, arguments.as_mut_ptr());
+        let (door, function) = (self.door(), kernel.function);
+        // SAFETY: the driver copies the argument before it returns; the caller vouches for the rest.
+        unsafe {
+            door.cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                arguments,
+                null_mut(),
+            )
+        }
+    }
+
+    pub(crate) fn record(&self, event: &Event) -> Result<(), CallError> {
+        // SAFETY: both handles are live.
+        unsafe { self.door().cuEventRecord(event.0.handle, self.owned.handle) }
+    }
+
+    pub(crate) fn wait_for(&self, event: &Event) -> Result<(), CallError> {
+        // SAFETY: both handles are live.
+        unsafe { self.door().cuStreamWaitEvent(self.owned.handle, event.0.handle, 0) }
+    }
+
+    pub(crate) fn synchronize(&self) -> Result<(), CallError> {
+        // SAFETY: the handle is live.
+        unsafe { self.door().cuStreamSynchronize(self.owned.handle) }
+    }
+
+    /// Captures the work that `enqueue` gives to this stream, and to those that wait for it.
+    pub(crate) fn capture(
+        &self,
+        enqueue: impl FnOnce() -> Result<(), CallError>,
+    ) -> Result<Graph, CallError> {
+        // The other modes would make calls fail on threads that know nothing of us.
+        const MODE: u32 = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
+        let (context, stream) = (&self.owned.context, self.owned.handle);
+        // SAFETY: the stream is live, each `Owned` gets a pair of calls, and the log is optional.
+        unsafe {
+            context.door().cuStreamBeginCapture(stream, MODE)?;
+            let enqueued = enqueue();
+            // Ended even after a failure, or the streams would stay unusable.
+            let graph: Result<Owned<CUgraph>, _> = Owned::new(
+                context,
+                |door, graph| door.cuStreamEndCapture(stream, graph),
+                |door, graph| door.cuGraphDestroy(graph),
+            );
+            let graph = enqueued.and(graph)?;
+            Owned::new(
+                context,
+                |door, ready| {
+                    door.cuGraphInstantiate(ready, graph.handle, null_mut(), null_mut(), 0)
+                },
+                |door, ready| door.cuGraphExecDestroy(ready),
+            )
+            .map(Graph)
+        }
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch), for every kernel in the graph.
+    pub(crate) unsafe fn launch_graph(&self, graph: &Graph) -> Result<(), CallError> {
+        // SAFETY: both handles are live; the caller vouches for the kernels.
+        unsafe { self.owned.context.door().cuGraphLaunch(graph.0.handle, self.owned.handle) }
+    }
+
+    /// Waits for a launched graph. Like its launch, this is timed under no one stage's name.
+    pub(crate) fn synchronize_graph(&self) -> Result<(), CallError> {
+        // SAFETY: the handle is live.
+        unsafe { self.owned.context.door().cuStreamSynchronize(self.owned.handle) }
+    }
+
+    /// Asks whether a launched graph has failed, without waiting for it.
+    pub(crate) fn check_graph(&self) -> Result<(), CallError> {
+        // SAFETY: the handle is live.
+        match unsafe { self.owned.context.door().cuStreamQuery(self.owned.handle) } {
+            Err(error) if error.code == CallError::NOT_READY => Ok(()),
+            result => result,
+        }
+    }
+}

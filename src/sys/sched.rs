@@ -1,0 +1,85 @@
+//! The scheduler: priority, affinity and locked memory. A refusal comes with its remedy.
+
+use std::io;
+use std::thread::{self, JoinHandle};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Below the interrupt threads of a real-time kernel (50), which deliver our frames.
+pub(crate) const PRIORITY: i32 = 45;
+
+pub(crate) fn spawn<T: Send + 'static>(
+    name: &str,
+    body: impl FnOnce() -> T + Send + 'static,
+) -> Result<JoinHandle<T>> {
+    thread::Builder::new().name(format!("sf-{name}")).spawn(body).map_err(|error| {
+        let remedy = "raise the limit on processes (ulimit -u, or TasksMax= in a systemd unit)";
+        Error::new(ErrorKind::System, format!("cannot start the {name} thread: {error}; {remedy}"))
+    })
+}
+
+fn checked(status: i32) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// By default Linux may wake this thread 50 µs late, to save power.
+pub(crate) fn wake_punctually() {
+    // SAFETY: the request takes a number, and touches no memory.
+    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
+}
+
+/// Puts this thread under `SCHED_FIFO`.
+pub(crate) fn run_first() -> Result<(), String> {
+    let parameters = libc::sched_param { sched_priority: PRIORITY };
+    // SAFETY: `parameters` outlives the call.
+    checked(unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &parameters) }).map_err(
+        |error| {
+            format!(
+                "SCHED_FIFO was refused: {error}. Allow it with `ulimit -r {PRIORITY}`, or \
+             LimitRTPRIO={PRIORITY} in a systemd unit; a container needs --cap-add SYS_NICE, and \
+             under RT_GROUP_SCHED even root needs a cpu.rt_runtime_us for its cgroup"
+            )
+        },
+    )
+}
+
+/// Keeps the process's resident pages in memory, and those that it faults in later. Faulting all
+/// of them in now would read the whole of a mapped file.
+pub(crate) fn lock_memory() -> Result<(), String> {
+    // SAFETY: the call changes no memory's contents.
+    checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_ONFAULT) }).map_err(|error| {
+        format!(
+            "locking memory was refused: {error}. Allow it with `ulimit -l unlimited`, or \
+             LimitMEMLOCK=infinity in a systemd unit; a container needs --cap-add IPC_LOCK"
+        )
+    })
+}
+
+/// The CPUs that this thread may run on.
+pub(crate) fn allowed_cpus() -> Vec<usize> {
+    // SAFETY: all zeros is an empty set; the call is given its size, and each index lies inside it.
+    unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
+        (0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
+    }
+}
+
+/// Keeps this thread on one CPU.
+pub(crate) fn pin_to(cpu: usize) -> Result<(), String> {
+    // SAFETY: all zeros is an empty set, the index lies inside it, and the call is given its size.
+    let status = unsafe {
+        let mut set: libc::cpu_set_t = std::mem::zeroed();
+        if cpu < libc::CPU_SETSIZE as usize {
+            libc::CPU_SET(cpu, &mut set);
+        }
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    };
+    checked(status).map_err(|_| {
+        format!(
+            "CPU {cpu} was refused: it is absent, offline or outside this process's cpuset. \
+             Give --cpu one of {:?}",
+            allowed_cpus()
+        )
+    })
+}

@@ -1,0 +1,119 @@
+//! Clocks and units.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+/// A moment on `CLOCK_MONOTONIC`, or the time between two.
+pub(crate) type Nanos = u64;
+
+pub(crate) const MICROSECOND: Nanos = 1_000;
+pub(crate) const MILLISECOND: Nanos = 1_000_000;
+pub(crate) const SECOND: Nanos = 1_000_000_000;
+
+/// `Instant` would do, but that its value can be neither stored nor put in an atomic.
+pub(crate) fn now() -> Nanos {
+    let now = read(libc::CLOCK_MONOTONIC);
+    #[cfg(test)]
+    let now = now + SKIPPED.get();
+    now
+}
+
+#[allow(unsafe_code)]
+fn read(clock: libc::clockid_t) -> Nanos {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writing, and callers name only clocks that Linux always has.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+#[cfg(test)]
+thread_local!(static SKIPPED: std::cell::Cell<Nanos> = const { std::cell::Cell::new(0) });
+
+/// Moves this thread's clock forward: a delay of any length, whatever the machine's speed.
+#[cfg(test)]
+pub(crate) fn skip_ahead(by: Nanos) {
+    SKIPPED.set(SKIPPED.get() + by);
+}
+
+/// What to add to a monotonic moment to get Unix time, as the clocks stand now.
+pub(crate) fn unix_offset() -> i64 {
+    let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    unix.as_nanos() as i64 - now() as i64
+}
+
+/// Saturates at some 146 years, so that a moment plus a duration cannot overflow.
+pub(crate) fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos().min(1 << 62) as Nanos
+}
+
+pub(crate) fn micros(time: Nanos) -> f64 {
+    time as f64 / 1e3
+}
+
+/// Shows microseconds in the unit that suits them.
+pub(crate) struct Micros(pub(crate) f64);
+
+impl Micros {
+    pub(crate) fn of(time: Nanos) -> Self {
+        Self(micros(time))
+    }
+}
+
+impl fmt::Display for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self.0 {
+            us if us < 99.95 => format!("{us:.1} µs"),
+            us if us < 999.5 => format!("{us:.0} µs"),
+            us if us < 999_995.0 => format!("{:.2} ms", us / 1e3),
+            us => format!("{:.2} s", us / 1e6),
+        })
+    }
+}
+
+/// When each frame of a steady camera is complete. No error builds up at fractional rates.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schedule {
+    pub(crate) first_at: Nanos,
+    pub(crate) fps: f64,
+}
+
+impl Schedule {
+    pub(crate) fn due_at(&self, frame: u64) -> Nanos {
+        self.first_at + (frame as f64 * 1e9 / self.fps) as Nanos
+    }
+
+    /// How many frames are complete at `moment`.
+    pub(crate) fn due_by(&self, moment: Nanos) -> u64 {
+        let estimate = (moment.saturating_sub(self.first_at) as f64 * self.fps / 1e9) as u64;
+        let mut count = estimate.saturating_sub(1);
+        while self.due_at(count) <= moment {
+            count += 1;
+        }
+        count
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fractional_rate_does_not_drift_in_a_year() {
+        let schedule = Schedule { first_at: 5, fps: 30000.0 / 1001.0 };
+        let frame = 30000 * 31_504;
+        assert!(schedule.due_at(frame).abs_diff(5 + 1001 * 31_504 * SECOND) < 20);
+        for frame in [0, 1, 2, 1001, frame] {
+            assert_eq!(schedule.due_by(schedule.due_at(frame)), frame + 1);
+            assert_eq!(schedule.due_by(schedule.due_at(frame) - 1), frame);
+        }
+    }
+
+    #[test]
+    fn times_are_shown_in_a_fitting_unit() {
+        let shown = [6_040, 99_960, 999_600, 11_420_000, 2_700_000_000].map(Micros::of);
+        assert_eq!(
+            shown.map(|time| time.to_string()),
+            ["6.0 µs", "100 µs", "1.00 ms", "11.42 ms", "2.70 s"]
+        );
+    }
+}
