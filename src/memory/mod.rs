@@ -8,6 +8,8 @@ mod slots;
 
 pub(crate) use block::{Allocator, DeviceBlock, HostBlock};
 pub use layout::Branch;
+#[cfg(test)]
+pub(crate) use layout::Signal;
 pub(crate) use layout::{Geometry, Layout, PLACE_BITS, Totals};
 pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken};
 pub(crate) use slots::{AtLoanCap, Delivery, InFlight, Loan, Slot, Slots, StageState};

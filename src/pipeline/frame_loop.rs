@@ -145,3 +145,12 @@ fn without_allocating<T>(work: impl FnOnce() -> T) -> T {
     };
     work()
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    #[should_panic = "the frame thread allocated"]
+    fn the_guard_notices_an_allocation() {
+        super::without_allocating(|| std::hint::black_box(Box::new(1)));
+    }
+}

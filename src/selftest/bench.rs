@@ -54,6 +54,17 @@ impl Bench<CudaEngine> {
         self.with_job(frame, |engine, job| unsafe { engine.probe_visibility(job, SECOND) })
     }
 
+    pub(super) fn process_by_stage(
+        &mut self,
+        frame: &[u8],
+        mut on_done: impl FnMut(&Slot, usize),
+    ) -> Result<()> {
+        // SAFETY: see `with_job`.
+        self.with_job(frame, |engine, job| unsafe {
+            engine.process_by_stage(job, |stage| on_done(job.slot, stage))
+        })
+    }
+
     pub(super) fn skip(&mut self, frame: &[u8]) -> Result<()> {
         // SAFETY: see `with_job`.
         self.with_job(frame, |engine, job| Ok(unsafe { engine.skip(job) }?))

@@ -88,15 +88,16 @@ impl Race {
 
     fn first_spoilt(&mut self, frames: u64) -> Result<Option<(u64, Branch)>> {
         for (frame, (input, expected)) in (0..frames).zip(self.inputs.iter().cycle()) {
-            self.bench.process(input)?;
-            let (slot, places) = (self.bench.last_slot(), &self.layout.places);
-            // Each branch has its turn at being looked at first.
-            let mut branches =
-                (0..places.len()).map(|offset| (frame as usize + offset) % places.len());
-            let is_spoilt =
-                |&index: &usize| !holds(slot, places[index].bytes.start, &expected.branches[index]);
-            if let Some(index) = branches.find(is_spoilt) {
-                return Ok(Some((frame, places[index].branch)));
+            let mut spoilt = None;
+            self.bench.process_by_stage(input, |slot, stage| {
+                let Some(index) = stage.checked_sub(1) else { return };
+                let place = &self.layout.places[index];
+                if !holds(slot, place.bytes.start, &expected.branches[index]) {
+                    spoilt = Some((frame, place.branch));
+                }
+            })?;
+            if spoilt.is_some() {
+                return Ok(spoilt);
             }
         }
         Ok(None)

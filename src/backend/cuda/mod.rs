@@ -17,7 +17,7 @@ pub(crate) use launches::{Launch, ptx};
 use super::{Engine, Fault, Job, Wait};
 use crate::error::Result;
 use crate::memory::{Allocator, Layout, Slot, StageState};
-use crate::span::{self, Activity, UNPACK};
+use crate::span::{self, Activity, MAX_STAGES, UNPACK};
 use crate::sys::cuda::{CallError, Context, Event, Graph, Kernel, Module, Stream};
 use crate::sys::fence;
 use crate::time::{self, MILLISECOND, Nanos};
@@ -145,10 +145,20 @@ impl CudaEngine {
         (0..self.stages.len()).all(|stage| slot.state_of(stage) == StageState::Done)
     }
 
-    fn watch_done_words(&self, slot: &Slot) -> Result<(), Fault> {
-        let start = time::now();
-        let mut check_at = start + CHECK_EVERY;
-        while !self.is_done(slot) {
+    fn watch_done_words(&self, slot: &Slot, mut on_done: impl FnMut(usize)) -> Result<(), Fault> {
+        let (start, mut seen) = (time::now(), [false; MAX_STAGES]);
+        let (seen, mut check_at) = (&mut seen[..self.stages.len()], start + CHECK_EVERY);
+        loop {
+            for (stage, seen) in seen.iter_mut().enumerate() {
+                if !*seen && slot.state_of(stage) == StageState::Done {
+                    *seen = true;
+                    fence::with_gpu();
+                    on_done(stage);
+                }
+            }
+            if !seen.contains(&false) {
+                return Ok(());
+            }
             let now = time::now();
             if now >= check_at {
                 self.stages[UNPACK].stream.check_graph()?;
@@ -163,6 +173,28 @@ impl CudaEngine {
                 Wait::Hybrid | Wait::Sleep => std::thread::sleep(NAP),
             }
         }
+    }
+
+    /// Runs a job, and calls `on_done` with each stage as soon as its results are visible.
+    ///
+    /// # Safety
+    /// As for [`Engine::process`].
+    pub(crate) unsafe fn process_by_stage(
+        &mut self,
+        job: Job,
+        on_done: impl FnMut(usize),
+    ) -> Result<(), Fault> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.submit(job, false) }?;
+        if self.graph.is_some() && !self.needs_synchronize {
+            return span::timed(Activity::WAITING, || self.watch_done_words(job.slot, on_done));
+        }
+        self.synchronize()?;
+        if !self.is_done(job.slot) {
+            return Err(Fault::NotSignalled);
+        }
+        fence::with_gpu();
+        (0..self.stages.len()).for_each(on_done);
         Ok(())
     }
 
@@ -180,17 +212,7 @@ impl CudaEngine {
 impl Engine for CudaEngine {
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.submit(job, false) }?;
-        if self.graph.is_some() && !self.needs_synchronize {
-            span::timed(Activity::WAITING, || self.watch_done_words(job.slot))?;
-        } else {
-            self.synchronize()?;
-            if !self.is_done(job.slot) {
-                return Err(Fault::NotSignalled);
-            }
-        }
-        fence::with_gpu();
-        Ok(())
+        unsafe { self.process_by_stage(job, |_| {}) }
     }
 }
 

@@ -1,0 +1,79 @@
+//! Whole runs. None depends on the machine's speed: most are unpaced, a delay is a jump of the
+//! frame thread's clock, and a paced run is only held to what is true at any speed.
+#![allow(clippy::disallowed_types)]
+
+mod calls;
+mod consumer;
+mod gpu;
+mod hangs;
+mod overload;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::backend::cuda::scripted::Script;
+use crate::{Backend, Failure, Fates, Pipeline, Report, Source, Submit, TensorSpec};
+
+const HOUR: Duration = Duration::from_secs(3600);
+const WAYS: [Submit; 2] = [Submit::Streams, Submit::Graph];
+
+fn small(frames: u64) -> Pipeline {
+    let pipeline = Pipeline::new(Source::synthetic().size(64, 48)).tensor(TensorSpec::new(16, 16));
+    pipeline.frames(frames).unpaced(true).deadline(HOUR).hang_limit(HOUR)
+}
+
+fn on_cpu(frames: u64) -> Pipeline {
+    small(frames).backend(Backend::Cpu)
+}
+
+/// The script's log starts with frame 0, so a step's repeat is its frame's number.
+fn run_scripted(pipeline: Pipeline, script: &'static Script) -> Result<Report, Failure> {
+    let ready = pipeline.prepare_with(script.driver()).unwrap();
+    script.take_log();
+    ready.run(|_| {})
+}
+
+fn json(report: &Report) -> Value {
+    serde_json::from_str(&report.to_json()).unwrap()
+}
+
+/// The one incident that cost frames. A busy machine may add spikes.
+fn the_miss(report: &Report) -> Value {
+    let incidents = json(report)["incidents"].as_array().unwrap().clone();
+    let misses: Vec<_> =
+        incidents.into_iter().filter(|incident| incident["frames_missed"] != 0).collect();
+    assert_eq!(misses.len(), 1, "{misses:?}");
+    misses[0].clone()
+}
+
+#[track_caller]
+fn assert_adds_up(fates: Fates) {
+    let Fates { total, on_time, late, skipped, lost, corrupt, failed } = fates;
+    assert_eq!(on_time + late + skipped + lost + corrupt + failed, total, "{fates:?}");
+}
+
+#[track_caller]
+fn assert_says(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    assert!(parts.iter().all(|part| text.contains(part)), "{text:?} lacks some of {parts:?}");
+}
+
+/// All that any test has logged since the first call.
+fn logged() -> Vec<String> {
+    struct Log(Mutex<Vec<String>>);
+    impl log::Log for Log {
+        fn enabled(&self, _: &log::Metadata) -> bool {
+            true
+        }
+        fn log(&self, record: &log::Record) {
+            self.0.lock().unwrap().push(record.args().to_string());
+        }
+        fn flush(&self) {}
+    }
+    static LOG: Log = Log(Mutex::new(Vec::new()));
+    let _ = log::set_logger(&LOG);
+    log::set_max_level(log::LevelFilter::Warn);
+    LOG.0.lock().unwrap().clone()
+}
