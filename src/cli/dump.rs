@@ -12,7 +12,7 @@ use crossbeam_channel::Sender;
 use serde_json::json;
 use steadyframe::{Corner, Frame, Stats, Tensor, TensorType};
 
-/// The most that copies may take while they wait for the disk.
+/// The most that snapshots may take while they wait for the disk.
 const QUEUE_BYTES: usize = 256 << 20;
 const LONGEST_QUEUE: usize = 1024;
 
@@ -21,10 +21,10 @@ pub(crate) struct Dump {
     /// Empty for the first frame that has results.
     wanted: Vec<RangeInclusive<u64>>,
     taken: u64,
-    writer: Option<(Sender<Copy>, JoinHandle<Result<()>>)>,
+    writer: Option<(Sender<Snapshot>, JoinHandle<Result<()>>)>,
 }
 
-struct Copy {
+struct Snapshot {
     number: u64,
     size: (u32, u32),
     rgb: Vec<u8>,
@@ -40,26 +40,31 @@ impl Dump {
         Ok(Self { folder: folder.into(), wanted: wanted.to_vec(), taken: 0, writer: None })
     }
 
-    /// False once the writer has failed; `finish` says why.
-    pub(crate) fn offer(&mut self, frame: &Frame) -> Result<bool> {
+    /// `finish` says why.
+    pub(crate) fn has_failed(&self) -> bool {
+        self.writer.as_ref().is_some_and(|(_, thread)| thread.is_finished())
+    }
+
+    pub(crate) fn offer(&mut self, frame: &Frame) -> Result<()> {
         let is_first = self.wanted.is_empty() && self.taken == 0;
         if is_first || self.wanted.iter().any(|range| range.contains(&frame.number())) {
-            let copy = Copy::of(frame)?;
+            let snapshot = Snapshot::of(frame)?;
             if self.writer.is_none() {
-                let (sender, copies) = crossbeam_channel::bounded::<Copy>(
-                    (QUEUE_BYTES / copy.bytes()).min(LONGEST_QUEUE),
+                let (sender, snapshots) = crossbeam_channel::bounded::<Snapshot>(
+                    (QUEUE_BYTES / snapshot.bytes()).min(LONGEST_QUEUE),
                 );
                 let folder = self.folder.clone();
-                let write_all = move || copies.iter().try_for_each(|copy| copy.write(&folder));
+                let write_all =
+                    move || snapshots.iter().try_for_each(|snapshot| snapshot.write(&folder));
                 self.writer = Some((
                     sender,
                     std::thread::Builder::new().name("sf-dump".into()).spawn(write_all)?,
                 ));
             }
             self.taken += 1;
-            let _ = self.writer.as_ref().map(|(sender, _)| sender.send(copy));
+            let _ = self.writer.as_ref().map(|(sender, _)| sender.send(snapshot));
         }
-        Ok(!self.writer.as_ref().is_some_and(|(_, thread)| thread.is_finished()))
+        Ok(())
     }
 
     /// Waits for the disk. The run had `total` frames.
@@ -96,7 +101,7 @@ fn count_below(ranges: &[RangeInclusive<u64>], limit: u64) -> u64 {
     count
 }
 
-impl Copy {
+impl Snapshot {
     fn of(frame: &Frame) -> Result<Self> {
         let mut files = Vec::new();
         files.extend(frame.tensor().map(npy).transpose()?.map(|bytes| ("tensor.npy", bytes)));

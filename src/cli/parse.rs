@@ -109,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_share_allows_exactly_its_frames() {
-        for tenths in 0..=1000 {
+        for tenths in 0..=1000_u64 {
             let share = allowance(&format!("{}.{}%", tenths / 10, tenths % 10)).unwrap();
             assert_eq!(
                 [share.frames_of(1000), share.frames_of(999)],

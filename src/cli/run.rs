@@ -185,12 +185,9 @@ fn consume(live: &mut Live, mut dump: Option<&mut Dump>, interrupted: &AtomicBoo
     let mut status = StatusLine::new();
     while !interrupted.load(Relaxed) {
         match (live.wait(POLL)?, &mut dump) {
-            (Next::Frame(frame), Some(dump)) => {
-                if !dump.offer(&frame)? {
-                    break;
-                }
-            }
             (Next::End, _) => break,
+            (_, Some(dump)) if dump.has_failed() => break,
+            (Next::Frame(frame), Some(dump)) => dump.offer(&frame)?,
             _ => {}
         }
         status.refresh(|| live.progress());

@@ -172,6 +172,19 @@ impl FrameFormat {
         Self { width, planes: self.pixels.planes(width, self.height, 0), ..*self }
     }
 
+    /// The same frame as GStreamer lays it out: rows of whole words, and in 4:2:0 an even number.
+    pub(crate) fn padded_as_gstreamer(&self) -> Self {
+        let mut padded = self.clone();
+        let mut offset = 0;
+        for (index, plane) in padded.planes.iter_mut().enumerate() {
+            (plane.offset, plane.stride) = (offset, plane.row_bytes.next_multiple_of(4));
+            let has_spare_row =
+                index == 0 && self.pixels == PixelFormat::Yuv420 && plane.rows % 2 == 1;
+            offset = plane.end() + usize::from(has_spare_row) * plane.stride;
+        }
+        padded
+    }
+
     /// Overrides the format's usual matrix and range with those given.
     pub(crate) fn with_colour(self, matrix: Option<Matrix>, range: Option<Range>) -> Result<Self> {
         if matches!(self.pixels.packing(), Packing::Packed24 { .. })

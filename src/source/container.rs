@@ -98,7 +98,22 @@ fn read_y4m_header(source: &Source, input: &mut Input) -> Result<(FrameFormat, H
             "{name} is Y4M, and says that it is {format}: leave out --size, --format and --stride"
         )));
     }
-    Ok((format, header))
+    Ok((with_padding_found(format, input)?, header))
+}
+
+/// GStreamer's y4menc pads rows without saying so, but it shows in where the first frame ends.
+fn with_padding_found(tight: FrameFormat, input: &mut Input) -> Result<FrameFormat> {
+    const MARKER: &[u8] = b"FRAME\n";
+    let padded = tight.padded_as_gstreamer();
+    if padded == tight {
+        return Ok(tight);
+    }
+    let ahead = input.peek(padded.frame_bytes() + 2 * MARKER.len())?;
+    let fits = |format: &FrameFormat| {
+        let rest = ahead.get(MARKER.len() + format.frame_bytes()..);
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(y4m::FRAME_MARKER))
+    };
+    Ok(if ahead.starts_with(MARKER) && fits(&padded) && !fits(&tight) { padded } else { tight })
 }
 
 fn raw_format(source: &Source, input: &Input, warnings: &mut Vec<String>) -> Result<FrameFormat> {
@@ -227,8 +242,7 @@ impl Container {
         }
         Err(Error::input(format!(
             "{} has no FRAME marker at byte {at}, where frame {} should start: it is damaged, or \
-             its rows are padded, as GStreamer's y4menc does unless the width is a multiple of 8. \
-             Write it again with ffmpeg, or as raw frames",
+             its header is wrong. Write it again",
             self.input.name, self.index
         )))
     }

@@ -82,13 +82,15 @@ impl Input {
         self.mapping.as_ref().map(|mapping| mapping.len())
     }
 
-    /// The first `count` bytes, or all if there are fewer. They are still there to be read.
+    /// The next `count` bytes, or all if there are fewer. They are still there to be read.
     pub(super) fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
         let mut head = vec![0; count];
         let count = self.read(&mut head, &AtomicBool::new(false))?;
         head.truncate(count);
-        self.position = 0;
-        self.peeked.clone_from(&head);
+        self.position -= count;
+        if self.mapping.is_none() {
+            self.peeked.splice(..0, head.iter().copied());
+        }
         Ok(head)
     }
 

@@ -9,8 +9,8 @@ const LIMIT: Duration = Duration::from_secs(2);
 
 fn stuck_in(call: &'static str, frame: usize) -> &'static Script {
     Script::new(move |step| {
-        while (step.text, step.repeat) == (call, frame) {
-            std::thread::park();
+        if (step.text, step.repeat) == (call, frame) {
+            std::thread::sleep(Duration::MAX);
         }
         OK
     })

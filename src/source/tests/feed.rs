@@ -1,0 +1,79 @@
+//! The feeder and the frame thread, each as slow as it likes.
+
+use std::time::Duration;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::ledger::{Outcome, Record, Tally};
+use crate::memory::{Allocator, Pool};
+
+/// Each frame is filled with its own number.
+struct Numbered {
+    next: u64,
+    count: u64,
+    ending: Fetched,
+    delays_us: Vec<u64>,
+}
+
+fn dawdle(delays_us: &[u64], frame: u64) {
+    std::thread::sleep(Duration::from_micros(delays_us[frame as usize % delays_us.len()]));
+}
+
+impl Frames for Numbered {
+    fn next(&mut self, into: Option<&mut [u8]>, _: &AtomicBool) -> Result<Fetched> {
+        if self.next == self.count {
+            return Ok(self.ending);
+        }
+        if let Some(frame) = into {
+            dawdle(&self.delays_us, self.next);
+            frame.fill(self.next as u8);
+        }
+        self.next += 1;
+        Ok(Fetched::Frame)
+    }
+}
+
+fn delays_us() -> impl Strategy<Value = Vec<u64>> {
+    prop::collection::vec(prop_oneof![5 => Just(0), 1 => 0..3000_u64], 1..10)
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 128, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn each_frame_is_accounted_for_and_none_changes_while_it_is_read(
+        pace in prop::sample::select(&[Pace::Scheduled { fps: 5000.0 }, Pace::Scheduled { fps: 1e5 }, Pace::Own, Pace::Unpaced][..]),
+        (count, limit) in (0..60_u64, prop::option::of(1..60_u64)),
+        ending in prop::sample::select(&[Fetched::End, Fetched::CutOff][..]),
+        (delays_us, reading_us) in (delays_us(), delays_us()),
+    ) {
+        let feed = Feed::new(Pool::new(&Allocator::Plain, 64).unwrap(), pace, limit);
+        let (mut tally, mut taken) = (Tally::default(), Vec::new());
+        std::thread::scope(|scope| {
+            scope.spawn(|| feed.fill_from(&mut Numbered { next: 0, count, ending, delays_us }));
+            while let Some(arrival) = feed.next(false) {
+                let stamps = arrival.frame.stamps;
+                tally.begin(arrival.before);
+                dawdle(&reading_us, stamps.number);
+                #[allow(unsafe_code)]
+                // SAFETY: a taken buffer has no writer, which is what this tests.
+                let is_intact = unsafe { arrival.frame.block().bytes() } == [stamps.number as u8; 64];
+                let is_timely = arrival.pending_since <= stamps.complete_at && stamps.complete_at <= arrival.dequeued_at;
+                taken.push((stamps.number, is_intact && is_timely));
+                tally.settle(&Record { outcome: Outcome::OnTime, ..Record::default() });
+                feed.release(arrival.frame);
+            }
+        });
+        tally.close(feed.close().0);
+
+        let (fates, limit) = (tally.fates(), limit.unwrap_or(u64::MAX));
+        let (whole, is_cut) = (count.min(limit), ending == Fetched::CutOff && count < limit);
+        prop_assert!(taken.is_sorted_by(|a, b| a.0 < b.0) && taken.iter().all(|&(_, is_sound)| is_sound));
+        prop_assert_eq!((fates.total, fates.corrupt), (whole + u64::from(is_cut), u64::from(is_cut)));
+        prop_assert_eq!(fates.skipped + fates.lost, whole - taken.len() as u64);
+        prop_assert!(fates.lost == 0 || matches!(pace, Pace::Scheduled { .. }), "only a schedule loses frames");
+        prop_assert!(fates.skipped == 0 || pace != Pace::Unpaced);
+    }
+}

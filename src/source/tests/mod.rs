@@ -1,0 +1,226 @@
+//! One suite for files and pipes: each case is read both ways, and must come out the same.
+
+mod feed;
+
+use std::io::Write;
+use std::os::fd::AsRawFd;
+
+use super::*;
+use crate::error::ErrorKind;
+
+#[derive(Debug, PartialEq)]
+struct Reading {
+    format: FrameFormat,
+    fps: f64,
+    frames: Vec<Vec<u8>>,
+    last: Fetched,
+    warnings: usize,
+}
+
+fn read(source: &Source) -> Result<Reading> {
+    let Opened { format, fps, warnings, frames: mut reader, .. } = source.open()?;
+    let (mut frames, mut frame) = (Vec::new(), vec![0; format.frame_bytes()]);
+    let last = loop {
+        match reader.next(Some(&mut frame), &AtomicBool::new(false))? {
+            Fetched::Frame if frames.len() < 7 => frames.push(frame.clone()),
+            last => break last,
+        }
+    };
+    Ok(Reading {
+        format,
+        fps,
+        frames,
+        last,
+        warnings: warnings.len() + reader.take_warning().iter().count(),
+    })
+}
+
+fn from_file(bytes: &[u8], describe: impl Fn(Source) -> Source) -> Result<Reading> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    read(&describe(Source::file(file.path())))
+}
+
+/// The bytes come in small pieces, which end anywhere.
+fn from_pipe(bytes: &[u8], describe: impl Fn(Source) -> Source) -> Result<Reading> {
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    let path = format!("/proc/self/fd/{}", reader.as_raw_fd());
+    std::thread::scope(|scope| {
+        scope.spawn(move || bytes.chunks(7).try_for_each(|piece| writer.write_all(piece)));
+        let reading = read(&describe(Source::file(path)));
+        drop(reader);
+        reading
+    })
+}
+
+#[track_caller]
+fn both_ways(bytes: &[u8], describe: impl Fn(Source) -> Source) -> Reading {
+    let reading = from_file(bytes, &describe).unwrap();
+    assert_eq!(from_pipe(bytes, &describe).unwrap(), reading);
+    reading
+}
+
+#[track_caller]
+fn assert_refused(reading: Result<Reading>, words: &[&str]) {
+    let message = reading.unwrap_err().to_string();
+    assert!(words.iter().all(|word| message.contains(word)), "{message:?} lacks some of {words:?}");
+}
+
+fn frames(bytes: usize) -> Vec<Vec<u8>> {
+    (0..3).map(|frame| (0..bytes).map(|byte| (byte * 7 + frame) as u8).collect()).collect()
+}
+
+fn y4m(tags: &str, marker: &str, frames: &[Vec<u8>]) -> Vec<u8> {
+    let body = frames.iter().flat_map(|frame| marker.bytes().chain(frame.iter().copied()));
+    format!("YUV4MPEG2 {tags}\n").bytes().chain(body).collect()
+}
+
+fn as_is(source: Source) -> Source {
+    source
+}
+
+#[test]
+fn every_8_bit_chroma_tag_or_none_is_read_at_an_odd_size() {
+    use PixelFormat::*;
+    for (tag, pixels, bytes) in [
+        ("", Yuv420, 503),
+        ("C420", Yuv420, 503),
+        ("C420jpeg XYSCSS=420JPEG", Yuv420, 503),
+        ("C420mpeg2", Yuv420, 503),
+        ("C420paldv", Yuv420, 503),
+        ("C411", Yuv411, 513),
+        ("XYSCSS=422", Yuv422, 665),
+        ("C422", Yuv422, 665),
+        ("C444", Yuv444, 969),
+        ("Cmono", Grey, 323),
+    ] {
+        let reading = both_ways(
+            &y4m(&format!("W17 H19 F25:1 Ip A1:1 {tag}"), "FRAME\n", &frames(bytes)),
+            as_is,
+        );
+        assert_eq!(
+            (reading.format.pixels, reading.fps, reading.warnings),
+            (pixels, 25.0, 0),
+            "{tag}"
+        );
+        assert_eq!((reading.frames, reading.last), (frames(bytes), Fetched::End), "{tag}");
+    }
+    let with_alpha = both_ways(&y4m("W17 H19 C444alpha", "FRAME\n", &frames(1292)), as_is);
+    assert_eq!(with_alpha.frames, frames(969));
+}
+
+#[test]
+fn rates_extension_tags_and_frame_parameters_are_understood() {
+    let read = |tags: &str, marker| {
+        both_ways(&y4m(&format!("W16 H16 {tags}"), marker, &frames(384)), as_is)
+    };
+    let ntsc = read("F30000:1001 XCOLORRANGE=FULL XWho=knows", "FRAME Ip XTIME=3\n");
+    assert_eq!(
+        (ntsc.fps, ntsc.format.range, ntsc.frames),
+        (30000.0 / 1001.0, Range::Full, frames(384))
+    );
+    assert_eq!(read("F0:0", "FRAME\n").fps, DEFAULT_FPS);
+    assert_eq!(read("F25:1\r", "FRAME\r\n"), read("F25:1", "FRAME\n"));
+    assert_eq!(read("It", "FRAME\n").warnings, 1);
+}
+
+#[test]
+fn the_rows_that_gstreamer_pads_are_found() {
+    // Strides and offsets as GStreamer 1.22 writes 18×17 and 20×17.
+    for (tags, bytes, planes) in [
+        ("C420 W18 H17", 576, [(0, 20), (360, 12), (468, 12)]),
+        ("C422 W20 H17", 748, [(0, 20), (340, 12), (544, 12)]),
+    ] {
+        for count in [1, 3] {
+            let reading = both_ways(&y4m(tags, "FRAME\n", &frames(bytes)[..count]), as_is);
+            assert!(
+                reading.format.planes().iter().map(|plane| (plane.offset, plane.stride)).eq(planes)
+            );
+            assert_eq!(reading.frames, frames(bytes)[..count]);
+        }
+    }
+}
+
+#[test]
+fn a_y4m_cut_at_any_byte_gives_its_whole_frames() {
+    let whole = y4m("W16 H16 Cmono", "FRAME\n", &frames(256));
+    let header = whole.len() - 3 * 262;
+    for length in 0..header + 262 {
+        assert_eq!(from_file(&whole[..length], as_is).unwrap_err().kind(), ErrorKind::Input);
+    }
+    for length in header + 262..=whole.len() {
+        let reading = both_ways(&whole[..length], as_is);
+        assert_eq!(reading.frames, frames(256)[..(length - header) / 262]);
+        let is_cut = !(length - header).is_multiple_of(262);
+        assert_eq!(
+            (reading.last == Fetched::CutOff, reading.warnings),
+            (is_cut, usize::from(is_cut))
+        );
+    }
+}
+
+#[test]
+fn raw_frames_are_read_with_their_padding_and_can_loop() {
+    let describe = |source: Source| source.size(16, 16).format(PixelFormat::Nv12).stride(32);
+    assert_eq!(both_ways(&frames(768).concat(), describe).frames, frames(768));
+    let looped = from_file(&frames(768).concat(), |source| describe(source).looped(true)).unwrap();
+    assert!(looped.frames.iter().eq(frames(768).iter().cycle().take(7)));
+}
+
+#[test]
+fn input_that_cannot_be_used_gets_its_cause_and_a_remedy() {
+    let sized = |source: Source| source.size(16, 16);
+    for read in [from_file, from_pipe]
+        .map(|way| move |bytes: &[u8]| way(bytes, as_is as fn(Source) -> Source))
+    {
+        assert_refused(
+            read(b"\0\0\0\x20ftypisom\0\0"),
+            &["MP4", "ffmpeg ", "| steadyframe run --source -"],
+        );
+        assert_refused(read(&[9; 512]), &["no Y4M header", "--size"]);
+        assert_refused(read(b"YUV4MPEG2 W16 H16 C420p10\n"), &["420p10", "8-bit", "ffmpeg"]);
+        assert_refused(read(b"YUV4MPEG2 W16\n"), &["no H tag"]);
+        assert_refused(read(b"YUV4MPEG2 W99999 H99999\n"), &["16 to 8192"]);
+        assert_refused(
+            read(&[b"YUV4MPEG2 ".as_slice(), &[b'X'; 5000]].concat()),
+            &["longer than 4096"],
+        );
+        assert_refused(
+            read(&y4m("W16 H16 Cmono", "FRAME\n", &frames(300))),
+            &["no FRAME marker at byte 286"],
+        );
+    }
+    assert_refused(from_file(b"", sized), &["is empty"]);
+    assert_refused(
+        from_file(&[9; 3 * 384], sized),
+        &["2 × 512, and 128 over", "--size", "would fit nv12"],
+    );
+    let clip = y4m("W32 H16 Cmono", "FRAME\n", &frames(512));
+    assert_refused(from_file(&clip, sized), &["says that it is 32x16 grey", "leave out --size"]);
+    assert_refused(from_pipe(&clip, |source| source.looped(true)), &["leave out --loop"]);
+}
+
+#[test]
+fn a_file_that_shrinks_is_an_error_and_no_crash() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, vec![0; 4 << 16]).unwrap();
+    let mut opened =
+        Source::file(file.path()).size(256, 256).format(PixelFormat::Grey).open().unwrap();
+    file.as_file().set_len(0).unwrap();
+    let error = opened.frames.next(Some(&mut [0; 1 << 16]), &AtomicBool::new(false)).unwrap_err();
+    assert!(error.to_string().contains("shrank"));
+}
+
+#[test]
+fn a_name_stays_one_word_in_the_suggested_command() {
+    let line = sniff::ffmpeg_line("-re", Some("it's $(here).mp4".as_ref()));
+    assert!(line.contains(r"-i 'it'\''s $(here).mp4' "), "{line}");
+}
+
+#[test]
+fn the_synthetic_scene_moves_in_every_format() {
+    for &pixels in PixelFormat::ALL {
+        let frames = read(&Source::synthetic().size(1030, 33).format(pixels)).unwrap().frames;
+        assert!(frames.windows(2).all(|pair| pair[0] != pair[1]), "{pixels}");
+    }
+}

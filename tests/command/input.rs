@@ -1,0 +1,67 @@
+//! Files and pipes.
+
+use super::*;
+
+#[test]
+fn a_pipe_gives_every_frame_when_unpaced() {
+    let y4m = run_with_input(&format!("{SMALL} --source - --unpaced --json -"), &clip(50));
+    let raw = run_with_input(
+        &format!("{SMALL} --source - --size 16x16 --format nv12 --unpaced --json -"),
+        &[7; 50 * 384],
+    );
+    for ran in [y4m, raw] {
+        assert_eq!(ran.exits(0).report()["frames"]["on_time"], 50);
+    }
+}
+
+#[test]
+fn a_file_keeps_its_headers_schedule_and_can_loop() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("clip.y4m"), clip(5)).unwrap();
+    let report = run_in(&folder, &format!("{SMALL} --source clip.y4m --loop --frames 51 --json -"))
+        .exits(0)
+        .report();
+    assert_eq!(
+        (&report["frames"]["total"], &report["sources"][0]["timestamp"]["point"]),
+        (&51.into(), &"schedule".into())
+    );
+    assert!(report["duration_us"].as_f64() >= Some(100_000.0), "frames came before their time");
+}
+
+#[test]
+fn a_last_frame_that_is_cut_off_is_counted_and_explained() {
+    let ran = run_with_input(&format!("{SMALL} --source - --unpaced --json -"), &clip(4)[..2000]);
+    let report = ran.exits(0).says(&["number 3, is cut off after 409 of 512 bytes"]).report();
+    assert_eq!(
+        (&report["frames"]["on_time"], &report["frames"]["corrupt"]),
+        (&3.into(), &1.into())
+    );
+}
+
+#[test]
+fn damage_fails_the_run_but_keeps_the_report() {
+    let damaged = [clip(3), b"rubbish\nmore".to_vec()].concat();
+    let report = run_with_input(&format!("{SMALL} --source - --unpaced --json -"), &damaged)
+        .exits(1)
+        .report();
+    assert_eq!(report["frames"]["on_time"], 3);
+    assert!(report["error"].as_str().unwrap().contains("no FRAME marker"));
+}
+
+#[test]
+fn input_with_no_frames_exits_with_1() {
+    let piped = |bytes: &[u8]| run_with_input(&format!("{SMALL} --source -"), bytes).exits(1);
+    piped(b"").says(&["standard input is empty"]);
+    piped(&clip(0)).says(&["no frame was processed"]);
+    piped(b"\0\0\0\x20ftypisom").says(&["MP4", "ffmpeg"]);
+    run("run --source .").exits(1).says(&["is a directory"]);
+}
+
+#[test]
+fn a_silent_pipe_does_not_outlast_the_duration() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut child = spawn(folder.path(), &format!("{SMALL} --source - --duration 100ms --json -"));
+    let mut still_open = child.stdin.take().unwrap();
+    still_open.write_all(&clip(1)[..100]).unwrap();
+    assert_eq!(finish(child).exits(1).report()["frames"]["total"], 0);
+}
