@@ -1,0 +1,20 @@
+.PHONY: run test test-gpu setup ptx
+
+# Five seconds of a synthetic scene, on the GPU if there is one.
+run: setup
+	cargo run --release --locked -- run --duration 5s
+
+# The tests that need a GPU are shown as ignored.
+test: setup
+	cargo test --locked
+
+test-gpu: setup
+	cargo run --release --locked -- selftest --backend cuda
+	cargo test --release --locked --lib -- --ignored --test-threads 1
+
+setup:
+	@bash -c 'source scripts/tools.sh && need_packages build-essential libclang-dev'
+
+# After a change in kernels/.
+ptx:
+	kernels/build.sh

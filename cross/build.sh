@@ -1,0 +1,69 @@
+#!/usr/bin/env bash
+# Builds dist/steadyframe-aarch64 for every JetPack from 4 on, and checks that it suits the oldest.
+# With --test it also runs the tests, on an emulated Cortex-A57: the Nano's CPU.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+TARGET=aarch64-unknown-linux-gnu
+NEWEST_GLIBC=2.27
+BINARY=dist/steadyframe-aarch64
+[[ $# == 0 || $* == --test ]] || die "usage: cross/build.sh [--test]"
+
+need_rust() {
+    if rustup target list --installed 2>/dev/null | grep -qx $TARGET ||
+        RUSTUP_MAX_RETRIES=0 timeout 120 rustup target add $TARGET >/dev/null 2>&1; then
+        return
+    fi
+    echo "rustup cannot add $TARGET: using conda-forge's Rust" >&2
+    need_conda rust rust=1.94.0 rust-std-$TARGET=1.94.0
+    PATH=$TOOLS/rust/bin:$PATH
+    export RUSTC=$TOOLS/rust/bin/rustc RUSTDOC=$TOOLS/rust/bin/rustdoc
+}
+
+# Zig links against any glibc that is named, where Debian's cross compiler insists on its own.
+need_linker() {
+    need_pypi zig cargo-zigbuild==0.24.1 ziglang==0.15.2
+    PATH=$TOOLS/zig/bin:$PATH
+}
+
+# The disassembler is told of a Cortex-A57, so a newer instruction shows as unknown. Two kinds are
+# never reached there: the compiler's atomics ask the CPU first, and the unwinder clears memory
+# tags only for code that was built to use them.
+check_instructions() {
+    local code newer
+    code=$(llvm-objdump --disassemble --no-show-raw-insn --mcpu=cortex-a57 "$BINARY")
+    grep -q 'dmb.*osh' <<<"$code" || die "$BINARY lacks the fence for mapped memory"
+    newer=$(awk '/^[0-9a-f]+ </ { name = $2 } /<unknown>/ { print name }' <<<"$code" | sort -u)
+    [[ $newer == *__aarch64_cas* ]] || die "this llvm-objdump does not tell ARMv8.1 from ARMv8.0"
+    ! grep -v -e '^<__aarch64_' -e 'libunwind.*stepWithDwarf' <<<"$newer" ||
+        die "the functions above have instructions beyond ARMv8.0"
+}
+
+check_linking() {
+    local glibc
+    glibc=$(readelf --version-info "$BINARY" | grep -o 'GLIBC_[0-9.]*' | cut -d_ -f2 | sort -V | tail -1)
+    printf '%s\n' "$glibc" $NEWEST_GLIBC | sort -VC || die "$BINARY needs glibc $glibc"
+    [[ $(readelf --dynamic "$BINARY") != *PATH* ]] || die "$BINARY has an RPATH"
+    echo "$BINARY: glibc $glibc, no RPATH, ARMv8.0"
+}
+
+need_packages build-essential libclang-dev llvm
+need_rust
+need_linker
+# Apart from the native build, which may be another compiler's.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/cross
+# Zig would take the symbols away with the debugging information, and backtraces need them.
+export CARGO_PROFILE_RELEASE_STRIP=none
+cargo-zigbuild zigbuild --release --locked --target $TARGET.$NEWEST_GLIBC
+mkdir -p dist
+llvm-strip --strip-debug -o "$BINARY" "$CARGO_TARGET_DIR/$TARGET/release/steadyframe"
+check_instructions
+check_linking
+
+if [[ $* == --test ]]; then
+    need_packages qemu-user libc6-arm64-cross
+    export STEADYFRAME_RUNNER="qemu-aarch64 -cpu cortex-a57 -L /usr/aarch64-linux-gnu"
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$STEADYFRAME_RUNNER
+    cargo-zigbuild test --release --locked --tests --target $TARGET.$NEWEST_GLIBC
+fi
