@@ -5,6 +5,7 @@ mod output;
 mod parse;
 mod run;
 mod selftest;
+mod signals;
 mod terminal;
 
 use std::process::ExitCode;

@@ -3,13 +3,11 @@
 use std::fs::Metadata;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::Args;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use steadyframe::{
     Backend, Branch, Live, Matrix, Next, Pipeline, PixelFormat, Range, Report, Source, Submit,
     TensorMemory, TensorSpec, TensorType, Wait,
@@ -19,6 +17,7 @@ use crate::Exit;
 use crate::dump::Dump;
 use crate::output::{self, Output};
 use crate::parse::{self, Allowance};
+use crate::signals;
 use crate::terminal::StatusLine;
 
 /// How soon a signal is noticed when no frames come.
@@ -47,7 +46,7 @@ struct Input {
     /// synthetic, a Y4M or raw file, or - for standard input
     #[arg(long, default_value = "synthetic")]
     source: PathBuf,
-    /// The size of raw frames, or of the synthetic scene [default: 1280x720]
+    /// The size of raw frames, which need it, or of the synthetic scene [default: 1280x720]
     #[arg(long, value_name = "WxH", value_parser = parse::size)]
     size: Option<(u32, u32)>,
     /// yuyv, uyvy, nv12, yuv420, yuv411, yuv422, yuv444, grey, rgb24 or bgr24 [default: the file's
@@ -105,7 +104,7 @@ struct Work {
     #[arg(long, value_name = "MEMORY", default_value = "host")]
     tensor_memory: TensorMemory,
     /// Taken from each level, on the scale of 0 to 1
-    #[arg(long, value_name = "R,G,B", value_parser = parse::channels, default_value = "0")]
+    #[arg(long, value_name = "R,G,B", value_parser = parse::channels, default_value = "0", allow_hyphen_values = true)]
     tensor_mean: [f32; 3],
     /// Divides each level, after the mean
     #[arg(long, value_name = "R,G,B", value_parser = parse::channels, default_value = "1")]
@@ -163,10 +162,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut output = Output::open(json.as_deref(), options.input.metadata())?;
     let mut dump = dump.as_deref().map(|folder| Dump::new(folder, dump_frames)).transpose()?;
     // Until here there is nothing to report, so a signal simply ends the process.
-    let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register(signal, interrupted.clone())?;
-    }
+    let interrupted = signals::catch_interruptions()?;
     output.text(ready.plan())?;
 
     let mut live = ready.start();

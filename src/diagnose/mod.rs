@@ -49,14 +49,16 @@ impl Analysis {
 
     /// Takes the next record, and says what was wrong with it, if anything.
     pub(crate) fn observe(&mut self, record: &Record) -> Option<Finding> {
-        let finding = (record.outcome != Outcome::WarmUp).then(|| self.examine(record));
+        let is_real = record.outcome != Outcome::WarmUp;
+        let finding =
+            is_real.then(|| self.examine(record, record.spans.as_slice().iter().copied()));
         if record.has_results() {
+            if is_real {
+                self.rank(self.examine(record, record.own_spans()));
+            }
             self.learn(record);
         }
         let finding = finding?;
-        if record.has_results() {
-            self.rank(finding);
-        }
         self.incidents.add(&finding);
         finding.trouble.and(Some(finding))
     }
@@ -68,7 +70,11 @@ impl Analysis {
         self.incidents.add(&Finding { frame, trouble, gap, latency: span.took, blame });
     }
 
-    fn examine(&self, record: &Record) -> Finding {
+    fn examine(
+        &self,
+        record: &Record,
+        spans: impl DoubleEndedIterator<Item = Span> + Clone,
+    ) -> Finding {
         let latency = record.latency();
         let usual = self.usual_latency.after(FRAMES_BEFORE_SPIKES);
         let spikes_over = usual.filter(|&usual| latency >= usual + usual.max(SPIKE_EXCESS));
@@ -80,7 +86,7 @@ impl Analysis {
             _ => spikes_over.map(|usual| Trouble::Spike { usual }),
         };
 
-        let blames = || record.spans.as_slice().iter().map(|span| self.blame_for(span));
+        let blames = || spans.clone().map(|span| self.blame_for(&span));
         let excess: Nanos = blames().map(|blame| blame.excess()).sum();
         // Where the usual times alone miss the deadline, a little excess is not the reason.
         let is_steadily_late =
@@ -110,7 +116,7 @@ impl Analysis {
         if let Some(clock) = &mut self.gpu_clock {
             clock.translate(Interval { start: record.dequeued_at, end: record.done_at }, kernels);
         }
-        for span in record.spans.as_slice() {
+        for span in record.own_spans() {
             self.usual_spans.entry(span.key).or_default().add(span.took);
         }
         // Warm-up frames run back to back, and so are quicker than any frame that is waited for.

@@ -74,7 +74,8 @@ impl TensorSpec {
         Self { memory, ..self }
     }
 
-    /// Makes each element `(level / 255 - mean) / deviation`, for red, green and blue.
+    /// Makes each element `(level / 255 - mean) / deviation`, for red, green and blue. Both are
+    /// on the scale of 0 to 1, and values beyond 2 are refused.
     pub fn normalize(self, mean: [f32; 3], deviation: [f32; 3]) -> Self {
         Self { mean, deviation, ..self }
     }
@@ -88,9 +89,12 @@ impl TensorSpec {
             )));
         }
         let fits = |channel, level| f16::from_f32(self.value(channel, level)).is_finite();
-        if !(0..3)
-            .all(|channel| self.deviation[channel] > 0.0 && fits(channel, 0) && fits(channel, 255))
-        {
+        let is_usable = |channel: usize| {
+            // Larger values are on the scale of 0 to 255, by mistake.
+            let is_on_scale = self.mean[channel].abs() <= 2.0 && self.deviation[channel] <= 2.0;
+            is_on_scale && self.deviation[channel] > 0.0 && fits(channel, 0) && fits(channel, 255)
+        };
+        if !(0..3).all(is_usable) {
             return Err(Error::settings(format!(
                 "a mean of {:?} and a deviation of {:?} give no usable tensor: state both on the \
                  scale of 0 to 1, with deviations above 0",
@@ -211,7 +215,9 @@ mod tests {
 
     #[test]
     fn a_normalization_that_gives_no_numbers_is_refused() {
-        for (mean, deviation) in [(0.0, 0.0), (f32::NAN, 1.0), (0.0, -1.0), (0.0, 1e-9)] {
+        for (mean, deviation) in
+            [(0.0, 0.0), (f32::NAN, 1.0), (0.0, -1.0), (0.0, 1e-9), (123.7, 58.4)]
+        {
             assert!(TensorSpec::default().normalize([mean; 3], [deviation; 3]).check().is_err());
         }
     }

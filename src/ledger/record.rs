@@ -1,7 +1,7 @@
 //! All that is known of one frame. It has a fixed size, so the frame thread can hand it on.
 
 use super::Gap;
-use crate::span::{MAX_STAGES, Spans};
+use crate::span::{MAX_STAGES, Span, Spans};
 use crate::time::Nanos;
 
 /// How the frame thread's work on a frame ended.
@@ -49,6 +49,14 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn has_results(&self) -> bool {
         !matches!(self.outcome, Outcome::NoSlot | Outcome::Failed)
+    }
+
+    /// The spans that tile this frame's own latency, without the time of a gap before it.
+    pub(crate) fn own_spans(&self) -> impl DoubleEndedIterator<Item = Span> + Clone {
+        self.spans.as_slice().iter().map(|span| {
+            let before = self.complete_at.saturating_sub(span.start).min(span.took);
+            Span { start: span.start + before, took: span.took - before, ..*span }
+        })
     }
 
     pub(crate) fn latency(&self) -> Nanos {

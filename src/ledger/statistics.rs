@@ -41,7 +41,7 @@ impl Statistics {
     pub(crate) fn add(&mut self, record: &Record, kernels: &mut [Interval]) {
         self.latency.add(record.latency());
         self.processing.add(record.processing());
-        for span in record.spans.as_slice() {
+        for span in record.own_spans() {
             let index =
                 self.spans.iter().position(|(key, _)| *key == span.key).unwrap_or_else(|| {
                     self.spans.push((span.key, Distribution::default()));

@@ -120,6 +120,12 @@ impl DeviceBlock {
                 // SAFETY: the caller rules out the only writer.
                 to.copy_from_slice(&unsafe { block.bytes() }[offset..][..to.len()])
             }
+            // A call might never return.
+            Self::Cuda(memory) if memory.is_abandoned() => {
+                let message =
+                    "the GPU has faulted or hung, so only results in host memory can be read";
+                return Err(Error::new(ErrorKind::Cuda, message));
+            }
             Self::Cuda(memory) => memory.read(offset, to)?,
         }
         Ok(())

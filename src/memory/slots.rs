@@ -188,12 +188,12 @@ impl Slots {
 
     /// Lends the oldest published frame: a kept one, or else the newest.
     pub(crate) fn lend(self: &Arc<Self>) -> Result<Option<Loan>, AtLoanCap> {
-        if self.states().filter(|&(_, state)| state == LOANED).count() >= self.max_loans {
-            return Err(AtLoanCap);
-        }
         let oldest =
             || self.states().filter(|&(_, state)| state >= PUBLISHED).min_by_key(|&(_, s)| s);
         while let Some((index, state)) = oldest() {
+            if self.states().filter(|&(_, state)| state == LOANED).count() >= self.max_loans {
+                return Err(AtLoanCap);
+            }
             // One pass can miss a frame that was published behind it, and see a later one.
             let entry = &self.entries[index];
             if oldest() == Some((index, state)) && entry.swap(state, LOANED) {

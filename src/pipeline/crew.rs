@@ -8,6 +8,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::frame_loop::FrameLoop;
+use super::messenger::Messenger;
 use super::recorder::{self, Recorder};
 use super::set_up::{SetUp, set_up};
 use super::watchdog::{self, Hang, Watched};
@@ -92,24 +93,25 @@ pub(super) struct Crew {
     go: Option<Sender<()>>,
     recorder: Option<JoinHandle<Result<Report, Failure>>>,
     feeder_gone: Receiver<()>,
-    _frame_thread: FrameThreadHandle,
+    frame_thread: Option<FrameThreadHandle>,
 }
 
+/// Dropping it has the frame thread free everything, and waits for that or a hang.
 struct FrameThreadHandle {
     dismiss: Option<Sender<()>>,
     watchdog: Option<JoinHandle<Option<Hang>>>,
-    shared: Arc<Shared>,
+}
+
+impl FrameThreadHandle {
+    fn dismiss(&mut self) -> Option<Hang> {
+        self.dismiss = None;
+        self.watchdog.take()?.join().ok()?
+    }
 }
 
 impl Drop for FrameThreadHandle {
     fn drop(&mut self) {
-        self.dismiss = None;
-        let hang = self.watchdog.take().and_then(|watchdog| watchdog.join().ok().flatten());
-        // A hang in the shutdown comes too late for the report.
-        if let Some(hang) = hang.filter(|_| !matches!(self.shared.ending(), Some(Ending::Hung(_))))
-        {
-            log::error!("{}", hang.error);
-        }
+        self.dismiss();
     }
 }
 
@@ -134,8 +136,10 @@ impl Crew {
         };
         // On a schedule a duration is a number of frames, and so the same in every run.
         if let Pace::Scheduled { fps } = pace
-            && let Some(duration) = settings.duration.take()
+            && let Some(duration) = settings.duration
         {
+            // The clock still ends a run whose disk has died.
+            settings.duration = Some(duration.saturating_add(settings.hang_limit));
             let frames = ((duration.as_secs_f64() * fps).round() as u64).max(1);
             settings.frames = Some(frames.min(settings.frames.unwrap_or(u64::MAX)));
         }
@@ -150,15 +154,22 @@ impl Crew {
             records: producer,
             started: started.clone(),
         };
-        let (_frame_thread, rig) = frame_thread.spawn(driver, layout, info)?;
-        rig.info.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let (frame_thread, rig) = frame_thread.spawn(driver, layout, info)?;
 
         let (feeder_alive, feeder_gone) = cue();
-        let mut crew =
-            Self { shared, rig, go: Some(go), recorder: None, feeder_gone, _frame_thread };
+        let mut crew = Self {
+            shared,
+            rig,
+            go: Some(go),
+            recorder: None,
+            feeder_gone,
+            frame_thread: Some(frame_thread),
+        };
         crew.spawn_feeder(opened.frames, started.clone(), feeder_alive)?;
         let Rig { info, feed, .. } = crew.rig.clone();
-        let recorder = Recorder { info, shared: crew.shared.clone(), feed, records, stop_after };
+        info.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let (shared, messenger) = (crew.shared.clone(), Messenger::new()?);
+        let recorder = Recorder { info, shared, feed, records, messenger, stop_after };
         crew.recorder = Some(crew.spawn("recorder", started, || recorder.run())?);
         Ok(crew)
     }
@@ -204,7 +215,16 @@ impl Crew {
 
     pub(super) fn finish(mut self) -> Result<Report, Failure> {
         let joined = self.halt().expect("an assembled crew has a recorder");
-        joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let frame_thread = self.frame_thread.take();
+        drop(self);
+        let hang = frame_thread.and_then(|mut thread| thread.dismiss());
+        match (joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), hang) {
+            // The caller must hear of any hang, as it changes how the process can exit.
+            (Ok(report) | Err(Failure { report, .. }), Some(Hang { error, .. })) => {
+                Err(Failure { report: report.failed_with(&error), error })
+            }
+            (ending, None) => ending,
+        }
     }
 }
 
@@ -243,7 +263,7 @@ impl FrameThread {
         let body = move || self.live(driver, Arc::new(layout), info, &answer, &dismissed);
         let watchdog =
             watchdog::guard("frames", shared.watched.clone(), hang_limit, body, on_hang)?;
-        let handle = FrameThreadHandle { dismiss: Some(dismiss), watchdog: Some(watchdog), shared };
+        let handle = FrameThreadHandle { dismiss: Some(dismiss), watchdog: Some(watchdog) };
         Ok((handle, answered.recv().unwrap_or_else(|_| Err(thread_died()))?))
     }
 

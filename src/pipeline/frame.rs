@@ -99,7 +99,8 @@ impl Frame {
     }
 
     /// Copies the unpacked picture out of the backend's memory: red, green and blue bytes, in rows
-    /// with no padding. It is for looking at, as a copy from the GPU can delay frames.
+    /// with no padding. It is for looking at, as a copy from the GPU can delay frames, and no
+    /// watchdog sees it.
     pub fn copy_rgb(&self) -> Result<Vec<u8>> {
         let geometry = self.loan.layout().geometry;
         let words =

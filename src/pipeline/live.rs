@@ -89,8 +89,8 @@ impl Live {
     /// consumer that comes late gets the newest results, and misses those between.
     ///
     /// # Errors
-    /// [`ErrorKind::TooManyLoans`] while the consumer holds as many frames as it may. The run goes
-    /// on regardless.
+    /// [`ErrorKind::TooManyLoans`] if there are new results, but the consumer holds as many frames
+    /// as it may. The run goes on regardless.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
         let (Crew { shared, rig, .. }, until) = (&self.0, time::now() + time::nanos(timeout));
         loop {

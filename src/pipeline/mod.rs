@@ -11,6 +11,7 @@ mod crew;
 mod frame;
 mod frame_loop;
 mod live;
+mod messenger;
 mod recorder;
 mod set_up;
 #[cfg(test)]

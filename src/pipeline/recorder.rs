@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Failure;
 use super::crew::{Ending, Shared};
+use super::messenger::Messenger;
 use crate::diagnose::Analysis;
 use crate::ledger::{Fates, Record, RunInfo, Timestamp};
 use crate::report::{Closing, Report, Summary, TroubleLog};
@@ -30,7 +31,7 @@ pub(super) struct Recorder {
     pub(super) shared: Arc<Shared>,
     pub(super) feed: Arc<Feed>,
     pub(super) records: rtrb::Consumer<Record>,
-    /// For a source with no schedule, whose duration is not a number of frames.
+    pub(super) messenger: Messenger,
     pub(super) stop_after: Option<Duration>,
 }
 
@@ -46,7 +47,7 @@ impl Recorder {
                 if let Some(message) =
                     finding.and_then(|finding| log.message(&self.info, &finding, time::now()))
                 {
-                    log::warn!("{message}");
+                    self.messenger.warn(message);
                 }
             }
             if let Some(ending) = ending {
@@ -72,7 +73,7 @@ impl Recorder {
         let (census, mut warnings, source_error) = self.feed.close();
         tally.close(census);
         let ended_at = time::now();
-        warnings.extend(hasty_pipe_warning(&self.info, tally.fates(), ended_at - started_at));
+        warnings.extend(pipe_pace_warning(&self.info, tally.fates(), ended_at - started_at));
 
         let error = match ending {
             Ending::Finished => source_error,
@@ -93,14 +94,37 @@ impl Recorder {
     }
 }
 
-/// A decoder writes as fast as it can, unless it is told to keep time.
-fn hasty_pipe_warning(info: &RunInfo, fates: Fates, took: Nanos) -> Option<String> {
+/// A pipe has no schedule to miss, so a writer that races or stalls shows only in its rate.
+fn pipe_pace_warning(info: &RunInfo, fates: Fates, took: Nanos) -> Option<String> {
     let (fps, nominal) = (fates.total as f64 * 1e9 / took as f64, info.source.fps);
-    (info.source.timestamp.point == Timestamp::LAST_BYTE && fates.skipped > 0 && fps > 1.5 * nominal).then(|| {
-        format!(
-            "frames came at {fps:.0} fps rather than {nominal:.0}, and {} were skipped: pace the \
-             writer (ffmpeg -re), or process every frame with --unpaced",
-            fates.skipped
-        )
-    })
+    let shortfall = nominal * took as f64 / 1e9 - fates.total as f64;
+    let remedy = if info.source.timestamp.point != Timestamp::LAST_BYTE {
+        return None;
+    } else if fates.skipped > 0 && fps > 1.5 * nominal {
+        "pace the writer (ffmpeg -re), or process every frame with --unpaced"
+    } else if fps < 0.9 * nominal && shortfall > nominal.max(2.0) {
+        "the writer was slow or stalled, which counts as no miss; if that is its rate, give --fps"
+    } else {
+        return None;
+    };
+    Some(format!("frames came at {fps:.1} fps rather than {nominal:.1}: {remedy}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pipe_that_races_or_stalls_is_pointed_out() {
+        let mut info = RunInfo::default();
+        (info.source.fps, info.source.timestamp.point) = (20.0, Timestamp::LAST_BYTE.into());
+        let in_5_s = |total, skipped| {
+            pipe_pace_warning(&info, Fates { total, skipped, ..Fates::default() }, 5 * time::SECOND)
+        };
+        assert_eq!([in_5_s(97, 1), in_5_s(900, 0)], [None, None]);
+        assert!(
+            in_5_s(900, 1).unwrap().contains("ffmpeg -re")
+                && in_5_s(20, 0).unwrap().contains("stalled")
+        );
+    }
 }

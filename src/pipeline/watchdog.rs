@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
+use super::messenger::Messenger;
 use crate::backend::{unfinished_stages, unfinished_work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::SharedTally;
@@ -54,9 +55,12 @@ pub(crate) fn guard(
     on_hang: impl FnOnce(&Hang) + Send + 'static,
 ) -> Result<JoinHandle<Option<Hang>>> {
     let (alive, lifeline) = crossbeam_channel::bounded::<()>(0);
-    let board = watched.board.clone();
+    let (board, messenger) = (watched.board.clone(), Messenger::new()?);
     let watchdog = sched::spawn("watchdog", move || {
-        watch(&watched, time::nanos(limit), &lifeline).inspect(on_hang)
+        let hang = watch(&watched, time::nanos(limit), &lifeline, &messenger);
+        // The warnings come before the verdict.
+        drop(messenger);
+        hang.inspect(on_hang)
     })?;
     sched::spawn(name, move || {
         let _alive = alive;
@@ -66,7 +70,12 @@ pub(crate) fn guard(
     Ok(watchdog)
 }
 
-fn watch(watched: &Watched, limit: Nanos, lifeline: &Receiver<()>) -> Option<Hang> {
+fn watch(
+    watched: &Watched,
+    limit: Nanos,
+    lifeline: &Receiver<()>,
+    messenger: &Messenger,
+) -> Option<Hang> {
     let running = Patience { warn_after: (limit / 4).min(500 * MILLISECOND), limit };
     let set_up = Patience { limit: limit.max(SET_UP.limit), ..SET_UP };
     let period = running.warn_after / 4;
@@ -90,7 +99,7 @@ fn watch(watched: &Watched, limit: Nanos, lifeline: &Receiver<()>) -> Option<Han
             _ => patience.warn_after,
         };
         if stuck_for >= warn_after {
-            log::warn!("{}", watched.describe(call, now));
+            messenger.warn(watched.describe(call, now));
             warned = Some((call, stuck_for));
         }
     }
@@ -98,8 +107,11 @@ fn watch(watched: &Watched, limit: Nanos, lifeline: &Receiver<()>) -> Option<Han
 }
 
 impl Watched {
+    /// Not in the shutdown, when the watchdog could be left as their last owner.
     fn slots(&self) -> Option<Arc<Slots>> {
-        self.slots.get()?.upgrade()
+        let is_in_use =
+            !self.is_set_up.load(SeqCst) || self.tally.read().frame_in_flight().is_some();
+        self.slots.get().filter(|_| is_in_use)?.upgrade()
     }
 
     fn describe(&self, call: CallInProgress, now: Nanos) -> String {

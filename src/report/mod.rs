@@ -11,6 +11,7 @@ pub(crate) use log::TroubleLog;
 pub(crate) use summary::{Closing, Summary};
 pub(crate) use text::write_plan;
 
+use crate::error::Error;
 use crate::ledger::{Fates, Figures};
 
 /// The closing report of a run. It displays as text for people; `{:#}` leaves out the
@@ -42,6 +43,12 @@ pub struct Percentiles {
 impl Report {
     pub(crate) fn new(summary: Summary) -> Self {
         Self(Box::new(summary))
+    }
+
+    /// An earlier error stands.
+    pub(crate) fn failed_with(mut self, error: &Error) -> Self {
+        self.0.error.get_or_insert_with(|| error.to_string());
+        self
     }
 
     /// What became of the frames.

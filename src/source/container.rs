@@ -152,7 +152,16 @@ fn misfit(name: &str, length: usize, format: &FrameFormat) -> Error {
     if !fitting.is_empty() {
         message += &format!(" (at this size it would fit {})", fitting.join(", "));
     }
-    if frames > 0 {
+    // Rows are padded to a power of two: GStreamer's to 4 bytes, a Jetson's to 32 or more.
+    let strides =
+        (2..=8).map(|bits| format.planes()[0].row_bytes.next_multiple_of(1 << bits) as u32);
+    let fits_at = |&stride: &u32| {
+        FrameFormat::new(format.pixels, size, Some(stride))
+            .is_ok_and(|other| length.is_multiple_of(other.frame_bytes()))
+    };
+    if let Some(stride) = strides.into_iter().find(fits_at) {
+        message += &format!(". If its rows are padded, --stride {stride} would fit");
+    } else if frames > 0 {
         message += ". If only its last frame is cut off, pipe it into --source -";
     }
     Error::input(message)

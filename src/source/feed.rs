@@ -100,6 +100,9 @@ impl Feed {
     fn arrival<'a>(&self, mut frame: Taken<'a>, first: u64, dequeued_at: Nanos) -> Arrival<'a> {
         let Stamps { number, lost_before, .. } = frame.stamps;
         self.wanted.store(number + 1, SeqCst);
+        if frame.oldest_complete_at < frame.stamps.complete_at {
+            self.vacancies.ring();
+        }
         let pending_since = match (self.pace, self.schedule.get()) {
             (Pace::Unpaced, _) => {
                 frame.stamps.complete_at = dequeued_at;

@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek};
 use std::os::fd::AsFd;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -14,6 +14,7 @@ use crate::sys;
 
 /// How long a silent pipe can keep its reader from noticing a stop.
 const POLL_MILLISECONDS: i32 = 50;
+const POLLS_BEFORE_WARNING: u64 = 60;
 
 pub(super) struct Input {
     /// `None` for standard input.
@@ -66,7 +67,12 @@ impl Input {
                 super::sniff::ffmpeg_line("-f v4l2", Some(path))
             )));
         }
-        let file = File::open(path).map_err(cannot_read)?;
+        // Otherwise a named pipe would not open until it has a writer.
+        let file = File::options()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open(path)
+            .map_err(cannot_read)?;
         let mapping =
             metadata.is_file().then(|| sys::io::map(&file)).transpose().map_err(cannot_read)?;
         Ok(Self::new(Some(path.into()), name, file, mapping))
@@ -99,7 +105,8 @@ impl Input {
         let count = match &self.mapping {
             Some(mapping) => {
                 let count = into.len().min(mapping.len() - self.position);
-                into[..count].copy_from_slice(&mapping[self.position..][..count]);
+                sys::io::copy_mapped(&mapping[self.position..][..count], &mut into[..count])
+                    .map_err(|_| self.vanished())?;
                 count
             }
             None => self.read_pipe(into, stop)?,
@@ -120,8 +127,16 @@ impl Input {
         let mut filled = self.peeked.len().min(into.len());
         into[..filled].copy_from_slice(&self.peeked[..filled]);
         self.peeked.drain(..filled);
+        let mut silent_polls = 0;
         while filled < into.len() && !stop.load(Relaxed) {
             if !sys::io::is_readable_within(&self.file, POLL_MILLISECONDS) {
+                silent_polls += 1;
+                if silent_polls == POLLS_BEFORE_WARNING && self.position == 0 {
+                    log::warn!(
+                        "waiting for the first bytes on {}: is its writer running?",
+                        self.name
+                    );
+                }
                 continue;
             }
             use io::ErrorKind::{Interrupted, WouldBlock};
@@ -137,17 +152,22 @@ impl Input {
         Ok(filled)
     }
 
-    /// Call before each frame: touching a mapping past its file's end would kill the process.
+    /// Call before each frame.
     pub(super) fn check_mapping(&self) -> Result<()> {
         let Some(mapping) = &self.mapping else { return Ok(()) };
         // `--realtime` locks all of the process, but a long film must not fill the memory.
         let _ = mapping.unlock();
         match self.file.metadata() {
-            Ok(metadata) if metadata.len() < mapping.len() as u64 => Err(Error::input(format!(
-                "{} shrank while it was being played: play a copy that nothing writes to",
-                self.name
-            ))),
+            Ok(metadata) if metadata.len() < mapping.len() as u64 => Err(self.vanished()),
             _ => Ok(()),
         }
+    }
+
+    fn vanished(&self) -> Error {
+        Error::input(format!(
+            "{} shrank or became unreadable while it was being played: play a copy that nothing \
+             writes to",
+            self.name
+        ))
     }
 }

@@ -75,14 +75,23 @@ fn a_kernel_that_never_ends_is_named_beside_the_synchronize_that_waits() {
 }
 
 #[test]
-fn a_hang_in_the_shutdown_costs_no_report() {
+fn a_hang_in_the_shutdown_is_a_failure_with_the_whole_report() {
+    let failure =
+        run_scripted(small(3).hang_limit(LIMIT), stuck_in("cuMemFreeHost()", 0)).unwrap_err();
+    assert_eq!(failure.error().kind(), ErrorKind::Hang);
+    assert_says(failure.report(), &["3 on time", "the shutdown has been stuck in cuMemFreeHost"]);
+}
+
+#[test]
+fn neither_a_stuck_logger_nor_a_copy_afterwards_holds_the_caller() {
     logged();
-    let report = run_scripted(small(3).hang_limit(LIMIT), stuck_in("cuMemFreeHost()", 0)).unwrap();
-    assert_eq!(report.frames().on_time, 3);
-    assert!(
-        logged()
-            .iter()
-            .any(|line| line.starts_with("the shutdown has been stuck in cuMemFreeHost")
-                && line.contains("given up"))
-    );
+    let script = stuck_in("cuGraphLaunch(stream 0)", LOGGER_STICKS_AT);
+    let ready = small(u64::MAX).hang_limit(LIMIT).prepare_with(script.driver()).unwrap();
+    script.take_log();
+    let (mut live, mut last) = (ready.start(), None);
+    while let crate::Next::Frame(frame) = live.wait(HOUR).unwrap() {
+        last = Some(frame);
+    }
+    assert_eq!(live.stop().unwrap_err().error().kind(), ErrorKind::Hang);
+    assert_says(last.unwrap().copy_rgb().unwrap_err(), &["faulted or hung"]);
 }

@@ -17,6 +17,8 @@ use crate::backend::cuda::scripted::Script;
 use crate::{Backend, Failure, Fates, Pipeline, Report, Source, Submit, TensorSpec};
 
 const HOUR: Duration = Duration::from_secs(3600);
+/// The tests' logger never returns from a hang in this frame.
+const LOGGER_STICKS_AT: usize = 77;
 const WAYS: [Submit; 2] = [Submit::Streams, Submit::Graph];
 
 fn small(frames: u64) -> Pipeline {
@@ -51,7 +53,9 @@ fn the_miss(report: &Report) -> Value {
 #[track_caller]
 fn assert_adds_up(fates: Fates) {
     let Fates { total, on_time, late, skipped, lost, corrupt, failed } = fates;
-    assert_eq!(on_time + late + skipped + lost + corrupt + failed, total, "{fates:?}");
+    let sum =
+        [on_time, late, skipped, lost, corrupt, failed].into_iter().try_fold(0, u64::checked_add);
+    assert_eq!(sum, Some(total), "{fates:?}");
 }
 
 #[track_caller]
@@ -68,7 +72,11 @@ fn logged() -> Vec<String> {
             true
         }
         fn log(&self, record: &log::Record) {
-            self.0.lock().unwrap().push(record.args().to_string());
+            let message = record.args().to_string();
+            if message.starts_with(&format!("frame {LOGGER_STICKS_AT} has")) {
+                std::thread::sleep(Duration::MAX);
+            }
+            self.0.lock().unwrap().push(message);
         }
         fn flush(&self) {}
     }

@@ -195,6 +195,10 @@ fn input_that_cannot_be_used_gets_its_cause_and_a_remedy() {
         from_file(&[9; 3 * 384], sized),
         &["2 × 512, and 128 over", "--size", "would fit nv12"],
     );
+    assert_refused(
+        from_file(&[9; 3 * 480], |source| source.size(18, 16).format(PixelFormat::Nv12)),
+        &["--stride 20"],
+    );
     let clip = y4m("W32 H16 Cmono", "FRAME\n", &frames(512));
     assert_refused(from_file(&clip, sized), &["says that it is 32x16 grey", "leave out --size"]);
     assert_refused(from_pipe(&clip, |source| source.looped(true)), &["leave out --loop"]);

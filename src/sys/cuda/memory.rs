@@ -74,6 +74,10 @@ impl DeviceMemory {
         self.address
     }
 
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.context.is_abandoned()
+    }
+
     pub(crate) fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), CallError> {
         assert!(offset + from.len() <= self.bytes);
         // SAFETY: both ranges are valid. The copy may still be under way when its call returns.
