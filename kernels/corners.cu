@@ -108,7 +108,8 @@ __device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 lef
 extern "C" __global__ void __launch_bounds__(BLOCK) corners(CornersParams params) {
     Job job = *params.stage.job;
     if (job.skip) return;
-    signal_start(params.stage, job, gpu_time());
+    u64 started_at = gpu_time();
+    signal_start(params.stage, job, started_at);
 
     u32 *results = reinterpret_cast<u32 *>(job.results + params.stage.result_offset);
     u32 across = params.geometry.pitch / CELL;
@@ -117,5 +118,5 @@ extern "C" __global__ void __launch_bounds__(BLOCK) corners(CornersParams params
         u32 best = best_in_cell(params, job.picture, cell % across * CELL, cell / across * CELL);
         if (lane() == 0) results[cell] = best;
     }
-    if (is_last_block(params.stage, Wrote::HostMemory)) signal_done(params.stage, job);
+    if (is_last_block(params.stage, Wrote::HostMemory)) signal_done(params.stage, job, started_at);
 }

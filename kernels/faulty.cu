@@ -1,4 +1,4 @@
-// For the self-test alone: the `tensor` branch with a fault that the host can switch on.
+// For the self-test alone: the `tensor` branch with a fault that the host can switch on, and a hog.
 #include "tensor.cuh"
 
 // In mapped host memory; mirrored in src/selftest/faulty.rs.
@@ -26,12 +26,16 @@ extern "C" __global__ void __launch_bounds__(BLOCK) faulty_tensor(FaultyParams f
     const volatile Fault *fault = faulty.fault;
     Job job = *params.stage.job;
     if (job.skip) return;
-    signal_start(params.stage, job, gpu_time());
+    u64 started_at = gpu_time();
+    signal_start(params.stage, job, started_at);
     if (leads_grid()) {
         u32 signal_early = fault->signal_early, trap = fault->trap;
         spin_for(fault->delay_us);
         if (trap) __trap();
         if (signal_early) signal_of(params.stage, job).done = job.ticket;
     }
-    write_tensor(params, job);
+    write_tensor(params, job, started_at);
 }
+
+// Holds its share of the GPU for a while, as somebody else's long kernel would.
+extern "C" __global__ void __launch_bounds__(BLOCK) hog(u64 microseconds) { spin_for(microseconds); }

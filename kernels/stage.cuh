@@ -27,6 +27,7 @@ struct Job {
 // A stage's progress, in mapped host memory. Plain stores only: Nano and TX2 have no atomics there.
 struct __align__(64) Signal {
     u64 started_at;
+    u64 last_block_at;  // When the block that ended last began.
     u64 ended_at;
     u32 started;
     u32 done;
@@ -102,9 +103,10 @@ __device__ inline bool is_last_block(const Stage &stage, Wrote wrote) {
 }
 
 // For the last block alone. The fence orders every block's results before the done word.
-__device__ inline void signal_done(const Stage &stage, const Job &job) {
+__device__ inline void signal_done(const Stage &stage, const Job &job, u64 started_at) {
     __syncthreads();
     if (threadIdx.x == 0) {
+        signal_of(stage, job).last_block_at = started_at;
         signal_of(stage, job).ended_at = gpu_time();
         __threadfence_system();
         signal_of(stage, job).done = job.ticket;

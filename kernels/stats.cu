@@ -68,7 +68,8 @@ __device__ inline void measure(const Geometry &geometry, const Job &job, u32 x, 
 extern "C" __global__ void __launch_bounds__(BLOCK) stats(StatsParams params) {
     Job job = *params.stage.job;
     if (job.skip) return;
-    signal_start(params.stage, job, gpu_time());
+    u64 started_at = gpu_time();
+    signal_start(params.stage, job, started_at);
 
     __shared__ u32 bins[256 * COPIES];
     for (u32 i = threadIdx.x; i < 256 * COPIES; i += BLOCK) bins[i] = 0;
@@ -106,6 +107,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK) stats(StatsParams params) {
         u32 *from = reinterpret_cast<u32 *>(totals), *to = reinterpret_cast<u32 *>(result);
         __threadfence();
         for (u32 i = threadIdx.x; i < sizeof(Totals) / 4; i += BLOCK) to[i] = atomicExch(from + i, 0);
-        signal_done(params.stage, job);
+        signal_done(params.stage, job, started_at);
     }
 }

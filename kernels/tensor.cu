@@ -4,6 +4,7 @@
 extern "C" __global__ void __launch_bounds__(BLOCK) tensor(TensorParams params) {
     Job job = *params.stage.job;
     if (job.skip) return;
-    signal_start(params.stage, job, gpu_time());
-    write_tensor(params, job);
+    u64 started_at = gpu_time();
+    signal_start(params.stage, job, started_at);
+    write_tensor(params, job, started_at);
 }

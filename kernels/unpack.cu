@@ -134,7 +134,7 @@ __device__ void unpack(const UnpackParams &params) {
     }
     if (is_last_block(params.stage, Wrote::DeviceMemory)) {
         if (threadIdx.x == 0) params.relay->ready = 0;
-        if (!job.skip) signal_done(params.stage, job);
+        if (!job.skip) signal_done(params.stage, job, started_at);
     }
 }
 

@@ -23,6 +23,7 @@
 //! handles its signals.
 
 mod backend;
+mod board;
 mod diagnose;
 mod error;
 mod image;
@@ -30,6 +31,7 @@ mod ledger;
 mod memory;
 mod named;
 mod pipeline;
+mod recording;
 mod report;
 pub mod selftest;
 mod source;
@@ -42,10 +44,13 @@ pub use error::{Error, ErrorKind};
 pub use image::{Letterbox, Matrix, PixelFormat, Range, TensorMemory, TensorSpec, TensorType};
 pub use ledger::Fates;
 pub use memory::Branch;
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use pipeline::overhead::measure as measure_overhead;
 pub use pipeline::{
-    Corner, Failure, Frame, Live, Next, Pipeline, Plan, Progress, Ready, Stats, Tensor,
+    Corner, CrashNote, Failure, Frame, Live, Next, Pipeline, Plan, Progress, Ready, Stats, Tensor,
 };
-pub use report::{Percentiles, Report};
+pub use report::{Comparison, Percentiles, Recording, Report};
 pub use source::Source;
 
 #[cfg(test)]

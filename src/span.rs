@@ -5,6 +5,8 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
+
 use crate::time::{self, MICROSECOND, Nanos};
 
 /// `unpack` and its branches.
@@ -14,8 +16,8 @@ pub(crate) const UNPACK: usize = 0;
 /// A wait, a launch and a synchronize for each stage, and the spans that belong to none.
 pub(crate) const MAX_SPANS: usize = 3 * MAX_STAGES + 8;
 
-/// What a thread is doing: an index into a table of names.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+/// What a thread is doing: an index into a table of names. Recordings fix the numbers below.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Activity(pub(crate) u8);
 
 impl Activity {
@@ -30,6 +32,8 @@ impl Activity {
     /// A stage that the CPU backend runs on this thread.
     pub(crate) const COMPUTING: Self = Self(5);
     pub(crate) const NO_SLOT: Self = Self(6);
+    /// Never timed: it takes the blame from the wait for a kernel that ran long.
+    pub(crate) const KERNEL: Self = Self(7);
 
     /// Spent before the frame was taken, and so by the frames of a gap as well.
     pub(crate) fn is_before_dequeue(self) -> bool {
@@ -37,7 +41,7 @@ impl Activity {
     }
 
     /// The names of the above. Those of the driver's calls follow them in a run's table.
-    pub(crate) const NAMES: [&str; 7] = [
+    pub(crate) const NAMES: [&str; 8] = [
         "between calls",
         "previous frame",
         "waiting for the source",
@@ -45,11 +49,12 @@ impl Activity {
         "waiting for results",
         "cpu",
         "waiting for a free slot",
+        "kernel",
     ];
 }
 
 /// An activity, and the stage that it serves: `cuLaunchKernel(corners)`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct SpanKey {
     pub(crate) activity: Activity,
     pub(crate) stage: Option<u8>,
@@ -85,7 +90,7 @@ impl From<Activity> for SpanKey {
 }
 
 /// All of a frame's time in one activity, from its first start.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Span {
     pub(crate) key: SpanKey,
     pub(crate) start: Nanos,
@@ -136,7 +141,7 @@ pub(crate) struct CallInProgress {
 }
 
 impl CallBoard {
-    fn post(&self, call: Option<CallInProgress>) {
+    pub(crate) fn post(&self, call: Option<CallInProgress>) {
         let word =
             |call: CallInProgress| (call.since / MICROSECOND) << 12 | call.key.index() as u64;
         self.0.store(call.map_or(0, word), Relaxed);
@@ -176,6 +181,9 @@ thread_local!(static TRACE: RefCell<Trace> = const {
     RefCell::new(Trace { spans: Spans::EMPTY, current: None, covered_until: 0, board: None })
 });
 
+#[cfg(feature = "bench")]
+thread_local!(pub(crate) static IS_ON: std::cell::Cell<bool> = const { std::cell::Cell::new(true) });
+
 /// From now on this thread's calls show on `board`.
 pub(crate) fn post_calls_on(board: Arc<CallBoard>) {
     TRACE.with_borrow_mut(|trace| trace.board = Some(board));
@@ -183,6 +191,10 @@ pub(crate) fn post_calls_on(board: Arc<CallBoard>) {
 
 /// Runs `call` as a span. A span inside it takes its time away from this one.
 pub(crate) fn timed<T>(key: impl Into<SpanKey>, call: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "bench")]
+    if !IS_ON.get() {
+        return call();
+    }
     // A user's thread-local may free GPU memory after the trace is gone.
     let switch_to = |next, now| TRACE.try_with(|trace| trace.borrow_mut().switch_to(next, now));
     let since = time::now();
@@ -194,6 +206,10 @@ pub(crate) fn timed<T>(key: impl Into<SpanKey>, call: impl FnOnce() -> T) -> T {
 
 /// Starts this thread's trace afresh at `moment`.
 pub(crate) fn begin(moment: Nanos) {
+    #[cfg(feature = "bench")]
+    if !IS_ON.get() {
+        return;
+    }
     TRACE.with_borrow_mut(|trace| {
         trace.spans.count = 0;
         trace.covered_until = moment;

@@ -18,6 +18,11 @@ pub(crate) fn now() -> Nanos {
     now
 }
 
+/// The time that this thread has spent on a CPU.
+pub(crate) fn on_cpu() -> Nanos {
+    read(libc::CLOCK_THREAD_CPUTIME_ID)
+}
+
 #[allow(unsafe_code)]
 fn read(clock: libc::clockid_t) -> Nanos {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

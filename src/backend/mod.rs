@@ -8,6 +8,7 @@ use crate::error::{Error, ErrorKind};
 use crate::memory::{HostBlock, Layout, Slot, StageState};
 use crate::named::named_enum;
 use crate::sys::cuda::CallError;
+use crate::sys::usage::Usage;
 
 named_enum! {
     /// What computes the results.
@@ -71,6 +72,11 @@ pub(crate) trait Engine {
     /// slot, or write to the input or the previous slot, until this returns `Ok` or the engine has
     /// been dropped. After an error the engine may only be dropped.
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault>;
+
+    /// The counters of the host thread that ran a branch of the last job, if one did.
+    fn usage_of(&self, _stage: usize) -> Usage {
+        Usage::default()
+    }
 }
 
 /// Why a job was not finished. It is `Copy`, as the frame thread may not allocate.

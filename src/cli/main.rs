@@ -3,6 +3,7 @@
 mod dump;
 mod output;
 mod parse;
+mod report;
 mod run;
 mod selftest;
 mod signals;
@@ -12,6 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use steadyframe::ErrorKind;
+use steadyframe::selftest::drills;
 
 /// A zero-copy camera frame pipeline for NVIDIA Jetson that explains every late frame.
 #[derive(Parser)]
@@ -22,15 +24,19 @@ struct Command {
 }
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed, or no frame was processed; 2 wrong usage; \
-                           3 too many frames were not on time.";
+                           3 too many frames were not on time, or a regression.";
 
 #[derive(Subcommand)]
 enum Subcommands {
     /// Process frames, and report their latency and jitter
     #[command(after_help = EXIT_STATUS)]
     Run(Box<run::Options>),
-    /// Prove this GPU's results and fences
+    /// Read a recording, or compare two
+    Report(report::Options),
+    /// Prove this GPU's results and fences, or the diagnosis
     Selftest(selftest::Options),
+    #[command(name = drills::HELPER, hide = true)]
+    DrillHelper { arguments: Vec<std::path::PathBuf> },
 }
 
 /// An error that has an exit status of its own.
@@ -47,9 +53,14 @@ fn main() -> ExitCode {
     terminal::start_logging();
     let result = match Command::parse().subcommand {
         Subcommands::Run(options) => run::run(&options),
+        Subcommands::Report(options) => report::run(&options),
         Subcommands::Selftest(options) => selftest::run(&options),
+        // A drill may have left a thread inside the driver.
+        Subcommands::DrillHelper { arguments } => {
+            drills::helper(&arguments).map(|()| signal_hook::low_level::exit(0)).map_err(Into::into)
+        }
     };
-    let status = result.map_or_else(|error| report(&error), |()| 0);
+    let status = result.map_or_else(|error| complain(&error), |()| 0);
     // After a hang a thread is still inside the driver, whose exit handlers may wait for it.
     if status == 1 {
         signal_hook::low_level::exit(1);
@@ -57,7 +68,7 @@ fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-fn report(error: &anyhow::Error) -> u8 {
+fn complain(error: &anyhow::Error) -> u8 {
     terminal::say(&format!("error: {error:#}\n"));
     match (error.downcast_ref(), error.downcast_ref().map(steadyframe::Error::kind)) {
         (Some(Exit::Usage(_)), _) | (_, Some(ErrorKind::Settings)) => 2,

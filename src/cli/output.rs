@@ -1,79 +1,139 @@
-//! Where a subcommand's text and JSON go.
+//! Where a subcommand's text and files go.
 
 use std::fmt::Display;
-use std::fs::{File, Metadata, OpenOptions};
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use steadyframe::Recording;
 
 use crate::{Exit, terminal};
 
-pub(crate) struct Output {
-    json: Option<(PathBuf, File)>,
-    json_is_on_stdout: bool,
+pub(crate) struct Outputs(Vec<Output>);
+
+struct Output {
+    option: &'static str,
+    path: PathBuf,
+    file: File,
+    is_stdout: bool,
+    /// We made it, and it is still empty.
+    is_placeholder: bool,
 }
 
 pub(crate) fn file_behind(stream: impl AsFd) -> io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
 }
 
-fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
-    (a.dev(), a.ino()) == (b.dev(), b.ino())
+fn identity(metadata: io::Result<Metadata>) -> Option<(u64, u64)> {
+    metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
 }
 
-impl Output {
-    /// Fails now, and not after a long run, if the JSON cannot be written. An earlier file keeps
-    /// its contents until there are new ones. `input` must not be overwritten.
-    pub(crate) fn open(json: Option<&Path>, input: Option<Metadata>) -> Result<Self> {
-        let Some(path) = json else { return Ok(Self { json: None, json_is_on_stdout: false }) };
-        let stdout = file_behind(io::stdout()).context("cannot use standard output")?;
-        let target = path.metadata().ok();
-        if target
-            .as_ref()
-            .zip(input)
-            .is_some_and(|(target, input)| target.is_file() && is_same_file(target, &input))
+impl Outputs {
+    /// Takes each option's name and file, and fails now, not after a long run, if one cannot be
+    /// written. An earlier file keeps its contents until there are new ones. Neither `input` nor a
+    /// recording is ever overwritten.
+    pub(crate) fn open(
+        wanted: &[(&'static str, &Option<PathBuf>)],
+        input: Option<Metadata>,
+    ) -> Result<Self> {
+        let (mut outputs, input) = (
+            Self(Vec::new()),
+            input.filter(Metadata::is_file).and_then(|input| identity(Ok(input))),
+        );
+        for (option, path) in
+            wanted.iter().filter_map(|(option, path)| Some((*option, path.as_ref()?)))
         {
-            return Err(Exit::Usage(format!(
-                "--json {path:?} would overwrite the source: name another file"
-            ))
-            .into());
+            let refuse = |what: &str| {
+                Exit::Usage(format!(
+                    "--{option} {path:?} would overwrite {what}: name another file"
+                ))
+            };
+            if input.is_some() && identity(path.metadata()) == input {
+                bail!(refuse("the source"));
+            }
+            if Recording::is_at(path) {
+                bail!(refuse("a recording"));
+            }
+            let output = Output::open(option, path)?;
+            if let Some(other) = outputs
+                .0
+                .iter()
+                .find(|other| identity(other.file.metadata()) == identity(output.file.metadata()))
+            {
+                bail!(refuse(&format!("that of --{}", other.option)));
+            }
+            outputs.0.push(output);
         }
-        let json_is_on_stdout = path == Path::new("-")
-            || target
-                .zip(stdout.metadata().ok())
-                .is_some_and(|(target, stdout)| is_same_file(&target, &stdout));
-        let file = match json_is_on_stdout {
-            true => stdout,
-            false => OpenOptions::new().append(true).create(true).open(path).with_context(|| {
-                format!("--json needs a file in a folder that you can write to, which {path:?} is not")
-            })?,
-        };
-        Ok(Self { json: Some((path.into(), file)), json_is_on_stdout })
+        Ok(outputs)
     }
 
-    /// On standard output, unless the JSON is. A reader that has left, such as `head`, is no error.
+    /// On standard output, unless a file is.
     pub(crate) fn text(&self, text: impl Display) -> Result<()> {
-        if self.json_is_on_stdout {
+        if self.0.iter().any(|output| output.is_stdout) {
             terminal::say(&text.to_string());
             return Ok(());
         }
-        match io::stdout().write_all(text.to_string().as_bytes()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            result => result.context("cannot write to standard output"),
-        }
+        unless_unread(io::stdout().write_all(text.to_string().as_bytes()))
+            .context("cannot write to standard output")
     }
 
     pub(crate) fn json(&mut self, json: &str) -> Result<()> {
-        let Some((path, file)) = &mut self.json else { return Ok(()) };
-        let mut write = || {
-            if !self.json_is_on_stdout && file.metadata()?.is_file() {
-                file.set_len(0)?;
-            }
-            file.write_all(format!("{json}\n").as_bytes())
+        self.write("json", |file| file.write_all(format!("{json}\n").as_bytes()))
+    }
+
+    /// Does nothing if the option was not given.
+    pub(crate) fn write(
+        &mut self,
+        option: &str,
+        contents: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<()> {
+        let Some(output) = self.0.iter_mut().find(|output| output.option == option) else {
+            return Ok(());
         };
-        write().with_context(|| format!("cannot write the JSON to {path:?}"))
+        output.is_placeholder = false;
+        let is_regular = !output.is_stdout && output.file.metadata()?.is_file();
+        let written = if is_regular { output.file.set_len(0) } else { Ok(()) }
+            .and_then(|()| contents(&mut output.file));
+        unless_unread(written)
+            .with_context(|| format!("cannot write --{option} to {:?}", output.path))
+    }
+}
+
+/// A reader that has left, such as `head`, is no error.
+fn unless_unread(result: io::Result<()>) -> io::Result<()> {
+    let is_broken_pipe = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    result.or_else(|error| if is_broken_pipe(&error) { Ok(()) } else { Err(error) })
+}
+
+impl Output {
+    fn open(option: &'static str, path: &Path) -> Result<Self> {
+        let stdout = file_behind(io::stdout()).context("cannot use standard output")?;
+        let existing = identity(path.metadata());
+        let is_stdout =
+            path == Path::new("-") || existing.is_some() && existing == identity(stdout.metadata());
+        let file = match is_stdout {
+            true => stdout,
+            false => File::options().append(true).create(true).open(path).with_context(|| {
+                format!("--{option} needs a file in a folder that you can write to, which {path:?} is not")
+            })?,
+        };
+        Ok(Self {
+            option,
+            path: path.into(),
+            file,
+            is_stdout,
+            is_placeholder: !is_stdout && existing.is_none(),
+        })
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        if self.is_placeholder {
+            let _ = std::fs::remove_file(&self.path);
+        }
     }
 }

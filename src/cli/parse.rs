@@ -69,6 +69,17 @@ pub(crate) fn allowance(text: &str) -> Result<Allowance, String> {
     allowance.ok_or("give a number of frames or a share of them, as in 3 or 0.1%".into())
 }
 
+/// `10%` is 0.1.
+pub(crate) fn share(text: &str) -> Result<f64, String> {
+    let percent = text.trim().strip_suffix('%').and_then(number).filter(|&percent| percent >= 0.0);
+    percent.map(|percent| percent / 100.0).ok_or("give a percentage, as in 10%".into())
+}
+
+pub(crate) fn bytes(text: &str) -> Result<u64, String> {
+    let size = text.trim().parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "give a size, as in 500MB or 2GiB".into())
+}
+
 fn number(text: &str) -> Option<f64> {
     text.trim().parse().ok().filter(|number: &f64| number.is_finite())
 }

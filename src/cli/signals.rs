@@ -2,10 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use steadyframe::CrashNote;
 
 /// The flag is set when the run should end with its report.
 pub(crate) fn catch_interruptions() -> io::Result<Arc<AtomicBool>> {
@@ -23,5 +24,25 @@ fn is_ignored(signal: i32) -> bool {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action);
         action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// From now on a crash completes the recording, and then takes its course.
+pub(crate) fn note_crashes(note: CrashNote) {
+    static NOTE: OnceLock<CrashNote> = OnceLock::new();
+    extern "C" fn handle(signal: i32) {
+        NOTE.get().inspect(|note| note.write(signal));
+        // SAFETY: a handler may make this call. The default action is back in place.
+        unsafe { libc::raise(signal) };
+    }
+    NOTE.get_or_init(|| note);
+    for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
+        // SAFETY: all zeros is a valid action, and the handler does only what a handler may.
+        unsafe {
+            let mut action: libc::sigaction = std::mem::zeroed();
+            action.sa_sigaction = handle as *const () as usize;
+            action.sa_flags = libc::SA_ONSTACK | libc::SA_RESETHAND;
+            libc::sigaction(signal, &action, std::ptr::null_mut());
+        }
     }
 }

@@ -1,12 +1,14 @@
 //! The verdict on one frame.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::ledger::Gap;
-use crate::span::SpanKey;
+use super::{Cause, Evidence};
+use crate::ledger::{Gap, Kernel, Record};
+use crate::span::{Span, SpanKey};
 use crate::time::Nanos;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Trouble {
     Late,
     NoSlot,
@@ -19,32 +21,30 @@ pub(crate) enum Trouble {
     },
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Cause {
-    Hang,
-    #[default]
-    Unknown,
-}
-
 /// The span that answers for a frame's time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Blame {
-    pub(crate) span: SpanKey,
-    pub(crate) at: Nanos,
-    pub(crate) took: Nanos,
+    pub(crate) span: Span,
     /// `None` for a span that no earlier frame had.
     pub(crate) usual: Option<Nanos>,
-    pub(crate) cause: Cause,
+    pub(crate) evidence: Option<Evidence>,
 }
 
 impl Blame {
-    pub(super) fn excess(&self) -> Nanos {
-        self.took.saturating_sub(self.usual.unwrap_or(0))
+    pub(crate) fn key(&self) -> SpanKey {
+        self.span.key
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        Cause::of(self.evidence)
+    }
+
+    pub(crate) fn excess(&self) -> Nanos {
+        self.span.took.saturating_sub(self.usual.unwrap_or(0))
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Finding {
     pub(crate) frame: u64,
     pub(crate) trouble: Option<Trouble>,
@@ -55,7 +55,7 @@ pub(crate) struct Finding {
 
 impl Finding {
     /// The frames that were not on time: those of the gap, and perhaps this one.
-    pub(super) fn missed(&self) -> u64 {
+    pub(crate) fn missed(&self) -> u64 {
         let itself =
             matches!(self.trouble, Some(Trouble::Late | Trouble::NoSlot | Trouble::Failed));
         self.gap.frames() + u64::from(itself)
@@ -67,6 +67,29 @@ impl Finding {
 
     /// The first frame that the blamed span held up.
     pub(crate) fn blamed_frame(&self) -> u64 {
-        if self.blame.span.activity.is_before_dequeue() { self.first_frame() } else { self.frame }
+        if self.blame.key().activity.is_before_dequeue() { self.first_frame() } else { self.frame }
+    }
+}
+
+/// One frame's spans and kernels, to be drawn. All times are on the host's clock.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Portrait {
+    pub(crate) frame: u64,
+    pub(crate) complete_at: Nanos,
+    pub(crate) latency: Nanos,
+    pub(crate) spans: Vec<Span>,
+    pub(crate) kernels: Vec<Kernel>,
+}
+
+impl Portrait {
+    pub(super) fn of(record: &Record) -> Self {
+        let (frame, complete_at, latency) = (record.number, record.complete_at, record.latency());
+        Self {
+            frame,
+            complete_at,
+            latency,
+            spans: record.own_spans().collect(),
+            kernels: record.kernels().to_vec(),
+        }
     }
 }

@@ -1,6 +1,9 @@
-//! Joins troubled frames that follow one another into one incident, and keeps the worst incidents.
+//! Joins troubled frames that follow one another into one incident. It keeps the worst incidents,
+//! and totals for all.
 
 use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Cause, Finding};
 use crate::span::Activity;
@@ -8,7 +11,7 @@ use crate::time::Nanos;
 
 const INCIDENTS_KEPT: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Incident {
     pub(crate) first_frame: u64,
     pub(crate) last_frame: u64,
@@ -18,23 +21,34 @@ pub(crate) struct Incident {
     pub(crate) culprit: Finding,
 }
 
-#[derive(Default)]
+/// What a cause has cost.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cost {
+    pub(crate) incidents: u64,
+    pub(crate) frames_missed: u64,
+    pub(crate) worst: Incident,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Incidents {
     open: Option<Incident>,
-    /// The mildest first.
-    closed: BTreeMap<(u64, Nanos, u64), Incident>,
+    /// The worst first.
+    closed: Vec<Incident>,
     omitted: u64,
+    costs: BTreeMap<Cause, Cost>,
+}
+
+impl Incident {
+    fn severity(&self) -> (u64, Nanos) {
+        (self.frames_missed, self.worst_latency)
+    }
 }
 
 impl Incidents {
     pub(super) fn add(&mut self, finding: &Finding) {
         // Frames whose records were dropped may have been on time.
-        let follows = |open: &Incident| finding.first_frame() <= open.last_frame + 1;
-        if finding.trouble.is_none() || !self.open.as_ref().is_some_and(follows) {
+        if self.open.is_some_and(|open| finding.first_frame() > open.last_frame + 1) {
             self.close();
-        }
-        if finding.trouble.is_none() {
-            return;
         }
         let incident = self.open.get_or_insert(Incident {
             first_frame: finding.first_frame(),
@@ -44,27 +58,39 @@ impl Incidents {
             culprit: *finding,
         });
         incident.last_frame = finding.frame;
-        incident.frames_missed += finding.missed();
+        incident.frames_missed = incident.frames_missed.saturating_add(finding.missed());
         incident.worst_latency = incident.worst_latency.max(finding.latency);
         if guilt(finding) > guilt(&incident.culprit) {
             incident.culprit = *finding;
         }
     }
 
-    fn close(&mut self) {
-        if let Some(incident) = self.open.take() {
-            let severity = (incident.frames_missed, incident.worst_latency, incident.first_frame);
-            self.closed.insert(severity, incident);
+    /// Ends the incident that is under way, if there is one.
+    pub(crate) fn close(&mut self) {
+        let Some(incident) = self.open.take() else { return };
+        let none_yet = Cost { incidents: 0, frames_missed: 0, worst: incident };
+        let cost = self.costs.entry(incident.culprit.blame.cause()).or_insert(none_yet);
+        cost.incidents += 1;
+        cost.frames_missed = cost.frames_missed.saturating_add(incident.frames_missed);
+        if incident.severity() > cost.worst.severity() {
+            cost.worst = incident;
         }
+        self.closed.insert(
+            self.closed.partition_point(|worse| worse.severity() >= incident.severity()),
+            incident,
+        );
         if self.closed.len() > INCIDENTS_KEPT {
-            self.closed.pop_first();
+            self.closed.pop();
             self.omitted += 1;
         }
     }
 
-    /// In the order in which they happened.
-    pub(crate) fn kept(&self) -> Vec<Incident> {
-        let mut kept: Vec<_> = self.closed.values().chain(&self.open).copied().collect();
+    pub(crate) fn worst_first(&self) -> &[Incident] {
+        &self.closed
+    }
+
+    pub(crate) fn in_order(&self) -> Vec<Incident> {
+        let mut kept = self.closed.clone();
         kept.sort_by_key(|incident| incident.first_frame);
         kept
     }
@@ -72,10 +98,22 @@ impl Incidents {
     pub(crate) fn omitted(&self) -> u64 {
         self.omitted
     }
+
+    /// By the frames that they cost, and then by their spikes.
+    pub(crate) fn causes_ranked(&self) -> Vec<Cost> {
+        let mut costs: Vec<_> = self.costs.values().copied().collect();
+        costs.sort_by_key(|cost| std::cmp::Reverse((cost.frames_missed, cost.incidents)));
+        costs
+    }
 }
 
 /// A frame that only waited for the one before it never takes the blame from that one.
-fn guilt(finding: &Finding) -> (bool, bool, Nanos) {
-    let blame = &finding.blame;
-    (blame.cause == Cause::Hang, blame.span.activity != Activity::PREVIOUS_FRAME, blame.excess())
+fn guilt(finding: &Finding) -> (bool, bool, bool, Nanos) {
+    let (blame, cause) = (&finding.blame, finding.blame.cause());
+    (
+        cause == Cause::Hang,
+        blame.key().activity != Activity::PREVIOUS_FRAME,
+        cause == Cause::SlowConsumer,
+        blame.excess(),
+    )
 }

@@ -1,18 +1,28 @@
-//! From records to incidents. This is a pure function of the records, in their order.
+//! From records to incidents. This is a pure function of a run's observations, in their order, so a
+//! recording gives the verdicts of the live run.
 
+mod evidence;
 mod finding;
 mod incidents;
+mod period;
+mod rules;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-pub(crate) use finding::{Blame, Cause, Finding, Trouble};
-pub(crate) use incidents::{Incident, Incidents};
+pub(crate) use evidence::{Cause, Evidence};
+pub(crate) use finding::{Blame, Finding, Portrait, Trouble};
+pub(crate) use incidents::{Cost, Incident, Incidents};
+pub(crate) use period::period_between;
+use rules::{Case, Surroundings};
+use serde::{Deserialize, Serialize};
 
-use crate::ledger::{GpuClock, Interval, Outcome, Record, RunInfo, Statistics, Usual};
-use crate::span::{Span, SpanKey};
-use crate::time::{MICROSECOND, Nanos};
+use crate::ledger::{
+    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, RunInfo, Statistics, Timeline,
+};
+use crate::span::Span;
+use crate::time::{MICROSECOND, Nanos, micros};
 
 /// A spike takes at least twice the usual latency, and at least this much more.
 const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
@@ -20,117 +30,136 @@ const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
 const FRAMES_BEFORE_SPIKES: u64 = 8;
 const WORST_FRAMES: usize = 5;
 
-pub(crate) struct Analysis {
-    deadline: Nanos,
-    stage_count: usize,
-    /// `None` if the stages run on the host.
-    gpu_clock: Option<GpuClock>,
-    usual_latency: Usual,
-    usual_spans: BTreeMap<SpanKey, Usual>,
+/// What bears on the frames that follow.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Circumstance {
+    Baseline(Baseline),
+    Conditions(Conditions),
+    /// The process was stopped at some time within this.
+    Stop(Interval),
+}
+
+/// All that a report needs of the frames so far, in bounded memory.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Digest {
     pub(crate) statistics: Statistics,
+    pub(crate) timeline: Timeline,
     pub(crate) incidents: Incidents,
     /// By latency, the worst first.
-    pub(crate) worst_frames: Vec<Finding>,
+    pub(crate) worst_frames: Vec<(Finding, Portrait)>,
+    /// One whose latency was the usual.
+    pub(crate) usual_frame: Option<Portrait>,
+}
+
+pub(crate) struct Analysis {
+    info: Arc<RunInfo>,
+    names: Names,
+    around: Surroundings,
+    pub(crate) digest: Digest,
 }
 
 impl Analysis {
-    pub(crate) fn new(info: &RunInfo) -> Self {
+    pub(crate) fn new(info: Arc<RunInfo>) -> Self {
         Self {
-            deadline: info.deadline,
-            stage_count: info.stages.len(),
-            gpu_clock: (info.backend != "cpu").then(GpuClock::default),
-            usual_latency: Usual::default(),
-            usual_spans: BTreeMap::new(),
-            statistics: Statistics::default(),
-            incidents: Incidents::default(),
-            worst_frames: Vec::new(),
+            names: Names::new(&info),
+            info,
+            around: Surroundings::default(),
+            digest: Digest::default(),
         }
     }
 
-    /// Takes the next record, and says what was wrong with it, if anything.
-    pub(crate) fn observe(&mut self, record: &Record) -> Option<Finding> {
-        let is_real = record.outcome != Outcome::WarmUp;
-        let finding =
-            is_real.then(|| self.examine(record, record.spans.as_slice().iter().copied()));
-        if record.has_results() {
-            if is_real {
-                self.rank(self.examine(record, record.own_spans()));
-            }
-            self.learn(record);
+    pub(crate) fn note(&mut self, circumstance: Circumstance) {
+        match circumstance {
+            Circumstance::Baseline(baseline) => self.around.baseline = baseline,
+            Circumstance::Conditions(conditions) => self.around.conditions = conditions,
+            Circumstance::Stop(stop) => self.around.stop = stop,
         }
-        let finding = finding?;
-        self.incidents.add(&finding);
-        finding.trouble.and(Some(finding))
     }
 
-    /// Notes that `span` of this frame has lasted for `took`, and has been given up.
-    pub(crate) fn observe_hang(&mut self, frame: u64, span: Span) {
-        let blame = Blame { cause: Cause::Hang, ..self.blame_for(&span) };
-        let (trouble, gap) = (Some(Trouble::Failed), Default::default());
-        self.incidents.add(&Finding { frame, trouble, gap, latency: span.took, blame });
+    /// Those in force, with which another analysis could go on from here.
+    pub(crate) fn circumstances(&self) -> [Circumstance; 3] {
+        let Surroundings { baseline, conditions, stop, .. } = &self.around;
+        [
+            Circumstance::Baseline(baseline.clone()),
+            Circumstance::Conditions(*conditions),
+            Circumstance::Stop(*stop),
+        ]
     }
 
-    fn examine(
-        &self,
-        record: &Record,
-        spans: impl DoubleEndedIterator<Item = Span> + Clone,
-    ) -> Finding {
-        let latency = record.latency();
-        let usual = self.usual_latency.after(FRAMES_BEFORE_SPIKES);
-        let spikes_over = usual.filter(|&usual| latency >= usual + usual.max(SPIKE_EXCESS));
-        let trouble = match record.outcome {
+    pub(crate) fn conditions(&self) -> &Conditions {
+        &self.around.conditions
+    }
+
+    pub(crate) fn on_host_clock(&self, record: &Record) -> Record {
+        record.on_host_clock(self.around.baseline.calibration)
+    }
+
+    fn usual_latency(&self) -> Option<Nanos> {
+        self.around.baseline.of(Measure::Latency)
+    }
+
+    pub(crate) fn trouble_with(&self, record: &Record) -> Option<Trouble> {
+        let spikes_over = |&usual: &Nanos| {
+            self.around.baseline.frames >= FRAMES_BEFORE_SPIKES
+                && record.latency() >= usual + usual.max(SPIKE_EXCESS)
+        };
+        match record.outcome {
             Outcome::Late => Some(Trouble::Late),
             Outcome::NoSlot => Some(Trouble::NoSlot),
             Outcome::Failed => Some(Trouble::Failed),
             _ if record.gap.frames() > 0 => Some(Trouble::AfterGap),
-            _ => spikes_over.map(|usual| Trouble::Spike { usual }),
+            _ => self.usual_latency().filter(spikes_over).map(|usual| Trouble::Spike { usual }),
+        }
+    }
+
+    /// Takes the next frame, and says what was wrong with it, if anything.
+    pub(crate) fn observe(&mut self, record: &Record) -> Option<Finding> {
+        let (record, trouble) = (&self.on_host_clock(record), self.trouble_with(record));
+        let case = Case { record, info: &self.info, names: &self.names, around: &self.around };
+        let (frame, gap, latency) = (record.number, record.gap, record.latency());
+        let with = |blame| Finding { frame, trouble, gap, latency, blame };
+        let finding = trouble.map(|_| with(case.blame(record.spans.as_slice().iter().copied())));
+
+        let is_usual =
+            self.usual_latency().is_some_and(|usual| usual.abs_diff(latency) <= usual / 20);
+        let digest = &mut self.digest;
+        match &finding {
+            Some(finding) => digest.incidents.add(finding),
+            None => digest.incidents.close(),
+        }
+        digest.timeline.add(record);
+        if record.has_results() {
+            digest.statistics.add(record);
+            let place = digest.worst_frames.partition_point(|(worse, _)| worse.latency >= latency);
+            if place < WORST_FRAMES {
+                digest
+                    .worst_frames
+                    .insert(place, (with(case.blame(record.own_spans())), Portrait::of(record)));
+                digest.worst_frames.truncate(WORST_FRAMES);
+            }
+            // Renewed ever more seldom, so that it is from the run's middle or later.
+            if is_usual && digest.usual_frame.as_ref().is_none_or(|usual| frame / 2 > usual.frame) {
+                digest.usual_frame = Some(Portrait::of(record));
+            }
+        }
+        self.around.calm_before = trouble.is_none().then_some(record.usage);
+        finding
+    }
+
+    /// Notes that `span` of this frame has been given up.
+    pub(crate) fn observe_hang(&mut self, frame: u64, span: Span) {
+        let usual = self.around.baseline.of(Measure::Span(span.key));
+        let blame = Blame {
+            span,
+            usual,
+            evidence: Some(Evidence::GivenUp { after_us: micros(span.took) }),
         };
-
-        let blames = || spans.clone().map(|span| self.blame_for(&span));
-        let excess: Nanos = blames().map(|blame| blame.excess()).sum();
-        // Where the usual times alone miss the deadline, a little excess is not the reason.
-        let is_steadily_late =
-            latency.saturating_sub(excess) > self.deadline && excess < latency / 2;
-        let blame = match trouble {
-            Some(Trouble::NoSlot) => blames().next_back(),
-            _ if is_steadily_late => blames().max_by_key(|blame| blame.took),
-            _ => blames().max_by_key(Blame::excess),
-        };
-        Finding {
-            frame: record.number,
-            trouble,
-            gap: record.gap,
-            latency,
-            blame: blame.unwrap_or_default(),
-        }
+        let (trouble, gap) = (Some(Trouble::Failed), Default::default());
+        self.digest.incidents.add(&Finding { frame, trouble, gap, latency: span.took, blame });
     }
 
-    fn blame_for(&self, span: &Span) -> Blame {
-        let usual = self.usual_spans.get(&span.key).and_then(|usual| usual.after(1));
-        Blame { span: span.key, at: span.start, took: span.took, usual, cause: Cause::Unknown }
-    }
-
-    fn learn(&mut self, record: &Record) {
-        let mut kernels = record.kernels;
-        let kernels = &mut kernels[..self.stage_count];
-        if let Some(clock) = &mut self.gpu_clock {
-            clock.translate(Interval { start: record.dequeued_at, end: record.done_at }, kernels);
-        }
-        for span in record.own_spans() {
-            self.usual_spans.entry(span.key).or_default().add(span.took);
-        }
-        // Warm-up frames run back to back, and so are quicker than any frame that is waited for.
-        if record.outcome != Outcome::WarmUp {
-            self.usual_latency.add(record.latency());
-            self.statistics.add(record, kernels);
-        }
-    }
-
-    fn rank(&mut self, finding: Finding) {
-        let place = self.worst_frames.partition_point(|worse| worse.latency >= finding.latency);
-        if place < WORST_FRAMES {
-            self.worst_frames.insert(place, finding);
-            self.worst_frames.truncate(WORST_FRAMES);
-        }
+    pub(crate) fn finish(mut self) -> Digest {
+        self.digest.incidents.close();
+        self.digest
     }
 }

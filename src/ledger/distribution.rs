@@ -1,15 +1,50 @@
 //! Any number of times, in bounded memory.
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::time::{Nanos, micros};
 
 /// Keeps three significant digits, and the maximum exactly.
-#[derive(Clone)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Distribution {
     histogram: Histogram<u64>,
     max: Nanos,
+}
+
+/// In a recording.
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    max: Nanos,
+    /// Each time less the one before, and how often it came.
+    counts: Vec<(Nanos, u64)>,
+}
+
+impl From<Distribution> for Stored {
+    fn from(Distribution { histogram, max }: Distribution) -> Self {
+        let mut last = 0;
+        let counts = histogram.iter_recorded().map(|step| {
+            let time = step.value_iterated_to();
+            (time - std::mem::replace(&mut last, time), step.count_at_value())
+        });
+        Self { max, counts: counts.collect() }
+    }
+}
+
+impl From<Stored> for Distribution {
+    fn from(Stored { max, counts }: Stored) -> Self {
+        let (mut distribution, mut time) = (Self { max, ..Self::default() }, 0_u64);
+        for (step, count) in counts {
+            time = time.saturating_add(step).min(1 << 60);
+            // No real count comes near this, and their sum must not overflow.
+            let _ = distribution.histogram.record_n(
+                time,
+                count.min((1_u64 << 60).saturating_sub(distribution.histogram.len())),
+            );
+        }
+        distribution
+    }
 }
 
 /// In microseconds. A percentile is `None` until at least one sample lies beyond it.
@@ -37,16 +72,18 @@ impl Distribution {
         self.max = self.max.max(time);
     }
 
+    /// In microseconds, if there are as many `samples`.
+    pub(crate) fn exceeded_by_one_in(&self, samples: u64) -> Option<f64> {
+        let count = self.histogram.len();
+        // By rank, since a quantile times the count can round to the wrong sample.
+        let quantile = ((count - count / samples) as f64 - 0.5) / count as f64;
+        (count >= samples).then(|| micros(self.histogram.value_at_quantile(quantile).min(self.max)))
+    }
+
     pub(crate) fn figures(&self) -> Figures {
         let count = self.histogram.len();
-        let exceeded_by_one_in = |samples: u64| {
-            // By rank, since a quantile times the count can round to the wrong sample.
-            let rank = count - count / samples;
-            let quantile = (rank as f64 - 0.5) / count as f64;
-            (count >= samples)
-                .then(|| micros(self.histogram.value_at_quantile(quantile).min(self.max)))
-        };
-        let [p50, p90, p99, p99_9, p99_99] = [2, 10, 100, 1000, 10_000].map(exceeded_by_one_in);
+        let [p50, p90, p99, p99_9, p99_99] =
+            [2, 10, 100, 1000, 10_000].map(|samples| self.exceeded_by_one_in(samples));
         Figures { count, p50, p90, p99, p99_9, p99_99, max: (count > 0).then(|| micros(self.max)) }
     }
 

@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::Interval;
+use super::{Interval, Kernel};
 use crate::time::{MILLISECOND, Nanos, SECOND};
 
 /// The best frame of each window is kept. Windows start short, and double up to this.
@@ -22,9 +22,51 @@ struct Sighting {
     gpu: Interval,
 }
 
+impl Sighting {
+    fn new(host: Interval, kernels: &[Kernel]) -> Self {
+        let start = kernels.iter().map(|kernel| kernel.start).min().unwrap_or(0);
+        let end = kernels.iter().map(|kernel| kernel.end).max().unwrap_or(0);
+        Self { host, gpu: Interval { start, end } }
+    }
+
+    fn slack(&self, rate: f64) -> f64 {
+        self.host.length() as f64 - self.gpu.length() as f64 * rate
+    }
+}
+
+/// One moment on both clocks, and the host's nanoseconds for each of the GPU's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Calibration {
+    pub(crate) host: Nanos,
+    pub(crate) gpu: u64,
+    pub(crate) rate: f64,
+}
+
+fn difference(a: u64, b: u64) -> f64 {
+    a.wrapping_sub(b) as i64 as f64
+}
+
+impl Calibration {
+    /// How long before the host saw it the last kernel ended: as predicted, and within its bounds.
+    fn unseen_for(&self, sighting: &Sighting) -> (f64, f64) {
+        let predicted = difference(sighting.host.end, self.host)
+            - difference(sighting.gpu.end, self.gpu) * self.rate;
+        (predicted, predicted.min(sighting.slack(self.rate)).max(0.0))
+    }
+
+    /// Moves a frame's kernels into `host`: the time from its submission to its results.
+    pub(crate) fn translate(&self, host: Interval, kernels: &mut [Kernel]) {
+        let sighting = Sighting::new(host, kernels);
+        let (_, unseen_for) = self.unseen_for(&sighting);
+        for stamp in kernels.iter_mut().flat_map(Kernel::stamps) {
+            let before_seen = difference(sighting.gpu.end, *stamp) * self.rate + unseen_for;
+            *stamp = host.end.saturating_sub((before_seen + 0.5) as Nanos);
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct GpuClock {
-    /// Host nanoseconds for each of the GPU's.
     rate: f64,
     kept: VecDeque<Sighting>,
     best_in_window: Option<Sighting>,
@@ -37,47 +79,29 @@ impl Default for GpuClock {
     }
 }
 
-fn difference(a: u64, b: u64) -> f64 {
-    a.wrapping_sub(b) as i64 as f64
-}
-
 impl GpuClock {
-    /// Learns from a frame, and moves its kernels into `host`: from its submission to its results.
-    pub(crate) fn translate(&mut self, host: Interval, kernels: &mut [Interval]) {
-        let start = kernels.iter().map(|kernel| kernel.start).min().unwrap_or(0);
-        let end = kernels.iter().map(|kernel| kernel.end).max().unwrap_or(0);
-        let sighting = Sighting { host, gpu: Interval { start, end } };
+    /// `None` before the first frame.
+    pub(crate) fn calibration(&self) -> Option<Calibration> {
+        self.kept.back().map(|anchor| Calibration {
+            host: anchor.host.end,
+            gpu: anchor.gpu.end,
+            rate: self.rate,
+        })
+    }
 
-        let slack = self.slack(&sighting).max(0.0);
-        let predicted = self.kept.back().map_or(0.0, |anchor| {
-            difference(host.end, anchor.host.end) - difference(end, anchor.gpu.end) * self.rate
-        });
-        // How long before the host saw it the last kernel ended.
-        let unseen_for = predicted.clamp(0.0, slack);
+    /// `host` is the time from the frame's submission to its results.
+    pub(crate) fn learn(&mut self, host: Interval, kernels: &[Kernel]) {
+        let sighting = Sighting::new(host, kernels);
+        let (predicted, possible) =
+            self.calibration().map_or((0.0, 0.0), |fit| fit.unseen_for(&sighting));
         // Against a single earlier frame, it is the rate that is in doubt.
-        if (predicted - unseen_for).abs() > STEP && self.kept.len() > 1 {
-            self.forget_offset();
+        if (predicted - possible).abs() > STEP && self.kept.len() > 1 {
+            *self = Self { rate: self.rate, ..Self::default() };
         }
-        for stamp in kernels.iter_mut().flat_map(|kernel| [&mut kernel.start, &mut kernel.end]) {
-            let before_seen = difference(end, *stamp) * self.rate + unseen_for;
-            *stamp = host.end.saturating_sub(before_seen.round() as Nanos);
-        }
-        self.learn(sighting);
-    }
 
-    fn slack(&self, sighting: &Sighting) -> f64 {
-        sighting.host.length() as f64 - sighting.gpu.length() as f64 * self.rate
-    }
-
-    fn forget_offset(&mut self) {
-        *self = Self { rate: self.rate, ..Self::default() };
-    }
-
-    fn learn(&mut self, sighting: Sighting) {
-        let is_tighter = |best: &Sighting| self.slack(best) < self.slack(&sighting);
+        let is_tighter = |best: &Sighting| best.slack(self.rate) < sighting.slack(self.rate);
         let best = self.best_in_window.filter(is_tighter).unwrap_or(sighting);
-        let now = sighting.host.end;
-        self.best_in_window = (now < self.window_ends_at).then_some(best);
+        self.best_in_window = (host.end < self.window_ends_at).then_some(best);
         if self.best_in_window.is_some() {
             return;
         }
@@ -86,7 +110,8 @@ impl GpuClock {
             self.kept.pop_front();
         }
         self.kept.push_back(best);
-        self.window_ends_at = now + now.saturating_sub(self.kept[0].host.end).min(LONGEST_WINDOW);
+        self.window_ends_at =
+            host.end + host.end.saturating_sub(self.kept[0].host.end).min(LONGEST_WINDOW);
     }
 
     /// Keeps the rate unless the evidence rules it out.
@@ -94,7 +119,7 @@ impl GpuClock {
         let estimates =
             self.kept.iter().filter(|older| older.gpu.end < newest.gpu.end).map(|older| {
                 let ticks = difference(newest.gpu.end, older.gpu.end);
-                let doubt = self.slack(older).abs().max(self.slack(newest).abs()) / ticks;
+                let doubt = older.slack(self.rate).abs().max(newest.slack(self.rate).abs()) / ticks;
                 (difference(newest.host.end, older.host.end) / ticks, doubt)
             });
         if let Some((rate, doubt)) = estimates.min_by(|a, b| a.1.total_cmp(&b.1))
@@ -123,8 +148,12 @@ mod tests {
             let (start, end) = (submitted + delay(3), submitted + delay(3) + 100 * MICROSECOND);
             let seen =
                 end + if frame % 7 == 3 { 9 * MILLISECOND } else { (1 + frame % 2) * MICROSECOND };
-            let mut kernels = [Interval { start: gpu_time(start), end: gpu_time(end) }];
-            clock.translate(Interval { start: submitted, end: seen }, &mut kernels);
+            let (host, last_block) = (Interval { start: submitted, end: seen }, gpu_time(start));
+            let mut kernels = [Kernel { start: gpu_time(start), last_block, end: gpu_time(end) }];
+            // As in a run, a frame is judged by what was known before it.
+            let calibration = clock.calibration();
+            clock.learn(host, &kernels);
+            calibration.inspect(|calibration| calibration.translate(host, &mut kernels));
             kernels[0].start.abs_diff(start).max(kernels[0].end.abs_diff(end))
         });
         errors.skip(100).max().unwrap()

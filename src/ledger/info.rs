@@ -1,12 +1,18 @@
 //! What holds for a whole run: its settings as they were granted, and the names in its records.
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::span::SpanKey;
+use crate::span::{Activity, SpanKey};
 use crate::time::Nanos;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunInfo {
+    /// Of the program that ran.
+    pub(crate) version: String,
+    pub(crate) machine: Machine,
+    /// The counters and sensors that this machine lacks.
+    pub(crate) missing_evidence: Vec<String>,
+    pub(crate) work: Work,
     pub(crate) source: SourceInfo,
     pub(crate) deadline: Nanos,
     pub(crate) backend: String,
@@ -24,7 +30,7 @@ pub(crate) struct RunInfo {
     pub(crate) stages: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SourceInfo {
     pub(crate) name: String,
     pub(crate) width: u32,
@@ -38,8 +44,31 @@ pub(crate) struct SourceInfo {
     pub(crate) timestamp: Timestamp,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Machine {
+    pub(crate) host: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) cpus: u32,
+    pub(crate) architecture: String,
+    pub(crate) kernel: Option<String>,
+    /// The release of Linux for Tegra.
+    pub(crate) l4t: Option<String>,
+    /// `nvpmodel`'s number.
+    pub(crate) power_mode: Option<u32>,
+}
+
+/// The settings of the branches and the slots.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub(crate) branches: Vec<String>,
+    /// As in `640x640 f16 host`.
+    pub(crate) tensor: String,
+    pub(crate) corner_threshold: u8,
+    pub(crate) slots: u32,
+}
+
 /// The moment from which latency is counted.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Timestamp {
     pub(crate) clock: String,
     pub(crate) point: String,
@@ -52,15 +81,16 @@ impl Timestamp {
 }
 
 /// What the system granted, which may be less than was asked for.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Scheduling {
     pub(crate) wait: String,
+    pub(crate) realtime_asked: bool,
     pub(crate) fifo_priority: Option<i32>,
     pub(crate) memory_locked: bool,
     pub(crate) cpu: Option<usize>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct WarmUp {
     pub(crate) frames: u64,
     pub(crate) slowest_us: f64,
@@ -68,7 +98,46 @@ pub(crate) struct WarmUp {
     pub(crate) set_up_us: f64,
 }
 
+/// What an activity is to the diagnosis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Ours,
+    Launch,
+    Synchronize,
+    OtherCall,
+}
+
+/// The roles go by name, since a call's number depends on the release that made a recording.
+#[derive(Clone)]
+pub(crate) struct Names(Vec<Role>);
+
+impl Names {
+    pub(crate) fn new(info: &RunInfo) -> Self {
+        let role = |name: &String| match name.starts_with("cu") {
+            true if name.contains("Launch") => Role::Launch,
+            true if name.ends_with("Synchronize") => Role::Synchronize,
+            true => Role::OtherCall,
+            false => Role::Ours,
+        };
+        Self(info.activities.iter().map(role).collect())
+    }
+
+    pub(crate) fn role(&self, activity: Activity) -> Role {
+        self.0.get(usize::from(activity.0)).copied().unwrap_or(Role::Ours)
+    }
+}
+
 impl RunInfo {
+    pub(crate) fn is_on_gpu(&self) -> bool {
+        self.backend != "cpu"
+    }
+
+    /// Between frames, unless they come as fast as they can.
+    pub(crate) fn period(&self) -> Option<Nanos> {
+        (self.source.timestamp.point != Timestamp::DEQUEUE)
+            .then(|| (1e9 / self.source.fps) as Nanos)
+    }
+
     pub(crate) fn stage_name(&self, stage: Option<u8>) -> Option<&str> {
         self.stages.get(usize::from(stage?)).map(String::as_str)
     }

@@ -1,24 +1,25 @@
 //! The distributions of a whole run.
 
-use std::collections::BTreeMap;
+use serde::{Deserialize, Serialize};
 
-use serde::Serialize;
-
-use super::{Distribution, Interval, Record};
-use crate::span::SpanKey;
+use super::{Distribution, Kernel, Record};
+use crate::span::{MAX_STAGES, SpanKey};
 use crate::time::Nanos;
 
-#[derive(Clone, Default)]
+/// Far more than a run has. It bounds the memory that a damaged recording can take.
+const MAX_SPAN_KINDS: usize = 128;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Statistics {
     pub(crate) latency: Distribution,
     pub(crate) processing: Distribution,
     /// In the order in which they first came.
     pub(crate) spans: Vec<(SpanKey, Distribution)>,
-    pub(crate) kernels: BTreeMap<usize, Distribution>,
+    pub(crate) kernels: Vec<Distribution>,
     overlapping: Overlapping,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 struct Overlapping {
     frames: u64,
     frames_all_at_once: u64,
@@ -37,22 +38,25 @@ pub(crate) struct Overlap {
 }
 
 impl Statistics {
-    /// For a frame with results. `kernels` are on the host's clock.
-    pub(crate) fn add(&mut self, record: &Record, kernels: &mut [Interval]) {
+    /// For a frame with results, whose kernels are on the host's clock.
+    pub(crate) fn add(&mut self, record: &Record) {
         self.latency.add(record.latency());
         self.processing.add(record.processing());
         for span in record.own_spans() {
             let index =
-                self.spans.iter().position(|(key, _)| *key == span.key).unwrap_or_else(|| {
-                    self.spans.push((span.key, Distribution::default()));
-                    self.spans.len() - 1
-                });
-            self.spans[index].1.add(span.took);
+                self.spans.iter().position(|(key, _)| *key == span.key).unwrap_or(self.spans.len());
+            if index == self.spans.len() && index < MAX_SPAN_KINDS {
+                self.spans.push((span.key, Distribution::default()));
+            }
+            if let Some((_, times)) = self.spans.get_mut(index) {
+                times.add(span.took);
+            }
         }
-        for (stage, kernel) in kernels.iter().enumerate() {
-            self.kernels.entry(stage).or_default().add(kernel.length());
+        self.kernels.resize_with(self.kernels.len().max(record.stages), Distribution::default);
+        for (times, kernel) in self.kernels.iter_mut().zip(record.kernels()) {
+            times.add(kernel.interval().length());
         }
-        self.overlapping.add(&mut kernels[1..]);
+        self.overlapping.add(record.kernels, record.stages);
     }
 
     /// `None` with fewer than two branches, or no frames.
@@ -69,12 +73,14 @@ impl Statistics {
 }
 
 impl Overlapping {
-    fn add(&mut self, branches: &mut [Interval]) {
+    fn add(&mut self, mut kernels: [Kernel; MAX_STAGES], stages: usize) {
+        let branches = &mut kernels[1..stages.max(1)];
         branches.sort_unstable_by_key(|branch| branch.start);
         let mut covered_until = 0;
         for branch in &*branches {
-            self.branch_time += branch.length();
-            self.time_with_any_branch += branch.end.saturating_sub(branch.start.max(covered_until));
+            let uncovered = branch.end.saturating_sub(branch.start.max(covered_until));
+            self.branch_time = self.branch_time.saturating_add(branch.interval().length());
+            self.time_with_any_branch = self.time_with_any_branch.saturating_add(uncovered);
             covered_until = covered_until.max(branch.end);
         }
         let last_start = branches.last().map_or(0, |branch| branch.start);
@@ -88,10 +94,14 @@ mod tests {
     use super::*;
 
     fn overlap(branches: [(Nanos, Nanos); 3]) -> (f64, f64) {
-        let mut kernels = vec![Interval::default()];
-        kernels.extend(branches.map(|(start, end)| Interval { start, end }));
+        let mut record = Record { stages: 4, ..Record::default() };
+        record.kernels[1..4].copy_from_slice(&branches.map(|(start, end)| Kernel {
+            start,
+            last_block: start,
+            end,
+        }));
         let mut statistics = Statistics::default();
-        statistics.add(&Record::default(), &mut kernels);
+        statistics.add(&record);
         statistics
             .overlap()
             .map(|overlap| (overlap.concurrency, overlap.all_at_once_share))

@@ -2,11 +2,12 @@
 //! detail but never a count.
 
 use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
 use bytemuck::{Pod, Zeroable};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record};
 use crate::time::Nanos;
@@ -51,6 +52,21 @@ impl fmt::Display for Fates {
     }
 }
 
+/// A user's choice of frame numbers.
+pub(crate) fn frame_range(frames: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match frames.start_bound() {
+        Bound::Included(&first) => first,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match frames.end_bound() {
+        Bound::Included(&last) => last.saturating_add(1),
+        Bound::Excluded(&after) => after,
+        Bound::Unbounded => u64::MAX,
+    };
+    start..end
+}
+
 /// A source's own count of its frames, up to some point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Census {
@@ -60,7 +76,7 @@ pub(crate) struct Census {
 }
 
 /// The frames between two that the frame thread took.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Gap {
     pub(crate) skipped: u64,
     pub(crate) lost: u64,
@@ -73,13 +89,12 @@ impl Gap {
     }
 }
 
+/// Recordings hold these words, in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Tally {
     /// The first frame that has no fate yet.
     next: u64,
-    /// One while that frame is being worked on.
-    in_flight: u64,
     on_time: u64,
     late: u64,
     skipped: u64,
@@ -95,32 +110,49 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    /// Starts on the frame that follows those in `before`, and settles the ones passed over.
-    pub(crate) fn begin(&mut self, before: Census) -> Gap {
-        self.in_flight = 1;
-        self.catch_up(before)
+    pub(crate) const WORDS: usize = size_of::<Self>() / size_of::<u64>();
+
+    /// `None` unless the fates add up.
+    pub(crate) fn from_words(words: [u64; Self::WORDS]) -> Option<Self> {
+        let tally: Self = bytemuck::cast(words);
+        let Fates { total, on_time, late, skipped, lost, corrupt, failed } = tally.fates();
+        let sum = [on_time, late, skipped, lost, corrupt, failed]
+            .into_iter()
+            .try_fold(0, u64::checked_add);
+        (sum == Some(total) && tally.miss_run <= total).then_some(tally)
     }
 
-    /// Settles the frame that was begun.
+    /// The frames of `census` that have no fate yet.
+    pub(crate) fn gap_to(&self, census: Census) -> Gap {
+        let (lost, corrupt) = (census.lost - self.lost, census.corrupt - self.corrupt);
+        Gap { skipped: census.total - self.next - lost - corrupt, lost, corrupt }
+    }
+
+    /// Settles a frame and the gap before it, if those are the next ones.
     pub(crate) fn settle(&mut self, record: &Record) {
+        if record.number.checked_sub(record.gap.frames()) != Some(self.next) {
+            return;
+        }
         if record.has_results() {
             self.last_latency = record.latency();
             self.max_latency = self.max_latency.max(record.latency());
             self.max_processing = self.max_processing.max(record.processing());
         }
+        self.pass_over(record.gap);
         self.count(record.outcome);
     }
 
-    /// Settles all that is left of a run.
-    pub(crate) fn close(&mut self, census: Census) {
-        if self.in_flight != 0 {
+    /// Settles all that is left of a run. A frame that was begun and is not settled has failed.
+    pub(crate) fn close(&mut self, census: Census, begun: Option<u64>) {
+        if self.unsettled(begun).is_some() {
             self.count(Outcome::Failed);
         }
-        self.catch_up(census);
+        self.pass_over(self.gap_to(census));
     }
 
-    pub(crate) fn frame_in_flight(&self) -> Option<u64> {
-        (self.in_flight != 0).then_some(self.next)
+    /// The frame, if it has no fate yet.
+    pub(crate) fn unsettled(&self, frame: Option<u64>) -> Option<u64> {
+        frame.filter(|&frame| frame >= self.next)
     }
 
     pub(crate) fn fates(&self) -> Fates {
@@ -140,16 +172,15 @@ impl Tally {
             Outcome::OnTime => self.miss_run = 0,
             _ => self.extend_miss_run(1),
         }
-        (self.next, self.in_flight) = (self.next + 1, 0);
+        self.next += 1;
     }
 
-    fn catch_up(&mut self, census: Census) -> Gap {
-        let (lost, corrupt) = (census.lost - self.lost, census.corrupt - self.corrupt);
-        let gap = Gap { skipped: census.total - self.next - lost - corrupt, lost, corrupt };
+    fn pass_over(&mut self, gap: Gap) {
         self.skipped += gap.skipped;
-        (self.next, self.lost, self.corrupt) = (census.total, census.lost, census.corrupt);
+        self.lost += gap.lost;
+        self.corrupt += gap.corrupt;
+        self.next += gap.frames();
         self.extend_miss_run(gap.frames());
-        gap
     }
 
     fn extend_miss_run(&mut self, frames: u64) {
@@ -158,7 +189,7 @@ impl Tally {
     }
 }
 
-const WORDS: usize = size_of::<Tally>() / size_of::<u64>();
+const WORDS: usize = Tally::WORDS;
 
 /// A tally that one thread writes without ever waiting, and others read whole: a sequence lock.
 #[derive(Default)]
@@ -166,9 +197,24 @@ pub(crate) struct SharedTally {
     /// Odd during a write.
     version: AtomicU64,
     words: [AtomicU64; WORDS],
+    /// The number after the last frame begun.
+    begun: AtomicU64,
 }
 
 impl SharedTally {
+    /// One store, as it comes between a frame and its results.
+    pub(crate) fn begin(&self, frame: u64) {
+        self.begun.store(frame + 1, Release);
+    }
+
+    pub(crate) fn last_begun(&self) -> Option<u64> {
+        self.begun.load(Acquire).checked_sub(1)
+    }
+
+    pub(crate) fn frame_in_flight(&self) -> Option<u64> {
+        self.read().unsettled(self.last_begun())
+    }
+
     pub(crate) fn publish(&self, tally: &Tally) {
         let version = self.version.load(Relaxed);
         self.version.store(version + 1, Relaxed);
@@ -237,14 +283,13 @@ mod tests {
             let last_taken = frames.iter().rposition(|fate| matches!(fate, Fate::Taken(_)));
             for (number, &fate) in frames.iter().enumerate() {
                 let Fate::Taken(outcome) = fate else { continue };
-                tally.begin(census(&frames[..number]));
-                prop_assert_eq!(tally.frame_in_flight(), Some(number as u64));
-                let hangs = outcome == Outcome::Failed && Some(number) == last_taken;
+                let (number, gap) = (number as u64, tally.gap_to(census(&frames[..number])));
+                let hangs = outcome == Outcome::Failed && Some(number as usize) == last_taken;
                 if !hangs {
-                    tally.settle(&Record { outcome, ..Record::default() });
+                    tally.settle(&Record { number, outcome, gap, ..Record::default() });
                 }
             }
-            tally.close(census(&frames));
+            tally.close(census(&frames), last_taken.map(|number| number as u64));
 
             let [on_time, late, no_slot, failed, overtaken, lost, corrupt] = FATES.map(|fate| count(&frames, fate));
             let (total, skipped) = (frames.len() as u64, no_slot + overtaken);

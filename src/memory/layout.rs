@@ -35,6 +35,7 @@ named_enum! {
 #[repr(C, align(64))]
 pub(crate) struct Signal {
     pub(crate) started_at: AtomicU64,
+    pub(crate) last_block_at: AtomicU64,
     pub(crate) ended_at: AtomicU64,
     pub(crate) started: AtomicU32,
     pub(crate) done: AtomicU32,

@@ -68,11 +68,13 @@ impl Slot {
         }
     }
 
-    /// When each stage of the last job ran, on the backend's clock.
-    pub(crate) fn stamps(&self) -> [(u64, u64); MAX_STAGES] {
-        self.signals()
-            .each_ref()
-            .map(|signal| (signal.started_at.load(Relaxed), signal.ended_at.load(Relaxed)))
+    /// When each stage of the last job started, its last block did, and it ended, on the backend's
+    /// clock.
+    pub(crate) fn stamps(&self) -> impl Iterator<Item = [u64; 3]> {
+        let of = |signal: &Signal| {
+            [&signal.started_at, &signal.last_block_at, &signal.ended_at].map(|at| at.load(Relaxed))
+        };
+        self.signals().iter().map(of)
     }
 
     /// A branch's result where it lies, if that is host memory.

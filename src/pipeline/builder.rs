@@ -1,14 +1,17 @@
 //! What a user can ask of a pipeline.
 
-use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
+use std::ops::{Range, RangeBounds, RangeInclusive};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::crew::Crew;
-use super::{Driver, Ready};
+use super::{Hooks, Ready};
 use crate::backend::{Backend, Submit, Wait};
 use crate::error::{Error, Result};
 use crate::image::TensorSpec;
+use crate::ledger::frame_range;
 use crate::memory::Branch;
+use crate::recording::Destination;
 use crate::source::Source;
 
 const LOANS: RangeInclusive<usize> = 1..=64;
@@ -35,6 +38,7 @@ pub struct Pipeline {
     pub(super) hang_limit: Duration,
     pub(super) max_loans: usize,
     pub(super) kept: Vec<Range<u64>>,
+    pub(super) recording: Destination,
 }
 
 impl Pipeline {
@@ -57,6 +61,7 @@ impl Pipeline {
             hang_limit: Duration::from_secs(5),
             max_loans: 2,
             kept: Vec::new(),
+            recording: Destination::default(),
         }
     }
 
@@ -137,29 +142,40 @@ impl Pipeline {
     ///
     /// Should kept results fill every slot, new frames are skipped; an unpaced run waits instead.
     pub fn keep(mut self, frames: impl RangeBounds<u64>) -> Self {
-        let start = match frames.start_bound() {
-            Bound::Included(&first) => first,
-            Bound::Excluded(&before) => before.saturating_add(1),
-            Bound::Unbounded => 0,
-        };
-        let end = match frames.end_bound() {
-            Bound::Included(&last) => last.saturating_add(1),
-            Bound::Excluded(&after) => after,
-            Bound::Unbounded => u64::MAX,
-        };
-        self.kept.push(start..end);
+        self.kept.push(frame_range(frames));
+        self
+    }
+
+    /// Writes every frame's record to a new file, which [`Recording`](crate::Recording) opens. If
+    /// `path` is a folder, the file goes there, named after the time. A slow or full disk loses
+    /// records, and counts them, but never delays a frame.
+    pub fn record(mut self, path: impl Into<PathBuf>) -> Self {
+        self.recording.path = Some(path.into());
+        self
+    }
+
+    /// Keeps the recording within this many bytes, 16 MB or more, by dropping the records of calm
+    /// frames first. Its report still covers the whole run.
+    pub fn record_limit(mut self, bytes: u64) -> Self {
+        self.recording.limit = Some(bytes);
+        self
+    }
+
+    /// Allows the recording to replace an earlier one. No other kind of file is ever replaced.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.recording.overwrite = overwrite;
         self
     }
 
     /// Opens the source, loads the driver, allocates all memory, starts the threads and warms up.
     /// No frame is taken yet. With a pipe, this waits for the first bytes.
     pub fn prepare(self) -> Result<Ready> {
-        self.prepare_with(Driver::default())
+        self.prepare_with(Hooks::default())
     }
 
-    pub(crate) fn prepare_with(self, driver: Driver) -> Result<Ready> {
+    pub(crate) fn prepare_with(self, hooks: Hooks) -> Result<Ready> {
         self.check()?;
-        Crew::assemble(self, driver).map(Ready::new)
+        Crew::assemble(self, hooks).map(Ready::new)
     }
 
     fn check(&self) -> Result<()> {
@@ -174,7 +190,7 @@ impl Pipeline {
         } else if !LOANS.contains(&self.max_loans) {
             format!("max_loans can be {} to {}", LOANS.start(), LOANS.end())
         } else {
-            return Ok(());
+            return self.recording.check();
         };
         Err(Error::settings(fault))
     }

@@ -4,13 +4,16 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::recorder::Settled;
 use crate::backend::{Engine, Fault, Job};
 use crate::error::Result;
-use crate::ledger::{Interval, Kernels, Outcome, Record, SharedTally, Tally};
-use crate::memory::{Delivery, InFlight, Slot, Slots, Taken};
+use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
+use crate::memory::{Delivery, InFlight, Layout, Slot, Slots, Taken};
 use crate::source::{Arrival, Feed};
 use crate::span::{self, Activity, Spans};
 use crate::sys::bell::Bell;
+use crate::sys::sched;
+use crate::sys::usage::Meter;
 use crate::time::{self, Nanos};
 
 /// How often an unpaced run looks whether the consumer has taken its kept frames.
@@ -20,7 +23,7 @@ pub(super) struct FrameLoop<'a> {
     pub(super) feed: &'a Feed,
     pub(super) slots: &'a Slots,
     pub(super) engine: &'a mut dyn Engine,
-    pub(super) records: &'a mut rtrb::Producer<Record>,
+    pub(super) records: &'a mut rtrb::Producer<Settled>,
     pub(super) shared_tally: &'a SharedTally,
     pub(super) consumer: &'a Bell,
     pub(super) deadline: Nanos,
@@ -28,6 +31,7 @@ pub(super) struct FrameLoop<'a> {
     pub(super) is_unpaced: bool,
     /// Sorted by their starts.
     pub(super) kept: &'a [Range<u64>],
+    pub(super) meter: Meter,
 }
 
 /// A fault, and the slot that it happened in.
@@ -43,38 +47,52 @@ impl<'a> FrameLoop<'a> {
 
     fn take_frames(&mut self) -> Result<(), Wreck<'a>> {
         let mut tally = Tally::default();
+        self.meter.lap();
         loop {
             while self.is_unpaced
                 && self.slots.is_held_up_by_kept_frames()
                 && !self.feed.is_stopped()
             {
                 std::thread::sleep(NAP);
+                self.meter.lap();
             }
-            let idle_since = time::now();
-            let Some(arrival) = self.feed.next(self.spins) else { return Ok(()) };
-            span::begin(arrival.dequeued_at);
-            let gap = tally.begin(arrival.before);
-            self.shared_tally.publish(&tally);
-
-            let stamps = arrival.frame.stamps;
-            let mut record = Record {
-                number: stamps.number,
-                gap,
-                complete_at: stamps.complete_at,
-                dequeued_at: arrival.dequeued_at,
-                spans: spans_before_dequeue(&arrival, idle_since, gap.skipped > 0),
-                ..Record::default()
+            let (mut record, idle_since) = (Record::default(), time::now());
+            let Some(Arrival { frame, before, pending_since, dequeued_at, sleeps }) =
+                self.feed.next(self.spins)
+            else {
+                return Ok(());
             };
-            let processed = self.process(arrival.frame, &mut record);
+            let stamps = frame.stamps;
+            (record.number, record.complete_at, record.dequeued_at) =
+                (stamps.number, stamps.complete_at, dequeued_at);
+            self.shared_tally.begin(stamps.number);
+            span::begin(dequeued_at);
+            let processed = self.process(frame, &mut record);
+
+            // The rest of the accounting comes after the results, where it delays nothing.
+            record.gap = tally.gap_to(before);
+            // A skipped frame was there to be had, so it was not the source that kept us waiting.
+            let delivered_at = if record.gap.skipped > 0 { 0 } else { stamps.filled_at };
+            let due_at = tile_the_wait(
+                &mut record.spans,
+                [pending_since, idle_since, delivered_at, dequeued_at],
+            );
             span::end(record.done_at, &mut record.spans);
-            tally.settle(&record);
-            // The tally first: a record is never counted in a report that lacks its fate.
-            self.shared_tally.publish(&tally);
-            if self.records.push(record).is_err() {
-                tally.records_dropped += 1;
-                self.shared_tally.publish(&tally);
-            }
+            let asleep = if self.spins { 0 } else { due_at.saturating_sub(idle_since) };
+            (record.usage, record.cpu) =
+                (self.meter.lap().without_idling(asleep, sleeps), sched::current_cpu());
+            self.settle(&record, &mut tally);
             processed?;
+        }
+    }
+
+    fn settle(&mut self, record: &Record, tally: &mut Tally) {
+        tally.settle(record);
+        // The tally first: a record is never counted in a report that lacks its fate.
+        self.shared_tally.publish(tally);
+        if self.records.push((*record, *tally)).is_err() {
+            tally.records_dropped += 1;
+            self.shared_tally.publish(tally);
         }
     }
 
@@ -98,10 +116,12 @@ impl<'a> FrameLoop<'a> {
         let delivery = Delivery { number: record.number, latency: record.latency() };
         record.outcome =
             if delivery.latency <= self.deadline { Outcome::OnTime } else { Outcome::Late };
-        record.kernels = kernels_of(claim.slot());
+        note_kernels(claim.slot(), &self.slots.layout, record);
         claim.publish(delivery, self.is_kept(record.number));
         self.consumer.ring();
         self.feed.release(frame);
+        let last_branch = (1..record.stages).max_by_key(|&stage| record.kernels[stage].end);
+        record.helper = last_branch.map(|stage| self.engine.usage_of(stage)).unwrap_or_default();
         Ok(())
     }
 
@@ -114,25 +134,28 @@ impl<'a> FrameLoop<'a> {
     }
 }
 
-/// Tiles the time from the first frame that was waiting up to the dequeue.
-fn spans_before_dequeue(arrival: &Arrival, idle_since: Nanos, skipped_any: bool) -> Spans {
-    // A skipped frame was there to be had, so it was not the source that kept us waiting.
-    let delivered_at = if skipped_any { 0 } else { arrival.frame.stamps.filled_at };
-    let (mut spans, mut start) = (Spans::default(), arrival.pending_since.min(arrival.dequeued_at));
-    for (activity, until) in [
-        (Activity::PREVIOUS_FRAME, idle_since),
-        (Activity::SOURCE, delivered_at),
-        (Activity::WAKING, arrival.dequeued_at),
-    ] {
-        let end = until.clamp(start, arrival.dequeued_at);
-        spans.add(activity.into(), start, end);
-        start = end;
-    }
-    spans
+/// Tiles the time from the first frame that was waiting up to the dequeue, and returns when the
+/// thread should have woken.
+fn tile_the_wait(
+    spans: &mut Spans,
+    [pending_since, idle_since, delivered_at, dequeued_at]: [Nanos; 4],
+) -> Nanos {
+    let start = pending_since.min(dequeued_at);
+    let free_at = idle_since.clamp(start, dequeued_at);
+    let due_at = delivered_at.clamp(free_at, dequeued_at);
+    spans.add(Activity::PREVIOUS_FRAME.into(), start, free_at);
+    spans.add(Activity::SOURCE.into(), free_at, due_at);
+    spans.add(Activity::WAKING.into(), due_at, dequeued_at);
+    due_at
 }
 
-pub(super) fn kernels_of(slot: &Slot) -> Kernels {
-    slot.stamps().map(|(start, end)| Interval { start, end })
+pub(super) fn note_kernels(slot: &Slot, layout: &Layout, record: &mut Record) {
+    record.stages = layout.stage_count();
+    for (kernel, [start, last_block, end]) in
+        record.kernels[..record.stages].iter_mut().zip(slot.stamps())
+    {
+        *kernel = Kernel { start, last_block, end };
+    }
 }
 
 /// Every test that runs frames also checks that they allocate nothing.

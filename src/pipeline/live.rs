@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Frame;
 use super::crew::Crew;
+use super::{CrashNote, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Fates, RunInfo};
 use crate::memory::AtLoanCap;
@@ -65,6 +65,11 @@ impl Ready {
     /// What was granted.
     pub fn plan(&self) -> Plan {
         Plan(self.0.rig.info.clone())
+    }
+
+    /// For a handler of fatal signals, in a run that is recorded.
+    pub fn crash_note(&self) -> CrashNote {
+        CrashNote { shared: self.0.shared.clone(), is_recorded: self.0.is_recorded }
     }
 
     /// Starts the source.

@@ -7,19 +7,26 @@
 //! ```
 
 mod builder;
+mod crash;
 mod crew;
+pub(crate) mod examiner;
 mod frame;
 mod frame_loop;
+mod frame_thread;
 mod live;
 mod messenger;
+#[cfg(feature = "bench")]
+pub(crate) mod overhead;
 mod recorder;
 mod set_up;
+mod shared;
 #[cfg(test)]
 mod tests;
 mod warm_up;
 pub(crate) mod watchdog;
 
 pub use builder::Pipeline;
+pub use crash::CrashNote;
 pub use frame::{Corner, Frame, Stats, Tensor};
 pub use live::{Failure, Live, Next, Plan, Progress, Ready};
-pub(crate) use set_up::{Driver, open_gpu};
+pub(crate) use set_up::{Hooks, open_gpu};

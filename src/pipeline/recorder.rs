@@ -1,27 +1,38 @@
-//! The recorder thread: it examines the frame thread's records, logs trouble, and closes the
-//! accounts. It needs no other thread to be alive.
+//! The recorder thread: it examines the frame thread's records, reads the board's sensors, logs
+//! trouble, feeds the recording, and closes the accounts. It needs no other thread to be alive.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::Failure;
-use super::crew::{Ending, Shared};
+use super::examiner::Examiner;
 use super::messenger::Messenger;
-use crate::diagnose::Analysis;
-use crate::ledger::{Fates, Record, RunInfo, Timestamp};
-use crate::report::{Closing, Report, Summary, TroubleLog};
+use super::shared::{Ending, Shared};
+use crate::board::Sensors;
+use crate::diagnose::Circumstance;
+use crate::ledger::{Fates, Interval, Record, RunInfo, Tally, Timestamp};
+use crate::recording::{End, Entry, LastWords, Writer};
+use crate::report::{Report, TroubleLog};
 use crate::source::Feed;
-use crate::time::{self, Nanos};
+use crate::span::{CallInProgress, Span};
+use crate::sys::signals;
+use crate::time::{self, MILLISECOND, Nanos};
 
 /// Waking this thread would cost the frame thread a system call, so it looks by itself.
 const PERIOD: Duration = Duration::from_millis(10);
 /// At 1000 frames a second, the recorder may fall four seconds behind.
 const RING_RECORDS: usize = 4096;
+/// A call that takes this long is noted in the recording, and again each time as much has passed.
+const STUCK: Nanos = 200 * MILLISECOND;
+
+/// A record, and the totals that count it.
+pub(super) type Settled = (Record, Tally);
 
 /// The ring for records, with all its pages touched.
-pub(super) fn ring() -> (rtrb::Producer<Record>, rtrb::Consumer<Record>) {
+pub(super) fn ring() -> (rtrb::Producer<Settled>, rtrb::Consumer<Settled>) {
     let (mut producer, mut consumer) = rtrb::RingBuffer::new(RING_RECORDS);
-    while producer.push(Record::default()).is_ok() {}
+    while producer.push(Settled::default()).is_ok() {}
     while consumer.pop().is_ok() {}
     (producer, consumer)
 }
@@ -30,63 +41,129 @@ pub(super) struct Recorder {
     pub(super) info: Arc<RunInfo>,
     pub(super) shared: Arc<Shared>,
     pub(super) feed: Arc<Feed>,
-    pub(super) records: rtrb::Consumer<Record>,
+    pub(super) records: rtrb::Consumer<Settled>,
+    pub(super) sensors: Sensors,
     pub(super) messenger: Messenger,
     pub(super) stop_after: Option<Duration>,
 }
 
 impl Recorder {
-    pub(super) fn run(mut self) -> Result<Report, Failure> {
+    pub(super) fn run(mut self, writer: Option<Writer>) -> Result<Report, Failure> {
+        signals::block_all();
         let started_at = time::now();
         let stop_at = self.stop_after.map_or(Nanos::MAX, |after| started_at + time::nanos(after));
-        let (mut analysis, mut log) = (Analysis::new(&self.info), TroubleLog::new());
+        let (mut examiner, mut log, mut noted_at) =
+            (Examiner::new(&self.info, writer), TroubleLog::new(), 0);
+        if let Some(writer) = &mut examiner.writer {
+            writer.start(started_at, &self.info, self.shared.crash.frame_thread.load(SeqCst));
+        }
         loop {
-            let ending = self.shared.ending().cloned();
-            for _ in 0..self.records.slots() {
-                let finding = self.records.pop().ok().and_then(|record| analysis.observe(&record));
-                if let Some(message) =
-                    finding.and_then(|finding| log.message(&self.info, &finding, time::now()))
-                {
-                    self.messenger.warn(message);
+            let (ending, crash) = (self.shared.ending().cloned(), self.shared.crash.take());
+            self.examine_new_records(&mut examiner, &mut log);
+            if let Examiner { writer: Some(writer), analysis, .. } = &mut examiner {
+                if let Some((signal, frame, call)) = crash {
+                    writer.add(&self.last_words(Some(signal), frame, call), analysis);
+                    writer.drain(analysis);
+                    self.shared.crash.is_written.store(true, SeqCst);
+                } else if let Some(call) = self.stuck_call(noted_at) {
+                    noted_at = time::now();
+                    writer.add(
+                        &self.last_words(None, self.shared.watched.tally.last_begun(), Some(call)),
+                        analysis,
+                    );
+                    writer.flush(analysis);
                 }
+                writer.tick(analysis).into_iter().for_each(|warning| self.messenger.warn(warning));
             }
             if let Some(ending) = ending {
-                return self.close(analysis, ending, started_at);
+                return self.close(examiner, ending, started_at);
             }
-            if time::now() >= stop_at {
+            let now = time::now();
+            if now >= stop_at {
                 self.feed.stop();
             }
-            if self.records.slots() < RING_RECORDS / 8 {
-                std::thread::sleep(PERIOD);
+            if self.records.slots() < RING_RECORDS / 8 && signals::sleep_noticing_a_stop(PERIOD) {
+                examiner.note(Circumstance::Stop(Interval { start: now, end: time::now() }));
             }
         }
     }
 
+    fn examine_new_records(&mut self, examiner: &mut Examiner, log: &mut TroubleLog) {
+        let Ok(records) = self.records.read_chunk(self.records.slots()) else { return };
+        let (first, second) = records.as_slices();
+        // A troubled frame is judged by how the board stood after it.
+        let is_urgent = first
+            .iter()
+            .chain(second)
+            .any(|(record, _)| examiner.analysis.trouble_with(record).is_some());
+        let conditions = self.sensors.sample(time::now(), is_urgent);
+        if let Some(changed) =
+            conditions.filter(|conditions| conditions != examiner.analysis.conditions())
+        {
+            examiner.note(Circumstance::Conditions(changed));
+        }
+        for (record, totals) in first.iter().chain(second) {
+            let finding = examiner.examine(record, *totals);
+            if let Some(message) =
+                finding.and_then(|finding| log.message(&self.info, &finding, time::now()))
+            {
+                self.messenger.warn(message);
+            }
+        }
+        records.commit_all();
+    }
+
+    fn stuck_call(&self, noted_at: Nanos) -> Option<CallInProgress> {
+        self.shared
+            .watched
+            .board
+            .read()
+            .filter(|call| time::now() >= call.since.max(noted_at) + STUCK)
+    }
+
+    fn last_words(
+        &self,
+        signal: Option<i32>,
+        begun: Option<u64>,
+        call: Option<CallInProgress>,
+    ) -> Entry {
+        let (at, frame) = (time::now(), self.shared.watched.tally.read().unsettled(begun));
+        let call = call.map(|call| Span {
+            key: call.key,
+            start: call.since,
+            took: at.saturating_sub(call.since),
+        });
+        Entry::LastWords(LastWords { at, signal, frame, call })
+    }
+
     fn close(
         self,
-        mut analysis: Analysis,
+        examiner: Examiner,
         ending: Ending,
         started_at: Nanos,
     ) -> Result<Report, Failure> {
         // The tally before the census, which then covers all of it even if a lost thread returns.
-        let mut tally = self.shared.watched.tally.read();
+        let (mut tally, begun) =
+            (self.shared.watched.tally.read(), self.shared.watched.tally.last_begun());
         let (census, mut warnings, source_error) = self.feed.close();
-        tally.close(census);
-        let ended_at = time::now();
-        warnings.extend(pipe_pace_warning(&self.info, tally.fates(), ended_at - started_at));
+        tally.close(census, begun);
+        let (at, unix_offset) = (time::now(), time::unix_offset());
+        warnings.extend(pipe_pace_warning(&self.info, tally.fates(), at - started_at));
 
-        let error = match ending {
-            Ending::Finished => source_error,
-            Ending::Failed(error) => Some(error),
-            Ending::Hung(hang) => {
-                hang.frame.inspect(|&frame| analysis.observe_hang(frame, hang.span));
-                Some(hang.error)
-            }
+        let (error, hang) = match ending {
+            Ending::Finished => (source_error, None),
+            Ending::Failed(error) => (Some(error), None),
+            Ending::Hung(hang) => (Some(hang.error), hang.frame.zip(Some(hang.span))),
         };
-        let (unix_offset, message) = (time::unix_offset(), error.as_ref().map(ToString::to_string));
-        let closing =
-            Closing { tally, started_at, ended_at, unix_offset, warnings, error: message };
-        let report = Report::new(Summary::new(&self.info, &analysis, closing));
+        let end = End {
+            at,
+            unix_offset,
+            records_unwritten: 0,
+            warnings,
+            error: error.as_ref().map(ToString::to_string),
+            hang,
+        };
+        let report = examiner.close(self.info, tally, started_at, end);
         match error {
             Some(error) => Err(Failure { error, report }),
             None => Ok(report),

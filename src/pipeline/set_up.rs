@@ -1,6 +1,7 @@
 //! All that the frame thread does before the first frame: it loads the driver, allocates, warms
 //! up, and asks the scheduler for what the user wants.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Pipeline;
@@ -12,23 +13,33 @@ use crate::backend::{Backend, Engine, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Record, RunInfo, Scheduling};
 use crate::memory::{Allocator, Layout, Pool, Slots};
+use crate::source::Frames;
 use crate::sys::cuda::{Api, Context, Waiting};
 use crate::sys::sched;
 
 /// Beside the loans: the newest results, and those being computed.
 const WORKING_SLOTS: usize = 2;
 
-/// Where the GPU code comes from. Tests put a scripted driver here, or a kernel with a fault.
-pub(crate) struct Driver {
+/// Where tests put a scripted driver or a board's files, and drills a fault.
+pub(crate) struct Hooks {
     pub(crate) load: Box<dyn FnOnce() -> Result<Option<Api>> + Send>,
     pub(crate) edit_launches: EditLaunches,
+    pub(crate) wrap_frames: Option<WrapFrames>,
+    /// Of `/sys` and `/proc`.
+    pub(crate) root: PathBuf,
 }
 
 type EditLaunches = Box<dyn FnOnce(&mut [Launch]) + Send>;
+type WrapFrames = Box<dyn FnOnce(Box<dyn Frames>) -> Box<dyn Frames> + Send>;
 
-impl Default for Driver {
+impl Default for Hooks {
     fn default() -> Self {
-        Self { load: Box::new(Api::load), edit_launches: Box::new(|_| {}) }
+        Self {
+            load: Box::new(Api::load),
+            edit_launches: Box::new(|_| {}),
+            wrap_frames: None,
+            root: "/".into(),
+        }
     }
 }
 
@@ -66,22 +77,23 @@ pub(crate) fn open_gpu(
 /// Fills in what `info` has to say of the backend, the warm-up and the scheduler.
 pub(super) fn set_up(
     settings: &Pipeline,
-    driver: Driver,
+    hooks: Hooks,
     layout: Arc<Layout>,
     watched: &Watched,
     info: &mut RunInfo,
 ) -> Result<SetUp> {
-    let context = open_gpu(settings.backend, settings.wait, driver.load, watched)?;
+    let context = open_gpu(settings.backend, settings.wait, hooks.load, watched)?;
     let allocator = context.clone().map_or(Allocator::Plain, Allocator::Cuda);
     let mut pool = Pool::new(&allocator, layout.frame.frame_bytes())?;
     let count = settings.max_loans + WORKING_SLOTS;
     let slots = Arc::new(Slots::new(&allocator, layout.clone(), count, settings.max_loans)?);
+    info.work.slots = count as u32;
     watched.slots.get_or_init(|| Arc::downgrade(&slots));
 
     let mut rehearsal = Rehearsal::new(&mut pool, &slots);
     let mut engine: Box<dyn Engine> = match &context {
         Some(context) => {
-            let mut engine = CudaEngine::new(context, layout, settings.wait, driver.edit_launches)?;
+            let mut engine = CudaEngine::new(context, layout, settings.wait, hooks.edit_launches)?;
             // Kernels load on their first launch, which is not allowed during a capture.
             rehearsal.round(&mut engine)?;
             choose_submit(&mut engine, context, settings.submit, &mut rehearsal, info)?;
@@ -154,6 +166,7 @@ fn schedule(settings: &Pipeline, warnings: &mut Vec<String>) -> Scheduling {
     sched::wake_punctually();
     Scheduling {
         wait: settings.wait.to_string(),
+        realtime_asked: settings.realtime,
         cpu: settings.cpu.filter(|&cpu| granted(sched::pin_to(cpu))),
         fifo_priority: (settings.realtime && granted(sched::run_first()))
             .then_some(sched::PRIORITY),

@@ -1,7 +1,7 @@
 //! Scratch frames through every buffer and slot, so that no real frame pays for a first time.
 #![allow(unsafe_code)]
 
-use super::frame_loop::kernels_of;
+use super::frame_loop::note_kernels;
 use crate::backend::cuda::CudaEngine;
 use crate::backend::{Engine, Job};
 use crate::error::Result;
@@ -55,14 +55,10 @@ impl<'a> Rehearsal<'a> {
         span::begin(start);
         // SAFETY: we hold the job's memory, and after an error the caller drops the engine first.
         unsafe { engine.process(job) }.map_err(|fault| fault.explain(layout, job.slot))?;
-        let (done_at, kernels) = (time::now(), kernels_of(job.slot));
-        let mut record = Record {
-            complete_at: start,
-            dequeued_at: start,
-            done_at,
-            kernels,
-            ..Record::default()
-        };
+        let done_at = time::now();
+        let mut record =
+            Record { complete_at: start, dequeued_at: start, done_at, ..Record::default() };
+        note_kernels(job.slot, layout, &mut record);
         span::end(done_at, &mut record.spans);
         self.slowest = self.slowest.max(record.latency());
         Ok(record)

@@ -30,7 +30,7 @@ struct Patience {
 /// What the watched thread shows of itself.
 #[derive(Default)]
 pub(crate) struct Watched {
-    board: Arc<CallBoard>,
+    pub(super) board: Arc<CallBoard>,
     pub(super) tally: SharedTally,
     pub(super) slots: OnceLock<Weak<Slots>>,
     pub(super) context: OnceLock<Weak<Context>>,
@@ -109,8 +109,7 @@ fn watch(
 impl Watched {
     /// Not in the shutdown, when the watchdog could be left as their last owner.
     fn slots(&self) -> Option<Arc<Slots>> {
-        let is_in_use =
-            !self.is_set_up.load(SeqCst) || self.tally.read().frame_in_flight().is_some();
+        let is_in_use = !self.is_set_up.load(SeqCst) || self.tally.frame_in_flight().is_some();
         self.slots.get().filter(|_| is_in_use)?.upgrade()
     }
 
@@ -119,7 +118,7 @@ impl Watched {
         let stages = slots.as_ref().map_or(Vec::new(), |slots| slots.layout.stage_names());
         let (name, took) =
             (call.key.name(&activity_names(), &stages), Micros::of(now - call.since));
-        let subject = match self.tally.read().frame_in_flight() {
+        let subject = match self.tally.frame_in_flight() {
             Some(frame) => format!("frame {frame}"),
             None if self.is_set_up.load(SeqCst) => "the shutdown".into(),
             None => "the set-up".into(),
@@ -146,7 +145,7 @@ impl Watched {
         let key = SpanKey { stage: call.key.stage.or_else(|| self.running_stage()), ..call.key };
         Hang {
             error: Error::new(ErrorKind::Hang, message),
-            frame: self.tally.read().frame_in_flight(),
+            frame: self.tally.frame_in_flight(),
             span: Span { key, start: call.since, took: now - call.since },
         }
     }

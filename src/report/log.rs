@@ -60,7 +60,11 @@ impl TroubleLog {
                 message += &format!(", after {count} {fate}");
             }
         }
-        message += &format!("\n{}", Blamed::new(info, finding));
+        let blamed = Blamed::new(info, finding);
+        message += &format!(
+            "\n{blamed}\ncause: {}, {}. {}",
+            blamed.cause, blamed.explanation, blamed.remedy
+        );
         if held_back > 0 {
             message +=
                 &format!("\n({held_back} more like it were not logged; the report counts them)");

@@ -1,18 +1,32 @@
 //! What a run has to say: to people, to scripts and to the log.
 
+mod advice;
+mod compare;
+mod csv;
+mod html;
 mod log;
+mod replay;
 mod summary;
+#[cfg(test)]
+mod tests;
 mod text;
+mod trace;
+mod verdict;
 
 use std::fmt;
 use std::time::Duration;
 
+pub use compare::Comparison;
 pub(crate) use log::TroubleLog;
-pub(crate) use summary::{Closing, Summary};
+pub use replay::Recording;
+#[cfg(test)]
+pub(crate) use replay::replay;
+pub(crate) use summary::{Closing, RecordingSummary, Summary};
 pub(crate) use text::write_plan;
 
+use crate::diagnose::Digest;
 use crate::error::Error;
-use crate::ledger::{Fates, Figures};
+use crate::ledger::{Fates, Figures, RunInfo};
 
 /// The closing report of a run. It displays as text for people; `{:#}` leaves out the
 /// [`Plan`](crate::Plan) at its top.
@@ -51,6 +65,10 @@ impl Report {
         self
     }
 
+    pub(crate) fn details(&self) -> (&RunInfo, &Digest) {
+        (&self.0.info, &self.0.digest)
+    }
+
     /// What became of the frames.
     pub fn frames(&self) -> Fates {
         self.0.frames
@@ -79,6 +97,11 @@ impl Report {
     /// All of the report, as one JSON object. Later releases only add fields.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(&self.0).expect("a summary has no map that JSON lacks")
+    }
+
+    /// One page for a browser, with charts. It needs no other file, and no network.
+    pub fn to_html(&self) -> String {
+        html::Page(&self.0).to_string()
     }
 }
 

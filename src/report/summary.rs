@@ -1,11 +1,18 @@
 //! The report's contents, field for field as in its JSON.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use serde::Serialize;
 
-use crate::diagnose::{Analysis, Cause, Finding, Incident, Trouble};
+use super::advice;
+use super::verdict::Verdict;
+use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
-    Fates, Figures, Overlap, RunInfo, Scheduling, SourceInfo, Tally, Timestamp, WarmUp,
+    Distribution, Fates, Figures, Machine, Overlap, RunInfo, Scheduling, SourceInfo, Tally,
+    Timestamp, WarmUp, Work,
 };
+use crate::recording::{End, LastWords};
 use crate::time::{MILLISECOND, Nanos, micros};
 
 const SCHEMA: u32 = 1;
@@ -14,17 +21,16 @@ const SCHEMA: u32 = 1;
 pub(crate) struct Closing {
     pub(crate) tally: Tally,
     pub(crate) started_at: Nanos,
-    pub(crate) ended_at: Nanos,
-    /// Added to a moment, it gives Unix time.
-    pub(crate) unix_offset: i64,
-    pub(crate) warnings: Vec<String>,
-    pub(crate) error: Option<String>,
+    pub(crate) end: End,
+    pub(crate) recording: Option<RecordingSummary>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Summary {
     schema: u32,
-    version: &'static str,
+    version: String,
+    #[serde(flatten)]
+    pub(super) verdict: Verdict,
     pub(super) error: Option<String>,
     pub(super) warnings: Vec<String>,
     backend: String,
@@ -32,7 +38,10 @@ pub(crate) struct Summary {
     submit: String,
     submit_reason: String,
     copied_bytes_per_frame: u64,
+    work: Work,
     scheduling: Scheduling,
+    machine: Machine,
+    missing_evidence: Vec<String>,
     warm_up: WarmUp,
     started_unix_ms: i64,
     pub(super) duration_us: f64,
@@ -48,8 +57,29 @@ pub(crate) struct Summary {
     pub(super) incidents: Vec<IncidentSummary>,
     pub(super) incidents_omitted: u64,
     pub(super) records_dropped: u64,
+    pub(super) recording: Option<RecordingSummary>,
     #[serde(skip)]
-    pub(super) info: RunInfo,
+    pub(super) info: Arc<RunInfo>,
+    #[serde(skip)]
+    pub(super) digest: Digest,
+    #[serde(skip)]
+    pub(super) started_at: Nanos,
+    #[serde(skip)]
+    unix_offset: i64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct RecordingSummary {
+    pub(super) path: String,
+    pub(super) ended_cleanly: bool,
+    pub(super) signal: Option<i32>,
+    pub(super) frame_in_progress: Option<u64>,
+    pub(super) call_in_progress: Option<String>,
+    pub(super) in_progress_for_us: Option<f64>,
+    pub(super) records_unwritten: u64,
+    /// `None` in the live run.
+    pub(super) records_read: Option<u64>,
+    pub(super) damaged_blocks: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -91,6 +121,9 @@ pub(super) struct Blamed {
     pub(super) took_us: f64,
     pub(super) usual_us: Option<f64>,
     pub(super) cause: Cause,
+    evidence: Option<Evidence>,
+    pub(super) explanation: String,
+    pub(super) remedy: String,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -117,16 +150,18 @@ pub(super) struct IncidentSummary {
 }
 
 impl Summary {
-    pub(crate) fn new(info: &RunInfo, analysis: &Analysis, closing: Closing) -> Self {
-        let Closing { tally, started_at, ended_at, unix_offset, warnings, error } = closing;
-        let unix_ms =
-            |moment: Nanos| (moment as i64).saturating_add(unix_offset) / MILLISECOND as i64;
-        let (frames, times) = (tally.fates(), Times::new(info, analysis, &tally));
-        let statistics = &analysis.statistics;
+    pub(crate) fn new(shared_info: Arc<RunInfo>, mut analysis: Analysis, closing: Closing) -> Self {
+        let Closing { tally, started_at, end, recording } = closing;
+        let End { at: ended_at, unix_offset, warnings, error, hang, .. } = end;
+        hang.inspect(|&(frame, span)| analysis.observe_hang(frame, span));
+        let (info, digest) = (&*shared_info, analysis.finish());
+        let unix_ms = |moment| unix_ms(moment, unix_offset);
+        let (frames, times) = (tally.fates(), Times::new(info, &digest, &tally));
+        let statistics = &digest.statistics;
         let incident = |incident: Incident| IncidentSummary {
             source: info.source.name.clone(),
             frame: incident.culprit.blamed_frame(),
-            time_unix_ms: unix_ms(incident.culprit.blame.at),
+            time_unix_ms: unix_ms(incident.culprit.blame.span.start),
             blamed: Blamed::new(info, &incident.culprit),
             first_frame: incident.first_frame,
             last_frame: incident.last_frame,
@@ -141,15 +176,13 @@ impl Summary {
             blamed: Blamed::new(info, finding),
         };
         let spans = statistics.spans.iter().map(|(key, times)| (info.span_name(*key), times));
-        let kernels = info.stages.iter().cloned().zip(statistics.kernels.values());
-        let row = |(name, times): (String, &crate::ledger::Distribution)| Row {
-            name,
-            took_us: times.figures(),
-        };
+        let kernels = info.stages.iter().cloned().zip(&statistics.kernels);
+        let row = |(name, times): (String, &Distribution)| Row { name, took_us: times.figures() };
         let deadline_us = micros(info.deadline);
         Self {
             schema: SCHEMA,
-            version: env!("CARGO_PKG_VERSION"),
+            version: info.version.clone(),
+            verdict: Verdict::new(info, &digest, frames),
             error,
             warnings: info.warnings.iter().cloned().chain(warnings).collect(),
             backend: info.backend.clone(),
@@ -157,7 +190,10 @@ impl Summary {
             submit: info.submit.clone(),
             submit_reason: info.submit_reason.clone(),
             copied_bytes_per_frame: info.copied_bytes_per_frame,
+            work: info.work.clone(),
             scheduling: info.scheduling.clone(),
+            machine: info.machine.clone(),
+            missing_evidence: info.missing_evidence.clone(),
             warm_up: info.warm_up,
             started_unix_ms: unix_ms(started_at),
             duration_us: micros(ended_at.saturating_sub(started_at)),
@@ -168,31 +204,70 @@ impl Summary {
             spans: spans.map(row).collect(),
             kernels: kernels.map(row).collect(),
             overlap: statistics.overlap(),
-            worst_frames: analysis.worst_frames.iter().map(worst_frame).collect(),
-            incidents: analysis.incidents.kept().into_iter().map(incident).collect(),
-            incidents_omitted: analysis.incidents.omitted(),
+            worst_frames: digest
+                .worst_frames
+                .iter()
+                .map(|(finding, _)| worst_frame(finding))
+                .collect(),
+            incidents: digest.incidents.in_order().into_iter().map(incident).collect(),
+            incidents_omitted: digest.incidents.omitted(),
             records_dropped: tally.records_dropped,
-            info: info.clone(),
+            recording,
+            started_at,
+            unix_offset,
+            digest,
+            info: shared_info,
         }
+    }
+
+    pub(super) fn unix_ms(&self, moment: Nanos) -> i64 {
+        unix_ms(moment, self.unix_offset)
+    }
+}
+
+fn unix_ms(moment: Nanos, unix_offset: i64) -> i64 {
+    (moment as i64).saturating_add(unix_offset) / MILLISECOND as i64
+}
+
+impl RecordingSummary {
+    pub(crate) fn new(path: &Path, end: &End) -> Self {
+        Self {
+            path: path.display().to_string(),
+            ended_cleanly: true,
+            signal: None,
+            frame_in_progress: None,
+            call_in_progress: None,
+            in_progress_for_us: None,
+            records_unwritten: end.records_unwritten,
+            records_read: None,
+            damaged_blocks: 0,
+        }
+    }
+
+    pub(super) fn with_last_words(self, info: &RunInfo, words: Option<LastWords>) -> Self {
+        let Some(LastWords { signal, frame, call, .. }) = words else { return self };
+        let (call_in_progress, in_progress_for_us) =
+            call.map(|call| (info.span_name(call.key), micros(call.took))).unzip();
+        Self { signal, frame_in_progress: frame, call_in_progress, in_progress_for_us, ..self }
     }
 }
 
 impl Times {
-    fn new(info: &RunInfo, analysis: &Analysis, tally: &Tally) -> Self {
+    fn new(info: &RunInfo, digest: &Digest, tally: &Tally) -> Self {
         // The tally has the maxima of dropped records too.
         let with_max =
             |figures: Figures, max| Figures { max: figures.max.and(Some(micros(max))), ..figures };
-        let latency_us = with_max(analysis.statistics.latency.figures(), tally.max_latency);
+        let latency_us = with_max(digest.statistics.latency.figures(), tally.max_latency);
         let over_median = |time: Option<f64>| Some(((time? - latency_us.p50?) * 1e3).round() / 1e3);
         let has_stamps = info.source.timestamp.point != Timestamp::DEQUEUE;
         Self {
             latency_us,
-            processing_us: with_max(analysis.statistics.processing.figures(), tally.max_processing),
+            processing_us: with_max(digest.statistics.processing.figures(), tally.max_processing),
             age_us: if has_stamps { latency_us } else { Figures::default() },
             jitter_us: Jitter {
                 p99_minus_p50: over_median(latency_us.p99),
                 max_minus_p50: over_median(latency_us.max),
-                deviation: analysis.statistics.latency.deviation(),
+                deviation: digest.statistics.latency.deviation(),
             },
         }
     }
@@ -202,11 +277,14 @@ impl Blamed {
     pub(super) fn new(info: &RunInfo, finding: &Finding) -> Self {
         let blame = &finding.blame;
         Self {
-            span: info.span_name(blame.span),
-            stage: info.stage_name(blame.span.stage).map(String::from),
-            took_us: micros(blame.took),
+            span: info.span_name(blame.key()),
+            stage: info.stage_name(blame.key().stage).map(String::from),
+            took_us: micros(blame.span.took),
             usual_us: blame.usual.map(micros),
-            cause: blame.cause,
+            cause: blame.cause(),
+            evidence: blame.evidence,
+            explanation: advice::explanation(blame, info),
+            remedy: advice::remedy(blame, info),
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::summary::{Blamed, Row, Summary};
-use crate::ledger::{Figures, RunInfo, Timestamp};
+use super::summary::{Blamed, RecordingSummary, Row, Summary};
+use crate::ledger::{Figures, Machine, RunInfo, Timestamp};
 use crate::time::Micros;
 
 const NAME_WIDTH: usize = 30;
@@ -13,7 +13,7 @@ fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
 }
 
 /// A dash stands for a figure that too few frames support.
-fn time(us: Option<f64>) -> String {
+pub(super) fn time(us: Option<f64>) -> String {
     us.map_or("-".into(), |us| Micros(us).to_string())
 }
 
@@ -28,6 +28,7 @@ pub(crate) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     let frames = format!("{}x{} {}", source.width, source.height, source.format);
     let deadline = Micros::of(info.deadline);
     line(f, "source", format_args!("{}: {frames} {pace}, deadline {deadline}", source.name))?;
+    write_machine(f, &info.machine)?;
     line(f, "backend", format_args!("{} ({})", info.backend, info.device))?;
     line(f, "submit", format_args!("{} ({})", info.submit, info.submit_reason))?;
     let copied = info.copied_bytes_per_frame;
@@ -55,11 +56,48 @@ pub(crate) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     )
 }
 
+/// The plan, the machine, and what could not be known of it.
+pub(super) struct Setting<'a>(pub(super) &'a Summary);
+
+impl Display for Setting<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write_plan(f, &self.0.info)?;
+        write_missing_evidence(f, &self.0.info)
+    }
+}
+
+fn write_machine(
+    f: &mut Formatter,
+    Machine { host, model, cpus, kernel, l4t, power_mode, .. }: &Machine,
+) -> fmt::Result {
+    let (kernel, power_mode) = (
+        kernel.as_ref().map(|it| format!("Linux {it}")),
+        power_mode.map(|it| format!("power mode {it}")),
+    );
+    let facts = [
+        host.clone(),
+        model.clone(),
+        Some(format!("{cpus} CPUs")),
+        kernel,
+        l4t.clone(),
+        power_mode,
+    ];
+    line(f, "machine", facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+fn write_missing_evidence(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    match info.missing_evidence.join(", ") {
+        missing if missing.is_empty() => Ok(()),
+        missing => line(f, "evidence", format_args!("this machine does not tell: {missing}")),
+    }
+}
+
 pub(super) fn write_report(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     if !f.alternate() {
         write_plan(f, &summary.info)?;
         writeln!(f)?;
     }
+    line(f, "verdict", &summary.verdict.verdict)?;
     let (frames, duration) = (summary.frames, Micros(summary.duration_us));
     line(f, "frames", format_args!("{} in {duration}: {frames}", frames.total))?;
     let incidents = summary.incidents.len() as u64 + summary.incidents_omitted;
@@ -69,26 +107,77 @@ pub(super) fn write_report(f: &mut Formatter, summary: &Summary) -> fmt::Result 
         "trouble",
         format_args!("longest run of misses {run}; incidents {incidents}, spikes included"),
     )?;
-    if frames.processed() > 0 {
+    if summary.times.latency_us.count > 0 {
         write_times(f, summary)?;
         write_worst_frames(f, summary)?;
     }
+    write_causes(f, summary)?;
 
-    if !summary.warnings.is_empty() || summary.records_dropped > 0 || summary.error.is_some() {
-        writeln!(f)?;
-    }
-    if summary.records_dropped > 0 {
-        let dropped = summary.records_dropped;
-        line(
-            f,
+    writeln!(f)?;
+    write_missing_evidence(f, &summary.info)?;
+    summary.recording.iter().try_for_each(|recording| line(f, "recording", &recording.path))?;
+    notes(summary).iter().try_for_each(|(label, note)| line(f, label, note))
+}
+
+/// All that qualifies the figures, each with its label.
+pub(super) fn notes(summary: &Summary) -> Vec<(&'static str, String)> {
+    let mut notes =
+        Vec::from_iter(summary.verdict.steadily_late.clone().map(|why| ("too slow", why)));
+    let dropped = summary.records_dropped;
+    notes.extend((dropped > 0).then(|| {
+        (
             "note",
-            format_args!(
-                "{dropped} frames came too fast to examine: only fates and maxima have them"
-            ),
-        )?;
+            format!("{dropped} frames came too fast to examine: only fates and maxima have them"),
+        )
+    }));
+    notes.extend(summary.warnings.iter().map(|warning| ("warning", warning.clone())));
+    if let Some(recording) = &summary.recording {
+        let examined = summary.times.latency_us.count.saturating_add(dropped);
+        let absent = summary.frames.processed().saturating_sub(examined);
+        let damaged = recording.damaged_blocks;
+        notes.extend((damaged > 0).then(|| {
+            ("warning", format!("the file is damaged, and blocks were skipped: {damaged}"))
+        }));
+        notes.extend((absent > 0).then(|| {
+            (
+                "note",
+                format!(
+                    "{absent} frames have no record in the file: only fates and maxima have them"
+                ),
+            )
+        }));
+        notes.extend((!recording.ended_cleanly).then(|| ("failed", unclean_end(recording))));
     }
-    summary.warnings.iter().try_for_each(|warning| line(f, "warning", warning))?;
-    summary.error.iter().try_for_each(|error| line(f, "failed", error))
+    notes.extend(summary.error.clone().map(|error| ("failed", error)));
+    notes
+}
+
+fn unclean_end(recording: &RecordingSummary) -> String {
+    let how = match recording.signal {
+        Some(signal) => format!("it crashed with signal {signal}"),
+        None => "it was killed, or is still running, or the file is cut off".into(),
+    };
+    let frame =
+        recording.frame_in_progress.map(|frame| format!(" in frame {frame}")).unwrap_or_default();
+    let call = match &recording.call_in_progress {
+        Some(call) => {
+            format!("{call} had been in progress for {}{frame}", time(recording.in_progress_for_us))
+        }
+        None => format!("No call is known to have been in progress{frame}"),
+    };
+    format!("the run did not end cleanly: {how}. {call}")
+}
+
+fn write_causes(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    if !summary.verdict.causes.is_empty() {
+        writeln!(f, "\ncauses, by the frames they cost")?;
+    }
+    summary.verdict.causes.iter().try_for_each(|cause| {
+        let worst = &cause.worst;
+        writeln!(f, "  {:<16}{}", cause.cause, cause.cost())?;
+        writeln!(f, "{:18}at worst, frame {}: {worst}", "", cause.worst_frame)?;
+        writeln!(f, "{:18}{}. {}", "", worst.explanation, worst.remedy)
+    })
 }
 
 fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
@@ -143,10 +232,11 @@ fn write_cells(f: &mut Formatter, name: &str, cells: [impl Display; 6]) -> fmt::
 fn write_worst_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     writeln!(f, "\nworst frames")?;
     summary.worst_frames.iter().try_for_each(|worst| {
+        let cause = worst.blamed.cause;
         let fate = if worst.on_time { "on time" } else { "late" };
         writeln!(
             f,
-            "{:>8}{:>11}  {fate:<7}  {}",
+            "{:>8}{:>11}  {fate:<7}  {}: {cause}",
             worst.frame,
             Micros(worst.latency_us),
             worst.blamed

@@ -1,4 +1,5 @@
-//! A twin of the `tensor` kernel, with faults that the host can switch on.
+//! A twin of the `tensor` kernel, with faults that the host can switch on, and a kernel that
+//! hogs the GPU.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -6,13 +7,13 @@ use std::sync::Arc;
 use crate::backend::cuda::{Launch, ptx};
 use crate::error::Result;
 use crate::memory::{Allocator, HostBlock};
-use crate::sys::cuda::Context;
+use crate::sys::cuda::{Context, Kernel, Module, Stream};
+use crate::time::{MICROSECOND, Nanos};
 
 pub(crate) enum Fault {
     SignalEarly,
     #[cfg(test)]
     Trap,
-    #[cfg(test)]
     Delay(std::time::Duration),
 }
 
@@ -39,10 +40,31 @@ impl FaultSwitch {
             Fault::SignalEarly => [1, 0, 0],
             #[cfg(test)]
             Fault::Trap => [0, 1, 0],
-            #[cfg(test)]
             Fault::Delay(delay) => [0, 0, delay.as_micros() as u32],
         };
         // SAFETY: the block is aligned and this long, and only the kernel reads it, a word at a time.
         unsafe { self.0.as_ptr().cast::<Words>().write_volatile(words) };
+    }
+}
+
+pub(super) struct Hog {
+    stream: Stream,
+    kernel: Kernel,
+    blocks: u32,
+}
+
+impl Hog {
+    pub(super) fn new(gpu: &Arc<Context>) -> Result<Self> {
+        let kernel = Module::load(gpu, ptx!("faulty"))?.kernel(c"hog")?;
+        // As many threads as any multiprocessor holds.
+        let hog =
+            Self { stream: Stream::new(gpu, 0)?, kernel, blocks: 8 * gpu.device.multiprocessors };
+        hog.run(0).map(|()| hog)
+    }
+
+    pub(super) fn run(&self, length: Nanos) -> Result<()> {
+        // SAFETY: the kernel takes a number, and touches no memory.
+        unsafe { self.stream.launch(&self.kernel, self.blocks, 256, &[length / MICROSECOND]) }?;
+        Ok(self.stream.synchronize()?)
     }
 }

@@ -11,6 +11,8 @@
 
 mod bench;
 mod cases;
+#[doc(hidden)]
+pub mod drills;
 pub(crate) mod faulty;
 mod fences;
 mod formats;

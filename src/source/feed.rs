@@ -62,6 +62,8 @@ pub(crate) struct Arrival<'a> {
     /// When the first frame after the last one taken was complete, or was due to be.
     pub(crate) pending_since: Nanos,
     pub(crate) dequeued_at: Nanos,
+    /// How often the frame thread slept while it waited.
+    pub(crate) sleeps: u64,
 }
 
 impl Feed {
@@ -82,17 +84,20 @@ impl Feed {
 
     /// For the frame thread: waits for a frame, or `None` at the end. No lock, no allocation.
     pub(crate) fn next(&self, spin: bool) -> Option<Arrival<'_>> {
-        let first = self.wanted.load(SeqCst);
+        let (first, mut sleeps) = (self.wanted.load(SeqCst), 0);
         loop {
             let heard = self.arrivals.listen();
             let is_over = self.finished.load(SeqCst) || self.is_stopped();
             let reach = if self.pace == Pace::Unpaced { first + 1 } else { u64::MAX };
             let now = time::now();
             match self.pool.take(first..reach.min(self.end.load(SeqCst)), now) {
-                Ok(frame) => return Some(self.arrival(frame, first, now)),
+                Ok(frame) => return Some(Arrival { sleeps, ..self.arrival(frame, first, now) }),
                 Err(Shortage { until: None }) if is_over => return None,
                 Err(_) if spin => std::hint::spin_loop(),
-                Err(Shortage { until }) => self.arrivals.wait(heard, until),
+                Err(Shortage { until }) => {
+                    self.arrivals.wait(heard, until);
+                    sleeps += 1;
+                }
             }
         }
     }
@@ -112,7 +117,7 @@ impl Feed {
             (_, None) => frame.oldest_complete_at,
         };
         let before = Census { total: number, lost: lost_before, corrupt: 0 };
-        Arrival { frame, before, pending_since, dequeued_at }
+        Arrival { frame, before, pending_since, dequeued_at, sleeps: 0 }
     }
 
     /// For the frame thread: hands back a buffer that the backend has finished reading.

@@ -83,3 +83,15 @@ pub(crate) fn pin_to(cpu: usize) -> Result<(), String> {
         )
     })
 }
+
+/// The CPU that this thread is on.
+pub(crate) fn current_cpu() -> u32 {
+    // SAFETY: the call takes nothing.
+    unsafe { libc::sched_getcpu() }.max(0) as u32
+}
+
+/// Linux's number for this thread. A signal handler may ask.
+pub(crate) fn thread_id() -> u32 {
+    // SAFETY: the call takes nothing. glibc has no wrapper before 2.30.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}

@@ -14,9 +14,10 @@ use std::thread::JoinHandle;
 use super::{Engine, Fault, Job};
 use crate::error::Result;
 use crate::memory::{Branch, Geometry, Layout, Slot};
-use crate::span::{self, Activity, SpanKey, UNPACK};
+use crate::span::{self, Activity, MAX_STAGES, SpanKey, UNPACK};
 use crate::sys::bell::Bell;
 use crate::sys::sched;
+use crate::sys::usage::{Meter, Usage};
 use crate::time;
 
 /// The unpacked picture. `luma` runs on past its last row, so vector loads need no tail.
@@ -34,6 +35,8 @@ struct Handover {
     job: AtomicPtr<(Job<'static>, u32)>,
     jobs_given: AtomicU64,
     working: AtomicUsize,
+    /// For each stage, since its last job.
+    usage: [[AtomicU64; Usage::WORDS]; MAX_STAGES],
     closing: AtomicBool,
     given: Bell,
     finished: Bell,
@@ -88,6 +91,10 @@ impl Engine for CpuEngine {
         });
         Ok(())
     }
+
+    fn usage_of(&self, stage: usize) -> Usage {
+        bytemuck::cast(self.handover.usage[stage].each_ref().map(|word| word.load(Relaxed)))
+    }
 }
 
 impl Drop for CpuEngine {
@@ -101,7 +108,7 @@ impl Drop for CpuEngine {
 /// A branch's thread.
 fn serve(layout: &Layout, index: usize, handover: &Handover) {
     let place = &layout.places[index];
-    let resizer = tensor::Resizer::new(layout);
+    let (resizer, mut meter) = (tensor::Resizer::new(layout), Meter::new());
     for jobs_done in 0.. {
         let has_job = || handover.jobs_given.load(SeqCst) > jobs_done;
         handover.given.wait_for(|| has_job() || handover.closing.load(SeqCst));
@@ -128,6 +135,14 @@ fn serve(layout: &Layout, index: usize, handover: &Handover) {
             }
             Branch::Stats => stats::run(picture, previous.unwrap_or(picture).luma, result),
         });
+        // It was idle until `unpack` ended, and slept once.
+        let busy = time::now().saturating_sub(job.slot.signals()[UNPACK].ended_at.load(Relaxed));
+        let usage: [u64; Usage::WORDS] =
+            bytemuck::cast(Usage { busy, ..meter.lap().without_idling(0, 1) });
+        handover.usage[index + 1]
+            .iter()
+            .zip(usage)
+            .for_each(|(word, value)| word.store(value, Relaxed));
         if handover.working.fetch_sub(1, SeqCst) == 1 {
             handover.finished.ring();
         }
@@ -137,7 +152,9 @@ fn serve(layout: &Layout, index: usize, handover: &Handover) {
 /// Signals as a kernel does, for the accounts and the watchdog. The handover orders the results.
 fn run_stage(slot: &Slot, stage: usize, ticket: u32, work: impl FnOnce()) {
     let signal = &slot.signals()[stage];
-    signal.started_at.store(time::now(), Relaxed);
+    let now = time::now();
+    signal.started_at.store(now, Relaxed);
+    signal.last_block_at.store(now, Relaxed);
     signal.started.store(ticket, Relaxed);
     work();
     signal.ended_at.store(time::now(), Relaxed);

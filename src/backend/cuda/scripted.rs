@@ -13,7 +13,7 @@ use memmap2::MmapMut;
 
 use super::params;
 use crate::memory::Signal;
-use crate::pipeline::Driver;
+use crate::pipeline::Hooks;
 use crate::sys::cuda::Api;
 use crate::time;
 
@@ -82,20 +82,17 @@ impl Script {
         script
     }
 
-    pub(crate) fn driver(&'static self) -> Driver {
+    pub(crate) fn driver(&'static self) -> Hooks {
         self.driver_with(|_| true)
     }
 
     /// A driver that has only some of the symbols.
-    pub(crate) fn driver_with(
-        &'static self,
-        has: impl Fn(&str) -> bool + Send + 'static,
-    ) -> Driver {
+    pub(crate) fn driver_with(&'static self, has: impl Fn(&str) -> bool + Send + 'static) -> Hooks {
         let load = move || {
             CURRENT.set(self);
             Api::resolve(|name| symbol(name).filter(|_| has(name))).map(Some)
         };
-        Driver { load: Box::new(load), ..Driver::default() }
+        Hooks { load: Box::new(load), ..Hooks::default() }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -158,6 +155,7 @@ impl Script {
         let signal =
             unsafe { &*with_exposed_provenance::<Signal>(job.results as usize).add(kernel.stage) };
         signal.started_at.store(time::now(), SeqCst);
+        signal.last_block_at.store(time::now(), SeqCst);
         signal.started.store(job.ticket, SeqCst);
         match self.step(format!("kernel({})", kernel.name)) {
             OK => {

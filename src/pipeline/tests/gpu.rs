@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::consumer::contents;
 use super::*;
 use crate::backend::cuda::real_gpu;
-use crate::pipeline::Driver;
+use crate::pipeline::Hooks;
 use crate::selftest::faulty::{Fault, FaultSwitch};
 use crate::{ErrorKind, Next, TensorMemory, Wait};
 
@@ -27,9 +27,9 @@ fn in_own_processes(test: impl Fn(Submit)) {
 fn run_with(fault: Fault, pipeline: Pipeline) -> Failure {
     let switch = Arc::new(FaultSwitch::new(&real_gpu()).unwrap());
     let installer = switch.clone();
-    let driver = Driver {
+    let driver = Hooks {
         edit_launches: Box::new(move |launches| installer.install(launches)),
-        ..Driver::default()
+        ..Hooks::default()
     };
     let mut live = pipeline.prepare_with(driver).unwrap().start();
     assert!(matches!(live.wait(HOUR), Ok(Next::Frame(_))));

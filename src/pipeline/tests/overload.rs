@@ -85,6 +85,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
             spins: false,
             is_unpaced: true,
             kept: &[],
+            meter: crate::sys::usage::Meter::new(),
         };
         frame_loop.run().unwrap();
     });

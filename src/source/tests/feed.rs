@@ -55,18 +55,18 @@ proptest! {
             scope.spawn(|| feed.fill_from(&mut Numbered { next: 0, count, ending, delays_us }));
             while let Some(arrival) = feed.next(false) {
                 let stamps = arrival.frame.stamps;
-                tally.begin(arrival.before);
+                let (number, gap) = (stamps.number, tally.gap_to(arrival.before));
                 dawdle(&reading_us, stamps.number);
                 #[allow(unsafe_code)]
                 // SAFETY: a taken buffer has no writer, which is what this tests.
                 let is_intact = unsafe { arrival.frame.block().bytes() } == [stamps.number as u8; 64];
                 let is_timely = arrival.pending_since <= stamps.complete_at && stamps.complete_at <= arrival.dequeued_at;
                 taken.push((stamps.number, is_intact && is_timely));
-                tally.settle(&Record { outcome: Outcome::OnTime, ..Record::default() });
+                tally.settle(&Record { number, gap, outcome: Outcome::OnTime, ..Record::default() });
                 feed.release(arrival.frame);
             }
         });
-        tally.close(feed.close().0);
+        tally.close(feed.close().0, None);
 
         let (fates, limit) = (tally.fates(), limit.unwrap_or(u64::MAX));
         let (whole, is_cut) = (count.min(limit), ending == Fetched::CutOff && count < limit);

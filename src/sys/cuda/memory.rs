@@ -74,6 +74,13 @@ impl DeviceMemory {
         self.address
     }
 
+    /// For a drill. Too little memory is no error, as the attempt takes the same locks.
+    pub(crate) fn allocate_and_free(context: &Context, bytes: usize) -> Result<(), CallError> {
+        let (door, mut address) = (context.door(), 0);
+        // SAFETY: `address` is valid for writing, and nothing uses the memory.
+        unsafe { door.cuMemAlloc(&mut address, bytes).map_or(Ok(()), |()| door.cuMemFree(address)) }
+    }
+
     pub(crate) fn is_abandoned(&self) -> bool {
         self.context.is_abandoned()
     }

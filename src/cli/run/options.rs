@@ -1,34 +1,26 @@
-//! `steadyframe run`.
+//! The options of `steadyframe run`, and the pipeline that they describe.
 
 use std::fs::Metadata;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
 use clap::Args;
 use steadyframe::{
-    Backend, Branch, Live, Matrix, Next, Pipeline, PixelFormat, Range, Report, Source, Submit,
-    TensorMemory, TensorSpec, TensorType, Wait,
+    Backend, Branch, Matrix, Pipeline, PixelFormat, Range, Source, Submit, TensorMemory,
+    TensorSpec, TensorType, Wait,
 };
 
-use crate::Exit;
-use crate::dump::Dump;
-use crate::output::{self, Output};
+use crate::output;
 use crate::parse::{self, Allowance};
-use crate::signals;
-use crate::terminal::StatusLine;
 
-/// How soon a signal is noticed when no frames come.
-const POLL: Duration = Duration::from_millis(50);
 /// Slots to spare, so that a range of frames can be kept while the first ones are copied out.
 const LOANS_WHEN_DUMPING: usize = 6;
 
 #[derive(Args)]
 pub(crate) struct Options {
     #[command(flatten, next_help_heading = "Input")]
-    input: Input,
+    pub(super) input: Input,
     #[command(flatten, next_help_heading = "Length")]
     length: Length,
     #[command(flatten, next_help_heading = "Work")]
@@ -36,13 +28,13 @@ pub(crate) struct Options {
     #[command(flatten, next_help_heading = "Real time")]
     real_time: RealTime,
     #[command(flatten, next_help_heading = "Verdict")]
-    verdict: Verdict,
+    pub(super) verdict: Verdict,
     #[command(flatten, next_help_heading = "Output")]
-    files: Files,
+    pub(super) files: Files,
 }
 
 #[derive(Args)]
-struct Input {
+pub(super) struct Input {
     /// synthetic, a Y4M or raw file, or - for standard input
     #[arg(long, default_value = "synthetic")]
     source: PathBuf,
@@ -131,64 +123,38 @@ struct RealTime {
 }
 
 #[derive(Args)]
-struct Verdict {
+pub(super) struct Verdict {
     /// The longest latency that is on time, as in 8ms [default: one frame period]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     deadline: Option<Duration>,
     /// Exit with 3 if more frames than this were not on time, as in 3 or 0.1%
     #[arg(long, value_name = "N", value_parser = parse::allowance)]
-    max_missed: Option<Allowance>,
+    pub(super) max_missed: Option<Allowance>,
     /// Exit with 3 if more frames in a row than this were not on time
     #[arg(long, value_name = "N")]
-    max_consecutive_missed: Option<u64>,
+    pub(super) max_consecutive_missed: Option<u64>,
 }
 
 #[derive(Args)]
-struct Files {
+pub(super) struct Files {
     /// Write the report as JSON too; with -, to standard output, and the text to standard error
     #[arg(long, value_name = "FILE")]
-    json: Option<PathBuf>,
+    pub(super) json: Option<PathBuf>,
+    /// Record every frame, for `steadyframe report`; a folder gets a new file for each run
+    #[arg(long, value_name = "FILE")]
+    pub(super) record: Option<PathBuf>,
+    /// Keep the recording within this size, as in 500MB, by dropping calm frames first
+    #[arg(long, value_name = "SIZE", value_parser = parse::bytes, requires = "record")]
+    record_limit: Option<u64>,
+    /// Let --record replace an earlier recording
+    #[arg(long, requires = "record")]
+    overwrite: bool,
     /// Write frames' pictures and results into this folder
     #[arg(long, value_name = "DIR")]
-    dump: Option<PathBuf>,
+    pub(super) dump: Option<PathBuf>,
     /// The frames to write, as in 0,100..110, which includes 110 [default: the first]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::frame_range, requires = "dump")]
-    dump_frames: Vec<RangeInclusive<u64>>,
-}
-
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let Files { json, dump, dump_frames } = &options.files;
-    let ready = options.pipeline().prepare()?;
-    let mut output = Output::open(json.as_deref(), options.input.metadata())?;
-    let mut dump = dump.as_deref().map(|folder| Dump::new(folder, dump_frames)).transpose()?;
-    // Until here there is nothing to report, so a signal simply ends the process.
-    let interrupted = signals::catch_interruptions()?;
-    output.text(ready.plan())?;
-
-    let mut live = ready.start();
-    let consumed = consume(&mut live, dump.as_mut(), &interrupted);
-    let ending = live.stop();
-    let report = ending.as_ref().unwrap_or_else(|failure| failure.report());
-    // Each of these happens even if another fails.
-    let (json, text) = (output.json(&report.to_json()), output.text(format_args!("\n{report:#}")));
-    let dumped = dump.map_or(Ok(()), |dump| dump.finish(report.frames().total));
-    let report = ending.map_err(steadyframe::Error::from)?;
-    consumed.and(json).and(text).and(dumped)?;
-    options.verdict.judge(&report)
-}
-
-fn consume(live: &mut Live, mut dump: Option<&mut Dump>, interrupted: &AtomicBool) -> Result<()> {
-    let mut status = StatusLine::new();
-    while !interrupted.load(Relaxed) {
-        match (live.wait(POLL)?, &mut dump) {
-            (Next::End, _) => break,
-            (_, Some(dump)) if dump.has_failed() => break,
-            (Next::Frame(frame), Some(dump)) => dump.offer(&frame)?,
-            _ => {}
-        }
-        status.refresh(|| live.progress());
-    }
-    Ok(())
+    pub(super) dump_frames: Vec<RangeInclusive<u64>>,
 }
 
 /// Calls a builder's method if its option was given.
@@ -205,7 +171,7 @@ impl Builder for Source {}
 impl Builder for Pipeline {}
 
 impl Options {
-    fn pipeline(&self) -> Pipeline {
+    pub(super) fn pipeline(&self) -> Pipeline {
         let Self { input, length, work, real_time, verdict, files } = self;
         let tensor = TensorSpec::new(work.tensor_size.0, work.tensor_size.1)
             .element(work.tensor_type)
@@ -224,7 +190,10 @@ impl Options {
             .with(real_time.cpu, Pipeline::cpu)
             .wait(real_time.wait)
             .with(real_time.hang_limit, Pipeline::hang_limit)
-            .with(verdict.deadline, Pipeline::deadline);
+            .with(verdict.deadline, Pipeline::deadline)
+            .with(files.record.clone(), Pipeline::record)
+            .with(files.record_limit, Pipeline::record_limit)
+            .overwrite(files.overwrite);
         match (&files.dump, &files.dump_frames[..]) {
             (None, _) => pipeline,
             (Some(_), []) => pipeline.keep(0..=0),
@@ -252,35 +221,10 @@ impl Input {
             .looped(self.looped)
     }
 
-    fn metadata(&self) -> Option<Metadata> {
+    pub(super) fn metadata(&self) -> Option<Metadata> {
         match self.source == Path::new("-") {
             true => output::file_behind(std::io::stdin()).and_then(|file| file.metadata()).ok(),
             false => self.source.metadata().ok(),
         }
-    }
-}
-
-impl Verdict {
-    fn judge(&self, report: &Report) -> Result<()> {
-        let (frames, run) = (report.frames(), report.longest_miss_run());
-        ensure!(
-            frames.processed() > 0,
-            "no frame was processed: the source ended or was stopped before its first whole one"
-        );
-        let (missed, total) = (frames.missed(), frames.total);
-        if let Some(allowed) = self
-            .max_missed
-            .map(|allowance| allowance.frames_of(total))
-            .filter(|&allowed| missed > allowed)
-        {
-            return Err(Exit::Missed(format!(
-                "{missed} of {total} frames were not on time, and --max-missed allows {allowed}"
-            ))
-            .into());
-        }
-        if let Some(allowed) = self.max_consecutive_missed.filter(|&allowed| run > allowed) {
-            return Err(Exit::Missed(format!("{run} frames in a row were not on time, and --max-consecutive-missed allows {allowed}")).into());
-        }
-        Ok(())
     }
 }

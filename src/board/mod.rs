@@ -1,0 +1,38 @@
+//! What the machine says of itself. All paths are below a root, so that tests can lay out a board.
+
+mod machine;
+mod sensors;
+
+use std::path::{Path, PathBuf};
+
+pub(crate) use machine::describe;
+pub(crate) use sensors::Sensors;
+
+/// The device tree ends its strings with a zero.
+fn text(path: impl AsRef<Path>) -> Option<String> {
+    let text = std::fs::read_to_string(path).ok()?;
+    Some(text.trim_matches(|c: char| c == '\0' || c.is_whitespace()).into())
+}
+
+fn number(path: impl AsRef<Path>) -> Option<i64> {
+    text(path)?.parse().ok()
+}
+
+/// In order, and none if the folder cannot be read.
+fn entries(folder: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries
+        .filter(|entry| is_wanted(&entry.file_name().to_string_lossy()))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort();
+    paths
+}
+
+#[cfg(test)]
+fn lay_out(root: &Path, files: &[(&str, &str)]) {
+    for (path, contents) in files {
+        std::fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
+        std::fs::write(root.join(path), contents).unwrap();
+    }
+}

@@ -1,0 +1,75 @@
+//! `steadyframe report`.
+
+use std::io::Write;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use steadyframe::{Comparison, Recording};
+
+use crate::output::Outputs;
+use crate::{Exit, parse};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// A file that `steadyframe run --record` wrote
+    #[arg(required_unless_present = "compare")]
+    recording: Option<PathBuf>,
+    /// Write the report as JSON; - is standard output, here and below
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Write one page with charts, for a browser
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write a row for each frame
+    #[arg(long, value_name = "FILE")]
+    csv: Option<PathBuf>,
+    /// Write a trace for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// The frames of the CSV and the trace, as in 4800..4820 [default: all; but in the trace of a
+    /// long run, those around the worst incidents]
+    #[arg(long, value_name = "RANGE", value_parser = parse::frame_range)]
+    frames: Option<RangeInclusive<u64>>,
+    /// Show what changed between two recordings
+    #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], conflicts_with_all = ["recording", "html", "csv", "trace", "frames"], action = clap::ArgAction::Set)]
+    compare: Vec<PathBuf>,
+    /// Exit with 3 if p50, p99 or the share of missed frames got worse by more than this, as in 10%
+    #[arg(long, value_name = "SHARE", value_parser = parse::share, requires = "compare", conflicts_with = "recording")]
+    max_regression: Option<f64>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let Options { json, html, csv, trace, .. } = options;
+    let mut outputs =
+        Outputs::open(&[("json", json), ("html", html), ("csv", csv), ("trace", trace)], None)?;
+    match (&options.recording, &options.compare[..]) {
+        (Some(path), _) => show(path, options.frames.clone(), &mut outputs),
+        (None, [before, after]) => compare(before, after, options.max_regression, &mut outputs),
+        _ => Err(Exit::Usage("name a recording, or two after --compare".into()).into()),
+    }
+}
+
+fn show(path: &Path, frames: Option<RangeInclusive<u64>>, outputs: &mut Outputs) -> Result<()> {
+    let recording = frames.into_iter().fold(Recording::open(path)?, Recording::frames);
+    let report = recording.report();
+    outputs.text(report)?;
+    outputs.json(&report.to_json())?;
+    outputs.write("html", |file| file.write_all(report.to_html().as_bytes()))?;
+    outputs.write("csv", |file| recording.write_csv(file))?;
+    outputs.write("trace", |file| recording.write_trace(file))
+}
+
+fn compare(before: &Path, after: &Path, allowed: Option<f64>, outputs: &mut Outputs) -> Result<()> {
+    let comparison =
+        Comparison::new(Recording::open(before)?.report(), Recording::open(after)?.report());
+    let comparison = allowed.into_iter().fold(comparison, Comparison::allowing);
+    outputs.text(&comparison)?;
+    outputs.json(&comparison.to_json())?;
+    match comparison.regressions() {
+        [] => Ok(()),
+        regressions => {
+            Err(Exit::Missed(format!("beyond --max-regression: {}", regressions.join("; "))).into())
+        }
+    }
+}

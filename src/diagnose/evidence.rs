@@ -1,0 +1,121 @@
+//! Causes, and the numbers behind them. A cause is derived from its evidence, so there is never
+//! one without. Both are written to reports and recordings under these names.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Cause {
+    Preempted,
+    PageFault,
+    DriverBlocked,
+    GpuBusy,
+    SlowKernel,
+    Throttled,
+    SlowConsumer,
+    Camera,
+    Backlog,
+    Startup,
+    Hang,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(crate) enum Evidence {
+    /// `cpu` is not known for a branch of the CPU backend.
+    RunQueue {
+        waited_us: f64,
+        cpu: Option<u32>,
+        preemptions: u64,
+    },
+    /// The whole process was stopped, for at most this long.
+    Stopped {
+        at_most_us: f64,
+    },
+    /// The thread neither ran nor chose to sleep.
+    Away {
+        away_us: f64,
+        preemptions: u64,
+    },
+    PageFaults {
+        minor: u64,
+        major: u64,
+    },
+    AsleepInCall {
+        asleep_us: f64,
+        sleeps: u64,
+    },
+    SpinningInCall {
+        on_cpu_us: f64,
+    },
+    StartedLate {
+        late_by_us: f64,
+    },
+    StretchedTogether {
+        kernels: u32,
+        by_us: f64,
+    },
+    RanLong {
+        by_us: f64,
+    },
+    GpuClock {
+        mhz: u64,
+        usual_mhz: u64,
+        celsius: Option<f64>,
+    },
+    CpuClock {
+        mhz: u64,
+        usual_mhz: u64,
+        celsius: Option<f64>,
+    },
+    OverCurrent {
+        events: u64,
+    },
+    RailGated {
+        late_by_us: f64,
+    },
+    NoFreeSlot {
+        slots: u32,
+    },
+    DeliveredLate {
+        late_by_us: f64,
+    },
+    Overrun {
+        by_us: f64,
+    },
+    FirstFrame {
+        in_call_us: f64,
+    },
+    GivenUp {
+        after_us: f64,
+    },
+}
+
+impl Cause {
+    pub(crate) fn of(evidence: Option<Evidence>) -> Self {
+        use Evidence::*;
+        match evidence {
+            Some(RunQueue { .. } | Stopped { .. } | Away { .. }) => Self::Preempted,
+            Some(PageFaults { .. }) => Self::PageFault,
+            Some(AsleepInCall { .. } | SpinningInCall { .. }) => Self::DriverBlocked,
+            Some(StartedLate { .. } | StretchedTogether { .. }) => Self::GpuBusy,
+            Some(RanLong { .. }) => Self::SlowKernel,
+            Some(GpuClock { .. } | CpuClock { .. } | OverCurrent { .. } | RailGated { .. }) => {
+                Self::Throttled
+            }
+            Some(NoFreeSlot { .. }) => Self::SlowConsumer,
+            Some(DeliveredLate { .. }) => Self::Camera,
+            Some(Overrun { .. }) => Self::Backlog,
+            Some(FirstFrame { .. }) => Self::Startup,
+            Some(GivenUp { .. }) => Self::Hang,
+            None => Self::Unknown,
+        }
+    }
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(serde_json::json!(self).as_str().unwrap_or_default())
+    }
+}

@@ -1,0 +1,308 @@
+//! From a frame's spans, kernels and counters to a span and its evidence. Evidence counts only if
+//! it accounts for a good part of the delay: no evidence beats a guess.
+
+use super::{Blame, Evidence};
+use crate::ledger::{
+    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo,
+};
+use crate::span::{Activity, Span, SpanKey, UNPACK};
+use crate::sys::usage::Usage;
+use crate::time::{MICROSECOND, Nanos, micros};
+
+/// A smaller delay is within the noise of cold caches, so only a counter can explain it.
+const LEAST_INFERRED: Nanos = 100 * MICROSECOND;
+/// The most that a minor fault is taken to cost. It may map sixteen pages, under a hypervisor.
+const MINOR_FAULT: Nanos = 25 * MICROSECOND;
+
+/// What is known beside a frame's record.
+#[derive(Default)]
+pub(super) struct Surroundings {
+    pub(super) baseline: Baseline,
+    pub(super) conditions: Conditions,
+    /// The process was last stopped at some time within this.
+    pub(super) stop: Interval,
+    /// The counters of the frame before, if nothing was wrong with that.
+    pub(super) calm_before: Option<Usage>,
+}
+
+pub(super) struct Case<'a> {
+    /// Its kernels are on the host's clock.
+    pub(super) record: &'a Record,
+    pub(super) info: &'a RunInfo,
+    pub(super) names: &'a Names,
+    pub(super) around: &'a Surroundings,
+}
+
+/// The time to be explained.
+#[derive(Clone, Copy)]
+struct Delay<'a> {
+    span: Span,
+    excess: Nanos,
+    /// What the excess is over: nothing, in a pipeline that is steadily late.
+    usual: &'a Baseline,
+    is_steady: bool,
+}
+
+impl Delay<'_> {
+    fn is_explained_by(&self, time: Nanos) -> bool {
+        time > 0 && time >= self.excess / 2
+    }
+}
+
+impl Case<'_> {
+    /// Picks one of `spans`: the one with the largest excess over its usual time.
+    pub(super) fn blame(&self, spans: impl Iterator<Item = Span> + Clone) -> Blame {
+        let (record, baseline, nothing) = (self.record, &self.around.baseline, Baseline::default());
+        let over_usual = |span: &Span| baseline.excess(Measure::Span(span.key), span.took);
+        let excess: Nanos = spans.clone().map(|span| over_usual(&span)).sum();
+        // Where the usual times alone miss the deadline, a little excess is not the reason.
+        let is_steady = record.latency().saturating_sub(excess) > self.info.deadline
+            && excess < record.latency() / 2;
+        let usual = if is_steady { &nothing } else { baseline };
+        let rank = |span: &Span| {
+            (
+                span.key.activity == Activity::NO_SLOT,
+                usual.excess(Measure::Span(span.key), span.took),
+            )
+        };
+        let Some(span) = spans.max_by_key(rank) else { return Blame::default() };
+
+        let delay = Delay { span, excess: rank(&span).1, usual, is_steady };
+        let is_wait = span.key.activity == Activity::WAITING
+            || self.names.role(span.key.activity) == Role::Synchronize;
+        match span.key.activity {
+            _ if record.outcome == Outcome::Failed => self.on(span, None),
+            Activity::NO_SLOT => {
+                self.on(span, Some(Evidence::NoFreeSlot { slots: self.info.work.slots }))
+            }
+            _ if self.was_stopped(delay) => self.on(
+                span,
+                Some(Evidence::Stopped { at_most_us: micros(self.around.stop.length()) }),
+            ),
+            Activity::SOURCE => {
+                self.on(span, Some(Evidence::DeliveredLate { late_by_us: micros(span.took) }))
+            }
+            Activity::PREVIOUS_FRAME => self.on(span, Some(self.overrun(delay))),
+            _ if is_wait => self.wait(delay),
+            _ => self.on(span, self.on_host(delay)),
+        }
+    }
+
+    fn on(&self, span: Span, evidence: Option<Evidence>) -> Blame {
+        Blame { span, usual: self.around.baseline.of(Measure::Span(span.key)), evidence }
+    }
+
+    fn was_stopped(&self, delay: Delay) -> bool {
+        delay.is_explained_by(self.around.stop.overlap(&Interval::of(&delay.span)))
+    }
+
+    /// After a calm frame, the time went between its results and the wait for this one.
+    fn overrun(&self, delay: Delay) -> Evidence {
+        let counted = |usage| self.counted(delay, usage, Measure::RunQueue, Some(self.record.cpu));
+        let between_frames = self
+            .around
+            .calm_before
+            .and_then(|before| counted(before).or(counted(self.record.usage)));
+        between_frames.unwrap_or(Evidence::Overrun { by_us: micros(delay.span.took) })
+    }
+
+    /// What Linux has counted outright.
+    fn counted(
+        &self,
+        delay: Delay,
+        usage: Usage,
+        run_queue: Measure,
+        cpu: Option<u32>,
+    ) -> Option<Evidence> {
+        let Usage { minor_faults: minor, major_faults: major, preemptions, .. } = usage;
+        if delay.is_explained_by(delay.usual.excess(run_queue, usage.run_queue)) {
+            return Some(Evidence::RunQueue {
+                waited_us: micros(usage.run_queue),
+                cpu,
+                preemptions,
+            });
+        }
+        let is_paging = major > 0 || delay.is_explained_by(minor.saturating_mul(MINOR_FAULT));
+        is_paging.then_some(Evidence::PageFaults { minor, major })
+    }
+
+    /// The time was the frame thread's own.
+    fn on_host(&self, delay: Delay) -> Option<Evidence> {
+        let (usage, activity) = (self.record.usage, delay.span.key.activity);
+        if let Some(counted) = self.counted(delay, usage, Measure::RunQueue, Some(self.record.cpu))
+        {
+            return Some(counted);
+        }
+        if delay.excess < LEAST_INFERRED {
+            return None;
+        }
+        let away = self.around.baseline.excess(Measure::Away, usage.away());
+        let sleeps = self.around.baseline.excess(Measure::Sleeps, usage.sleeps);
+        let is_call = self.names.role(activity) != Role::Ours;
+        let (away_us, on_cpu_us) = (micros(away), micros(delay.excess.saturating_sub(away)));
+        match (delay.is_explained_by(away), is_call) {
+            (true, true) if usage.sleeps > 0 => Some(self.in_call(
+                delay,
+                Evidence::AsleepInCall { asleep_us: away_us, sleeps: sleeps.max(1) },
+            )),
+            (true, _) => Some(Evidence::Away { away_us, preemptions: usage.preemptions }),
+            (false, _) if activity == Activity::WAKING => None,
+            (false, _) => self.cpu_throttled(delay.span.took, delay).or(match activity {
+                Activity::COMPUTING => Some(Evidence::RanLong { by_us: on_cpu_us }),
+                _ if is_call && !delay.is_steady => {
+                    Some(self.in_call(delay, Evidence::SpinningInCall { on_cpu_us }))
+                }
+                _ => None,
+            }),
+        }
+    }
+
+    /// In a run's first frame the driver may still have things to set up.
+    fn in_call(&self, delay: Delay, evidence: Evidence) -> Evidence {
+        if self.around.baseline.frames == 0 {
+            Evidence::FirstFrame { in_call_us: micros(delay.span.took) }
+        } else {
+            evidence
+        }
+    }
+
+    /// A wait is as long as the work that it waits for, or else the thread was slow to see the end.
+    fn wait(&self, delay: Delay) -> Blame {
+        let (record, span) = (self.record, delay.span);
+        let last = || (0..record.stages).max_by_key(|&stage| record.kernels[stage].end);
+        let Some(awaited) =
+            span.key.stage.map(usize::from).filter(|&stage| stage < record.stages).or_else(last)
+        else {
+            return self.on(span, None);
+        };
+        let path = || [UNPACK].into_iter().chain((awaited != UNPACK).then_some(awaited));
+        let late_by: Nanos = path()
+            .map(|stage| {
+                delay.usual.excess(Measure::Queued(stage as u8), record.queued(stage, self.names))
+            })
+            .sum();
+        let (stretch, longest) =
+            path().map(|stage| (self.stretch(delay, stage), stage)).max().unwrap_or_default();
+        let unseen_for =
+            Interval::of(&span).end.saturating_sub(record.kernels[awaited].end.max(span.start));
+
+        if unseen_for >= late_by.max(stretch) {
+            return self
+                .on(span, self.on_host(delay).filter(|_| delay.is_explained_by(unseen_for)));
+        }
+        if !delay.is_explained_by(late_by + stretch) {
+            return self.on(span, None);
+        }
+        if !self.info.is_on_gpu() {
+            return self.on_helper(delay, longest, stretch);
+        }
+        if late_by > stretch {
+            let late_by_us = micros(late_by);
+            let is_waking_up = self.around.conditions.was_rail_gated;
+            return self.on(
+                span,
+                Some(if is_waking_up {
+                    Evidence::RailGated { late_by_us }
+                } else {
+                    Evidence::StartedLate { late_by_us }
+                }),
+            );
+        }
+        if let Some(throttled) = self.gpu_throttled(record.kernels[longest].ran(), delay) {
+            return self.on(span, Some(throttled));
+        }
+        let kernels = (0..record.stages)
+            .filter(|&stage| self.stretch(delay, stage) >= stretch / 2)
+            .count() as u32;
+        match kernels > 1 && !delay.is_steady {
+            true => {
+                self.on(span, Some(Evidence::StretchedTogether { kernels, by_us: micros(stretch) }))
+            }
+            false => self.on_kernel(longest, stretch),
+        }
+    }
+
+    fn stretch(&self, delay: Delay, stage: usize) -> Nanos {
+        delay.usual.excess(Measure::Ran(stage as u8), self.record.kernels[stage].ran())
+    }
+
+    fn on_kernel(&self, stage: usize, stretch: Nanos) -> Blame {
+        let kernel = self.record.kernels[stage];
+        Blame {
+            span: Span {
+                key: SpanKey::of_stage(Activity::KERNEL, stage),
+                start: kernel.last_block,
+                took: kernel.ran(),
+            },
+            usual: self.around.baseline.of(Measure::Ran(stage as u8)),
+            evidence: Some(Evidence::RanLong { by_us: micros(stretch) }),
+        }
+    }
+
+    /// The CPU backend's branches are threads, with counters of their own.
+    fn on_helper(&self, delay: Delay, stage: usize, stretch: Nanos) -> Blame {
+        let usage = self.record.helper;
+        let away = usage.away().saturating_sub(usage.run_queue);
+        let is_away = delay.excess >= LEAST_INFERRED && delay.is_explained_by(away);
+        let evidence = (self.counted(delay, usage, Measure::HelperRunQueue, None))
+            .or(is_away
+                .then(|| Evidence::Away { away_us: micros(away), preemptions: usage.preemptions }))
+            .or_else(|| self.cpu_throttled(self.record.kernels[stage].ran(), delay));
+        let computed = delay.usual.excess(Measure::Ran(stage as u8), usage.on_cpu);
+        match evidence {
+            None if delay.is_explained_by(computed.min(stretch)) => self.on_kernel(stage, stretch),
+            evidence => self.on(delay.span, evidence),
+        }
+    }
+
+    fn gpu_throttled(&self, took: Nanos, delay: Delay) -> Option<Evidence> {
+        let slower = self.slower_clock(self.around.conditions.gpu_hz, Measure::GpuHz, took, delay);
+        let evidence = |(hz, usual): (u64, u64)| Evidence::GpuClock {
+            mhz: hz / 1_000_000,
+            usual_mhz: usual / 1_000_000,
+            celsius: self.celsius(),
+        };
+        slower.map(evidence).or(self.over_current())
+    }
+
+    fn cpu_throttled(&self, took: Nanos, delay: Delay) -> Option<Evidence> {
+        let slower = self.slower_clock(
+            self.around.conditions.cpu_limit_khz,
+            Measure::CpuLimitKhz,
+            took,
+            delay,
+        );
+        let evidence = |(khz, usual): (u64, u64)| Evidence::CpuClock {
+            mhz: khz / 1000,
+            usual_mhz: usual / 1000,
+            celsius: self.celsius(),
+        };
+        slower.map(evidence).or(self.over_current())
+    }
+
+    /// The clock and its usual rate, if at the usual one the delay would have been saved.
+    fn slower_clock(
+        &self,
+        clock: Option<u64>,
+        measure: Measure,
+        took: Nanos,
+        delay: Delay,
+    ) -> Option<(u64, u64)> {
+        let (clock, usual) = clock.zip(self.around.baseline.of(measure))?;
+        let saved = took as f64 * (1.0 - clock as f64 / usual as f64);
+        delay.is_explained_by(saved as Nanos).then_some((clock, usual))
+    }
+
+    /// The hardware cuts the clocks by itself then, too briefly for any file to show it.
+    fn over_current(&self) -> Option<Evidence> {
+        self.around
+            .conditions
+            .over_current_events
+            .filter(|&events| events > 0)
+            .map(|events| Evidence::OverCurrent { events })
+    }
+
+    fn celsius(&self) -> Option<f64> {
+        self.around.conditions.millidegrees.map(|heat| heat as f64 / 1e3)
+    }
+}

@@ -1,0 +1,133 @@
+//! The frame thread's life: it sets up, waits to be started, runs its loop, and frees everything,
+//! all under its watchdog.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread::JoinHandle;
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::frame_loop::FrameLoop;
+use super::recorder::Settled;
+use super::set_up::{SetUp, set_up};
+use super::shared::{Ending, PanicGuard, Shared, cue, thread_died};
+use super::watchdog::{self, Hang};
+use super::{Hooks, Pipeline};
+use crate::backend::Wait;
+use crate::error::Result;
+use crate::ledger::{RunInfo, Tally};
+use crate::memory::{Layout, Slots};
+use crate::source::{Feed, Pace};
+use crate::sys::sched;
+use crate::sys::usage::Meter;
+use crate::time;
+
+/// What the frame thread has set up, and the other threads use.
+#[derive(Clone)]
+pub(super) struct Rig {
+    pub(super) info: Arc<RunInfo>,
+    pub(super) slots: Arc<Slots>,
+    pub(super) feed: Arc<Feed>,
+}
+
+/// Dropping it has the frame thread free everything, and waits for that or a hang.
+pub(super) struct FrameThreadHandle {
+    dismiss: Option<Sender<()>>,
+    watchdog: Option<JoinHandle<Option<Hang>>>,
+}
+
+impl FrameThreadHandle {
+    pub(super) fn dismiss(&mut self) -> Option<Hang> {
+        self.dismiss = None;
+        self.watchdog.take()?.join().ok()?
+    }
+}
+
+impl Drop for FrameThreadHandle {
+    fn drop(&mut self) {
+        self.dismiss();
+    }
+}
+
+pub(super) struct FrameThread {
+    pub(super) settings: Pipeline,
+    pub(super) pace: Pace,
+    pub(super) shared: Arc<Shared>,
+    pub(super) records: rtrb::Producer<Settled>,
+    pub(super) started: Receiver<()>,
+}
+
+impl FrameThread {
+    /// Returns when the thread has set everything up.
+    pub(super) fn spawn(
+        self,
+        hooks: Hooks,
+        layout: Layout,
+        info: RunInfo,
+    ) -> Result<(FrameThreadHandle, Rig)> {
+        let (shared, hang_limit) = (self.shared.clone(), self.settings.hang_limit);
+        let ((dismiss, dismissed), (answer, answered)) = (cue(), crossbeam_channel::unbounded());
+        let on_hang = {
+            let (shared, answer) = (shared.clone(), answer.clone());
+            move |hang: &Hang| {
+                shared.end(Ending::Hung(hang.clone()));
+                let _ = answer.send(Err(hang.error.clone()));
+            }
+        };
+        let body = move || self.live(hooks, Arc::new(layout), info, &answer, &dismissed);
+        let watchdog =
+            watchdog::guard("frames", shared.watched.clone(), hang_limit, body, on_hang)?;
+        let handle = FrameThreadHandle { dismiss: Some(dismiss), watchdog: Some(watchdog) };
+        Ok((handle, answered.recv().unwrap_or_else(|_| Err(thread_died()))?))
+    }
+
+    fn live(
+        mut self,
+        hooks: Hooks,
+        layout: Arc<Layout>,
+        mut info: RunInfo,
+        answer: &Sender<Result<Rig>>,
+        dismissed: &Receiver<()>,
+    ) {
+        let (_guard, watched, began_at) =
+            (PanicGuard(self.shared.clone()), &self.shared.watched, time::now());
+        self.shared.crash.frame_thread.store(sched::thread_id(), SeqCst);
+        let meter = Meter::new();
+        info.missing_evidence.extend((!meter.counts_run_queue()).then(|| "run_queue".into()));
+        // Declared before the engine, so that its work has ended when this memory is freed.
+        let rig;
+        let mut engine = match set_up(&self.settings, hooks, layout, watched, &mut info) {
+            Ok(SetUp { engine, slots, pool, warm_up }) => {
+                warm_up
+                    .into_iter()
+                    .for_each(|record| _ = self.records.push((record, Tally::default())));
+                info.warm_up.set_up_us = time::micros(time::now() - began_at);
+                let feed = Arc::new(Feed::new(pool, self.pace, self.settings.frames));
+                rig = Rig { info: Arc::new(info), slots, feed };
+                engine
+            }
+            Err(error) => return drop(answer.send(Err(error))),
+        };
+        watched.is_set_up.store(true, SeqCst);
+        if answer.send(Ok(rig.clone())).is_err() || self.shared.ending().is_some() {
+            return;
+        }
+        let _ = self.started.recv();
+
+        let frame_loop = FrameLoop {
+            feed: &rig.feed,
+            slots: &rig.slots,
+            engine: engine.as_mut(),
+            records: &mut self.records,
+            shared_tally: &watched.tally,
+            consumer: &self.shared.consumer,
+            deadline: rig.info.deadline,
+            spins: self.settings.wait == Wait::Spin,
+            is_unpaced: self.pace == Pace::Unpaced,
+            kept: &self.settings.kept,
+            meter,
+        };
+        self.shared.end(frame_loop.run().map_or_else(Ending::Failed, |()| Ending::Finished));
+        let _ = dismissed.recv();
+    }
+}

@@ -1,0 +1,84 @@
+//! The flight recorder's file: `docs/recording-format.md` describes it byte for byte.
+
+mod disk;
+mod framing;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod wire;
+mod writer;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) use disk::Destination;
+pub(crate) use reader::{Reader, is_recording};
+pub(crate) use writer::Writer;
+
+use crate::diagnose::{Circumstance, Digest};
+use crate::ledger::{Record, RunInfo, Tally};
+use crate::span::Span;
+use crate::time::Nanos;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) started_at: Nanos,
+    /// Added to a moment, it gives Unix time.
+    pub(crate) unix_offset: i64,
+    /// A record's source is an index into these.
+    pub(crate) sources: Vec<RunInfo>,
+    /// And its thread, into these.
+    pub(crate) threads: Vec<Thread>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Thread {
+    pub(crate) name: String,
+    pub(crate) process_id: u32,
+    pub(crate) thread_id: u32,
+}
+
+/// The start of a block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Checkpoint {
+    pub(crate) at: Nanos,
+    pub(crate) unix_offset: i64,
+    /// So far.
+    pub(crate) records_unwritten: u64,
+}
+
+/// Written while a call is stuck, and at a crash, in case nothing follows.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LastWords {
+    pub(crate) at: Nanos,
+    pub(crate) signal: Option<i32>,
+    pub(crate) frame: Option<u64>,
+    pub(crate) call: Option<Span>,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub(crate) at: Nanos,
+    pub(crate) unix_offset: i64,
+    pub(crate) records_unwritten: u64,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) error: Option<String>,
+    /// The frame and the call that were given up.
+    pub(crate) hang: Option<(u64, Span)>,
+}
+
+// A box would cost each record an allocation.
+#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug)]
+pub(crate) enum Entry {
+    Header(Header),
+    Checkpoint(Checkpoint),
+    /// A record that these totals already count adds nothing to them.
+    Totals(Tally),
+    Circumstance(Circumstance),
+    Record(Record),
+    LastWords(LastWords),
+    /// It stands for all records before it, of which some may have been dropped.
+    Digest(Box<Digest>),
+    End(End),
+}

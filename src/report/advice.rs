@@ -1,0 +1,176 @@
+//! Evidence in words, and the one thing to try, given the options that the run had.
+
+use crate::diagnose::{Blame, Evidence};
+use crate::ledger::RunInfo;
+use crate::span::Activity;
+use crate::time::Micros;
+
+pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
+    let Some(evidence) = blame.evidence else {
+        return "no counter or stamp accounts for the time".into();
+    };
+    let heat =
+        |celsius: Option<f64>| celsius.map(|heat| format!(", at {heat:.0} °C")).unwrap_or_default();
+    match evidence {
+        Evidence::RunQueue { waited_us, cpu: Some(cpu), .. } => {
+            format!("{} on the run queue of CPU {cpu}", Micros(waited_us))
+        }
+        Evidence::RunQueue { waited_us, .. } => {
+            format!("a branch's thread spent {} on the run queue", Micros(waited_us))
+        }
+        Evidence::Stopped { at_most_us } => {
+            format!("the whole process was stopped, for up to {}", Micros(at_most_us))
+        }
+        Evidence::Away { away_us, preemptions } => {
+            format!(
+                "for {} the thread neither ran nor chose to sleep; involuntary switches: {preemptions}",
+                Micros(away_us)
+            )
+        }
+        Evidence::PageFaults { minor, major } => {
+            format!("page faults: {major} major, {minor} minor")
+        }
+        Evidence::AsleepInCall { asleep_us, .. } => {
+            format!("{} asleep in the call, not waiting for our kernels", Micros(asleep_us))
+        }
+        Evidence::SpinningInCall { on_cpu_us } => format!(
+            "{} more on the CPU in the call, not waiting for our kernels",
+            Micros(on_cpu_us)
+        ),
+        Evidence::StartedLate { late_by_us } => {
+            format!("our kernels waited {} for the GPU", Micros(late_by_us))
+        }
+        Evidence::StretchedTogether { kernels, by_us } => {
+            format!("{kernels} kernels stretched together, by up to {}", Micros(by_us))
+        }
+        Evidence::RanLong { by_us } if blame.excess() < blame.span.took / 2 => {
+            format!("it runs for {} of the frame", Micros(by_us))
+        }
+        Evidence::RanLong { by_us } => {
+            format!("it started on time, and ran {} longer", Micros(by_us))
+        }
+        Evidence::GpuClock { mhz, usual_mhz, celsius } => {
+            format!("the GPU ran at {mhz} MHz, usually {usual_mhz}{}", heat(celsius))
+        }
+        Evidence::CpuClock { mhz, usual_mhz, celsius } => {
+            format!("the CPU was capped at {mhz} MHz, usually {usual_mhz}{}", heat(celsius))
+        }
+        Evidence::OverCurrent { events } => {
+            format!("over-current events in the last half second: {events}")
+        }
+        Evidence::RailGated { late_by_us } => {
+            format!("the GPU was powered down, and started {} late", Micros(late_by_us))
+        }
+        Evidence::NoFreeSlot { slots } => format!(
+            "none of the {slots} slots was free of results that the consumer holds or is to get"
+        ),
+        Evidence::DeliveredLate { late_by_us } => {
+            format!("{} delivered {} after the frame was due", info.source.name, Micros(late_by_us))
+        }
+        Evidence::Overrun { by_us } => {
+            format!("the frame before was still under way for {}", Micros(by_us))
+        }
+        Evidence::FirstFrame { in_call_us } => {
+            format!("the run's first frame spent {} in the call", Micros(in_call_us))
+        }
+        Evidence::GivenUp { after_us } => format!("it had not ended after {}", Micros(after_us)),
+    }
+}
+
+pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
+    let (scheduling, is_graph) = (&info.scheduling, info.submit == "graph");
+    let is_waking = blame.key().activity == Activity::WAKING;
+    let Some(evidence) = blame.evidence else {
+        return match (is_graph, is_waking) {
+            (true, false) => "Try --submit streams, which times each step",
+            _ => "Run longer with --record: a pattern may show in `steadyframe report --html`",
+        }
+        .into();
+    };
+    match evidence {
+        Evidence::RunQueue { cpu, .. } => return for_the_scheduler(info, cpu),
+        Evidence::Away { preemptions: 1.., .. } => return for_the_scheduler(info, None),
+        Evidence::Away { .. } if is_waking && scheduling.wait != "spin" => "Try --wait spin, which keeps the CPU out of its idle states",
+        Evidence::Away { .. } => "Look for long interrupts or, in a virtual machine, stolen time",
+        Evidence::Stopped { .. } => "Find what stops it: SIGSTOP, Ctrl-Z, a debugger or a paused container",
+        Evidence::PageFaults { .. } if scheduling.memory_locked => "Memory is locked already: look for fork() in this process, or memory compaction",
+        Evidence::PageFaults { .. } if scheduling.realtime_asked => "Allow --realtime to lock memory, with `ulimit -l unlimited`",
+        Evidence::PageFaults { .. } => "Try --realtime, which locks memory",
+        Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } if is_graph => {
+            "Move other threads' CUDA allocations, frees and first launches to start-up"
+        }
+        Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } => "Try --submit graph, which makes one call a frame",
+        Evidence::StartedLate { .. } | Evidence::StretchedTogether { .. } => "Find the GPU's other users, and shorten their kernels or move them",
+        Evidence::RanLong { .. } | Evidence::Overrun { .. } => return for_less_work(blame, info),
+        Evidence::GpuClock { .. } | Evidence::CpuClock { .. } => "Hold the clocks with `sudo jetson_clocks`, and check the cooling",
+        Evidence::OverCurrent { .. } => "Check the power supply, or choose a lower mode with `nvpmodel`",
+        Evidence::RailGated { .. } => "Switch rail gating off, as `sudo jetson_clocks` does",
+        Evidence::NoFreeSlot { .. } => "Keep or dump fewer frames, or raise max_loans",
+        Evidence::DeliveredLate { .. } if info.source.name == "synthetic" => "Free a CPU for the thread that draws the scene, or lower --fps",
+        Evidence::DeliveredLate { .. } => "Play the file from a faster disk, or from /dev/shm",
+        Evidence::FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
+        Evidence::GivenUp { .. } => "Look for the driver's messages in `dmesg`; if the work is only slow, raise --hang-limit",
+    }
+    .into()
+}
+
+/// `busy_cpu` is where the thread had to wait.
+fn for_the_scheduler(info: &RunInfo, busy_cpu: Option<u32>) -> String {
+    let scheduling = &info.scheduling;
+    // The first CPU takes most interrupts, and the CPU backend needs all of them.
+    let other_cpu = (1..info.machine.cpus).rev().find(|&cpu| Some(cpu) != busy_cpu);
+    let pin = other_cpu
+        .filter(|_| scheduling.cpu.is_none() && info.is_on_gpu())
+        .map(|cpu| format!(" --cpu {cpu}"));
+    match (scheduling.realtime_asked, scheduling.fifo_priority, pin, scheduling.cpu) {
+        (false, _, pin, _) => format!("Try --realtime{}", pin.unwrap_or_default()),
+        (true, None, ..) => "Allow --realtime, which was refused, with `ulimit -r 45`".into(),
+        (true, Some(_), Some(pin), _) => format!("Try{pin}"),
+        (true, Some(_), None, Some(cpu)) => {
+            format!("Keep interrupts and other real-time threads off CPU {cpu}")
+        }
+        (true, Some(_), None, None) => {
+            "Look for real-time threads of a higher priority, with `ps -eLo rtprio,comm`".into()
+        }
+    }
+}
+
+fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
+    match info.stage_name(blame.key().stage) {
+        Some("tensor") => "Try a smaller --tensor-size".into(),
+        Some("corners") => format!("Try a --corner-threshold above {}", info.work.corner_threshold),
+        Some("unpack") | None => "Try a smaller frame, a lower rate or fewer --branches".into(),
+        Some(branch) => format!("Leave {branch} out of --branches"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_that_was_given_is_not_suggested_again() {
+        let mut info =
+            RunInfo { backend: "cuda".into(), submit: "streams".into(), ..RunInfo::default() };
+        info.machine.cpus = 4;
+        let remedy_for = |evidence, info: &RunInfo| {
+            remedy(&Blame { evidence: Some(evidence), ..Blame::default() }, info)
+        };
+        let preempted = |info: &RunInfo| {
+            remedy_for(Evidence::RunQueue { waited_us: 1.0, cpu: Some(3), preemptions: 0 }, info)
+        };
+        assert_eq!(preempted(&info), "Try --realtime --cpu 2");
+        info.scheduling.realtime_asked = true;
+        assert!(preempted(&info).contains("was refused"));
+        info.scheduling.fifo_priority = Some(45);
+        assert_eq!(preempted(&info), "Try --cpu 2");
+        info.scheduling.cpu = Some(3);
+        assert!(preempted(&info).ends_with("off CPU 3"));
+
+        let blocked =
+            |info: &RunInfo| remedy_for(Evidence::SpinningInCall { on_cpu_us: 1.0 }, info);
+        assert!(blocked(&info).contains("--submit graph"));
+        info.submit = "graph".into();
+        assert!(!blocked(&info).contains("--submit"));
+    }
+}

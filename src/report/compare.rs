@@ -1,0 +1,202 @@
+//! What a change did: two reports side by side.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::summary::{Row, Summary};
+use super::{Report, text};
+
+/// Two runs, before a change and after it. It displays as text for people.
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    schema: u32,
+    settings: Vec<Change<Value>>,
+    frames: Change<u64>,
+    missed: Change<u64>,
+    times_us: Vec<Change<Option<f64>>>,
+    /// The frames that each cause cost.
+    causes: Vec<Change<u64>>,
+    regressions: Vec<String>,
+    #[serde(skip)]
+    has_failed: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct Change<T> {
+    name: String,
+    before: T,
+    after: T,
+}
+
+/// The times that can make a regression. Those further out in the tail move by chance.
+const JUDGED: [&str; 2] = ["latency p50", "latency p99"];
+
+impl Comparison {
+    /// Compares them, and judges nothing yet.
+    pub fn new(before: &Report, after: &Report) -> Self {
+        let (before, after) = (&*before.0, &*after.0);
+        let count = |name: &str, of: fn(&Summary) -> u64| Change {
+            name: name.into(),
+            before: of(before),
+            after: of(after),
+        };
+        let has_figure = |change: &Change<Option<f64>>| {
+            change
+                .before
+                .or(change.after)
+                .is_some_and(|_| change.before > Some(0.0) || change.after > Some(0.0))
+        };
+        Self {
+            schema: 1,
+            settings: paired(before, after, settings)
+                .into_iter()
+                .filter(|change| change.before != change.after)
+                .collect(),
+            frames: count("frames", |run| run.frames.total),
+            missed: count("missed", |run| run.frames.missed()),
+            times_us: paired(before, after, times).into_iter().filter(has_figure).collect(),
+            causes: paired(before, after, |run| {
+                run.verdict
+                    .causes
+                    .iter()
+                    .map(|it| (it.cause.to_string(), it.frames_missed))
+                    .collect()
+            }),
+            regressions: Vec::new(),
+            has_failed: after.error.is_some()
+                || after.frames.processed() == 0
+                || after.recording.as_ref().is_some_and(|it| !it.ended_cleanly),
+        }
+    }
+
+    /// Notes as a regression whatever got worse by more than `share`, as in 0.1 for a tenth: the
+    /// latency's p50 or p99, or the share of missed frames, beyond what chance explains. A later run
+    /// that did not finish is one too.
+    #[must_use]
+    pub fn allowing(self, share: f64) -> Self {
+        let slower = self
+            .times_us
+            .iter()
+            .filter(|time| JUDGED.contains(&time.name.as_str()))
+            .filter_map(|time| {
+                let growth = growth(time.before, time.after).filter(|&growth| growth > share)?;
+                Some(format!("{} rose by {:.1}%", time.name, 100.0 * growth))
+            });
+        let scale = self.frames.after as f64 / self.frames.before.max(1) as f64;
+        // Two standard deviations of the difference between two such counts.
+        let expected = self.missed.before as f64 * scale;
+        let misses_more = self.missed.after as f64
+            > expected * (1.0 + share) + 2.0 * (expected * (1.0 + scale)).sqrt();
+        let missed = misses_more.then(|| {
+            format!(
+                "{} frames were missed, where {expected:.0} were to be expected",
+                self.missed.after
+            )
+        });
+        let failed = self.has_failed.then(|| "the later run did not finish".into());
+        Self { regressions: slower.chain(missed).chain(failed).collect(), ..self }
+    }
+
+    /// What [`allowing`](Self::allowing) found, in words.
+    pub fn regressions(&self) -> &[String] {
+        &self.regressions
+    }
+
+    /// All of it, as one JSON object. Later releases only add fields.
+    pub fn to_json(&self) -> String {
+        format!("{:#}", json!(self))
+    }
+}
+
+fn growth(before: Option<f64>, after: Option<f64>) -> Option<f64> {
+    Some(after? / before.filter(|&before| before > 0.0)? - 1.0)
+}
+
+/// Matches two runs' values by name, in the order in which they come.
+fn paired<T: Clone + Default>(
+    before: &Summary,
+    after: &Summary,
+    values: fn(&Summary) -> Vec<(String, T)>,
+) -> Vec<Change<T>> {
+    let (before, after, mut seen) = (values(before), values(after), BTreeSet::new());
+    let value = |values: &[(String, T)], name: &String| {
+        values.iter().find(|(other, _)| other == name).map(|(_, value)| value.clone())
+    };
+    let names = before.iter().chain(&after).map(|(name, _)| name).filter(|&name| seen.insert(name));
+    let change = |name: &String| Change {
+        name: name.clone(),
+        before: value(&before, name).unwrap_or_default(),
+        after: value(&after, name).unwrap_or_default(),
+    };
+    names.map(change).collect()
+}
+
+fn settings(run: &Summary) -> Vec<(String, Value)> {
+    let info = &run.info;
+    let own = json!({ "version": info.version, "backend": info.backend, "device": info.device, "submit": info.submit, "deadline": text::time(Some(crate::time::micros(info.deadline))) });
+    let groups =
+        [own, json!(info.source), json!(info.work), json!(info.scheduling), json!(info.machine)];
+    groups
+        .iter()
+        .filter_map(Value::as_object)
+        .flatten()
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect()
+}
+
+fn times(run: &Summary) -> Vec<(String, Option<f64>)> {
+    let (latency, processing) = (run.times.latency_us, run.times.processing_us);
+    let whole =
+        [("latency", latency), ("processing", processing)].into_iter().flat_map(|(name, it)| {
+            [
+                ("p50", it.p50),
+                ("p99", it.p99),
+                ("p99.9", it.p99_9),
+                ("p99.99", it.p99_99),
+                ("max", it.max),
+            ]
+            .map(|(figure, time)| (format!("{name} {figure}"), time))
+        });
+    let parts = |rows: &[Row], name: fn(&str) -> String| -> Vec<_> {
+        rows.iter()
+            .flat_map(|row| {
+                [("p50", row.took_us.p50), ("p99", row.took_us.p99)]
+                    .map(|(figure, time)| (format!("{} {figure}", name(&row.name)), time))
+            })
+            .collect()
+    };
+    whole
+        .chain(parts(&run.spans, str::to_owned))
+        .chain(parts(&run.kernels, |stage| format!("kernel({stage})")))
+        .collect()
+}
+
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for Change { name, before, after } in &self.settings {
+            writeln!(f, "changed   {name}: {before} → {after}")?;
+        }
+        let row = |f: &mut fmt::Formatter,
+                   name: &str,
+                   before: &dyn fmt::Display,
+                   after: &dyn fmt::Display,
+                   change: &str| {
+            writeln!(f, "{}", format!("{name:<36}{before:>12}{after:>12}{change:>10}").trim_end())
+        };
+        row(f, "", &"before", &"after", "change")?;
+        [&self.frames, &self.missed]
+            .iter()
+            .try_for_each(|it| row(f, &it.name, &it.before, &it.after, ""))?;
+        self.causes
+            .iter()
+            .try_for_each(|it| row(f, &format!("  {}", it.name), &it.before, &it.after, ""))?;
+        for Change { name, before, after } in &self.times_us {
+            let change = growth(*before, *after).map(|growth| format!("{:+.1}%", 100.0 * growth));
+            row(f, name, &text::time(*before), &text::time(*after), &change.unwrap_or_default())?;
+        }
+        self.regressions.iter().try_for_each(|regression| writeln!(f, "regression: {regression}"))
+    }
+}

@@ -1,0 +1,128 @@
+//! A row for each frame.
+
+use std::io::{self, Write};
+
+use super::Recording;
+use crate::diagnose::Finding;
+use crate::ledger::{Outcome, Record};
+use crate::time::Nanos;
+
+const COLUMNS: [&str; 17] = [
+    "source",
+    "frame",
+    "fate",
+    "time_unix_ms",
+    "latency_us",
+    "processing_us",
+    "skipped_before",
+    "lost_before",
+    "corrupt_before",
+    "span",
+    "stage",
+    "cause",
+    "cpu",
+    "run_queue_us",
+    "minor_faults",
+    "major_faults",
+    "preemptions",
+];
+
+pub(super) fn fate(record: &Record) -> &'static str {
+    match record.outcome {
+        Outcome::OnTime | Outcome::WarmUp => "on_time",
+        Outcome::Late => "late",
+        Outcome::NoSlot => "skipped",
+        Outcome::Failed => "failed",
+    }
+}
+
+/// A spreadsheet would run text that looks like a formula.
+fn text(text: &str) -> String {
+    let is_formula =
+        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
+
+pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
+    let summary = &recording.report().0;
+    let (info, keys) = (&summary.info, summary.digest.statistics.spans.iter().map(|(key, _)| *key));
+    let mut out = Cells {
+        csv: ::csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(out),
+        cell: Vec::new(),
+    };
+    let times = keys
+        .clone()
+        .map(|key| info.span_name(key))
+        .chain(info.stages.iter().map(|stage| format!("kernel({stage})")));
+    out.csv.write_record(
+        COLUMNS.map(String::from).into_iter().chain(times.map(|name| text(&format!("{name} us")))),
+    )?;
+
+    let source = text(&info.source.name);
+    recording.for_each(|record, finding: Option<&Finding>| {
+        let (usage, blame) = (record.usage, finding.map(|finding| finding.blame));
+        out.put(&source)?;
+        out.put(record.number)?;
+        out.put(fate(record))?;
+        out.put(summary.unix_ms(record.complete_at))?;
+        [record.latency(), record.processing()]
+            .into_iter()
+            .try_for_each(|time| out.time(record.has_results().then_some(time)))?;
+        [record.gap.skipped, record.gap.lost, record.gap.corrupt]
+            .iter()
+            .try_for_each(|count| out.put(count))?;
+        out.put(blame.map(|blame| text(&info.span_name(blame.key()))).unwrap_or_default())?;
+        out.put(
+            blame
+                .and_then(|blame| info.stage_name(blame.key().stage))
+                .map(text)
+                .unwrap_or_default(),
+        )?;
+        out.put(blame.map(|blame| blame.cause().to_string()).unwrap_or_default())?;
+        out.put(record.cpu)?;
+        out.time(
+            Some(usage.run_queue)
+                .filter(|_| !info.missing_evidence.iter().any(|name| name == "run_queue")),
+        )?;
+        [usage.minor_faults, usage.major_faults, usage.preemptions]
+            .iter()
+            .try_for_each(|count| out.put(count))?;
+        keys.clone().try_for_each(|key| {
+            out.time(record.own_spans().find(|span| span.key == key).map(|span| span.took))
+        })?;
+        (0..info.stages.len()).try_for_each(|stage| {
+            out.time(record.kernels().get(stage).map(|kernel| kernel.interval().length()))
+        })?;
+        out.csv.write_record(None::<&[u8]>).map_err(unwrapped)
+    })?;
+    out.csv.flush()
+}
+
+/// Keeps the kind, by which a caller knows a closed pipe.
+fn unwrapped(error: ::csv::Error) -> io::Error {
+    match error.into_kind() {
+        ::csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
+}
+
+struct Cells<W: Write> {
+    csv: ::csv::Writer<W>,
+    cell: Vec<u8>,
+}
+
+impl<W: Write> Cells<W> {
+    fn put(&mut self, value: impl std::fmt::Display) -> io::Result<()> {
+        self.cell.clear();
+        write!(self.cell, "{value}")?;
+        self.csv.write_field(&self.cell).map_err(unwrapped)
+    }
+
+    /// In microseconds.
+    fn time(&mut self, time: Option<Nanos>) -> io::Result<()> {
+        match time {
+            Some(time) => self.put(format_args!("{}.{:03}", time / 1000, time % 1000)),
+            None => self.put(""),
+        }
+    }
+}

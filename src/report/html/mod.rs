@@ -1,0 +1,140 @@
+//! The report as one page, with no script and nothing to fetch.
+
+mod charts;
+mod frames;
+
+use std::fmt::{self, Display, Formatter};
+
+use super::summary::Summary;
+use super::text::{self, time};
+use super::verdict::RankedCause;
+use crate::ledger::Figures;
+
+pub(super) struct Page<'a>(pub(super) &'a Summary);
+
+/// Whatever comes from a run goes through this, in elements and in attributes.
+struct Text<T>(T);
+
+impl<T: Display> Display for Text<T> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        self.0.to_string().chars().try_for_each(|c| match c {
+            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(c)),
+            _ => write!(f, "{c}"),
+        })
+    }
+}
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let (summary, info) = (self.0, &self.0.info);
+        writeln!(f, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
+        writeln!(f, r#"<meta name="viewport" content="width=device-width">"#)?;
+        writeln!(
+            f,
+            r#"<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"#
+        )?;
+        writeln!(
+            f,
+            "<title>steadyframe: {}</title>\n<style>\n{}</style>",
+            Text(&info.source.name),
+            include_str!("page.css")
+        )?;
+        write_verdict(f, summary)?;
+        if summary.times.latency_us.count > 0 {
+            writeln!(f, "<h2>Latency over time</h2>")?;
+            charts::latency_over_time(f, summary)?;
+            writeln!(f, "<h2>The tail</h2>")?;
+            charts::tail(f, summary)?;
+        }
+        write_causes(f, &summary.verdict.causes)?;
+        frames::write_worst(f, summary)?;
+        write_times(f, summary)?;
+        writeln!(f, "<h2>The run</h2>\n<pre>{}</pre>\n</html>", Text(text::Setting(summary)))
+    }
+}
+
+fn write_verdict(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    let (info, frames, latency) = (&summary.info, summary.frames, summary.times.latency_us);
+    let (source, duration) = (&info.source, time(Some(summary.duration_us)));
+    let run = format!(
+        "{}, {}x{} {} for {duration}, on {} ({})",
+        source.name, source.width, source.height, source.format, info.backend, info.submit
+    );
+    let notes = text::notes(summary);
+    let class = if frames.missed() > 0 || notes.iter().any(|(label, _)| *label == "failed") {
+        "bad"
+    } else {
+        ""
+    };
+    writeln!(
+        f,
+        "<h1 class=\"{class}\">{}</h1>\n<p class=\"faint\">{}</p>",
+        Text(&summary.verdict.verdict),
+        Text(run)
+    )?;
+    notes.iter().try_for_each(|(label, note)| {
+        writeln!(f, "<p class=\"note\"><b>{label}</b> {}</p>", Text(note))
+    })?;
+
+    let fates = [
+        ("on time", frames.on_time),
+        ("late", frames.late),
+        ("skipped", frames.skipped),
+        ("lost", frames.lost),
+        ("corrupt", frames.corrupt),
+        ("failed", frames.failed),
+    ];
+    let fates = fates
+        .into_iter()
+        .filter(|&(fate, count)| count > 0 || fate == "on time")
+        .map(|(fate, count)| (fate, count.to_string()));
+    let times = [("latency p50", latency.p50), ("p99", latency.p99), ("max", latency.max)]
+        .map(|(name, us)| (name, time(us)));
+    writeln!(f, "<dl>")?;
+    fates
+        .chain(times)
+        .try_for_each(|(name, value)| writeln!(f, "<div><dt>{name}</dt><dd>{value}</dd></div>"))?;
+    writeln!(f, "</dl>")
+}
+
+fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
+    let Some(first) = causes.first() else { return Ok(()) };
+    writeln!(f, "<h2>Causes, by the frames they cost</h2>\n<table class=\"causes\">")?;
+    for cause in causes {
+        let (share, worst) =
+            (100.0 * cause.frames_missed as f64 / first.frames_missed.max(1) as f64, &cause.worst);
+        writeln!(
+            f,
+            "<tr><td>{}<td>{}<div class=\"share\" style=\"width: {share:.1}%\"></div>",
+            cause.cause,
+            Text(cause.cost())
+        )?;
+        let at_worst =
+            format!("At worst, in frame {}: {worst}; {}.", cause.worst_frame, worst.explanation);
+        writeln!(f, "<td>{}<br><b>{}.</b>", Text(at_worst), Text(&worst.remedy))?;
+    }
+    writeln!(f, "</table>")
+}
+
+fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    writeln!(
+        f,
+        "<h2>Calls, waits and kernels</h2>\n<table class=\"times\">\n<tr><th><th>p50<th>p90<th>p99<th>p99.9<th>p99.99<th>max"
+    )?;
+    let whole =
+        [("latency", summary.times.latency_us), ("processing", summary.times.processing_us)]
+            .map(|(name, times)| (name.into(), times));
+    let spans = summary.spans.iter().map(|row| (row.name.clone(), row.took_us));
+    let kernels = summary.kernels.iter().map(|row| (format!("kernel({})", row.name), row.took_us));
+    for (name, Figures { p50, p90, p99, p99_9, p99_99, max, .. }) in
+        whole.into_iter().chain(spans).chain(kernels)
+    {
+        writeln!(
+            f,
+            "<tr><td>{}<td>{}",
+            Text(name),
+            [p50, p90, p99, p99_9, p99_99, max].map(time).join("<td>")
+        )?;
+    }
+    writeln!(f, "</table>\n<p class=\"faint\">A dash: too few frames for that percentile.</p>")
+}

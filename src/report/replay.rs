@@ -1,0 +1,129 @@
+//! A recording, read back through the diagnosis that the live run had.
+
+use std::io::{self, Read, Write};
+use std::ops::{Range, RangeBounds};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::summary::{Closing, RecordingSummary, Summary};
+use super::{Report, csv, trace};
+use crate::diagnose::{Analysis, Finding};
+use crate::error::Result;
+use crate::ledger::{Record, Tally};
+use crate::recording::{self, End, Entry, LastWords, Reader};
+
+/// A file that a run recorded. It may be cut off, damaged, or still growing.
+///
+/// Opening it reads it once, for its report. An export reads it again.
+#[derive(Clone, Debug)]
+pub struct Recording {
+    path: PathBuf,
+    report: Report,
+    pub(super) frames: Option<Range<u64>>,
+}
+
+impl Recording {
+    /// Reads the file, in time that follows its size and in bounded memory.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let report = replay(Reader::open(path)?, path, |_, _| Ok::<_, crate::Error>(()))?;
+        Ok(Self { path: path.into(), report, frames: None })
+    }
+
+    /// Whether the file begins as a recording does.
+    pub fn is_at(path: impl AsRef<Path>) -> bool {
+        recording::is_recording(path.as_ref())
+    }
+
+    /// The live run's report, and what became of the recording itself.
+    pub fn report(&self) -> &Report {
+        &self.report
+    }
+
+    /// Narrows the CSV and the trace to these frames.
+    #[must_use]
+    pub fn frames(self, frames: impl RangeBounds<u64>) -> Self {
+        Self { frames: Some(crate::ledger::frame_range(frames)), ..self }
+    }
+
+    /// Writes a row for each frame that has a record. It does its own buffering.
+    pub fn write_csv(&self, out: impl Write) -> io::Result<()> {
+        csv::write(self, out)
+    }
+
+    /// Writes a trace for Perfetto or `chrome://tracing`. Of a long run it has the frames around the
+    /// worst incidents, unless [`frames`](Self::frames) chooses others. It does its own buffering.
+    pub fn write_trace(&self, out: impl Write) -> io::Result<()> {
+        trace::write(self, out)
+    }
+
+    /// `each` gets the chosen frames, with their kernels on the host's clock.
+    pub(super) fn for_each(
+        &self,
+        mut each: impl FnMut(&Record, Option<&Finding>) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let is_chosen = |record: &Record| {
+            self.frames.as_ref().is_none_or(|frames| frames.contains(&record.number))
+        };
+        let chosen = |record: &Record, finding: Option<&Finding>| {
+            if is_chosen(record) { each(record, finding) } else { Ok(()) }
+        };
+        replay(Reader::open(&self.path)?, &self.path, chosen).map(drop)
+    }
+}
+
+impl From<crate::Error> for io::Error {
+    fn from(error: crate::Error) -> Self {
+        Self::other(error)
+    }
+}
+
+pub(crate) fn replay<E: From<crate::Error>>(
+    mut reader: Reader<impl Read>,
+    path: &Path,
+    mut each: impl FnMut(&Record, Option<&Finding>) -> Result<(), E>,
+) -> Result<Report, E> {
+    let (info, started_at) = (Arc::new(reader.header.sources[0].clone()), reader.header.started_at);
+    let (mut analysis, mut tally) = (Analysis::new(info.clone()), Tally::default());
+    let mut end = End { at: started_at, unix_offset: reader.header.unix_offset, ..End::default() };
+    let (mut has_ended, mut records_read, mut last_words) = (false, 0, None::<LastWords>);
+    while let Some(entry) = reader.next()? {
+        match entry {
+            Entry::Header(_) => {}
+            Entry::Checkpoint(it) => {
+                end = End {
+                    at: it.at,
+                    unix_offset: it.unix_offset,
+                    records_unwritten: it.records_unwritten,
+                    ..end
+                }
+            }
+            Entry::Totals(totals) => tally = totals,
+            Entry::Circumstance(circumstance) => analysis.note(circumstance),
+            Entry::Record(record) => {
+                tally.settle(&record);
+                let finding = analysis.observe(&record);
+                each(&analysis.on_host_clock(&record), finding.as_ref())?;
+                (records_read, end.at) = (records_read + 1, end.at.max(record.done_at));
+                // A call that was stuck has come back after all.
+                last_words = last_words
+                    .filter(|words| words.signal.is_some() || words.frame > Some(record.number));
+            }
+            Entry::LastWords(words) => (last_words, end.at) = (Some(words), words.at),
+            Entry::Digest(digest) => analysis.digest = *digest,
+            Entry::End(recorded) => (end, has_ended) = (recorded, true),
+        }
+    }
+    let recording = RecordingSummary {
+        ended_cleanly: has_ended,
+        records_read: Some(records_read),
+        damaged_blocks: reader.damaged_blocks,
+        ..RecordingSummary::new(path, &end)
+            .with_last_words(&info, last_words.filter(|_| !has_ended))
+    };
+    Ok(Report::new(Summary::new(
+        info,
+        analysis,
+        Closing { tally, started_at, end, recording: Some(recording) },
+    )))
+}

@@ -1,0 +1,122 @@
+//! What a whole run comes to: its causes ranked, and the patterns in them.
+
+use serde::Serialize;
+
+use super::summary::Blamed;
+use crate::diagnose::{Cause, Cost, Digest, period_between};
+use crate::ledger::{Fates, RunInfo};
+use crate::time::{Micros, micros};
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Verdict {
+    /// One sentence.
+    pub(super) verdict: String,
+    /// What the usual frame cannot keep, if anything.
+    pub(super) steadily_late: Option<String>,
+    pub(super) causes: Vec<RankedCause>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct RankedCause {
+    pub(super) cause: Cause,
+    pub(super) frames_missed: u64,
+    pub(super) incidents: u64,
+    /// If they come at regular intervals.
+    pub(super) period_us: Option<f64>,
+    pub(super) worst_frame: u64,
+    pub(super) worst: Blamed,
+}
+
+impl Verdict {
+    pub(super) fn new(info: &RunInfo, digest: &Digest, frames: Fates) -> Self {
+        let incidents = digest.incidents.in_order();
+        let ranked = |Cost { incidents: count, frames_missed, worst }| {
+            let cause = worst.culprit.blame.cause();
+            let blames = incidents
+                .iter()
+                .map(|incident| incident.culprit.blame)
+                .filter(|blame| blame.cause() == cause);
+            let period = period_between(
+                &blames.map(|blame| blame.span.start).collect::<Vec<_>>(),
+                info.period().unwrap_or(0),
+            );
+            RankedCause {
+                cause,
+                frames_missed,
+                incidents: count,
+                period_us: period.map(micros),
+                worst_frame: worst.culprit.blamed_frame(),
+                worst: Blamed::new(info, &worst.culprit),
+            }
+        };
+        let causes: Vec<_> = digest.incidents.causes_ranked().into_iter().map(ranked).collect();
+        Self {
+            verdict: sentence(info, frames, causes.first()),
+            steadily_late: steadily_late(info, digest),
+            causes,
+        }
+    }
+}
+
+fn sentence(info: &RunInfo, frames: Fates, first: Option<&RankedCause>) -> String {
+    let (total, missed, deadline) = (frames.total, frames.missed(), Micros::of(info.deadline));
+    match (total, missed) {
+        (0, _) => "No frame came.".into(),
+        (1, 0) => format!("The one frame kept the deadline of {deadline}."),
+        (_, 0) => format!("All {total} frames kept the deadline of {deadline}."),
+        _ => {
+            let cost = first.filter(|first| first.frames_missed > 0);
+            let cost = cost.map(|first| {
+                format!(" The costliest cause: {}, with {}.", first.cause, first.frames_missed)
+            });
+            format!(
+                "{missed} of {total} frames missed the deadline of {deadline}.{}",
+                cost.unwrap_or_default()
+            )
+        }
+    }
+}
+
+fn steadily_late(info: &RunInfo, digest: &Digest) -> Option<String> {
+    let statistics = &digest.statistics;
+    let (latency, processing) =
+        (statistics.latency.figures().p50?, statistics.processing.figures().p50?);
+    let fault = match info.period().filter(|&period| processing > micros(period)) {
+        Some(period) => format!(
+            "the usual frame takes {}, but one comes every {}",
+            Micros(processing),
+            Micros::of(period)
+        ),
+        None if latency > micros(info.deadline) => {
+            format!("the usual frame takes {}, which is past the deadline", Micros(latency))
+        }
+        None => return None,
+    };
+    let stages = info
+        .stages
+        .iter()
+        .zip(&statistics.kernels)
+        .filter_map(|(name, times)| Some((name, times.figures().p50?)));
+    let (stage, took) = stages.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    Some(format!(
+        "{fault}. Its longest stage is {stage}, with {}: give it less work or more time",
+        Micros(took)
+    ))
+}
+
+impl RankedCause {
+    /// "3 frames in 2 incidents, every 1.00 s".
+    pub(super) fn cost(&self) -> String {
+        let count = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        let cost = match self.frames_missed {
+            0 => format!("no frame, but {}", count(self.incidents, "spike")),
+            frames => {
+                format!("{} in {}", count(frames, "frame"), count(self.incidents, "incident"))
+            }
+        };
+        let period = self
+            .period_us
+            .map(|period| format!(", every {}: look for a timer with that period", Micros(period)));
+        cost + &period.unwrap_or_default()
+    }
+}

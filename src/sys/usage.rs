@@ -1,0 +1,117 @@
+//! What Linux counts for a thread. A reading takes three system calls, so it is made between
+//! frames and never inside one.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::time::{self, Nanos};
+
+/// A thread's counters, over some stretch of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Usage {
+    /// The time in which it had work.
+    pub(crate) busy: Nanos,
+    pub(crate) on_cpu: Nanos,
+    /// Runnable, while another thread had the CPU. Zero where Linux does not count it.
+    pub(crate) run_queue: Nanos,
+    pub(crate) minor_faults: u64,
+    pub(crate) major_faults: u64,
+    /// Voluntary switches.
+    pub(crate) sleeps: u64,
+    /// Involuntary ones.
+    pub(crate) preemptions: u64,
+}
+
+impl Usage {
+    pub(crate) const WORDS: usize = size_of::<Self>() / size_of::<u64>();
+
+    /// The time in which it had work, but no CPU.
+    pub(crate) fn away(&self) -> Nanos {
+        self.busy.saturating_sub(self.on_cpu)
+    }
+
+    /// Leaves out a wait for work.
+    pub(crate) fn without_idling(self, idle: Nanos, sleeps: u64) -> Self {
+        Self {
+            busy: self.busy.saturating_sub(idle),
+            sleeps: self.sleeps.saturating_sub(sleeps),
+            ..self
+        }
+    }
+}
+
+/// Measures the thread that made it.
+pub(crate) struct Meter {
+    schedstat: Option<File>,
+    last: Usage,
+}
+
+impl Meter {
+    pub(crate) fn new() -> Self {
+        let mut meter = Self {
+            schedstat: File::open("/proc/thread-self/schedstat").ok(),
+            last: Usage::default(),
+        };
+        // Without the kernel's SCHED_INFO the file is missing, or says that we never ran.
+        if meter.schedstat().is_none_or(|[.., time_slices]| time_slices == 0) {
+            meter.schedstat = None;
+        }
+        meter.lap();
+        meter
+    }
+
+    pub(crate) fn counts_run_queue(&self) -> bool {
+        self.schedstat.is_some()
+    }
+
+    /// All since the last lap, which counts as busy. It allocates nothing.
+    pub(crate) fn lap(&mut self) -> Usage {
+        // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
+        let counts = unsafe {
+            let mut counts: libc::rusage = std::mem::zeroed();
+            libc::getrusage(libc::RUSAGE_THREAD, &mut counts);
+            counts
+        };
+        let now = Usage {
+            run_queue: self.schedstat().map_or(0, |[_, waited, _]| waited),
+            busy: time::now(),
+            on_cpu: time::on_cpu(),
+            minor_faults: counts.ru_minflt as u64,
+            major_faults: counts.ru_majflt as u64,
+            sleeps: counts.ru_nvcsw as u64,
+            preemptions: counts.ru_nivcsw as u64,
+        };
+        let [before, now]: [[u64; Usage::WORDS]; 2] =
+            bytemuck::cast([std::mem::replace(&mut self.last, now), now]);
+        bytemuck::cast::<[u64; Usage::WORDS], _>(std::array::from_fn(|word| {
+            now[word].saturating_sub(before[word])
+        }))
+    }
+
+    fn schedstat(&self) -> Option<[u64; 3]> {
+        let mut text = [0; 64];
+        let length = self.schedstat.as_ref()?.read_at(&mut text, 0).ok()?;
+        let mut numbers =
+            str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace().map(str::parse);
+        Some([numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lap_counts_what_happened_in_it() {
+        let mut meter = Meter::new();
+        let mut pages = memmap2::MmapMut::map_anon(64 << 12).unwrap();
+        pages.fill(1);
+        std::thread::sleep(std::time::Duration::from_millis(50));
+        let usage = meter.lap();
+        assert!(usage.minor_faults >= 4 && usage.sleeps >= 1 && usage.on_cpu > 0, "{usage:?}");
+        assert!(usage.away() >= 40 * time::MILLISECOND, "{usage:?}");
+    }
+}
