@@ -1,4 +1,4 @@
-.PHONY: run test test-gpu setup ptx
+.PHONY: run test test-gpu test-browser setup ptx
 
 # Five seconds of a synthetic scene, on the GPU if there is one.
 run: setup
@@ -11,6 +11,10 @@ test: setup
 test-gpu: setup
 	cargo run --release --locked -- selftest --backend cuda
 	cargo test --release --locked --lib -- --ignored --test-threads 1
+
+test-browser: setup
+	@bash -c 'source scripts/tools.sh && need_packages chromium'
+	cargo test --locked --test command -- --ignored page
 
 setup:
 	@bash -c 'source scripts/tools.sh && need_packages build-essential libclang-dev'

@@ -30,7 +30,7 @@ fn entries(folder: impl AsRef<Path>, is_wanted: impl Fn(&str) -> bool) -> Vec<Pa
 }
 
 #[cfg(test)]
-fn lay_out(root: &Path, files: &[(&str, &str)]) {
+pub(crate) fn lay_out(root: &Path, files: &[(&str, &str)]) {
     for (path, contents) in files {
         std::fs::create_dir_all(root.join(path).parent().unwrap()).unwrap();
         std::fs::write(root.join(path), contents).unwrap();

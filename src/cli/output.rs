@@ -70,6 +70,10 @@ impl Outputs {
         Ok(outputs)
     }
 
+    pub(crate) fn includes(&self, path: &Path) -> bool {
+        self.0.iter().any(|output| identity(output.file.metadata()) == identity(path.metadata()))
+    }
+
     /// On standard output, unless a file is.
     pub(crate) fn text(&self, text: impl Display) -> Result<()> {
         if self.0.iter().any(|output| output.is_stdout) {

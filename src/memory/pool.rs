@@ -60,6 +60,8 @@ pub(crate) struct Shortage {
 
 pub(crate) struct Pool {
     buffers: Vec<Buffer>,
+    /// Of the first frame that was taken back since the last `take`.
+    overtaken_filled_at: AtomicU64,
 }
 
 impl Pool {
@@ -74,7 +76,10 @@ impl Pool {
                 lost_before,
             })
         };
-        Ok(Self { buffers: (0..BUFFERS).map(buffer).collect::<Result<_>>()? })
+        Ok(Self {
+            buffers: (0..BUFFERS).map(buffer).collect::<Result<_>>()?,
+            overtaken_filled_at: AtomicU64::new(Nanos::MAX),
+        })
     }
 
     /// For warming up, before any frame is captured.
@@ -101,6 +106,7 @@ impl Pool {
         let newer = self.ready().filter(|(_, stamps)| stamps.number > oldest.number);
         match newer.map(|(_, stamps)| stamps.complete_at).min() {
             Some(at) if at <= now && buffer.swap(READY + oldest.number, FILLING) => {
+                self.overtaken_filled_at.fetch_min(oldest.filled_at, SeqCst);
                 Ok(Filling(buffer))
             }
             until => Err(Shortage { until }),
@@ -117,12 +123,17 @@ impl Pool {
         if !buffer.swap(READY + stamps.number, TAKEN) {
             return Err(Shortage { until: Some(now) });
         }
-        let mut oldest_complete_at = stamps.complete_at;
+        let (mut oldest, mut freed) = (stamps, 0);
         for (older, theirs) in self.ready().filter(|(_, theirs)| theirs.number < stamps.number) {
             older.swap(READY + theirs.number, FREE);
-            oldest_complete_at = oldest_complete_at.min(theirs.complete_at);
+            (oldest, freed) =
+                (if theirs.number < oldest.number { theirs } else { oldest }, freed + 1);
         }
-        Ok(Taken { buffer, stamps, oldest_complete_at })
+        if stamps.number > wanted.start {
+            oldest.filled_at =
+                oldest.filled_at.min(self.overtaken_filled_at.swap(Nanos::MAX, SeqCst));
+        }
+        Ok(Taken { buffer, stamps, oldest, freed })
     }
 }
 
@@ -149,8 +160,10 @@ impl Filling<'_> {
 pub(crate) struct Taken<'a> {
     buffer: &'a Buffer,
     pub(crate) stamps: Stamps,
-    /// Of this frame and those that were freed in its favour.
-    pub(crate) oldest_complete_at: Nanos,
+    /// Of this frame and those that were freed in its favour. It was filled when the first frame
+    /// since the last one taken was.
+    pub(crate) oldest: Stamps,
+    pub(crate) freed: u64,
 }
 
 impl Taken<'_> {
@@ -185,8 +198,23 @@ mod tests {
         let pool = full_pool();
         assert_eq!(pool.take(ANY, 99).err(), Some(Shortage { until: Some(100) }));
         let taken = pool.take(ANY, 350).unwrap();
-        assert_eq!((taken.stamps.number, taken.oldest_complete_at), (3, 100));
+        assert_eq!((taken.stamps.number, taken.oldest.complete_at, taken.freed), (3, 100, 2));
         assert_eq!(std::iter::from_fn(|| pool.claim_free()).count(), 2);
+    }
+
+    #[test]
+    fn a_source_that_was_late_still_shows_after_it_has_caught_up() {
+        let pool = Pool::new(&Allocator::Plain, 16).unwrap();
+        for number in 1..=6 {
+            let filling = pool.claim_free().or_else(|| pool.claim_overtaken(650).ok()).unwrap();
+            filling.publish(Stamps {
+                number,
+                complete_at: 100 * number,
+                filled_at: 640 + number,
+                lost_before: 0,
+            });
+        }
+        assert_eq!(pool.take(ANY, 650).unwrap().oldest.filled_at, 641);
     }
 
     #[test]

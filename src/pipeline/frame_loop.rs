@@ -62,7 +62,7 @@ impl<'a> FrameLoop<'a> {
             else {
                 return Ok(());
             };
-            let stamps = frame.stamps;
+            let Taken { stamps, oldest, .. } = frame;
             (record.number, record.complete_at, record.dequeued_at) =
                 (stamps.number, stamps.complete_at, dequeued_at);
             self.shared_tally.begin(stamps.number);
@@ -71,11 +71,9 @@ impl<'a> FrameLoop<'a> {
 
             // The rest of the accounting comes after the results, where it delays nothing.
             record.gap = tally.gap_to(before);
-            // A skipped frame was there to be had, so it was not the source that kept us waiting.
-            let delivered_at = if record.gap.skipped > 0 { 0 } else { stamps.filled_at };
             let due_at = tile_the_wait(
                 &mut record.spans,
-                [pending_since, idle_since, delivered_at, dequeued_at],
+                [pending_since, idle_since, oldest.filled_at, dequeued_at],
             );
             span::end(record.done_at, &mut record.spans);
             let asleep = if self.spins { 0 } else { due_at.saturating_sub(idle_since) };

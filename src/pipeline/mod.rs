@@ -9,10 +9,12 @@
 mod builder;
 mod crash;
 mod crew;
-pub(crate) mod examiner;
+mod examiner;
 mod frame;
 mod frame_loop;
 mod frame_thread;
+#[cfg(test)]
+pub(crate) mod invented;
 mod live;
 mod messenger;
 #[cfg(feature = "bench")]

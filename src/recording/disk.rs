@@ -1,5 +1,7 @@
 //! The file itself: creating it, appending blocks, and thinning it out to keep within a limit.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
@@ -10,6 +12,8 @@ use crate::time;
 
 /// A third of it must hold the largest digest.
 const LEAST_LIMIT: u64 = 16_000_000;
+/// Blocks to either side of an incident: about a second.
+const NEIGHBOURS: usize = 2;
 
 /// Where a run is to be recorded.
 #[derive(Clone, Debug, Default)]
@@ -204,17 +208,17 @@ fn worth_keeping(blocks: &[Stored], room: u64) -> Vec<bool> {
     };
     let newest: Vec<_> =
         (0..blocks.len()).rev().filter(|&index| !blocks[index].has_digest).collect();
-    let nearby = |index: usize| {
-        blocks[index.saturating_sub(1)..blocks.len().min(index + 2)]
-            .iter()
-            .map(|it| it.severity)
-            .max()
+    let with_worst_nearby = |(place, &index): (usize, &usize)| {
+        let nearby =
+            &newest[place.saturating_sub(NEIGHBOURS)..newest.len().min(place + NEIGHBOURS + 1)];
+        let worst =
+            nearby.iter().map(|&other| blocks[other].severity).max().filter(|&worst| worst > 0)?;
+        Some((Reverse((worst, blocks[index].severity, index)), index))
     };
-    let mut troubled: Vec<_> =
-        newest.iter().copied().filter(|&index| nearby(index) > Some(0)).collect();
-    troubled.sort_by_key(|&index| std::cmp::Reverse((nearby(index), blocks[index].severity)));
+    let troubled: BTreeMap<_, _> =
+        newest.iter().enumerate().filter_map(with_worst_nearby).collect();
     keep(&newest, room / 4);
-    keep(&troubled, room);
+    keep(&troubled.into_values().collect::<Vec<_>>(), room);
     keep(&newest, room);
     keeps
 }

@@ -187,13 +187,15 @@ impl Writer {
         is_sent
     }
 
+    pub(super) fn is_behind(&self) -> bool {
+        self.progress.blocks_done.load(SeqCst) < self.blocks_sent
+    }
+
     /// Flushes, and waits a while for the disk.
     pub(crate) fn drain(&mut self, analysis: &Analysis) {
         self.flush(analysis);
         let give_up_at = Instant::now() + PATIENCE;
-        while self.progress.blocks_done.load(SeqCst) < self.blocks_sent
-            && Instant::now() < give_up_at
-        {
+        while self.is_behind() && Instant::now() < give_up_at {
             std::thread::sleep(Duration::from_millis(1));
         }
     }

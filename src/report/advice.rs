@@ -83,7 +83,7 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
     let Some(evidence) = blame.evidence else {
         return match (is_graph, is_waking) {
             (true, false) => "Try --submit streams, which times each step",
-            _ => "Run longer with --record: a pattern may show in `steadyframe report --html`",
+            _ => "Run for longer, so that a period or a clearer case can show",
         }
         .into();
     };

@@ -66,9 +66,8 @@ fn sentence(info: &RunInfo, frames: Fates, first: Option<&RankedCause>) -> Strin
         (_, 0) => format!("All {total} frames kept the deadline of {deadline}."),
         _ => {
             let cost = first.filter(|first| first.frames_missed > 0);
-            let cost = cost.map(|first| {
-                format!(" The costliest cause: {}, with {}.", first.cause, first.frames_missed)
-            });
+            let cost = cost
+                .map(|first| format!(" Main cause: {} ({}).", first.cause, first.frames_missed));
             format!(
                 "{missed} of {total} frames missed the deadline of {deadline}.{}",
                 cost.unwrap_or_default()

@@ -105,7 +105,7 @@ impl Feed {
     fn arrival<'a>(&self, mut frame: Taken<'a>, first: u64, dequeued_at: Nanos) -> Arrival<'a> {
         let Stamps { number, lost_before, .. } = frame.stamps;
         self.wanted.store(number + 1, SeqCst);
-        if frame.oldest_complete_at < frame.stamps.complete_at {
+        if frame.freed > 0 {
             self.vacancies.ring();
         }
         let pending_since = match (self.pace, self.schedule.get()) {
@@ -114,7 +114,7 @@ impl Feed {
                 dequeued_at
             }
             (_, Some(schedule)) => schedule.due_at(first),
-            (_, None) => frame.oldest_complete_at,
+            (_, None) => frame.oldest.complete_at,
         };
         let before = Census { total: number, lost: lost_before, corrupt: 0 };
         Arrival { frame, before, pending_since, dequeued_at, sleeps: 0 }

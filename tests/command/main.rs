@@ -2,6 +2,8 @@
 
 mod dump;
 mod input;
+mod page;
+mod recording;
 mod report;
 mod selftest;
 

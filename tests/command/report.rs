@@ -58,7 +58,8 @@ fn misses_fail_a_run_only_beyond_a_given_allowance() {
     let ran = run(&format!("{late} --json -")).exits(0).says(&["WARN frame 0 late: ", " took "]);
     assert!(ran.stderr.matches("WARN").count() < 40, "the log is not bounded");
     let incident = &ran.report()["incidents"][0];
-    assert_eq!((&incident["frames_missed"], &incident["cause"]), (&json!(40), &json!("unknown")));
+    assert_eq!(incident["frames_missed"], 40);
+    assert_eq!(incident["cause"] == "unknown", incident["evidence"].is_null());
     assert!(
         incident["time_unix_ms"].as_i64()
             >= ran.report()["started_unix_ms"].as_i64().map(|start| start - 1)

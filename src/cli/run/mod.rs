@@ -21,10 +21,10 @@ const POLL: Duration = Duration::from_millis(50);
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let Files { json, record, dump, dump_frames, .. } = &options.files;
-    if record.is_some() && (record == json || record.as_deref() == Some(Path::new("-"))) {
+    let mut output = Outputs::open(&[("json", json)], options.input.metadata())?;
+    if record.as_deref().is_some_and(|path| path == Path::new("-") || output.includes(path)) {
         bail!(Exit::Usage("--record needs a file of its own: name another".into()));
     }
-    let mut output = Outputs::open(&[("json", json)], options.input.metadata())?;
     let mut dump = dump.as_deref().map(|folder| Dump::new(folder, dump_frames)).transpose()?;
     let ready = options.pipeline().prepare()?;
     if record.is_some() {

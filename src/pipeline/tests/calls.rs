@@ -73,10 +73,7 @@ fn a_delay_in_any_one_call_is_blamed_on_that_call() {
         let report = run_scripted(small(20).submit(submit), script).unwrap();
         assert_eq!((report.frames().on_time, report.frames().late), (19, 1));
         let miss = the_miss(&report);
-        assert_eq!(
-            (&miss["frame"], &miss["span"], &miss["cause"]),
-            (&17.into(), &span.into(), &"unknown".into())
-        );
+        assert_eq!((&miss["frame"], &miss["span"]), (&17.into(), &span.into()));
         assert!(
             miss["took_us"].as_f64() >= Some(7200e6) && miss["usual_us"].as_f64().unwrap() < 3600e6
         );

@@ -7,6 +7,7 @@ mod consumer;
 mod gpu;
 mod hangs;
 mod overload;
+mod recorded;
 
 use std::sync::Mutex;
 use std::time::Duration;

@@ -85,7 +85,7 @@ fn round_time(us: f64) -> String {
     format!("{} {unit}", (us / size * 1e3).round() / 1e3)
 }
 
-/// Each stroke spans the least to the greatest latency of its stretch of time, so no spike is lost.
+/// The line runs from the least to the greatest latency of each stretch of time, so no spike is lost.
 pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     let (axis, timeline) =
         (Axis::begin(f, summary, "Latency over time", 270.0)?, &summary.digest.timeline);
@@ -108,14 +108,10 @@ pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Re
             (x((index as f64 + 0.5) / timeline.buckets.len() as f64), bucket)
         })
     };
-    write!(f, r#"<path class="range" d=""#)?;
+    write!(f, r#"<polyline class="range" points=""#)?;
     for (x, bucket) in placed().filter(|(_, bucket)| bucket.frames > 0) {
-        write!(
-            f,
-            "M{x:.1} {:.1}V{:.1}",
-            axis.y(micros(bucket.min)) + 0.3,
-            axis.y(micros(bucket.max))
-        )?;
+        let [low, high] = [bucket.min, bucket.max].map(|time| axis.y(micros(time)));
+        write!(f, "{x:.1},{low:.1} {x:.1},{high:.1} {x:.1},{low:.1} ")?;
     }
     writeln!(f, r#""/>"#)?;
     for (x, bucket) in placed().filter(|(_, bucket)| bucket.missed > 0) {
@@ -139,7 +135,7 @@ pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Re
     }
     writeln!(
         f,
-        "</svg>\n<p class=\"faint\">Each stroke spans the frames of its moment. Dots are late frames, and the marks below are all misses.</p>"
+        "</svg>\n<p class=\"faint\">The line reaches the slowest frame of every moment. Dots are late frames, and the marks below are all misses.</p>"
     )
 }
 

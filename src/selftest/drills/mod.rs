@@ -30,7 +30,7 @@ named_enum! {
         BusyThread = "busy-thread",
         /// SIGSTOP, and then SIGCONT.
         Sigstop = "sigstop",
-        /// The program's and the driver's code is paged out.
+        /// The driver's code is paged out, or on the CPU a capture buffer.
         EvictedPages = "evicted-pages",
         /// Another thread allocates and frees device memory.
         Malloc = "malloc",

@@ -41,7 +41,8 @@ pub(super) fn play(
         .backend(backend)
         .submit(submit)
         .wait(wait);
-    let (mut hooks, mut saboteur) = (Hooks::default(), Saboteur::new(drill, gpu)?);
+    let (mut hooks, mut saboteur) =
+        (Hooks::default(), Saboteur::new(drill, gpu, path.with_extension("swap"))?);
     let pipeline = saboteur.rig(pipeline.record(path).overwrite(true), &mut hooks);
     let (mut live, is_over) = (pipeline.prepare_with(hooks)?.start(), AtomicBool::new(false));
 

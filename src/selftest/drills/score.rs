@@ -73,7 +73,7 @@ impl Row {
         let (stalls, recording) =
             (times.map_err(cannot("read the stalls' times"))?, Recording::open(path)?);
         let (info, digest) = recording.report().details();
-        let incidents = digest.incidents.worst_first();
+        let mut incidents = digest.incidents.worst_first().to_vec();
         // With a margin, so that blaming a span beside the stall counts as a mistake.
         let is_during = |incident: &Incident, stall: &Interval| {
             let Interval { start, end } = Interval::of(&incident.culprit.blame.span);
@@ -85,7 +85,11 @@ impl Row {
             .filter(|incident| !stalls.iter().any(|stall| is_during(incident, stall)))
             .count() as u64;
         for stall in &stalls {
-            let Some(worst) = incidents.iter().find(|incident| is_during(incident, stall)) else {
+            // One that lasts into the next stall is scored once.
+            let Some(worst) = incidents
+                .extract_if(.., |incident| is_during(incident, stall))
+                .reduce(|worst, _| worst)
+            else {
                 continue;
             };
             let blame = &worst.culprit.blame;
@@ -98,11 +102,6 @@ impl Row {
                 Cause::Unknown => &mut self.unknown,
                 cause => self.wrong_cause.entry(cause).or_default(),
             } += 1;
-            log::debug!(
-                "{path:?} frame {}: {} {blame:?}",
-                worst.culprit.frame,
-                info.span_name(blame.key())
-            );
         }
         Ok(())
     }

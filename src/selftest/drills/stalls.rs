@@ -1,6 +1,8 @@
 //! The means of each drill.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -25,13 +27,23 @@ const SPINNERS: usize = 4;
 const BUFFERED: Nanos = 4 * PERIOD;
 
 pub(super) enum Saboteur {
-    Spinners { cpu: usize },
+    Spinners {
+        cpu: usize,
+    },
     Stopper(Accomplice),
-    Evictor,
+    /// The GPU's buffers are pinned, so there it is code that is evicted.
+    CodeEvictor,
+    BufferEvictor {
+        order: Arc<Nap>,
+        swap: PathBuf,
+    },
     Allocator(Arc<Context>),
     Stream(Hog),
     Process(Accomplice),
-    Kernel { switch: Arc<FaultSwitch>, hangs: bool },
+    Kernel {
+        switch: Arc<FaultSwitch>,
+        hangs: bool,
+    },
     Consumer(Arc<Nap>),
     Source(Arc<Nap>),
 }
@@ -41,7 +53,8 @@ fn sleep(time: Nanos) {
 }
 
 impl Saboteur {
-    pub(super) fn new(drill: Drill, gpu: Option<Arc<Context>>) -> Result<Self> {
+    pub(super) fn new(drill: Drill, gpu: Option<Arc<Context>>, scratch: PathBuf) -> Result<Self> {
+        let has_gpu = gpu.is_some();
         let gpu = || gpu.clone().ok_or_else(|| Error::settings(format!("{drill} needs a GPU")));
         Ok(match drill {
             Drill::BusyThread => Self::Spinners { cpu: sched::allowed_cpus().pop().unwrap_or(0) },
@@ -51,7 +64,8 @@ impl Saboteur {
                     kill -STOP $PPID; sleep "${us}e-6"; kill -CONT $PPID; echo; done"#;
                 Self::Stopper(Accomplice::new(Command::new("sh").args(["-c", script]))?)
             }
-            Drill::EvictedPages => Self::Evictor,
+            Drill::EvictedPages if has_gpu => Self::CodeEvictor,
+            Drill::EvictedPages => Self::BufferEvictor { order: Arc::default(), swap: scratch },
             Drill::Malloc => Self::Allocator(gpu()?),
             Drill::OtherStream => Self::Stream(Hog::new(&gpu()?)?),
             Drill::OtherProcess => Self::Process(Accomplice::new(helper_command()?.arg("hog"))?),
@@ -78,6 +92,12 @@ impl Saboteur {
                 hooks.wrap_frames = Some(Box::new(|frames| Box::new(Drowsy(frames, nap))));
                 pipeline
             }
+            Self::BufferEvictor { order, swap } => {
+                let (order, swap) = (order.clone(), swap.clone());
+                hooks.wrap_frames =
+                    Some(Box::new(|frames| Box::new(Swapped { frames, order, swap })));
+                pipeline
+            }
             _ => pipeline,
         }
     }
@@ -94,7 +114,11 @@ impl Saboteur {
                 (0..SPINNERS).for_each(|_| _ = scope.spawn(|| spin_on(*cpu, until)))
             }),
             Self::Stopper(accomplice) | Self::Process(accomplice) => accomplice.act_for(length)?,
-            Self::Evictor => {
+            Self::BufferEvictor { order, .. } => {
+                order.impose(length);
+                sleep(BUFFERED + PERIOD);
+            }
+            Self::CodeEvictor => {
                 paging::evict_code().map_err(cannot("evict pages"))?;
                 sleep(2 * PERIOD);
             }
@@ -151,6 +175,29 @@ impl Frames for Drowsy {
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
         self.1.take();
         self.0.next(into, stop)
+    }
+}
+
+/// Swaps a frame out once it is filled: the longer the ordered stall, the more of it.
+struct Swapped {
+    frames: Box<dyn Frames>,
+    order: Arc<Nap>,
+    swap: PathBuf,
+}
+
+impl Frames for Swapped {
+    #[allow(unsafe_code)]
+    fn next(&mut self, mut into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
+        let fetched = self.frames.next(into.as_deref_mut(), stop);
+        if let (Some(frame), length @ 1..) = (into, self.order.0.swap(0, SeqCst)) {
+            let bytes = (frame.len() / 2 + length as usize / 256).min(frame.len());
+            let file = File::create_new(&self.swap)
+                .and_then(|file| std::fs::remove_file(&self.swap).map(|()| file));
+            // SAFETY: this drill runs on the CPU backend, whose buffers are plain.
+            file.and_then(|file| unsafe { paging::swap_out(&mut frame[..bytes], file) })
+                .map_err(cannot("swap a frame out"))?;
+        }
+        fetched
     }
 }
 

@@ -1,0 +1,169 @@
+//! For tests: a run at 60 fps on a GPU that does not exist, examined as a real one is.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::examiner::Examiner;
+use crate::diagnose::Finding;
+use crate::ledger::{Gap, Kernel, Outcome, Record, RunInfo, Tally, Timestamp};
+use crate::recording::{Destination, End, Writer};
+use crate::report::Report;
+use crate::span::Activity;
+use crate::sys::usage::Usage;
+use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, Schedule};
+
+const LAUNCH: Activity = Activity(Activity::NAMES.len() as u8);
+/// The GPU's clock is far from the host's.
+const GPU_AHEAD: u64 = 1_800_000_000 * time::SECOND;
+
+/// Times are in microseconds.
+pub(crate) struct Frame {
+    pub(crate) waking: u64,
+    pub(crate) launch: u64,
+    pub(crate) queued: [u64; 4],
+    /// Between the first and the last block of `tensor`.
+    pub(crate) short_of_room: u64,
+    pub(crate) ran: [u64; 4],
+    /// From the last kernel's end until the host sees it.
+    pub(crate) unseen: u64,
+    pub(crate) away: u64,
+    pub(crate) run_queue: u64,
+    pub(crate) sleeps: u64,
+    /// Minor and major.
+    pub(crate) faults: (u64, u64),
+}
+
+const USUAL: Frame = Frame {
+    waking: 60,
+    launch: 50,
+    queued: [3; 4],
+    short_of_room: 0,
+    ran: [90, 30, 29, 10],
+    unseen: 1,
+    away: 0,
+    run_queue: 0,
+    sleeps: 0,
+    faults: (0, 0),
+};
+
+pub(crate) fn info() -> RunInfo {
+    let names = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
+    let mut info = RunInfo {
+        deadline: 8 * MILLISECOND,
+        backend: "cuda".into(),
+        submit: "graph".into(),
+        activities: names(&[&Activity::NAMES[..], &["cuGraphLaunch"]].concat()),
+        stages: names(&["unpack", "tensor", "corners", "stats"]),
+        ..RunInfo::default()
+    };
+    (info.source.name, info.source.fps, info.source.timestamp.point) =
+        ("invented".into(), 60.0, Timestamp::SCHEDULE.into());
+    info
+}
+
+pub(crate) fn writer(path: &Path, limit: Option<u64>) -> Option<Writer> {
+    let destination = Destination { path: Some(path.into()), limit, overwrite: true };
+    destination.create().unwrap().map(|disk| Writer::new(disk).unwrap())
+}
+
+pub(crate) struct Run {
+    info: Arc<RunInfo>,
+    pub(crate) examiner: Examiner,
+    schedule: Schedule,
+    tally: Tally,
+    free_at: Nanos,
+}
+
+impl Run {
+    pub(crate) fn new(info: RunInfo, mut writer: Option<Writer>) -> Self {
+        let (info, schedule) = (Arc::new(info), Schedule { first_at: time::now(), fps: 60.0 });
+        writer.iter_mut().for_each(|writer| writer.start(schedule.first_at, &info, 1));
+        let mut run = Self {
+            examiner: Examiner::new(&info, writer),
+            info,
+            schedule,
+            tally: Tally::default(),
+            free_at: 0,
+        };
+        let warm_up = Record {
+            outcome: Outcome::WarmUp,
+            ..run.record(&USUAL, 0, schedule.first_at - MILLISECOND)
+        };
+        run.examiner.examine(&warm_up, run.tally);
+        run
+    }
+
+    pub(crate) fn next_due_at(&self) -> Nanos {
+        self.schedule.due_at(self.tally.fates().total)
+    }
+
+    pub(crate) fn usual_frames(&mut self, count: u64) {
+        (0..count).for_each(|_| _ = self.frame(|_| {}));
+    }
+
+    /// Takes the newest frame, as the frame thread would.
+    pub(crate) fn frame(&mut self, change: impl Fn(&mut Frame)) -> Option<Finding> {
+        let record = self.dropped_frame(change);
+        self.examiner.examine(&record, self.tally)
+    }
+
+    /// It has its fate, but its record is not examined.
+    pub(crate) fn dropped_frame(&mut self, change: impl Fn(&mut Frame)) -> Record {
+        let (mut frame, next) = (USUAL, self.tally.fates().total);
+        change(&mut frame);
+        let number = self.schedule.due_by(self.free_at).saturating_sub(1).max(next);
+        let record = Record {
+            gap: Gap { skipped: number - next, ..Gap::default() },
+            ..self.record(&frame, number, self.next_due_at())
+        };
+        self.free_at = record.done_at;
+        self.tally.settle(&record);
+        record
+    }
+
+    fn record(&self, frame: &Frame, number: u64, pending_since: Nanos) -> Record {
+        let us = |time: u64| time * MICROSECOND;
+        let (mut record, free_at) =
+            (Record { number, stages: 4, ..Record::default() }, self.free_at.max(pending_since));
+        record.complete_at = self.schedule.due_at(number).min(free_at);
+        record.dequeued_at = free_at + us(frame.waking);
+        let launched_at = record.dequeued_at + us(frame.launch);
+        for stage in 0..4 {
+            let start = if stage == 0 { launched_at + GPU_AHEAD } else { record.kernels[0].end }
+                + us(frame.queued[stage]);
+            let last_block = start + if stage == 1 { us(frame.short_of_room) } else { 0 };
+            record.kernels[stage] =
+                Kernel { start, last_block, end: last_block + us(frame.ran[stage]) };
+        }
+        record.done_at = record.kernels.iter().map(|kernel| kernel.end).max().unwrap() - GPU_AHEAD
+            + us(frame.unseen);
+        let edges = [pending_since, free_at, record.dequeued_at, launched_at, record.done_at];
+        for (activity, edges) in
+            [Activity::PREVIOUS_FRAME, Activity::WAKING, LAUNCH, Activity::WAITING]
+                .into_iter()
+                .zip(edges.windows(2))
+        {
+            record.spans.add(activity.into(), edges[0], edges[1]);
+        }
+        let (on_cpu, (minor_faults, major_faults)) =
+            (record.processing() - us(frame.away), frame.faults);
+        let (busy, run_queue) = (record.done_at - free_at, us(frame.run_queue));
+        record.usage = Usage {
+            busy,
+            on_cpu,
+            run_queue,
+            minor_faults,
+            major_faults,
+            sleeps: frame.sleeps,
+            preemptions: 0,
+        };
+        record.outcome =
+            if record.latency() <= self.info.deadline { Outcome::OnTime } else { Outcome::Late };
+        record
+    }
+
+    pub(crate) fn close(self) -> Report {
+        let end = End { at: self.free_at, ..End::default() };
+        self.examiner.close(self.info, self.tally, self.schedule.first_at, end)
+    }
+}
