@@ -39,7 +39,7 @@ pub(crate) fn frame_range(text: &str) -> Result<RangeInclusive<u64>, String> {
         ["..=", "..", "-"].iter().find_map(|dots| text.split_once(dots)).unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
         (Ok(first), Ok(last)) if first <= last => Ok(first..=last),
-        _ => Err("give frame numbers and rising ranges, as in 0,100..110".into()),
+        _ => Err("give a frame number or a rising range, as in 100..110".into()),
     }
 }
 

@@ -41,6 +41,12 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let Options { json, html, csv, trace, .. } = options;
+    if options.frames.is_some() && csv.is_none() && trace.is_none() {
+        return Err(Exit::Usage(
+            "--frames does not narrow the report: add --csv or --trace".into(),
+        )
+        .into());
+    }
     let mut outputs =
         Outputs::open(&[("json", json), ("html", html), ("csv", csv), ("trace", trace)], None)?;
     match (&options.recording, &options.compare[..]) {
@@ -51,7 +57,14 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 fn show(path: &Path, frames: Option<RangeInclusive<u64>>, outputs: &mut Outputs) -> Result<()> {
-    let recording = frames.into_iter().fold(Recording::open(path)?, Recording::frames);
+    let recording = frames.clone().into_iter().fold(Recording::open(path)?, Recording::frames);
+    let total = recording.report().frames().total;
+    if frames.is_some_and(|frames| *frames.start() >= total) {
+        return Err(Exit::Usage(format!(
+            "--frames is past the end: the run had {total} frames, numbered from 0"
+        ))
+        .into());
+    }
     let report = recording.report();
     outputs.text(report)?;
     outputs.json(&report.to_json())?;

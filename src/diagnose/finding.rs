@@ -28,6 +28,9 @@ pub(crate) struct Blame {
     /// `None` for a span that no earlier frame had.
     pub(crate) usual: Option<Nanos>,
     pub(crate) evidence: Option<Evidence>,
+    /// A usual frame would have been in trouble too.
+    #[serde(default)]
+    pub(crate) is_steady: bool,
 }
 
 impl Blame {

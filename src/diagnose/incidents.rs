@@ -46,8 +46,13 @@ impl Incident {
 
 impl Incidents {
     pub(super) fn add(&mut self, finding: &Finding) {
-        // Frames whose records were dropped may have been on time.
-        if self.open.is_some_and(|open| finding.first_frame() > open.last_frame + 1) {
+        // Frames whose records were dropped may have been on time. And a stall in a pipeline that is
+        // steadily late answers for its own frames, not for all.
+        let is_apart = |open: Incident| {
+            finding.first_frame() > open.last_frame + 1
+                || open.culprit.blame.is_steady != finding.blame.is_steady
+        };
+        if self.open.is_some_and(is_apart) {
             self.close();
         }
         let incident = self.open.get_or_insert(Incident {
@@ -107,13 +112,14 @@ impl Incidents {
     }
 }
 
-/// A frame that only waited for the one before it never takes the blame from that one.
+/// A frame that only waited for the one before it never takes the blame from that one. Of frames
+/// that are steadily late, the quickest shows best what is always wrong.
 fn guilt(finding: &Finding) -> (bool, bool, bool, Nanos) {
     let (blame, cause) = (&finding.blame, finding.blame.cause());
     (
         cause == Cause::Hang,
         blame.key().activity != Activity::PREVIOUS_FRAME,
         cause == Cause::SlowConsumer,
-        blame.excess(),
+        if blame.is_steady { Nanos::MAX - finding.latency } else { blame.excess() },
     )
 }

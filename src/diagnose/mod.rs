@@ -149,11 +149,8 @@ impl Analysis {
     /// Notes that `span` of this frame has been given up.
     pub(crate) fn observe_hang(&mut self, frame: u64, span: Span) {
         let usual = self.around.baseline.of(Measure::Span(span.key));
-        let blame = Blame {
-            span,
-            usual,
-            evidence: Some(Evidence::GivenUp { after_us: micros(span.took) }),
-        };
+        let evidence = Some(Evidence::GivenUp { after_us: micros(span.took) });
+        let blame = Blame { span, usual, evidence, is_steady: false };
         let (trouble, gap) = (Some(Trouble::Failed), Default::default());
         self.digest.incidents.add(&Finding { frame, trouble, gap, latency: span.took, blame });
     }

@@ -3,7 +3,7 @@
 
 use super::{Blame, Evidence};
 use crate::ledger::{
-    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo,
+    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo, Timestamp,
 };
 use crate::span::{Activity, Span, SpanKey, UNPACK};
 use crate::sys::usage::Usage;
@@ -51,13 +51,21 @@ impl Delay<'_> {
 
 impl Case<'_> {
     /// Picks one of `spans`: the one with the largest excess over its usual time.
-    pub(super) fn blame(&self, spans: impl Iterator<Item = Span> + Clone) -> Blame {
+    pub(super) fn blame(&self, spans: impl Iterator<Item = Span>) -> Blame {
         let (record, baseline, nothing) = (self.record, &self.around.baseline, Baseline::default());
         let over_usual = |span: &Span| baseline.excess(Measure::Span(span.key), span.took);
-        let excess: Nanos = spans.clone().map(|span| over_usual(&span)).sum();
-        // Where the usual times alone miss the deadline, a little excess is not the reason.
-        let is_steady = record.latency().saturating_sub(excess) > self.info.deadline
-            && excess < record.latency() / 2;
+        // Where the usual times alone miss the deadline or the next frame, a little excess is not
+        // the reason.
+        let usual_time = |spans: &mut dyn Iterator<Item = Span>| {
+            spans.map(|span| span.took - over_usual(&span)).sum::<Nanos>()
+        };
+        let usual_latency = usual_time(&mut record.own_spans());
+        let usual_work = usual_time(
+            &mut record.own_spans().filter(|span| !span.key.activity.is_before_dequeue()),
+        );
+        let is_too_slow = usual_latency > self.info.deadline
+            || self.info.period().is_some_and(|period| usual_work > period);
+        let is_steady = is_too_slow && record.latency() < 2 * usual_latency;
         let usual = if is_steady { &nothing } else { baseline };
         let rank = |span: &Span| {
             (
@@ -68,6 +76,11 @@ impl Case<'_> {
         let Some(span) = spans.max_by_key(rank) else { return Blame::default() };
 
         let delay = Delay { span, excess: rank(&span).1, usual, is_steady };
+        Blame { is_steady, ..self.explain(delay) }
+    }
+
+    fn explain(&self, delay: Delay) -> Blame {
+        let (record, span) = (self.record, delay.span);
         let is_wait = span.key.activity == Activity::WAITING
             || self.names.role(span.key.activity) == Role::Synchronize;
         match span.key.activity {
@@ -79,6 +92,7 @@ impl Case<'_> {
                 span,
                 Some(Evidence::Stopped { at_most_us: micros(self.around.stop.length()) }),
             ),
+            _ if self.burst().is_some() => self.on(span, self.burst()),
             Activity::SOURCE => {
                 self.on(span, Some(Evidence::DeliveredLate { late_by_us: micros(span.took) }))
             }
@@ -89,11 +103,27 @@ impl Case<'_> {
     }
 
     fn on(&self, span: Span, evidence: Option<Evidence>) -> Blame {
-        Blame { span, usual: self.around.baseline.of(Measure::Span(span.key)), evidence }
+        Blame {
+            span,
+            usual: self.around.baseline.of(Measure::Span(span.key)),
+            evidence,
+            is_steady: false,
+        }
     }
 
     fn was_stopped(&self, delay: Delay) -> bool {
         delay.is_explained_by(self.around.stop.overlap(&Interval::of(&delay.span)))
+    }
+
+    /// A pipe's frames were skipped since they came far quicker than its rate.
+    fn burst(&self) -> Option<Evidence> {
+        let (record, skipped) = (self.record, self.record.gap.skipped);
+        let within = record.complete_at.saturating_sub(record.spans.as_slice().first()?.start);
+        let is_pipe = self.info.source.timestamp.point == Timestamp::LAST_BYTE;
+        let is_burst = is_pipe
+            && record.outcome == Outcome::OnTime
+            && within.checked_div(skipped)? < self.info.period()? / 2;
+        is_burst.then(|| Evidence::Burst { frames: skipped + 1, within_us: micros(within) })
     }
 
     /// After a calm frame, the time went between its results and the wait for this one.
@@ -194,7 +224,7 @@ impl Case<'_> {
             return self.on(span, None);
         }
         if !self.info.is_on_gpu() {
-            return self.on_helper(delay, longest, stretch);
+            return self.on_helper(delay, awaited);
         }
         if late_by > stretch {
             let late_by_us = micros(late_by);
@@ -236,21 +266,38 @@ impl Case<'_> {
             },
             usual: self.around.baseline.of(Measure::Ran(stage as u8)),
             evidence: Some(Evidence::RanLong { by_us: micros(stretch) }),
+            is_steady: false,
         }
     }
 
     /// The CPU backend's branches are threads, with counters of their own.
-    fn on_helper(&self, delay: Delay, stage: usize, stretch: Nanos) -> Blame {
-        let usage = self.record.helper;
+    fn on_helper(&self, delay: Delay, awaited: usize) -> Blame {
+        let (record, usage) = (self.record, self.record.helper);
+        let ran = |stage: usize| record.kernels[stage].ran();
+        // With few CPUs the branches queue behind one another, which is nobody else's doing.
+        let usual_ran = |stage: usize| {
+            self.around.baseline.of(Measure::Ran(stage as u8)).unwrap_or(0).min(ran(stage))
+        };
+        let siblings: Nanos =
+            (1..record.stages).filter(|&stage| stage != awaited).map(usual_ran).sum();
+        let counted = if delay.is_steady {
+            Usage { run_queue: usage.run_queue.saturating_sub(siblings), ..usage }
+        } else {
+            usage
+        };
         let away = usage.away().saturating_sub(usage.run_queue);
         let is_away = delay.excess >= LEAST_INFERRED && delay.is_explained_by(away);
-        let evidence = (self.counted(delay, usage, Measure::HelperRunQueue, None))
+        let evidence = (self.counted(delay, counted, Measure::HelperRunQueue, None))
             .or(is_away
                 .then(|| Evidence::Away { away_us: micros(away), preemptions: usage.preemptions }))
-            .or_else(|| self.cpu_throttled(self.record.kernels[stage].ran(), delay));
-        let computed = delay.usual.excess(Measure::Ran(stage as u8), usage.on_cpu);
+            .or_else(|| self.cpu_throttled(ran(awaited), delay));
+
+        let computed =
+            delay.usual.excess(Measure::Ran(awaited as u8), usage.on_cpu.min(ran(awaited)));
+        let longest = (0..record.stages).max_by_key(|&stage| usual_ran(stage)).unwrap_or(awaited);
         match evidence {
-            None if delay.is_explained_by(computed.min(stretch)) => self.on_kernel(stage, stretch),
+            None if delay.is_steady => self.on_kernel(longest, ran(longest)),
+            None if delay.is_explained_by(computed) => self.on_kernel(awaited, computed),
             evidence => self.on(delay.span, evidence),
         }
     }

@@ -192,3 +192,34 @@ fn the_worst_incidents_are_kept_and_all_are_counted() {
         [3, 7, 11, 15, 19]
     );
 }
+
+#[test]
+fn one_stall_in_a_steadily_late_run_does_not_answer_for_all_its_frames() {
+    let mut run = Run::new(invented::info(), None);
+    for number in 0..500 {
+        let stall = if number == 300 { 30 * MS } else { 0 };
+        run.frame(|frame| {
+            (frame.ran[1], frame.waking, frame.run_queue) = (9 * MS, 60 + stall, stall)
+        });
+    }
+    let ranked = run.close().details().1.incidents.causes_ranked();
+    let ranked: Vec<_> = ranked
+        .iter()
+        .map(|cost| (cost.worst.culprit.blame.cause(), cost.frames_missed > 490))
+        .collect();
+    assert_eq!(ranked, [(Cause::SlowKernel, true), (Cause::Preempted, false)]);
+}
+
+#[test]
+fn frames_that_a_pipe_sends_in_a_burst_are_the_sources_doing() {
+    let cause_at = |nominal_fps| {
+        let mut info = RunInfo { deadline: 999 * MILLISECOND, ..invented::info() };
+        (info.source.fps, info.source.timestamp.point) =
+            (nominal_fps, crate::ledger::Timestamp::LAST_BYTE.into());
+        let mut run = Run::new(info, None);
+        run.usual_frames(20);
+        run.frame(|frame| frame.ran[0] = 60 * MS);
+        run.frame(|_| {}).unwrap().blame.cause()
+    };
+    assert_eq!([cause_at(10.0), cause_at(60.0)], [Cause::Camera, Cause::Backlog]);
+}

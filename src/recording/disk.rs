@@ -63,6 +63,9 @@ impl Destination {
     /// `None` if the run is not to be recorded.
     pub(crate) fn create(&self) -> Result<Option<Disk>> {
         let Some(path) = &self.path else { return Ok(None) };
+        if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+            let _ = fs::create_dir_all(path);
+        }
         let path = match path.is_dir() {
             true => path.join(format!(
                 "{}-{}.sfr",

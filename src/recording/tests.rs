@@ -133,6 +133,21 @@ fn damage_to_any_byte_costs_at_most_its_block_and_is_reported() {
 }
 
 #[test]
+fn what_follows_the_end_changes_no_figure() {
+    let (first, second) = (small_recording(2), small_recording(3));
+    assert_eq!(
+        json(&read(&[&first[..], &[0; 999]].concat()).unwrap().0),
+        json(&read(&first).unwrap().0)
+    );
+    let (report, numbers) = read(&[first, second].concat()).unwrap();
+    assert!(
+        report.frames().total == 20
+            && numbers.len() == 20
+            && report.warnings()[0].contains("another run")
+    );
+}
+
+#[test]
 fn what_a_later_release_may_add_is_passed_over_and_a_later_version_is_named() {
     let bytes = small_recording(2);
     let mut later = framing::preamble();
@@ -219,7 +234,10 @@ fn a_limit_holds_and_keeps_the_totals_and_the_frames_around_incidents() {
         assert!(path.metadata().unwrap().len() <= LIMIT / 3 * 2);
     }
     let live = run.close();
-    let (replayed, numbers) = read(&std::fs::read(&path).unwrap()).unwrap();
+    let mut bytes = std::fs::read(&path).unwrap();
+    let digest = bytes.windows(10).position(|window| window == b"statistics").unwrap();
+    bytes[digest] = b'?';
+    let (replayed, numbers) = read(&bytes).unwrap();
     assert_eq!(json(&live).0, json(&replayed).0);
     assert!(numbers.len() < 30_000 && folder.path().read_dir().unwrap().count() == 1);
     for late in (1..5).map(|turn| turn * 20_011 - 1).chain([99_900]) {

@@ -173,6 +173,8 @@ impl Writer {
         if left == 0 && !self.queue.is_full() {
             let mut block = Block { has_digest: true, ..self.new_block(analysis) };
             wire::append(&mut block.bytes, &Entry::Digest(Box::new(analysis.digest.clone())));
+            // The history before it has no other copy.
+            block.bytes.extend_from_within(..);
             self.send(block);
             left = every;
         }

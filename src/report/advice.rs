@@ -43,7 +43,7 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::StretchedTogether { kernels, by_us } => {
             format!("{kernels} kernels stretched together, by up to {}", Micros(by_us))
         }
-        Evidence::RanLong { by_us } if blame.excess() < blame.span.took / 2 => {
+        Evidence::RanLong { by_us } if blame.is_steady => {
             format!("it runs for {} of the frame", Micros(by_us))
         }
         Evidence::RanLong { by_us } => {
@@ -66,6 +66,9 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         ),
         Evidence::DeliveredLate { late_by_us } => {
             format!("{} delivered {} after the frame was due", info.source.name, Micros(late_by_us))
+        }
+        Evidence::Burst { frames, within_us } => {
+            format!("{frames} frames came within {}", Micros(within_us))
         }
         Evidence::Overrun { by_us } => {
             format!("the frame before was still under way for {}", Micros(by_us))
@@ -108,6 +111,7 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Evidence::NoFreeSlot { .. } => "Keep or dump fewer frames, or raise max_loans",
         Evidence::DeliveredLate { .. } if info.source.name == "synthetic" => "Free a CPU for the thread that draws the scene, or lower --fps",
         Evidence::DeliveredLate { .. } => "Play the file from a faster disk, or from /dev/shm",
+        Evidence::Burst { .. } => "The writer is unpaced, or catching up after a stall: try ffmpeg -re, or --unpaced",
         Evidence::FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
         Evidence::GivenUp { .. } => "Look for the driver's messages in `dmesg`; if the work is only slow, raise --hang-limit",
     }

@@ -19,6 +19,7 @@ pub struct Comparison {
     times_us: Vec<Change<Option<f64>>>,
     /// The frames that each cause cost.
     causes: Vec<Change<u64>>,
+    notes: Vec<String>,
     regressions: Vec<String>,
     #[serde(skip)]
     has_failed: bool,
@@ -66,15 +67,19 @@ impl Comparison {
                     .collect()
             }),
             regressions: Vec::new(),
-            has_failed: after.error.is_some()
-                || after.frames.processed() == 0
-                || after.recording.as_ref().is_some_and(|it| !it.ended_cleanly),
+            has_failed: after.has_failed || after.frames.processed() == 0,
+            notes: [("before", before), ("after", after)]
+                .iter()
+                .flat_map(|(when, run)| {
+                    text::notes(run).into_iter().map(move |(_, note)| format!("{when}: {note}"))
+                })
+                .collect(),
         }
     }
 
     /// Notes as a regression whatever got worse by more than `share`, as in 0.1 for a tenth: the
     /// latency's p50 or p99, or the share of missed frames, beyond what chance explains. A later run
-    /// that did not finish is one too.
+    /// that did not finish, or is too short to judge, is one too.
     #[must_use]
     pub fn allowing(self, share: f64) -> Self {
         let slower = self
@@ -82,6 +87,9 @@ impl Comparison {
             .iter()
             .filter(|time| JUDGED.contains(&time.name.as_str()))
             .filter_map(|time| {
+                if time.before.is_some() && time.after.is_none() && !self.has_failed {
+                    return Some(format!("the later run is too short to have a {}", time.name));
+                }
                 let growth = growth(time.before, time.after).filter(|&growth| growth > share)?;
                 Some(format!("{} rose by {:.1}%", time.name, 100.0 * growth))
             });
@@ -197,6 +205,7 @@ impl fmt::Display for Comparison {
             let change = growth(*before, *after).map(|growth| format!("{:+.1}%", 100.0 * growth));
             row(f, name, &text::time(*before), &text::time(*after), &change.unwrap_or_default())?;
         }
+        self.notes.iter().try_for_each(|note| writeln!(f, "{note}"))?;
         self.regressions.iter().try_for_each(|regression| writeln!(f, "regression: {regression}"))
     }
 }

@@ -60,9 +60,11 @@ impl TroubleLog {
                 message += &format!(", after {count} {fate}");
             }
         }
-        let blamed = Blamed::new(info, finding);
+        let (blamed, first) = (Blamed::new(info, finding), finding.blamed_frame());
+        let since =
+            if first < frame { format!(", counted from frame {first}") } else { String::new() };
         message += &format!(
-            "\n{blamed}\ncause: {}, {}. {}",
+            "\n{blamed}{since}\ncause: {}, {}. {}",
             blamed.cause, blamed.explanation, blamed.remedy
         );
         if held_back > 0 {

@@ -87,8 +87,13 @@ pub(crate) fn replay<E: From<crate::Error>>(
     let (mut analysis, mut tally) = (Analysis::new(info.clone()), Tally::default());
     let mut end = End { at: started_at, unix_offset: reader.header.unix_offset, ..End::default() };
     let (mut has_ended, mut records_read, mut last_words) = (false, 0, None::<LastWords>);
+    let mut damaged_blocks = 0;
     while let Some(entry) = reader.next()? {
         match entry {
+            Entry::Header(other) if other.started_at != started_at => {
+                end.warnings.push("another run follows in this file, and is not read: keep each in a file of its own".into());
+                break;
+            }
             Entry::Header(_) => {}
             Entry::Checkpoint(it) => {
                 end = End {
@@ -113,11 +118,13 @@ pub(crate) fn replay<E: From<crate::Error>>(
             Entry::Digest(digest) => analysis.digest = *digest,
             Entry::End(recorded) => (end, has_ended) = (recorded, true),
         }
+        damaged_blocks = reader.damaged_blocks;
     }
     let recording = RecordingSummary {
         ended_cleanly: has_ended,
         records_read: Some(records_read),
-        damaged_blocks: reader.damaged_blocks,
+        // What comes after the end has cost nothing.
+        damaged_blocks: if has_ended { damaged_blocks } else { reader.damaged_blocks },
         ..RecordingSummary::new(path, &end)
             .with_last_words(&info, last_words.filter(|_| !has_ended))
     };

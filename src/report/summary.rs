@@ -59,6 +59,8 @@ pub(crate) struct Summary {
     pub(super) records_dropped: u64,
     pub(super) recording: Option<RecordingSummary>,
     #[serde(skip)]
+    pub(super) has_failed: bool,
+    #[serde(skip)]
     pub(super) info: Arc<RunInfo>,
     #[serde(skip)]
     pub(super) digest: Digest,
@@ -157,6 +159,7 @@ impl Summary {
         let (info, digest) = (&*shared_info, analysis.finish());
         let unix_ms = |moment| unix_ms(moment, unix_offset);
         let (frames, times) = (tally.fates(), Times::new(info, &digest, &tally));
+        let has_failed = error.is_some() || recording.as_ref().is_some_and(|it| !it.ended_cleanly);
         let statistics = &digest.statistics;
         let incident = |incident: Incident| IncidentSummary {
             source: info.source.name.clone(),
@@ -182,7 +185,8 @@ impl Summary {
         Self {
             schema: SCHEMA,
             version: info.version.clone(),
-            verdict: Verdict::new(info, &digest, frames),
+            verdict: Verdict::new(info, &digest, frames, has_failed),
+            has_failed,
             error,
             warnings: info.warnings.iter().cloned().chain(warnings).collect(),
             backend: info.backend.clone(),

@@ -175,7 +175,7 @@ fn write_causes(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     summary.verdict.causes.iter().try_for_each(|cause| {
         let worst = &cause.worst;
         writeln!(f, "  {:<16}{}", cause.cause, cause.cost())?;
-        writeln!(f, "{:18}at worst, frame {}: {worst}", "", cause.worst_frame)?;
+        writeln!(f, "{:18}see frame {}: {worst}", "", cause.worst_frame)?;
         writeln!(f, "{:18}{}. {}", "", worst.explanation, worst.remedy)
     })
 }

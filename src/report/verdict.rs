@@ -28,7 +28,7 @@ pub(super) struct RankedCause {
 }
 
 impl Verdict {
-    pub(super) fn new(info: &RunInfo, digest: &Digest, frames: Fates) -> Self {
+    pub(super) fn new(info: &RunInfo, digest: &Digest, frames: Fates, has_failed: bool) -> Self {
         let incidents = digest.incidents.in_order();
         let ranked = |Cost { incidents: count, frames_missed, worst }| {
             let cause = worst.culprit.blame.cause();
@@ -50,11 +50,12 @@ impl Verdict {
             }
         };
         let causes: Vec<_> = digest.incidents.causes_ranked().into_iter().map(ranked).collect();
-        Self {
-            verdict: sentence(info, frames, causes.first()),
-            steadily_late: steadily_late(info, digest),
-            causes,
-        }
+        let (mut verdict, steadily_late) =
+            (sentence(info, frames, causes.first()), steadily_late(info, digest));
+        verdict.extend(steadily_late.as_ref().map(|_| " The pipeline is steadily too slow."));
+        verdict
+            .insert_str(0, if has_failed { "The run did not end well. Until then: " } else { "" });
+        Self { verdict, steadily_late, causes }
     }
 }
 

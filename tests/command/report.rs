@@ -58,7 +58,11 @@ fn misses_fail_a_run_only_beyond_a_given_allowance() {
     let ran = run(&format!("{late} --json -")).exits(0).says(&["WARN frame 0 late: ", " took "]);
     assert!(ran.stderr.matches("WARN").count() < 40, "the log is not bounded");
     let incident = &ran.report()["incidents"][0];
-    assert_eq!(incident["frames_missed"], 40);
+    let causes = ran.report()["causes"].as_array().unwrap().clone();
+    assert_eq!(
+        causes.iter().map(|cause| cause["frames_missed"].as_u64().unwrap()).sum::<u64>(),
+        40
+    );
     assert_eq!(incident["cause"] == "unknown", incident["evidence"].is_null());
     assert!(
         incident["time_unix_ms"].as_i64()

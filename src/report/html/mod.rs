@@ -61,11 +61,7 @@ fn write_verdict(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         source.name, source.width, source.height, source.format, info.backend, info.submit
     );
     let notes = text::notes(summary);
-    let class = if frames.missed() > 0 || notes.iter().any(|(label, _)| *label == "failed") {
-        "bad"
-    } else {
-        ""
-    };
+    let class = if frames.missed() > 0 || summary.has_failed { "bad" } else { "" };
     writeln!(
         f,
         "<h1 class=\"{class}\">{}</h1>\n<p class=\"faint\">{}</p>",
@@ -109,9 +105,8 @@ fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
             cause.cause,
             Text(cause.cost())
         )?;
-        let at_worst =
-            format!("At worst, in frame {}: {worst}; {}.", cause.worst_frame, worst.explanation);
-        writeln!(f, "<td>{}<br><b>{}.</b>", Text(at_worst), Text(&worst.remedy))?;
+        let example = format!("See frame {}: {worst}; {}.", cause.worst_frame, worst.explanation);
+        writeln!(f, "<td>{}<br><b>{}.</b>", Text(example), Text(&worst.remedy))?;
     }
     writeln!(f, "</table>")
 }

@@ -198,10 +198,10 @@ mod tests {
     fn the_rules_diagnose_recorded_stalls() {
         for (folder, has_gpu) in [("drills-h200", true), ("drills-cpu", false)] {
             let table = table_of(folder, |drill| drill);
-            assert!(table.has_passed(), "{table:#?}");
+            table.rows.iter().for_each(|row| println!("{row}"));
+            assert!(table.has_passed(), "{table}");
             assert!(
-                table.rows.iter().all(|row| row.right > 0 || row.drill.needs_gpu() && !has_gpu),
-                "{table:#?}"
+                table.rows.iter().all(|row| row.right > 0 || row.drill.needs_gpu() && !has_gpu)
             );
         }
     }
