@@ -52,7 +52,7 @@ fn a_browser_draws_the_page_without_complaint_and_a_name_stays_text() {
         "Latency over time",
         "<circle",
         "The tail",
-        "<polyline",
+        "class=\"curve\"",
         "Causes, by",
         "The timeline of frame",
     ];
