@@ -1,4 +1,4 @@
-.PHONY: run test test-gpu test-browser setup ptx
+.PHONY: run test test-gpu test-browser test-all setup ptx
 
 # Five seconds of a synthetic scene, on the GPU if there is one.
 run: setup
@@ -15,6 +15,10 @@ test-gpu: setup
 test-browser: setup
 	@bash -c 'source scripts/tools.sh && need_packages chromium'
 	cargo test --locked --test command -- --ignored page
+
+# All that needs no GPU, the aarch64 build against a real camera driver included.
+test-all: test test-browser
+	cross/build.sh --test
 
 setup:
 	@bash -c 'source scripts/tools.sh && need_packages build-essential libclang-dev'

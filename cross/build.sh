@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds dist/steadyframe-aarch64 for every JetPack from 4 on, and checks that it suits the oldest.
-# With --test it also runs the tests, on an emulated Cortex-A57: the Nano's CPU.
+# With --test it also runs the tests, on an emulated Cortex-A57: the Nano's CPU. Those that need
+# a camera driver run in a guest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/tools.sh
@@ -66,4 +67,8 @@ if [[ $* == --test ]]; then
     export STEADYFRAME_RUNNER="qemu-aarch64 -cpu cortex-a57 -L /usr/aarch64-linux-gnu"
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$STEADYFRAME_RUNNER
     cargo-zigbuild test --release --locked --tests --target $TARGET.$NEWEST_GLIBC
+    vivid=$(cargo-zigbuild test --release --locked --test vivid --no-run --target $TARGET.$NEWEST_GLIBC 2>&1 |
+        sed -n 's/.*Executable .*(\(.*\))$/\1/p')
+    cross/guest.sh "$CARGO_TARGET_DIR/$TARGET/release/steadyframe" "$vivid" -- \
+        "$(basename "$vivid")" --ignored --test-threads 1
 fi

@@ -52,6 +52,7 @@ pub use pipeline::{
 };
 pub use report::{Comparison, Percentiles, Recording, Report};
 pub use source::Source;
+pub use source::camera::CameraInfo;
 
 #[cfg(test)]
 #[global_allocator]

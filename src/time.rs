@@ -18,6 +18,28 @@ pub(crate) fn now() -> Nanos {
     now
 }
 
+/// The clock that NTP does not steer.
+pub(crate) fn raw() -> Nanos {
+    read(libc::CLOCK_MONOTONIC_RAW)
+}
+
+/// How far Arm's system counter is ahead of [`raw`].
+#[allow(unsafe_code)]
+pub(crate) fn counter_ahead_of_raw() -> Option<i64> {
+    #[cfg(target_arch = "aarch64")]
+    {
+        let (ticks, rate): (u64, u64);
+        // SAFETY: Linux lets programs read both registers.
+        unsafe {
+            std::arch::asm!("mrs {}, cntvct_el0", "mrs {}, cntfrq_el0", out(reg) ticks, out(reg) rate, options(nomem, nostack))
+        };
+        let counted = (u128::from(ticks) * u128::from(SECOND)).checked_div(rate.into())?;
+        Some((counted as u64).wrapping_sub(raw()) as i64)
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    None
+}
+
 /// The time that this thread has spent on a CPU.
 pub(crate) fn on_cpu() -> Nanos {
     read(libc::CLOCK_THREAD_CPUTIME_ID)

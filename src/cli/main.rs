@@ -1,5 +1,6 @@
 //! The `steadyframe` command: a thin client of the library.
 
+mod cameras;
 mod dump;
 mod output;
 mod parse;
@@ -31,6 +32,8 @@ enum Subcommands {
     /// Process frames, and report their latency and jitter
     #[command(after_help = EXIT_STATUS)]
     Run(Box<run::Options>),
+    /// List cameras, with their modes and controls
+    Cameras(cameras::Options),
     /// Read a recording, or compare two
     Report(report::Options),
     /// Prove this GPU's results and fences, or the diagnosis
@@ -53,6 +56,7 @@ fn main() -> ExitCode {
     terminal::start_logging();
     let result = match Command::parse().subcommand {
         Subcommands::Run(options) => run::run(&options),
+        Subcommands::Cameras(options) => cameras::run(&options),
         Subcommands::Report(options) => report::run(&options),
         Subcommands::Selftest(options) => selftest::run(&options),
         // A drill may have left a thread inside the driver.

@@ -69,6 +69,11 @@ pub(crate) fn allowance(text: &str) -> Result<Allowance, String> {
     allowance.ok_or("give a number of frames or a share of them, as in 3 or 0.1%".into())
 }
 
+pub(crate) fn control(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').ok_or("give a name and a value, as in gain=16")?;
+    Ok((name.trim().into(), value.trim().into()))
+}
+
 /// `10%` is 0.1.
 pub(crate) fn share(text: &str) -> Result<f64, String> {
     let percent = text.trim().strip_suffix('%').and_then(number).filter(|&percent| percent >= 0.0);

@@ -175,6 +175,14 @@ impl Case<'_> {
                 delay,
                 Evidence::AsleepInCall { asleep_us: away_us, sleeps: sleeps.max(1) },
             )),
+            // A camera's driver may hand a frame over well after its stamp.
+            (true, _)
+                if activity == Activity::WAKING
+                    && self.info.source.driver.is_some()
+                    && usage.preemptions == 0 =>
+            {
+                Some(Evidence::DeliveredLate { late_by_us: away_us })
+            }
             (true, _) => Some(Evidence::Away { away_us, preemptions: usage.preemptions }),
             (false, _) if activity == Activity::WAKING => None,
             (false, _) => self.cpu_throttled(delay.span.took, delay).or(match activity {

@@ -172,6 +172,23 @@ impl FrameFormat {
         Self { width, planes: self.pixels.planes(width, self.height, 0), ..*self }
     }
 
+    /// The same frame with each plane at an offset and a stride of its own.
+    pub(crate) fn with_planes_at(
+        mut self,
+        places: impl Iterator<Item = (usize, usize)>,
+    ) -> Result<Self> {
+        for (plane, (offset, stride)) in self.planes.iter_mut().zip(places) {
+            if !(plane.row_bytes..=MAX_STRIDE as usize).contains(&stride) || offset >= 1 << 31 {
+                return Err(Error::input(format!(
+                    "a plane of {} bytes a row has a stride of {stride}",
+                    plane.row_bytes
+                )));
+            }
+            (plane.offset, plane.stride) = (offset, stride);
+        }
+        Ok(self)
+    }
+
     /// The same frame as GStreamer lays it out: rows of whole words, and in 4:2:0 an even number.
     pub(crate) fn padded_as_gstreamer(&self) -> Self {
         let mut padded = self.clone();

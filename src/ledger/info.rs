@@ -41,6 +41,9 @@ pub(crate) struct SourceInfo {
     pub(crate) range: String,
     pub(crate) fps: f64,
     pub(crate) capture_route: String,
+    /// A camera's.
+    #[serde(default)]
+    pub(crate) driver: Option<String>,
     pub(crate) timestamp: Timestamp,
 }
 
@@ -72,11 +75,16 @@ pub(crate) struct Work {
 pub(crate) struct Timestamp {
     pub(crate) clock: String,
     pub(crate) point: String,
+    /// The time from the stamp to the frame's end is the least delay seen.
+    #[serde(default)]
+    pub(crate) estimated: bool,
 }
 
 impl Timestamp {
     pub(crate) const SCHEDULE: &str = "schedule";
     pub(crate) const LAST_BYTE: &str = "last_byte";
+    pub(crate) const START_OF_FRAME: &str = "start_of_frame";
+    pub(crate) const END_OF_FRAME: &str = "end_of_frame";
     pub(crate) const DEQUEUE: &str = "dequeue";
 }
 
@@ -113,7 +121,7 @@ pub(crate) struct Names(Vec<Role>);
 
 impl Names {
     pub(crate) fn new(info: &RunInfo) -> Self {
-        let role = |name: &String| match name.starts_with("cu") {
+        let role = |name: &String| match name.starts_with("cu") || name.starts_with("VIDIOC_") {
             true if name.contains("Launch") => Role::Launch,
             true if name.ends_with("Synchronize") => Role::Synchronize,
             true => Role::OtherCall,

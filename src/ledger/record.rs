@@ -69,6 +69,8 @@ pub(crate) struct Record {
     /// The frames since the last record.
     pub(crate) gap: Gap,
     pub(crate) complete_at: Nanos,
+    /// How long before that the camera stamped it.
+    pub(crate) readout: Nanos,
     pub(crate) dequeued_at: Nanos,
     pub(crate) done_at: Nanos,
     /// They tile the time up to `done_at`: from `complete_at`, or after a gap from its first frame.

@@ -13,6 +13,9 @@ const MAX_SPAN_KINDS: usize = 128;
 pub(crate) struct Statistics {
     pub(crate) latency: Distribution,
     pub(crate) processing: Distribution,
+    /// Empty where it is the latency.
+    #[serde(default)]
+    pub(crate) age: Distribution,
     /// In the order in which they first came.
     pub(crate) spans: Vec<(SpanKey, Distribution)>,
     pub(crate) kernels: Vec<Distribution>,
@@ -42,6 +45,9 @@ impl Statistics {
     pub(crate) fn add(&mut self, record: &Record) {
         self.latency.add(record.latency());
         self.processing.add(record.processing());
+        if record.readout > 0 {
+            self.age.add(record.readout + record.latency());
+        }
         for span in record.own_spans() {
             let index =
                 self.spans.iter().position(|(key, _)| *key == span.key).unwrap_or(self.spans.len());

@@ -34,6 +34,24 @@ impl Allocator {
         Ok(HostBlock { memory, bytes })
     }
 
+    /// Makes a plain block one that the backend reaches, with no copy.
+    pub(crate) fn adopt(&self, block: HostBlock) -> Result<HostBlock> {
+        let memory = match (self, block.memory) {
+            (Self::Cuda(context), HostMemory::Plain(pages)) => {
+                HostMemory::Mapped(MappedMemory::register(context, pages)?)
+            }
+            (_, memory) => memory,
+        };
+        Ok(HostBlock { memory, ..block })
+    }
+
+    /// Call this before allocating on another thread than the frame thread.
+    pub(crate) fn serve_this_thread(&self) {
+        if let Self::Cuda(context) = self {
+            context.make_current();
+        }
+    }
+
     pub(crate) fn device(&self, bytes: usize) -> Result<DeviceBlock> {
         Ok(match self {
             Self::Plain => DeviceBlock::Plain(self.host(bytes)?),

@@ -114,7 +114,7 @@ impl Pool {
     }
 
     /// Takes the newest complete frame of those `wanted`, and frees all older ones.
-    pub(crate) fn take(&self, wanted: Range<u64>, now: Nanos) -> Result<Taken<'_>, Shortage> {
+    pub(crate) fn take(&self, wanted: Range<u64>, now: Nanos) -> Result<Taken, Shortage> {
         let offered = || self.ready().filter(|(_, stamps)| wanted.contains(&stamps.number));
         let complete = offered().filter(|(_, stamps)| stamps.complete_at <= now);
         let Some((buffer, stamps)) = complete.max_by_key(|(_, stamps)| stamps.number) else {
@@ -133,7 +133,16 @@ impl Pool {
             oldest.filled_at =
                 oldest.filled_at.min(self.overtaken_filled_at.swap(Nanos::MAX, SeqCst));
         }
-        Ok(Taken { buffer, stamps, oldest, freed })
+        let index = self.buffers.iter().take_while(|other| !std::ptr::eq(*other, buffer)).count();
+        Ok(Taken { index, stamps, oldest, freed })
+    }
+
+    pub(crate) fn block(&self, taken: &Taken) -> &HostBlock {
+        &self.buffers[taken.index].block
+    }
+
+    pub(crate) fn release(&self, taken: Taken) {
+        self.buffers[taken.index].state.store(FREE, SeqCst);
     }
 }
 
@@ -157,23 +166,13 @@ impl Filling<'_> {
 
 /// A frame that nobody will write to. If it is dropped, its buffer is never filled again, which is
 /// right when the GPU may still be reading it.
-pub(crate) struct Taken<'a> {
-    buffer: &'a Buffer,
+pub(crate) struct Taken {
+    index: usize,
     pub(crate) stamps: Stamps,
     /// Of this frame and those that were freed in its favour. It was filled when the first frame
     /// since the last one taken was.
     pub(crate) oldest: Stamps,
     pub(crate) freed: u64,
-}
-
-impl Taken<'_> {
-    pub(crate) fn block(&self) -> &HostBlock {
-        &self.buffer.block
-    }
-
-    pub(crate) fn release(self) {
-        self.buffer.state.store(FREE, SeqCst);
-    }
 }
 
 #[cfg(test)]
@@ -225,10 +224,10 @@ mod tests {
         for number in 5..50 {
             assert!(pool.claim_free().is_none());
             let mut filling = pool.claim_overtaken(100 * number).unwrap();
-            assert_ne!(filling.bytes_mut().as_mut_ptr(), taken.block().as_ptr());
+            assert_ne!(filling.bytes_mut().as_mut_ptr(), pool.block(&taken).as_ptr());
             publish(filling, number);
         }
-        taken.release();
+        pool.release(taken);
         assert!(pool.claim_free().is_some());
     }
 }

@@ -18,8 +18,8 @@ use crate::ledger::{RunInfo, Work};
 use crate::memory::Layout;
 use crate::recording::Writer;
 use crate::report::Report;
-use crate::source::{Frames, Pace};
-use crate::sys::cuda::activity_names;
+use crate::source::Pace;
+use crate::sys::activity_names;
 use crate::sys::sched;
 use crate::time::{self, Nanos};
 
@@ -38,15 +38,15 @@ pub(super) struct Crew {
 }
 
 impl Crew {
-    pub(super) fn assemble(mut settings: Pipeline, mut hooks: Hooks) -> Result<Self> {
-        let opened = settings.source.open()?;
+    pub(super) fn assemble(mut settings: Pipeline, hooks: Hooks) -> Result<Self> {
+        let opened = settings.source.open(&hooks.open_camera, &hooks.root)?;
         let layout = Layout::new(
             opened.format.clone(),
             &settings.branches,
             settings.tensor,
             settings.corner_threshold,
         )?;
-        let pace = opened.pace(settings.unpaced);
+        let pace = opened.pace(settings.unpaced)?;
         let period = (1e9 / opened.fps) as Nanos;
         let sensors = Sensors::find(&hooks.root);
         let tensor = &layout.tensor;
@@ -70,8 +70,6 @@ impl Crew {
             stages: layout.stage_names().into_iter().map(String::from).collect(),
             ..RunInfo::default()
         };
-        let frames =
-            hooks.wrap_frames.take().into_iter().fold(opened.frames, |frames, wrap| wrap(frames));
         // On a schedule a duration is a number of frames, and so the same in every run.
         if let Pace::Scheduled { fps } = pace
             && let Some(duration) = settings.duration
@@ -93,7 +91,8 @@ impl Crew {
             records: producer,
             started: started.clone(),
         };
-        let (frame_thread, rig) = frame_thread.spawn(hooks, layout, info)?;
+        let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened.delivery, info)?;
+        let (rig, helper) = answer?;
 
         let (feeder_alive, feeder_gone) = cue();
         let mut crew = Self {
@@ -105,11 +104,14 @@ impl Crew {
             feeder_gone,
             frame_thread: Some(frame_thread),
         };
-        crew.spawn_feeder(frames, started.clone(), feeder_alive)?;
-        let Rig { info, feed, .. } = crew.rig.clone();
+        crew.spawn("feeder", started.clone(), move || {
+            helper();
+            drop(feeder_alive);
+        })?;
+        let Rig { info, supply, .. } = crew.rig.clone();
         info.warnings.iter().for_each(|warning| log::warn!("{warning}"));
         let (shared, messenger) = (crew.shared.clone(), Messenger::new()?);
-        let recorder = Recorder { info, shared, feed, records, sensors, messenger, stop_after };
+        let recorder = Recorder { info, shared, supply, records, sensors, messenger, stop_after };
         // Last, so that a run that cannot start leaves no file.
         let writer = destination.create()?.map(Writer::new).transpose()?;
         crew.is_recorded = writer.is_some();
@@ -131,27 +133,14 @@ impl Crew {
         })
     }
 
-    fn spawn_feeder(
-        &self,
-        mut frames: Box<dyn Frames>,
-        started: Receiver<()>,
-        alive: Sender<()>,
-    ) -> Result<()> {
-        let feed = self.rig.feed.clone();
-        let fill = move || {
-            feed.fill_from(frames.as_mut());
-            drop((feed, frames, alive));
-        };
-        self.spawn("feeder", started, fill).map(drop)
-    }
-
     pub(super) fn start(&mut self) {
+        self.shared.started_at.get_or_init(time::now);
         self.go = None;
     }
 
     /// Stops the source, and waits for the recorder, which waits for the last frame or a hang.
     fn halt(&mut self) -> Option<std::thread::Result<Result<Report, Failure>>> {
-        self.rig.feed.stop();
+        self.rig.supply.stop();
         self.start();
         self.recorder.take().map(JoinHandle::join)
     }

@@ -8,8 +8,8 @@ use super::recorder::Settled;
 use crate::backend::{Engine, Fault, Job};
 use crate::error::Result;
 use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
-use crate::memory::{Delivery, InFlight, Layout, Slot, Slots, Taken};
-use crate::source::{Arrival, Feed};
+use crate::memory::{Delivery, InFlight, Layout, Slot, Slots};
+use crate::source::{Arrival, Intake, Supply};
 use crate::span::{self, Activity, Spans};
 use crate::sys::bell::Bell;
 use crate::sys::sched;
@@ -20,7 +20,8 @@ use crate::time::{self, Nanos};
 const NAP: Duration = Duration::from_micros(200);
 
 pub(super) struct FrameLoop<'a> {
-    pub(super) feed: &'a Feed,
+    pub(super) intake: &'a mut dyn Intake,
+    pub(super) supply: &'a dyn Supply,
     pub(super) slots: &'a Slots,
     pub(super) engine: &'a mut dyn Engine,
     pub(super) records: &'a mut rtrb::Producer<Settled>,
@@ -51,36 +52,33 @@ impl<'a> FrameLoop<'a> {
         loop {
             while self.is_unpaced
                 && self.slots.is_held_up_by_kept_frames()
-                && !self.feed.is_stopped()
+                && !self.supply.is_stopped()
             {
                 std::thread::sleep(NAP);
                 self.meter.lap();
             }
             let (mut record, idle_since) = (Record::default(), time::now());
-            let Some(Arrival { frame, before, pending_since, dequeued_at, sleeps }) =
-                self.feed.next(self.spins)
-            else {
-                return Ok(());
-            };
-            let Taken { stamps, oldest, .. } = frame;
+            let Some(arrival) = self.intake.next(self.spins) else { return Ok(()) };
+            let Arrival { number, before, complete_at, readout, dequeued_at, sleeps, .. } = arrival;
             (record.number, record.complete_at, record.dequeued_at) =
-                (stamps.number, stamps.complete_at, dequeued_at);
-            self.shared_tally.begin(stamps.number);
-            span::begin(dequeued_at);
-            let processed = self.process(frame, &mut record);
+                (number, complete_at, dequeued_at);
+            self.shared_tally.begin(number);
+            let processed = self.process(&mut record);
+            // The watchdog has the last word on this frame.
+            if matches!(processed, Err((Fault::Abandoned, _))) {
+                return processed;
+            }
 
             // The rest of the accounting comes after the results, where it delays nothing.
-            record.gap = tally.gap_to(before);
-            let due_at = tile_the_wait(
-                &mut record.spans,
-                [pending_since, idle_since, oldest.filled_at, dequeued_at],
-            );
+            (record.gap, record.readout) = (tally.gap_to(before), readout);
+            let due_at = tile_the_wait(&mut record.spans, &arrival, idle_since);
             span::end(record.done_at, &mut record.spans);
             let asleep = if self.spins { 0 } else { due_at.saturating_sub(idle_since) };
             (record.usage, record.cpu) =
                 (self.meter.lap().without_idling(asleep, sleeps), sched::current_cpu());
             self.settle(&record, &mut tally);
             processed?;
+            self.intake.release();
         }
     }
 
@@ -95,13 +93,14 @@ impl<'a> FrameLoop<'a> {
     }
 
     /// Computes and publishes a frame's results, and writes in `record` how that ended.
-    fn process(&mut self, frame: Taken, record: &mut Record) -> Result<(), Wreck<'a>> {
+    fn process(&mut self, record: &mut Record) -> Result<(), Wreck<'a>> {
         let Some(claim) = self.slots.claim() else {
-            span::timed(Activity::NO_SLOT, || self.feed.release(frame));
+            span::timed(Activity::NO_SLOT, || {});
             (record.outcome, record.done_at) = (Outcome::NoSlot, time::now());
             return Ok(());
         };
-        let job = Job { input: frame.block(), slot: claim.slot(), previous: claim.previous() };
+        let job =
+            Job { input: self.intake.block(), slot: claim.slot(), previous: claim.previous() };
         // SAFETY: the buffer is taken and the slot claimed, and only this thread could write to the
         // previous one. After an error neither is handed back, and the loop ends.
         let processed = unsafe { self.engine.process(job) };
@@ -117,7 +116,6 @@ impl<'a> FrameLoop<'a> {
         note_kernels(claim.slot(), &self.slots.layout, record);
         claim.publish(delivery, self.is_kept(record.number));
         self.consumer.ring();
-        self.feed.release(frame);
         let last_branch = (1..record.stages).max_by_key(|&stage| record.kernels[stage].end);
         record.helper = last_branch.map(|stage| self.engine.usage_of(stage)).unwrap_or_default();
         Ok(())
@@ -134,10 +132,8 @@ impl<'a> FrameLoop<'a> {
 
 /// Tiles the time from the first frame that was waiting up to the dequeue, and returns when the
 /// thread should have woken.
-fn tile_the_wait(
-    spans: &mut Spans,
-    [pending_since, idle_since, delivered_at, dequeued_at]: [Nanos; 4],
-) -> Nanos {
+fn tile_the_wait(spans: &mut Spans, arrival: &Arrival, idle_since: Nanos) -> Nanos {
+    let Arrival { pending_since, delivered_at, dequeued_at, .. } = *arrival;
     let start = pending_since.min(dequeued_at);
     let free_at = idle_since.clamp(start, dequeued_at);
     let due_at = delivered_at.clamp(free_at, dequeued_at);

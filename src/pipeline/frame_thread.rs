@@ -14,10 +14,10 @@ use super::shared::{Ending, PanicGuard, Shared, cue, thread_died};
 use super::watchdog::{self, Hang};
 use super::{Hooks, Pipeline};
 use crate::backend::Wait;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::ledger::{RunInfo, Tally};
 use crate::memory::{Layout, Slots};
-use crate::source::{Feed, Pace};
+use crate::source::{Delivery, Pace, Started, Supply};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::time;
@@ -27,8 +27,11 @@ use crate::time;
 pub(super) struct Rig {
     pub(super) info: Arc<RunInfo>,
     pub(super) slots: Arc<Slots>,
-    pub(super) feed: Arc<Feed>,
+    pub(super) supply: Arc<dyn Supply>,
 }
+
+/// And the body of the source's own thread.
+pub(super) type Answer = Result<(Rig, Box<dyn FnOnce() + Send>)>;
 
 /// Dropping it has the frame thread free everything, and waits for that or a hang.
 pub(super) struct FrameThreadHandle {
@@ -63,8 +66,9 @@ impl FrameThread {
         self,
         hooks: Hooks,
         layout: Layout,
+        delivery: Delivery,
         info: RunInfo,
-    ) -> Result<(FrameThreadHandle, Rig)> {
+    ) -> Result<(FrameThreadHandle, Answer)> {
         let (shared, hang_limit) = (self.shared.clone(), self.settings.hang_limit);
         let ((dismiss, dismissed), (answer, answered)) = (cue(), crossbeam_channel::unbounded());
         let on_hang = {
@@ -74,19 +78,20 @@ impl FrameThread {
                 let _ = answer.send(Err(hang.error.clone()));
             }
         };
-        let body = move || self.live(hooks, Arc::new(layout), info, &answer, &dismissed);
+        let body = move || self.live(hooks, Arc::new(layout), delivery, info, &answer, &dismissed);
         let watchdog =
             watchdog::guard("frames", shared.watched.clone(), hang_limit, body, on_hang)?;
         let handle = FrameThreadHandle { dismiss: Some(dismiss), watchdog: Some(watchdog) };
-        Ok((handle, answered.recv().unwrap_or_else(|_| Err(thread_died()))?))
+        Ok((handle, answered.recv().unwrap_or_else(|_| Err(thread_died()))))
     }
 
     fn live(
         mut self,
         hooks: Hooks,
         layout: Arc<Layout>,
+        delivery: Delivery,
         mut info: RunInfo,
-        answer: &Sender<Result<Rig>>,
+        answer: &Sender<Answer>,
         dismissed: &Receiver<()>,
     ) {
         let (_guard, watched, began_at) =
@@ -95,27 +100,39 @@ impl FrameThread {
         let meter = Meter::new();
         info.missing_evidence.extend((!meter.counts_run_queue()).then(|| "run_queue".into()));
         // Declared before the engine, so that its work has ended when this memory is freed.
-        let rig;
-        let mut engine = match set_up(&self.settings, hooks, layout, watched, &mut info) {
-            Ok(SetUp { engine, slots, pool, warm_up }) => {
+        let (rig, mut intake);
+        let (mut engine, helper) = match set_up(
+            &self.settings,
+            hooks,
+            layout,
+            (delivery, self.pace),
+            watched,
+            &mut info,
+        ) {
+            Ok(SetUp {
+                engine,
+                slots,
+                source: Started { intake: ours, supply, helper },
+                warm_up,
+            }) => {
                 warm_up
                     .into_iter()
                     .for_each(|record| _ = self.records.push((record, Tally::default())));
                 info.warm_up.set_up_us = time::micros(time::now() - began_at);
-                let feed = Arc::new(Feed::new(pool, self.pace, self.settings.frames));
-                rig = Rig { info: Arc::new(info), slots, feed };
-                engine
+                (rig, intake) = (Rig { info: Arc::new(info), slots, supply }, ours);
+                (engine, helper)
             }
             Err(error) => return drop(answer.send(Err(error))),
         };
         watched.is_set_up.store(true, SeqCst);
-        if answer.send(Ok(rig.clone())).is_err() || self.shared.ending().is_some() {
+        if answer.send(Ok((rig.clone(), helper))).is_err() || self.shared.ending().is_some() {
             return;
         }
         let _ = self.started.recv();
 
         let frame_loop = FrameLoop {
-            feed: &rig.feed,
+            intake: intake.as_mut(),
+            supply: rig.supply.as_ref(),
             slots: &rig.slots,
             engine: engine.as_mut(),
             records: &mut self.records,
@@ -127,7 +144,12 @@ impl FrameThread {
             kept: &self.settings.kept,
             meter,
         };
-        self.shared.end(frame_loop.run().map_or_else(Ending::Failed, |()| Ending::Finished));
+        match frame_loop.run() {
+            Ok(()) => self.shared.end(Ending::Finished),
+            // The watchdog is about to end the run, and knows more.
+            Err(error) if error.kind() == ErrorKind::Hang => {}
+            Err(error) => self.shared.end(Ending::Failed(error)),
+        }
         let _ = dismissed.recv();
     }
 }

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat, TensorSpec};
 use crate::ledger::Record;
 use crate::memory::{Allocator, Branch, Layout, Pool, Slots};
-use crate::source::{Feed, Pace, Scene};
+use crate::source::{Feed, Pace, Scene, Started};
 use crate::sys::cuda::Api;
 use crate::sys::usage::Meter;
 use crate::{span, sys, time};
@@ -84,21 +84,22 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
 
     let mut order: Vec<_> = (0..=frames).map(|frame| frame % ARMS.len()).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut order[1..]);
-    let (feed, mut engine) = (
-        Feed::new(pool, Pace::Scheduled { fps }, Some(frames as u64)),
-        InTurn { engines, order, done: 0 },
-    );
+    let (scene, mut engine) = (Box::new(Scene::new(&format)), InTurn { engines, order, done: 0 });
+    let Started { mut intake, supply, helper } =
+        Feed::start(pool, Pace::Scheduled { fps }, Some(frames as u64), scene);
     let (mut records, recorded) = rtrb::RingBuffer::new(frames);
     span::post_calls_on(Arc::default());
     span::IS_ON.set(true);
     sys::sched::wake_punctually();
     std::thread::scope(|scope| {
-        scope.spawn(|| feed.fill_from(&mut Scene::new(&format)));
+        scope.spawn(helper);
         let (shared_tally, consumer, meter) =
             (&Default::default(), &Default::default(), Meter::new());
-        let (feed, slots, engine, records) = (&feed, &slots, &mut engine, &mut records);
+        let (intake, supply) = (intake.as_mut(), supply.as_ref());
+        let (slots, engine, records) = (&slots, &mut engine, &mut records);
         FrameLoop {
-            feed,
+            intake,
+            supply,
             slots,
             engine,
             records,
@@ -111,7 +112,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             meter,
         }
         .run()
-        .inspect_err(|_| feed.stop())
+        .inspect_err(|_| supply.stop())
     })?;
     Ok(format!(
         "{}, {frames} frames at {fps} fps\n{}",

@@ -14,7 +14,7 @@ use crate::diagnose::Circumstance;
 use crate::ledger::{Fates, Interval, Record, RunInfo, Tally, Timestamp};
 use crate::recording::{End, Entry, LastWords, Writer};
 use crate::report::{Report, TroubleLog};
-use crate::source::Feed;
+use crate::source::Supply;
 use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
 use crate::time::{self, MILLISECOND, Nanos};
@@ -40,7 +40,7 @@ pub(super) fn ring() -> (rtrb::Producer<Settled>, rtrb::Consumer<Settled>) {
 pub(super) struct Recorder {
     pub(super) info: Arc<RunInfo>,
     pub(super) shared: Arc<Shared>,
-    pub(super) feed: Arc<Feed>,
+    pub(super) supply: Arc<dyn Supply>,
     pub(super) records: rtrb::Consumer<Settled>,
     pub(super) sensors: Sensors,
     pub(super) messenger: Messenger,
@@ -50,7 +50,7 @@ pub(super) struct Recorder {
 impl Recorder {
     pub(super) fn run(mut self, writer: Option<Writer>) -> Result<Report, Failure> {
         signals::block_all();
-        let started_at = time::now();
+        let started_at = *self.shared.started_at.get_or_init(time::now);
         let stop_at = self.stop_after.map_or(Nanos::MAX, |after| started_at + time::nanos(after));
         let (mut examiner, mut log, mut noted_at) =
             (Examiner::new(&self.info, writer), TroubleLog::new(), 0);
@@ -80,7 +80,7 @@ impl Recorder {
             }
             let now = time::now();
             if now >= stop_at {
-                self.feed.stop();
+                self.supply.stop();
             }
             if self.records.slots() < RING_RECORDS / 8 && signals::sleep_noticing_a_stop(PERIOD) {
                 examiner.note(Circumstance::Stop(Interval { start: now, end: time::now() }));
@@ -145,7 +145,7 @@ impl Recorder {
         // The tally before the census, which then covers all of it even if a lost thread returns.
         let (mut tally, begun) =
             (self.shared.watched.tally.read(), self.shared.watched.tally.last_begun());
-        let (census, mut warnings, source_error) = self.feed.close();
+        let (census, mut warnings, source_error) = self.supply.close();
         tally.close(census, begun);
         let (at, unix_offset) = (time::now(), time::unix_offset());
         warnings.extend(pipe_pace_warning(&self.info, tally.fates(), at - started_at));

@@ -13,9 +13,10 @@ use crate::backend::{Backend, Engine, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Record, RunInfo, Scheduling};
 use crate::memory::{Allocator, Layout, Pool, Slots};
-use crate::source::Frames;
+use crate::source::{Delivery, Feed, Frames, Pace, Started};
 use crate::sys::cuda::{Api, Context, Waiting};
 use crate::sys::sched;
+use crate::sys::v4l2::{self, Opener};
 
 /// Beside the loans: the newest results, and those being computed.
 const WORKING_SLOTS: usize = 2;
@@ -25,6 +26,7 @@ pub(crate) struct Hooks {
     pub(crate) load: Box<dyn FnOnce() -> Result<Option<Api>> + Send>,
     pub(crate) edit_launches: EditLaunches,
     pub(crate) wrap_frames: Option<WrapFrames>,
+    pub(crate) open_camera: Opener,
     /// Of `/sys` and `/proc`.
     pub(crate) root: PathBuf,
 }
@@ -38,6 +40,7 @@ impl Default for Hooks {
             load: Box::new(Api::load),
             edit_launches: Box::new(|_| {}),
             wrap_frames: None,
+            open_camera: v4l2::real_opener(),
             root: "/".into(),
         }
     }
@@ -47,7 +50,7 @@ pub(super) struct SetUp {
     /// First, so that its work ends before the memory below is freed.
     pub(super) engine: Box<dyn Engine>,
     pub(super) slots: Arc<Slots>,
-    pub(super) pool: Pool,
+    pub(super) source: Started,
     pub(super) warm_up: Vec<Record>,
 }
 
@@ -79,6 +82,7 @@ pub(super) fn set_up(
     settings: &Pipeline,
     hooks: Hooks,
     layout: Arc<Layout>,
+    (delivery, pace): (Delivery, Pace),
     watched: &Watched,
     info: &mut RunInfo,
 ) -> Result<SetUp> {
@@ -108,9 +112,19 @@ pub(super) fn set_up(
     };
     let warm_up = rehearsal.round(engine.as_mut())?;
     info.warm_up = rehearsal.finish();
+    let source = match delivery {
+        Delivery::Camera(camera) => {
+            drop(pool);
+            camera.start(&allocator, settings.frames, info)?
+        }
+        Delivery::Filled { frames, .. } => {
+            let frames = hooks.wrap_frames.into_iter().fold(frames, |frames, wrap| wrap(frames));
+            Feed::start(pool, pace, settings.frames, frames)
+        }
+    };
     // Last, or the driver's threads and the CPU backend's would inherit it.
     info.scheduling = schedule(settings, &mut info.warnings);
-    Ok(SetUp { engine, slots, pool, warm_up })
+    Ok(SetUp { engine, slots, source, warm_up })
 }
 
 fn choose_submit(

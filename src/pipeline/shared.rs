@@ -8,6 +8,7 @@ use super::crash::Crash;
 use super::watchdog::{Hang, Watched};
 use crate::error::{Error, ErrorKind};
 use crate::sys::bell::Bell;
+use crate::time::Nanos;
 
 #[derive(Clone)]
 pub(super) enum Ending {
@@ -22,6 +23,8 @@ pub(super) struct Shared {
     /// Rings for each result, and at the end.
     pub(super) consumer: Bell,
     pub(super) crash: Crash,
+    /// Set before any thread is let go.
+    pub(super) started_at: OnceLock<Nanos>,
     ending: OnceLock<Ending>,
 }
 

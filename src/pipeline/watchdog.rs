@@ -14,8 +14,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::SharedTally;
 use crate::memory::{Slots, StageState};
 use crate::span::{self, Activity, CallBoard, CallInProgress, Span, SpanKey};
-use crate::sys::cuda::{Context, activity_names};
-use crate::sys::sched;
+use crate::sys::cuda::Context;
+use crate::sys::{activity_names, sched};
 use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 
 /// The first start on a slow board has the driver compile our kernels.
@@ -120,6 +120,7 @@ impl Watched {
             (call.key.name(&activity_names(), &stages), Micros::of(now - call.since));
         let subject = match self.tally.frame_in_flight() {
             Some(frame) => format!("frame {frame}"),
+            None if name.starts_with("VIDIOC") => "the camera".into(),
             None if self.is_set_up.load(SeqCst) => "the shutdown".into(),
             None => "the set-up".into(),
         };

@@ -93,7 +93,7 @@ pub(super) fn append(block: &mut Vec<u8>, entry: &Entry) {
             (CONDITIONS, binary(&wire))
         }
         Entry::Circumstance(Circumstance::Stop(stop)) => (STOP, binary(&[stop.start, stop.end])),
-        Entry::Record(record) => (RECORD, binary(&WireRecord::from(record))),
+        Entry::Record(record) => (RECORD, binary(&(WireRecord::from(record), record.readout))),
         Entry::LastWords(words) => (LAST_WORDS, json(words)),
         Entry::Digest(digest) => (DIGEST, json(digest)),
         Entry::End(end) => (END, json(end)),
@@ -135,7 +135,13 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<Entry> {
             let [start, end] = binary(payload)?;
             Entry::Circumstance(Circumstance::Stop(Interval { start, end }))
         }
-        RECORD => Entry::Record(binary::<WireRecord>(payload)?.checked()?),
+        RECORD => {
+            let (record, rest) = postcard::take_from_bytes::<WireRecord>(payload).ok()?;
+            Entry::Record(Record {
+                readout: bounded(binary(rest).unwrap_or(0))?,
+                ..record.checked()?
+            })
+        }
         LAST_WORDS => Entry::LastWords(json(payload)?),
         DIGEST => Entry::Digest(json(payload)?),
         END => Entry::End(json(payload)?),

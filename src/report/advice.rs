@@ -5,6 +5,8 @@ use crate::ledger::RunInfo;
 use crate::span::Activity;
 use crate::time::Micros;
 
+const CHECK_THE_CAMERA: &str = "Check the camera's cable, and its driver's messages in `dmesg`";
+
 pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
     let Some(evidence) = blame.evidence else {
         return "no counter or stamp accounts for the time".into();
@@ -99,6 +101,7 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Evidence::PageFaults { .. } if scheduling.memory_locked => "Memory is locked already: look for fork() in this process, or memory compaction",
         Evidence::PageFaults { .. } if scheduling.realtime_asked => "Allow --realtime to lock memory, with `ulimit -l unlimited`",
         Evidence::PageFaults { .. } => "Try --realtime, which locks memory",
+        Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } if info.span_name(blame.key()).starts_with("VIDIOC") => CHECK_THE_CAMERA,
         Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } if is_graph => {
             "Move other threads' CUDA allocations, frees and first launches to start-up"
         }
@@ -109,6 +112,7 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Evidence::OverCurrent { .. } => "Check the power supply, or choose a lower mode with `nvpmodel`",
         Evidence::RailGated { .. } => "Switch rail gating off, as `sudo jetson_clocks` does",
         Evidence::NoFreeSlot { .. } => "Keep or dump fewer frames, or raise max_loans",
+        Evidence::DeliveredLate { .. } if info.source.driver.is_some() => CHECK_THE_CAMERA,
         Evidence::DeliveredLate { .. } if info.source.name == "synthetic" => "Free a CPU for the thread that draws the scene, or lower --fps",
         Evidence::DeliveredLate { .. } => "Play the file from a faster disk, or from /dev/shm",
         Evidence::Burst { .. } => "The writer is unpaced, or catching up after a stall: try ffmpeg -re, or --unpaced",

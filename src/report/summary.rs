@@ -88,7 +88,7 @@ pub(crate) struct RecordingSummary {
 pub(super) struct Times {
     pub(super) latency_us: Figures,
     pub(super) processing_us: Figures,
-    age_us: Figures,
+    pub(super) age_us: Figures,
     pub(super) jitter_us: Jitter,
 }
 
@@ -267,7 +267,11 @@ impl Times {
         Self {
             latency_us,
             processing_us: with_max(digest.statistics.processing.figures(), tally.max_processing),
-            age_us: if has_stamps { latency_us } else { Figures::default() },
+            age_us: match digest.statistics.age.figures() {
+                _ if !has_stamps => Figures::default(),
+                Figures { count: 0, .. } => latency_us,
+                age => age,
+            },
             jitter_us: Jitter {
                 p99_minus_p50: over_median(latency_us.p99),
                 max_minus_p50: over_median(latency_us.max),

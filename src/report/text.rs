@@ -21,7 +21,9 @@ pub(crate) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     let (source, scheduling) = (&info.source, &info.scheduling);
     let fps = (source.fps * 1e3).round() / 1e3;
     let pace = match source.timestamp.point.as_str() {
-        Timestamp::SCHEDULE => format!("at {fps} fps"),
+        Timestamp::SCHEDULE | Timestamp::START_OF_FRAME | Timestamp::END_OF_FRAME => {
+            format!("at {fps} fps")
+        }
         Timestamp::LAST_BYTE => "at its own pace".into(),
         _ => "unpaced".into(),
     };
@@ -31,12 +33,7 @@ pub(crate) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     write_machine(f, &info.machine)?;
     line(f, "backend", format_args!("{} ({})", info.backend, info.device))?;
     line(f, "submit", format_args!("{} ({})", info.submit, info.submit_reason))?;
-    let copied = info.copied_bytes_per_frame;
-    line(
-        f,
-        "copies",
-        format_args!("{copied} bytes a frame (filling the buffer stands for a camera's DMA)"),
-    )?;
+    write_capture(f, info)?;
 
     let mut thread = vec![format!("{} wait", scheduling.wait)];
     thread.push(
@@ -64,6 +61,28 @@ impl Display for Setting<'_> {
         write_plan(f, &self.0.info)?;
         write_missing_evidence(f, &self.0.info)
     }
+}
+
+fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    let (source, copied) = (&info.source, info.copied_bytes_per_frame);
+    let Some(driver) = &source.driver else {
+        return line(
+            f,
+            "copies",
+            format_args!("{copied} bytes a frame (filling the buffer stands for a camera's DMA)"),
+        );
+    };
+    let own_copy =
+        if driver == "uvcvideo" { ", which makes a copy of its own from USB" } else { "" };
+    line(
+        f,
+        "copies",
+        format_args!("{copied} bytes a frame, by {} from {driver}{own_copy}", source.capture_route),
+    )?;
+    let Timestamp { clock, point, estimated } = &source.timestamp;
+    let estimate =
+        if *estimated { "; a frame's end is estimated, as the least delay seen" } else { "" };
+    line(f, "stamps", format_args!("{}, on the {clock} clock{estimate}", point.replace('_', " ")))
 }
 
 fn write_machine(
@@ -204,6 +223,9 @@ fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     writeln!(f)?;
     write_cells(f, "", ["p50", "p90", "p99", "p99.9", "p99.99", "max"])?;
     write_row(f, "latency", summary.times.latency_us)?;
+    if summary.times.age_us.max > summary.times.latency_us.max {
+        write_row(f, "age", summary.times.age_us)?;
+    }
     write_row(f, "processing", summary.times.processing_us)?;
     let kernels = if summary.info.backend == "cpu" { "stages" } else { "kernels" };
     for (heading, rows) in [("calls and waits", &summary.spans), (kernels, &summary.kernels)] {

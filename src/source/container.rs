@@ -60,7 +60,7 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
         container.require_one_frame()?;
     }
     let fps = source.fps.or(header.and_then(|header| header.fps));
-    Ok(Opened { is_pipe, warnings, ..Opened::new(name, format, fps, Box::new(container)) })
+    Ok(Opened { warnings, ..Opened::new(name, format, fps, Box::new(container), is_pipe) })
 }
 
 /// A line without its end, and whether it had one.

@@ -4,12 +4,13 @@
 #![allow(clippy::disallowed_types)]
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::{Fetched, Frames};
+use super::{Arrival, Fetched, Frames, Intake, Started, Supply};
 use crate::error::{Error, Result};
 use crate::ledger::Census;
-use crate::memory::{Filling, Pool, Shortage, Stamps, Taken};
+use crate::memory::{Filling, HostBlock, Pool, Shortage, Stamps, Taken};
+use crate::span;
 use crate::sys::bell::Bell;
 use crate::time::{self, MILLISECOND, Nanos, Schedule};
 
@@ -54,21 +55,37 @@ pub(crate) struct Feed {
     progress: Mutex<Progress>,
 }
 
-/// A frame in the frame thread's hands.
-pub(crate) struct Arrival<'a> {
-    pub(crate) frame: Taken<'a>,
-    /// The frames before this one.
-    pub(crate) before: Census,
-    /// When the first frame after the last one taken was complete, or was due to be.
-    pub(crate) pending_since: Nanos,
-    pub(crate) dequeued_at: Nanos,
-    /// How often the frame thread slept while it waited.
-    pub(crate) sleeps: u64,
+struct FeedIntake {
+    feed: Arc<Feed>,
+    held: Option<Taken>,
+}
+
+impl Intake for FeedIntake {
+    fn next(&mut self, spin: bool) -> Option<Arrival> {
+        let (frame, arrival) = self.feed.next(spin)?;
+        span::begin(arrival.dequeued_at);
+        self.held = Some(frame);
+        Some(arrival)
+    }
+
+    fn block(&self) -> &HostBlock {
+        self.feed.pool.block(self.held.as_ref().expect("a frame is held"))
+    }
+
+    fn release(&mut self) {
+        self.held.take().into_iter().for_each(|frame| self.feed.pool.release(frame));
+        self.feed.vacancies.ring();
+    }
 }
 
 impl Feed {
-    pub(crate) fn new(pool: Pool, pace: Pace, limit: Option<u64>) -> Self {
-        Self {
+    pub(crate) fn start(
+        pool: Pool,
+        pace: Pace,
+        limit: Option<u64>,
+        mut frames: Box<dyn Frames>,
+    ) -> Started {
+        let feed = Arc::new(Self {
             pool,
             pace,
             schedule: OnceLock::new(),
@@ -79,11 +96,14 @@ impl Feed {
             arrivals: Bell::default(),
             vacancies: Bell::default(),
             progress: Mutex::default(),
-        }
+        });
+        let (intake, supply) =
+            (Box::new(FeedIntake { feed: feed.clone(), held: None }), feed.clone());
+        Started { intake, supply, helper: Box::new(move || feed.fill_from(frames.as_mut())) }
     }
 
     /// For the frame thread: waits for a frame, or `None` at the end. No lock, no allocation.
-    pub(crate) fn next(&self, spin: bool) -> Option<Arrival<'_>> {
+    fn next(&self, spin: bool) -> Option<(Taken, Arrival)> {
         let (first, mut sleeps) = (self.wanted.load(SeqCst), 0);
         loop {
             let heard = self.arrivals.listen();
@@ -91,7 +111,10 @@ impl Feed {
             let reach = if self.pace == Pace::Unpaced { first + 1 } else { u64::MAX };
             let now = time::now();
             match self.pool.take(first..reach.min(self.end.load(SeqCst)), now) {
-                Ok(frame) => return Some(Arrival { sleeps, ..self.arrival(frame, first, now) }),
+                Ok(frame) => {
+                    let arrival = Arrival { sleeps, ..self.arrival(&frame, first, now) };
+                    return Some((frame, arrival));
+                }
                 Err(Shortage { until: None }) if is_over => return None,
                 Err(_) if spin => std::hint::spin_loop(),
                 Err(Shortage { until }) => {
@@ -102,66 +125,37 @@ impl Feed {
         }
     }
 
-    fn arrival<'a>(&self, mut frame: Taken<'a>, first: u64, dequeued_at: Nanos) -> Arrival<'a> {
-        let Stamps { number, lost_before, .. } = frame.stamps;
+    fn arrival(&self, frame: &Taken, first: u64, dequeued_at: Nanos) -> Arrival {
+        let Stamps { number, lost_before, complete_at, .. } = frame.stamps;
         self.wanted.store(number + 1, SeqCst);
         if frame.freed > 0 {
             self.vacancies.ring();
         }
-        let pending_since = match (self.pace, self.schedule.get()) {
-            (Pace::Unpaced, _) => {
-                frame.stamps.complete_at = dequeued_at;
-                dequeued_at
-            }
-            (_, Some(schedule)) => schedule.due_at(first),
-            (_, None) => frame.oldest.complete_at,
+        let (complete_at, pending_since) = match (self.pace, self.schedule.get()) {
+            (Pace::Unpaced, _) => (dequeued_at, dequeued_at),
+            (_, Some(schedule)) => (complete_at, schedule.due_at(first)),
+            (_, None) => (complete_at, frame.oldest.complete_at),
         };
-        let before = Census { total: number, lost: lost_before, corrupt: 0 };
-        Arrival { frame, before, pending_since, dequeued_at, sleeps: 0 }
-    }
-
-    /// For the frame thread: hands back a buffer that the backend has finished reading.
-    pub(crate) fn release(&self, frame: Taken) {
-        frame.release();
-        self.vacancies.ring();
-    }
-
-    pub(crate) fn is_stopped(&self) -> bool {
-        self.stopped.load(SeqCst)
+        let (before, delivered_at) =
+            (Census { total: number, lost: lost_before, corrupt: 0 }, frame.oldest.filled_at);
+        Arrival {
+            number,
+            before,
+            complete_at,
+            readout: 0,
+            pending_since,
+            delivered_at,
+            dequeued_at,
+            sleeps: 0,
+        }
     }
 
     fn progress(&self) -> MutexGuard<'_, Progress> {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Ends the source now. Frames that are already complete can still be taken.
-    pub(crate) fn stop(&self) {
-        let progress = self.progress();
-        let complete = match (self.pace, self.schedule.get()) {
-            (Pace::Unpaced, _) => self.wanted.load(SeqCst),
-            (_, Some(schedule)) => schedule.due_by(time::now()),
-            (_, None) => progress.offered,
-        };
-        self.end.fetch_min(complete.min(progress.whole_frames.unwrap_or(u64::MAX)), SeqCst);
-        self.stopped.store(true, SeqCst);
-        self.arrivals.ring();
-        self.vacancies.ring();
-    }
-
-    /// Stops the source, and counts its frames by its own numbering and clock. It needs neither
-    /// the feeder nor the frame thread to be alive.
-    pub(crate) fn close(&self) -> (Census, Vec<String>, Option<Error>) {
-        self.stop();
-        let progress = self.progress();
-        let whole = self.end.load(SeqCst).max(self.wanted.load(SeqCst));
-        let lost = progress.lost + whole.saturating_sub(progress.offered);
-        let corrupt = u64::from(progress.is_cut_off && progress.whole_frames == Some(whole));
-        let census = Census { total: whole + corrupt, lost, corrupt };
-        (census, progress.warnings.clone(), progress.error.clone())
-    }
-
     /// The feeder thread's body. All of a cold file's page faults land here.
-    pub(crate) fn fill_from(&self, frames: &mut dyn Frames) {
+    fn fill_from(&self, frames: &mut dyn Frames) {
         let mut number = 0;
         let ending = self.deliver(frames, &mut number);
         let mut progress = self.progress();
@@ -248,5 +242,35 @@ impl Feed {
         if complete_at <= filled_at || self.pool.ready_count() == 1 {
             self.arrivals.ring();
         }
+    }
+}
+
+impl Supply for Feed {
+    /// Ends the source now. Frames that are already complete can still be taken.
+    fn stop(&self) {
+        let progress = self.progress();
+        let complete = match (self.pace, self.schedule.get()) {
+            (Pace::Unpaced, _) => self.wanted.load(SeqCst),
+            (_, Some(schedule)) => schedule.due_by(time::now()),
+            (_, None) => progress.offered,
+        };
+        self.end.fetch_min(complete.min(progress.whole_frames.unwrap_or(u64::MAX)), SeqCst);
+        self.stopped.store(true, SeqCst);
+        self.arrivals.ring();
+        self.vacancies.ring();
+    }
+
+    fn close(&self) -> (Census, Vec<String>, Option<Error>) {
+        self.stop();
+        let progress = self.progress();
+        let whole = self.end.load(SeqCst).max(self.wanted.load(SeqCst));
+        let lost = progress.lost + whole.saturating_sub(progress.offered);
+        let corrupt = u64::from(progress.is_cut_off && progress.whole_frames == Some(whole));
+        let census = Census { total: whole + corrupt, lost, corrupt };
+        (census, progress.warnings.clone(), progress.error.clone())
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stopped.load(SeqCst)
     }
 }

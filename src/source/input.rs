@@ -47,13 +47,13 @@ impl Input {
     }
 
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let printable =
-            |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
-        let name: String = path.to_string_lossy().chars().map(printable).collect();
+        let name = super::printable(path);
         let cannot_read = |error: io::Error| {
             let remedy = match error.kind() {
                 io::ErrorKind::PermissionDenied => "give this user the right to read it",
-                _ => "--source takes a Y4M or raw file, `-` for standard input, or `synthetic`",
+                _ => {
+                    "--source takes a camera, a Y4M or raw file, `-` for standard input, or `synthetic`"
+                }
             };
             Error::input(format!("cannot read {name}: {error}; {remedy}"))
         };
@@ -63,8 +63,7 @@ impl Input {
         }
         if metadata.file_type().is_char_device() {
             return Err(Error::input(format!(
-                "{name} is a device, not a file. If it is a camera, pipe it in:\n  {}",
-                super::sniff::ffmpeg_line("-f v4l2", Some(path))
+                "{name} is a device, not a file: if it is a camera, use Source::camera"
             )));
         }
         // Otherwise a named pipe would not open until it has a writer.

@@ -1,8 +1,10 @@
 //! Where frames come from.
 
+pub(crate) mod camera;
 mod container;
 mod feed;
 mod input;
+mod intake;
 mod sniff;
 mod synthetic;
 #[cfg(test)]
@@ -10,15 +12,18 @@ mod tests;
 mod y4m;
 
 use std::ops::RangeInclusive;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
-pub(crate) use feed::{Arrival, Feed, Pace};
+pub(crate) use feed::{Feed, Pace};
+pub(crate) use intake::{Arrival, Intake, Started, Supply};
 pub(crate) use synthetic::Scene;
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Matrix, PixelFormat, Range};
 use crate::ledger::{SourceInfo, Timestamp};
+use crate::sys::v4l2::Opener;
 
 const DEFAULT_FPS: f64 = 30.0;
 const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
@@ -37,6 +42,11 @@ pub struct Source {
     matrix: Option<Matrix>,
     range: Option<Range>,
     looped: bool,
+    controls: Vec<(String, String)>,
+    readout: Option<Duration>,
+    is_triggered: bool,
+    is_strictly_zero_copy: bool,
+    fails_on_outage: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,6 +55,7 @@ enum Origin {
     Synthetic,
     Path(PathBuf),
     Stdin,
+    Camera(PathBuf),
 }
 
 impl Source {
@@ -62,6 +73,39 @@ impl Source {
     /// redirected there is played as a file.
     pub fn stdin() -> Self {
         Self { origin: Origin::Stdin, ..Self::default() }
+    }
+
+    /// A V4L2 camera, such as `/dev/video0`. What is not set is chosen: the largest mode up to 1080p
+    /// that reaches 30 fps. A setting that the driver would swap for another is an error.
+    pub fn camera(path: impl Into<PathBuf>) -> Self {
+        Self { origin: Origin::Camera(path.into()), ..Self::default() }
+    }
+
+    /// Sets one of a camera's controls, to a number or a menu's entry. They are set in this order.
+    pub fn control(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.controls.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// For a camera that stamps the start of a frame: how long after that the frame is complete. The
+    /// default is an estimate.
+    pub fn readout(self, readout: Duration) -> Self {
+        Self { readout: Some(readout), ..self }
+    }
+
+    /// Says that a camera takes frames on a trigger, so that a pause is neither a loss nor an outage.
+    pub fn triggered(self, is_triggered: bool) -> Self {
+        Self { is_triggered, ..self }
+    }
+
+    /// Makes it an error if a camera's frames can only be had with a copy.
+    pub fn strict_zero_copy(self, is_strictly_zero_copy: bool) -> Self {
+        Self { is_strictly_zero_copy, ..self }
+    }
+
+    /// Whether a camera that fails is waited for and opened again, which is the default.
+    pub fn reconnect(self, reconnect: bool) -> Self {
+        Self { fails_on_outage: !reconnect, ..self }
     }
 
     /// Sets the frame's size. Each side can be 16 to 8192 pixels.
@@ -99,15 +143,25 @@ impl Source {
         Self { looped, ..self }
     }
 
-    pub(crate) fn open(&self) -> Result<Opened> {
+    /// `root` is that of `/sys`.
+    pub(crate) fn open(&self, opener: &Opener, root: &Path) -> Result<Opened> {
+        let is_camera = matches!(self.origin, Origin::Camera(_));
+        let camera_settings =
+            [!self.controls.is_empty(), self.readout.is_some(), self.is_triggered];
+        if !is_camera && camera_settings.contains(&true) {
+            return Err(Error::settings(
+                "--control, --readout and --triggered are for a camera: name one with --source",
+            ));
+        }
         let opened = match &self.origin {
             Origin::Synthetic => {
                 let format =
                     self.frame_format(self.size.unwrap_or((1280, 720)), PixelFormat::Yuyv)?;
                 let frames = Box::new(Scene::new(&format));
-                Opened::new("synthetic".into(), format, self.fps, frames)
+                Opened::new("synthetic".into(), format, self.fps, frames, false)
             }
             Origin::Path(path) => container::open(self, input::Input::open(path)?)?,
+            Origin::Camera(path) => camera::open(self, path, opener, root)?,
             Origin::Stdin => container::open(self, input::Input::stdin()?)?,
         };
         if !RATES.contains(&opened.fps) {
@@ -132,26 +186,49 @@ pub(crate) struct Opened {
     pub(crate) name: String,
     pub(crate) format: FrameFormat,
     pub(crate) fps: f64,
-    pub(crate) is_pipe: bool,
     pub(crate) warnings: Vec<String>,
-    pub(crate) frames: Box<dyn Frames>,
+    pub(crate) delivery: Delivery,
+}
+
+pub(crate) enum Delivery {
+    /// A thread of ours fills the capture buffers.
+    Filled {
+        frames: Box<dyn Frames>,
+        is_pipe: bool,
+    },
+    Camera(Box<camera::Camera>),
+}
+
+/// With its control characters escaped.
+fn printable(path: &Path) -> String {
+    let printable = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
+    path.to_string_lossy().chars().map(printable).collect()
 }
 
 impl Opened {
-    fn new(name: String, format: FrameFormat, fps: Option<f64>, frames: Box<dyn Frames>) -> Self {
-        let fps = fps.unwrap_or(DEFAULT_FPS);
-        Self { name, format, fps, is_pipe: false, warnings: Vec::new(), frames }
+    fn new(
+        name: String,
+        format: FrameFormat,
+        fps: Option<f64>,
+        frames: Box<dyn Frames>,
+        is_pipe: bool,
+    ) -> Self {
+        let (fps, delivery) = (fps.unwrap_or(DEFAULT_FPS), Delivery::Filled { frames, is_pipe });
+        Self { name, format, fps, warnings: Vec::new(), delivery }
     }
 
-    pub(crate) fn pace(&self, unpaced: bool) -> Pace {
-        match (unpaced, self.is_pipe) {
-            (true, _) => Pace::Unpaced,
-            (false, true) => Pace::Own,
-            (false, false) => Pace::Scheduled { fps: self.fps },
+    pub(crate) fn pace(&self, unpaced: bool) -> Result<Pace> {
+        match (&self.delivery, unpaced) {
+            (Delivery::Camera(_), true) => {
+                Err(Error::settings("a camera keeps its own pace: leave out --unpaced"))
+            }
+            (_, true) => Ok(Pace::Unpaced),
+            (Delivery::Filled { is_pipe: false, .. }, _) => Ok(Pace::Scheduled { fps: self.fps }),
+            _ => Ok(Pace::Own),
         }
     }
 
-    /// All but the capture route, which depends on the backend.
+    /// All but what only starting it shows.
     pub(crate) fn describe(&self, pace: Pace) -> SourceInfo {
         let point = match pace {
             Pace::Scheduled { .. } => Timestamp::SCHEDULE,
@@ -168,7 +245,12 @@ impl Opened {
             range: self.format.range.to_string(),
             fps: self.fps,
             capture_route: String::new(),
-            timestamp: Timestamp { clock: "monotonic".into(), point: point.into() },
+            timestamp: Timestamp {
+                clock: "monotonic".into(),
+                point: point.into(),
+                estimated: false,
+            },
+            driver: None,
         }
     }
 }

@@ -9,3 +9,9 @@ pub(crate) mod paging;
 pub(crate) mod sched;
 pub(crate) mod signals;
 pub(crate) mod usage;
+pub(crate) mod v4l2;
+
+/// The name of every [`Activity`](crate::span::Activity), the drivers' calls included.
+pub(crate) fn activity_names() -> Vec<&'static str> {
+    [&crate::span::Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES].concat()
+}

@@ -1,8 +1,13 @@
-//! Evicts pages, as a system that is short of memory would.
+//! Pages: their size, and evicting them as a system that is short of memory would.
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: the call takes a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
 
 /// Drops this process's code from its page tables and, where no other process maps it, from memory.
 pub(crate) fn evict_code() -> io::Result<()> {
@@ -34,8 +39,7 @@ fn code_of_a_file(line: &str) -> Option<(usize, usize, &str)> {
 /// # Safety
 /// The memory must be an ordinary private mapping: no device or other process may share it.
 pub(crate) unsafe fn swap_out(memory: &mut [u8], mut file: File) -> io::Result<()> {
-    // SAFETY: the call takes a number.
-    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+    let page = page_size();
     let (start, length) = (memory.as_mut_ptr().cast(), memory.len() / page * page);
     file.write_all(&memory[..length])?;
     file.sync_data()?;

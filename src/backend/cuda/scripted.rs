@@ -99,6 +99,11 @@ impl Script {
         self.state.lock().unwrap()
     }
 
+    /// The address that the last job's `unpack` reads.
+    pub(crate) fn input(&self) -> Option<usize> {
+        self.state().job.map(|job| job.input as usize)
+    }
+
     /// Starts the log afresh, and returns it as it was.
     pub(crate) fn take_log(&self) -> Vec<String> {
         let mut state = self.state();
@@ -224,6 +229,8 @@ calls! {
     cuMemcpyHtoD "cuMemcpyHtoD_v2" (to: *mut u8, from: *const u8, bytes: usize) { to.copy_from(from, bytes) }
     cuMemcpyDtoH "cuMemcpyDtoH_v2" (to: *mut u8, from: *const u8, bytes: usize) { to.copy_from(from, bytes) }
     cuMemHostAlloc(host: *mut usize, bytes: usize, _: u32) { *host = script.allocate(bytes) }
+    cuMemHostRegister "cuMemHostRegister_v2" (host: usize, _: usize, _: u32) { script.create("registration", Some(host)) }
+    cuMemHostUnregister(host: usize) { script.free(host) }
     cuMemFreeHost(host: usize) { script.free(host) }
     cuMemHostGetDevicePointer "cuMemHostGetDevicePointer_v2" (address: *mut usize, host: usize, _: u32) { *address = host }
     cuModuleLoadData(module: *mut usize, _: usize) { *module = script.create("module", None) }

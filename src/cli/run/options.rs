@@ -2,6 +2,7 @@
 
 use std::fs::Metadata;
 use std::ops::RangeInclusive;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -35,7 +36,7 @@ pub(crate) struct Options {
 
 #[derive(Args)]
 pub(super) struct Input {
-    /// synthetic, a Y4M or raw file, or - for standard input
+    /// synthetic, a camera such as /dev/video0, a Y4M or raw file, or - for standard input
     #[arg(long, default_value = "synthetic")]
     source: PathBuf,
     /// The size of raw frames, which need it, or of the synthetic scene [default: 1280x720]
@@ -60,6 +61,21 @@ pub(super) struct Input {
     /// Start a file again when it ends
     #[arg(long = "loop")]
     looped: bool,
+    /// Set one of the camera's controls, as `steadyframe cameras` names them; can be repeated
+    #[arg(long = "control", value_name = "NAME=VALUE", value_parser = parse::control)]
+    controls: Vec<(String, String)>,
+    /// From a camera's start-of-frame stamp to the frame's end [default: estimated]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    readout: Option<Duration>,
+    /// The camera waits for a trigger, so a pause is no loss
+    #[arg(long)]
+    triggered: bool,
+    /// Fail if the camera's frames can only be had with a copy
+    #[arg(long)]
+    strict_zero_copy: bool,
+    /// Fail when the camera does, rather than wait for it
+    #[arg(long)]
+    no_reconnect: bool,
 }
 
 #[derive(Args)]
@@ -204,14 +220,24 @@ impl Options {
     }
 }
 
+/// By its name too, so that one which is unplugged is not taken for a missing file.
+fn is_camera(path: &Path) -> bool {
+    let has_its_name =
+        ["/dev/video", "/dev/v4l/"].iter().any(|start| path.to_string_lossy().starts_with(start));
+    has_its_name || path.metadata().is_ok_and(|it| it.file_type().is_char_device())
+}
+
 impl Input {
     fn source(&self) -> Source {
         let source = match self.source.to_str() {
             Some("synthetic") => Source::synthetic(),
             Some("-") => Source::stdin(),
+            _ if is_camera(&self.source) => Source::camera(&self.source),
             _ => Source::file(&self.source),
         };
-        source
+        self.controls
+            .iter()
+            .fold(source, |source, (name, value)| source.control(name, value))
             .with(self.size, |source, (width, height)| source.size(width, height))
             .with(self.format, Source::format)
             .with(self.stride, Source::stride)
@@ -219,6 +245,10 @@ impl Input {
             .with(self.matrix, Source::matrix)
             .with(self.range, Source::range)
             .looped(self.looped)
+            .with(self.readout, Source::readout)
+            .triggered(self.triggered)
+            .strict_zero_copy(self.strict_zero_copy)
+            .reconnect(!self.no_reconnect)
     }
 
     pub(super) fn metadata(&self) -> Option<Metadata> {

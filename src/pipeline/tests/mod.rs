@@ -3,6 +3,7 @@
 #![allow(clippy::disallowed_types)]
 
 mod calls;
+mod camera;
 mod consumer;
 mod gpu;
 mod hangs;

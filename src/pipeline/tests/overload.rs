@@ -70,12 +70,14 @@ fn a_full_record_queue_loses_detail_but_no_count() {
     let format = FrameFormat::new(crate::PixelFormat::Grey, (16, 16), None).unwrap();
     let layout = Layout::new(format.clone(), &[crate::Branch::Stats], TensorSpec::default(), 20);
     let layout = std::sync::Arc::new(layout.unwrap());
-    let feed = Feed::new(Pool::new(&Allocator::Plain, 256).unwrap(), Pace::Unpaced, Some(100));
+    let (pool, scene) = (Pool::new(&Allocator::Plain, 256).unwrap(), Box::new(Scene::new(&format)));
+    let mut source = Feed::start(pool, Pace::Unpaced, Some(100), scene);
     let ((mut records, unread), tally) = (rtrb::RingBuffer::new(8), SharedTally::default());
     std::thread::scope(|scope| {
-        scope.spawn(|| feed.fill_from(&mut Scene::new(&format)));
+        scope.spawn(source.helper);
         let frame_loop = FrameLoop {
-            feed: &feed,
+            intake: source.intake.as_mut(),
+            supply: source.supply.as_ref(),
             slots: &Slots::new(&Allocator::Plain, layout.clone(), 3, 1).unwrap(),
             engine: &mut CpuEngine::new(layout.clone(), false).unwrap(),
             records: &mut records,

@@ -49,24 +49,24 @@ proptest! {
         ending in prop::sample::select(&[Fetched::End, Fetched::CutOff][..]),
         (delays_us, reading_us) in (delays_us(), delays_us()),
     ) {
-        let feed = Feed::new(Pool::new(&Allocator::Plain, 64).unwrap(), pace, limit);
+        let (pool, frames) = (Pool::new(&Allocator::Plain, 64).unwrap(), Box::new(Numbered { next: 0, count, ending, delays_us }));
+        let Started { mut intake, supply, helper } = Feed::start(pool, pace, limit, frames);
         let (mut tally, mut taken) = (Tally::default(), Vec::new());
         std::thread::scope(|scope| {
-            scope.spawn(|| feed.fill_from(&mut Numbered { next: 0, count, ending, delays_us }));
-            while let Some(arrival) = feed.next(false) {
-                let stamps = arrival.frame.stamps;
-                let (number, gap) = (stamps.number, tally.gap_to(arrival.before));
-                dawdle(&reading_us, stamps.number);
+            scope.spawn(helper);
+            while let Some(arrival) = intake.next(false) {
+                let (number, gap) = (arrival.number, tally.gap_to(arrival.before));
+                dawdle(&reading_us, arrival.number);
                 #[allow(unsafe_code)]
                 // SAFETY: a taken buffer has no writer, which is what this tests.
-                let is_intact = unsafe { arrival.frame.block().bytes() } == [stamps.number as u8; 64];
-                let is_timely = arrival.pending_since <= stamps.complete_at && stamps.complete_at <= arrival.dequeued_at;
-                taken.push((stamps.number, is_intact && is_timely));
+                let is_intact = unsafe { intake.block().bytes() } == [arrival.number as u8; 64];
+                let is_timely = arrival.pending_since <= arrival.complete_at && arrival.complete_at <= arrival.dequeued_at;
+                taken.push((arrival.number, is_intact && is_timely));
                 tally.settle(&Record { number, gap, outcome: Outcome::OnTime, ..Record::default() });
-                feed.release(arrival.frame);
+                intake.release();
             }
         });
-        tally.close(feed.close().0, None);
+        tally.close(supply.close().0, None);
 
         let (fates, limit) = (tally.fates(), limit.unwrap_or(u64::MAX));
         let (whole, is_cut) = (count.min(limit), ending == Fetched::CutOff && count < limit);

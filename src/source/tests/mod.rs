@@ -17,8 +17,18 @@ struct Reading {
     warnings: usize,
 }
 
+fn open(source: &Source) -> Result<Opened> {
+    source.open(&crate::sys::v4l2::real_opener(), "/".as_ref())
+}
+
+fn frames_of(delivery: Delivery) -> Box<dyn Frames> {
+    let Delivery::Filled { frames, .. } = delivery else { panic!("it is a camera") };
+    frames
+}
+
 fn read(source: &Source) -> Result<Reading> {
-    let Opened { format, fps, warnings, frames: mut reader, .. } = source.open()?;
+    let Opened { format, fps, warnings, delivery, .. } = open(source)?;
+    let mut reader = frames_of(delivery);
     let (mut frames, mut frame) = (Vec::new(), vec![0; format.frame_bytes()]);
     let last = loop {
         match reader.next(Some(&mut frame), &AtomicBool::new(false))? {
@@ -208,10 +218,10 @@ fn input_that_cannot_be_used_gets_its_cause_and_a_remedy() {
 fn a_file_that_shrinks_is_an_error_and_no_crash() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, vec![0; 4 << 16]).unwrap();
-    let mut opened =
-        Source::file(file.path()).size(256, 256).format(PixelFormat::Grey).open().unwrap();
+    let source = Source::file(file.path()).size(256, 256).format(PixelFormat::Grey);
+    let mut frames = frames_of(open(&source).unwrap().delivery);
     file.as_file().set_len(0).unwrap();
-    let error = opened.frames.next(Some(&mut [0; 1 << 16]), &AtomicBool::new(false)).unwrap_err();
+    let error = frames.next(Some(&mut [0; 1 << 16]), &AtomicBool::new(false)).unwrap_err();
     assert!(error.to_string().contains("shrank"));
 }
 

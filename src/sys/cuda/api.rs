@@ -64,6 +64,8 @@ entry_points! {
     cuMemcpyDtoH in ["cuMemcpyDtoH_v2"] (to: *mut c_void, from: CUdeviceptr, bytes: usize);
     cuMemHostAlloc(host: *mut *mut c_void, bytes: usize, flags: c_uint);
     cuMemFreeHost(host: *mut c_void);
+    cuMemHostRegister in ["cuMemHostRegister_v2"] (host: *mut c_void, bytes: usize, flags: c_uint);
+    cuMemHostUnregister(host: *mut c_void);
     cuMemHostGetDevicePointer in ["cuMemHostGetDevicePointer_v2"]
         (address: *mut CUdeviceptr, host: *mut c_void, flags: c_uint);
     cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
@@ -96,10 +98,8 @@ entry_points! {
 /// A driver may lack the calls from here on: it loses `--submit graph`, and no more.
 const FIRST_GRAPH_CALL: usize = Call::cuStreamBeginCapture as usize;
 
-/// The name of every [`Activity`], the driver's calls included.
-pub(crate) fn activity_names() -> Vec<&'static str> {
-    [&Activity::NAMES[..], CALL_NAMES].concat()
-}
+/// Our own activities, and the calls above.
+pub(crate) const ACTIVITY_COUNT: u8 = (Activity::NAMES.len() + CALL_NAMES.len()) as u8;
 
 impl Call {
     fn activity(self) -> Activity {

@@ -70,6 +70,12 @@ impl Context {
         Ok(Arc::new(context))
     }
 
+    /// For a thread of ours. Should this fail, so will its next call.
+    pub(crate) fn make_current(&self) {
+        // SAFETY: the context is retained.
+        let _ = unsafe { self.door().cuCtxSetCurrent(self.handle) };
+    }
+
     /// For when GPU work may never finish: from now on nothing is freed, since a kernel might
     /// still write to it, and since freeing waits for the GPU.
     pub(crate) fn abandon(&self) {

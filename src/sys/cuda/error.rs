@@ -47,6 +47,7 @@ impl CallError {
                 "The driver cannot compile our kernels: they need CUDA 10.2, compute capability \
                  5.0 and the driver's libnvidia-ptxjitcompiler"
             }
+            801 if self.call == Call::cuMemHostRegister => "Boards before Xavier cannot do this",
             803 | 804 => {
                 "The driver's library and its kernel module do not match: reboot, or reinstall it"
             }

@@ -3,7 +3,8 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::CU_MEMHOSTALLOC_DEVICEMAP;
+use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTREGISTER_DEVICEMAP};
+use memmap2::MmapRaw;
 
 use super::{CallError, Context};
 
@@ -12,6 +13,8 @@ pub(crate) struct MappedMemory {
     context: Arc<Context>,
     host: *mut u8,
     address: u64,
+    /// If the memory is not the driver's own, but registered with it.
+    pages: Option<MmapRaw>,
 }
 
 // SAFETY: this type only owns the memory; those who use the pointer answer for their accesses.
@@ -24,12 +27,24 @@ impl MappedMemory {
         let (door, mut host) = (context.door(), null_mut());
         // SAFETY: `host` is valid for writing.
         unsafe { door.cuMemHostAlloc(&mut host, bytes, CU_MEMHOSTALLOC_DEVICEMAP) }?;
-        let mut memory = Self { context: context.clone(), host: host.cast(), address: 0 };
+        let mut memory =
+            Self { context: context.clone(), host: host.cast(), address: 0, pages: None };
         // SAFETY: the allocation is ours alone, and `bytes` long.
         unsafe {
             memory.host.write_bytes(0, bytes);
             door.cuMemHostGetDevicePointer(&mut memory.address, host, 0)?;
         }
+        Ok(memory)
+    }
+
+    /// Pins and maps pages that exist already, and leaves their contents.
+    pub(crate) fn register(context: &Arc<Context>, pages: MmapRaw) -> Result<Self, CallError> {
+        let (door, host) = (context.door(), pages.as_mut_ptr());
+        // SAFETY: the range is the mapping, which we keep until it has been unregistered.
+        unsafe { door.cuMemHostRegister(host.cast(), pages.len(), CU_MEMHOSTREGISTER_DEVICEMAP) }?;
+        let mut memory = Self { context: context.clone(), host, address: 0, pages: Some(pages) };
+        // SAFETY: the address is valid for writing.
+        unsafe { door.cuMemHostGetDevicePointer(&mut memory.address, host.cast(), 0) }?;
         Ok(memory)
     }
 
@@ -44,9 +59,18 @@ impl MappedMemory {
 
 impl Drop for MappedMemory {
     fn drop(&mut self) {
-        // SAFETY: the memory came from `cuMemHostAlloc`. Work on it has ended, or the context has
-        // been abandoned and this is not called.
-        self.context.release(|door| unsafe { door.cuMemFreeHost(self.host.cast()) });
+        // SAFETY: each call undoes the one that made the memory. Work on it has ended, or the context
+        // has been abandoned and this is not called.
+        self.context.release(|door| unsafe {
+            if self.pages.is_some() {
+                door.cuMemHostUnregister(self.host.cast())
+            } else {
+                door.cuMemFreeHost(self.host.cast())
+            }
+        });
+        if self.context.is_abandoned() {
+            std::mem::forget(self.pages.take());
+        }
     }
 }
 

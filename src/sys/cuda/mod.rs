@@ -6,8 +6,8 @@ mod error;
 mod memory;
 mod work;
 
-pub(crate) use api::{Api, activity_names};
-use api::{CALL_NAMES, Call};
+use api::Call;
+pub(crate) use api::{ACTIVITY_COUNT, Api, CALL_NAMES};
 pub(crate) use context::{Context, Waiting};
 pub(crate) use error::CallError;
 pub(crate) use memory::{DeviceMemory, MappedMemory};

@@ -1,0 +1,43 @@
+//! `steadyframe cameras`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::{Value, json};
+use steadyframe::CameraInfo;
+
+use crate::output::Outputs;
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// One device [default: all]
+    device: Option<PathBuf>,
+    /// Write the list as JSON; - is standard output
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    let mut output = Outputs::open(&[("json", &options.json)], None)?;
+    let found = match &options.device {
+        Some(path) => vec![Ok(CameraInfo::of(path)?)],
+        None => CameraInfo::all(),
+    };
+    if found.is_empty() {
+        output.text("No camera was found. Check the cable and `dmesg`; a container needs --device /dev/video0.\n")?;
+    }
+    let (mut cameras, mut errors) = (Vec::<Value>::new(), Vec::new());
+    for camera in found {
+        match camera {
+            Ok(camera) => {
+                output.text(&camera)?;
+                cameras.push(serde_json::from_str(&camera.to_json())?);
+            }
+            Err(error) => {
+                output.text(format_args!("{error}\n"))?;
+                errors.push(error.to_string());
+            }
+        }
+    }
+    output.json(&format!("{:#}", json!({ "schema": 1, "cameras": cameras, "errors": errors })))
+}

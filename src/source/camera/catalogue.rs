@@ -1,0 +1,152 @@
+//! Which cameras there are, and what each can do.
+
+use std::fmt;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::negotiate::{describe_mode, describe_range, pixel_format};
+use crate::error::{Error, Result};
+use crate::sys::v4l2::{self, ControlInfo, Device, Identity, ModeInfo, Opener};
+
+/// A camera's modes and controls. It displays as text for people.
+#[derive(Clone, Debug)]
+pub struct CameraInfo {
+    path: PathBuf,
+    stable_path: Option<PathBuf>,
+    identity: Identity,
+    modes: Vec<ModeInfo>,
+    controls: Vec<ControlInfo>,
+}
+
+impl CameraInfo {
+    /// Looks at every `/dev/video*`, and passes over those that are no cameras, such as metadata
+    /// nodes. It changes no setting, and a camera may be in use.
+    pub fn all() -> Vec<Result<Self>> {
+        let opener = v4l2::real_opener();
+        let describe = |path: PathBuf| match Device::open(&opener, &path) {
+            Ok(device) => device.is_camera.then(|| Ok(Self::new(path, &device))),
+            Err(error) => Some(Err(cannot_open(&path, &error))),
+        };
+        nodes().into_iter().filter_map(describe).collect()
+    }
+
+    /// Looks at one.
+    pub fn of(path: impl AsRef<Path>) -> Result<Self> {
+        open(&v4l2::real_opener(), path.as_ref())
+            .map(|device| Self::new(path.as_ref().into(), &device))
+    }
+
+    fn new(path: PathBuf, device: &Device) -> Self {
+        let (identity, modes, controls) =
+            (device.identity.clone(), device.modes(), device.controls());
+        Self { stable_path: stable_path(&path), path, identity, modes, controls }
+    }
+
+    /// What [`Source::camera`](crate::Source::camera) takes.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// All of it, as one JSON object. Later releases only add fields.
+    pub fn to_json(&self) -> String {
+        let mode = |it: &ModeInfo| {
+            let format = pixel_format(it.code).map(|format| format.name());
+            json!({ "fourcc": it.code.to_string(), "format": format, "size": it.size, "least_size": it.least_size, "fps": it.rates })
+        };
+        let control = |it: &ControlInfo| {
+            let menu: Vec<_> = it
+                .menu
+                .iter()
+                .map(|(value, name)| json!({ "value": value, "name": name }))
+                .collect();
+            json!({ "name": it.name, "value": it.value, "min": it.least, "max": it.most, "step": it.step, "default": it.default, "menu": menu, "inactive": it.is_inactive })
+        };
+        let (Identity { driver, card, bus }, shown) =
+            (&self.identity, |path: &PathBuf| path.display().to_string());
+        let (modes, controls): (Value, Value) =
+            (self.modes.iter().map(mode).collect(), self.controls.iter().map(control).collect());
+        let (path, stable_path) = (shown(&self.path), self.stable_path.as_ref().map(shown));
+        json!({ "path": path, "stable_path": stable_path, "name": card, "driver": driver, "bus": bus, "modes": modes, "controls": controls }).to_string()
+    }
+}
+
+impl fmt::Display for CameraInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Identity { driver, card, bus } = &self.identity;
+        writeln!(f, "{}: {card} ({driver}, {bus})", self.path.display())?;
+        self.stable_path.iter().try_for_each(|path| writeln!(f, "  also {}", path.display()))?;
+        let (readable, others): (Vec<_>, Vec<_>) =
+            self.modes.iter().partition(|mode| pixel_format(mode.code).is_some());
+        writeln!(f, "  modes")?;
+        readable.iter().try_for_each(|mode| writeln!(f, "    {}", describe_mode(mode)))?;
+        let mut others: Vec<_> = others.iter().map(|mode| mode.code.to_string()).collect();
+        others.dedup();
+        if !others.is_empty() {
+            writeln!(f, "    and formats that steadyframe cannot read: {}", others.join(" "))?;
+        }
+        writeln!(f, "  controls")?;
+        self.controls.iter().try_for_each(|control| {
+            let setting = control
+                .value
+                .map_or(control.name.clone(), |value| format!("{}={value}", control.name));
+            writeln!(
+                f,
+                "    {setting:<40} {}{}",
+                describe_range(control),
+                if control.is_inactive { "; inactive" } else { "" }
+            )
+        })
+    }
+}
+
+/// In the order of their numbers.
+pub(super) fn nodes() -> Vec<PathBuf> {
+    let entries = std::fs::read_dir("/dev").into_iter().flatten().flatten();
+    let mut numbers: Vec<u32> = entries
+        .filter_map(|entry| entry.file_name().to_str()?.strip_prefix("video")?.parse().ok())
+        .collect();
+    numbers.sort_unstable();
+    numbers.into_iter().map(|number| format!("/dev/video{number}").into()).collect()
+}
+
+/// udev's name for the node, which stays when its number changes. That by the port comes first, as
+/// two cameras of one model may have the same id.
+pub(super) fn stable_path(path: &Path) -> Option<PathBuf> {
+    let node = path.canonicalize().ok()?;
+    let links = ["/dev/v4l/by-path", "/dev/v4l/by-id"]
+        .into_iter()
+        .flat_map(std::fs::read_dir)
+        .flatten()
+        .flatten();
+    links
+        .map(|link| link.path())
+        .find(|link| link.canonicalize().is_ok_and(|target| target == node))
+}
+
+pub(super) fn open(opener: &Opener, path: &Path) -> Result<Device> {
+    match Device::open(opener, path).map_err(|error| cannot_open(path, &error))? {
+        device if device.is_camera => Ok(device),
+        _ => Err(Error::input(format!(
+            "{path:?} gives no pictures: it is a metadata node, an output or a codec. {LIST}"
+        ))),
+    }
+}
+
+const LIST: &str = "`steadyframe cameras` lists those there are";
+
+pub(super) fn cannot_open(path: &Path, error: &io::Error) -> Error {
+    Error::input(match error.raw_os_error() {
+        Some(libc::EBUSY) => format!(
+            "{path:?} is in use by another program: `fuser -v` on it shows which. End that, and try again"
+        ),
+        Some(libc::EACCES | libc::EPERM) => format!(
+            "no permission to open {path:?}: run `sudo usermod -aG video $USER` and log in again; a container needs --device"
+        ),
+        Some(libc::ENOTTY | libc::EISDIR | libc::EINVAL) => {
+            format!("{path:?} is no camera. {LIST}")
+        }
+        _ => format!("cannot open the camera {path:?}: {error}. Check its cable; {LIST}"),
+    })
+}

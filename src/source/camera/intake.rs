@@ -1,0 +1,192 @@
+//! The frame thread's end of a camera: it dequeues all that is ready, and keeps the newest. It
+//! allocates nothing and takes no lock; a stream that breaks goes to the keeper.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::keeper::{Broken, Connection, Link, Outage};
+use crate::ledger::Census;
+use crate::memory::HostBlock;
+use crate::source::{Arrival, Intake, Supply};
+use crate::span;
+use crate::time::{self, MILLISECOND, Nanos};
+
+/// How soon a stop is noticed.
+const LONGEST_WAIT: Nanos = 50 * MILLISECOND;
+
+pub(super) struct CameraIntake {
+    pub(super) link: Arc<Link>,
+    pub(super) connection: Option<Box<Connection>>,
+    pub(super) broken: rtrb::Producer<Broken>,
+    pub(super) mended: rtrb::Consumer<Box<Connection>>,
+    /// The frames numbered so far.
+    pub(super) census: Census,
+    /// The buffer that the backend is reading.
+    pub(super) held: Option<usize>,
+    /// When the last frame, good or bad, was complete. Zero before the run.
+    pub(super) last_at: Nanos,
+}
+
+impl CameraIntake {
+    fn count(&mut self, lost: u64, is_inferred: bool) {
+        let lost = lost.min(self.link.limit - self.census.total);
+        (self.census.total, self.census.lost) = (self.census.total + lost, self.census.lost + lost);
+        self.link.inferred.fetch_add(if is_inferred { lost } else { 0 }, SeqCst);
+    }
+
+    /// Frames from before the start, or from a new stream's proof, are no part of the run.
+    fn discard_waiting_frames(&mut self) -> io::Result<()> {
+        let Some(Connection { stream, .. }) = self.connection.as_deref() else { return Ok(()) };
+        (0..stream.buffer_count())
+            .try_for_each(|_| stream.dequeue()?.map_or(Ok(()), |frame| stream.queue(frame.index)))
+    }
+
+    /// Dequeues all that is ready, and holds the newest good frame.
+    fn take_newest(&mut self, dequeued_at: Nanos, newest: &mut Option<Arrival>) -> io::Result<()> {
+        for _ in 0..self.connection.as_ref().map_or(0, |it| it.stream.buffer_count()) {
+            let Some(Connection { stream, stamper, losses }) = self.connection.as_deref_mut()
+            else {
+                break;
+            };
+            let Some(frame) = stream.dequeue()? else { break };
+            let is_whole = stream.is_whole(&frame);
+            // A buffer that Tegra returns after a timeout has no fresh stamp.
+            let (complete_at, readout) =
+                if is_whole { stamper.place(frame.stamp) } else { (dequeued_at, 0) };
+            let (complete_at, (lost, is_inferred)) =
+                (complete_at.min(dequeued_at), losses.before(frame.sequence, frame.stamp));
+            let pending_since = if lost > 0 {
+                complete_at.min(self.last_at + self.link.period)
+            } else {
+                complete_at
+            };
+            self.count(lost, is_inferred);
+
+            let (before, is_in_run) = (self.census, self.census.total < self.link.limit);
+            self.last_at = complete_at;
+            self.census.total += u64::from(is_in_run);
+            self.census.corrupt += u64::from(is_in_run && !is_whole);
+            let unwanted = match is_whole && is_in_run {
+                true => {
+                    let (pending_since, delivered_at) = newest
+                        .map_or((pending_since, complete_at), |it| {
+                            (it.pending_since, it.delivered_at)
+                        });
+                    *newest = Some(Arrival {
+                        number: before.total,
+                        before,
+                        complete_at,
+                        readout,
+                        pending_since,
+                        delivered_at,
+                        dequeued_at,
+                        sleeps: 0,
+                    });
+                    self.held.replace(frame.index)
+                }
+                false => Some(frame.index),
+            };
+            self.requeue(unwanted)?;
+        }
+        Ok(())
+    }
+
+    fn requeue(&self, index: Option<usize>) -> io::Result<()> {
+        index.zip(self.connection.as_ref()).map_or(Ok(()), |(index, it)| it.stream.queue(index))
+    }
+
+    fn give_up(&mut self, outage: Outage) {
+        self.held = None;
+        self.link.is_out.store(true, SeqCst);
+        // The ring is empty, as there is one stream at most.
+        self.connection.take().map(|connection| self.broken.push((connection, outage)));
+        self.link.keeper.ring();
+    }
+
+    /// Returns when the stream is back, or it is time to look at the limits again.
+    fn await_stream(&mut self) {
+        let heard = self.link.frame_thread.listen();
+        self.connection = self.mended.pop().ok();
+        if self.connection.is_none() {
+            return self.link.frame_thread.wait(heard, Some(time::now() + LONGEST_WAIT));
+        }
+        let discarded = self.discard_waiting_frames();
+        self.count_outage();
+        self.link.is_out.store(false, SeqCst);
+        discarded.unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
+    }
+
+    fn count_outage(&mut self) {
+        self.count(self.link.frames_missing_since(self.last_at), true);
+        self.last_at = time::now();
+        self.link.publish(self.census, self.last_at);
+    }
+
+    fn is_over(&self) -> bool {
+        let missing = if self.connection.is_none() {
+            self.link.frames_missing_since(self.last_at)
+        } else {
+            0
+        };
+        self.link.is_stopped() || self.census.total + missing >= self.link.limit
+    }
+}
+
+impl Intake for CameraIntake {
+    fn next(&mut self, spin: bool) -> Option<Arrival> {
+        let (idle_since, mut sleeps, mut first_missing_at) = (time::now(), 0, None);
+        if self.last_at == 0 {
+            self.last_at = idle_since;
+            self.link.publish(self.census, self.last_at);
+            self.discard_waiting_frames()
+                .unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
+        }
+        while !self.is_over() {
+            let Some(connection) = &self.connection else {
+                first_missing_at.get_or_insert(self.last_at + self.link.period);
+                self.await_stream();
+                continue;
+            };
+            let is_ready = connection.stream.device.wait(if spin { 0 } else { LONGEST_WAIT });
+            let (now, mut newest) = (time::now(), None);
+            sleeps += u64::from(!spin);
+            if !is_ready {
+                if now - self.last_at.max(idle_since).min(now) > self.link.longest_silence {
+                    self.give_up(Outage::Silent);
+                }
+                continue;
+            }
+            span::begin(now);
+            let (counted, due_at) = (self.census, self.last_at + self.link.period);
+            let taken = self.take_newest(now, &mut newest);
+            self.link.publish(self.census, self.last_at);
+            match (taken, newest, self.held, &mut self.connection) {
+                (Err(error), ..) => self.give_up(Outage::Failed(error)),
+                (Ok(()), Some(arrival), Some(index), Some(connection)) => {
+                    connection.stream.prepare(index);
+                    let pending_since =
+                        arrival.pending_since.min(first_missing_at.unwrap_or(Nanos::MAX));
+                    return Some(Arrival { sleeps, pending_since, ..arrival });
+                }
+                _ if self.census != counted => _ = first_missing_at.get_or_insert(due_at),
+                // A driver that says "ready" with nothing to give must not make us spin.
+                _ => std::thread::sleep(std::time::Duration::from_micros(200)),
+            }
+        }
+        if self.connection.is_none() {
+            self.count_outage();
+        }
+        None
+    }
+
+    fn block(&self) -> &HostBlock {
+        let (connection, index) = self.connection.as_ref().zip(self.held).expect("a frame is held");
+        connection.stream.block(index)
+    }
+
+    fn release(&mut self) {
+        let held = self.held.take();
+        self.requeue(held).unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
+    }
+}

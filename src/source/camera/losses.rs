@@ -1,0 +1,96 @@
+//! How many frames were lost before each one that came.
+//!
+//! Most drivers leave a gap in their sequence. Tegra's does not, so there it goes by the stamps.
+
+use crate::time::Nanos;
+
+/// So many even intervals make a pace, and half as many long ones in a row end it.
+const EVEN_INTERVALS: u32 = 8;
+
+pub(super) struct Losses {
+    goes_by_stamps: bool,
+    last: Option<(u32, Nanos)>,
+    period: Nanos,
+    even_intervals: u32,
+    /// Frames that seem to be missing, and in how many intervals.
+    suspected: (u64, u32),
+}
+
+impl Losses {
+    pub(super) fn new(goes_by_stamps: bool) -> Self {
+        Self { goes_by_stamps, last: None, period: 0, even_intervals: 0, suspected: (0, 0) }
+    }
+
+    /// Returns the frames lost, and whether they were only inferred. `stamp` is the driver's own.
+    pub(super) fn before(&mut self, sequence: u32, stamp: Nanos) -> (u64, bool) {
+        let Some((last_sequence, last_stamp)) = self.last.replace((sequence, stamp)) else {
+            return (0, false);
+        };
+        // A sequence that starts again is no gap.
+        match sequence.wrapping_sub(last_sequence) {
+            step @ 2..0x1000_0000 if !self.goes_by_stamps => (u64::from(step) - 1, false),
+            _ if self.goes_by_stamps => (self.by_interval(stamp.saturating_sub(last_stamp)), true),
+            _ => (0, false),
+        }
+    }
+
+    /// A long interval counts only once the pace has come back: a camera that slows down in dim
+    /// light looks the same at first. One that is triggered unevenly has no pace.
+    fn by_interval(&mut self, interval: Nanos) -> u64 {
+        let periods =
+            (interval.saturating_add(self.period / 2)).checked_div(self.period).unwrap_or(0);
+        let fits = periods > 0 && interval.abs_diff(periods * self.period) <= self.period / 8;
+        if fits && periods == 1 {
+            (self.period, self.even_intervals) =
+                ((7 * self.period + interval) / 8, self.even_intervals.saturating_add(1));
+            return std::mem::take(&mut self.suspected).0;
+        }
+        if fits && self.even_intervals >= EVEN_INTERVALS && self.suspected.1 < EVEN_INTERVALS / 2 {
+            self.suspected = (self.suspected.0 + periods - 1, self.suspected.1 + 1);
+        } else {
+            (self.period, self.even_intervals, self.suspected) = (interval.min(1 << 40), 0, (0, 0));
+        }
+        0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The sequence has no gaps, and starts again half-way.
+    fn lost_on_tegra(intervals_ms: &[&[u64]]) -> u64 {
+        let (mut losses, mut stamp) = (Losses::new(true), 0);
+        let lost = intervals_ms.concat().into_iter().enumerate().map(|(index, interval)| {
+            stamp += interval * 1_000_000 + index as u64 % 3 * 90_000;
+            losses.before(index as u32 % 25, stamp).0
+        });
+        lost.sum()
+    }
+
+    #[test]
+    fn drops_that_leave_no_gap_in_the_sequence_are_found_in_the_stamps() {
+        assert_eq!(lost_on_tegra(&[&[33; 20], &[66], &[33; 3], &[99, 66], &[33; 20]]), 4);
+    }
+
+    #[test]
+    fn dim_light_and_triggers_invent_no_drops() {
+        assert_eq!(
+            lost_on_tegra(&[&[33; 20], &[66; 40], &[33; 20], &[40, 50, 66, 66, 99, 99], &[33; 20]]),
+            0
+        );
+        let mut random = fastrand::Rng::with_seed(5);
+        assert_eq!(
+            lost_on_tegra(&[&std::array::from_fn::<_, 5000, _>(|_| random.u64(20..400))]),
+            0
+        );
+    }
+
+    #[test]
+    fn a_sequence_may_wrap_or_start_again() {
+        let mut losses = Losses::new(false);
+        let lost =
+            [u32::MAX - 1, u32::MAX, 1, 2, 900, 0, 1].map(|sequence| losses.before(sequence, 0).0);
+        assert_eq!(lost, [0, 0, 1, 0, 897, 0, 0]);
+    }
+}

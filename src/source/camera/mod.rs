@@ -1,0 +1,119 @@
+//! V4L2 cameras. The frame thread dequeues the frames itself, so that no other thread's wake-up
+//! comes between a frame and its results.
+
+mod catalogue;
+mod clock;
+mod intake;
+mod keeper;
+mod losses;
+mod negotiate;
+#[cfg(test)]
+pub(crate) mod scripted;
+mod stream;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub use catalogue::CameraInfo;
+use intake::CameraIntake;
+use keeper::{Keeper, Link};
+use stream::Route;
+
+use super::{DEFAULT_FPS, Delivery, Opened, Source, Started};
+use crate::error::Result;
+use crate::ledger::{Census, RunInfo};
+use crate::memory::Allocator;
+use crate::sys::v4l2::{Device, Opener};
+use crate::time::{Nanos, SECOND};
+
+/// Longer than Tegra's own timeout, after which its driver recovers by itself.
+const LONGEST_SILENCE: Nanos = 3 * SECOND;
+
+/// A camera whose mode is set, and which has yet to stream.
+pub(crate) struct Camera {
+    device: Device,
+    keeper: Keeper,
+}
+
+pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -> Result<Opened> {
+    let device = catalogue::open(opener, path)?;
+    let mode = negotiate::configure(&device, path, wanted)?;
+    let (name, format, fps) = (super::printable(path), mode.format.clone(), mode.fps);
+    let warnings = Vec::from_iter(fps.is_none().then(|| {
+        format!("{name} does not tell its rate, so {DEFAULT_FPS} fps is assumed: give --fps")
+    }));
+    let (stable_path, identity) = (catalogue::stable_path(path), device.identity.clone());
+    let keeper = Keeper {
+        wanted: wanted.clone(),
+        path: path.into(),
+        stable_path,
+        identity,
+        mode,
+        opener: opener.clone(),
+        root: root.into(),
+    };
+    Ok(Opened {
+        name,
+        format,
+        fps: fps.unwrap_or(DEFAULT_FPS),
+        warnings,
+        delivery: Delivery::Camera(Box::new(Camera { device, keeper })),
+    })
+}
+
+impl Camera {
+    /// Starts it streaming, and writes in `info` what was found.
+    pub(crate) fn start(
+        self,
+        allocator: &Allocator,
+        limit: Option<u64>,
+        info: &mut RunInfo,
+    ) -> Result<Started> {
+        let Self { device, keeper } = self;
+        let routes = &Route::ALL[..if keeper.wanted.is_strictly_zero_copy { 2 } else { 3 }];
+        let (connection, reasons) =
+            keeper.connect(device, routes, allocator, &AtomicBool::new(false))?;
+        let (route, source) = (connection.stream.route, &mut info.source);
+        (source.capture_route, source.timestamp) =
+            (route.name().into(), connection.stamper.describe());
+        source.driver = Some(keeper.identity.driver.clone());
+        if route == Route::Copied {
+            info.copied_bytes_per_frame = keeper.mode.format.frame_bytes() as u64;
+            info.warnings.push(format!(
+                "each frame of {} is copied once, as the other routes failed:{reasons}",
+                source.name
+            ));
+        }
+
+        let (period, is_triggered) = ((1e9 / source.fps) as Nanos, keeper.wanted.is_triggered);
+        let longest_silence =
+            if is_triggered { Nanos::MAX } else { LONGEST_SILENCE.max(10 * period) };
+        let (name, limit) = (source.name.clone(), limit.unwrap_or(u64::MAX));
+        let link = Arc::new(Link {
+            name,
+            period,
+            is_triggered,
+            longest_silence,
+            limit,
+            ..Link::default()
+        });
+        let ((broken, to_mend), (returned, mended)) =
+            (rtrb::RingBuffer::new(1), rtrb::RingBuffer::new(1));
+        let (census, connection, allocator) =
+            (Census::default(), Some(connection), allocator.clone());
+        Ok(Started {
+            intake: Box::new(CameraIntake {
+                link: link.clone(),
+                connection,
+                broken,
+                mended,
+                census,
+                held: None,
+                last_at: 0,
+            }),
+            supply: link.clone(),
+            helper: Box::new(move || keeper.keep(&link, &allocator, to_mend, returned)),
+        })
+    }
+}

@@ -1,0 +1,217 @@
+//! A camera that is streaming, on the best route into the backend's memory that it really takes.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use super::negotiate::Mode;
+use crate::memory::{Allocator, HostBlock};
+use crate::span;
+use crate::sys::v4l2::{self, Dequeued, Device, Memory};
+use crate::time::{self, MILLISECOND, Micros, Nanos};
+
+/// One is being read, and a stall may last for the others before a frame is lost.
+const BUFFERS: u32 = 6;
+const POISON: [u8; 8] = *b"\xa5\x00\xff\x5a\x3c\xc3\x01\xfe";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    /// The driver writes into the backend's memory.
+    UserPointer,
+    /// The backend reads the driver's memory.
+    Mapped,
+    Copied,
+}
+
+impl Route {
+    pub(super) const ALL: [Self; 3] = [Self::UserPointer, Self::Mapped, Self::Copied];
+
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::UserPointer => "userptr",
+            Self::Mapped => "mmap",
+            Self::Copied => "mmap_copy",
+        }
+    }
+
+    fn memory(self) -> Memory {
+        if self == Self::UserPointer { Memory::Ours } else { Memory::Drivers }
+    }
+}
+
+pub(super) struct Stream {
+    pub(super) route: Route,
+    mode: Mode,
+    buffers: Vec<HostBlock>,
+    copy: Option<HostBlock>,
+    pub(super) device: Device,
+}
+
+/// Why a route was not taken.
+pub(super) enum Refusal {
+    /// Nor will any other be.
+    Device(io::Error),
+    Route(String),
+}
+
+impl Stream {
+    pub(super) fn new(device: Device, mode: Mode) -> Self {
+        Self { route: Route::UserPointer, mode, buffers: Vec::new(), copy: None, device }
+    }
+
+    /// Starts streaming, and returns the first good frame, which is back in the queue by then.
+    pub(super) fn start(
+        &mut self,
+        route: Route,
+        allocator: &Allocator,
+        patience: Nanos,
+        stop: &AtomicBool,
+    ) -> Result<Dequeued, Refusal> {
+        self.halt();
+        self.route = route;
+        let count = self
+            .device
+            .request_buffers(route.memory(), BUFFERS)
+            .map_err(refused("VIDIOC_REQBUFS"))?;
+        if count < 2 {
+            return Err(Refusal::Route(format!("the driver gave {count} buffers")));
+        }
+        let (bytes, no_memory) =
+            (self.mode.places.last().map_or(0, |place| place.end), |error: crate::Error| {
+                Refusal::Route(error.to_string())
+            });
+        self.copy = (route == Route::Copied)
+            .then(|| allocator.host(bytes))
+            .transpose()
+            .map_err(no_memory)?;
+        for index in 0..count {
+            let mut block = if route == Route::UserPointer { allocator } else { &Allocator::Plain }
+                .host(bytes)
+                .map_err(no_memory)?;
+            if route != Route::UserPointer {
+                // SAFETY: the block is new, and as long as the places.
+                unsafe { self.device.map_buffer(index, block.as_ptr(), &self.mode.places) }
+                    .map_err(refused("mmap"))?;
+            }
+            self.marks().for_each(|mark| {
+                block.bytes_mut()[mark..][..POISON.len()].copy_from_slice(&POISON)
+            });
+            self.buffers.push(if route == Route::Mapped {
+                allocator.adopt(block).map_err(no_memory)?
+            } else {
+                block
+            });
+        }
+        (0..count).try_for_each(|index| self.queue(index)).map_err(refused("VIDIOC_QBUF"))?;
+        self.device.set_streaming(true).map_err(refused("VIDIOC_STREAMON"))?;
+        self.await_proof(patience, stop)
+    }
+
+    /// The start and the end of the picture in each plane.
+    fn marks(&self) -> impl Iterator<Item = usize> {
+        self.mode
+            .format
+            .planes()
+            .iter()
+            .flat_map(|plane| [plane.offset, plane.row(plane.rows - 1).end - POISON.len()])
+    }
+
+    /// A driver can accept our memory and then write somewhere else.
+    fn await_proof(&self, patience: Nanos, stop: &AtomicBool) -> Result<Dequeued, Refusal> {
+        let (give_up_at, mut bad_frames) = (time::now() + patience, 0);
+        while time::now() < give_up_at && !stop.load(SeqCst) {
+            self.device.wait(50 * MILLISECOND);
+            let Some(frame) = self.dequeue().map_err(refused("VIDIOC_DQBUF"))? else { continue };
+            // SAFETY: the buffer is dequeued, so the driver does not write to it.
+            let bytes = unsafe { self.buffers[frame.index].bytes() };
+            let has_arrived = self.marks().all(|mark| !bytes[mark..].starts_with(&POISON));
+            self.queue(frame.index).map_err(refused("VIDIOC_QBUF"))?;
+            match self.is_whole(&frame) {
+                true if has_arrived => return Ok(frame),
+                true => {
+                    return Err(Refusal::Route(
+                        "a frame was announced, but did not arrive in the buffer".into(),
+                    ));
+                }
+                false => bad_frames += 1,
+            }
+        }
+        Err(Refusal::Route(format!(
+            "no good frame came in {}, and {bad_frames} damaged ones",
+            Micros::of(patience)
+        )))
+    }
+
+    pub(super) fn is_whole(&self, frame: &Dequeued) -> bool {
+        !frame.is_flagged_bad
+            && self
+                .mode
+                .needed
+                .iter()
+                .zip(frame.bytes_used)
+                .all(|(&needed, used)| used as usize >= needed)
+    }
+
+    pub(super) fn buffer_count(&self) -> usize {
+        self.buffers.len()
+    }
+
+    pub(super) fn dequeue(&self) -> io::Result<Option<Dequeued>> {
+        match self.device.dequeue(self.route.memory())? {
+            Some(frame) if frame.index >= self.buffers.len() => {
+                Err(io::Error::from_raw_os_error(libc::EPROTO))
+            }
+            frame => Ok(frame),
+        }
+    }
+
+    /// Nothing may still be reading the buffer.
+    pub(super) fn queue(&self, index: usize) -> io::Result<()> {
+        // SAFETY: the block has these places, and outlives the streaming.
+        unsafe {
+            self.device.queue(
+                self.route.memory(),
+                index,
+                self.buffers[index].as_ptr(),
+                &self.mode.places,
+            )
+        }
+    }
+
+    /// Makes a dequeued frame ready for [`block`](Self::block). The backend must be idle.
+    pub(super) fn prepare(&mut self, index: usize) {
+        if let Some(copy) = &mut self.copy {
+            let length = self.mode.format.frame_bytes();
+            // SAFETY: the buffer is dequeued, so the driver does not write to it.
+            let frame = &unsafe { self.buffers[index].bytes() }[..length];
+            span::timed(v4l2::COPYING, || copy.bytes_mut()[..length].copy_from_slice(frame));
+        }
+    }
+
+    pub(super) fn block(&self, index: usize) -> &HostBlock {
+        self.copy.as_ref().unwrap_or(&self.buffers[index])
+    }
+
+    /// Should the driver not stop, it has the pages pinned, so freeing them is still safe.
+    fn halt(&mut self) {
+        let _ = self.device.set_streaming(false);
+        (self.buffers, self.copy) = (Vec::new(), None);
+        let _ = self.device.request_buffers(self.route.memory(), 0);
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.halt();
+    }
+}
+
+fn refused(call: &'static str) -> impl Fn(io::Error) -> Refusal {
+    move |error| match error.raw_os_error() {
+        Some(libc::EBUSY | libc::ENODEV) => Refusal::Device(error),
+        Some(libc::ENOSPC) => Refusal::Route(format!(
+            "{call} found too little USB bandwidth: lower --size or --fps, or use another port"
+        )),
+        _ => Refusal::Route(format!("{call} failed: {error}")),
+    }
+}

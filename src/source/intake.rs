@@ -1,0 +1,57 @@
+//! What the pipeline asks of any source, once it has been started.
+
+use std::sync::Arc;
+
+use crate::error::Error;
+use crate::ledger::Census;
+use crate::memory::HostBlock;
+use crate::time::Nanos;
+
+/// A frame in the frame thread's hands.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Arrival {
+    pub(crate) number: u64,
+    /// The frames before this one.
+    pub(crate) before: Census,
+    pub(crate) complete_at: Nanos,
+    /// How long before that it was stamped.
+    pub(crate) readout: Nanos,
+    /// When the first frame after the last one taken was complete, or was due to be.
+    pub(crate) pending_since: Nanos,
+    /// When the first of those frames could be had.
+    pub(crate) delivered_at: Nanos,
+    pub(crate) dequeued_at: Nanos,
+    /// How often the frame thread slept while it waited.
+    pub(crate) sleeps: u64,
+}
+
+/// The frame thread's end. No method allocates, or takes a lock.
+pub(crate) trait Intake {
+    /// Waits for the newest frame, and holds it; or `None` at the end. The thread's spans begin
+    /// afresh at the dequeue.
+    fn next(&mut self, spin: bool) -> Option<Arrival>;
+
+    /// The frame that is held. Nothing writes to it until it is released.
+    fn block(&self) -> &HostBlock;
+
+    /// Hands the frame back, once the backend has finished reading it.
+    fn release(&mut self);
+}
+
+/// The other threads' end.
+pub(crate) trait Supply: Send + Sync {
+    fn stop(&self);
+
+    fn is_stopped(&self) -> bool;
+
+    /// Stops the source, and returns its own count of its frames, its warnings and its error. It
+    /// needs no other thread to be alive.
+    fn close(&self) -> (Census, Vec<String>, Option<Error>);
+}
+
+pub(crate) struct Started {
+    pub(crate) intake: Box<dyn Intake>,
+    pub(crate) supply: Arc<dyn Supply>,
+    /// The body of the source's own thread. It ends after a stop.
+    pub(crate) helper: Box<dyn FnOnce() + Send>,
+}

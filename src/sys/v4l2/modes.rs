@@ -1,0 +1,227 @@
+//! Formats, sizes and rates: which there are, and setting one.
+
+use std::fmt;
+use std::io;
+
+use v4l::v4l_sys as abi;
+use v4l::v4l2::vidioc;
+
+use super::{Device, text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct FourCc(pub(crate) [u8; 4]);
+
+impl fmt::Display for FourCc {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&text(&self.0))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct ModeInfo {
+    pub(crate) code: FourCc,
+    pub(crate) size: (u32, u32),
+    /// For a driver that takes any size from this one up to `size`.
+    pub(crate) least_size: Option<(u32, u32)>,
+    /// The quickest first. Of a range, its two ends.
+    pub(crate) rates: Vec<f64>,
+}
+
+/// A plane in memory. In most formats one holds all planes of the picture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct PlaneFormat {
+    pub(crate) stride: u32,
+    pub(crate) bytes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Format {
+    pub(crate) code: FourCc,
+    pub(crate) size: (u32, u32),
+    pub(crate) planes: Vec<PlaneFormat>,
+    pub(crate) is_bt709: bool,
+    /// `None` if the driver leaves it at the default.
+    pub(crate) is_full_range: Option<bool>,
+}
+
+fn rate(interval: abi::v4l2_fract) -> Option<f64> {
+    (interval.numerator > 0 && interval.denominator > 0)
+        .then(|| f64::from(interval.denominator) / f64::from(interval.numerator))
+}
+
+impl Device {
+    pub(crate) fn modes(&self) -> Vec<ModeInfo> {
+        let mut modes = Vec::new();
+        // SAFETY: each request takes its struct, none of which has pointers, and a union is read as
+        // the type beside it says.
+        unsafe {
+            let formats =
+                self.list(vidioc::VIDIOC_ENUM_FMT, |it: &mut abi::v4l2_fmtdesc, index| {
+                    (it.index, it.type_) = (index, self.buffer_type())
+                });
+            for code in formats.iter().map(|format| format.pixelformat) {
+                let sizes = self.list(
+                    vidioc::VIDIOC_ENUM_FRAMESIZES,
+                    |it: &mut abi::v4l2_frmsizeenum, index| {
+                        (it.index, it.pixel_format) = (index, code)
+                    },
+                );
+                let bounds = |it: &abi::v4l2_frmsizeenum| match (
+                    it.type_,
+                    it.__bindgen_anon_1.discrete,
+                    it.__bindgen_anon_1.stepwise,
+                ) {
+                    (abi::v4l2_frmsizetypes_V4L2_FRMSIZE_TYPE_DISCRETE, size, _) => {
+                        ((size.width, size.height), None)
+                    }
+                    (_, _, range) => (
+                        (range.max_width, range.max_height),
+                        Some((range.min_width, range.min_height)),
+                    ),
+                };
+                let mut sizes: Vec<_> = sizes.iter().map(bounds).collect();
+                // A capture card has the size of its signal.
+                sizes.extend(
+                    self.format()
+                        .ok()
+                        .filter(|_| sizes.is_empty())
+                        .map(|format| (format.size, None)),
+                );
+                let mode = |(size, least_size)| ModeInfo {
+                    code: FourCc(code.to_le_bytes()),
+                    size,
+                    least_size,
+                    rates: self.rates(code, size),
+                };
+                modes.extend(sizes.into_iter().map(mode));
+            }
+        }
+        modes
+    }
+
+    fn rates(&self, code: u32, (width, height): (u32, u32)) -> Vec<f64> {
+        let fill = |it: &mut abi::v4l2_frmivalenum, index| {
+            (it.index, it.pixel_format, it.width, it.height) = (index, code, width, height)
+        };
+        // SAFETY: as in `modes`.
+        let intervals = unsafe {
+            self.list(vidioc::VIDIOC_ENUM_FRAMEINTERVALS, fill).into_iter().flat_map(|it| match it
+                .type_
+            {
+                abi::v4l2_frmivaltypes_V4L2_FRMIVAL_TYPE_DISCRETE => {
+                    [it.__bindgen_anon_1.discrete; 2]
+                }
+                _ => [it.__bindgen_anon_1.stepwise.min, it.__bindgen_anon_1.stepwise.max],
+            })
+        };
+        let mut rates: Vec<_> = intervals.filter_map(rate).collect();
+        rates.sort_by(|a, b| b.total_cmp(a));
+        rates.dedup();
+        rates
+    }
+
+    pub(crate) fn format(&self) -> io::Result<Format> {
+        // SAFETY: the request takes this struct, whose pointers are only for overlays.
+        unsafe {
+            self.ask(vidioc::VIDIOC_G_FMT, |it: &mut abi::v4l2_format| {
+                it.type_ = self.buffer_type()
+            })
+        }
+        .map(|it| self.read_format(&it))
+    }
+
+    /// Returns what the driver made of it, which may be anything. A stride of zero leaves it free.
+    pub(crate) fn set_format(
+        &self,
+        code: FourCc,
+        (width, height): (u32, u32),
+        stride: u32,
+    ) -> io::Result<Format> {
+        let (code, field) = (u32::from_le_bytes(code.0), abi::v4l2_field_V4L2_FIELD_NONE);
+        // SAFETY: as in `format`; the union is written as the buffer type says.
+        let granted = unsafe {
+            self.ask(vidioc::VIDIOC_S_FMT, |it: &mut abi::v4l2_format| {
+                it.type_ = self.buffer_type();
+                if self.is_multi_planar {
+                    let it = &mut it.fmt.pix_mp;
+                    (it.pixelformat, it.width, it.height, it.field) = (code, width, height, field);
+                    it.plane_fmt[0].bytesperline = stride;
+                } else {
+                    let it = &mut it.fmt.pix;
+                    (it.pixelformat, it.width, it.height, it.field, it.bytesperline) =
+                        (code, width, height, field, stride);
+                }
+            })
+        };
+        granted.map(|it| self.read_format(&it))
+    }
+
+    fn read_format(&self, format: &abi::v4l2_format) -> Format {
+        // SAFETY: the unions hold plain numbers, and are read as the buffer type says.
+        let (code, size, planes, [space, encoding, range]) = unsafe {
+            if self.is_multi_planar {
+                let it = format.fmt.pix_mp;
+                let planes = { it.plane_fmt }.map(|plane| PlaneFormat {
+                    stride: plane.bytesperline,
+                    bytes: plane.sizeimage,
+                });
+                let planes = planes.into_iter().take(it.num_planes.into()).collect();
+                (
+                    it.pixelformat,
+                    (it.width, it.height),
+                    planes,
+                    [it.colorspace, it.__bindgen_anon_1.ycbcr_enc.into(), it.quantization.into()],
+                )
+            } else {
+                let it = format.fmt.pix;
+                let planes = vec![PlaneFormat { stride: it.bytesperline, bytes: it.sizeimage }];
+                (
+                    it.pixelformat,
+                    (it.width, it.height),
+                    planes,
+                    [it.colorspace, it.__bindgen_anon_1.ycbcr_enc, it.quantization],
+                )
+            }
+        };
+        let is_bt709 = match encoding {
+            abi::v4l2_ycbcr_encoding_V4L2_YCBCR_ENC_DEFAULT => [
+                abi::v4l2_colorspace_V4L2_COLORSPACE_REC709,
+                abi::v4l2_colorspace_V4L2_COLORSPACE_DCI_P3,
+            ]
+            .contains(&space),
+            _ => [
+                abi::v4l2_ycbcr_encoding_V4L2_YCBCR_ENC_709,
+                abi::v4l2_ycbcr_encoding_V4L2_YCBCR_ENC_XV709,
+            ]
+            .contains(&encoding),
+        };
+        let is_full_range = match range {
+            abi::v4l2_quantization_V4L2_QUANTIZATION_DEFAULT => {
+                (space == abi::v4l2_colorspace_V4L2_COLORSPACE_JPEG).then_some(true)
+            }
+            _ => Some(range == abi::v4l2_quantization_V4L2_QUANTIZATION_FULL_RANGE),
+        };
+        Format { code: FourCc(code.to_le_bytes()), size, planes, is_bt709, is_full_range }
+    }
+
+    /// Asks for a rate, if one is given, and returns the one in force, if the driver tells.
+    pub(crate) fn set_rate(&self, fps: Option<f64>) -> Option<f64> {
+        let fill = |it: &mut abi::v4l2_streamparm| {
+            it.type_ = self.buffer_type();
+            it.parm.capture.timeperframe = abi::v4l2_fract {
+                numerator: 1000,
+                denominator: (fps.unwrap_or(0.0) * 1e3).round() as u32,
+            };
+        };
+        // SAFETY: both requests take this struct, which has no pointers, and we capture.
+        unsafe {
+            let set = fps.and_then(|_| self.ask(vidioc::VIDIOC_S_PARM, fill).ok());
+            rate(
+                set.or_else(|| self.ask(vidioc::VIDIOC_G_PARM, fill).ok())?
+                    .parm
+                    .capture
+                    .timeperframe,
+            )
+        }
+    }
+}
