@@ -97,43 +97,9 @@ impl fmt::Display for Micros {
     }
 }
 
-/// When each frame of a steady camera is complete. No error builds up at fractional rates.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Schedule {
-    pub(crate) first_at: Nanos,
-    pub(crate) fps: f64,
-}
-
-impl Schedule {
-    pub(crate) fn due_at(&self, frame: u64) -> Nanos {
-        self.first_at + (frame as f64 * 1e9 / self.fps) as Nanos
-    }
-
-    /// How many frames are complete at `moment`.
-    pub(crate) fn due_by(&self, moment: Nanos) -> u64 {
-        let estimate = (moment.saturating_sub(self.first_at) as f64 * self.fps / 1e9) as u64;
-        let mut count = estimate.saturating_sub(1);
-        while self.due_at(count) <= moment {
-            count += 1;
-        }
-        count
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_fractional_rate_does_not_drift_in_a_year() {
-        let schedule = Schedule { first_at: 5, fps: 30000.0 / 1001.0 };
-        let frame = 30000 * 31_504;
-        assert!(schedule.due_at(frame).abs_diff(5 + 1001 * 31_504 * SECOND) < 20);
-        for frame in [0, 1, 2, 1001, frame] {
-            assert_eq!(schedule.due_by(schedule.due_at(frame)), frame + 1);
-            assert_eq!(schedule.due_by(schedule.due_at(frame) - 1), frame);
-        }
-    }
 
     #[test]
     fn times_are_shown_in_a_fitting_unit() {

@@ -18,7 +18,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let mut output = Outputs::open(&[("json", &options.json)], None)?;
+    let mut output = Outputs::open(&[("json", &options.json)], &[])?;
     let found = match &options.device {
         Some(path) => vec![Ok(CameraInfo::of(path)?)],
         None => CameraInfo::all(),

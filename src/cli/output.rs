@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use steadyframe::Recording;
+use steadyframe::{Recording, Source};
 
 use crate::{Exit, terminal};
 
@@ -33,16 +33,13 @@ fn identity(metadata: io::Result<Metadata>) -> Option<(u64, u64)> {
 
 impl Outputs {
     /// Takes each option's name and file, and fails now, not after a long run, if one cannot be
-    /// written. An earlier file keeps its contents until there are new ones. Neither `input` nor a
-    /// recording is ever overwritten.
+    /// written. An earlier file keeps its contents until there are new ones. Neither an input, a
+    /// recording nor saved frames are ever overwritten.
     pub(crate) fn open(
         wanted: &[(&'static str, &Option<PathBuf>)],
-        input: Option<Metadata>,
+        inputs: &[Metadata],
     ) -> Result<Self> {
-        let (mut outputs, input) = (
-            Self(Vec::new()),
-            input.filter(Metadata::is_file).and_then(|input| identity(Ok(input))),
-        );
+        let mut outputs = Self(Vec::new());
         for (option, path) in
             wanted.iter().filter_map(|(option, path)| Some((*option, path.as_ref()?)))
         {
@@ -51,11 +48,17 @@ impl Outputs {
                     "--{option} {path:?} would overwrite {what}: name another file"
                 ))
             };
-            if input.is_some() && identity(path.metadata()) == input {
+            let is_there = |input: &Metadata| {
+                input.is_file() && identity(path.metadata()) == Some((input.dev(), input.ino()))
+            };
+            if inputs.iter().any(is_there) {
                 bail!(refuse("the source"));
             }
             if Recording::is_at(path) {
                 bail!(refuse("a recording"));
+            }
+            if Source::is_saved_at(path) {
+                bail!(refuse("saved frames"));
             }
             let output = Output::open(option, path)?;
             if let Some(other) = outputs

@@ -48,7 +48,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         .into());
     }
     let mut outputs =
-        Outputs::open(&[("json", json), ("html", html), ("csv", csv), ("trace", trace)], None)?;
+        Outputs::open(&[("json", json), ("html", html), ("csv", csv), ("trace", trace)], &[])?;
     match (&options.recording, &options.compare[..]) {
         (Some(path), _) => show(path, options.frames.clone(), &mut outputs),
         (None, [before, after]) => compare(before, after, options.max_regression, &mut outputs),

@@ -36,7 +36,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let mut output = Outputs::open(&[("json", &options.json)], None)?;
+    let mut output = Outputs::open(&[("json", &options.json)], &[])?;
     if options.drills { run_drills(options, &mut output) } else { run_checks(options, &mut output) }
 }
 

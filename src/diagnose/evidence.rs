@@ -81,6 +81,10 @@ pub(crate) enum Evidence {
     DeliveredLate {
         late_by_us: f64,
     },
+    /// MJPEG, with any wait for the decoder.
+    SlowDecoding {
+        by_us: f64,
+    },
     Burst {
         frames: u64,
         within_us: f64,
@@ -109,7 +113,7 @@ impl Cause {
                 Self::Throttled
             }
             Some(NoFreeSlot { .. }) => Self::SlowConsumer,
-            Some(DeliveredLate { .. } | Burst { .. }) => Self::Camera,
+            Some(DeliveredLate { .. } | SlowDecoding { .. } | Burst { .. }) => Self::Camera,
             Some(Overrun { .. }) => Self::Backlog,
             Some(FirstFrame { .. }) => Self::Startup,
             Some(GivenUp { .. }) => Self::Hang,

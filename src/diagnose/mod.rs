@@ -6,6 +6,7 @@ mod finding;
 mod incidents;
 mod period;
 mod rules;
+mod sources;
 #[cfg(test)]
 mod tests;
 
@@ -17,6 +18,7 @@ pub(crate) use incidents::{Cost, Incident, Incidents};
 pub(crate) use period::period_between;
 use rules::{Case, Surroundings};
 use serde::{Deserialize, Serialize};
+pub(crate) use sources::{Analyses, Skew};
 
 use crate::ledger::{
     Baseline, Conditions, Interval, Measure, Names, Outcome, Record, RunInfo, Statistics, Timeline,
@@ -49,17 +51,19 @@ pub(crate) struct Digest {
     pub(crate) worst_frames: Vec<(Finding, Portrait)>,
     /// One whose latency was the usual.
     pub(crate) usual_frame: Option<Portrait>,
+    #[serde(default)]
+    pub(crate) skew: Skew,
 }
 
 pub(crate) struct Analysis {
-    info: Arc<RunInfo>,
+    pub(crate) info: Arc<RunInfo>,
     names: Names,
     around: Surroundings,
     pub(crate) digest: Digest,
 }
 
 impl Analysis {
-    pub(crate) fn new(info: Arc<RunInfo>) -> Self {
+    fn new(info: Arc<RunInfo>) -> Self {
         Self {
             names: Names::new(&info),
             info,
@@ -68,7 +72,7 @@ impl Analysis {
         }
     }
 
-    pub(crate) fn note(&mut self, circumstance: Circumstance) {
+    fn note(&mut self, circumstance: Circumstance) {
         match circumstance {
             Circumstance::Baseline(baseline) => self.around.baseline = baseline,
             Circumstance::Conditions(conditions) => self.around.conditions = conditions,
@@ -113,7 +117,7 @@ impl Analysis {
     }
 
     /// Takes the next frame, and says what was wrong with it, if anything.
-    pub(crate) fn observe(&mut self, record: &Record) -> Option<Finding> {
+    fn observe(&mut self, record: &Record) -> Option<Finding> {
         let (record, trouble) = (&self.on_host_clock(record), self.trouble_with(record));
         let case = Case { record, info: &self.info, names: &self.names, around: &self.around };
         let (frame, gap, latency) = (record.number, record.gap, record.latency());

@@ -60,9 +60,11 @@ impl Case<'_> {
             spans.map(|span| span.took - over_usual(&span)).sum::<Nanos>()
         };
         let usual_latency = usual_time(&mut record.own_spans());
-        let usual_work = usual_time(
-            &mut record.own_spans().filter(|span| !span.key.activity.is_before_dequeue()),
-        );
+        let is_decoding = |span: &Span| self.names.role(span.key.activity) == Role::Decoding;
+        let is_work = |span: &Span| !span.key.activity.is_before_dequeue() && !is_decoding(span);
+        // The decoder works on one frame while this thread works on the one before.
+        let usual_work = usual_time(&mut record.own_spans().filter(is_work))
+            .max(usual_time(&mut record.own_spans().filter(is_decoding)));
         let is_too_slow = usual_latency > self.info.deadline
             || self.info.period().is_some_and(|period| usual_work > period);
         let is_steady = is_too_slow && record.latency() < 2 * usual_latency;
@@ -95,6 +97,9 @@ impl Case<'_> {
             _ if self.burst().is_some() => self.on(span, self.burst()),
             Activity::SOURCE => {
                 self.on(span, Some(Evidence::DeliveredLate { late_by_us: micros(span.took) }))
+            }
+            activity if self.names.role(activity) == Role::Decoding => {
+                self.on(span, Some(Evidence::SlowDecoding { by_us: micros(delay.excess) }))
             }
             Activity::PREVIOUS_FRAME => self.on(span, Some(self.overrun(delay))),
             _ if is_wait => self.wait(delay),

@@ -175,16 +175,21 @@ impl FrameFormat {
     /// The same frame with each plane at an offset and a stride of its own.
     pub(crate) fn with_planes_at(
         mut self,
-        places: impl Iterator<Item = (usize, usize)>,
+        mut places: impl Iterator<Item = (usize, usize)>,
     ) -> Result<Self> {
-        for (plane, (offset, stride)) in self.planes.iter_mut().zip(places) {
-            if !(plane.row_bytes..=MAX_STRIDE as usize).contains(&stride) || offset >= 1 << 31 {
+        let mut end = 0;
+        for plane in &mut self.planes {
+            let (offset, stride) = places.next().unwrap_or_default();
+            if !(plane.row_bytes..=MAX_STRIDE as usize).contains(&stride)
+                || !(end..1 << 31).contains(&offset)
+            {
                 return Err(Error::input(format!(
-                    "a plane of {} bytes a row has a stride of {stride}",
+                    "a plane of {} bytes a row cannot lie at byte {offset} with a stride of {stride}",
                     plane.row_bytes
                 )));
             }
             (plane.offset, plane.stride) = (offset, stride);
+            end = plane.end();
         }
         Ok(self)
     }

@@ -72,6 +72,11 @@ impl Distribution {
         self.max = self.max.max(time);
     }
 
+    pub(crate) fn join(&mut self, other: &Self) {
+        let _ = self.histogram.add(&other.histogram);
+        self.max = self.max.max(other.max);
+    }
+
     /// In microseconds, if there are as many `samples`.
     pub(crate) fn exceeded_by_one_in(&self, samples: u64) -> Option<f64> {
         let count = self.histogram.len();

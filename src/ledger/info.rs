@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::span::{Activity, SpanKey};
 use crate::time::Nanos;
 
+/// The most sources that a run may have.
+pub(crate) const MAX_SOURCES: usize = 16;
+
+/// Each source has its own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunInfo {
     /// Of the program that ran.
@@ -45,6 +49,10 @@ pub(crate) struct SourceInfo {
     #[serde(default)]
     pub(crate) driver: Option<String>,
     pub(crate) timestamp: Timestamp,
+}
+
+impl SourceInfo {
+    pub(crate) const MJPEG: &str = "mjpeg";
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -113,6 +121,8 @@ pub(crate) enum Role {
     Launch,
     Synchronize,
     OtherCall,
+    /// Not the frame thread's time, but the decoder's.
+    Decoding,
 }
 
 /// The roles go by name, since a call's number depends on the release that made a recording.
@@ -125,6 +135,7 @@ impl Names {
             true if name.contains("Launch") => Role::Launch,
             true if name.ends_with("Synchronize") => Role::Synchronize,
             true => Role::OtherCall,
+            false if name == "decoding" => Role::Decoding,
             false => Role::Ours,
         };
         Self(info.activities.iter().map(role).collect())

@@ -44,6 +44,20 @@ impl Fates {
     }
 }
 
+impl std::iter::Sum for Fates {
+    fn sum<I: Iterator<Item = Self>>(each: I) -> Self {
+        each.fold(Self::default(), |a, b| Self {
+            total: a.total + b.total,
+            on_time: a.on_time + b.on_time,
+            late: a.late + b.late,
+            skipped: a.skipped + b.skipped,
+            lost: a.lost + b.lost,
+            corrupt: a.corrupt + b.corrupt,
+            failed: a.failed + b.failed,
+        })
+    }
+}
+
 impl fmt::Display for Fates {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { on_time, late, skipped, lost, corrupt, failed, .. } = self;

@@ -1,6 +1,7 @@
 //! Memory that a backend can reach: CUDA's for the GPU, ordinary pages for the CPU.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -106,6 +107,14 @@ impl HostBlock {
         // SAFETY: the borrow is exclusive, and whoever gives a block to a backend keeps it borrowed.
         unsafe { self.bytes_unchecked_mut() }
     }
+}
+
+/// Whether another thread may still be reading a capture buffer.
+pub(crate) fn is_shared(block: &Arc<HostBlock>) -> bool {
+    let is_shared = Arc::strong_count(block) > 1;
+    // Its reads come before whatever we do with the buffer next.
+    fence(Ordering::Acquire);
+    is_shared
 }
 
 /// Memory that only the backend reaches directly.

@@ -6,7 +6,7 @@ mod layout;
 mod pool;
 mod slots;
 
-pub(crate) use block::{Allocator, DeviceBlock, HostBlock};
+pub(crate) use block::{Allocator, DeviceBlock, HostBlock, is_shared};
 pub use layout::Branch;
 #[cfg(test)]
 pub(crate) use layout::Signal;

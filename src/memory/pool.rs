@@ -2,14 +2,14 @@
 //! compare-and-swap on a word that holds its state and its frame's number, so neither ever waits.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use bytemuck::{Pod, Zeroable};
 
 use super::{Allocator, HostBlock};
 use crate::error::Result;
 use crate::time::Nanos;
-
-/// One being read, one complete, and two filled ahead.
-const BUFFERS: usize = 4;
 
 const FREE: u64 = 0;
 const FILLING: u64 = 1;
@@ -17,7 +17,8 @@ const TAKEN: u64 = 2;
 /// The frame's number is added to this.
 const READY: u64 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Stamps {
     pub(crate) number: u64,
     /// When the frame counts as complete. A file's frames are filled before then.
@@ -25,26 +26,27 @@ pub(crate) struct Stamps {
     pub(crate) filled_at: Nanos,
     /// How many earlier frames were never delivered.
     pub(crate) lost_before: u64,
+    pub(crate) corrupt_before: u64,
+    /// The rest are a decoded camera's, as in its `Arrival`.
+    pub(crate) readout: Nanos,
+    pub(crate) pending_since: Nanos,
+    pub(crate) delivered_at: Nanos,
 }
 
+type Words<T> = [T; size_of::<Stamps>() / size_of::<u64>()];
+
 struct Buffer {
-    block: HostBlock,
+    block: Arc<HostBlock>,
     state: AtomicU64,
-    complete_at: AtomicU64,
-    filled_at: AtomicU64,
-    lost_before: AtomicU64,
+    stamps: Words<AtomicU64>,
 }
 
 impl Buffer {
     /// The stamps may be a later frame's by now. Then a swap on this number fails.
     fn ready(&self) -> Option<(&Self, Stamps)> {
-        let stamps = Stamps {
-            number: self.state.load(SeqCst).checked_sub(READY)?,
-            complete_at: self.complete_at.load(SeqCst),
-            filled_at: self.filled_at.load(SeqCst),
-            lost_before: self.lost_before.load(SeqCst),
-        };
-        Some((self, stamps))
+        let number = self.state.load(SeqCst).checked_sub(READY)?;
+        let stamps = bytemuck::cast(self.stamps.each_ref().map(|word| word.load(SeqCst)));
+        Some((self, Stamps { number, ..stamps }))
     }
 
     fn swap(&self, from: u64, to: u64) -> bool {
@@ -65,34 +67,39 @@ pub(crate) struct Pool {
 }
 
 impl Pool {
+    /// One being read, one complete, and two filled ahead.
+    pub(crate) const BUFFERS: usize = 4;
+
     pub(crate) fn new(allocator: &Allocator, frame_bytes: usize) -> Result<Self> {
         let buffer = |_| {
-            let [state, complete_at, filled_at, lost_before] = [FREE, 0, 0, 0].map(AtomicU64::new);
-            Ok(Buffer {
-                block: allocator.host(frame_bytes)?,
-                state,
-                complete_at,
-                filled_at,
-                lost_before,
-            })
+            let block = Arc::new(allocator.host(frame_bytes)?);
+            Ok(Buffer { block, state: AtomicU64::new(FREE), stamps: Default::default() })
         };
         Ok(Self {
-            buffers: (0..BUFFERS).map(buffer).collect::<Result<_>>()?,
+            buffers: (0..Self::BUFFERS).map(buffer).collect::<Result<_>>()?,
             overtaken_filled_at: AtomicU64::new(Nanos::MAX),
         })
     }
 
     /// For warming up, before any frame is captured.
     pub(crate) fn blocks_mut(&mut self) -> impl Iterator<Item = &mut HostBlock> {
-        self.buffers.iter_mut().map(|buffer| &mut buffer.block)
+        self.buffers.iter_mut().filter_map(|buffer| Arc::get_mut(&mut buffer.block))
     }
 
     fn ready(&self) -> impl Iterator<Item = (&Buffer, Stamps)> {
         self.buffers.iter().filter_map(Buffer::ready)
     }
 
-    pub(crate) fn ready_count(&self) -> usize {
-        self.ready().count()
+    /// How many frames are ready, from that `number` on.
+    pub(crate) fn ready_from(&self, number: u64) -> u64 {
+        self.ready().filter(|(_, stamps)| stamps.number >= number).count() as u64
+    }
+
+    /// The number of the oldest frame that is ready.
+    pub(crate) fn oldest(&self) -> Option<u64> {
+        // One look could pass a buffer just before it is filled, and yet see the next frame.
+        self.ready().next()?;
+        self.ready().map(|(_, stamps)| stamps.number).min()
     }
 
     pub(crate) fn claim_free(&self) -> Option<Filling<'_>> {
@@ -137,7 +144,7 @@ impl Pool {
         Ok(Taken { index, stamps, oldest, freed })
     }
 
-    pub(crate) fn block(&self, taken: &Taken) -> &HostBlock {
+    pub(crate) fn block(&self, taken: &Taken) -> &Arc<HostBlock> {
         &self.buffers[taken.index].block
     }
 
@@ -157,9 +164,8 @@ impl Filling<'_> {
     }
 
     pub(crate) fn publish(self, stamps: Stamps) {
-        self.0.complete_at.store(stamps.complete_at, SeqCst);
-        self.0.filled_at.store(stamps.filled_at, SeqCst);
-        self.0.lost_before.store(stamps.lost_before, SeqCst);
+        let words: Words<u64> = bytemuck::cast(stamps);
+        self.0.stamps.iter().zip(words).for_each(|(word, value)| word.store(value, SeqCst));
         self.0.state.store(READY + stamps.number, SeqCst);
     }
 }
@@ -183,7 +189,7 @@ mod tests {
 
     /// Frame `n` is complete at `100 * n`.
     fn publish(filling: Filling, number: u64) {
-        filling.publish(Stamps { number, complete_at: 100 * number, filled_at: 0, lost_before: 0 });
+        filling.publish(Stamps { number, complete_at: 100 * number, ..Stamps::default() });
     }
 
     fn full_pool() -> Pool {
@@ -210,7 +216,7 @@ mod tests {
                 number,
                 complete_at: 100 * number,
                 filled_at: 640 + number,
-                lost_before: 0,
+                ..Stamps::default()
             });
         }
         assert_eq!(pool.take(ANY, 650).unwrap().oldest.filled_at, 641);

@@ -9,7 +9,7 @@ use super::{Hooks, Ready};
 use crate::backend::{Backend, Submit, Wait};
 use crate::error::{Error, Result};
 use crate::image::TensorSpec;
-use crate::ledger::frame_range;
+use crate::ledger::{MAX_SOURCES, frame_range};
 use crate::memory::Branch;
 use crate::recording::Destination;
 use crate::source::Source;
@@ -39,6 +39,8 @@ pub struct Pipeline {
     pub(super) max_loans: usize,
     pub(super) kept: Vec<Range<u64>>,
     pub(super) recording: Destination,
+    pub(super) saved_to: Option<PathBuf>,
+    others: Vec<Pipeline>,
 }
 
 impl Pipeline {
@@ -62,7 +64,18 @@ impl Pipeline {
             max_loans: 2,
             kept: Vec::new(),
             recording: Destination::default(),
+            saved_to: None,
+            others: Vec::new(),
         }
+    }
+
+    /// Runs another pipeline beside this one, up to 16 in all. Each keeps its own source, settings
+    /// and frame thread; they share the CUDA context, the consumer, this one's recording, and the
+    /// report. The run goes on until the last of them has ended.
+    pub fn beside(mut self, mut other: Pipeline) -> Self {
+        let theirs = std::mem::take(&mut other.others);
+        self.others.extend([other].into_iter().chain(theirs));
+        self
     }
 
     /// Chooses what computes the results.
@@ -161,7 +174,15 @@ impl Pipeline {
         self
     }
 
-    /// Allows the recording to replace an earlier one. No other kind of file is ever replaced.
+    /// Saves each frame that is processed, as it came and with its time, to a new file that
+    /// [`Source::file`] plays back. A slow or full disk loses frames, and counts them, but never
+    /// delays one.
+    pub fn save(self, path: impl Into<PathBuf>) -> Self {
+        Self { saved_to: Some(path.into()), ..self }
+    }
+
+    /// Allows a recording, or saved frames, to replace earlier ones. No other kind of file is ever
+    /// replaced.
     pub fn overwrite(mut self, overwrite: bool) -> Self {
         self.recording.overwrite = overwrite;
         self
@@ -174,8 +195,47 @@ impl Pipeline {
     }
 
     pub(crate) fn prepare_with(self, hooks: Hooks) -> Result<Ready> {
-        self.check()?;
-        Crew::assemble(self, hooks).map(Ready::new)
+        self.prepare_each_with(vec![hooks])
+    }
+
+    /// Sources beyond those that have hooks get the usual ones.
+    pub(crate) fn prepare_each_with(mut self, hooks: Vec<Hooks>) -> Result<Ready> {
+        let others = std::mem::take(&mut self.others);
+        let all: Vec<_> = [self].into_iter().chain(others).collect();
+        if all.len() > MAX_SOURCES {
+            return Err(Error::settings(format!(
+                "a run takes up to {MAX_SOURCES} sources: start another for the rest"
+            )));
+        }
+        all[0].recording.check(all.len())?;
+        for (index, pipeline) in all.iter().enumerate() {
+            pipeline.check()?;
+            all[..index].iter().try_for_each(|earlier| pipeline.check_beside(earlier))?;
+        }
+        let hooks = hooks.into_iter().chain(std::iter::repeat_with(Hooks::default));
+        Crew::assemble(all.into_iter().zip(hooks).collect()).map(Ready::new)
+    }
+
+    fn check_beside(&self, earlier: &Self) -> Result<()> {
+        let name =
+            self.source.given_name().filter(|&name| earlier.source.given_name() == Some(name));
+        let fault = if let Some(name) = name {
+            format!("two sources are called {name:?}: give each a name of its own")
+        } else if self.source.competes_with(&earlier.source) {
+            "two sources would take their frames from one camera or pipe: name it once".into()
+        } else if self.recording.path.is_some() {
+            "a run has one recording, for all of its sources: set it on the first pipeline".into()
+        } else if self.saved_to.is_some() && self.saved_to == earlier.saved_to {
+            "two sources cannot be saved to one file: give each its own".into()
+        } else {
+            if let Some(cpu) = self.cpu.filter(|_| self.cpu == earlier.cpu) {
+                log::warn!(
+                    "two sources are kept on CPU {cpu}, and will hold each other up: give each its own"
+                );
+            }
+            return Ok(());
+        };
+        Err(Error::settings(fault))
     }
 
     fn check(&self) -> Result<()> {
@@ -189,8 +249,12 @@ impl Pipeline {
             )
         } else if !LOANS.contains(&self.max_loans) {
             format!("max_loans can be {} to {}", LOANS.start(), LOANS.end())
+        } else if self.source.given_name().is_some_and(|name| name.trim().is_empty()) {
+            "a source's name is empty: give it one, or leave the name out".into()
+        } else if self.saved_to.is_some() && self.saved_to == self.recording.path {
+            "--save and --record cannot share a file: give each its own".into()
         } else {
-            return self.recording.check();
+            return Ok(());
         };
         Err(Error::settings(fault))
     }

@@ -14,7 +14,8 @@ const NAP: Duration = Duration::from_millis(1);
 /// Lets a handler of a fatal signal complete the recording before the process dies.
 #[derive(Clone)]
 pub struct CrashNote {
-    pub(super) shared: Arc<Shared>,
+    /// Each source's.
+    pub(super) shared: Vec<Arc<Shared>>,
     pub(super) is_recorded: bool,
 }
 
@@ -30,23 +31,23 @@ pub(super) struct Crash {
 }
 
 impl CrashNote {
-    /// Has the recorder write all its records, the signal and, if this is the frame thread, the
+    /// Has the recorder write all its records, the signal and, if this is a frame thread, the
     /// call that it is in. It waits a second at most, in which the other threads go on.
     ///
     /// It is async-signal-safe. Without a recording it does nothing.
     pub fn write(&self, signal: i32) {
-        let (crash, watched) = (&self.shared.crash, &self.shared.watched);
         if !self.is_recorded {
             return;
         }
-        if sched::thread_id() == crash.frame_thread.load(SeqCst) {
-            crash.call.post(watched.board.read());
-            crash.begun.store(watched.tally.last_begun().map_or(0, |frame| frame + 1), SeqCst);
+        for Shared { crash, watched, .. } in self.shared.iter().map(Arc::as_ref) {
+            if sched::thread_id() == crash.frame_thread.load(SeqCst) {
+                crash.call.post(watched.board.read());
+                crash.begun.store(watched.tally.last_begun().map_or(0, |frame| frame + 1), SeqCst);
+            }
+            crash.signal.store(signal, SeqCst);
         }
-        crash.signal.store(signal, SeqCst);
-        (0..NAPS)
-            .take_while(|_| !crash.is_written.load(SeqCst))
-            .for_each(|_| std::thread::sleep(NAP));
+        let is_written = || self.shared.iter().all(|shared| shared.crash.is_written.load(SeqCst));
+        (0..NAPS).take_while(|_| !is_written()).for_each(|_| std::thread::sleep(NAP));
     }
 }
 

@@ -2,58 +2,66 @@
 
 use std::sync::Arc;
 
-use crate::diagnose::{Analysis, Circumstance, Finding};
+use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::ledger::{Learner, Outcome, Record, RunInfo, Tally};
 use crate::recording::{End, Entry, Writer};
-use crate::report::{Closing, RecordingSummary, Report, Summary};
+use crate::report::{Closing, RecordingSummary, Report};
 use crate::time::Nanos;
 
 pub(crate) struct Examiner {
-    learner: Learner,
-    pub(crate) analysis: Analysis,
+    learners: Vec<Learner>,
+    pub(crate) analyses: Analyses,
     pub(crate) writer: Option<Writer>,
 }
 
 impl Examiner {
-    pub(crate) fn new(info: &Arc<RunInfo>, writer: Option<Writer>) -> Self {
-        Self { learner: Learner::new(info), analysis: Analysis::new(info.clone()), writer }
+    pub(crate) fn new(sources: &[Arc<RunInfo>], writer: Option<Writer>) -> Self {
+        let learners = sources.iter().map(|info| Learner::new(info)).collect();
+        Self { learners, analyses: Analyses::new(sources), writer }
     }
 
+    /// For what bears on all sources.
     pub(crate) fn note(&mut self, circumstance: Circumstance) {
-        if let Some(writer) = &mut self.writer {
-            writer.add(&Entry::Circumstance(circumstance.clone()), &self.analysis);
-        }
-        self.analysis.note(circumstance);
+        self.note_for(0, circumstance);
     }
 
-    pub(crate) fn examine(&mut self, record: &Record, totals: Tally) -> Option<Finding> {
+    fn note_for(&mut self, source: usize, circumstance: Circumstance) {
+        if let Some(writer) = &mut self.writer {
+            writer.add(source, &Entry::Circumstance(circumstance.clone()), &self.analyses);
+        }
+        self.analyses.note(source, circumstance);
+    }
+
+    pub(crate) fn examine(
+        &mut self,
+        source: usize,
+        record: &Record,
+        totals: Tally,
+    ) -> Option<Finding> {
         let finding = match &mut self.writer {
             _ if record.outcome == Outcome::WarmUp => None,
-            Some(writer) => writer.observe(record, totals, &mut self.analysis),
-            None => self.analysis.observe(record),
+            Some(writer) => writer.observe(source, record, totals, &mut self.analyses),
+            None => self.analyses.observe(source, record),
         };
-        if let Some(baseline) = self.learner.learn(record, self.analysis.conditions()) {
-            self.note(Circumstance::Baseline(baseline));
+        if let Some(baseline) =
+            self.learners[source].learn(record, self.analyses.each[source].conditions())
+        {
+            self.note_for(source, Circumstance::Baseline(baseline));
         }
         finding
     }
 
-    pub(crate) fn close(
-        self,
-        info: Arc<RunInfo>,
-        tally: Tally,
-        started_at: Nanos,
-        mut end: End,
-    ) -> Report {
-        let recording = self.writer.map(|writer| {
+    /// Takes each source's totals and end.
+    pub(crate) fn close(self, started_at: Nanos, mut ends: Vec<(Tally, End)>) -> Report {
+        let path = self.writer.map(|writer| {
             let path = writer.path.clone();
-            writer.finish(tally, &mut end, &self.analysis);
-            RecordingSummary::new(&path, &end)
+            writer.finish(&mut ends, &self.analyses);
+            path
         });
-        Report::new(Summary::new(
-            info,
-            self.analysis,
-            Closing { tally, started_at, end, recording },
-        ))
+        let closing = |(tally, end)| {
+            let recording = path.as_ref().map(|path| RecordingSummary::new(path, &end));
+            Closing { tally, started_at, end, recording }
+        };
+        Report::new(self.analyses, ends.into_iter().map(closing))
     }
 }

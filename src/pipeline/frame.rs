@@ -1,12 +1,13 @@
 //! One frame's results, typed, where the backend wrote them.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::error::Result;
 use crate::image::{CELL, Letterbox, TensorType};
+use crate::ledger::RunInfo;
 use crate::memory::{Branch, Layout, Loan, PLACE_BITS, Totals};
-use crate::time::Nanos;
 
 /// A loan of one frame's results. They do not change while it lives, on whatever thread, even
 /// after the pipeline has stopped. Dropping it gives them back.
@@ -22,7 +23,8 @@ use crate::time::Nanos;
 /// ```
 pub struct Frame {
     loan: Loan,
-    deadline: Nanos,
+    source: usize,
+    info: Arc<RunInfo>,
 }
 
 /// The result of the `tensor` branch: 1×3×H×W, RGB.
@@ -50,8 +52,18 @@ pub struct Stats<'a> {
 }
 
 impl Frame {
-    pub(super) fn new(loan: Loan, deadline: Nanos) -> Self {
-        Self { loan, deadline }
+    pub(super) fn new(loan: Loan, source: usize, info: Arc<RunInfo>) -> Self {
+        Self { loan, source, info }
+    }
+
+    /// Which source it is from, counted from 0 in the order in which they were given.
+    pub fn source(&self) -> usize {
+        self.source
+    }
+
+    /// What reports call that source.
+    pub fn source_name(&self) -> &str {
+        &self.info.source.name
     }
 
     /// The source's number for the frame, from 0. Skipped and lost frames leave gaps.
@@ -66,7 +78,7 @@ impl Frame {
 
     /// Whether the latency was within the deadline.
     pub fn is_on_time(&self) -> bool {
-        self.loan.delivery.latency <= self.deadline
+        self.loan.delivery.latency <= self.info.deadline
     }
 
     /// The picture's width and height.

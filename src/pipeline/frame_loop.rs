@@ -9,14 +9,16 @@ use crate::backend::{Engine, Fault, Job};
 use crate::error::Result;
 use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
 use crate::memory::{Delivery, InFlight, Layout, Slot, Slots};
-use crate::source::{Arrival, Intake, Supply};
+use crate::source::{Arrival, Intake, Offers, Supply};
 use crate::span::{self, Activity, Spans};
 use crate::sys::bell::Bell;
 use crate::sys::sched;
 use crate::sys::usage::Meter;
+use crate::sys::v4l2;
 use crate::time::{self, Nanos};
 
-/// How often an unpaced run looks whether the consumer has taken its kept frames.
+/// How often an unpaced run looks whether the consumer has taken its kept frames, or the disk
+/// the saved ones.
 const NAP: Duration = Duration::from_micros(200);
 
 pub(super) struct FrameLoop<'a> {
@@ -25,6 +27,8 @@ pub(super) struct FrameLoop<'a> {
     pub(super) slots: &'a Slots,
     pub(super) engine: &'a mut dyn Engine,
     pub(super) records: &'a mut rtrb::Producer<Settled>,
+    /// If frames are saved.
+    pub(super) offers: Option<&'a mut Offers>,
     pub(super) shared_tally: &'a SharedTally,
     pub(super) consumer: &'a Bell,
     pub(super) deadline: Nanos,
@@ -51,7 +55,8 @@ impl<'a> FrameLoop<'a> {
         self.meter.lap();
         loop {
             while self.is_unpaced
-                && self.slots.is_held_up_by_kept_frames()
+                && (self.slots.is_held_up_by_kept_frames()
+                    || self.offers.as_ref().is_some_and(|offers| offers.is_full()))
                 && !self.supply.is_stopped()
             {
                 std::thread::sleep(NAP);
@@ -78,6 +83,9 @@ impl<'a> FrameLoop<'a> {
                 (self.meter.lap().without_idling(asleep, sleeps), sched::current_cpu());
             self.settle(&record, &mut tally);
             processed?;
+            if let Some(offers) = self.offers.as_mut().filter(|_| record.has_results()) {
+                self.intake.share().into_iter().for_each(|block| offers.offer(&record, block));
+            }
             self.intake.release();
         }
     }
@@ -133,8 +141,14 @@ impl<'a> FrameLoop<'a> {
 /// Tiles the time from the first frame that was waiting up to the dequeue, and returns when the
 /// thread should have woken.
 fn tile_the_wait(spans: &mut Spans, arrival: &Arrival, idle_since: Nanos) -> Nanos {
-    let Arrival { pending_since, delivered_at, dequeued_at, .. } = *arrival;
-    let start = pending_since.min(dequeued_at);
+    let Arrival { pending_since, delivered_at, decoded_at, dequeued_at, .. } = *arrival;
+    let mut start = pending_since.min(dequeued_at);
+    if decoded_at > 0 {
+        let [from, until] = [delivered_at, decoded_at].map(|at| at.clamp(start, dequeued_at));
+        spans.add(Activity::SOURCE.into(), start, from);
+        spans.add(v4l2::DECODING.into(), from, until);
+        start = until;
+    }
     let free_at = idle_since.clamp(start, dequeued_at);
     let due_at = delivered_at.clamp(free_at, dequeued_at);
     spans.add(Activity::PREVIOUS_FRAME.into(), start, free_at);

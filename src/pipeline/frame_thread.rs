@@ -17,7 +17,7 @@ use crate::backend::Wait;
 use crate::error::{ErrorKind, Result};
 use crate::ledger::{RunInfo, Tally};
 use crate::memory::{Layout, Slots};
-use crate::source::{Delivery, Pace, Started, Supply};
+use crate::source::{Delivery, Helper, Offers, Pace, Started, Supply};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::time;
@@ -30,8 +30,7 @@ pub(super) struct Rig {
     pub(super) supply: Arc<dyn Supply>,
 }
 
-/// And the body of the source's own thread.
-pub(super) type Answer = Result<(Rig, Box<dyn FnOnce() + Send>)>;
+pub(super) type Answer = Result<(Rig, Vec<Helper>)>;
 
 /// Dropping it has the frame thread free everything, and waits for that or a hang.
 pub(super) struct FrameThreadHandle {
@@ -40,15 +39,19 @@ pub(super) struct FrameThreadHandle {
 }
 
 impl FrameThreadHandle {
-    pub(super) fn dismiss(&mut self) -> Option<Hang> {
+    pub(super) fn dismiss(&mut self) {
         self.dismiss = None;
+    }
+
+    pub(super) fn join(&mut self) -> Option<Hang> {
+        self.dismiss();
         self.watchdog.take()?.join().ok()?
     }
 }
 
 impl Drop for FrameThreadHandle {
     fn drop(&mut self) {
-        self.dismiss();
+        self.join();
     }
 }
 
@@ -57,6 +60,7 @@ pub(super) struct FrameThread {
     pub(super) pace: Pace,
     pub(super) shared: Arc<Shared>,
     pub(super) records: rtrb::Producer<Settled>,
+    pub(super) offers: Option<Offers>,
     pub(super) started: Receiver<()>,
 }
 
@@ -95,24 +99,24 @@ impl FrameThread {
         dismissed: &Receiver<()>,
     ) {
         let (_guard, watched, began_at) =
-            (PanicGuard(self.shared.clone()), &self.shared.watched, time::now());
+            (PanicGuard(vec![self.shared.clone()]), &self.shared.watched, time::now());
         self.shared.crash.frame_thread.store(sched::thread_id(), SeqCst);
         let meter = Meter::new();
         info.missing_evidence.extend((!meter.counts_run_queue()).then(|| "run_queue".into()));
         // Declared before the engine, so that its work has ended when this memory is freed.
         let (rig, mut intake);
-        let (mut engine, helper) = match set_up(
+        let (mut engine, helpers) = match set_up(
             &self.settings,
             hooks,
             layout,
-            (delivery, self.pace),
+            (delivery, self.pace.clone()),
             watched,
             &mut info,
         ) {
             Ok(SetUp {
                 engine,
                 slots,
-                source: Started { intake: ours, supply, helper },
+                source: Started { intake: ours, supply, helpers },
                 warm_up,
             }) => {
                 warm_up
@@ -120,12 +124,12 @@ impl FrameThread {
                     .for_each(|record| _ = self.records.push((record, Tally::default())));
                 info.warm_up.set_up_us = time::micros(time::now() - began_at);
                 (rig, intake) = (Rig { info: Arc::new(info), slots, supply }, ours);
-                (engine, helper)
+                (engine, helpers)
             }
             Err(error) => return drop(answer.send(Err(error))),
         };
         watched.is_set_up.store(true, SeqCst);
-        if answer.send(Ok((rig.clone(), helper))).is_err() || self.shared.ending().is_some() {
+        if answer.send(Ok((rig.clone(), helpers))).is_err() || self.shared.ending().is_some() {
             return;
         }
         let _ = self.started.recv();
@@ -136,6 +140,7 @@ impl FrameThread {
             slots: &rig.slots,
             engine: engine.as_mut(),
             records: &mut self.records,
+            offers: self.offers.as_mut(),
             shared_tally: &watched.tally,
             consumer: &self.shared.consumer,
             deadline: rig.info.deadline,

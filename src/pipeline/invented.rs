@@ -8,9 +8,10 @@ use crate::diagnose::Finding;
 use crate::ledger::{Gap, Kernel, Outcome, Record, RunInfo, Tally, Timestamp};
 use crate::recording::{Destination, End, Writer};
 use crate::report::Report;
+use crate::source::Timetable;
 use crate::span::Activity;
 use crate::sys::usage::Usage;
-use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, Schedule};
+use crate::time::{self, MICROSECOND, MILLISECOND, Nanos};
 
 const LAUNCH: Activity = Activity(Activity::NAMES.len() as u8);
 /// The GPU's clock is far from the host's.
@@ -69,32 +70,36 @@ pub(crate) fn writer(path: &Path, limit: Option<u64>) -> Option<Writer> {
 pub(crate) struct Run {
     info: Arc<RunInfo>,
     pub(crate) examiner: Examiner,
-    schedule: Schedule,
+    first_at: Nanos,
+    timetable: Timetable,
     tally: Tally,
     free_at: Nanos,
 }
 
 impl Run {
-    pub(crate) fn new(info: RunInfo, mut writer: Option<Writer>) -> Self {
-        let (info, schedule) = (Arc::new(info), Schedule { first_at: time::now(), fps: 60.0 });
-        writer.iter_mut().for_each(|writer| writer.start(schedule.first_at, &info, 1));
+    pub(crate) fn new(info: RunInfo, writer: Option<Writer>) -> Self {
+        let (info, first_at) = (Arc::new(info), time::now());
+        let mut examiner = Examiner::new(std::slice::from_ref(&info), writer);
+        examiner
+            .writer
+            .iter_mut()
+            .for_each(|writer| writer.start(first_at, &examiner.analyses, 1..2));
         let mut run = Self {
-            examiner: Examiner::new(&info, writer),
+            examiner,
             info,
-            schedule,
+            first_at,
+            timetable: Timetable::even(60.0),
             tally: Tally::default(),
             free_at: 0,
         };
-        let warm_up = Record {
-            outcome: Outcome::WarmUp,
-            ..run.record(&USUAL, 0, schedule.first_at - MILLISECOND)
-        };
-        run.examiner.examine(&warm_up, run.tally);
+        let warm_up =
+            Record { outcome: Outcome::WarmUp, ..run.record(&USUAL, 0, first_at - MILLISECOND) };
+        run.examiner.examine(0, &warm_up, run.tally);
         run
     }
 
     pub(crate) fn next_due_at(&self) -> Nanos {
-        self.schedule.due_at(self.tally.fates().total)
+        self.first_at + self.timetable.offset_of(self.tally.fates().total)
     }
 
     pub(crate) fn usual_frames(&mut self, count: u64) {
@@ -104,14 +109,15 @@ impl Run {
     /// Takes the newest frame, as the frame thread would.
     pub(crate) fn frame(&mut self, change: impl Fn(&mut Frame)) -> Option<Finding> {
         let record = self.dropped_frame(change);
-        self.examiner.examine(&record, self.tally)
+        self.examiner.examine(0, &record, self.tally)
     }
 
     /// It has its fate, but its record is not examined.
     pub(crate) fn dropped_frame(&mut self, change: impl Fn(&mut Frame)) -> Record {
         let (mut frame, next) = (USUAL, self.tally.fates().total);
         change(&mut frame);
-        let number = self.schedule.due_by(self.free_at).saturating_sub(1).max(next);
+        let number =
+            (self.timetable.due_by(self.free_at.saturating_sub(self.first_at)) - 1).max(next);
         let record = Record {
             gap: Gap { skipped: number - next, ..Gap::default() },
             ..self.record(&frame, number, self.next_due_at())
@@ -125,7 +131,7 @@ impl Run {
         let us = |time: u64| time * MICROSECOND;
         let (mut record, free_at) =
             (Record { number, stages: 4, ..Record::default() }, self.free_at.max(pending_since));
-        record.complete_at = self.schedule.due_at(number).min(free_at);
+        record.complete_at = (self.first_at + self.timetable.offset_of(number)).min(free_at);
         record.dequeued_at = free_at + us(frame.waking);
         let launched_at = record.dequeued_at + us(frame.launch);
         for stage in 0..4 {
@@ -164,6 +170,6 @@ impl Run {
 
     pub(crate) fn close(self) -> Report {
         let end = End { at: self.free_at, ..End::default() };
-        self.examiner.close(self.info, self.tally, self.schedule.first_at, end)
+        self.examiner.close(self.first_at, vec![(self.tally, end)])
     }
 }

@@ -7,10 +7,10 @@ use std::time::Duration;
 use super::crew::Crew;
 use super::{CrashNote, Frame};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::{Fates, RunInfo};
+use crate::ledger::{Fates, RunInfo, Tally};
 use crate::memory::AtLoanCap;
 use crate::report::{self, Report};
-use crate::time;
+use crate::time::{self, Nanos};
 
 /// A pipeline that has all it needs, and has yet to take a frame.
 #[must_use]
@@ -18,12 +18,16 @@ pub struct Ready(Crew);
 
 /// A running pipeline. Dropping it stops the run, as [`stop`](Self::stop) does.
 #[must_use]
-pub struct Live(Crew);
+pub struct Live {
+    crew: Crew,
+    /// The source that is looked at first, so that none can crowd out another.
+    turn: usize,
+}
 
-/// What a pipeline was granted: its source's mode, backend, way to submit and scheduling. It
+/// What a pipeline was granted: each source's mode, backend, way to submit and scheduling. It
 /// displays as text for people.
 #[derive(Clone, Debug)]
-pub struct Plan(Arc<RunInfo>);
+pub struct Plan(Vec<Arc<RunInfo>>);
 
 /// What [`Live::wait`] ended with.
 #[derive(Debug)]
@@ -43,7 +47,7 @@ pub enum Next {
 pub struct Progress {
     /// The fates so far.
     pub frames: Fates,
-    /// Of the last frame that was processed.
+    /// Of the last frame that was processed; with several sources, the longest of their last.
     pub last_latency: Duration,
     /// Of all so far.
     pub max_latency: Duration,
@@ -64,18 +68,19 @@ impl Ready {
 
     /// What was granted.
     pub fn plan(&self) -> Plan {
-        Plan(self.0.rig.info.clone())
+        Plan(self.0.lanes.iter().map(|lane| lane.rig.info.clone()).collect())
     }
 
     /// For a handler of fatal signals, in a run that is recorded.
     pub fn crash_note(&self) -> CrashNote {
-        CrashNote { shared: self.0.shared.clone(), is_recorded: self.0.is_recorded }
+        let shared = self.0.lanes.iter().map(|lane| lane.shared.clone()).collect();
+        CrashNote { shared, is_recorded: self.0.is_recorded }
     }
 
-    /// Starts the source.
+    /// Starts the sources.
     pub fn start(mut self) -> Live {
         self.0.start();
-        Live(self.0)
+        Live { crew: self.0, turn: 0 }
     }
 
     /// Runs to the end, and shows `each` the newest results whenever it is free for more.
@@ -91,36 +96,49 @@ impl Ready {
 
 impl Live {
     /// Waits for results that the consumer has not seen. The frame thread never waits for it: a
-    /// consumer that comes late gets the newest results, and misses those between.
+    /// consumer that comes late gets the newest results, and misses those between. Sources take turns.
     ///
     /// # Errors
     /// [`ErrorKind::TooManyLoans`] if there are new results, but the consumer holds as many frames
-    /// as it may. The run goes on regardless.
+    /// of their source as it may. The run goes on regardless.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
-        let (Crew { shared, rig, .. }, until) = (&self.0, time::now() + time::nanos(timeout));
+        let (Crew { lanes, consumer, .. }, until) =
+            (&self.crew, time::now() + time::nanos(timeout));
         loop {
-            let (heard, has_ended) = (shared.consumer.listen(), shared.ending().is_some());
-            match rig.slots.lend() {
-                Ok(Some(loan)) => return Ok(Next::Frame(Frame::new(loan, rig.info.deadline))),
-                Ok(None) if has_ended => return Ok(Next::End),
-                Ok(None) if time::now() >= until => return Ok(Next::Timeout),
-                Ok(None) => shared.consumer.wait(heard, Some(until)),
-                Err(AtLoanCap) => {
-                    let held = rig.slots.max_loans;
+            let (heard, mut held) = (consumer.listen(), None);
+            let has_ended = lanes.iter().all(|lane| lane.shared.ending().is_some());
+            for source in (self.turn..lanes.len()).chain(0..self.turn) {
+                let rig = &lanes[source].rig;
+                match rig.slots.lend() {
+                    Ok(Some(loan)) => {
+                        self.turn = source + 1;
+                        return Ok(Next::Frame(Frame::new(loan, source, rig.info.clone())));
+                    }
+                    Ok(None) => {}
+                    Err(AtLoanCap) => held = Some(rig.slots.max_loans),
+                }
+            }
+            match held {
+                Some(held) => {
                     let message =
                         format!("the consumer holds {held} frames: drop one, or raise max_loans");
                     return Err(Error::new(ErrorKind::TooManyLoans, message));
                 }
+                None if has_ended => return Ok(Next::End),
+                None if time::now() >= until => return Ok(Next::Timeout),
+                None => consumer.wait(heard, Some(until)),
             }
         }
     }
 
     /// How the run stands. Asking costs the frame thread nothing.
     pub fn progress(&self) -> Progress {
-        let tally = self.0.shared.watched.tally.read();
-        let [last_latency, max_latency] =
-            [tally.last_latency, tally.max_latency].map(Duration::from_nanos);
-        Progress { frames: tally.fates(), last_latency, max_latency }
+        let tallies = || self.crew.lanes.iter().map(|lane| lane.shared.watched.tally.read());
+        let longest =
+            |of: fn(Tally) -> Nanos| Duration::from_nanos(tallies().map(of).max().unwrap_or(0));
+        let (last_latency, max_latency) =
+            (longest(|it| it.last_latency), longest(|it| it.max_latency));
+        Progress { frames: tallies().map(|tally| tally.fates()).sum(), last_latency, max_latency }
     }
 
     /// Ends the run and gives its report. Frames that the consumer holds stay valid.
@@ -128,7 +146,7 @@ impl Live {
     /// After a hang the stuck thread and its memory are left behind, and the driver may block the
     /// process's normal exit: leave through `_exit`.
     pub fn stop(self) -> Result<Report, Failure> {
-        self.0.finish()
+        self.crew.finish()
     }
 }
 
@@ -152,7 +170,7 @@ impl From<Failure> for Error {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        report::write_plan(f, &self.0)
+        report::write_plans(f, self.0.iter().map(Arc::as_ref))
     }
 }
 

@@ -5,6 +5,8 @@
 //!                               │    └────── records ─► recorder ─► log, report
 //!                            watchdog
 //! ```
+//!
+//! Each source has a lane of its own, up to the consumer and the recorder.
 
 mod builder;
 mod crash;
@@ -15,6 +17,7 @@ mod frame_loop;
 mod frame_thread;
 #[cfg(test)]
 pub(crate) mod invented;
+mod lane;
 mod live;
 mod messenger;
 #[cfg(feature = "bench")]

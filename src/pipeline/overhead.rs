@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat, TensorSpec};
 use crate::ledger::Record;
 use crate::memory::{Allocator, Branch, Layout, Pool, Slots};
-use crate::source::{Feed, Pace, Scene, Started};
+use crate::source::{Feed, Pace, Scene, Started, Timetable};
 use crate::sys::cuda::Api;
 use crate::sys::usage::Meter;
 use crate::{span, sys, time};
@@ -85,14 +85,14 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
     let mut order: Vec<_> = (0..=frames).map(|frame| frame % ARMS.len()).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut order[1..]);
     let (scene, mut engine) = (Box::new(Scene::new(&format)), InTurn { engines, order, done: 0 });
-    let Started { mut intake, supply, helper } =
-        Feed::start(pool, Pace::Scheduled { fps }, Some(frames as u64), scene);
+    let Started { mut intake, supply, helpers } =
+        Feed::start(pool, Pace::Scheduled(Timetable::even(fps)), Some(frames as u64), scene);
     let (mut records, recorded) = rtrb::RingBuffer::new(frames);
     span::post_calls_on(Arc::default());
     span::IS_ON.set(true);
     sys::sched::wake_punctually();
     std::thread::scope(|scope| {
-        scope.spawn(helper);
+        helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
         let (shared_tally, consumer, meter) =
             (&Default::default(), &Default::default(), Meter::new());
         let (intake, supply) = (intake.as_mut(), supply.as_ref());
@@ -103,6 +103,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             slots,
             engine,
             records,
+            offers: None,
             shared_tally,
             consumer,
             deadline: 0,

@@ -1,4 +1,4 @@
-//! The recorder thread: it examines the frame thread's records, reads the board's sensors, logs
+//! The recorder thread: it examines the frame threads' records, reads the board's sensors, logs
 //! trouble, feeds the recording, and closes the accounts. It needs no other thread to be alive.
 
 use std::sync::Arc;
@@ -7,14 +7,16 @@ use std::time::Duration;
 
 use super::Failure;
 use super::examiner::Examiner;
+use super::frame_thread::Rig;
 use super::messenger::Messenger;
 use super::shared::{Ending, Shared};
 use crate::board::Sensors;
 use crate::diagnose::Circumstance;
+use crate::error::Error;
 use crate::ledger::{Fates, Interval, Record, RunInfo, Tally, Timestamp};
 use crate::recording::{End, Entry, LastWords, Writer};
 use crate::report::{Report, TroubleLog};
-use crate::source::Supply;
+use crate::source::{Saving, Supply};
 use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
 use crate::time::{self, MILLISECOND, Nanos};
@@ -37,88 +39,150 @@ pub(super) fn ring() -> (rtrb::Producer<Settled>, rtrb::Consumer<Settled>) {
     (producer, consumer)
 }
 
+/// What the recorder has of one source.
+pub(super) struct Account {
+    info: Arc<RunInfo>,
+    shared: Arc<Shared>,
+    supply: Arc<dyn Supply>,
+    records: rtrb::Consumer<Settled>,
+    stop_after: Option<Duration>,
+    pub(super) saving: Option<Saving>,
+    log: TroubleLog,
+    /// When a stuck call was last noted.
+    noted_at: Nanos,
+    closed: Option<(Tally, End, Option<Error>)>,
+}
+
 pub(super) struct Recorder {
-    pub(super) info: Arc<RunInfo>,
-    pub(super) shared: Arc<Shared>,
-    pub(super) supply: Arc<dyn Supply>,
-    pub(super) records: rtrb::Consumer<Settled>,
+    pub(super) accounts: Vec<Account>,
     pub(super) sensors: Sensors,
     pub(super) messenger: Messenger,
-    pub(super) stop_after: Option<Duration>,
 }
 
 impl Recorder {
-    pub(super) fn run(mut self, writer: Option<Writer>) -> Result<Report, Failure> {
+    pub(super) fn run(
+        mut self,
+        started_at: Nanos,
+        writer: Option<Writer>,
+    ) -> Result<Report, Failure> {
         signals::block_all();
-        let started_at = *self.shared.started_at.get_or_init(time::now);
-        let stop_at = self.stop_after.map_or(Nanos::MAX, |after| started_at + time::nanos(after));
-        let (mut examiner, mut log, mut noted_at) =
-            (Examiner::new(&self.info, writer), TroubleLog::new(), 0);
+        let sources: Vec<_> = self.accounts.iter().map(|account| account.info.clone()).collect();
+        let mut examiner = Examiner::new(&sources, writer);
         if let Some(writer) = &mut examiner.writer {
-            writer.start(started_at, &self.info, self.shared.crash.frame_thread.load(SeqCst));
+            let threads = self.accounts.iter().map(|it| it.shared.crash.frame_thread.load(SeqCst));
+            writer.start(started_at, &examiner.analyses, threads);
         }
         loop {
-            let (ending, crash) = (self.shared.ending().cloned(), self.shared.crash.take());
-            self.examine_new_records(&mut examiner, &mut log);
-            if let Examiner { writer: Some(writer), analysis, .. } = &mut examiner {
-                if let Some((signal, frame, call)) = crash {
-                    writer.add(&self.last_words(Some(signal), frame, call), analysis);
-                    writer.drain(analysis);
-                    self.shared.crash.is_written.store(true, SeqCst);
-                } else if let Some(call) = self.stuck_call(noted_at) {
-                    noted_at = time::now();
-                    writer.add(
-                        &self.last_words(None, self.shared.watched.tally.last_begun(), Some(call)),
-                        analysis,
-                    );
-                    writer.flush(analysis);
-                }
-                writer.tick(analysis).into_iter().for_each(|warning| self.messenger.warn(warning));
+            (0..sources.len()).for_each(|source| self.attend_to(source, &mut examiner, started_at));
+            let warning =
+                examiner.writer.as_mut().and_then(|writer| writer.tick(&examiner.analyses));
+            warning.into_iter().for_each(|warning| self.messenger.warn(warning));
+            if self.accounts.iter().all(|account| account.closed.is_some()) {
+                return self.close(examiner, started_at);
             }
-            if let Some(ending) = ending {
-                return self.close(examiner, ending, started_at);
-            }
-            let now = time::now();
-            if now >= stop_at {
-                self.supply.stop();
-            }
-            if self.records.slots() < RING_RECORDS / 8 && signals::sleep_noticing_a_stop(PERIOD) {
+            let (now, is_calm) = (time::now(), |it: &Account| {
+                it.closed.is_some() || it.records.slots() < RING_RECORDS / 8
+            });
+            if self.accounts.iter().all(is_calm) && signals::sleep_noticing_a_stop(PERIOD) {
                 examiner.note(Circumstance::Stop(Interval { start: now, end: time::now() }));
             }
         }
     }
 
-    fn examine_new_records(&mut self, examiner: &mut Examiner, log: &mut TroubleLog) {
-        let Ok(records) = self.records.read_chunk(self.records.slots()) else { return };
-        let (first, second) = records.as_slices();
+    fn attend_to(&mut self, source: usize, examiner: &mut Examiner, started_at: Nanos) {
+        let Account { shared, closed, .. } = &self.accounts[source];
+        let (ending, crash, is_open) =
+            (shared.ending().cloned(), shared.crash.take(), closed.is_none());
+        if is_open {
+            self.examine_new_records(source, examiner);
+        }
+        let account = &mut self.accounts[source];
+        if let Examiner { writer: Some(writer), analyses, .. } = examiner {
+            if let Some((signal, frame, call)) = crash {
+                writer.add(source, &account.last_words(Some(signal), frame, call), analyses);
+                writer.drain(analyses);
+                account.shared.crash.is_written.store(true, SeqCst);
+            } else if let Some(call) = account.stuck_call() {
+                account.noted_at = time::now();
+                let begun = account.shared.watched.tally.last_begun();
+                writer.add(source, &account.last_words(None, begun, Some(call)), analyses);
+                writer.flush(analyses);
+            }
+        }
+        if account.stop_after.is_some_and(|after| time::now() >= started_at + time::nanos(after)) {
+            account.supply.stop();
+        }
+        let error = ending.filter(|_| is_open).and_then(|ending| account.close(ending, started_at));
+        if let Some(error) = error.filter(|_| self.accounts.iter().any(|it| it.closed.is_none())) {
+            self.messenger.warn(format!(
+                "{}\nThe other sources go on",
+                self.accounts[source].shared.labelled(error)
+            ));
+        }
+    }
+
+    fn examine_new_records(&mut self, source: usize, examiner: &mut Examiner) {
+        let Account { records, log, info, shared, .. } = &mut self.accounts[source];
+        let Ok(records) = records.read_chunk(records.slots()) else { return };
+        let ((first, second), analysis) = (records.as_slices(), &examiner.analyses.each[source]);
         // A troubled frame is judged by how the board stood after it.
-        let is_urgent = first
-            .iter()
-            .chain(second)
-            .any(|(record, _)| examiner.analysis.trouble_with(record).is_some());
+        let is_urgent =
+            first.iter().chain(second).any(|(record, _)| analysis.trouble_with(record).is_some());
         let conditions = self.sensors.sample(time::now(), is_urgent);
-        if let Some(changed) =
-            conditions.filter(|conditions| conditions != examiner.analysis.conditions())
-        {
+        if let Some(changed) = conditions.filter(|conditions| conditions != analysis.conditions()) {
             examiner.note(Circumstance::Conditions(changed));
         }
         for (record, totals) in first.iter().chain(second) {
-            let finding = examiner.examine(record, *totals);
+            let finding = examiner.examine(source, record, *totals);
             if let Some(message) =
-                finding.and_then(|finding| log.message(&self.info, &finding, time::now()))
+                finding.and_then(|finding| log.message(info, &finding, time::now()))
             {
-                self.messenger.warn(message);
+                self.messenger.warn(shared.labelled(message));
             }
         }
         records.commit_all();
     }
 
-    fn stuck_call(&self, noted_at: Nanos) -> Option<CallInProgress> {
-        self.shared
-            .watched
-            .board
-            .read()
-            .filter(|call| time::now() >= call.since.max(noted_at) + STUCK)
+    fn close(self, examiner: Examiner, started_at: Nanos) -> Result<Report, Failure> {
+        let (mut ends, mut errors) = (Vec::new(), Vec::new());
+        for Account { closed, saving, shared, .. } in self.accounts {
+            let (tally, mut end, error) = closed.expect("every account is closed");
+            end.warnings.extend(saving.and_then(|saving| saving.finish(tally.fates().processed())));
+            errors.extend(error.map(|error| Error::new(error.kind(), shared.labelled(error))));
+            ends.push((tally, end));
+        }
+        let report = examiner.close(started_at, ends);
+        match errors.into_iter().next() {
+            Some(error) => Err(Failure { error, report }),
+            None => Ok(report),
+        }
+    }
+}
+
+impl Account {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        rig: &Rig,
+        records: rtrb::Consumer<Settled>,
+        stop_after: Option<Duration>,
+    ) -> Self {
+        let (info, supply, log) = (rig.info.clone(), rig.supply.clone(), TroubleLog::new());
+        Self {
+            info,
+            shared,
+            supply,
+            records,
+            stop_after,
+            saving: None,
+            log,
+            noted_at: 0,
+            closed: None,
+        }
+    }
+
+    fn stuck_call(&self) -> Option<CallInProgress> {
+        let call = self.shared.watched.board.read().filter(|_| self.closed.is_none());
+        call.filter(|call| time::now() >= call.since.max(self.noted_at) + STUCK)
     }
 
     fn last_words(
@@ -136,12 +200,8 @@ impl Recorder {
         Entry::LastWords(LastWords { at, signal, frame, call })
     }
 
-    fn close(
-        self,
-        examiner: Examiner,
-        ending: Ending,
-        started_at: Nanos,
-    ) -> Result<Report, Failure> {
+    /// Returns what ended the source, if that was an error.
+    fn close(&mut self, ending: Ending, started_at: Nanos) -> Option<Error> {
         // The tally before the census, which then covers all of it even if a lost thread returns.
         let (mut tally, begun) =
             (self.shared.watched.tally.read(), self.shared.watched.tally.last_begun());
@@ -155,19 +215,10 @@ impl Recorder {
             Ending::Failed(error) => (Some(error), None),
             Ending::Hung(hang) => (Some(hang.error), hang.frame.zip(Some(hang.span))),
         };
-        let end = End {
-            at,
-            unix_offset,
-            records_unwritten: 0,
-            warnings,
-            error: error.as_ref().map(ToString::to_string),
-            hang,
-        };
-        let report = examiner.close(self.info, tally, started_at, end);
-        match error {
-            Some(error) => Err(Failure { error, report }),
-            None => Ok(report),
-        }
+        let said = error.as_ref().map(ToString::to_string);
+        let end = End { at, unix_offset, records_unwritten: 0, warnings, error: said, hang };
+        self.closed = Some((tally, end, error.clone()));
+        error
     }
 }
 

@@ -113,10 +113,7 @@ pub(super) fn set_up(
     let warm_up = rehearsal.round(engine.as_mut())?;
     info.warm_up = rehearsal.finish();
     let source = match delivery {
-        Delivery::Camera(camera) => {
-            drop(pool);
-            camera.start(&allocator, settings.frames, info)?
-        }
+        Delivery::Camera(camera) => camera.start(&allocator, pool, settings.frames, info)?,
         Delivery::Filled { frames, .. } => {
             let frames = hooks.wrap_frames.into_iter().fold(frames, |frames, wrap| wrap(frames));
             Feed::start(pool, pace, settings.frames, frames)

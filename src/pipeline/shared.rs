@@ -1,4 +1,4 @@
-//! What all threads of a run share, and how one tells the others that it is over.
+//! What the threads of one source share, and how one tells the others that it is over.
 
 use std::sync::{Arc, OnceLock};
 
@@ -8,7 +8,6 @@ use super::crash::Crash;
 use super::watchdog::{Hang, Watched};
 use crate::error::{Error, ErrorKind};
 use crate::sys::bell::Bell;
-use crate::time::Nanos;
 
 #[derive(Clone)]
 pub(super) enum Ending {
@@ -17,18 +16,26 @@ pub(super) enum Ending {
     Hung(Hang),
 }
 
-#[derive(Default)]
 pub(super) struct Shared {
     pub(super) watched: Arc<Watched>,
-    /// Rings for each result, and at the end.
-    pub(super) consumer: Bell,
+    /// Rings for each result, and at the end. All sources have the same.
+    pub(super) consumer: Arc<Bell>,
     pub(super) crash: Crash,
-    /// Set before any thread is let go.
-    pub(super) started_at: OnceLock<Nanos>,
+
     ending: OnceLock<Ending>,
 }
 
 impl Shared {
+    /// `label` is the source's name, in a run that has several.
+    pub(super) fn new(consumer: Arc<Bell>, label: Option<String>) -> Arc<Self> {
+        let watched = Arc::new(Watched { label, ..Watched::default() });
+        Arc::new(Self { watched, consumer, crash: Crash::default(), ending: OnceLock::new() })
+    }
+
+    pub(super) fn labelled(&self, message: impl ToString) -> String {
+        self.watched.labelled(message)
+    }
+
     pub(super) fn ending(&self) -> Option<&Ending> {
         self.ending.get()
     }
@@ -40,13 +47,13 @@ impl Shared {
     }
 }
 
-/// Ends the run if its thread panics, so that nobody waits for that thread.
-pub(super) struct PanicGuard(pub(super) Arc<Shared>);
+/// Ends these sources if its thread panics, so that nobody waits for that thread.
+pub(super) struct PanicGuard(pub(super) Vec<Arc<Shared>>);
 
 impl Drop for PanicGuard {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            self.0.end(Ending::Failed(thread_died()));
+            self.0.iter().for_each(|shared| shared.end(Ending::Failed(thread_died())));
         }
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Watched {
     pub(super) slots: OnceLock<Weak<Slots>>,
     pub(super) context: OnceLock<Weak<Context>>,
     pub(super) is_set_up: AtomicBool,
+    /// Goes before its messages.
+    pub(super) label: Option<String>,
 }
 
 /// A call or a kernel that was given up.
@@ -99,7 +101,7 @@ fn watch(
             _ => patience.warn_after,
         };
         if stuck_for >= warn_after {
-            messenger.warn(watched.describe(call, now));
+            messenger.warn(watched.labelled(watched.describe(call, now)));
             warned = Some((call, stuck_for));
         }
     }
@@ -107,6 +109,10 @@ fn watch(
 }
 
 impl Watched {
+    pub(super) fn labelled(&self, message: impl ToString) -> String {
+        self.label.iter().map(|label| format!("{label}: ")).chain([message.to_string()]).collect()
+    }
+
     /// Not in the shutdown, when the watchdog could be left as their last owner.
     fn slots(&self) -> Option<Arc<Slots>> {
         let is_in_use = !self.is_set_up.load(SeqCst) || self.tally.frame_in_flight().is_some();

@@ -10,7 +10,7 @@ use super::is_recording;
 use crate::error::{Error, ErrorKind, Result};
 use crate::time;
 
-/// A third of it must hold the largest digest.
+/// For each source. A third of it must hold the largest digest.
 const LEAST_LIMIT: u64 = 16_000_000;
 /// Blocks to either side of an incident: about a second.
 const NEIGHBOURS: usize = 2;
@@ -51,10 +51,12 @@ pub(crate) struct Disk {
 }
 
 impl Destination {
-    pub(crate) fn check(&self) -> Result<()> {
-        match self.limit.filter(|&limit| limit < LEAST_LIMIT) {
+    pub(crate) fn check(&self, sources: usize) -> Result<()> {
+        let least = LEAST_LIMIT * sources as u64;
+        match self.limit.filter(|&limit| limit < least) {
             Some(limit) => Err(Error::settings(format!(
-                "{limit} bytes would not hold a long run's totals: give a --record-limit of 16MB or more"
+                "{limit} bytes would not hold a long run's totals: give a --record-limit of {}MB or more",
+                least / 1_000_000
             ))),
             None => Ok(()),
         }

@@ -7,13 +7,10 @@ use std::path::Path;
 use super::framing::{Deframer, MAGIC, Piece, VERSION};
 use super::{Entry, Header, wire};
 use crate::error::{Error, Result};
+use crate::ledger::MAX_SOURCES;
 
 pub(crate) fn is_recording(path: &Path) -> bool {
-    let mut start = [0; MAGIC.len()];
-    // A pipe would wait for its writer.
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == *MAGIC
+    crate::sys::io::begins_with(path, MAGIC)
 }
 
 pub(crate) struct Reader<R> {
@@ -62,6 +59,11 @@ impl<R: Read> Reader<R> {
                 ));
             }
             None if preamble.is_empty() => return refuse("is empty: record the run again"),
+            None if preamble.starts_with(b"steadyframe fram") => {
+                return refuse(
+                    "holds saved frames, not a recording: play it with `steadyframe run --source`",
+                );
+            }
             None if preamble.starts_with(b"{") => {
                 return refuse(
                     "is JSON, not a recording: make one with `steadyframe run --record FILE`",
@@ -77,12 +79,12 @@ impl<R: Read> Reader<R> {
         for damaged_blocks in 0..2 {
             if let Piece::Entry { kind, payload } =
                 deframer.next().map_err(|error| unreadable(&name, &error))?
-                && let Some(Entry::Header(header)) = wire::decode(kind, payload)
+                && let Some((_, Entry::Header(header))) = wire::decode(kind, payload)
             {
                 return match header.sources.len() {
-                    1 => Ok(Self { name, deframer, header, damaged_blocks }),
+                    1..=MAX_SOURCES => Ok(Self { name, deframer, header, damaged_blocks }),
                     count => refuse(&format!(
-                        "has {count} sources, and this release reads one: upgrade steadyframe"
+                        "has {count} sources, and this release reads 1 to {MAX_SOURCES}: upgrade steadyframe"
                     )),
                 };
             }
@@ -92,16 +94,17 @@ impl<R: Read> Reader<R> {
         )
     }
 
-    pub(crate) fn next(&mut self) -> Result<Option<Entry>> {
+    /// Each with the index of its source.
+    pub(crate) fn next(&mut self) -> Result<Option<(usize, Entry)>> {
         let mut was_damaged = false;
         loop {
             match self.deframer.next().map_err(|error| unreadable(&self.name, &error))? {
                 Piece::End => return Ok(None),
                 Piece::Entry { kind, .. } if !wire::is_known(kind) => continue,
                 Piece::Entry { kind, payload } => match wire::decode(kind, payload) {
-                    Some(entry) => return Ok(Some(entry)),
+                    Some(entry) if entry.0 < self.header.sources.len() => return Ok(Some(entry)),
                     // What follows might rest on it.
-                    None => {
+                    _ => {
                         _ = self
                             .deframer
                             .skip_block()

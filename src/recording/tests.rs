@@ -28,7 +28,7 @@ fn frames(run: &mut Run, numbers: std::ops::Range<u64>, every: u64) {
 }
 
 fn flush(run: &mut Run) {
-    run.examiner.writer.iter_mut().for_each(|writer| writer.drain(&run.examiner.analysis));
+    run.examiner.writer.iter_mut().for_each(|writer| writer.drain(&run.examiner.analyses));
 }
 
 /// Blocks of ten frames.
@@ -46,7 +46,7 @@ fn small_recording(blocks: u64) -> Vec<u8> {
 /// The report, and the numbers of the frames that have records.
 fn read(bytes: &[u8]) -> Result<(Report, Vec<u64>), Error> {
     let mut numbers = Vec::new();
-    let each = |record: &Record, _: Option<&_>| {
+    let each = |_, record: &Record, _: Option<&_>| {
         numbers.push(record.number);
         Ok::<_, Error>(())
     };
@@ -74,7 +74,7 @@ fn entries(bytes: &[u8]) -> Vec<(u8, Vec<u8>, usize)> {
 }
 
 fn is_record(kind: u8, payload: &[u8]) -> bool {
-    matches!(wire::decode(kind, payload), Some(Entry::Record(_)))
+    matches!(wire::decode(kind, payload), Some((_, Entry::Record(_))))
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn a_disk_that_stalls_costs_records_and_they_are_counted() {
     let disk = Disk::new(OwnedFd::from(stalled).into(), "stalled".into(), None);
     let mut run = Run::new(invented::info(), Some(Writer::new(disk).unwrap()));
     run.usual_frames(120_000);
-    let warning = run.examiner.writer.as_mut().unwrap().tick(&run.examiner.analysis).unwrap();
+    let warning = run.examiner.writer.as_mut().unwrap().tick(&run.examiner.analyses).unwrap();
     assert!(warning.contains("too slow"));
 
     let reader = std::thread::spawn(move || {

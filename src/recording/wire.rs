@@ -26,18 +26,22 @@ const END: u8 = 10;
 
 /// Nine years of nanoseconds. Sums of some dozens of such numbers cannot overflow.
 const LARGEST: u64 = 1 << 58;
-/// This release has one of each.
-const ONLY_SOURCE: u32 = 0;
-const ONLY_THREAD: u32 = 0;
+
 const OUTCOMES: [Outcome; 4] = [Outcome::OnTime, Outcome::Late, Outcome::NoSlot, Outcome::Failed];
 
 /// An activity, and a stage counted from one.
 type Key = (u32, u32);
 
 #[derive(Serialize, Deserialize)]
-struct WireRecord {
+struct Sourced<T> {
+    #[serde(default)]
     source: u32,
-    thread: u32,
+    #[serde(flatten)]
+    rest: T,
+}
+
+#[derive(Serialize, Deserialize)]
+struct WireRecord {
     number: u64,
     outcome: u32,
     gap: [u64; 3],
@@ -56,7 +60,6 @@ struct WireRecord {
 
 #[derive(Serialize, Deserialize)]
 struct WireBaseline {
-    source: u32,
     frames: u64,
     calibration: Option<(u64, u64, f64)>,
     usual: Vec<(u32, Key, u64)>,
@@ -64,23 +67,25 @@ struct WireBaseline {
 
 type WireConditions = (Option<u64>, Option<u64>, Option<i64>, Option<u64>, bool);
 
-pub(super) fn append(block: &mut Vec<u8>, entry: &Entry) {
+/// An entry that is no one source's own ignores `source`.
+pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
     fn binary(value: &impl Serialize) -> Vec<u8> {
         postcard::to_extend(value, Vec::with_capacity(256)).expect("every list has a length")
     }
     fn json(value: &impl Serialize) -> Vec<u8> {
         serde_json::to_vec(value).expect("every key is a string")
     }
+    let source = source as u32;
     let (kind, payload) = match entry {
         Entry::Header(header) => (HEADER, json(header)),
         Entry::Checkpoint(it) => {
             (CHECKPOINT, binary(&(it.at, it.unix_offset, it.records_unwritten)))
         }
         Entry::Totals(tally) => {
-            (TOTALS, binary(&(ONLY_SOURCE, bytemuck::cast::<_, [u64; Tally::WORDS]>(*tally))))
+            (TOTALS, binary(&(source, bytemuck::cast::<_, [u64; Tally::WORDS]>(*tally))))
         }
         Entry::Circumstance(Circumstance::Baseline(baseline)) => {
-            (BASELINE, binary(&WireBaseline::from(baseline)))
+            (BASELINE, binary(&(source, WireBaseline::from(baseline))))
         }
         Entry::Circumstance(Circumstance::Conditions(it)) => {
             let wire: WireConditions = (
@@ -93,10 +98,13 @@ pub(super) fn append(block: &mut Vec<u8>, entry: &Entry) {
             (CONDITIONS, binary(&wire))
         }
         Entry::Circumstance(Circumstance::Stop(stop)) => (STOP, binary(&[stop.start, stop.end])),
-        Entry::Record(record) => (RECORD, binary(&(WireRecord::from(record), record.readout))),
-        Entry::LastWords(words) => (LAST_WORDS, json(words)),
-        Entry::Digest(digest) => (DIGEST, json(digest)),
-        Entry::End(end) => (END, json(end)),
+        // Each source has one thread, at the same index.
+        Entry::Record(record) => {
+            (RECORD, binary(&(source, source, WireRecord::from(record), record.readout)))
+        }
+        Entry::LastWords(rest) => (LAST_WORDS, json(&Sourced { source, rest })),
+        Entry::Digest(rest) => (DIGEST, json(&Sourced { source, rest })),
+        Entry::End(rest) => (END, json(&Sourced { source, rest })),
     };
     framing::append_entry(block, kind, &payload);
 }
@@ -105,18 +113,25 @@ pub(super) fn is_known(kind: u8) -> bool {
     (HEADER..=END).contains(&kind)
 }
 
-/// `None` if it makes no sense.
-pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<Entry> {
+/// The entry and its source, or `None` if it makes no sense.
+pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
     fn binary<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
         postcard::from_bytes(payload).ok()
     }
-    Some(match kind {
+    fn sourced<T: DeserializeOwned>(payload: &[u8], source: &mut u32) -> Option<T> {
+        json(payload).inspect(|it: &Sourced<T>| *source = it.source).map(|it| it.rest)
+    }
+    let (mut source, payload) = match kind {
+        TOTALS | BASELINE | RECORD => postcard::take_from_bytes(payload).ok()?,
+        _ => (0, payload),
+    };
+    let entry = match kind {
         HEADER => Entry::Header(json(payload)?),
         CHECKPOINT => {
             let (at, unix_offset, records_unwritten) = binary(payload)?;
             Entry::Checkpoint(Checkpoint { at: bounded(at)?, unix_offset, records_unwritten })
         }
-        TOTALS => Entry::Totals(Tally::from_words(all_bounded(binary::<(u32, _)>(payload)?.1)?)?),
+        TOTALS => Entry::Totals(Tally::from_words(all_bounded(binary(payload)?)?)?),
         BASELINE => {
             Entry::Circumstance(Circumstance::Baseline(binary::<WireBaseline>(payload)?.checked()?))
         }
@@ -136,17 +151,19 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<Entry> {
             Entry::Circumstance(Circumstance::Stop(Interval { start, end }))
         }
         RECORD => {
-            let (record, rest) = postcard::take_from_bytes::<WireRecord>(payload).ok()?;
+            let ((_thread, record), rest) =
+                postcard::take_from_bytes::<(u32, WireRecord)>(payload).ok()?;
             Entry::Record(Record {
                 readout: bounded(binary(rest).unwrap_or(0))?,
                 ..record.checked()?
             })
         }
-        LAST_WORDS => Entry::LastWords(json(payload)?),
-        DIGEST => Entry::Digest(json(payload)?),
-        END => Entry::End(json(payload)?),
+        LAST_WORDS => Entry::LastWords(sourced(payload, &mut source)?),
+        DIGEST => Entry::Digest(sourced(payload, &mut source)?),
+        END => Entry::End(sourced(payload, &mut source)?),
         _ => return None,
-    })
+    };
+    Some((source as usize, entry))
 }
 
 fn json<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
@@ -193,8 +210,6 @@ impl From<&Record> for WireRecord {
             [kernel.start, kernel.last_block, kernel.end].map(|at| at.wrapping_sub(origin) as i64)
         };
         Self {
-            source: ONLY_SOURCE,
-            thread: ONLY_THREAD,
             number: record.number,
             outcome: OUTCOMES.iter().position(|&outcome| outcome == record.outcome).unwrap_or(0)
                 as u32,
@@ -280,7 +295,7 @@ impl From<&Baseline> for WireBaseline {
             ))
         });
         let calibration = baseline.calibration.map(|it| (it.host, it.gpu, it.rate));
-        Self { source: ONLY_SOURCE, frames: baseline.frames, calibration, usual: usual.collect() }
+        Self { frames: baseline.frames, calibration, usual: usual.collect() }
     }
 }
 

@@ -11,9 +11,9 @@ use crossbeam_channel::{Receiver, Sender};
 use super::disk::{Block, Disk};
 use super::framing::{self, MARKER};
 use super::{Checkpoint, End, Entry, Header, Thread, wire};
-use crate::diagnose::{Analysis, Finding};
+use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::error::Result;
-use crate::ledger::{Record, RunInfo, Tally};
+use crate::ledger::{Record, Tally};
 use crate::sys::{sched, signals};
 use crate::time::{self, MILLISECOND, Nanos};
 
@@ -39,8 +39,8 @@ pub(crate) struct Writer {
     queue: Sender<Block>,
     progress: Arc<Progress>,
     open: Option<(Block, Nanos)>,
-    /// As a reader will have them.
-    totals: Tally,
+    /// Each source's, as a reader will have them.
+    totals: Vec<Tally>,
     records: u64,
     blocks_sent: u64,
     /// Under a limit: the bytes between two digests, and how many are left until the next.
@@ -61,7 +61,7 @@ impl Writer {
             let _alive: Sender<()> = alive;
             store(disk, &blocks, &theirs);
         })?;
-        let (totals, digest_every) = (Tally::default(), third.map(|bytes| (bytes, 2 * bytes)));
+        let (totals, digest_every) = (Vec::new(), third.map(|bytes| (bytes, 2 * bytes)));
         Ok(Self {
             path,
             queue,
@@ -76,69 +76,82 @@ impl Writer {
         })
     }
 
-    /// Call this first.
-    pub(crate) fn start(&mut self, started_at: Nanos, info: &RunInfo, thread_id: u32) {
-        let threads =
-            vec![Thread { name: "sf-frames".into(), process_id: std::process::id(), thread_id }];
+    /// Call this first, with each source's frame thread.
+    pub(crate) fn start(
+        &mut self,
+        started_at: Nanos,
+        analyses: &Analyses,
+        thread_ids: impl Iterator<Item = u32>,
+    ) {
+        let thread = |thread_id| Thread {
+            name: "sf-frames".into(),
+            process_id: std::process::id(),
+            thread_id,
+        };
+        self.totals = vec![Tally::default(); analyses.each.len()];
         let header = Entry::Header(Header {
             started_at,
             unix_offset: time::unix_offset(),
-            sources: vec![info.clone()],
-            threads,
+            sources: analyses.each.iter().map(|analysis| (*analysis.info).clone()).collect(),
+            threads: thread_ids.map(thread).collect(),
         });
         let mut bytes = framing::preamble();
         // Nothing can be read without it, so there is a spare.
         for _ in 0..2 {
             bytes.extend(MARKER);
-            wire::append(&mut bytes, &header);
+            wire::append(&mut bytes, 0, &header);
         }
         self.send(Block { bytes, records: 0, severity: 0, has_digest: false });
     }
 
-    /// `analysis` has yet to see the entry. A new block begins with all that is in force there.
-    pub(crate) fn add(&mut self, entry: &Entry, analysis: &Analysis) {
+    /// `analyses` have yet to see the entry. A new block begins with all that is in force there.
+    pub(crate) fn add(&mut self, source: usize, entry: &Entry, analyses: &Analyses) {
         if self.open.as_ref().is_some_and(|(block, _)| block.bytes.len() >= LARGEST_BLOCK) {
-            self.flush(analysis);
+            self.flush(analyses);
         }
         if self.open.is_none() {
-            self.open = Some((self.new_block(analysis), time::now()));
+            self.open = Some((self.new_block(analyses), time::now()));
         }
-        self.append(entry);
+        self.open.iter_mut().for_each(|(block, _)| wire::append(&mut block.bytes, source, entry));
     }
 
-    fn append(&mut self, entry: &Entry) {
-        self.open.iter_mut().for_each(|(block, _)| wire::append(&mut block.bytes, entry));
-    }
-
-    fn new_block(&self, analysis: &Analysis) -> Block {
+    fn new_block(&self, analyses: &Analyses) -> Block {
         let records_unwritten = self.progress.records_unwritten.load(SeqCst);
         let checkpoint =
             Checkpoint { at: time::now(), unix_offset: time::unix_offset(), records_unwritten };
         let mut bytes = MARKER.to_vec();
-        let entries = [Entry::Checkpoint(checkpoint), Entry::Totals(self.totals)].into_iter();
-        entries
-            .chain(analysis.circumstances().map(Entry::Circumstance))
-            .for_each(|entry| wire::append(&mut bytes, &entry));
+        wire::append(&mut bytes, 0, &Entry::Checkpoint(checkpoint));
+        for (source, (&totals, analysis)) in self.totals.iter().zip(&analyses.each).enumerate() {
+            let is_news =
+                |it: &Circumstance| source == 0 || matches!(it, Circumstance::Baseline(_));
+            let circumstances =
+                analysis.circumstances().into_iter().filter(is_news).map(Entry::Circumstance);
+            [Entry::Totals(totals)]
+                .into_iter()
+                .chain(circumstances)
+                .for_each(|entry| wire::append(&mut bytes, source, &entry));
+        }
         Block { bytes, records: 0, severity: 0, has_digest: false }
     }
 
-    /// Has `analysis` observe a frame, and records it. `totals` count the frame.
+    /// Has `analyses` observe a frame, and records it. `totals` count the frame.
     pub(crate) fn observe(
         &mut self,
+        source: usize,
         record: &Record,
         totals: Tally,
-        analysis: &mut Analysis,
+        analyses: &mut Analyses,
     ) -> Option<Finding> {
-        let mut implied = self.totals;
+        let mut implied = self.totals[source];
         implied.settle(record);
         // Records before this one were dropped.
         if implied != totals {
-            self.add(&Entry::Totals(totals), analysis);
-            self.totals = totals;
+            self.add(source, &Entry::Totals(totals), analyses);
+            self.totals[source] = totals;
         }
-        self.add(&Entry::Record(*record), analysis);
-        (self.totals, self.records) = (totals, self.records + 1);
-        let finding = analysis.observe(record);
+        self.add(source, &Entry::Record(*record), analyses);
+        (self.totals[source], self.records) = (totals, self.records + 1);
+        let finding = analyses.observe(source, record);
         if let Some((block, _)) = &mut self.open {
             block.records += 1;
             block.severity = block.severity.max(finding.as_ref().map_or(0, severity));
@@ -147,9 +160,9 @@ impl Writer {
     }
 
     /// Call this often. It returns a warning, once, if records are being lost.
-    pub(crate) fn tick(&mut self, analysis: &Analysis) -> Option<String> {
+    pub(crate) fn tick(&mut self, analyses: &Analyses) -> Option<String> {
         if self.open.as_ref().is_some_and(|&(_, since)| time::now() >= since + LONGEST_BLOCK) {
-            self.flush(analysis);
+            self.flush(analyses);
         }
         let is_news = !self.has_warned && self.progress.records_unwritten.load(SeqCst) > 0;
         self.has_warned |= is_news;
@@ -164,15 +177,21 @@ impl Writer {
         )
     }
 
-    pub(crate) fn flush(&mut self, analysis: &Analysis) {
+    pub(crate) fn flush(&mut self, analyses: &Analyses) {
         let Some((block, _)) = self.open.take() else { return };
         let bytes = block.bytes.len() as u64;
         let sent = if self.send(block) { bytes } else { 0 };
         let Some((every, left)) = self.digest_every else { return };
         let mut left = left.saturating_sub(sent);
         if left == 0 && !self.queue.is_full() {
-            let mut block = Block { has_digest: true, ..self.new_block(analysis) };
-            wire::append(&mut block.bytes, &Entry::Digest(Box::new(analysis.digest.clone())));
+            let mut block = Block { has_digest: true, ..self.new_block(analyses) };
+            for (source, analysis) in analyses.each.iter().enumerate() {
+                wire::append(
+                    &mut block.bytes,
+                    source,
+                    &Entry::Digest(Box::new(analysis.digest.clone())),
+                );
+            }
             // The history before it has no other copy.
             block.bytes.extend_from_within(..);
             self.send(block);
@@ -194,24 +213,27 @@ impl Writer {
     }
 
     /// Flushes, and waits a while for the disk.
-    pub(crate) fn drain(&mut self, analysis: &Analysis) {
-        self.flush(analysis);
+    pub(crate) fn drain(&mut self, analyses: &Analyses) {
+        self.flush(analyses);
         let give_up_at = Instant::now() + PATIENCE;
         while self.is_behind() && Instant::now() < give_up_at {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
 
-    /// Writes the end of the run, to which it adds what was lost.
-    pub(crate) fn finish(mut self, totals: Tally, end: &mut End, analysis: &Analysis) {
-        self.drain(analysis);
-        end.records_unwritten = self.records - self.progress.records_written.load(SeqCst);
-        end.warnings.extend(
-            (end.records_unwritten > 0)
-                .then(|| self.loss(&format!("{} records were", end.records_unwritten))),
-        );
-        self.totals = totals;
-        self.add(&Entry::End(end.clone()), analysis);
+    /// Writes each source's end, and adds to the first what was lost.
+    pub(crate) fn finish(mut self, ends: &mut [(Tally, End)], analyses: &Analyses) {
+        self.drain(analyses);
+        let unwritten = self.records - self.progress.records_written.load(SeqCst);
+        ends[0]
+            .1
+            .warnings
+            .extend((unwritten > 0).then(|| self.loss(&format!("{unwritten} records were"))));
+        self.totals = ends.iter().map(|(totals, _)| *totals).collect();
+        for (source, (_, end)) in ends.iter_mut().enumerate() {
+            end.records_unwritten = unwritten;
+            self.add(source, &Entry::End(end.clone()), analyses);
+        }
         self.open.take().map(|(block, _)| self.queue.try_send(block));
         drop(self.queue);
         let _ = self.gone.recv_timeout(PATIENCE);

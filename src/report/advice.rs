@@ -69,6 +69,10 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::DeliveredLate { late_by_us } => {
             format!("{} delivered {} after the frame was due", info.source.name, Micros(late_by_us))
         }
+        Evidence::SlowDecoding { by_us } if blame.is_steady => {
+            format!("decoding MJPEG takes {} of the frame", Micros(by_us))
+        }
+        Evidence::SlowDecoding { by_us } => format!("decoding MJPEG took {} longer", Micros(by_us)),
         Evidence::Burst { frames, within_us } => {
             format!("{frames} frames came within {}", Micros(within_us))
         }
@@ -113,8 +117,9 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Evidence::RailGated { .. } => "Switch rail gating off, as `sudo jetson_clocks` does",
         Evidence::NoFreeSlot { .. } => "Keep or dump fewer frames, or raise max_loans",
         Evidence::DeliveredLate { .. } if info.source.driver.is_some() => CHECK_THE_CAMERA,
-        Evidence::DeliveredLate { .. } if info.source.name == "synthetic" => "Free a CPU for the thread that draws the scene, or lower --fps",
+        Evidence::DeliveredLate { .. } if info.source.name.starts_with("synthetic") => "Free a CPU for the thread that draws the scene, or lower --fps",
         Evidence::DeliveredLate { .. } => "Play the file from a faster disk, or from /dev/shm",
+        Evidence::SlowDecoding { .. } => "Free a CPU for the decoder, or choose a smaller or an uncompressed mode",
         Evidence::Burst { .. } => "The writer is unpaced, or catching up after a stall: try ffmpeg -re, or --unpaced",
         Evidence::FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
         Evidence::GivenUp { .. } => "Look for the driver's messages in `dmesg`; if the work is only slow, raise --hang-limit",

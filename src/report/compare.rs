@@ -38,7 +38,7 @@ const JUDGED: [&str; 2] = ["latency p50", "latency p99"];
 impl Comparison {
     /// Compares them, and judges nothing yet.
     pub fn new(before: &Report, after: &Report) -> Self {
-        let (before, after) = (&*before.0, &*after.0);
+        let (reports, before, after) = ([before, after], &*before.whole, &*after.whole);
         let count = |name: &str, of: fn(&Summary) -> u64| Change {
             name: name.into(),
             before: of(before),
@@ -52,15 +52,29 @@ impl Comparison {
         };
         Self {
             schema: 1,
-            settings: paired(before, after, settings)
+            settings: paired(reports, |report| of_each(report, settings))
                 .into_iter()
                 .filter(|change| change.before != change.after)
                 .collect(),
             frames: count("frames", |run| run.frames.total),
             missed: count("missed", |run| run.frames.missed()),
-            times_us: paired(before, after, times).into_iter().filter(has_figure).collect(),
-            causes: paired(before, after, |run| {
-                run.verdict
+            times_us: paired(reports, |report| {
+                let latencies = |part: &Summary| {
+                    times(part)
+                        .into_iter()
+                        .filter(|(name, _)| JUDGED.contains(&name.as_str()))
+                        .collect()
+                };
+                let own =
+                    if report.parts.is_empty() { Vec::new() } else { of_each(report, latencies) };
+                [times(&report.whole), own].concat()
+            })
+            .into_iter()
+            .filter(has_figure)
+            .collect(),
+            causes: paired(reports, |run| {
+                run.whole
+                    .verdict
                     .causes
                     .iter()
                     .map(|it| (it.cause.to_string(), it.frames_missed))
@@ -85,7 +99,7 @@ impl Comparison {
         let slower = self
             .times_us
             .iter()
-            .filter(|time| JUDGED.contains(&time.name.as_str()))
+            .filter(|time| JUDGED.iter().any(|judged| time.name.ends_with(judged)))
             .filter_map(|time| {
                 if time.before.is_some() && time.after.is_none() && !self.has_failed {
                     return Some(format!("the later run is too short to have a {}", time.name));
@@ -125,9 +139,8 @@ fn growth(before: Option<f64>, after: Option<f64>) -> Option<f64> {
 
 /// Matches two runs' values by name, in the order in which they come.
 fn paired<T: Clone + Default>(
-    before: &Summary,
-    after: &Summary,
-    values: fn(&Summary) -> Vec<(String, T)>,
+    [before, after]: [&Report; 2],
+    values: fn(&Report) -> Vec<(String, T)>,
 ) -> Vec<Change<T>> {
     let (before, after, mut seen) = (values(before), values(after), BTreeSet::new());
     let value = |values: &[(String, T)], name: &String| {
@@ -140,6 +153,19 @@ fn paired<T: Clone + Default>(
         after: value(&after, name).unwrap_or_default(),
     };
     names.map(change).collect()
+}
+
+/// With several sources, each name gets its source's in front.
+fn of_each<T>(report: &Report, values: fn(&Summary) -> Vec<(String, T)>) -> Vec<(String, T)> {
+    let labelled = |part: &Summary| {
+        let label = if report.parts.is_empty() {
+            String::new()
+        } else {
+            format!("{}: ", part.info.source.name)
+        };
+        values(part).into_iter().map(move |(name, value)| (format!("{label}{name}"), value))
+    };
+    report.parts().iter().flat_map(labelled).collect()
 }
 
 fn settings(run: &Summary) -> Vec<(String, Value)> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::Recording;
+use super::{Recording, Report};
 use crate::diagnose::Finding;
 use crate::ledger::{Outcome, Record};
 use crate::time::Nanos;
@@ -44,24 +44,39 @@ fn text(text: &str) -> String {
 }
 
 pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
-    let summary = &recording.report().0;
-    let (info, keys) = (&summary.info, summary.digest.statistics.spans.iter().map(|(key, _)| *key));
+    let Report { whole, .. } = recording.report();
     let mut out = Cells {
         csv: ::csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(out),
         cell: Vec::new(),
     };
-    let times = keys
-        .clone()
-        .map(|key| info.span_name(key))
-        .chain(info.stages.iter().map(|stage| format!("kernel({stage})")));
+    let mut stages: Vec<_> = Vec::new();
+    for stage in recording.report().parts().iter().flat_map(|part| &part.info.stages) {
+        stages.extend(Some(stage).filter(|stage| !stages.contains(stage)));
+    }
+    let spans = whole.spans.iter().map(|row| &row.name);
+    let times = spans.clone().cloned().chain(stages.iter().map(|stage| format!("kernel({stage})")));
     out.csv.write_record(
         COLUMNS.map(String::from).into_iter().chain(times.map(|name| text(&format!("{name} us")))),
     )?;
 
-    let source = text(&info.source.name);
-    recording.for_each(|record, finding: Option<&Finding>| {
+    // What each source has under each of those columns.
+    let columns = recording.report().parts().iter().map(|part| {
+        let (info, keys) = (&part.info, part.digest.statistics.spans.iter().map(|(key, _)| *key));
+        let keys: Vec<_> = spans
+            .clone()
+            .map(|name| keys.clone().find(|&key| info.span_name(key) == *name))
+            .collect();
+        let kernels: Vec<_> =
+            stages.iter().map(|&name| info.stages.iter().position(|stage| stage == name)).collect();
+        (part, text(&info.source.name), keys, kernels)
+    });
+    let columns: Vec<_> = columns.collect();
+    recording.for_each(|source, record, finding: Option<&Finding>| {
+        // The file may have been replaced since it was opened.
+        let Some((summary, name, keys, kernels)) = columns.get(source) else { return Ok(()) };
+        let info = &summary.info;
         let (usage, blame) = (record.usage, finding.map(|finding| finding.blame));
-        out.put(&source)?;
+        out.put(name)?;
         out.put(record.number)?;
         out.put(fate(record))?;
         out.put(summary.unix_ms(record.complete_at))?;
@@ -87,11 +102,15 @@ pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
         [usage.minor_faults, usage.major_faults, usage.preemptions]
             .iter()
             .try_for_each(|count| out.put(count))?;
-        keys.clone().try_for_each(|key| {
-            out.time(record.own_spans().find(|span| span.key == key).map(|span| span.took))
+        keys.iter().try_for_each(|&key| {
+            out.time(record.own_spans().find(|span| Some(span.key) == key).map(|span| span.took))
         })?;
-        (0..info.stages.len()).try_for_each(|stage| {
-            out.time(record.kernels().get(stage).map(|kernel| kernel.interval().length()))
+        kernels.iter().try_for_each(|stage| {
+            out.time(
+                stage
+                    .and_then(|stage| record.kernels().get(stage))
+                    .map(|kernel| kernel.interval().length()),
+            )
         })?;
         out.csv.write_record(None::<&[u8]>).map_err(unwrapped)
     })?;

@@ -5,7 +5,9 @@ mod compare;
 mod csv;
 mod html;
 mod log;
+mod plan;
 mod replay;
+mod several;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -18,20 +20,26 @@ use std::time::Duration;
 
 pub use compare::Comparison;
 pub(crate) use log::TroubleLog;
+pub(crate) use plan::write_plans;
 pub use replay::Recording;
 #[cfg(test)]
 pub(crate) use replay::replay;
-pub(crate) use summary::{Closing, RecordingSummary, Summary};
-pub(crate) use text::write_plan;
+use summary::Summary;
+pub(crate) use summary::{Closing, RecordingSummary};
 
-use crate::diagnose::Digest;
+use crate::diagnose::{Analyses, Digest};
 use crate::error::Error;
 use crate::ledger::{Fates, Figures, RunInfo};
 
 /// The closing report of a run. It displays as text for people; `{:#}` leaves out the
 /// [`Plan`](crate::Plan) at its top.
 #[derive(Clone, Debug)]
-pub struct Report(Box<Summary>);
+pub struct Report {
+    /// Of all sources together.
+    whole: Box<Summary>,
+    /// Empty if there is only one.
+    parts: Vec<Summary>,
+}
 
 /// The spread of a time over a run's frames. The maximum is exact, and a percentile is within
 /// 0.1%. A percentile that too few frames support is `None`: p99 needs 100, p99.9 needs 1000.
@@ -55,59 +63,74 @@ pub struct Percentiles {
 }
 
 impl Report {
-    pub(crate) fn new(summary: Summary) -> Self {
-        Self(Box::new(summary))
+    pub(crate) fn new(analyses: Analyses, closings: impl Iterator<Item = Closing>) -> Self {
+        let each = analyses.finish().into_iter().zip(closings);
+        let parts: Vec<_> =
+            each.map(|(analysis, closing)| Summary::new(analysis, closing)).collect();
+        match <[_; 1]>::try_from(parts) {
+            Ok([only]) => Self { whole: Box::new(only), parts: Vec::new() },
+            Err(parts) => Self { whole: Box::new(several::join(&parts)), parts },
+        }
+    }
+
+    fn parts(&self) -> &[Summary] {
+        if self.parts.is_empty() { std::slice::from_ref(&self.whole) } else { &self.parts }
+    }
+
+    /// The report of one source alone, counted from 0. All other figures cover every source.
+    pub fn of_source(&self, source: usize) -> Option<Self> {
+        Some(Self { whole: Box::new(self.parts().get(source)?.clone()), parts: Vec::new() })
     }
 
     /// An earlier error stands.
     pub(crate) fn failed_with(mut self, error: &Error) -> Self {
-        self.0.error.get_or_insert_with(|| error.to_string());
+        self.whole.error.get_or_insert_with(|| error.to_string());
         self
     }
 
     pub(crate) fn details(&self) -> (&RunInfo, &Digest) {
-        (&self.0.info, &self.0.digest)
+        (&self.whole.info, &self.whole.digest)
     }
 
     /// What became of the frames.
     pub fn frames(&self) -> Fates {
-        self.0.frames
+        self.whole.frames
     }
 
     /// The most frames in a row that were not on time.
     pub fn longest_miss_run(&self) -> u64 {
-        self.0.longest_miss_run
+        self.whole.longest_miss_run
     }
 
     /// From the moment a frame was complete until all its results were visible.
     pub fn latency(&self) -> Percentiles {
-        percentiles(self.0.times.latency_us)
+        percentiles(self.whole.times.latency_us)
     }
 
     /// The part of the latency from the moment the frame thread took the frame.
     pub fn processing(&self) -> Percentiles {
-        percentiles(self.0.times.processing_us)
+        percentiles(self.whole.times.processing_us)
     }
 
     /// What the system refused, and what was odd about the input, each with its remedy.
     pub fn warnings(&self) -> &[String] {
-        &self.0.warnings
+        &self.whole.warnings
     }
 
     /// All of the report, as one JSON object. Later releases only add fields.
     pub fn to_json(&self) -> String {
-        serde_json::to_string_pretty(&self.0).expect("a summary has no map that JSON lacks")
+        serde_json::to_string_pretty(&self.whole).expect("a summary has no map that JSON lacks")
     }
 
     /// One page for a browser, with charts. It needs no other file, and no network.
     pub fn to_html(&self) -> String {
-        html::Page(&self.0).to_string()
+        html::Page(self).to_string()
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        text::write_report(f, &self.0)
+        text::write_report(f, self)
     }
 }
 

@@ -5,9 +5,9 @@ use std::ops::{Range, RangeBounds};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::summary::{Closing, RecordingSummary, Summary};
+use super::summary::{Closing, RecordingSummary};
 use super::{Report, csv, trace};
-use crate::diagnose::{Analysis, Finding};
+use crate::diagnose::{Analyses, Finding};
 use crate::error::Result;
 use crate::ledger::{Record, Tally};
 use crate::recording::{self, End, Entry, LastWords, Reader};
@@ -26,7 +26,7 @@ impl Recording {
     /// Reads the file, in time that follows its size and in bounded memory.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let report = replay(Reader::open(path)?, path, |_, _| Ok::<_, crate::Error>(()))?;
+        let report = replay(Reader::open(path)?, path, |_, _, _| Ok::<_, crate::Error>(()))?;
         Ok(Self { path: path.into(), report, frames: None })
     }
 
@@ -40,7 +40,7 @@ impl Recording {
         &self.report
     }
 
-    /// Narrows the CSV and the trace to these frames.
+    /// Narrows the CSV and the trace to these frames of each source.
     #[must_use]
     pub fn frames(self, frames: impl RangeBounds<u64>) -> Self {
         Self { frames: Some(crate::ledger::frame_range(frames)), ..self }
@@ -57,16 +57,16 @@ impl Recording {
         trace::write(self, out)
     }
 
-    /// `each` gets the chosen frames, with their kernels on the host's clock.
+    /// `each` gets the chosen frames, after their source's index and with their kernels on the host's clock.
     pub(super) fn for_each(
         &self,
-        mut each: impl FnMut(&Record, Option<&Finding>) -> io::Result<()>,
+        mut each: impl FnMut(usize, &Record, Option<&Finding>) -> io::Result<()>,
     ) -> io::Result<()> {
         let is_chosen = |record: &Record| {
             self.frames.as_ref().is_none_or(|frames| frames.contains(&record.number))
         };
-        let chosen = |record: &Record, finding: Option<&Finding>| {
-            if is_chosen(record) { each(record, finding) } else { Ok(()) }
+        let chosen = |source, record: &Record, finding: Option<&Finding>| {
+            if is_chosen(record) { each(source, record, finding) } else { Ok(()) }
         };
         replay(Reader::open(&self.path)?, &self.path, chosen).map(drop)
     }
@@ -78,59 +78,73 @@ impl From<crate::Error> for io::Error {
     }
 }
 
+/// What has been read of one source.
+#[derive(Clone, Default)]
+struct Account {
+    tally: Tally,
+    end: End,
+    has_ended: bool,
+    records_read: u64,
+    last_words: Option<LastWords>,
+}
+
 pub(crate) fn replay<E: From<crate::Error>>(
     mut reader: Reader<impl Read>,
     path: &Path,
-    mut each: impl FnMut(&Record, Option<&Finding>) -> Result<(), E>,
+    mut each: impl FnMut(usize, &Record, Option<&Finding>) -> Result<(), E>,
 ) -> Result<Report, E> {
-    let (info, started_at) = (Arc::new(reader.header.sources[0].clone()), reader.header.started_at);
-    let (mut analysis, mut tally) = (Analysis::new(info.clone()), Tally::default());
-    let mut end = End { at: started_at, unix_offset: reader.header.unix_offset, ..End::default() };
-    let (mut has_ended, mut records_read, mut last_words) = (false, 0, None::<LastWords>);
-    let mut damaged_blocks = 0;
-    while let Some(entry) = reader.next()? {
+    let sources: Vec<_> = reader.header.sources.iter().cloned().map(Arc::new).collect();
+    let (mut analyses, started_at) = (Analyses::new(&sources), reader.header.started_at);
+    let end = End { at: started_at, unix_offset: reader.header.unix_offset, ..End::default() };
+    let (mut accounts, mut damaged_blocks) =
+        (vec![Account { end, ..Account::default() }; sources.len()], 0);
+    while let Some((source, entry)) = reader.next()? {
+        let account = &mut accounts[source];
         match entry {
             Entry::Header(other) if other.started_at != started_at => {
-                end.warnings.push("another run follows in this file, and is not read: keep each in a file of its own".into());
+                account.end.warnings.push("another run follows in this file, and is not read: keep each in a file of its own".into());
                 break;
             }
             Entry::Header(_) => {}
             Entry::Checkpoint(it) => {
-                end = End {
-                    at: it.at,
-                    unix_offset: it.unix_offset,
-                    records_unwritten: it.records_unwritten,
-                    ..end
+                for Account { end, .. } in accounts.iter_mut().filter(|account| !account.has_ended)
+                {
+                    (end.at, end.unix_offset, end.records_unwritten) =
+                        (it.at, it.unix_offset, it.records_unwritten);
                 }
             }
-            Entry::Totals(totals) => tally = totals,
-            Entry::Circumstance(circumstance) => analysis.note(circumstance),
+            Entry::Totals(totals) => account.tally = totals,
+            Entry::Circumstance(circumstance) => analyses.note(source, circumstance),
             Entry::Record(record) => {
-                tally.settle(&record);
-                let finding = analysis.observe(&record);
-                each(&analysis.on_host_clock(&record), finding.as_ref())?;
-                (records_read, end.at) = (records_read + 1, end.at.max(record.done_at));
+                account.tally.settle(&record);
+                let finding = analyses.observe(source, &record);
+                each(source, &analyses.each[source].on_host_clock(&record), finding.as_ref())?;
+                account.records_read += 1;
+                account.end.at = account.end.at.max(record.done_at);
                 // A call that was stuck has come back after all.
-                last_words = last_words
-                    .filter(|words| words.signal.is_some() || words.frame > Some(record.number));
+                account
+                    .last_words
+                    .take_if(|words| words.signal.is_none() && words.frame <= Some(record.number));
             }
-            Entry::LastWords(words) => (last_words, end.at) = (Some(words), words.at),
-            Entry::Digest(digest) => analysis.digest = *digest,
-            Entry::End(recorded) => (end, has_ended) = (recorded, true),
+            Entry::LastWords(words) => {
+                (account.last_words, account.end.at) = (Some(words), words.at)
+            }
+            Entry::Digest(digest) => analyses.each[source].digest = *digest,
+            Entry::End(end) => (account.end, account.has_ended) = (end, true),
         }
         damaged_blocks = reader.damaged_blocks;
     }
-    let recording = RecordingSummary {
-        ended_cleanly: has_ended,
-        records_read: Some(records_read),
-        // What comes after the end has cost nothing.
-        damaged_blocks: if has_ended { damaged_blocks } else { reader.damaged_blocks },
-        ..RecordingSummary::new(path, &end)
-            .with_last_words(&info, last_words.filter(|_| !has_ended))
+    let closing = |(account, info): (Account, &Arc<_>)| {
+        let Account { tally, end, has_ended, records_read, last_words } = account;
+        let recording = RecordingSummary {
+            ended_cleanly: has_ended,
+            records_read: Some(records_read),
+            // What comes after the end has cost nothing.
+            damaged_blocks: if has_ended { damaged_blocks } else { reader.damaged_blocks },
+            ..RecordingSummary::new(path, &end)
+                .with_last_words(info, last_words.filter(|_| !has_ended))
+        };
+        Closing { tally, started_at, end, recording: Some(recording) }
     };
-    Ok(Report::new(Summary::new(
-        info,
-        analysis,
-        Closing { tally, started_at, end, recording: Some(recording) },
-    )))
+    Ok(Report::new(analyses, accounts.into_iter().zip(&sources).map(closing)))
 }

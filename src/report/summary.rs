@@ -9,8 +9,8 @@ use super::advice;
 use super::verdict::Verdict;
 use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
-    Distribution, Fates, Figures, Machine, Overlap, RunInfo, Scheduling, SourceInfo, Tally,
-    Timestamp, WarmUp, Work,
+    Distribution, Fates, Figures, Machine, Overlap, RunInfo, Scheduling, SourceInfo, Tally, WarmUp,
+    Work,
 };
 use crate::recording::{End, LastWords};
 use crate::time::{MILLISECOND, Nanos, micros};
@@ -26,7 +26,7 @@ pub(crate) struct Closing {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Summary {
+pub(super) struct Summary {
     schema: u32,
     version: String,
     #[serde(flatten)]
@@ -37,7 +37,7 @@ pub(crate) struct Summary {
     device: String,
     submit: String,
     submit_reason: String,
-    copied_bytes_per_frame: u64,
+    pub(super) copied_bytes_per_frame: u64,
     work: Work,
     scheduling: Scheduling,
     machine: Machine,
@@ -49,7 +49,7 @@ pub(crate) struct Summary {
     pub(super) longest_miss_run: u64,
     #[serde(flatten)]
     pub(super) times: Times,
-    sources: Vec<SourceSummary>,
+    pub(super) sources: Vec<SourceSummary>,
     pub(super) spans: Vec<Row>,
     pub(super) kernels: Vec<Row>,
     pub(super) overlap: Option<Overlap>,
@@ -101,13 +101,31 @@ pub(super) struct Jitter {
 }
 
 #[derive(Clone, Debug, Serialize)]
-struct SourceSummary {
+pub(super) struct SourceSummary {
     #[serde(flatten)]
     info: SourceInfo,
     deadline_us: f64,
+    verdict: String,
+    error: Option<String>,
+    copied_bytes_per_frame: u64,
+    scheduling: Scheduling,
     frames: Fates,
+    longest_miss_run: u64,
     #[serde(flatten)]
     times: Times,
+    pub(super) skew_us: Option<Skew>,
+    spans: Vec<Row>,
+    kernels: Vec<Row>,
+}
+
+/// Against the first source.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub(super) struct Skew {
+    /// Positive if this source's stamps are the later.
+    pub(super) mean: f64,
+    /// Without their signs.
+    #[serde(flatten)]
+    pub(super) distances: Figures,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -142,7 +160,7 @@ pub(super) struct WorstFrame {
 pub(super) struct IncidentSummary {
     source: String,
     frame: u64,
-    time_unix_ms: i64,
+    pub(super) time_unix_ms: i64,
     #[serde(flatten)]
     blamed: Blamed,
     first_frame: u64,
@@ -152,13 +170,17 @@ pub(super) struct IncidentSummary {
 }
 
 impl Summary {
-    pub(crate) fn new(shared_info: Arc<RunInfo>, mut analysis: Analysis, closing: Closing) -> Self {
+    pub(super) fn new(mut analysis: Analysis, closing: Closing) -> Self {
+        let shared_info = analysis.info.clone();
         let Closing { tally, started_at, end, recording } = closing;
         let End { at: ended_at, unix_offset, warnings, error, hang, .. } = end;
         hang.inspect(|&(frame, span)| analysis.observe_hang(frame, span));
         let (info, digest) = (&*shared_info, analysis.finish());
         let unix_ms = |moment| unix_ms(moment, unix_offset);
-        let (frames, times) = (tally.fates(), Times::new(info, &digest, &tally));
+        let [max_latency, max_processing] =
+            [tally.max_latency, tally.max_processing].map(|max| Some(micros(max)));
+        let (frames, times) =
+            (tally.fates(), Times::of(&[(info, &digest)], max_latency, max_processing));
         let has_failed = error.is_some() || recording.as_ref().is_some_and(|it| !it.ended_cleanly);
         let statistics = &digest.statistics;
         let incident = |incident: Incident| IncidentSummary {
@@ -181,11 +203,29 @@ impl Summary {
         let spans = statistics.spans.iter().map(|(key, times)| (info.span_name(*key), times));
         let kernels = info.stages.iter().cloned().zip(&statistics.kernels);
         let row = |(name, times): (String, &Distribution)| Row { name, took_us: times.figures() };
-        let deadline_us = micros(info.deadline);
+        let (spans, kernels): (Vec<_>, Vec<_>) =
+            (spans.map(row).collect(), kernels.map(row).collect());
+        let (verdict, distances) =
+            (Verdict::new(info, &digest, frames, has_failed), digest.skew.distances.figures());
+        let mean = (digest.skew.sum / distances.count as f64).round() / 1e3;
+        let source = SourceSummary {
+            info: info.source.clone(),
+            deadline_us: micros(info.deadline),
+            verdict: verdict.verdict.clone(),
+            error: error.clone(),
+            copied_bytes_per_frame: info.copied_bytes_per_frame,
+            scheduling: info.scheduling.clone(),
+            frames,
+            longest_miss_run: tally.longest_miss_run,
+            times,
+            skew_us: (distances.count > 0).then_some(Skew { mean, distances }),
+            spans: spans.clone(),
+            kernels: kernels.clone(),
+        };
         Self {
             schema: SCHEMA,
             version: info.version.clone(),
-            verdict: Verdict::new(info, &digest, frames, has_failed),
+            verdict,
             has_failed,
             error,
             warnings: info.warnings.iter().cloned().chain(warnings).collect(),
@@ -204,9 +244,9 @@ impl Summary {
             frames,
             longest_miss_run: tally.longest_miss_run,
             times,
-            sources: vec![SourceSummary { info: info.source.clone(), deadline_us, frames, times }],
-            spans: spans.map(row).collect(),
-            kernels: kernels.map(row).collect(),
+            sources: vec![source],
+            spans,
+            kernels,
             overlap: statistics.overlap(),
             worst_frames: digest
                 .worst_frames
@@ -257,25 +297,35 @@ impl RecordingSummary {
 }
 
 impl Times {
-    fn new(info: &RunInfo, digest: &Digest, tally: &Tally) -> Self {
-        // The tally has the maxima of dropped records too.
-        let with_max =
-            |figures: Figures, max| Figures { max: figures.max.and(Some(micros(max))), ..figures };
-        let latency_us = with_max(digest.statistics.latency.figures(), tally.max_latency);
+    /// The maxima are exact, as the tally has those of dropped records too.
+    pub(super) fn of(
+        parts: &[(&RunInfo, &Digest)],
+        max_latency: Option<f64>,
+        max_processing: Option<f64>,
+    ) -> Self {
+        let [mut latency, mut processing, mut age] = <[Distribution; 3]>::default();
+        for (info, Digest { statistics, .. }) in parts {
+            latency.join(&statistics.latency);
+            processing.join(&statistics.processing);
+            if info.period().is_some() {
+                age.join(if statistics.age.figures().count > 0 {
+                    &statistics.age
+                } else {
+                    &statistics.latency
+                });
+            }
+        }
+        let with_max = |figures: Figures, max| Figures { max: figures.max.and(max), ..figures };
+        let latency_us = with_max(latency.figures(), max_latency);
         let over_median = |time: Option<f64>| Some(((time? - latency_us.p50?) * 1e3).round() / 1e3);
-        let has_stamps = info.source.timestamp.point != Timestamp::DEQUEUE;
         Self {
             latency_us,
-            processing_us: with_max(digest.statistics.processing.figures(), tally.max_processing),
-            age_us: match digest.statistics.age.figures() {
-                _ if !has_stamps => Figures::default(),
-                Figures { count: 0, .. } => latency_us,
-                age => age,
-            },
+            processing_us: with_max(processing.figures(), max_processing),
+            age_us: if age.figures() == latency.figures() { latency_us } else { age.figures() },
             jitter_us: Jitter {
                 p99_minus_p50: over_median(latency_us.p99),
                 max_minus_p50: over_median(latency_us.max),
-                deviation: digest.statistics.latency.deviation(),
+                deviation: latency.deviation(),
             },
         }
     }

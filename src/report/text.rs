@@ -2,13 +2,15 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::summary::{Blamed, RecordingSummary, Row, Summary};
-use crate::ledger::{Figures, Machine, RunInfo, Timestamp};
+use super::Report;
+use super::plan::{write_missing_evidence, write_plans};
+use super::summary::{Blamed, RecordingSummary, Row, Skew, Summary};
+use crate::ledger::Figures;
 use crate::time::Micros;
 
 const NAME_WIDTH: usize = 30;
 
-fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
+pub(super) fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
     writeln!(f, "{label:<10}{}", text.to_string().replace('\n', "\n          "))
 }
 
@@ -17,105 +19,88 @@ pub(super) fn time(us: Option<f64>) -> String {
     us.map_or("-".into(), |us| Micros(us).to_string())
 }
 
-pub(crate) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
-    let (source, scheduling) = (&info.source, &info.scheduling);
-    let fps = (source.fps * 1e3).round() / 1e3;
-    let pace = match source.timestamp.point.as_str() {
-        Timestamp::SCHEDULE | Timestamp::START_OF_FRAME | Timestamp::END_OF_FRAME => {
-            format!("at {fps} fps")
-        }
-        Timestamp::LAST_BYTE => "at its own pace".into(),
-        _ => "unpaced".into(),
-    };
-    let frames = format!("{}x{} {}", source.width, source.height, source.format);
-    let deadline = Micros::of(info.deadline);
-    line(f, "source", format_args!("{}: {frames} {pace}, deadline {deadline}", source.name))?;
-    write_machine(f, &info.machine)?;
-    line(f, "backend", format_args!("{} ({})", info.backend, info.device))?;
-    line(f, "submit", format_args!("{} ({})", info.submit, info.submit_reason))?;
-    write_capture(f, info)?;
-
-    let mut thread = vec![format!("{} wait", scheduling.wait)];
-    thread.push(
-        scheduling
-            .fifo_priority
-            .map_or("ordinary priority".into(), |at| format!("SCHED_FIFO {at}")),
-    );
-    thread.push(scheduling.cpu.map_or("any CPU".into(), |cpu| format!("CPU {cpu}")));
-    thread.extend(scheduling.memory_locked.then(|| "memory locked".into()));
-    line(f, "thread", thread.join(", "))?;
-    let (frames, slowest) = (info.warm_up.frames, Micros(info.warm_up.slowest_us));
-    let set_up = Micros(info.warm_up.set_up_us);
-    line(
-        f,
-        "set-up",
-        format_args!("{set_up}, with {frames} warm-up frames of up to {slowest}, not counted"),
-    )
-}
-
-/// The plan, the machine, and what could not be known of it.
-pub(super) struct Setting<'a>(pub(super) &'a Summary);
-
-impl Display for Setting<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        write_plan(f, &self.0.info)?;
-        write_missing_evidence(f, &self.0.info)
-    }
-}
-
-fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
-    let (source, copied) = (&info.source, info.copied_bytes_per_frame);
-    let Some(driver) = &source.driver else {
-        return line(
-            f,
-            "copies",
-            format_args!("{copied} bytes a frame (filling the buffer stands for a camera's DMA)"),
-        );
-    };
-    let own_copy =
-        if driver == "uvcvideo" { ", which makes a copy of its own from USB" } else { "" };
-    line(
-        f,
-        "copies",
-        format_args!("{copied} bytes a frame, by {} from {driver}{own_copy}", source.capture_route),
-    )?;
-    let Timestamp { clock, point, estimated } = &source.timestamp;
-    let estimate =
-        if *estimated { "; a frame's end is estimated, as the least delay seen" } else { "" };
-    line(f, "stamps", format_args!("{}, on the {clock} clock{estimate}", point.replace('_', " ")))
-}
-
-fn write_machine(
-    f: &mut Formatter,
-    Machine { host, model, cpus, kernel, l4t, power_mode, .. }: &Machine,
-) -> fmt::Result {
-    let (kernel, power_mode) = (
-        kernel.as_ref().map(|it| format!("Linux {it}")),
-        power_mode.map(|it| format!("power mode {it}")),
-    );
-    let facts = [
-        host.clone(),
-        model.clone(),
-        Some(format!("{cpus} CPUs")),
-        kernel,
-        l4t.clone(),
-        power_mode,
-    ];
-    line(f, "machine", facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
-}
-
-fn write_missing_evidence(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
-    match info.missing_evidence.join(", ") {
-        missing if missing.is_empty() => Ok(()),
-        missing => line(f, "evidence", format_args!("this machine does not tell: {missing}")),
-    }
-}
-
-pub(super) fn write_report(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+pub(super) fn write_report(f: &mut Formatter, report: &Report) -> fmt::Result {
     if !f.alternate() {
-        write_plan(f, &summary.info)?;
+        write_plans(f, report.parts().iter().map(|part| &*part.info))?;
         writeln!(f)?;
     }
+    for part in &report.parts {
+        line(f, "source", &part.info.source.name)?;
+        write_figures(f, part)?;
+        writeln!(f)?;
+    }
+    let whole = &report.whole;
+    match report.parts.is_empty() {
+        true => write_figures(f, whole)?,
+        false => write!(f, "{}", Overview(report))?,
+    }
+    writeln!(f)?;
+    write_missing_evidence(f, &whole.info)?;
+    whole.recording.iter().try_for_each(|recording| line(f, "recording", &recording.path))?;
+    notes(whole).iter().try_for_each(|(label, note)| line(f, label, note))
+}
+
+/// Several sources, side by side.
+pub(super) struct Overview<'a>(pub(super) &'a Report);
+
+impl Display for Overview<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Report { whole, parts } = self.0;
+        line(f, "sources", format_args!("all {}", parts.len()))?;
+        line(f, "verdict", &whole.verdict.verdict)?;
+        line(
+            f,
+            "frames",
+            format_args!(
+                "{} in {}: {}",
+                whole.frames.total,
+                Micros(whole.duration_us),
+                whole.frames
+            ),
+        )?;
+        writeln!(f)?;
+        write_cells(f, "latency", ["frames", "missed", "p50", "p99", "max", "deadline"])?;
+        for Summary { info, frames, times, .. } in parts {
+            let (Figures { p50, p99, max, .. }, deadline) =
+                (times.latency_us, Micros::of(info.deadline).to_string());
+            write_cells(
+                f,
+                &info.source.name,
+                [
+                    frames.total.to_string(),
+                    frames.missed().to_string(),
+                    time(p50),
+                    time(p99),
+                    time(max),
+                    deadline,
+                ],
+            )?;
+        }
+        for part in parts {
+            let Some(Skew { mean, distances: Figures { count, p99, max, .. } }) =
+                part.sources[0].skew_us
+            else {
+                continue;
+            };
+            let (name, first, way) = (
+                &part.info.source.name,
+                &whole.info.source.name,
+                if mean < 0.0 { "before" } else { "after" },
+            );
+            let (mean, p99, max) = (Micros(mean.abs()), time(p99), time(max));
+            line(
+                f,
+                "skew",
+                format_args!(
+                    "{name} is {mean} {way} {first} on average; apart by p99 {p99}, max {max}, in {count} pairs"
+                ),
+            )?;
+        }
+        Ok(())
+    }
+}
+
+fn write_figures(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     line(f, "verdict", &summary.verdict.verdict)?;
     let (frames, duration) = (summary.frames, Micros(summary.duration_us));
     line(f, "frames", format_args!("{} in {duration}: {frames}", frames.total))?;
@@ -130,12 +115,7 @@ pub(super) fn write_report(f: &mut Formatter, summary: &Summary) -> fmt::Result 
         write_times(f, summary)?;
         write_worst_frames(f, summary)?;
     }
-    write_causes(f, summary)?;
-
-    writeln!(f)?;
-    write_missing_evidence(f, &summary.info)?;
-    summary.recording.iter().try_for_each(|recording| line(f, "recording", &recording.path))?;
-    notes(summary).iter().try_for_each(|(label, note)| line(f, label, note))
+    write_causes(f, summary)
 }
 
 /// All that qualifies the figures, each with its label.

@@ -1,5 +1,5 @@
-//! The trace event format, which Perfetto opens: a track for the frame thread, one for each stage,
-//! and one for whole frames.
+//! The trace event format, which Perfetto opens: for each source a track for the frame thread, one
+//! for each stage, and one for whole frames.
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
@@ -16,55 +16,60 @@ use crate::time::{Nanos, micros};
 const WHOLE_UP_TO: u64 = 20_000;
 const INCIDENTS_SHOWN: usize = 200;
 const FRAMES_AROUND: u64 = 30;
-/// The stages' tracks follow it.
-const FRAME_THREAD: usize = 1;
 
 pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
-    let (summary, mut out) = (&recording.report().0, BufWriter::new(out));
-    let info = &summary.info;
-    let name = |kind, track, name| json!({ "ph": "M", "name": kind, "pid": 1, "tid": track, "args": { "name": name } });
-    write!(
-        out,
-        "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n{}",
-        name("process_name", 0, info.source.name.clone())
-    )?;
-    let mut emit = |event: Value| write!(out, ",\n{event}");
-    let tracks = ["frame thread".into()]
-        .into_iter()
-        .chain(info.stages.iter().map(|stage| format!("{} {stage}", info.backend)));
-    (FRAME_THREAD..)
-        .zip(tracks)
-        .try_for_each(|(track, title)| emit(name("thread_name", track, title)))?;
+    let (parts, mut out, mut separator) = (recording.report().parts(), BufWriter::new(out), "");
+    write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
+    let mut emit =
+        |event: Value| write!(out, "{}\n{event}", std::mem::replace(&mut separator, ","));
+    for (pid, Summary { info, .. }) in (1..).zip(parts) {
+        let name = |kind, track, name| json!({ "ph": "M", "name": kind, "pid": pid, "tid": track, "args": { "name": name } });
+        emit(name("process_name", 0, info.source.name.clone()))?;
+        let stages = info.stages.iter().map(|stage| format!("{} {stage}", info.backend));
+        let mut tracks =
+            (first_track(pid)..).zip(["frame thread".into()].into_iter().chain(stages));
+        tracks.try_for_each(|(track, title)| emit(name("thread_name", track, title)))?;
+    }
 
-    let shown = recording.frames.is_none().then(|| worth_showing(summary)).flatten();
-    let since_start = |moment: Nanos| micros(moment.saturating_sub(summary.started_at));
-    recording.for_each(|record, finding| {
+    let shown: Vec<_> = parts
+        .iter()
+        .map(|part| worth_showing(part).filter(|_| recording.frames.is_none()))
+        .collect();
+    let since_start = |moment: Nanos| micros(moment.saturating_sub(parts[0].started_at));
+    recording.for_each(|source, record, finding| {
+        let Some((Summary { info, .. }, shown)) = parts.get(source).zip(shown.get(source)) else { return Ok(()) };
         if shown.as_ref().is_some_and(|ranges| !ranges.iter().any(|range| range.contains(&record.number))) {
             return Ok(());
         }
+        let (pid, thread) = (source + 1, first_track(source + 1));
         let (frame, fate) = (record.number, csv::fate(record));
         let slice = |track, name: &str, time: Interval| {
-            json!({ "ph": "X", "pid": 1, "tid": track, "name": name, "ts": since_start(time.start), "dur": micros(time.length()), "args": { "frame": frame } })
+            json!({ "ph": "X", "pid": pid, "tid": track, "name": name, "ts": since_start(time.start), "dur": micros(time.length()), "args": { "frame": frame } })
         };
         // Frames overlap when one is late, which only events of this kind may.
-        let edge = |phase, at, args| json!({ "ph": phase, "pid": 1, "cat": "frame", "id": frame, "name": "frame", "ts": since_start(at), "args": args });
+        let edge = |phase, at, args| json!({ "ph": phase, "pid": pid, "cat": "frame", "id2": { "local": frame }, "name": "frame", "ts": since_start(at), "args": args });
         emit(edge("b", record.complete_at, json!({ "frame": frame, "fate": fate })))?;
         emit(edge("e", record.done_at, json!({})))?;
         // The first is many pieces, and the second is an earlier frame's spans.
         let is_drawn = |activity| ![Activity::OWN_CODE, Activity::PREVIOUS_FRAME].contains(&activity);
         for span in record.spans.as_slice().iter().filter(|span| span.took > 0 && is_drawn(span.key.activity)) {
-            emit(slice(FRAME_THREAD, &info.span_name(span.key), Interval::of(span)))?;
+            emit(slice(thread, &info.span_name(span.key), Interval::of(span)))?;
         }
-        for (track, (kernel, stage)) in (FRAME_THREAD + 1..).zip(record.kernels().iter().zip(&info.stages)) {
+        for (track, (kernel, stage)) in (thread + 1..).zip(record.kernels().iter().zip(&info.stages)) {
             emit(slice(track, stage, kernel.interval()))?;
         }
         finding.map_or(Ok(()), |finding| {
             let (name, at) = (format!("frame {frame}: {}", finding.blame.cause()), since_start(finding.blame.span.start));
-            emit(json!({ "ph": "i", "s": "p", "pid": 1, "name": name, "ts": at, "args": Blamed::new(info, finding) }))
+            emit(json!({ "ph": "i", "s": "p", "pid": pid, "name": name, "ts": at, "args": Blamed::new(info, finding) }))
         })
     })?;
     writeln!(out, "\n]}}")?;
     out.flush()
+}
+
+/// That of a source's frame thread. Its stages' tracks follow it.
+fn first_track(pid: usize) -> usize {
+    1 + 100 * (pid - 1)
 }
 
 /// `None` for all frames.

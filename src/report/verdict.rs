@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::summary::Blamed;
 use crate::diagnose::{Cause, Cost, Digest, period_between};
-use crate::ledger::{Fates, RunInfo};
+use crate::ledger::{Fates, Names, Role, RunInfo};
 use crate::time::{Micros, micros};
 
 #[derive(Clone, Debug, Serialize)]
@@ -23,6 +23,8 @@ pub(super) struct RankedCause {
     pub(super) incidents: u64,
     /// If they come at regular intervals.
     pub(super) period_us: Option<f64>,
+    /// The source of that frame.
+    pub(super) worst_source: String,
     pub(super) worst_frame: u64,
     pub(super) worst: Blamed,
 }
@@ -45,13 +47,24 @@ impl Verdict {
                 frames_missed,
                 incidents: count,
                 period_us: period.map(micros),
+                worst_source: info.source.name.clone(),
                 worst_frame: worst.culprit.blamed_frame(),
                 worst: Blamed::new(info, &worst.culprit),
             }
         };
         let causes: Vec<_> = digest.incidents.causes_ranked().into_iter().map(ranked).collect();
-        let (mut verdict, steadily_late) =
-            (sentence(info, frames, causes.first()), steadily_late(info, digest));
+        let deadline = format!("the deadline of {}", Micros::of(info.deadline));
+        Self::of(causes, steadily_late(info, digest), frames, &deadline, has_failed)
+    }
+
+    pub(super) fn of(
+        causes: Vec<RankedCause>,
+        steadily_late: Option<String>,
+        frames: Fates,
+        deadline: &str,
+        has_failed: bool,
+    ) -> Self {
+        let mut verdict = sentence(frames, deadline, causes.first());
         verdict.extend(steadily_late.as_ref().map(|_| " The pipeline is steadily too slow."));
         verdict
             .insert_str(0, if has_failed { "The run did not end well. Until then: " } else { "" });
@@ -59,20 +72,17 @@ impl Verdict {
     }
 }
 
-fn sentence(info: &RunInfo, frames: Fates, first: Option<&RankedCause>) -> String {
-    let (total, missed, deadline) = (frames.total, frames.missed(), Micros::of(info.deadline));
+fn sentence(frames: Fates, deadline: &str, first: Option<&RankedCause>) -> String {
+    let (total, missed) = (frames.total, frames.missed());
     match (total, missed) {
         (0, _) => "No frame came.".into(),
-        (1, 0) => format!("The one frame kept the deadline of {deadline}."),
-        (_, 0) => format!("All {total} frames kept the deadline of {deadline}."),
+        (1, 0) => format!("The one frame kept {deadline}."),
+        (_, 0) => format!("All {total} frames kept {deadline}."),
         _ => {
             let cost = first.filter(|first| first.frames_missed > 0);
             let cost = cost
                 .map(|first| format!(" Main cause: {} ({}).", first.cause, first.frames_missed));
-            format!(
-                "{missed} of {total} frames missed the deadline of {deadline}.{}",
-                cost.unwrap_or_default()
-            )
+            format!("{missed} of {total} frames missed {deadline}.{}", cost.unwrap_or_default())
         }
     }
 }
@@ -92,10 +102,12 @@ fn steadily_late(info: &RunInfo, digest: &Digest) -> Option<String> {
         }
         None => return None,
     };
-    let stages = info
-        .stages
-        .iter()
-        .zip(&statistics.kernels)
+    let stages = info.stages.iter().cloned().zip(&statistics.kernels);
+    let names = Names::new(info);
+    let decoding =
+        statistics.spans.iter().filter(|(key, _)| names.role(key.activity) == Role::Decoding);
+    let stages = stages
+        .chain(decoding.map(|(key, times)| (info.span_name(*key), times)))
         .filter_map(|(name, times)| Some((name, times.figures().p50?)));
     let (stage, took) = stages.max_by(|a, b| a.1.total_cmp(&b.1))?;
     Some(format!(

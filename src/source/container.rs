@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::input::Input;
 use super::y4m::{self, Header};
-use super::{Fetched, Frames, Opened, Source, sniff};
+use super::{DEFAULT_FPS, Fetched, Frames, Opened, Source, Timetable, saved, sniff};
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat};
 
@@ -19,7 +19,10 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
             "{name} cannot be played again: leave out --loop, and give ffmpeg -stream_loop -1"
         )));
     }
-    let head = input.peek(sniff::HEAD_BYTES)?;
+    let head = input.peek(sniff::HEAD_BYTES.max(saved::MAGIC.len()))?;
+    if head.starts_with(saved::MAGIC) {
+        return saved::open(source, input);
+    }
     if head.is_empty() {
         let remedy = "look at the messages of the program that was to write the frames";
         return Err(Error::input(format!("{name} is empty: {remedy}")));
@@ -59,8 +62,9 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     if !is_pipe {
         container.require_one_frame()?;
     }
-    let fps = source.fps.or(header.and_then(|header| header.fps));
-    Ok(Opened { warnings, ..Opened::new(name, format, fps, Box::new(container), is_pipe) })
+    let fps = source.fps.or(header.and_then(|header| header.fps)).unwrap_or(DEFAULT_FPS);
+    let timetable = (!is_pipe).then(|| Timetable::even(fps));
+    Ok(Opened { warnings, ..Opened::filled(name, format, fps, Box::new(container), timetable) })
 }
 
 /// A line without its end, and whether it had one.

@@ -6,21 +6,22 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+use super::timetable::Timetable;
 use super::{Arrival, Fetched, Frames, Intake, Started, Supply};
 use crate::error::{Error, Result};
 use crate::ledger::Census;
-use crate::memory::{Filling, HostBlock, Pool, Shortage, Stamps, Taken};
+use crate::memory::{Filling, HostBlock, Pool, Shortage, Stamps, Taken, is_shared};
 use crate::span;
 use crate::sys::bell::Bell;
-use crate::time::{self, MILLISECOND, Nanos, Schedule};
+use crate::time::{self, MILLISECOND, Nanos};
 
 /// The most that the first frame is put off, to let the buffers behind it fill.
 const LONGEST_LEAD: Nanos = 50 * MILLISECOND;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Pace {
-    /// A frame is complete when a camera at this rate would have delivered it.
-    Scheduled { fps: f64 },
+    /// A frame is complete when a camera would have delivered it.
+    Scheduled(Timetable),
     /// A frame is complete with its last byte.
     Own,
     /// Every frame in turn, each complete when it is taken.
@@ -43,7 +44,8 @@ struct Progress {
 pub(crate) struct Feed {
     pool: Pool,
     pace: Pace,
-    schedule: OnceLock<Schedule>,
+    /// When a schedule's first frame is due.
+    first_at: OnceLock<Nanos>,
     /// No frame from this number on belongs to the run.
     end: AtomicU64,
     /// The number after the last frame taken.
@@ -58,6 +60,8 @@ pub(crate) struct Feed {
 struct FeedIntake {
     feed: Arc<Feed>,
     held: Option<Taken>,
+    /// Frames that another thread was still reading.
+    owed: Vec<Taken>,
 }
 
 impl Intake for FeedIntake {
@@ -72,8 +76,16 @@ impl Intake for FeedIntake {
         self.feed.pool.block(self.held.as_ref().expect("a frame is held"))
     }
 
+    fn share(&self) -> Option<Arc<HostBlock>> {
+        self.held.as_ref().map(|frame| self.feed.pool.block(frame).clone())
+    }
+
     fn release(&mut self) {
-        self.held.take().into_iter().for_each(|frame| self.feed.pool.release(frame));
+        let pool = &self.feed.pool;
+        self.owed.extend(self.held.take());
+        self.owed
+            .extract_if(.., |frame| !is_shared(pool.block(frame)))
+            .for_each(|frame| pool.release(frame));
         self.feed.vacancies.ring();
     }
 }
@@ -85,10 +97,17 @@ impl Feed {
         limit: Option<u64>,
         mut frames: Box<dyn Frames>,
     ) -> Started {
-        let feed = Arc::new(Self {
+        let feed = Self::new(pool, pace, limit);
+        let (intake, supply) = (feed.intake(), feed.clone());
+        let fill = Box::new(move || feed.fill_from(frames.as_mut()));
+        Started { intake, supply, helpers: vec![("feeder", fill)] }
+    }
+
+    pub(super) fn new(pool: Pool, pace: Pace, limit: Option<u64>) -> Arc<Self> {
+        Arc::new(Self {
             pool,
             pace,
-            schedule: OnceLock::new(),
+            first_at: OnceLock::new(),
             end: AtomicU64::new(limit.unwrap_or(u64::MAX)),
             wanted: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
@@ -96,10 +115,31 @@ impl Feed {
             arrivals: Bell::default(),
             vacancies: Bell::default(),
             progress: Mutex::default(),
-        });
-        let (intake, supply) =
-            (Box::new(FeedIntake { feed: feed.clone(), held: None }), feed.clone());
-        Started { intake, supply, helper: Box::new(move || feed.fill_from(frames.as_mut())) }
+        })
+    }
+
+    pub(super) fn intake(self: &Arc<Self>) -> Box<dyn Intake> {
+        Box::new(FeedIntake {
+            feed: self.clone(),
+            held: None,
+            owed: Vec::with_capacity(Pool::BUFFERS),
+        })
+    }
+
+    /// When a frame is due, if there is a schedule and it has begun.
+    fn due_at(&self, number: u64) -> Option<Nanos> {
+        let Pace::Scheduled(timetable) = &self.pace else { return None };
+        Some(self.first_at.get()? + timetable.offset_of(number))
+    }
+
+    /// How many frames have been due, likewise.
+    fn due_by_now(&self) -> Option<u64> {
+        let Pace::Scheduled(timetable) = &self.pace else { return None };
+        Some(
+            time::now()
+                .checked_sub(*self.first_at.get()?)
+                .map_or(0, |offset| timetable.due_by(offset)),
+        )
     }
 
     /// For the frame thread: waits for a frame, or `None` at the end. No lock, no allocation.
@@ -108,7 +148,10 @@ impl Feed {
         loop {
             let heard = self.arrivals.listen();
             let is_over = self.finished.load(SeqCst) || self.is_stopped();
-            let reach = if self.pace == Pace::Unpaced { first + 1 } else { u64::MAX };
+            let reach = match self.pace {
+                Pace::Unpaced => self.pool.oldest().map_or(0, |oldest| oldest + 1),
+                _ => u64::MAX,
+            };
             let now = time::now();
             match self.pool.take(first..reach.min(self.end.load(SeqCst)), now) {
                 Ok(frame) => {
@@ -126,27 +169,34 @@ impl Feed {
     }
 
     fn arrival(&self, frame: &Taken, first: u64, dequeued_at: Nanos) -> Arrival {
-        let Stamps { number, lost_before, complete_at, .. } = frame.stamps;
+        let (Stamps { number, complete_at, readout, .. }, oldest) = (frame.stamps, frame.oldest);
         self.wanted.store(number + 1, SeqCst);
         if frame.freed > 0 {
             self.vacancies.ring();
         }
-        let (complete_at, pending_since) = match (self.pace, self.schedule.get()) {
-            (Pace::Unpaced, _) => (dequeued_at, dequeued_at),
-            (_, Some(schedule)) => (complete_at, schedule.due_at(first)),
-            (_, None) => (complete_at, frame.oldest.complete_at),
-        };
-        let (before, delivered_at) =
-            (Census { total: number, lost: lost_before, corrupt: 0 }, frame.oldest.filled_at);
-        Arrival {
+        let (lost, corrupt) = (frame.stamps.lost_before, frame.stamps.corrupt_before);
+        let before = Census { total: number, lost, corrupt };
+        let arrival = Arrival {
             number,
             before,
             complete_at,
-            readout: 0,
-            pending_since,
-            delivered_at,
+            readout,
+            delivered_at: oldest.filled_at,
             dequeued_at,
-            sleeps: 0,
+            ..Arrival::default()
+        };
+        match self.pace {
+            Pace::Unpaced => {
+                Arrival { complete_at: dequeued_at, pending_since: dequeued_at, ..arrival }
+            }
+            _ if oldest.delivered_at > 0 => {
+                let Stamps { pending_since, delivered_at, filled_at, .. } = oldest;
+                Arrival { pending_since, delivered_at, decoded_at: filled_at, ..arrival }
+            }
+            _ => Arrival {
+                pending_since: self.due_at(first).unwrap_or(oldest.complete_at),
+                ..arrival
+            },
         }
     }
 
@@ -164,6 +214,10 @@ impl Feed {
             progress.is_cut_off = matches!(ending, Ok(Fetched::CutOff));
             progress.error = ending.err();
         }
+        self.finish();
+    }
+
+    pub(super) fn finish(&self) {
         self.finished.store(true, SeqCst);
         self.arrivals.ring();
     }
@@ -172,15 +226,19 @@ impl Feed {
         while *number < self.end.load(SeqCst) {
             let Some(mut buffer) = self.claim() else { break };
             // A camera does not catch up: frames that we were too slow to fill are lost.
-            let due = self.schedule.get().map_or(0, |schedule| schedule.due_by(time::now()));
-            while *number + 1 < due.min(self.end.load(SeqCst)) {
+            let (due, end) = (self.due_by_now().unwrap_or(0), self.end.load(SeqCst));
+            *number += frames.pass_missing();
+            while *number + 1 < due.min(end) {
                 match self.fetch(frames, None)? {
-                    Fetched::Frame => *number += 1,
+                    Fetched::Frame => *number += 1 + frames.pass_missing(),
                     ending => return Ok(ending),
                 }
             }
+            if *number >= end {
+                break;
+            }
             match self.fetch(frames, Some(buffer.bytes_mut()))? {
-                Fetched::Frame => self.publish(buffer, *number),
+                Fetched::Frame => self.publish_next(buffer, *number),
                 ending => return Ok(ending),
             }
             *number += 1;
@@ -198,7 +256,7 @@ impl Feed {
     }
 
     /// Waits for a buffer to fill, or `None` after a stop.
-    fn claim(&self) -> Option<Filling<'_>> {
+    pub(super) fn claim(&self) -> Option<Filling<'_>> {
         loop {
             let heard = self.vacancies.listen();
             if self.is_stopped() {
@@ -222,24 +280,34 @@ impl Feed {
         }
     }
 
-    fn publish(&self, buffer: Filling, number: u64) {
+    fn publish_next(&self, buffer: Filling, number: u64) {
         let mut progress = self.progress();
         if self.is_stopped() {
             return;
         }
         let filled_at = time::now();
-        let complete_at = match self.pace {
-            Pace::Scheduled { fps } => {
-                let first_at = filled_at + LONGEST_LEAD.min((1e9 / fps) as Nanos);
-                self.schedule.get_or_init(|| Schedule { first_at, fps }).due_at(number)
-            }
-            Pace::Own | Pace::Unpaced => filled_at,
-        };
+        if let Pace::Scheduled(timetable) = &self.pace {
+            self.first_at.get_or_init(|| filled_at + LONGEST_LEAD.min(timetable.period()));
+        }
+        let complete_at = self.due_at(number).unwrap_or(filled_at);
         progress.lost += number - progress.offered;
         progress.offered = number + 1;
-        buffer.publish(Stamps { number, complete_at, filled_at, lost_before: progress.lost });
+        self.publish(
+            buffer,
+            Stamps {
+                number,
+                complete_at,
+                filled_at,
+                lost_before: progress.lost,
+                ..Stamps::default()
+            },
+        );
+    }
+
+    pub(super) fn publish(&self, buffer: Filling, stamps: Stamps) {
+        buffer.publish(stamps);
         // A frame thread that sleeps until an earlier frame is due need not hear of this one.
-        if complete_at <= filled_at || self.pool.ready_count() == 1 {
+        if stamps.complete_at <= stamps.filled_at || self.pool.ready_from(0) == 1 {
             self.arrivals.ring();
         }
     }
@@ -249,12 +317,14 @@ impl Supply for Feed {
     /// Ends the source now. Frames that are already complete can still be taken.
     fn stop(&self) {
         let progress = self.progress();
-        let complete = match (self.pace, self.schedule.get()) {
-            (Pace::Unpaced, _) => self.wanted.load(SeqCst),
-            (_, Some(schedule)) => schedule.due_by(time::now()),
-            (_, None) => progress.offered,
+        let complete = match self.pace {
+            // With the frames that a saved run lacks, if the feeder has passed over the last ones.
+            Pace::Unpaced if self.finished.load(SeqCst) && self.pool.ready_from(0) == 0 => u64::MAX,
+            Pace::Unpaced => self.wanted.load(SeqCst),
+            _ => self.due_by_now().unwrap_or(progress.offered),
         };
-        self.end.fetch_min(complete.min(progress.whole_frames.unwrap_or(u64::MAX)), SeqCst);
+        let complete = complete.min(progress.whole_frames.unwrap_or(u64::MAX));
+        self.end.fetch_min(complete, SeqCst);
         self.stopped.store(true, SeqCst);
         self.arrivals.ring();
         self.vacancies.ring();
@@ -264,7 +334,9 @@ impl Supply for Feed {
         self.stop();
         let progress = self.progress();
         let whole = self.end.load(SeqCst).max(self.wanted.load(SeqCst));
-        let lost = progress.lost + whole.saturating_sub(progress.offered);
+        // Frames that were filled ahead, and the gaps before them, may lie past the end.
+        let filled = (progress.offered - progress.lost).saturating_sub(self.pool.ready_from(whole));
+        let lost = whole - filled;
         let corrupt = u64::from(progress.is_cut_off && progress.whole_frames == Some(whole));
         let census = Census { total: whole + corrupt, lost, corrupt };
         (census, progress.warnings.clone(), progress.error.clone())

@@ -8,7 +8,7 @@ use crate::memory::HostBlock;
 use crate::time::Nanos;
 
 /// A frame in the frame thread's hands.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Arrival {
     pub(crate) number: u64,
     /// The frames before this one.
@@ -20,6 +20,8 @@ pub(crate) struct Arrival {
     pub(crate) pending_since: Nanos,
     /// When the first of those frames could be had.
     pub(crate) delivered_at: Nanos,
+    /// When it had been decoded. Zero if it needed none.
+    pub(crate) decoded_at: Nanos,
     pub(crate) dequeued_at: Nanos,
     /// How often the frame thread slept while it waited.
     pub(crate) sleeps: u64,
@@ -33,6 +35,10 @@ pub(crate) trait Intake {
 
     /// The frame that is held. Nothing writes to it until it is released.
     fn block(&self) -> &HostBlock;
+
+    /// The same frame, for another thread. Its buffer is not filled again while this lives.
+    /// `None` if the source has none to spare.
+    fn share(&self) -> Option<Arc<HostBlock>>;
 
     /// Hands the frame back, once the backend has finished reading it.
     fn release(&mut self);
@@ -52,6 +58,8 @@ pub(crate) trait Supply: Send + Sync {
 pub(crate) struct Started {
     pub(crate) intake: Box<dyn Intake>,
     pub(crate) supply: Arc<dyn Supply>,
-    /// The body of the source's own thread. It ends after a stop.
-    pub(crate) helper: Box<dyn FnOnce() + Send>,
+    pub(crate) helpers: Vec<Helper>,
 }
+
+/// The name and the body of one of the source's own threads. It ends after a stop.
+pub(crate) type Helper = (&'static str, Box<dyn FnOnce() + Send>);

@@ -5,10 +5,12 @@ mod container;
 mod feed;
 mod input;
 mod intake;
+mod saved;
 mod sniff;
 mod synthetic;
 #[cfg(test)]
 mod tests;
+mod timetable;
 mod y4m;
 
 use std::ops::RangeInclusive;
@@ -17,13 +19,15 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 pub(crate) use feed::{Feed, Pace};
-pub(crate) use intake::{Arrival, Intake, Started, Supply};
+pub(crate) use intake::{Arrival, Helper, Intake, Started, Supply};
+pub(crate) use saved::{Offers, Saver, Saving};
 pub(crate) use synthetic::Scene;
+pub(crate) use timetable::Timetable;
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Matrix, PixelFormat, Range};
 use crate::ledger::{SourceInfo, Timestamp};
-use crate::sys::v4l2::Opener;
+use crate::sys::{self, v4l2::Opener};
 
 const DEFAULT_FPS: f64 = 30.0;
 const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
@@ -35,6 +39,8 @@ const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
 #[derive(Clone, Debug, Default)]
 pub struct Source {
     origin: Origin,
+    name: Option<String>,
+    is_mjpeg: bool,
     size: Option<(u32, u32)>,
     format: Option<PixelFormat>,
     stride: Option<u32>,
@@ -64,7 +70,7 @@ impl Source {
         Self::default()
     }
 
-    /// A Y4M or raw file, played on a camera's schedule. A named pipe sets its own pace.
+    /// A Y4M or raw file, or saved frames, played on a camera's schedule. A named pipe sets its own pace.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self { origin: Origin::Path(path.into()), ..Self::default() }
     }
@@ -79,6 +85,22 @@ impl Source {
     /// that reaches 30 fps. A setting that the driver would swap for another is an error.
     pub fn camera(path: impl Into<PathBuf>) -> Self {
         Self { origin: Origin::Camera(path.into()), ..Self::default() }
+    }
+
+    /// Whether the file begins as those do that [`Pipeline::save`](crate::Pipeline::save) writes.
+    pub fn is_saved_at(path: impl AsRef<Path>) -> bool {
+        sys::io::begins_with(path.as_ref(), saved::MAGIC)
+    }
+
+    /// Sets what reports and the log call it. The default is its path.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Has a camera send MJPEG, which is decoded to RGB on a thread of its own. It takes the place
+    /// of a [`format`](Self::format).
+    pub fn mjpeg(self) -> Self {
+        Self { is_mjpeg: true, format: None, ..self }
     }
 
     /// Sets one of a camera's controls, to a number or a menu's entry. They are set in this order.
@@ -115,7 +137,7 @@ impl Source {
 
     /// Sets the pixel format.
     pub fn format(self, format: PixelFormat) -> Self {
-        Self { format: Some(format), ..self }
+        Self { format: Some(format), is_mjpeg: false, ..self }
     }
 
     /// Sets the bytes from one row of the first plane to the next. The default is no padding.
@@ -143,22 +165,40 @@ impl Source {
         Self { looped, ..self }
     }
 
+    pub(crate) fn given_name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    /// Whether both would take their frames from one camera or stream.
+    pub(crate) fn competes_with(&self, other: &Self) -> bool {
+        let place = |path: &PathBuf| path.canonicalize().unwrap_or(path.clone());
+        match (&self.origin, &other.origin) {
+            (Origin::Stdin, Origin::Stdin) => true,
+            (Origin::Camera(ours), Origin::Camera(theirs)) => place(ours) == place(theirs),
+            (Origin::Path(ours), Origin::Path(theirs)) => {
+                ours.exists() && !ours.is_file() && place(ours) == place(theirs)
+            }
+            _ => false,
+        }
+    }
+
     /// `root` is that of `/sys`.
     pub(crate) fn open(&self, opener: &Opener, root: &Path) -> Result<Opened> {
         let is_camera = matches!(self.origin, Origin::Camera(_));
         let camera_settings =
-            [!self.controls.is_empty(), self.readout.is_some(), self.is_triggered];
+            [!self.controls.is_empty(), self.readout.is_some(), self.is_triggered, self.is_mjpeg];
         if !is_camera && camera_settings.contains(&true) {
             return Err(Error::settings(
-                "--control, --readout and --triggered are for a camera: name one with --source",
+                "--control, --readout, --triggered and --format mjpeg are for a camera: name one with --source",
             ));
         }
-        let opened = match &self.origin {
+        let mut opened = match &self.origin {
             Origin::Synthetic => {
                 let format =
                     self.frame_format(self.size.unwrap_or((1280, 720)), PixelFormat::Yuyv)?;
-                let frames = Box::new(Scene::new(&format));
-                Opened::new("synthetic".into(), format, self.fps, frames, false)
+                let (frames, fps) =
+                    (Box::new(Scene::new(&format)), self.fps.unwrap_or(DEFAULT_FPS));
+                Opened::filled("synthetic".into(), format, fps, frames, Some(Timetable::even(fps)))
             }
             Origin::Path(path) => container::open(self, input::Input::open(path)?)?,
             Origin::Camera(path) => camera::open(self, path, opener, root)?,
@@ -172,6 +212,7 @@ impl Source {
                 RATES.end()
             )));
         }
+        opened.name = self.name.as_ref().map_or(opened.name, |name| printable(name.as_ref()));
         Ok(opened)
     }
 
@@ -194,7 +235,8 @@ pub(crate) enum Delivery {
     /// A thread of ours fills the capture buffers.
     Filled {
         frames: Box<dyn Frames>,
-        is_pipe: bool,
+        /// A pipe has none.
+        timetable: Option<Timetable>,
     },
     Camera(Box<camera::Camera>),
 }
@@ -206,14 +248,14 @@ fn printable(path: &Path) -> String {
 }
 
 impl Opened {
-    fn new(
+    fn filled(
         name: String,
         format: FrameFormat,
-        fps: Option<f64>,
+        fps: f64,
         frames: Box<dyn Frames>,
-        is_pipe: bool,
+        timetable: Option<Timetable>,
     ) -> Self {
-        let (fps, delivery) = (fps.unwrap_or(DEFAULT_FPS), Delivery::Filled { frames, is_pipe });
+        let delivery = Delivery::Filled { frames, timetable };
         Self { name, format, fps, warnings: Vec::new(), delivery }
     }
 
@@ -223,15 +265,17 @@ impl Opened {
                 Err(Error::settings("a camera keeps its own pace: leave out --unpaced"))
             }
             (_, true) => Ok(Pace::Unpaced),
-            (Delivery::Filled { is_pipe: false, .. }, _) => Ok(Pace::Scheduled { fps: self.fps }),
+            (Delivery::Filled { timetable: Some(timetable), .. }, _) => {
+                Ok(Pace::Scheduled(timetable.clone()))
+            }
             _ => Ok(Pace::Own),
         }
     }
 
     /// All but what only starting it shows.
-    pub(crate) fn describe(&self, pace: Pace) -> SourceInfo {
+    pub(crate) fn describe(&self, pace: &Pace) -> SourceInfo {
         let point = match pace {
-            Pace::Scheduled { .. } => Timestamp::SCHEDULE,
+            Pace::Scheduled(_) => Timestamp::SCHEDULE,
             Pace::Own => Timestamp::LAST_BYTE,
             Pace::Unpaced => Timestamp::DEQUEUE,
         };
@@ -259,6 +303,11 @@ impl Opened {
 pub(crate) trait Frames: Send {
     /// Copies the next frame `into` a buffer, or passes over it. A wait ends soon after `stop`.
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched>;
+
+    /// Passes over the frames that the input lacks before its next one, and says how many.
+    fn pass_missing(&mut self) -> u64 {
+        0
+    }
 
     /// What the user should know of the input, as far as it has been read. Told once.
     fn take_warning(&mut self) -> Option<String> {

@@ -1,10 +1,19 @@
 //! What the standard library lacks for pipes and mapped files.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
+use std::path::Path;
 
 use memmap2::{Advice, Mmap};
+
+pub(crate) fn begins_with(path: &Path, signature: &[u8]) -> bool {
+    let mut start = vec![0; signature.len()];
+    // A pipe would wait for its writer.
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == signature
+}
 
 /// Waits until a read would not block, for at most `milliseconds`.
 pub(crate) fn is_readable_within(file: &File, milliseconds: i32) -> bool {

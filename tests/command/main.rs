@@ -6,6 +6,7 @@ mod page;
 mod recording;
 mod report;
 mod selftest;
+mod sources;
 
 use std::io::Write;
 use std::path::Path;

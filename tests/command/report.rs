@@ -28,7 +28,10 @@ fn the_json_has_its_promised_fields() {
         ("/sources/0/name", json!("synthetic")),
         ("/sources/0/capture_route", json!("plain")),
         ("/sources/0/deadline_us", json!(3.6e9)),
-        ("/sources/0/timestamp", json!({ "clock": "monotonic", "point": "dequeue" })),
+        (
+            "/sources/0/timestamp",
+            json!({ "clock": "monotonic", "point": "dequeue", "estimated": false }),
+        ),
         ("/sources/0/frames", report["frames"].clone()),
         ("/sources/0/processing_us", report["latency_us"].clone()),
     ] {
@@ -79,7 +82,8 @@ fn wrong_usage_exits_with_2_and_a_remedy() {
     for (options, remedy) in [
         ("--size 8x8", "16 to 8192"),
         ("--size 641x480", "even width"),
-        ("--format mjpeg", "use one of yuyv"),
+        ("--format h264", "use one of yuyv"),
+        ("--format mjpeg", "for a camera"),
         ("--duration 5", "with its unit"),
         ("--deadline 0s", "such as 8ms"),
         ("--fps 0", "--fps 0.001 to 100000"),

@@ -76,6 +76,11 @@ fn assert_shows_bars(options: &str, is_grey: bool) -> Value {
     let report = report(&succeed(&format!(
         "{RUN} {controls} --fps 15 --frames 6 --dump /tmp/bars {options}"
     )));
+    assert_dump_shows_bars(options, is_grey);
+    report["sources"][0]["capture_route"].clone()
+}
+
+fn assert_dump_shows_bars(options: &str, is_grey: bool) {
     let png = std::fs::read_dir("/tmp/bars")
         .unwrap()
         .map(|entry| entry.unwrap().path())
@@ -103,7 +108,6 @@ fn assert_shows_bars(options: &str, is_grey: bool) -> Value {
             grey.1
         );
     }
-    report["sources"][0]["capture_route"].clone()
 }
 
 #[test]
@@ -193,7 +197,10 @@ fn what_cannot_be_had_is_refused_with_a_remedy() {
 fn streaming(options: &str) -> Child {
     let _ = std::fs::remove_dir_all("/tmp/first");
     let mut child = spawn(&format!("{RUN} --fps 15 --dump /tmp/first {options}"));
-    while std::fs::read_dir("/tmp/first").map_or(true, |mut files| files.next().is_none()) {
+    let has_a_file = |folder| {
+        std::fs::read_dir(folder).into_iter().flatten().any(|entry| entry.unwrap().path().is_file())
+    };
+    while !["/tmp/first", "/tmp/first/0"].into_iter().any(has_a_file) {
         assert!(child.try_wait().unwrap().is_none(), "{:?}", finish(child));
         std::thread::sleep(Duration::from_millis(20));
     }
@@ -273,4 +280,33 @@ fn counters_that_wrap_invent_no_loss_and_no_latency() {
         );
         assert!(report["latency_us"]["max"].as_f64() < report["duration_us"].as_f64(), "{control}");
     }
+}
+
+#[test]
+#[ignore = "needs vivid: `make test-all`"]
+fn one_of_two_cameras_is_unplugged_and_the_other_goes_on_and_is_saved() {
+    let _vivid =
+        Vivid::load("n_devs=2 node_types=1,1 multiplanar=1,2 num_inputs=1,1 input_types=0,0");
+    let _held = std::fs::File::open("/dev/video0").unwrap();
+    let bars = "control=test_pattern=1,control=osd_text_mode=2";
+    let child =
+        streaming(&format!("--frames 60 --source kept=/dev/video1,{bars},save=/tmp/kept.frames"));
+    succeed("v4l2-ctl -c disconnect=1");
+    let (status, json, said) = finish(child);
+    let sources = &report(&json)["sources"];
+    assert!(
+        status == 0 && sources[0]["frames"]["lost"] != 0 && sources[1]["frames"]["total"] == 60,
+        "{said}"
+    );
+    assert!(said.contains("outages of /dev/video0") && !said.contains("outages of kept"), "{said}");
+
+    let replayed = report(&succeed(
+        "steadyframe run --source /tmp/kept.frames --branches stats --unpaced --dump /tmp/bars --json -",
+    ));
+    assert!(
+        replayed["frames"]["on_time"].as_u64() > Some(1)
+            || replayed["frames"]["late"].as_u64() > Some(1)
+    );
+    assert_dump_shows_bars("the replay", false);
+    std::fs::remove_file("/tmp/kept.frames").unwrap();
 }

@@ -1,14 +1,16 @@
 //! `steadyframe run`.
 
 mod options;
+mod source;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 pub(crate) use options::Options;
 use options::{Files, Verdict};
+use source::Spec;
 use steadyframe::{Live, Next, Report};
 
 use crate::dump::Dump;
@@ -20,12 +22,24 @@ use crate::{Exit, signals};
 const POLL: Duration = Duration::from_millis(50);
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let Files { json, record, dump, dump_frames, .. } = &options.files;
-    let mut output = Outputs::open(&[("json", json)], options.input.metadata())?;
-    if record.as_deref().is_some_and(|path| path == Path::new("-") || output.includes(path)) {
-        bail!(Exit::Usage("--record needs a file of its own: name another".into()));
+    let (Files { json, record, save, dump, dump_frames, .. }, sources) =
+        (&options.files, 0..options.sources.len());
+    let inputs: Vec<_> = options.sources.iter().filter_map(Spec::metadata).collect();
+    let mut output = Outputs::open(&[("json", json)], &inputs)?;
+    let saved = sources.clone().filter_map(|index| Some(("save", options.saved_to(index)?)));
+    for (option, path) in saved.chain(record.clone().map(|path| ("record", path))) {
+        if path == Path::new("-") || output.includes(&path) {
+            bail!(Exit::Usage(format!("--{option} needs a file of its own: name another")));
+        }
     }
-    let mut dump = dump.as_deref().map(|folder| Dump::new(folder, dump_frames)).transpose()?;
+    if let Some(folder) = save.as_ref().filter(|_| sources.len() > 1) {
+        std::fs::create_dir_all(folder).with_context(|| format!("with several sources --save needs a folder that you can write to, which {folder:?} is not"))?;
+    }
+    let folders = dump.iter().flat_map(|folder| {
+        sources.clone().map(|index| folder.join(options.label_of(index).unwrap_or_default()))
+    });
+    let mut dumps =
+        folders.map(|folder| Dump::new(&folder, dump_frames)).collect::<Result<Vec<_>>>()?;
     let ready = options.pipeline().prepare()?;
     if record.is_some() {
         signals::note_crashes(ready.crash_note());
@@ -35,24 +49,25 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     output.text(ready.plan())?;
 
     let mut live = ready.start();
-    let consumed = consume(&mut live, dump.as_mut(), &interrupted);
+    let consumed = consume(&mut live, &mut dumps, &interrupted);
     let ending = live.stop();
     let report = ending.as_ref().unwrap_or_else(|failure| failure.report());
     // Each of these happens even if another fails.
     let (json, text) = (output.json(&report.to_json()), output.text(format_args!("\n{report:#}")));
-    let dumped = dump.map_or(Ok(()), |dump| dump.finish(report.frames().total));
+    let totals = sources.filter_map(|index| Some(report.of_source(index)?.frames().total));
+    let dumped: Vec<_> =
+        dumps.into_iter().zip(totals).map(|(dump, total)| dump.finish(total)).collect();
     let report = ending.map_err(steadyframe::Error::from)?;
-    consumed.and(json).and(text).and(dumped)?;
+    consumed.and(json).and(text).and(dumped.into_iter().collect::<Result<()>>())?;
     options.verdict.judge(&report)
 }
 
-fn consume(live: &mut Live, mut dump: Option<&mut Dump>, interrupted: &AtomicBool) -> Result<()> {
+fn consume(live: &mut Live, dumps: &mut [Dump], interrupted: &AtomicBool) -> Result<()> {
     let mut status = StatusLine::new();
-    while !interrupted.load(Relaxed) {
-        match (live.wait(POLL)?, &mut dump) {
-            (Next::End, _) => break,
-            (_, Some(dump)) if dump.has_failed() => break,
-            (Next::Frame(frame), Some(dump)) => dump.offer(&frame)?,
+    while !interrupted.load(Relaxed) && !dumps.iter().any(Dump::has_failed) {
+        match live.wait(POLL)? {
+            Next::End => break,
+            Next::Frame(frame) if !dumps.is_empty() => dumps[frame.source()].offer(&frame)?,
             _ => {}
         }
         status.refresh(|| live.progress());

@@ -1,18 +1,17 @@
 //! The options of `steadyframe run`, and the pipeline that they describe.
 
-use std::fs::Metadata;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use steadyframe::{
-    Backend, Branch, Matrix, Pipeline, PixelFormat, Range, Source, Submit, TensorMemory,
-    TensorSpec, TensorType, Wait,
+    Backend, Branch, Pipeline, Source, Submit, TensorMemory, TensorSpec, TensorType, Wait,
 };
 
-use crate::output;
+use super::source::{Input, Spec};
 use crate::parse::{self, Allowance};
 
 /// Slots to spare, so that a range of frames can be kept while the first ones are copied out.
@@ -20,8 +19,12 @@ const LOANS_WHEN_DUMPING: usize = 6;
 
 #[derive(Args)]
 pub(crate) struct Options {
+    /// synthetic, a camera such as /dev/video0, a file, or - for standard input. It can be repeated,
+    /// each with a name and settings of its own: left=/dev/video0,fps=60,deadline=8ms,cpu=2
+    #[arg(long = "source", value_name = "SOURCE", default_value = "synthetic", help_heading = "Input", value_parser = OsStringValueParser::new().try_map(Spec::parse))]
+    pub(super) sources: Vec<Spec>,
     #[command(flatten, next_help_heading = "Input")]
-    pub(super) input: Input,
+    input: Input,
     #[command(flatten, next_help_heading = "Length")]
     length: Length,
     #[command(flatten, next_help_heading = "Work")]
@@ -35,52 +38,8 @@ pub(crate) struct Options {
 }
 
 #[derive(Args)]
-pub(super) struct Input {
-    /// synthetic, a camera such as /dev/video0, a Y4M or raw file, or - for standard input
-    #[arg(long, default_value = "synthetic")]
-    source: PathBuf,
-    /// The size of raw frames, which need it, or of the synthetic scene [default: 1280x720]
-    #[arg(long, value_name = "WxH", value_parser = parse::size)]
-    size: Option<(u32, u32)>,
-    /// yuyv, uyvy, nv12, yuv420, yuv411, yuv422, yuv444, grey, rgb24 or bgr24 [default: the file's
-    /// extension, or yuyv]
-    #[arg(long)]
-    format: Option<PixelFormat>,
-    /// From one row of raw frames to the next [default: no padding]
-    #[arg(long, value_name = "BYTES")]
-    stride: Option<u32>,
-    /// Frames a second [default: the Y4M header's, or 30]
-    #[arg(long, value_name = "N", value_parser = parse::rate)]
-    fps: Option<f64>,
-    /// bt601 or bt709 [default: bt601]
-    #[arg(long)]
-    matrix: Option<Matrix>,
-    /// limited or full [default: the Y4M header's; or limited, but full for grey and RGB]
-    #[arg(long)]
-    range: Option<Range>,
-    /// Start a file again when it ends
-    #[arg(long = "loop")]
-    looped: bool,
-    /// Set one of the camera's controls, as `steadyframe cameras` names them; can be repeated
-    #[arg(long = "control", value_name = "NAME=VALUE", value_parser = parse::control)]
-    controls: Vec<(String, String)>,
-    /// From a camera's start-of-frame stamp to the frame's end [default: estimated]
-    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
-    readout: Option<Duration>,
-    /// The camera waits for a trigger, so a pause is no loss
-    #[arg(long)]
-    triggered: bool,
-    /// Fail if the camera's frames can only be had with a copy
-    #[arg(long)]
-    strict_zero_copy: bool,
-    /// Fail when the camera does, rather than wait for it
-    #[arg(long)]
-    no_reconnect: bool,
-}
-
-#[derive(Args)]
 struct Length {
-    /// Stop after this many of the source's frames, whatever their fates
+    /// Stop after this many of each source's frames, whatever their fates
     #[arg(long, value_name = "N")]
     frames: Option<u64>,
     /// Stop after this long, as in 10s [default: at the source's end, or Ctrl-C]
@@ -162,8 +121,12 @@ pub(super) struct Files {
     /// Keep the recording within this size, as in 500MB, by dropping calm frames first
     #[arg(long, value_name = "SIZE", value_parser = parse::bytes, requires = "record")]
     record_limit: Option<u64>,
-    /// Let --record replace an earlier recording
-    #[arg(long, requires = "record")]
+    /// Save the frames as they came, with their times, for --source to play back; with several
+    /// sources, a folder for a file each
+    #[arg(long, value_name = "FILE")]
+    pub(super) save: Option<PathBuf>,
+    /// Let --record and --save replace their earlier files
+    #[arg(long)]
     overwrite: bool,
     /// Write frames' pictures and results into this folder
     #[arg(long, value_name = "DIR")]
@@ -174,7 +137,7 @@ pub(super) struct Files {
 }
 
 /// Calls a builder's method if its option was given.
-trait Builder: Sized {
+pub(super) trait Builder: Sized {
     fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
             Some(value) => set(self, value),
@@ -188,12 +151,36 @@ impl Builder for Pipeline {}
 
 impl Options {
     pub(super) fn pipeline(&self) -> Pipeline {
-        let Self { input, length, work, real_time, verdict, files } = self;
+        (0..self.sources.len())
+            .map(|index| self.pipeline_of(index))
+            .reduce(Pipeline::beside)
+            .expect("--source has a default")
+            .with(self.files.record.clone(), Pipeline::record)
+            .with(self.files.record_limit, Pipeline::record_limit)
+    }
+
+    /// What a source's files are called, in a run that has several.
+    pub(super) fn label_of(&self, index: usize) -> Option<String> {
+        (self.sources.len() > 1)
+            .then(|| self.sources[index].name.clone().unwrap_or(index.to_string()))
+    }
+
+    pub(super) fn saved_to(&self, index: usize) -> Option<PathBuf> {
+        let shared = self.files.save.clone().map(|path| match self.label_of(index) {
+            Some(label) => path.join(format!("{label}.frames")),
+            None => path,
+        });
+        self.sources[index].own.save.clone().or(shared)
+    }
+
+    fn pipeline_of(&self, index: usize) -> Pipeline {
+        let Self { sources, input, length, work, real_time, verdict, files } = self;
+        let own = &sources[index].own;
         let tensor = TensorSpec::new(work.tensor_size.0, work.tensor_size.1)
             .element(work.tensor_type)
             .memory(work.tensor_memory)
             .normalize(work.tensor_mean, work.tensor_deviation);
-        let pipeline = Pipeline::new(input.source())
+        let pipeline = Pipeline::new(own.input.apply(input.apply(sources[index].source())))
             .with(length.frames, Pipeline::frames)
             .with(length.duration, Pipeline::duration)
             .unpaced(length.unpaced)
@@ -203,12 +190,11 @@ impl Options {
             .tensor(tensor)
             .with(work.corner_threshold, Pipeline::corner_threshold)
             .realtime(real_time.realtime)
-            .with(real_time.cpu, Pipeline::cpu)
+            .with(own.cpu.or(real_time.cpu), Pipeline::cpu)
             .wait(real_time.wait)
             .with(real_time.hang_limit, Pipeline::hang_limit)
-            .with(verdict.deadline, Pipeline::deadline)
-            .with(files.record.clone(), Pipeline::record)
-            .with(files.record_limit, Pipeline::record_limit)
+            .with(own.deadline.or(verdict.deadline), Pipeline::deadline)
+            .with(self.saved_to(index), Pipeline::save)
             .overwrite(files.overwrite);
         match (&files.dump, &files.dump_frames[..]) {
             (None, _) => pipeline,
@@ -216,45 +202,6 @@ impl Options {
             (Some(_), ranges) => {
                 ranges.iter().cloned().fold(pipeline.max_loans(LOANS_WHEN_DUMPING), Pipeline::keep)
             }
-        }
-    }
-}
-
-/// By its name too, so that one which is unplugged is not taken for a missing file.
-fn is_camera(path: &Path) -> bool {
-    let has_its_name =
-        ["/dev/video", "/dev/v4l/"].iter().any(|start| path.to_string_lossy().starts_with(start));
-    has_its_name || path.metadata().is_ok_and(|it| it.file_type().is_char_device())
-}
-
-impl Input {
-    fn source(&self) -> Source {
-        let source = match self.source.to_str() {
-            Some("synthetic") => Source::synthetic(),
-            Some("-") => Source::stdin(),
-            _ if is_camera(&self.source) => Source::camera(&self.source),
-            _ => Source::file(&self.source),
-        };
-        self.controls
-            .iter()
-            .fold(source, |source, (name, value)| source.control(name, value))
-            .with(self.size, |source, (width, height)| source.size(width, height))
-            .with(self.format, Source::format)
-            .with(self.stride, Source::stride)
-            .with(self.fps, Source::fps)
-            .with(self.matrix, Source::matrix)
-            .with(self.range, Source::range)
-            .looped(self.looped)
-            .with(self.readout, Source::readout)
-            .triggered(self.triggered)
-            .strict_zero_copy(self.strict_zero_copy)
-            .reconnect(!self.no_reconnect)
-    }
-
-    pub(super) fn metadata(&self) -> Option<Metadata> {
-        match self.source == Path::new("-") {
-            true => output::file_behind(std::io::stdin()).and_then(|file| file.metadata()).ok(),
-            false => self.source.metadata().ok(),
         }
     }
 }

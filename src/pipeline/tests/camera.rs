@@ -8,11 +8,11 @@ use crate::source::camera::scripted::Event::{self, *};
 use crate::source::camera::scripted::{self, SIZE, ScriptedCamera, State};
 use crate::{Error, ErrorKind, Next, Ready};
 
-fn camera() -> Source {
+pub(super) fn camera() -> Source {
     Source::camera("/dev/scripted")
 }
 
-fn pipeline(source: Source, frames: u64) -> Pipeline {
+pub(super) fn pipeline(source: Source, frames: u64) -> Pipeline {
     Pipeline::new(source)
         .tensor(TensorSpec::new(16, 16))
         .backend(Backend::Cpu)
@@ -21,11 +21,19 @@ fn pipeline(source: Source, frames: u64) -> Pipeline {
         .hang_limit(HOUR)
 }
 
-fn prepare(pipeline: Pipeline, device: &ScriptedCamera, hooks: Hooks) -> Result<Ready, Error> {
+pub(super) fn prepare(
+    pipeline: Pipeline,
+    device: &ScriptedCamera,
+    hooks: Hooks,
+) -> Result<Ready, Error> {
     pipeline.prepare_with(Hooks { open_camera: device.opener(), ..hooks })
 }
 
-fn run(source: Source, frames: u64, change: impl FnOnce(&mut State)) -> Result<Report, Failure> {
+pub(super) fn run(
+    source: Source,
+    frames: u64,
+    change: impl FnOnce(&mut State),
+) -> Result<Report, Failure> {
     let device = ScriptedCamera::new(change);
     let ending = prepare(pipeline(source, frames), &device, Hooks::default()).unwrap().run(|_| {});
     assert_adds_up(ending.as_ref().unwrap_or_else(Failure::report).frames());
@@ -33,7 +41,7 @@ fn run(source: Source, frames: u64, change: impl FnOnce(&mut State)) -> Result<R
     ending
 }
 
-fn playing(is_tegra: bool, events: &[&[Event]]) -> impl FnOnce(&mut State) {
+pub(super) fn playing(is_tegra: bool, events: &[&[Event]]) -> impl FnOnce(&mut State) {
     move |state| (state.is_tegra, state.events) = (is_tegra, events.concat().into())
 }
 

@@ -7,8 +7,11 @@ mod camera;
 mod consumer;
 mod gpu;
 mod hangs;
+mod mjpeg;
 mod overload;
 mod recorded;
+mod saved;
+mod several;
 
 use std::sync::Mutex;
 use std::time::Duration;

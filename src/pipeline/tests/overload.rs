@@ -74,8 +74,9 @@ fn a_full_record_queue_loses_detail_but_no_count() {
     let mut source = Feed::start(pool, Pace::Unpaced, Some(100), scene);
     let ((mut records, unread), tally) = (rtrb::RingBuffer::new(8), SharedTally::default());
     std::thread::scope(|scope| {
-        scope.spawn(source.helper);
+        source.helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
         let frame_loop = FrameLoop {
+            offers: None,
             intake: source.intake.as_mut(),
             supply: source.supply.as_ref(),
             slots: &Slots::new(&Allocator::Plain, layout.clone(), 3, 1).unwrap(),

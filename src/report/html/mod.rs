@@ -5,12 +5,14 @@ mod frames;
 
 use std::fmt::{self, Display, Formatter};
 
+use super::Report;
+use super::plan::Setting;
 use super::summary::Summary;
 use super::text::{self, time};
 use super::verdict::RankedCause;
 use crate::ledger::Figures;
 
-pub(super) struct Page<'a>(pub(super) &'a Summary);
+pub(super) struct Page<'a>(pub(super) &'a Report);
 
 /// Whatever comes from a run goes through this, in elements and in attributes.
 struct Text<T>(T);
@@ -26,7 +28,9 @@ impl<T: Display> Display for Text<T> {
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (summary, info) = (self.0, &self.0.info);
+        let (report, whole) = (self.0, &self.0.whole);
+        let names: Vec<_> =
+            report.parts().iter().map(|part| part.info.source.name.as_str()).collect();
         writeln!(f, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
         writeln!(f, r#"<meta name="viewport" content="width=device-width">"#)?;
         writeln!(
@@ -36,29 +40,47 @@ impl Display for Page<'_> {
         writeln!(
             f,
             "<title>steadyframe: {}</title>\n<style>\n{}</style>",
-            Text(&info.source.name),
+            Text(names.join(", ")),
             include_str!("page.css")
         )?;
-        write_verdict(f, summary)?;
-        if summary.times.latency_us.count > 0 {
-            writeln!(f, "<h2>Latency over time</h2>")?;
-            charts::latency_over_time(f, summary)?;
-            writeln!(f, "<h2>The tail</h2>")?;
-            charts::tail(f, summary)?;
+        if !report.parts.is_empty() {
+            write_verdict(f, whole, &format!("{} sources", names.len()))?;
+            writeln!(f, "<pre>{}</pre>", Text(text::Overview(report)))?;
         }
-        write_causes(f, &summary.verdict.causes)?;
-        frames::write_worst(f, summary)?;
-        write_times(f, summary)?;
-        writeln!(f, "<h2>The run</h2>\n<pre>{}</pre>\n</html>", Text(text::Setting(summary)))
+        for part in report.parts() {
+            f.write_str(if report.parts.is_empty() { "" } else { "<hr>\n" })?;
+            write_source(f, part)?;
+        }
+        writeln!(f, "</html>")
     }
 }
 
-fn write_verdict(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    let source = &summary.info.source;
+    write_verdict(
+        f,
+        summary,
+        &format!("{}, {}x{} {}", source.name, source.width, source.height, source.format),
+    )?;
+    if summary.times.latency_us.count > 0 {
+        writeln!(f, "<h2>Latency over time</h2>")?;
+        charts::latency_over_time(f, summary)?;
+        writeln!(f, "<h2>The tail</h2>")?;
+        charts::tail(f, summary)?;
+    }
+    write_causes(f, &summary.verdict.causes)?;
+    frames::write_worst(f, summary)?;
+    write_times(f, summary)?;
+    writeln!(f, "<h2>The run</h2>\n<pre>{}</pre>", Text(Setting(summary)))
+}
+
+fn write_verdict(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::Result {
     let (info, frames, latency) = (&summary.info, summary.frames, summary.times.latency_us);
-    let (source, duration) = (&info.source, time(Some(summary.duration_us)));
     let run = format!(
-        "{}, {}x{} {} for {duration}, on {} ({})",
-        source.name, source.width, source.height, source.format, info.backend, info.submit
+        "{subject} for {}, on {} ({})",
+        time(Some(summary.duration_us)),
+        info.backend,
+        info.submit
     );
     let notes = text::notes(summary);
     let class = if frames.missed() > 0 || summary.has_failed { "bad" } else { "" };

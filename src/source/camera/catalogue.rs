@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::negotiate::{describe_mode, describe_range, pixel_format};
+use super::negotiate::{describe_mode, describe_range, format_name};
 use crate::error::{Error, Result};
 use crate::sys::v4l2::{self, ControlInfo, Device, Identity, ModeInfo, Opener};
 
@@ -52,7 +52,7 @@ impl CameraInfo {
     /// All of it, as one JSON object. Later releases only add fields.
     pub fn to_json(&self) -> String {
         let mode = |it: &ModeInfo| {
-            let format = pixel_format(it.code).map(|format| format.name());
+            let format = format_name(it.code);
             json!({ "fourcc": it.code.to_string(), "format": format, "size": it.size, "least_size": it.least_size, "fps": it.rates })
         };
         let control = |it: &ControlInfo| {
@@ -78,7 +78,7 @@ impl fmt::Display for CameraInfo {
         writeln!(f, "{}: {card} ({driver}, {bus})", self.path.display())?;
         self.stable_path.iter().try_for_each(|path| writeln!(f, "  also {}", path.display()))?;
         let (readable, others): (Vec<_>, Vec<_>) =
-            self.modes.iter().partition(|mode| pixel_format(mode.code).is_some());
+            self.modes.iter().partition(|mode| format_name(mode.code).is_some());
         writeln!(f, "  modes")?;
         readable.iter().try_for_each(|mode| writeln!(f, "    {}", describe_mode(mode)))?;
         let mut others: Vec<_> = others.iter().map(|mode| mode.code.to_string()).collect();

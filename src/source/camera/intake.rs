@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::keeper::{Broken, Connection, Link, Outage};
+use super::stock::Stock;
 use crate::ledger::Census;
 use crate::memory::HostBlock;
 use crate::source::{Arrival, Intake, Supply};
 use crate::span;
+use crate::sys::v4l2::Dequeued;
 use crate::time::{self, MILLISECOND, Nanos};
 
 /// How soon a stop is noticed.
@@ -23,9 +25,11 @@ pub(super) struct CameraIntake {
     /// The frames numbered so far.
     pub(super) census: Census,
     /// The buffer that the backend is reading.
-    pub(super) held: Option<usize>,
+    pub(super) held: Option<Dequeued>,
     /// When the last frame, good or bad, was complete. Zero before the run.
     pub(super) last_at: Nanos,
+    /// So that it is freed with the run, and not when this camera fails.
+    pub(super) _stock: Arc<Stock>,
 }
 
 impl CameraIntake {
@@ -33,6 +37,16 @@ impl CameraIntake {
         let lost = lost.min(self.link.limit - self.census.total);
         (self.census.total, self.census.lost) = (self.census.total + lost, self.census.lost + lost);
         self.link.inferred.fetch_add(if is_inferred { lost } else { 0 }, SeqCst);
+    }
+
+    pub(super) fn bytes_used(&self) -> usize {
+        self.held.map_or(0, |frame| frame.bytes_used[0] as usize)
+    }
+
+    /// For a frame that was taken, and then proved to be damaged.
+    pub(super) fn count_last_as_corrupt(&mut self) {
+        self.census.corrupt += 1;
+        self.link.publish(self.census, self.last_at);
     }
 
     /// Frames from before the start, or from a new stream's proof, are no part of the run.
@@ -81,19 +95,21 @@ impl CameraIntake {
                         pending_since,
                         delivered_at,
                         dequeued_at,
-                        sleeps: 0,
+                        ..Arrival::default()
                     });
-                    self.held.replace(frame.index)
+                    self.held.replace(frame)
                 }
-                false => Some(frame.index),
+                false => Some(frame),
             };
             self.requeue(unwanted)?;
         }
         Ok(())
     }
 
-    fn requeue(&self, index: Option<usize>) -> io::Result<()> {
-        index.zip(self.connection.as_ref()).map_or(Ok(()), |(index, it)| it.stream.queue(index))
+    fn requeue(&mut self, frame: Option<Dequeued>) -> io::Result<()> {
+        frame
+            .zip(self.connection.as_mut())
+            .map_or(Ok(()), |(frame, it)| it.stream.hand_back(frame.index))
     }
 
     fn give_up(&mut self, outage: Outage) {
@@ -163,8 +179,8 @@ impl Intake for CameraIntake {
             self.link.publish(self.census, self.last_at);
             match (taken, newest, self.held, &mut self.connection) {
                 (Err(error), ..) => self.give_up(Outage::Failed(error)),
-                (Ok(()), Some(arrival), Some(index), Some(connection)) => {
-                    connection.stream.prepare(index);
+                (Ok(()), Some(arrival), Some(frame), Some(connection)) => {
+                    connection.stream.prepare(frame.index);
                     let pending_since =
                         arrival.pending_since.min(first_missing_at.unwrap_or(Nanos::MAX));
                     return Some(Arrival { sleeps, pending_since, ..arrival });
@@ -181,8 +197,12 @@ impl Intake for CameraIntake {
     }
 
     fn block(&self) -> &HostBlock {
-        let (connection, index) = self.connection.as_ref().zip(self.held).expect("a frame is held");
-        connection.stream.block(index)
+        let (connection, frame) = self.connection.as_ref().zip(self.held).expect("a frame is held");
+        connection.stream.block(frame.index)
+    }
+
+    fn share(&self) -> Option<Arc<HostBlock>> {
+        self.connection.as_ref()?.stream.share(self.held?.index)
     }
 
     fn release(&mut self) {

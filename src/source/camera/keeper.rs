@@ -11,10 +11,11 @@ use super::catalogue::{self, cannot_open};
 use super::clock::Stamper;
 use super::losses::Losses;
 use super::negotiate::{self, Mode};
+use super::stock::Stock;
 use super::stream::{Refusal, Route, Stream};
 use crate::error::{Error, Result};
 use crate::ledger::Census;
-use crate::memory::Allocator;
+
 use crate::source::{Source, Supply};
 use crate::sys::bell::Bell;
 use crate::sys::v4l2::{Device, Identity, Opener};
@@ -132,7 +133,7 @@ impl Keeper {
         &self,
         device: Device,
         routes: &[Route],
-        allocator: &Allocator,
+        stock: &Arc<Stock>,
         stop: &AtomicBool,
     ) -> Result<(Box<Connection>, String)> {
         let (is_tegra, wanted, mut reasons) = (device.is_tegra(), &self.wanted, String::new());
@@ -141,9 +142,9 @@ impl Keeper {
         } else {
             FIRST_FRAME + (3e9 / self.mode.fps.unwrap_or(30.0)) as Nanos
         };
-        let mut stream = Stream::new(device, self.mode.clone());
+        let mut stream = Stream::new(device, self.mode.clone(), stock.clone());
         for &route in routes {
-            match stream.start(route, allocator, patience, stop) {
+            match stream.start(route, patience, stop) {
                 Ok(first) => {
                     let stamper = Stamper::find(
                         &first,
@@ -184,23 +185,18 @@ impl Keeper {
             .find(|device| device.identity == self.identity)
     }
 
-    fn reconnect(
-        &self,
-        route: Route,
-        allocator: &Allocator,
-        link: &Link,
-    ) -> Result<Box<Connection>> {
+    fn reconnect(&self, route: Route, stock: &Arc<Stock>, link: &Link) -> Result<Box<Connection>> {
         let device = self.find_again().ok_or_else(|| Error::input("it is not there"))?;
         if negotiate::configure(&device, &self.path, &self.wanted)? != self.mode {
             return Err(Error::input("it has another mode than before: start the run again"));
         }
-        self.connect(device, &[route], allocator, &link.stopped).map(|(connection, _)| connection)
+        self.connect(device, &[route], stock, &link.stopped).map(|(connection, _)| connection)
     }
 
     pub(super) fn keep(
         &self,
         link: &Arc<Link>,
-        allocator: &Allocator,
+        stock: &Arc<Stock>,
         mut broken: rtrb::Consumer<Broken>,
         mut mended: rtrb::Producer<Box<Connection>>,
     ) {
@@ -208,7 +204,7 @@ impl Keeper {
             link.keeper.wait_for(|| link.is_stopped() || !broken.is_empty());
             let Ok((connection, outage)) = broken.pop() else { return };
             let (name, route, began_at) = (&link.name, connection.stream.route, time::now());
-            allocator.serve_this_thread();
+            stock.allocator.serve_this_thread();
             drop(connection);
             let what = match outage {
                 Outage::Silent => {
@@ -236,7 +232,7 @@ impl Keeper {
                 level,
                 "{what} (outage {outages}). Its frames count as lost until it is back"
             );
-            let Some(connection) = self.await_return(route, allocator, link, level) else { return };
+            let Some(connection) = self.await_return(route, stock, link, level) else { return };
             log::log!(level, "{name} is back, after {}", Micros::of(time::now() - began_at));
             let _ = mended.push(connection);
             link.frame_thread.ring();
@@ -246,7 +242,7 @@ impl Keeper {
     fn await_return(
         &self,
         route: Route,
-        allocator: &Allocator,
+        stock: &Arc<Stock>,
         link: &Link,
         level: log::Level,
     ) -> Option<Box<Connection>> {
@@ -260,7 +256,7 @@ impl Keeper {
                 }
                 link.keeper.wait(heard, Some(until));
             }
-            match self.reconnect(route, allocator, link) {
+            match self.reconnect(route, stock, link) {
                 Ok(connection) => return Some(connection),
                 Err(error)
                     if pause == *BACK_OFF.end() && !std::mem::replace(&mut has_said_why, true) =>

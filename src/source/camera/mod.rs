@@ -6,9 +6,11 @@ mod clock;
 mod intake;
 mod keeper;
 mod losses;
+mod mjpeg;
 mod negotiate;
 #[cfg(test)]
 pub(crate) mod scripted;
+mod stock;
 mod stream;
 
 use std::path::Path;
@@ -18,12 +20,13 @@ use std::sync::atomic::AtomicBool;
 pub use catalogue::CameraInfo;
 use intake::CameraIntake;
 use keeper::{Keeper, Link};
+use stock::Stock;
 use stream::Route;
 
-use super::{DEFAULT_FPS, Delivery, Opened, Source, Started};
+use super::{DEFAULT_FPS, Delivery, Helper, Opened, Source, Started};
 use crate::error::Result;
-use crate::ledger::{Census, RunInfo};
-use crate::memory::Allocator;
+use crate::ledger::{Census, RunInfo, SourceInfo};
+use crate::memory::{Allocator, Pool};
 use crate::sys::v4l2::{Device, Opener};
 use crate::time::{Nanos, SECOND};
 
@@ -63,23 +66,33 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
 }
 
 impl Camera {
-    /// Starts it streaming, and writes in `info` what was found.
+    /// Starts it streaming, and writes in `info` what was found. Only MJPEG needs the `pool`.
     pub(crate) fn start(
         self,
         allocator: &Allocator,
+        pool: Pool,
         limit: Option<u64>,
         info: &mut RunInfo,
     ) -> Result<Started> {
         let Self { device, keeper } = self;
         let routes = &Route::ALL[..if keeper.wanted.is_strictly_zero_copy { 2 } else { 3 }];
+        let (is_jpeg, format) = (keeper.mode.is_jpeg, keeper.mode.format.clone());
+        // No kernel reads a JPEG.
+        let (pool, stock) = (
+            is_jpeg.then_some(pool),
+            Stock::new(if is_jpeg { Allocator::Plain } else { allocator.clone() }),
+        );
         let (connection, reasons) =
-            keeper.connect(device, routes, allocator, &AtomicBool::new(false))?;
+            keeper.connect(device, routes, &stock, &AtomicBool::new(false))?;
         let (route, source) = (connection.stream.route, &mut info.source);
         (source.capture_route, source.timestamp) =
             (route.name().into(), connection.stamper.describe());
         source.driver = Some(keeper.identity.driver.clone());
-        if route == Route::Copied {
-            info.copied_bytes_per_frame = keeper.mode.format.frame_bytes() as u64;
+        if is_jpeg {
+            (source.format, info.copied_bytes_per_frame) =
+                (SourceInfo::MJPEG.into(), format.frame_bytes() as u64);
+        } else if route == Route::Copied {
+            info.copied_bytes_per_frame = format.frame_bytes() as u64;
             info.warnings.push(format!(
                 "each frame of {} is copied once, as the other routes failed:{reasons}",
                 source.name
@@ -100,20 +113,22 @@ impl Camera {
         });
         let ((broken, to_mend), (returned, mended)) =
             (rtrb::RingBuffer::new(1), rtrb::RingBuffer::new(1));
-        let (census, connection, allocator) =
-            (Census::default(), Some(connection), allocator.clone());
-        Ok(Started {
-            intake: Box::new(CameraIntake {
-                link: link.clone(),
-                connection,
-                broken,
-                mended,
-                census,
-                held: None,
-                last_at: 0,
-            }),
-            supply: link.clone(),
-            helper: Box::new(move || keeper.keep(&link, &allocator, to_mend, returned)),
+        let intake = CameraIntake {
+            link: link.clone(),
+            connection: Some(connection),
+            broken,
+            mended,
+            census: Census::default(),
+            held: None,
+            last_at: 0,
+            _stock: stock.clone(),
+        };
+        let supply = link.clone();
+        let keeper: Helper =
+            ("keeper", Box::new(move || keeper.keep(&link, &stock, to_mend, returned)));
+        Ok(match pool {
+            Some(pool) => mjpeg::start(intake, keeper, pool, (format.width, format.height)),
+            None => Started { intake: Box::new(intake), supply, helpers: vec![keeper] },
         })
     }
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::catalogue::cannot_open;
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Matrix, Packing, PixelFormat, Range as Levels};
+use crate::ledger::SourceInfo;
 use crate::source::Source;
 use crate::sys::paging;
 use crate::sys::v4l2::{ControlInfo, Device, Format, FourCc, ModeInfo};
@@ -25,6 +26,7 @@ const FORMATS: [(&[u8; 4], PixelFormat); 12] = [
     (b"BGR3", PixelFormat::Bgr24),
     (b"GREY", PixelFormat::Grey),
 ];
+const JPEG: [&[u8; 4]; 2] = [b"MJPG", b"JPEG"];
 const LARGEST_BY_DEFAULT: u64 = 1920 * 1080;
 const MODES_SUGGESTED: usize = 6;
 /// Tegra's hardware needs it, and its newer drivers do not round.
@@ -38,7 +40,9 @@ const TEGRA_PREFERRED_STRIDE: u32 = 0x009a_206e;
 /// What the camera was set to.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Mode {
+    /// For MJPEG, what it is decoded to.
     pub(super) format: FrameFormat,
+    pub(super) is_jpeg: bool,
     /// `None` if the driver does not tell.
     pub(super) fps: Option<f64>,
     /// Where the driver's planes lie in a buffer: whole pages each.
@@ -47,13 +51,24 @@ pub(super) struct Mode {
     pub(super) needed: Vec<usize>,
 }
 
-pub(super) fn pixel_format(code: FourCc) -> Option<PixelFormat> {
+fn pixel_format(code: FourCc) -> Option<PixelFormat> {
     FORMATS.iter().find(|(known, _)| **known == code.0).map(|(_, format)| *format)
+}
+
+/// As `--format` takes it. `None` for a format that we cannot read.
+pub(super) fn format_name(code: FourCc) -> Option<&'static str> {
+    pixel_format(code)
+        .map(PixelFormat::name)
+        .or(JPEG.contains(&&code.0).then_some(SourceInfo::MJPEG))
+}
+
+fn wanted_format(wanted: &Source) -> Option<&'static str> {
+    wanted.format.map(PixelFormat::name).or(wanted.is_mjpeg.then_some(SourceInfo::MJPEG))
 }
 
 /// As options that could be pasted.
 pub(super) fn describe_mode(mode: &ModeInfo) -> String {
-    let format = pixel_format(mode.code).map_or(mode.code.to_string(), |format| format.to_string());
+    let format = format_name(mode.code).map_or(mode.code.to_string(), String::from);
     let least =
         mode.least_size.map(|(width, height)| format!("{width}x{height} to ")).unwrap_or_default();
     let rates: Vec<_> =
@@ -78,11 +93,11 @@ fn is_same_rate(a: f64, b: f64) -> bool {
 }
 
 /// The readable modes, those nearest to what is wanted first. With nothing said that is the largest
-/// up to 1080p which reaches 30 fps.
+/// up to 1080p which reaches 30 fps, and MJPEG only where it does better.
 fn nearest_modes(device: &Device, wanted: &Source) -> Vec<ModeInfo> {
     let area = |(width, height): (u32, u32)| u64::from(width) * u64::from(height);
     let mut modes: Vec<_> =
-        device.modes().into_iter().filter(|mode| pixel_format(mode.code).is_some()).collect();
+        device.modes().into_iter().filter(|mode| format_name(mode.code).is_some()).collect();
     modes.sort_by_key(|mode| {
         let is_within = |size: (u32, u32), least: (u32, u32)| {
             (least.0..=mode.size.0).contains(&size.0) && (least.1..=mode.size.1).contains(&size.1)
@@ -91,12 +106,13 @@ fn nearest_modes(device: &Device, wanted: &Source) -> Vec<ModeInfo> {
             wanted.size.filter(|&size| !is_within(size, mode.least_size.unwrap_or(mode.size)));
         let fastest = mode.rates.first().copied().unwrap_or(f64::MAX);
         (
-            wanted.format.is_some_and(|format| pixel_format(mode.code) != Some(format)),
+            wanted_format(wanted).is_some_and(|format| format_name(mode.code) != Some(format)),
+            wanted.is_strictly_zero_copy && pixel_format(mode.code).is_none(),
             size_miss.map(|size| area(size).abs_diff(area(mode.size))),
             (wanted.fps.unwrap_or(29.0) / fastest).max(1.005).to_bits(),
             wanted.fps.is_some_and(|fps| !mode.rates.iter().any(|&rate| is_same_rate(rate, fps))),
             (area(mode.size) > LARGEST_BY_DEFAULT, area(mode.size).abs_diff(LARGEST_BY_DEFAULT)),
-            FORMATS.iter().position(|(code, _)| **code == mode.code.0),
+            FORMATS.iter().take_while(|(code, _)| **code != mode.code.0).count(),
         )
     });
     modes
@@ -112,17 +128,22 @@ pub(super) fn configure(device: &Device, path: &Path, wanted: &Source) -> Result
             .collect();
         Error::settings(format!("{path:?} {fault}. Its nearest modes are:{nearest}"))
     };
-    let Some((mode, pixels)) =
-        modes.first().and_then(|mode| Some((mode, pixel_format(mode.code)?)))
+    let Some((mode, name)) = modes.first().and_then(|mode| Some((mode, format_name(mode.code)?)))
     else {
         return Err(Error::input(format!(
             "{path:?} has no format that steadyframe reads (`steadyframe cameras` lists its own). Pipe it in:\n  {}",
             crate::source::sniff::ffmpeg_line("-f v4l2", Some(path))
         )));
     };
-    if let Some(format) = wanted.format.filter(|&format| format != pixels) {
+    if let Some(format) = wanted_format(wanted).filter(|&format| format != name) {
         return Err(refuse(format!("does not offer {format}")));
     }
+    if name == SourceInfo::MJPEG && wanted.is_strictly_zero_copy {
+        return Err(refuse(
+            "would send MJPEG, whose decoding is a copy: leave out --strict-zero-copy".into(),
+        ));
+    }
+    let pixels = pixel_format(mode.code).unwrap_or(PixelFormat::Rgb24);
     let current = mode.least_size.and_then(|_| device.format().ok()).map(|format| format.size);
     let size = wanted.size.or(current).unwrap_or(mode.size);
     let tight = FrameFormat::new(pixels, size, wanted.stride)?.planes()[0].stride as u32;
@@ -142,7 +163,7 @@ pub(super) fn configure(device: &Device, path: &Path, wanted: &Source) -> Result
 
     let granted = device.set_format(mode.code, size, stride.unwrap_or(0)).map_err(|error| {
         match error.raw_os_error() {
-            Some(libc::EINVAL) => refuse(format!("refuses {}x{} {pixels}", size.0, size.1)),
+            Some(libc::EINVAL) => refuse(format!("refuses {}x{} {name}", size.0, size.1)),
             _ => cannot_open(path, &error),
         }
     })?;
@@ -248,6 +269,13 @@ fn lay_out(
         let start = places.last().map_or(0, |place| place.end);
         places.push(start..start + (plane.bytes as usize).next_multiple_of(paging::page_size()));
     }
+    if JPEG.contains(&&granted.code.0) {
+        let format = FrameFormat::new(pixels, granted.size, None)?;
+        return match places.first().is_some_and(|place| !place.is_empty()) {
+            true => Ok(Mode { format, is_jpeg: true, fps, places, needed: vec![1] }),
+            false => Err(Error::input("its buffers have no room; try another --format")),
+        };
+    }
     let stride = granted.planes.first().map(|plane| plane.stride).filter(|&stride| stride > 0);
     let mut format = FrameFormat::new(pixels, granted.size, stride)?;
     let mut ends = vec![format.frame_bytes()];
@@ -274,6 +302,7 @@ fn lay_out(
     let matrix = granted.is_bt709.then_some(Matrix::Bt709);
     Ok(Mode {
         format: format.with_colour(wanted.matrix.or(matrix), wanted.range.or(range))?,
+        is_jpeg: false,
         fps,
         places,
         needed: ends,

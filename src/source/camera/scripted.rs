@@ -49,6 +49,10 @@ pub(crate) struct State {
     /// It takes our buffers, but writes elsewhere.
     pub(crate) ignores_our_memory: bool,
     pub(crate) events: VecDeque<Event>,
+    /// If there are any, it offers only MJPEG, and sends these in turn after its proof.
+    pub(crate) jpegs: Vec<Vec<u8>>,
+    /// Each frame has its own number in its first row.
+    pub(crate) numbers_its_frames: bool,
     pub(crate) controls: BTreeMap<&'static str, i64>,
     /// How many attempts to open it fail first.
     pub(crate) absent_for: u32,
@@ -129,6 +133,12 @@ impl State {
     fn capture(&mut self, flags: u32, missing_bytes: u32) {
         self.sensor_frames += 1;
         let Some((index, address)) = self.queued.pop_front() else { return };
+        if let Some(turn) = (self.sequence.saturating_sub(1) as usize).checked_rem(self.jpegs.len())
+        {
+            self.picture = self.jpegs[turn].clone();
+        } else if self.numbers_its_frames {
+            self.picture[..2 * SIZE.0 as usize].fill(self.sequence as u8);
+        }
         // Tegra's stamps are on a clock of their own, and even.
         let stamp = if self.is_tegra {
             9_000_000 * SECOND + self.sensor_frames * 33 * MILLISECOND
@@ -152,9 +162,12 @@ impl State {
         self.done.push_back(buffer);
     }
 
+    fn code(&self) -> u32 {
+        u32::from_le_bytes(if self.jpegs.is_empty() { *b"YUYV" } else { *b"MJPG" })
+    }
+
     fn fill_in(&self, format: &mut abi::v4l2_pix_format) {
-        (format.pixelformat, format.width, format.height) =
-            (u32::from_le_bytes(*b"YUYV"), SIZE.0, SIZE.1);
+        (format.pixelformat, format.width, format.height) = (self.code(), SIZE.0, SIZE.1);
         (format.bytesperline, format.sizeimage) = (self.stride, self.stride * SIZE.1);
     }
 
@@ -180,7 +193,7 @@ impl State {
                 }
                 VIDIOC_ENUM_FMT => {
                     let it = &mut *argument.cast::<abi::v4l2_fmtdesc>();
-                    listed(it.index).map(|()| it.pixelformat = u32::from_le_bytes(*b"YUYV"))?;
+                    listed(it.index).map(|()| it.pixelformat = self.code())?;
                 }
                 VIDIOC_G_FMT => self.fill_in(&mut (*argument.cast::<abi::v4l2_format>()).fmt.pix),
                 VIDIOC_S_FMT => {

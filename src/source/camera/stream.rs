@@ -2,10 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::negotiate::Mode;
-use crate::memory::{Allocator, HostBlock};
+use super::stock::Stock;
+use crate::image::Plane;
+use crate::memory::{Allocator, HostBlock, is_shared};
 use crate::span;
 use crate::sys::v4l2::{self, Dequeued, Device, Memory};
 use crate::time::{self, MILLISECOND, Micros, Nanos};
@@ -42,7 +45,10 @@ impl Route {
 pub(super) struct Stream {
     pub(super) route: Route,
     mode: Mode,
-    buffers: Vec<HostBlock>,
+    stock: Arc<Stock>,
+    buffers: Vec<Arc<HostBlock>>,
+    /// A bit for each buffer that is due back, but that another thread was still reading.
+    owed: u64,
     copy: Option<HostBlock>,
     pub(super) device: Device,
 }
@@ -55,15 +61,22 @@ pub(super) enum Refusal {
 }
 
 impl Stream {
-    pub(super) fn new(device: Device, mode: Mode) -> Self {
-        Self { route: Route::UserPointer, mode, buffers: Vec::new(), copy: None, device }
+    pub(super) fn new(device: Device, mode: Mode, stock: Arc<Stock>) -> Self {
+        Self {
+            route: Route::UserPointer,
+            mode,
+            stock,
+            buffers: Vec::new(),
+            owed: 0,
+            copy: None,
+            device,
+        }
     }
 
     /// Starts streaming, and returns the first good frame, which is back in the queue by then.
     pub(super) fn start(
         &mut self,
         route: Route,
-        allocator: &Allocator,
         patience: Nanos,
         stop: &AtomicBool,
     ) -> Result<Dequeued, Refusal> {
@@ -73,7 +86,7 @@ impl Stream {
             .device
             .request_buffers(route.memory(), BUFFERS)
             .map_err(refused("VIDIOC_REQBUFS"))?;
-        if count < 2 {
+        if !(2..=u64::BITS as usize).contains(&count) {
             return Err(Refusal::Route(format!("the driver gave {count} buffers")));
         }
         let (bytes, no_memory) =
@@ -81,13 +94,15 @@ impl Stream {
                 Refusal::Route(error.to_string())
             });
         self.copy = (route == Route::Copied)
-            .then(|| allocator.host(bytes))
+            .then(|| self.stock.take(bytes))
             .transpose()
             .map_err(no_memory)?;
         for index in 0..count {
-            let mut block = if route == Route::UserPointer { allocator } else { &Allocator::Plain }
-                .host(bytes)
-                .map_err(no_memory)?;
+            let block = match route {
+                Route::UserPointer => self.stock.take(bytes),
+                _ => Allocator::Plain.host(bytes),
+            };
+            let mut block = block.map_err(no_memory)?;
             if route != Route::UserPointer {
                 // SAFETY: the block is new, and as long as the places.
                 unsafe { self.device.map_buffer(index, block.as_ptr(), &self.mode.places) }
@@ -96,24 +111,24 @@ impl Stream {
             self.marks().for_each(|mark| {
                 block.bytes_mut()[mark..][..POISON.len()].copy_from_slice(&POISON)
             });
-            self.buffers.push(if route == Route::Mapped {
-                allocator.adopt(block).map_err(no_memory)?
-            } else {
-                block
-            });
+            if route == Route::Mapped {
+                block = self.stock.allocator.adopt(block).map_err(no_memory)?;
+            }
+            self.buffers.push(Arc::new(block));
         }
         (0..count).try_for_each(|index| self.queue(index)).map_err(refused("VIDIOC_QBUF"))?;
         self.device.set_streaming(true).map_err(refused("VIDIOC_STREAMON"))?;
         self.await_proof(patience, stop)
     }
 
-    /// The start and the end of the picture in each plane.
+    /// The start and the end of the picture in each plane. Where a JPEG ends is not known.
     fn marks(&self) -> impl Iterator<Item = usize> {
-        self.mode
-            .format
-            .planes()
-            .iter()
-            .flat_map(|plane| [plane.offset, plane.row(plane.rows - 1).end - POISON.len()])
+        let ends = |plane: &Plane| [plane.offset, plane.row(plane.rows - 1).end - POISON.len()];
+        self.mode.format.planes().iter().flat_map(ends).take(if self.mode.is_jpeg {
+            1
+        } else {
+            usize::MAX
+        })
     }
 
     /// A driver can accept our memory and then write somewhere else.
@@ -165,6 +180,24 @@ impl Stream {
         }
     }
 
+    /// Queues the buffer as soon as no other thread reads it, and any from before that none does.
+    pub(super) fn hand_back(&mut self, index: usize) -> io::Result<()> {
+        self.owed |= 1 << index;
+        for index in 0..self.buffers.len() {
+            if self.owed & 1 << index != 0 && !is_shared(&self.buffers[index]) {
+                self.owed &= !(1 << index);
+                self.queue(index)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `None` if the driver would be left with too few buffers to go on.
+    pub(super) fn share(&self, index: usize) -> Option<Arc<HostBlock>> {
+        (self.owed.count_ones() as usize + 2 <= self.buffers.len())
+            .then(|| self.buffers[index].clone())
+    }
+
     /// Nothing may still be reading the buffer.
     pub(super) fn queue(&self, index: usize) -> io::Result<()> {
         // SAFETY: the block has these places, and outlives the streaming.
@@ -195,7 +228,8 @@ impl Stream {
     /// Should the driver not stop, it has the pages pinned, so freeing them is still safe.
     fn halt(&mut self) {
         let _ = self.device.set_streaming(false);
-        (self.buffers, self.copy) = (Vec::new(), None);
+        let ours = self.buffers.drain(..).filter(|_| self.route == Route::UserPointer);
+        self.stock.put_back(ours.chain(self.copy.take().map(Arc::new)));
         let _ = self.device.request_buffers(self.route.memory(), 0);
     }
 }

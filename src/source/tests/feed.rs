@@ -44,16 +44,16 @@ proptest! {
 
     #[test]
     fn each_frame_is_accounted_for_and_none_changes_while_it_is_read(
-        pace in prop::sample::select(&[Pace::Scheduled { fps: 5000.0 }, Pace::Scheduled { fps: 1e5 }, Pace::Own, Pace::Unpaced][..]),
+        pace in prop::sample::select(vec![Pace::Scheduled(Timetable::even(5000.0)), Pace::Scheduled(Timetable::even(1e5)), Pace::Own, Pace::Unpaced]),
         (count, limit) in (0..60_u64, prop::option::of(1..60_u64)),
         ending in prop::sample::select(&[Fetched::End, Fetched::CutOff][..]),
         (delays_us, reading_us) in (delays_us(), delays_us()),
     ) {
         let (pool, frames) = (Pool::new(&Allocator::Plain, 64).unwrap(), Box::new(Numbered { next: 0, count, ending, delays_us }));
-        let Started { mut intake, supply, helper } = Feed::start(pool, pace, limit, frames);
+        let Started { mut intake, supply, mut helpers } = Feed::start(pool, pace.clone(), limit, frames);
         let (mut tally, mut taken) = (Tally::default(), Vec::new());
         std::thread::scope(|scope| {
-            scope.spawn(helper);
+            scope.spawn(helpers.remove(0).1);
             while let Some(arrival) = intake.next(false) {
                 let (number, gap) = (arrival.number, tally.gap_to(arrival.before));
                 dawdle(&reading_us, arrival.number);
@@ -73,7 +73,7 @@ proptest! {
         prop_assert!(taken.is_sorted_by(|a, b| a.0 < b.0) && taken.iter().all(|&(_, is_sound)| is_sound));
         prop_assert_eq!((fates.total, fates.corrupt), (whole + u64::from(is_cut), u64::from(is_cut)));
         prop_assert_eq!(fates.skipped + fates.lost, whole - taken.len() as u64);
-        prop_assert!(fates.lost == 0 || matches!(pace, Pace::Scheduled { .. }), "only a schedule loses frames");
+        prop_assert!(fates.lost == 0 || matches!(pace, Pace::Scheduled(_)), "only a schedule loses frames");
         prop_assert!(fates.skipped == 0 || pace != Pace::Unpaced);
     }
 }

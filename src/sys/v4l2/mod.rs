@@ -23,10 +23,11 @@ use crate::span::{self, Activity};
 use crate::time::{Nanos, SECOND};
 
 /// They follow the CUDA driver's calls in a run's table.
-pub(crate) const ACTIVITY_NAMES: [&str; 4] =
-    ["VIDIOC_DQBUF", "VIDIOC_QBUF", "VIDIOC_ set-up", "copying the frame"];
+pub(crate) const ACTIVITY_NAMES: [&str; 5] =
+    ["VIDIOC_DQBUF", "VIDIOC_QBUF", "VIDIOC_ set-up", "copying the frame", "decoding"];
 const FIRST_ACTIVITY: u8 = super::cuda::ACTIVITY_COUNT;
 pub(crate) const COPYING: Activity = Activity(FIRST_ACTIVITY + 3);
+pub(crate) const DECODING: Activity = Activity(FIRST_ACTIVITY + 4);
 
 pub(crate) type Request = vidioc::_IOC_TYPE;
 

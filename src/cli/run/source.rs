@@ -1,0 +1,201 @@
+//! `--source`, with the settings that one source can have for itself.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Args, CommandFactory, Parser};
+use steadyframe::{Matrix, PixelFormat, Range, Source};
+
+use super::options::Builder;
+use crate::{output, parse};
+
+#[derive(Args, Clone)]
+pub(super) struct Input {
+    /// The size of a camera's frames, of raw ones, which need it, or of the synthetic scene
+    /// [default: a camera's best up to 1080p, or 1280x720]
+    #[arg(long, value_name = "WxH", value_parser = parse::size)]
+    size: Option<(u32, u32)>,
+    /// yuyv, uyvy, nv12, yuv420, yuv411, yuv422, yuv444, grey, rgb24 or bgr24; for a camera, mjpeg
+    /// too [default: a camera's best, the file's extension, or yuyv]
+    #[arg(long, value_parser = format)]
+    format: Option<Format>,
+    /// From one row of raw frames to the next [default: no padding]
+    #[arg(long, value_name = "BYTES")]
+    stride: Option<u32>,
+    /// Frames a second [default: a camera's best up to 60, the file's own, or 30]
+    #[arg(long, value_name = "N", value_parser = parse::rate)]
+    fps: Option<f64>,
+    /// bt601 or bt709 [default: bt601]
+    #[arg(long)]
+    matrix: Option<Matrix>,
+    /// limited or full [default: the Y4M header's; or limited, but full for grey and RGB]
+    #[arg(long)]
+    range: Option<Range>,
+    /// Start a file again when it ends
+    #[arg(long = "loop")]
+    looped: bool,
+    /// Set one of the camera's controls, as `steadyframe cameras` names them; can be repeated
+    #[arg(long = "control", value_name = "NAME=VALUE", value_parser = parse::control)]
+    controls: Vec<(String, String)>,
+    /// From a camera's start-of-frame stamp to the frame's end [default: estimated]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    readout: Option<Duration>,
+    /// The camera waits for a trigger, so a pause is no loss
+    #[arg(long)]
+    triggered: bool,
+    /// Fail if the camera's frames can only be had with a copy
+    #[arg(long)]
+    strict_zero_copy: bool,
+    /// Fail when the camera does, rather than wait for it
+    #[arg(long)]
+    no_reconnect: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Pixels(PixelFormat),
+    Mjpeg,
+}
+
+fn format(text: &str) -> Result<Format, String> {
+    match ["mjpeg", "mjpg", "jpeg"].iter().any(|name| text.trim().eq_ignore_ascii_case(name)) {
+        true => Ok(Format::Mjpeg),
+        false => text.parse().map(Format::Pixels).map_err(|error| format!("{error}, or mjpeg")),
+    }
+}
+
+impl Input {
+    /// Changes only what was given.
+    pub(super) fn apply(&self, source: Source) -> Source {
+        let when = |is_given: bool| is_given.then_some(true);
+        self.controls
+            .iter()
+            .fold(source, |source, (name, value)| source.control(name, value))
+            .with(self.size, |source, (width, height)| source.size(width, height))
+            .with(self.format, |source, format| match format {
+                Format::Pixels(pixels) => source.format(pixels),
+                Format::Mjpeg => source.mjpeg(),
+            })
+            .with(self.stride, Source::stride)
+            .with(self.fps, Source::fps)
+            .with(self.matrix, Source::matrix)
+            .with(self.range, Source::range)
+            .with(when(self.looped), Source::looped)
+            .with(self.readout, Source::readout)
+            .with(when(self.triggered), Source::triggered)
+            .with(when(self.strict_zero_copy), Source::strict_zero_copy)
+            .with(self.no_reconnect.then_some(false), Source::reconnect)
+    }
+}
+
+/// `left=/dev/video0,fps=60,cpu=2`.
+#[derive(Clone)]
+pub(super) struct Spec {
+    pub(super) name: Option<String>,
+    path: PathBuf,
+    pub(super) own: Own,
+}
+
+/// They are read as options are, so that both take the same values.
+#[derive(Clone, Parser)]
+#[command(no_binary_name = true, disable_help_flag = true)]
+pub(super) struct Own {
+    #[command(flatten)]
+    pub(super) input: Input,
+    #[arg(long, value_parser = parse::duration)]
+    pub(super) deadline: Option<Duration>,
+    #[arg(long)]
+    pub(super) cpu: Option<usize>,
+    #[arg(long)]
+    pub(super) save: Option<PathBuf>,
+}
+
+impl Spec {
+    /// A file's name may have a comma or an equals sign in it, so the longest that exists counts.
+    pub(super) fn parse(text: OsString) -> Result<Self, String> {
+        let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b',').collect();
+        let readings = |count: usize| {
+            let place = pieces[..count].join(&b',');
+            let named =
+                split_name(&place).map(|(name, path)| (Some(name.to_owned()), path.into(), count));
+            [Some((None, PathBuf::from(OsStr::from_bytes(&place)), count)), named]
+                .into_iter()
+                .flatten()
+        };
+        let existing =
+            (1..=pieces.len().min(64)).rev().flat_map(readings).find(|(_, path, _)| path.exists());
+        let (name, path, count) =
+            existing.or(readings(1).last()).expect("there is always one reading");
+        let settings = pieces[count..]
+            .iter()
+            .map(|piece| piece.trim_ascii())
+            .filter(|piece| !piece.is_empty());
+        let option = |piece: &[u8]| {
+            OsStr::from_bytes(&[b"--", piece.strip_prefix(b"--").unwrap_or(piece)].concat())
+                .to_owned()
+        };
+        let own =
+            Own::try_parse_from(settings.map(option)).map_err(|error| complaint(&error, &path))?;
+        Ok(Self { name, path, own })
+    }
+
+    pub(super) fn source(&self) -> Source {
+        let source = match self.path.to_str() {
+            Some("synthetic") => Source::synthetic(),
+            Some("-") => Source::stdin(),
+            _ if is_camera(&self.path) => Source::camera(&self.path),
+            _ => Source::file(&self.path),
+        };
+        source.with(self.name.as_ref(), Source::name)
+    }
+
+    pub(super) fn metadata(&self) -> Option<Metadata> {
+        match self.path == Path::new("-") {
+            true => output::file_behind(std::io::stdin()).and_then(|file| file.metadata()).ok(),
+            false => self.path.metadata().ok(),
+        }
+    }
+}
+
+/// A name begins with a letter, and is fit to be a file's.
+fn split_name(place: &[u8]) -> Option<(&str, &OsStr)> {
+    let at = place.iter().position(|&byte| byte == b'=')?;
+    let name = str::from_utf8(&place[..at]).ok()?.trim();
+    let is_name = name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    is_name.then(|| (name, OsStr::from_bytes(place[at + 1..].trim_ascii_start())))
+}
+
+fn complaint(error: &clap::Error, path: &Path) -> String {
+    match error.get(ContextKind::InvalidArg).filter(|_| error.kind() == ErrorKind::UnknownArgument)
+    {
+        Some(unknown) => {
+            let command = Own::command();
+            let known: Vec<_> = command.get_arguments().filter_map(clap::Arg::get_long).collect();
+            format!(
+                "{:?} is no setting of the source {path:?}, and no file has the whole name. Write it as in left=/dev/video0,fps=60; the settings are {}",
+                unknown.to_string().trim_start_matches('-'),
+                known.join(", ")
+            )
+        }
+        None => error
+            .to_string()
+            .lines()
+            .next()
+            .unwrap_or_default()
+            .trim_start_matches("error: ")
+            .replace("'--", "'"),
+    }
+}
+
+/// By its name too, so that one which is unplugged is not taken for a missing file.
+fn is_camera(path: &Path) -> bool {
+    let has_its_name =
+        ["/dev/video", "/dev/v4l/"].iter().any(|start| path.to_string_lossy().starts_with(start));
+    has_its_name || path.metadata().is_ok_and(|it| it.file_type().is_char_device())
+}

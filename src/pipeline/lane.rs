@@ -1,0 +1,125 @@
+//! One source's part of a run: its frame thread, set up, and the source's own threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+use super::frame_thread::{FrameThread, FrameThreadHandle, Rig};
+use super::recorder::{self, Account};
+use super::shared::{PanicGuard, Shared, cue};
+use super::{Hooks, Pipeline};
+use crate::board::{self, Sensors};
+use crate::error::Result;
+use crate::ledger::{RunInfo, Work};
+use crate::memory::Layout;
+use crate::source::{Opened, Pace, Saver};
+use crate::sys::{activity_names, sched};
+use crate::time::{self, Nanos};
+
+/// A source's thread that is stuck on a dead disk or in a driver is left behind after this long.
+const HELPERS_PATIENCE: Duration = Duration::from_secs(1);
+
+/// The fields drop in their order, which has the frame thread free the memory, under its watchdog.
+pub(super) struct Lane {
+    pub(super) shared: Arc<Shared>,
+    pub(super) rig: Rig,
+    helpers_gone: Receiver<()>,
+    pub(super) frame_thread: Option<FrameThreadHandle>,
+}
+
+impl Lane {
+    /// Its threads wait until `started` is given.
+    pub(super) fn assemble(
+        mut settings: Pipeline,
+        opened: Opened,
+        hooks: Hooks,
+        shared: Arc<Shared>,
+        started: &Receiver<()>,
+    ) -> Result<(Self, Account, Option<Saver>)> {
+        let layout = Layout::new(
+            opened.format.clone(),
+            &settings.branches,
+            settings.tensor,
+            settings.corner_threshold,
+        )?;
+        let pace = opened.pace(settings.unpaced)?;
+        let info = describe(&settings, &opened, &pace, &layout, &hooks);
+        // On a schedule a duration is a number of frames, and so the same in every run.
+        if let (Pace::Scheduled(timetable), Some(duration)) = (&pace, settings.duration) {
+            // The clock still ends a run whose disk has died.
+            settings.duration = Some(duration.saturating_add(settings.hang_limit));
+            let frames = timetable.frames_within(time::nanos(duration));
+            settings.frames = Some(frames.min(settings.frames.unwrap_or(u64::MAX)));
+        }
+        settings.kept.sort_by_key(|range| range.start);
+        let saver = settings
+            .saved_to
+            .as_ref()
+            .map(|path| Saver::new(path, settings.recording.overwrite, &opened.format, &info));
+        let ((offers, saver), stop_after) = (saver.transpose()?.unzip(), settings.duration);
+
+        let (records, recorded) = recorder::ring();
+        let frame_thread = FrameThread {
+            settings,
+            pace,
+            shared: shared.clone(),
+            records,
+            offers,
+            started: started.clone(),
+        };
+        let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened.delivery, info)?;
+        let ((rig, helpers), (alive, helpers_gone)) = (answer?, cue());
+        rig.info.warnings.iter().for_each(|warning| log::warn!("{}", shared.labelled(warning)));
+        let (account, supply) =
+            (Account::new(shared.clone(), &rig, recorded, stop_after), rig.supply.clone());
+        for (name, body) in helpers {
+            let (guard, started, alive) =
+                (PanicGuard(vec![shared.clone()]), started.clone(), alive.clone());
+            let spawned = sched::spawn(name, move || {
+                let _held = (guard, alive);
+                let _ = started.recv();
+                body();
+            });
+            spawned.inspect_err(|_| supply.stop())?;
+        }
+        Ok((Self { shared, rig, helpers_gone, frame_thread: Some(frame_thread) }, account, saver))
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        let _ = self.helpers_gone.recv_timeout(HELPERS_PATIENCE);
+    }
+}
+
+/// All but what only setting up shows.
+fn describe(
+    settings: &Pipeline,
+    opened: &Opened,
+    pace: &Pace,
+    layout: &Layout,
+    hooks: &Hooks,
+) -> RunInfo {
+    let tensor = &layout.tensor;
+    RunInfo {
+        version: env!("CARGO_PKG_VERSION").into(),
+        machine: board::describe(&hooks.root),
+        missing_evidence: Sensors::find(&hooks.root).missing().map(String::from).collect(),
+        work: Work {
+            branches: layout.places.iter().map(|place| place.branch.to_string()).collect(),
+            tensor: format!(
+                "{}x{} {} {}",
+                tensor.width, tensor.height, tensor.element, tensor.memory
+            ),
+            corner_threshold: layout.corner_threshold,
+            slots: 0,
+        },
+        source: opened.describe(pace),
+        deadline: settings.deadline.map_or((1e9 / opened.fps) as Nanos, time::nanos),
+        warnings: opened.warnings.clone(),
+        activities: activity_names().into_iter().map(String::from).collect(),
+        stages: layout.stage_names().into_iter().map(String::from).collect(),
+        ..RunInfo::default()
+    }
+}

@@ -1,0 +1,93 @@
+//! A scripted camera that sends MJPEG.
+
+use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
+
+use super::camera::{camera, pipeline, prepare, run};
+use super::*;
+use crate::pipeline::Hooks;
+use crate::source::camera::scripted::{SIZE, ScriptedCamera};
+
+fn gradient((width, height): (u32, u32)) -> Vec<u8> {
+    (0..width * height)
+        .flat_map(|at| [at % width / 4, at / width / 2, 90].map(|level| level as u8))
+        .collect()
+}
+
+fn jpeg(size: (u32, u32), sampling: SamplingFactor) -> Vec<u8> {
+    let mut jpeg = Vec::new();
+    let mut encoder = Encoder::new(&mut jpeg, 95);
+    encoder.set_sampling_factor(sampling);
+    encoder.set_restart_interval(53);
+    encoder.encode(&gradient(size), size.0 as u16, size.1 as u16, ColorType::Rgb).unwrap();
+    jpeg
+}
+
+/// As a webcam sends it: no JFIF segment, no Huffman tables, and padding at the end.
+fn bare(jpeg: &[u8]) -> Vec<u8> {
+    let (mut bare, mut rest) = (jpeg[..2].to_vec(), &jpeg[2..]);
+    while rest[1] != 0xda {
+        let (segment, after) =
+            rest.split_at(2 + usize::from(u16::from_be_bytes([rest[2], rest[3]])));
+        bare.extend(segment.iter().filter(|_| ![0xe0, 0xc4].contains(&segment[1])));
+        rest = after;
+    }
+    assert!(jpeg.len() - bare.len() - rest.len() > 400, "there were no tables to take out");
+    [&bare, rest, &[0; 99]].concat()
+}
+
+#[test]
+fn frames_are_decoded_with_or_without_their_tables_in_a_span_of_their_own() {
+    let [wide, square] =
+        [SamplingFactor::R_4_2_2, SamplingFactor::R_4_2_0].map(|sampling| jpeg(SIZE, sampling));
+    for jpeg in [bare(&wide), bare(&square), wide] {
+        let device = ScriptedCamera::new(|state| state.jpegs = vec![jpeg]);
+        let (ready, mut worst) =
+            (prepare(pipeline(camera(), 3), &device, Hooks::default()).unwrap(), None);
+        assert_says(ready.plan(), &["848x480 mjpeg", "1221120 bytes a frame, decoded from MJPEG"]);
+        let report = ready.run(|frame| {
+            let errors = frame
+                .copy_rgb()
+                .unwrap()
+                .into_iter()
+                .zip(gradient(SIZE))
+                .map(|(got, wanted)| got.abs_diff(wanted));
+            worst = worst.max(errors.max());
+        });
+        assert!(worst.unwrap() <= 5, "{worst:?}");
+        let report = json(&report.unwrap());
+        let decoding =
+            report["spans"].as_array().unwrap().iter().find(|span| span["name"] == "decoding");
+        assert!(decoding.unwrap()["took_us"]["max"].as_f64() > Some(0.0));
+        assert_eq!(
+            (&report["frames"]["total"], &report["frames"]["corrupt"]),
+            (&3.into(), &0.into())
+        );
+    }
+}
+
+#[test]
+fn frames_that_do_not_decode_are_corrupt() {
+    let good = jpeg(SIZE, SamplingFactor::R_4_2_2);
+    let (cut, other_size) =
+        (good[..good.len() / 2].to_vec(), jpeg((480, 848), SamplingFactor::R_4_2_2));
+    let jpegs = vec![good.clone(), cut, other_size, good, vec![0xff; 999]];
+    let fates = run(camera().mjpeg(), 10, |state| state.jpegs = jpegs).unwrap().frames();
+    assert_eq!((fates.total, fates.corrupt, fates.on_time + fates.skipped), (10, 6, 4));
+}
+
+#[test]
+fn mjpeg_is_no_zero_copy_and_not_every_camera_has_it() {
+    let refusal = |source, jpegs| {
+        prepare(
+            pipeline(source, 1),
+            &ScriptedCamera::new(|state| state.jpegs = jpegs),
+            Hooks::default(),
+        )
+        .unwrap_err()
+    };
+    assert_says(
+        refusal(camera().strict_zero_copy(true), vec![vec![0]]),
+        &["decoding is a copy", "--format mjpeg --size 848x480"],
+    );
+    assert_says(refusal(camera().mjpeg(), Vec::new()), &["does not offer mjpeg"]);
+}

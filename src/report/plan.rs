@@ -1,0 +1,117 @@
+//! What a pipeline was granted, for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::summary::Summary;
+use super::text::line;
+use crate::ledger::{Machine, RunInfo, SourceInfo, Timestamp};
+use crate::time::Micros;
+
+pub(crate) fn write_plans<'a>(
+    f: &mut Formatter,
+    sources: impl Iterator<Item = &'a RunInfo>,
+) -> fmt::Result {
+    sources.enumerate().try_for_each(|(index, info)| {
+        f.write_str(if index > 0 { "\n" } else { "" })?;
+        write_plan(f, info)
+    })
+}
+
+fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    let (source, scheduling) = (&info.source, &info.scheduling);
+    let fps = (source.fps * 1e3).round() / 1e3;
+    let pace = match source.timestamp.point.as_str() {
+        Timestamp::SCHEDULE | Timestamp::START_OF_FRAME | Timestamp::END_OF_FRAME => {
+            format!("at {fps} fps")
+        }
+        Timestamp::LAST_BYTE => "at its own pace".into(),
+        _ => "unpaced".into(),
+    };
+    let frames = format!("{}x{} {}", source.width, source.height, source.format);
+    let deadline = Micros::of(info.deadline);
+    line(f, "source", format_args!("{}: {frames} {pace}, deadline {deadline}", source.name))?;
+    write_machine(f, &info.machine)?;
+    line(f, "backend", format_args!("{} ({})", info.backend, info.device))?;
+    line(f, "submit", format_args!("{} ({})", info.submit, info.submit_reason))?;
+    write_capture(f, info)?;
+
+    let mut thread = vec![format!("{} wait", scheduling.wait)];
+    thread.push(
+        scheduling
+            .fifo_priority
+            .map_or("ordinary priority".into(), |at| format!("SCHED_FIFO {at}")),
+    );
+    thread.push(scheduling.cpu.map_or("any CPU".into(), |cpu| format!("CPU {cpu}")));
+    thread.extend(scheduling.memory_locked.then(|| "memory locked".into()));
+    line(f, "thread", thread.join(", "))?;
+    let (frames, slowest) = (info.warm_up.frames, Micros(info.warm_up.slowest_us));
+    let set_up = Micros(info.warm_up.set_up_us);
+    line(
+        f,
+        "set-up",
+        format_args!("{set_up}, with {frames} warm-up frames of up to {slowest}, not counted"),
+    )
+}
+
+/// The plan, the machine, and what could not be known of it.
+pub(super) struct Setting<'a>(pub(super) &'a Summary);
+
+impl Display for Setting<'_> {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write_plan(f, &self.0.info)?;
+        write_missing_evidence(f, &self.0.info)
+    }
+}
+
+fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    let (source, copied) = (&info.source, info.copied_bytes_per_frame);
+    let Some(driver) = &source.driver else {
+        return line(
+            f,
+            "copies",
+            format_args!("{copied} bytes a frame (filling the buffer stands for a camera's DMA)"),
+        );
+    };
+    let own_copy =
+        if driver == "uvcvideo" { ", which makes a copy of its own from USB" } else { "" };
+    let decoded =
+        if source.format == SourceInfo::MJPEG { "decoded from MJPEG that comes " } else { "" };
+    line(
+        f,
+        "copies",
+        format_args!(
+            "{copied} bytes a frame, {decoded}by {} from {driver}{own_copy}",
+            source.capture_route
+        ),
+    )?;
+    let Timestamp { clock, point, estimated } = &source.timestamp;
+    let estimate =
+        if *estimated { "; a frame's end is estimated, as the least delay seen" } else { "" };
+    line(f, "stamps", format_args!("{}, on the {clock} clock{estimate}", point.replace('_', " ")))
+}
+
+fn write_machine(
+    f: &mut Formatter,
+    Machine { host, model, cpus, kernel, l4t, power_mode, .. }: &Machine,
+) -> fmt::Result {
+    let (kernel, power_mode) = (
+        kernel.as_ref().map(|it| format!("Linux {it}")),
+        power_mode.map(|it| format!("power mode {it}")),
+    );
+    let facts = [
+        host.clone(),
+        model.clone(),
+        Some(format!("{cpus} CPUs")),
+        kernel,
+        l4t.clone(),
+        power_mode,
+    ];
+    line(f, "machine", facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+pub(super) fn write_missing_evidence(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    match info.missing_evidence.join(", ") {
+        missing if missing.is_empty() => Ok(()),
+        missing => line(f, "evidence", format_args!("this machine does not tell: {missing}")),
+    }
+}

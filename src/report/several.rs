@@ -1,0 +1,100 @@
+//! Several sources' summaries as one. Its settings are the first source's.
+
+use std::cmp::Reverse;
+
+use super::summary::{RecordingSummary, Row, Summary, Times};
+use super::verdict::{RankedCause, Verdict};
+use crate::ledger::Distribution;
+
+const WORST_FRAMES: usize = 5;
+
+pub(super) fn join(parts: &[Summary]) -> Summary {
+    let labelled = |of: fn(&Summary) -> Vec<String>| -> Vec<_> {
+        let label = |part: &Summary| {
+            of(part)
+                .iter()
+                .map(|text| format!("{}: {text}", part.info.source.name))
+                .collect::<Vec<_>>()
+        };
+        parts.iter().flat_map(label).collect()
+    };
+    let longest = |of: fn(&Summary) -> Option<f64>| parts.iter().filter_map(of).reduce(f64::max);
+    let total = |of: fn(&Summary) -> u64| parts.iter().map(of).fold(0, u64::saturating_add);
+    let (frames, has_failed) =
+        (parts.iter().map(|part| part.frames).sum(), parts.iter().any(|part| part.has_failed));
+    let steadily_late =
+        labelled(|part| Vec::from_iter(part.verdict.steadily_late.clone())).into_iter().next();
+    let digests: Vec<_> = parts.iter().map(|part| (&*part.info, &part.digest)).collect();
+
+    let mut whole = parts[0].clone();
+    whole.verdict =
+        Verdict::of(causes(parts), steadily_late, frames, "their source's deadline", has_failed);
+    (whole.frames, whole.has_failed) = (frames, has_failed);
+    whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
+    whole.warnings = labelled(|part| part.warnings.clone());
+    whole.copied_bytes_per_frame =
+        parts.iter().map(|part| part.copied_bytes_per_frame).max().unwrap_or(0);
+    whole.duration_us = longest(|part| Some(part.duration_us)).unwrap_or(0.0);
+    whole.longest_miss_run = parts.iter().map(|part| part.longest_miss_run).max().unwrap_or(0);
+    whole.times = Times::of(
+        &digests,
+        longest(|it| it.times.latency_us.max),
+        longest(|it| it.times.processing_us.max),
+    );
+    whole.sources = parts.iter().flat_map(|part| part.sources.clone()).collect();
+    whole.spans = rows(parts.iter().flat_map(|part| {
+        part.spans.iter().zip(part.digest.statistics.spans.iter().map(|(_, times)| times))
+    }));
+    whole.kernels = rows(
+        parts.iter().flat_map(|part| part.kernels.iter().zip(&part.digest.statistics.kernels)),
+    );
+    whole.overlap = None;
+    whole.worst_frames = parts.iter().flat_map(|part| part.worst_frames.clone()).collect();
+    whole.worst_frames.sort_by(|a, b| b.latency_us.total_cmp(&a.latency_us));
+    whole.worst_frames.truncate(WORST_FRAMES);
+    whole.incidents = parts.iter().flat_map(|part| part.incidents.clone()).collect();
+    whole.incidents.sort_by_key(|incident| incident.time_unix_ms);
+    whole.incidents_omitted = total(|part| part.incidents_omitted);
+    whole.records_dropped = total(|part| part.records_dropped);
+    whole.recording = recording(parts);
+    whole
+}
+
+fn causes(parts: &[Summary]) -> Vec<RankedCause> {
+    let mut causes: Vec<_> = parts.iter().flat_map(|part| part.verdict.causes.clone()).collect();
+    // The source that a cause cost most gives its example.
+    causes.sort_by_key(|it| (it.cause, Reverse((it.frames_missed, it.incidents))));
+    causes.dedup_by(|other, kept| {
+        if other.cause == kept.cause {
+            kept.frames_missed = kept.frames_missed.saturating_add(other.frames_missed);
+            kept.incidents = kept.incidents.saturating_add(other.incidents);
+        }
+        other.cause == kept.cause
+    });
+    causes.sort_by_key(|it| Reverse((it.frames_missed, it.incidents)));
+    causes
+}
+
+fn rows<'a>(each: impl Iterator<Item = (&'a Row, &'a Distribution)>) -> Vec<Row> {
+    let mut joined: Vec<(&String, Distribution)> = Vec::new();
+    for (Row { name, .. }, times) in each {
+        match joined.iter_mut().find(|(other, _)| *other == name) {
+            Some((_, all)) => all.join(times),
+            None => joined.push((name, times.clone())),
+        }
+    }
+    joined
+        .iter()
+        .map(|(name, times)| Row { name: name.to_string(), took_us: times.figures() })
+        .collect()
+}
+
+/// As the source tells it that knows most of an unclean end.
+fn recording(parts: &[Summary]) -> Option<RecordingSummary> {
+    let each = || parts.iter().filter_map(|part| part.recording.as_ref());
+    let telling = each().max_by_key(|it| (!it.ended_cleanly, it.call_in_progress.is_some()))?;
+    Some(RecordingSummary {
+        records_read: each().map(|it| it.records_read).sum(),
+        ..telling.clone()
+    })
+}

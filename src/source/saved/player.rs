@@ -1,0 +1,116 @@
+//! Plays saved frames under their own numbers, at their own times.
+
+use std::sync::atomic::AtomicBool;
+
+use serde::de::DeserializeOwned;
+
+use super::{Header, Label, MAGIC, VERSION};
+use crate::error::{Error, Result};
+use crate::source::input::Input;
+use crate::source::{Fetched, Frames, Opened, Source, Timetable};
+use crate::time::Nanos;
+
+/// A header has a path in it.
+const LONGEST_HEADER: usize = 64 << 10;
+const LONGEST_LABEL: usize = 1024;
+/// Years of frames. What is beyond these is damage.
+const MOST_FRAMES: u64 = 1 << 40;
+const LONGEST_RUN: Nanos = 1 << 58;
+
+pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opened> {
+    let name = input.name.clone();
+    let refuse = |fault: &str| Error::input(format!("{name} holds saved frames, but {fault}"));
+    let length =
+        input.length().ok_or_else(|| refuse("is a pipe: name the file itself with --source"))?;
+    input.position += MAGIC.len();
+    let version: Option<u32> = read_line(&mut input, 16)?;
+    if let Some(version) = version.filter(|&version| version != VERSION) {
+        return Err(refuse(&format!(
+            "of version {version}, and this release reads {VERSION}: upgrade steadyframe"
+        )));
+    }
+    let header: Header = read_line(&mut input, LONGEST_HEADER)?
+        .ok_or_else(|| refuse("its header is cut off or damaged: use another copy"))?;
+    let format = header
+        .frame_format()
+        .map_err(|error| refuse(&format!("{error}. Upgrade steadyframe, or use another copy")))?;
+    if source.size.is_some_and(|size| size != (format.width, format.height))
+        || source.format.is_some_and(|pixels| pixels != format.pixels)
+        || source.stride.is_some_and(|stride| stride as usize != format.planes()[0].stride)
+    {
+        return Err(Error::settings(format!(
+            "{name} says that it is {format}: leave out --size, --format and --stride"
+        )));
+    }
+
+    let (mut frames, mut end) = (Vec::<Entry>::new(), input.position);
+    while let Some(Label { frame, at_ns }) = read_line(&mut input, LONGEST_LABEL)?
+        && (frames.last().map_or(0, |last| last.number + 1)..MOST_FRAMES).contains(&frame)
+        && at_ns < LONGEST_RUN
+        && header.frame_bytes <= length - input.position
+    {
+        let at = at_ns.max(frames.last().map_or(0, |last| last.at));
+        frames.push(Entry { number: frame, at, position: input.position });
+        input.position += header.frame_bytes;
+        end = input.position;
+    }
+    let (Some(first), Some(last)) = (frames.first(), frames.last()) else {
+        return Err(refuse("no whole one: the run that saved it had none, or the copy is cut off"));
+    };
+    let warnings = Vec::from_iter((end < length).then(|| {
+        format!(
+            "{name} is cut off or damaged after frame {}, and its last {} bytes are not played",
+            last.number,
+            length - end
+        )
+    }));
+    let times = frames.iter().map(|frame| (frame.number, frame.at - first.at)).collect();
+    let timetable = source.fps.map_or(Timetable::saved(header.fps, times), Timetable::even);
+    let player = Box::new(Player { input, frames, index: 0, number: 0, looped: source.looped });
+    let (format, fps) =
+        (format.with_colour(source.matrix, source.range)?, source.fps.unwrap_or(header.fps));
+    Ok(Opened { warnings, ..Opened::filled(name, format, fps, player, Some(timetable)) })
+}
+
+/// `None` unless a whole line comes, and is such a value.
+fn read_line<T: DeserializeOwned>(input: &mut Input, longest: usize) -> Result<Option<T>> {
+    let ahead = input.peek(longest)?;
+    let Some(length) = ahead.iter().position(|&byte| byte == b'\n') else { return Ok(None) };
+    input.position += length + 1;
+    Ok(serde_json::from_slice(&ahead[..length]).ok())
+}
+
+struct Entry {
+    number: u64,
+    at: Nanos,
+    position: usize,
+}
+
+struct Player {
+    input: Input,
+    frames: Vec<Entry>,
+    /// Of the next frame that is there.
+    index: usize,
+    /// Of the next frame, there or not.
+    number: u64,
+    looped: bool,
+}
+
+impl Frames for Player {
+    fn pass_missing(&mut self) -> u64 {
+        if self.looped && self.index == self.frames.len() {
+            (self.index, self.number) = (0, 0);
+        }
+        let next = self.frames.get(self.index).map_or(self.number, |frame| frame.number);
+        next - std::mem::replace(&mut self.number, next)
+    }
+
+    fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
+        let Some(frame) = self.frames.get(self.index) else { return Ok(Fetched::End) };
+        self.input.check_mapping()?;
+        (self.input.position, self.index, self.number) =
+            (frame.position, self.index + 1, frame.number + 1);
+        into.map(|buffer| self.input.read(buffer, stop)).transpose()?;
+        Ok(Fetched::Frame)
+    }
+}

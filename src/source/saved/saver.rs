@@ -1,0 +1,192 @@
+//! Saves frames. The frame thread only lends its buffer; one thread copies that out at once, and
+//! another waits for the disk.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use super::{Header, Label, MAGIC, VERSION, line};
+use crate::error::{Error, ErrorKind, Result};
+use crate::image::FrameFormat;
+use crate::ledger::{Record, RunInfo};
+use crate::memory::HostBlock;
+use crate::source::Source;
+use crate::sys::bell::Bell;
+use crate::sys::{sched, signals};
+use crate::time::Nanos;
+
+/// The source must keep some buffers to fill.
+const BUFFERS_LENT: usize = 2;
+/// The most that copies may take while they wait for the disk.
+const QUEUE_BYTES: usize = 128 << 20;
+const LONGEST_QUEUE: usize = 1024;
+/// A disk that takes no frame for so long is left behind.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Progress {
+    offers: Bell,
+    has_ended: AtomicBool,
+    written: AtomicU64,
+    error: OnceLock<String>,
+}
+
+/// The frame thread's end. No method allocates, or takes a lock.
+pub(crate) struct Offers {
+    ring: rtrb::Producer<(Label, Arc<HostBlock>)>,
+    progress: Arc<Progress>,
+    /// Unpaced frames have no times of their own, and are saved this far apart.
+    period: Option<Nanos>,
+}
+
+impl Offers {
+    pub(crate) fn is_full(&self) -> bool {
+        self.ring.is_full()
+    }
+
+    /// A frame for which there is no room is left out.
+    pub(crate) fn offer(&mut self, record: &Record, block: Arc<HostBlock>) {
+        let at_ns =
+            self.period.map_or(record.complete_at, |period| period.saturating_mul(record.number));
+        let _ = self.ring.push((Label { frame: record.number, at_ns }, block));
+        self.progress.offers.ring();
+    }
+}
+
+/// The other end, which has yet to get its file.
+pub(crate) struct Saver {
+    path: PathBuf,
+    start: Vec<u8>,
+    frame_bytes: usize,
+    ring: rtrb::Consumer<(Label, Arc<HostBlock>)>,
+    progress: Arc<Progress>,
+}
+
+impl Saver {
+    pub(crate) fn new(
+        path: &Path,
+        overwrite: bool,
+        format: &FrameFormat,
+        info: &RunInfo,
+    ) -> Result<(Offers, Self)> {
+        if let Ok(existing) = path.symlink_metadata() {
+            let is_ours = existing.is_file() && (existing.len() == 0 || Source::is_saved_at(path));
+            if !(is_ours && overwrite) {
+                let remedy =
+                    if is_ours { "add --overwrite, or" } else { "it holds no saved frames, so" };
+                return Err(Error::settings(format!(
+                    "{path:?} exists already: {remedy} give --save another file"
+                )));
+            }
+        }
+        let header = Header::new(&info.source.name, format, info.source.fps);
+        let start = [MAGIC, &line(&VERSION), &line(&header)].concat();
+        let ((producer, ring), progress) =
+            (rtrb::RingBuffer::new(BUFFERS_LENT), Arc::<Progress>::default());
+        let period = info.period().is_none().then_some((1e9 / info.source.fps) as Nanos);
+        let offers = Offers { ring: producer, progress: progress.clone(), period };
+        Ok((
+            offers,
+            Self { path: path.into(), start, frame_bytes: format.frame_bytes(), ring, progress },
+        ))
+    }
+
+    /// Creates the file, and starts the threads.
+    pub(crate) fn start(self) -> Result<Saving> {
+        let Self { path, start, frame_bytes, ring, progress } = self;
+        // Not truncated: a run may be playing it.
+        let _ = std::fs::remove_file(&path);
+        let file =
+            File::create_new(&path).and_then(|mut file| file.write_all(&start).map(|()| file));
+        let file = file.map_err(|error| {
+            let remedy = "--save needs a folder that you can write to";
+            Error::new(ErrorKind::System, format!("cannot create {path:?}: {error}; {remedy}"))
+        })?;
+        let (copies, copied) =
+            crossbeam_channel::bounded((QUEUE_BYTES / frame_bytes).clamp(1, LONGEST_QUEUE));
+        let ((alive, gone), theirs, disks) =
+            (crossbeam_channel::bounded(0), progress.clone(), progress.clone());
+        let saving = Saving { path: path.clone(), progress, gone };
+        sched::spawn("copier", move || copy(ring, frame_bytes, &copies, &theirs))?;
+        sched::spawn("saver", move || {
+            let _alive: Sender<()> = alive;
+            if let Err(error) = store(file, start.len() as u64, &copied, &disks) {
+                log::warn!("no more frames are saved to {path:?}: {error}");
+                disks.error.get_or_init(|| error.to_string());
+            }
+        })?;
+        Ok(saving)
+    }
+}
+
+fn copy(
+    mut ring: rtrb::Consumer<(Label, Arc<HostBlock>)>,
+    frame_bytes: usize,
+    copies: &Sender<Vec<u8>>,
+    progress: &Progress,
+) {
+    signals::block_all();
+    loop {
+        progress.offers.wait_for(|| progress.has_ended.load(SeqCst) || !ring.is_empty());
+        // It keeps its place in the ring until it is copied, which bounds the buffers lent.
+        let Ok((label, block)) = ring.peek() else { return };
+        // SAFETY: a source does not fill a buffer that is shared.
+        let copy = [&line(label), &unsafe { block.bytes() }[..frame_bytes]].concat();
+        drop(ring.pop());
+        let _ = copies.send(copy);
+    }
+}
+
+fn store(
+    mut file: File,
+    mut length: u64,
+    copies: &Receiver<Vec<u8>>,
+    progress: &Progress,
+) -> io::Result<()> {
+    signals::block_all();
+    copies.iter().try_for_each(|copy| {
+        file.write_all(&copy).inspect_err(|_| _ = file.set_len(length))?;
+        length += copy.len() as u64;
+        progress.written.fetch_add(1, SeqCst);
+        Ok(())
+    })
+}
+
+/// Dropping it lets the threads end.
+pub(crate) struct Saving {
+    path: PathBuf,
+    progress: Arc<Progress>,
+    gone: Receiver<()>,
+}
+
+impl Saving {
+    /// Waits for the disk. It returns a warning unless all of the `processed` frames were saved.
+    pub(crate) fn finish(self, processed: u64) -> Option<String> {
+        self.end();
+        let (written, mut seen) = (|| self.progress.written.load(SeqCst), None);
+        while seen.replace(written()) != Some(written())
+            && self.gone.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout)
+        {}
+        let reason = self.progress.error.get().map_or("the disk is too slow", String::as_str);
+        (written() < processed).then(|| {
+            format!("{} of {processed} frames were not saved to {:?}: {reason}. Save to a faster or larger disk, or fewer frames", processed - written(), self.path)
+        })
+    }
+
+    fn end(&self) {
+        self.progress.has_ended.store(true, SeqCst);
+        self.progress.offers.ring();
+    }
+}
+
+impl Drop for Saving {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
