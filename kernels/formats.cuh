@@ -22,6 +22,13 @@ struct Quad {
     u32 luma;
 };
 
+// What turns samples into a quad.
+struct Palette {
+    Colour colour;
+    Levels levels;
+    const u8 *tones;
+};
+
 // Where a warp's run lies in the frame.
 struct Window {
     const u8 *frame;
@@ -91,6 +98,24 @@ __device__ inline Quad from_yuv(const Colour &colour, u32 ys, u32 us, u32 vs) {
     return quad;
 }
 
+// `rgb` holds the quad's colours already.
+__device__ inline void add_luma(Quad &quad) {
+    quad.luma = 0;
+#pragma unroll
+    for (u32 i = 0; i < 4; i++) {
+        u32 rgb = quad.rgb[i];
+        u32 weighted = 9798 * byte_of(rgb, 0) + 19235 * byte_of(rgb, 1) + 3735 * byte_of(rgb, 2);
+        quad.luma |= (weighted + (1 << 14)) >> 15 << 8 * i;
+    }
+}
+
+constexpr u32 WHITE = 255 * 16;
+
+__device__ inline u32 light_of(const Levels &levels, u32 word, u32 factor) {
+    u32 sample = max(min(word >> levels.shift, levels.most), levels.black) - levels.black;
+    return min((sample * factor + (1 << 15)) >> 16, WHITE);
+}
+
 // A format with one plane of BYTES_PER_PIXEL.
 template <u32 BYTES_PER_PIXEL>
 struct Interleaved {
@@ -106,34 +131,44 @@ struct Interleaved {
 };
 
 struct Grey : Interleaved<1> {
-    __device__ Quad quad(const Tiles &tiles, const Colour &colour, u32, u32 x) const {
-        return from_yuv<2>(colour, bytes.word(tiles, x), 128, 128);
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 x) const {
+        return from_yuv<2>(palette.colour, bytes.word(tiles, x), 128, 128);
+    }
+};
+
+struct DeepGrey : Interleaved<2> {
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 x) const {
+        Quad quad;
+        quad.luma = 0;
+#pragma unroll
+        for (u32 i = 0; i < 4; i++) {
+            u32 word = bytes.word(tiles, 2 * x + i / 2 * 4) >> i % 2 * 16 & 0xffff;
+            u32 grey = __ldg(palette.tones + light_of(palette.levels, word, palette.levels.factors[1]));
+            quad.rgb[i] = grey * 0x010101;
+            quad.luma |= grey << 8 * i;
+        }
+        return quad;
     }
 };
 
 // The arguments select the Y, U and V bytes out of eight.
 template <u32 YS, u32 US, u32 VS>
 struct Packed422 : Interleaved<2> {
-    __device__ Quad quad(const Tiles &tiles, const Colour &colour, u32, u32 x) const {
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 x) const {
         u32 low = bytes.word(tiles, 2 * x), high = bytes.word(tiles, 2 * x + 4);
-        return from_yuv<1>(colour, __byte_perm(low, high, YS), __byte_perm(low, high, US),
-                           __byte_perm(low, high, VS));
+        return from_yuv<1>(palette.colour, __byte_perm(low, high, YS),
+                           __byte_perm(low, high, US), __byte_perm(low, high, VS));
     }
 };
 
 // ORDER selects R, G, B and a zero out of a pixel's three bytes.
 template <u32 ORDER>
 struct Packed24 : Interleaved<3> {
-    __device__ Quad quad(const Tiles &tiles, const Colour &, u32, u32 x) const {
+    __device__ Quad quad(const Tiles &tiles, const Palette &, u32, u32 x) const {
         Quad quad;
-        quad.luma = 0;
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) {
-            u32 rgb = __byte_perm(bytes.word(tiles, 3 * (x + i)), 0, ORDER);
-            u32 weighted = 9798 * byte_of(rgb, 0) + 19235 * byte_of(rgb, 1) + 3735 * byte_of(rgb, 2);
-            quad.rgb[i] = rgb;
-            quad.luma |= (weighted + (1 << 14)) >> 15 << 8 * i;
-        }
+        for (u32 i = 0; i < 4; i++) quad.rgb[i] = __byte_perm(bytes.word(tiles, 3 * (x + i)), 0, ORDER);
+        add_luma(quad);
         return quad;
     }
 };
@@ -171,13 +206,13 @@ struct Planar {
         for (u32 plane = 0; plane < PLANES; plane++) chroma[plane].share(tiles.chroma[plane]);
     }
 
-    __device__ Quad quad(const Tiles &tiles, const Colour &colour, u32 row, u32 x) const {
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32 row, u32 x) const {
         u32 us = chroma[0].word(tiles.chroma[0], (x >> SHIFT_X) * STEP);
         u32 vs = chroma[PLANES - 1].word(tiles.chroma[PLANES - 1], (x >> SHIFT_X) * STEP);
         if (PLANES == 1) {
             us = __byte_perm(us, 0, 0x20);
             vs = __byte_perm(vs, 0, 0x31);
         }
-        return from_yuv<SHIFT_X>(colour, luma[row].word(tiles.luma[row], x), us, vs);
+        return from_yuv<SHIFT_X>(palette.colour, luma[row].word(tiles.luma[row], x), us, vs);
     }
 };

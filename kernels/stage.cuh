@@ -14,6 +14,12 @@ constexpr u32 ALL_LANES = 0xffffffff;
 // The side of a corner's cell, and of a tile of `stats`.
 constexpr u32 CELL = 32;
 
+// From a raw sample to linear light; see src/image/levels.rs.
+struct Levels {
+    u32 shift, most, black;
+    u32 factors[3];
+};
+
 // Everything that changes from frame to frame. A graph freezes kernel arguments, so it lives here.
 struct Job {
     u32 ticket;          // Never zero; stored in each stage's done word.
@@ -22,6 +28,7 @@ struct Job {
     u8 *picture;         // The slot's device memory: luma, then RGB.
     const u8 *previous;  // The last frame's picture, or null.
     u8 *results;         // The slot's mapped host memory: signals, then results.
+    Levels levels;
 };
 
 // A stage's progress, in mapped host memory. Plain stores only: Nano and TX2 have no atomics there.

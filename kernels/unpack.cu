@@ -1,5 +1,5 @@
 // The first stage: reads the frame once, from mapped host memory, into RGB and luma.
-#include "formats.cuh"
+#include "bayer.cuh"
 
 // The job's copy in device memory. Were every block to read the original, each would cost about a
 // microsecond on the bus.
@@ -14,7 +14,9 @@ struct UnpackParams {
     const Job *mapped_job;
     Relay *relay;
     u64 *channel_sums;  // For `stats`, summed here where the RGB is at hand. Null if it is off.
+    const u8 *tones;
     Plane planes[3];
+    Part part;
     Colour colour;
 };
 
@@ -51,86 +53,46 @@ __device__ Job receive_job(const UnpackParams &params) {
     return job;
 }
 
-struct ChannelSums {
-    u32 sums[3] = {0, 0, 0};
+// For the formats in which a pixel needs no neighbours: a warp takes a run of a row.
+template <class Format>
+struct ByRuns {
+    static constexpr u32 BLOCKS = 4;
 
-    __device__ void add(const Quad &quad) {
-        u32 red_blue = 0, all = 0;
-#pragma unroll
-        for (u32 rgb : quad.rgb) {
-            red_blue += rgb & 0xff00ff;
-            all += rgb;
-        }
-        sums[0] += red_blue & 0xffff;
-        sums[1] += (all - red_blue) >> 8;
-        sums[2] += red_blue >> 16;
-    }
+    __device__ static void convert(const Window &frame, const Palette &palette, Canvas &canvas) {
+        __shared__ typename Format::Tiles tiles[WARPS];
+        u32 across = (frame.width + RUN - 1) / RUN;
+        u32 runs = across * ((frame.rows + Format::ROWS - 1) / Format::ROWS);
 
-    __device__ void add_block_to(u64 *totals) const {
-        __shared__ u64 of_warp[WARPS][3];
+        for (u32 run = first_warp_task(); run < runs; run += warps_in_grid()) {
+            u32 left = run % across * RUN, top = run / across * Format::ROWS;
+            Window window = {frame.frame, frame.planes, left, top,
+                             min(RUN, frame.width - left), frame.rows - top};
+            Format format;
+            format.read(window, tiles[warp()]);
+            __syncwarp();
 #pragma unroll
-        for (u32 channel = 0; channel < 3; channel++) {
-            u64 sum = warp_sum<u64>(sums[channel]);
-            if (lane() == 0) of_warp[warp()][channel] = sum;
-        }
-        __syncthreads();
-        if (threadIdx.x < 3) {
-            u64 sum = 0;
-            for (u32 i = 0; i < WARPS; i++) sum += of_warp[i][threadIdx.x];
-            atomicAdd(totals + threadIdx.x, sum);
+            for (u32 row = 0; row < Format::ROWS; row++) {
+                if (row >= window.rows) break;
+#pragma unroll 1
+                for (u32 x = 4 * lane(); x < window.width; x += 4 * WARP) {
+                    canvas.put(format.quad(tiles[warp()], palette, row, x), left + x, top + row);
+                }
+            }
+            __syncwarp();
         }
     }
 };
 
-// `inside` counts the pixels from this quad to the row's end.
-__device__ inline void blank_past_edge(Quad &quad, u32 inside) {
-    quad.luma &= first_bytes(inside);
-#pragma unroll
-    for (u32 i = 1; i < 4; i++) quad.rgb[i] = i < inside ? quad.rgb[i] : 0;
-}
-
-template <class Format>
-__device__ void convert_frame(const UnpackParams &params, const Job &job) {
-    __shared__ typename Format::Tiles tiles[WARPS];
-    const Geometry &geometry = params.geometry;
-    u32 *luma = reinterpret_cast<u32 *>(job.picture);
-    uint4 *rgb = reinterpret_cast<uint4 *>(job.picture + geometry.rgb_offset);
-    u32 across = (geometry.width + RUN - 1) / RUN;
-    u32 runs = across * ((geometry.height + Format::ROWS - 1) / Format::ROWS);
-    ChannelSums sums;
-
-    for (u32 run = first_warp_task(); run < runs; run += warps_in_grid()) {
-        u32 left = run % across * RUN, top = run / across * Format::ROWS;
-        Window window = {job.input, params.planes, left, top,
-                         min(RUN, geometry.width - left), geometry.height - top};
-        Format format;
-        format.read(window, tiles[warp()]);
-        __syncwarp();
-#pragma unroll
-        for (u32 row = 0; row < Format::ROWS; row++) {
-            if (row >= window.rows) break;
-#pragma unroll 1
-            for (u32 x = 4 * lane(); x < window.width; x += 4 * WARP) {
-                Quad quad = format.quad(tiles[warp()], params.colour, row, x);
-                if (window.width - x < 4) blank_past_edge(quad, window.width - x);
-                u32 at = ((top + row) * geometry.pitch + left + x) / 4;
-                luma[at] = quad.luma;
-                rgb[at] = make_uint4(quad.rgb[0], quad.rgb[1], quad.rgb[2], quad.rgb[3]);
-                sums.add(quad);
-            }
-        }
-        __syncwarp();
-    }
-    if (params.channel_sums) sums.add_block_to(params.channel_sums);
-}
-
-template <class Format>
+template <class Converter>
 __device__ void unpack(const UnpackParams &params) {
     u64 started_at = gpu_time();
     Job job = receive_job(params);
     if (!job.skip) {
         signal_start(params.stage, job, started_at);
-        convert_frame<Format>(params, job);
+        Window frame = {job.input, params.planes, 0, 0, params.part.width, params.part.height};
+        Canvas canvas = {params.geometry, params.part, job.picture, {0, 0, 0}};
+        Converter::convert(frame, {params.colour, job.levels, params.tones}, canvas);
+        if (params.channel_sums) canvas.add_block_to(params.channel_sums);
     }
     if (is_last_block(params.stage, Wrote::DeviceMemory)) {
         if (threadIdx.x == 0) params.relay->ready = 0;
@@ -138,20 +100,23 @@ __device__ void unpack(const UnpackParams &params) {
     }
 }
 
-// Asking for four blocks a multiprocessor allows enough registers that nothing spills.
-#define UNPACK(name, ...)                                   \
-    extern "C" __global__ void __launch_bounds__(BLOCK, 4)  \
-    unpack_##name(UnpackParams params) {                    \
-        unpack<__VA_ARGS__>(params);                        \
+// Asking for no more than BLOCKS a multiprocessor allows enough registers that nothing spills.
+#define UNPACK(name, ...)                                                    \
+    extern "C" __global__ void __launch_bounds__(BLOCK, __VA_ARGS__::BLOCKS) \
+    unpack_##name(UnpackParams params) {                                     \
+        unpack<__VA_ARGS__>(params);                                         \
     }
 
-UNPACK(yuyv, Packed422<0x6420, 0x51, 0x73>)
-UNPACK(uyvy, Packed422<0x7531, 0x40, 0x62>)
-UNPACK(nv12, Planar<1, 1, 1>)
-UNPACK(yuv420, Planar<2, 1, 1>)
-UNPACK(yuv411, Planar<2, 2, 0>)
-UNPACK(yuv422, Planar<2, 1, 0>)
-UNPACK(yuv444, Planar<2, 0, 0>)
-UNPACK(grey, Grey)
-UNPACK(rgb24, Packed24<0x4210>)
-UNPACK(bgr24, Packed24<0x4012>)
+UNPACK(yuyv, ByRuns<Packed422<0x6420, 0x51, 0x73>>)
+UNPACK(uyvy, ByRuns<Packed422<0x7531, 0x40, 0x62>>)
+UNPACK(nv12, ByRuns<Planar<1, 1, 1>>)
+UNPACK(yuv420, ByRuns<Planar<2, 1, 1>>)
+UNPACK(yuv411, ByRuns<Planar<2, 2, 0>>)
+UNPACK(yuv422, ByRuns<Planar<2, 1, 0>>)
+UNPACK(yuv444, ByRuns<Planar<2, 0, 0>>)
+UNPACK(grey, ByRuns<Grey>)
+UNPACK(rgb24, ByRuns<Packed24<0x4210>>)
+UNPACK(bgr24, ByRuns<Packed24<0x4012>>)
+UNPACK(deep_grey, ByRuns<DeepGrey>)
+UNPACK(bayer, Bayer<1>)
+UNPACK(deep_bayer, Bayer<2>)

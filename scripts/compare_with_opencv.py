@@ -25,6 +25,13 @@ TENSOR_TOLERANCE = 3
 TENSOR_SIDE = 640
 CELL = 32
 THRESHOLD = 20
+# OpenCV names an order by the second row's second and third samples, and V4L2 by the first two.
+BAYER = {
+    "rggb": cv2.COLOR_BayerBG2RGB,
+    "bggr": cv2.COLOR_BayerRG2RGB,
+    "grbg": cv2.COLOR_BayerGB2RGB,
+    "gbrg": cv2.COLOR_BayerGR2RGB,
+}
 
 
 @dataclass
@@ -95,6 +102,20 @@ def cases(rgb: Image) -> Iterator[Case]:
     yield Case("bgr24 --tensor-type f32", [rgb[..., ::-1]], grey, rgb)
 
 
+def raw_cases(rgb: Image) -> Iterator[Case]:
+    for order, conversion in BAYER.items():
+        for bits in (8, 10, 12, 14, 16):
+            most = 2**bits - 1
+            mosaic = np.empty(rgb.shape[:2], np.uint8 if bits == 8 else np.uint16)
+            for place, letter in enumerate(order):
+                sites = np.s_[place // 2 :: 2, place % 2 :: 2]
+                mosaic[sites] = (rgb[sites][..., "rgb".index(letter)] * (most / 255)).round()
+            expected = to_levels(cv2.cvtColor(mosaic, conversion) * (255 / most))
+            yield Case(
+                f"{order}{bits}", [mosaic], cv2.cvtColor(expected, cv2.COLOR_RGB2GRAY), expected
+            )
+
+
 def letterbox(rgb: Image) -> Image:
     scale = TENSOR_SIDE / max(rgb.shape[:2])
     height, width = (round(side * scale) for side in rgb.shape[:2])
@@ -123,13 +144,24 @@ def best_corners(luma: Image) -> list[str]:
     return lines
 
 
-def agrees(case: Case, command: list[str], folder: Path) -> bool:
+def unpacked(case: Case, command: list[str], folder: Path) -> Image:
     (folder / "frame").write_bytes(b"".join(plane.tobytes() for plane in case.planes))
     size = f"{case.luma.shape[1]}x{case.luma.shape[0]}"
     options = f"--source frame --size {size} --format {case.options} --dump . --json report.json"
     subprocess.run(command + options.split(), cwd=folder, stdout=subprocess.DEVNULL, check=True)
 
-    rgb = np.asarray(cv2.imread(str(folder / "000000.rgb.png")), int)[..., ::-1]
+    return np.asarray(cv2.imread(str(folder / "000000.rgb.png")), int)[..., ::-1]
+
+
+def demosaic_agrees(case: Case, command: list[str], folder: Path) -> bool:
+    """At the border OpenCV repeats pixels, where we mirror the samples."""
+    error = np.abs(unpacked(case, command, folder) - case.rgb)[1:-1, 1:-1].max()
+    print(f"{case.options:7} rgb within {error}")
+    return bool(error <= RGB_TOLERANCE)
+
+
+def agrees(case: Case, command: list[str], folder: Path) -> bool:
+    rgb = unpacked(case, command, folder)
     rgb_error = np.abs(rgb - case.rgb).max()
     tensor = np.load(folder / "000000.tensor.npy").astype(float)
     tensor_error = np.abs(255 * tensor - letterbox(case.rgb)).max()
@@ -156,6 +188,7 @@ def main() -> None:
     command = [str(arguments.steadyframe.resolve()), "run", *run_options]
     with tempfile.TemporaryDirectory() as folder:
         verdicts = [agrees(case, command, Path(folder)) for case in cases(picture)]
+        verdicts += [demosaic_agrees(case, command, Path(folder)) for case in raw_cases(picture)]
     if not all(verdicts):
         sys.exit("steadyframe and OpenCV disagree")
 

@@ -31,6 +31,7 @@ mod ledger;
 mod memory;
 mod named;
 mod pipeline;
+mod raw;
 mod recording;
 mod report;
 pub mod selftest;
@@ -41,7 +42,9 @@ mod time;
 
 pub use backend::{Backend, Submit, Wait};
 pub use error::{Error, ErrorKind};
-pub use image::{Letterbox, Matrix, PixelFormat, Range, TensorMemory, TensorSpec, TensorType};
+pub use image::{
+    Gamma, Letterbox, Matrix, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
+};
 pub use ledger::Fates;
 pub use memory::Branch;
 #[cfg(feature = "bench")]

@@ -5,6 +5,7 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 
 use crate::error::{Error, ErrorKind};
+use crate::image::Levels;
 use crate::memory::{HostBlock, Layout, Slot, StageState};
 use crate::named::named_enum;
 use crate::sys::cuda::CallError;
@@ -60,6 +61,8 @@ pub(crate) struct Job<'a> {
     pub(crate) slot: &'a Slot,
     /// The slot with the last frame's picture.
     pub(crate) previous: Option<&'a Slot>,
+    /// For raw samples.
+    pub(crate) levels: Levels,
 }
 
 /// A backend that is set up for one layout.

@@ -106,7 +106,9 @@ impl Snapshot {
         let mut files = Vec::new();
         files.extend(frame.tensor().map(npy).transpose()?.map(|bytes| ("tensor.npy", bytes)));
         files.extend(frame.corners().map(|corners| ("corners.csv", csv(corners))));
-        files.extend(frame.stats().map(|stats| ("stats.json", stats_json(stats))));
+        files.extend(
+            frame.stats().map(|stats| ("stats.json", stats_json(stats, frame.white_balance()))),
+        );
         Ok(Self { number: frame.number(), size: frame.size(), rgb: frame.copy_rgb()?, files })
     }
 
@@ -157,7 +159,7 @@ fn csv(corners: impl Iterator<Item = Corner>) -> Vec<u8> {
     text.into_bytes()
 }
 
-fn stats_json(stats: Stats) -> Vec<u8> {
+fn stats_json(stats: Stats, white_balance: Option<[f32; 3]>) -> Vec<u8> {
     let changes: Vec<_> = stats.changes().collect();
     let json = json!({
         "histogram": stats.histogram().as_slice(),
@@ -166,6 +168,7 @@ fn stats_json(stats: Stats) -> Vec<u8> {
         "clipped_dark": stats.clipped_dark(),
         "clipped_bright": stats.clipped_bright(),
         "sharpness": stats.sharpness(),
+        "white_balance": white_balance,
         "changes": changes.chunks(stats.tiles().0).collect::<Vec<_>>(),
     });
     format!("{json}\n").into_bytes()

@@ -10,6 +10,17 @@ pub(crate) fn size(text: &str) -> Result<(u32, u32), String> {
     size.ok_or("give a width and a height, as in 1920x1080".into())
 }
 
+/// Left, top, width and height, from X11's way to write them or ffmpeg's.
+pub(crate) fn crop(text: &str) -> Result<[u32; 4], String> {
+    // Four numbers with commas could be in either order.
+    let numbers: Option<Vec<_>> =
+        text.split(['x', 'X', '×', '+', ':']).map(|number| number.trim().parse().ok()).collect();
+    match numbers.as_deref() {
+        Some(&[width, height, left, top]) => Ok([left, top, width, height]),
+        _ => Err("give a size and its left and top edge, as in 640x480+320+120".into()),
+    }
+}
+
 pub(crate) fn rate(text: &str) -> Result<f64, String> {
     let (frames, seconds) = text.split_once(['/', ':']).unwrap_or((text, "1"));
     let rate = number(frames).zip(number(seconds)).map(|(frames, seconds)| frames / seconds);
@@ -25,7 +36,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
 /// One value for all channels, or one each.
 pub(crate) fn channels(text: &str) -> Result<[f32; 3], String> {
     let values: Option<Vec<_>> =
-        text.split(',').map(|value| number(value).map(|value| value as f32)).collect();
+        text.split([',', ':']).map(|value| number(value).map(|value| value as f32)).collect();
     match values.as_deref() {
         Some(&[all]) => Ok([all; 3]),
         Some(&[red, green, blue]) => Ok([red, green, blue]),

@@ -85,6 +85,9 @@ pub(crate) enum Evidence {
     SlowDecoding {
         by_us: f64,
     },
+    NotSaved {
+        frames: u64,
+    },
     Burst {
         frames: u64,
         within_us: f64,
@@ -113,7 +116,9 @@ impl Cause {
                 Self::Throttled
             }
             Some(NoFreeSlot { .. }) => Self::SlowConsumer,
-            Some(DeliveredLate { .. } | SlowDecoding { .. } | Burst { .. }) => Self::Camera,
+            Some(DeliveredLate { .. } | SlowDecoding { .. } | NotSaved { .. } | Burst { .. }) => {
+                Self::Camera
+            }
             Some(Overrun { .. }) => Self::Backlog,
             Some(FirstFrame { .. }) => Self::Startup,
             Some(GivenUp { .. }) => Self::Hang,

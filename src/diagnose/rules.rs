@@ -90,6 +90,12 @@ impl Case<'_> {
             Activity::NO_SLOT => {
                 self.on(span, Some(Evidence::NoFreeSlot { slots: self.info.work.slots }))
             }
+            _ if self.info.source.saved
+                && record.gap.lost > 0
+                && record.outcome == Outcome::OnTime =>
+            {
+                self.on(span, Some(Evidence::NotSaved { frames: record.gap.lost }))
+            }
             _ if self.was_stopped(delay) => self.on(
                 span,
                 Some(Evidence::Stopped { at_most_us: micros(self.around.stop.length()) }),

@@ -3,76 +3,15 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::{Matrix, Range};
+use super::{Gamma, Matrix, Packing, PixelFormat, Range, View};
 use crate::error::{Error, Result};
-use crate::named::named_enum;
 
 /// The widths and heights that a frame may have.
 const SIDES: RangeInclusive<u32> = 16..=8192;
 /// Keeps every offset in a frame within 32 bits.
 const MAX_STRIDE: u32 = 65536;
 
-named_enum! {
-    /// How a frame's samples, all of 8 bits, are laid out.
-    pub enum PixelFormat as "pixel format" {
-        /// 4:2:2 in one plane, as Y U Y V.
-        Yuyv = "yuyv" | "yuy2" | "yuyv422",
-        /// 4:2:2 in one plane, as U Y V Y.
-        Uyvy = "uyvy" | "uyvy422",
-        /// 4:2:0: a plane of Y, then one of U V pairs.
-        Nv12 = "nv12",
-        /// 4:2:0 in three planes.
-        Yuv420 = "yuv420" | "yuv420p" | "i420" | "yu12",
-        /// 4:1:1 in three planes.
-        Yuv411 = "yuv411" | "yuv411p" | "y41b",
-        /// 4:2:2 in three planes.
-        Yuv422 = "yuv422" | "yuv422p" | "y42b" | "422p",
-        /// 4:4:4 in three planes.
-        Yuv444 = "yuv444" | "yuv444p" | "y444",
-        /// Luma alone.
-        Grey = "grey" | "gray" | "gray8" | "mono",
-        /// Red, green, blue.
-        Rgb24 = "rgb24" | "rgb" | "rgb3",
-        /// Blue, green, red.
-        Bgr24 = "bgr24" | "bgr" | "bgr3",
-    }
-}
-
-/// The families of formats that are read alike.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Packing {
-    Packed422 { luma_first: bool },
-    Packed24 { red_first: bool },
-    Grey,
-    SemiPlanar420,
-    Planar { shift_x: u32, shift_y: u32 },
-}
-
 impl PixelFormat {
-    pub(crate) fn packing(self) -> Packing {
-        match self {
-            Self::Yuyv => Packing::Packed422 { luma_first: true },
-            Self::Uyvy => Packing::Packed422 { luma_first: false },
-            Self::Nv12 => Packing::SemiPlanar420,
-            Self::Yuv420 => Packing::Planar { shift_x: 1, shift_y: 1 },
-            Self::Yuv411 => Packing::Planar { shift_x: 2, shift_y: 0 },
-            Self::Yuv422 => Packing::Planar { shift_x: 1, shift_y: 0 },
-            Self::Yuv444 => Packing::Planar { shift_x: 0, shift_y: 0 },
-            Self::Grey => Packing::Grey,
-            Self::Rgb24 => Packing::Packed24 { red_first: true },
-            Self::Bgr24 => Packing::Packed24 { red_first: false },
-        }
-    }
-
-    /// The bytes that `pixels` of a row take in the first plane.
-    fn row_bytes(self, pixels: u32) -> u32 {
-        match self.packing() {
-            Packing::Packed422 { .. } => 2 * pixels,
-            Packing::Packed24 { .. } => 3 * pixels,
-            _ => pixels,
-        }
-    }
-
     fn planes(self, width: u32, height: u32, stride: u32) -> Vec<Plane> {
         let mut planes: Vec<Plane> = Vec::new();
         let mut add_plane = |stride: u32, row_bytes: u32, rows: u32| {
@@ -126,6 +65,9 @@ pub(crate) struct FrameFormat {
     pub(crate) height: u32,
     pub(crate) matrix: Matrix,
     pub(crate) range: Range,
+    /// Of raw samples.
+    pub(crate) gamma: Gamma,
+    pub(crate) view: View,
     planes: Vec<Plane>,
 }
 
@@ -159,17 +101,66 @@ impl FrameFormat {
             )));
         }
 
-        let range = match pixels.packing() {
-            Packing::Grey | Packing::Packed24 { .. } => Range::Full,
-            _ => Range::Limited,
-        };
+        let is_full = pixels.is_always_full_range() || pixels == PixelFormat::Grey;
+        let (range, view) =
+            (if is_full { Range::Full } else { Range::Limited }, View::whole((width, height)));
         let planes = pixels.planes(width, height, stride);
-        Ok(Self { pixels, width, height, matrix: Matrix::default(), range, planes })
+        Ok(Self {
+            pixels,
+            width,
+            height,
+            matrix: Matrix::default(),
+            range,
+            gamma: Gamma::Linear,
+            view,
+            planes,
+        })
     }
 
     /// The same kind of frame at another even width, with no padding.
     pub(crate) fn at_width(&self, width: u32) -> Self {
-        Self { width, planes: self.pixels.planes(width, self.height, 0), ..*self }
+        let (planes, view) =
+            (self.pixels.planes(width, self.height, 0), View::whole((width, self.height)));
+        Self { width, planes, view, ..*self }
+    }
+
+    /// The part of the buffer that the view needs, as a frame of its own with that view in it. It
+    /// splits no group of pixels, and has the neighbours that a demosaic takes.
+    pub(crate) fn part_in_view(&self) -> Self {
+        let ((across, down), view) = (self.pixels.group(), self.view);
+        // Four rather than one to the left, which keeps the kernels' stores aligned.
+        let (before, after) = if self.pixels.is_bayer() { (4, 1) } else { (0, 0) };
+        let left = view.left.saturating_sub(before) / across * across;
+        let top = view.top.saturating_sub(after) / down * down;
+        let width =
+            (view.left + view.width + after).next_multiple_of(across).min(self.width) - left;
+        let height = (view.top + view.height + after).min(self.height) - top;
+        let (skipped, kept) =
+            (self.pixels.planes(left, top, 0), self.pixels.planes(width, height, 0));
+        let part = |((whole, skipped), kept): ((&Plane, Plane), Plane)| Plane {
+            offset: whole.row(skipped.rows).start + skipped.row_bytes,
+            stride: whole.stride,
+            ..kept
+        };
+        let planes = self.planes.iter().zip(skipped).zip(kept).map(part).collect();
+        let view = View { left: view.left - left, top: view.top - top, ..view };
+        Self { width, height, planes, view, ..*self }
+    }
+
+    pub(crate) fn with_view(self, view: View) -> Result<Self> {
+        let View { left, top, width, height, .. } = view;
+        let fits = |start: u32, length: u32, whole: u32| {
+            SIDES.contains(&length) && start.checked_add(length).is_some_and(|end| end <= whole)
+        };
+        if !fits(left, width, self.width) || !fits(top, height, self.height) {
+            return Err(Error::settings(format!(
+                "cannot crop {view} from a frame of {}x{}: give a --crop that lies inside it, of {} pixels a side or more",
+                self.width,
+                self.height,
+                SIDES.start()
+            )));
+        }
+        Ok(Self { view, ..self })
     }
 
     /// The same frame with each plane at an offset and a stride of its own.
@@ -209,9 +200,7 @@ impl FrameFormat {
 
     /// Overrides the format's usual matrix and range with those given.
     pub(crate) fn with_colour(self, matrix: Option<Matrix>, range: Option<Range>) -> Result<Self> {
-        if matches!(self.pixels.packing(), Packing::Packed24 { .. })
-            && range == Some(Range::Limited)
-        {
+        if self.pixels.is_always_full_range() && range == Some(Range::Limited) {
             return Err(Error::settings(format!(
                 "{} is always read as full range: leave out --range limited",
                 self.pixels

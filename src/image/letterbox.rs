@@ -3,6 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use half::f16;
 
+use super::View;
 use crate::error::{Error, Result};
 use crate::named::named_enum;
 
@@ -134,10 +135,11 @@ impl TensorSpec {
     }
 }
 
-/// Where a frame lies in its tensor: `tensor = frame × scale + offset`.
+/// Where a frame lies in its tensor: `tensor = frame × scale + offset`. The frame is the picture
+/// as it was cropped and rotated. Points count from the corner of the first pixel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Letterbox {
-    frame: (u32, u32),
+    view: View,
     pub(crate) inner: (u32, u32),
     offset: (u32, u32),
 }
@@ -154,18 +156,22 @@ pub(crate) struct Tap {
 }
 
 impl Letterbox {
-    pub(crate) fn new(frame: (u32, u32), spec: &TensorSpec) -> Self {
+    pub(crate) fn new(view: View, spec: &TensorSpec) -> Self {
+        let frame = (view.width, view.height);
         let ratio = |to: u32, from: u32| f64::from(to) / f64::from(from);
         let scale = ratio(spec.width, frame.0).min(ratio(spec.height, frame.1));
         // Ties go to even, as in the Python that most networks were trained with.
         let scaled = |side: u32| ((f64::from(side) * scale).round_ties_even() as u32).max(1);
         let inner = (scaled(frame.0), scaled(frame.1));
-        Self { frame, inner, offset: ((spec.width - inner.0) / 2, (spec.height - inner.1) / 2) }
+        Self { view, inner, offset: ((spec.width - inner.0) / 2, (spec.height - inner.1) / 2) }
     }
 
     /// Tensor pixels for each frame pixel, across and down. The two differ only by rounding.
     pub fn scale(&self) -> (f32, f32) {
-        (self.inner.0 as f32 / self.frame.0 as f32, self.inner.1 as f32 / self.frame.1 as f32)
+        (
+            self.inner.0 as f32 / self.view.width as f32,
+            self.inner.1 as f32 / self.view.height as f32,
+        )
     }
 
     /// The padding to the left of the picture, and above it.
@@ -177,6 +183,12 @@ impl Letterbox {
     pub fn to_frame(&self, x: f32, y: f32) -> (f32, f32) {
         let (scale_x, scale_y) = self.scale();
         ((x - self.offset.0 as f32) / scale_x, (y - self.offset.1 as f32) / scale_y)
+    }
+
+    /// Maps a point of the tensor back to the sensor's pixels, before the crop and the rotation.
+    pub fn to_sensor(&self, x: f32, y: f32) -> (f32, f32) {
+        let (x, y) = self.to_frame(x, y);
+        self.view.to_sensor(x, y)
     }
 
     /// The taps of the columns, then those of the rows.
@@ -192,7 +204,7 @@ impl Letterbox {
                 }
             })
         };
-        axis(self.frame.0, self.inner.0).chain(axis(self.frame.1, self.inner.1)).collect()
+        axis(self.view.width, self.inner.0).chain(axis(self.view.height, self.inner.1)).collect()
     }
 }
 
@@ -202,7 +214,7 @@ mod tests {
 
     #[test]
     fn a_box_maps_back_to_the_frame() {
-        let letterbox = Letterbox::new((1920, 1080), &TensorSpec::default());
+        let letterbox = Letterbox::new(View::whole((1920, 1080)), &TensorSpec::default());
         assert_eq!(letterbox.offset(), (0, 140));
         assert_eq!(letterbox.to_frame(0.0, 140.0), (0.0, 0.0));
         assert_eq!(letterbox.to_frame(640.0, 500.0), (1920.0, 1080.0));
@@ -210,7 +222,10 @@ mod tests {
 
     #[test]
     fn a_sliver_of_a_frame_keeps_one_row() {
-        assert_eq!(Letterbox::new((8192, 16), &TensorSpec::new(64, 64)).inner, (64, 1));
+        assert_eq!(
+            Letterbox::new(View::whole((8192, 16)), &TensorSpec::new(64, 64)).inner,
+            (64, 1)
+        );
     }
 
     #[test]

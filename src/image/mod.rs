@@ -4,14 +4,21 @@ mod colour;
 mod encode;
 mod format;
 mod letterbox;
+mod levels;
+mod pixels;
+mod view;
 
 pub(crate) use colour::{COLOUR_SHIFT, Colour, luma_of};
 pub use colour::{Matrix, Range};
 pub(crate) use encode::encode;
-pub use format::PixelFormat;
-pub(crate) use format::{FrameFormat, Packing, Plane};
+pub(crate) use format::{FrameFormat, Plane};
 pub use letterbox::{Letterbox, TensorMemory, TensorSpec, TensorType};
 pub(crate) use letterbox::{Tap, WEIGHT_BITS};
+pub use levels::Gamma;
+pub(crate) use levels::{Gains, Levels, Scale, Tones};
+pub(crate) use pixels::Packing;
+pub use pixels::PixelFormat;
+pub(crate) use view::View;
 
 /// The side of a corner's cell, and of a tile of `stats`, in pixels.
 pub(crate) const CELL: u32 = 32;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::image::View;
 use crate::span::{Activity, SpanKey};
 use crate::time::Nanos;
 
@@ -48,7 +49,35 @@ pub(crate) struct SourceInfo {
     /// A camera's.
     #[serde(default)]
     pub(crate) driver: Option<String>,
+    /// Saved frames, which may have gaps.
+    #[serde(default)]
+    pub(crate) saved: bool,
     pub(crate) timestamp: Timestamp,
+    /// `None` unless the picture is cropped or rotated.
+    #[serde(default)]
+    pub(crate) view: Option<View>,
+    /// A sensor's pixel is a tensor's times the scale, plus the offset.
+    #[serde(default)]
+    pub(crate) tensor_to_sensor: Option<Mapping>,
+    #[serde(default)]
+    pub(crate) raw: Option<RawInfo>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Mapping {
+    pub(crate) scale: (f64, f64),
+    pub(crate) offset: (f64, f64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RawInfo {
+    pub(crate) shift: u32,
+    pub(crate) shift_reason: String,
+    pub(crate) black_level: u32,
+    pub(crate) gamma: String,
+    /// `auto`, `saved`, or the gains.
+    pub(crate) white_balance: String,
+    pub(crate) auto_exposure: bool,
 }
 
 impl SourceInfo {

@@ -13,7 +13,8 @@ pub(crate) use baseline::{Baseline, Learner, Measure};
 pub(crate) use distribution::{Distribution, Figures};
 pub(crate) use gpu_clock::{Calibration, GpuClock};
 pub(crate) use info::{
-    MAX_SOURCES, Machine, Names, Role, RunInfo, Scheduling, SourceInfo, Timestamp, WarmUp, Work,
+    MAX_SOURCES, Machine, Mapping, Names, RawInfo, Role, RunInfo, Scheduling, SourceInfo,
+    Timestamp, WarmUp, Work,
 };
 pub(crate) use record::{Conditions, Interval, Kernel, Outcome, Record};
 pub(crate) use statistics::{Overlap, Statistics};

@@ -112,7 +112,7 @@ impl Layout {
         if !(1..=254).contains(&corner_threshold) {
             return Err(Error::settings("--corner-threshold can be 1 to 254"));
         }
-        let (width, height) = (frame.width, frame.height);
+        let (width, height) = (frame.view.width, frame.view.height);
         let pitch = width.next_multiple_of(CELL);
         let rgb_offset = (pitch * height).next_multiple_of(ALIGNMENT as u32);
         let geometry = Geometry { width, height, pitch, rgb_offset };
@@ -132,7 +132,7 @@ impl Layout {
         };
         let places =
             Branch::ALL.iter().filter(|branch| branches.contains(branch)).map(place).collect();
-        let letterbox = Letterbox::new((width, height), &tensor);
+        let letterbox = Letterbox::new(frame.view, &tensor);
         Ok(Self {
             frame,
             geometry,

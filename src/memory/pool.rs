@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::{Allocator, HostBlock};
 use crate::error::Result;
+use crate::image::Gains;
 use crate::time::Nanos;
 
 const FREE: u64 = 0;
@@ -27,6 +28,8 @@ pub(crate) struct Stamps {
     /// How many earlier frames were never delivered.
     pub(crate) lost_before: u64,
     pub(crate) corrupt_before: u64,
+    /// The white balance that it was saved with.
+    pub(crate) gains: Gains,
     /// The rest are a decoded camera's, as in its `Arrival`.
     pub(crate) readout: Nanos,
     pub(crate) pending_since: Nanos,

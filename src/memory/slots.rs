@@ -11,8 +11,9 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use super::layout::{Place, Signal};
-use super::{Allocator, Branch, DeviceBlock, HostBlock, Layout};
+use super::{Allocator, Branch, DeviceBlock, HostBlock, Layout, Totals};
 use crate::error::Result;
+use crate::image::Gains;
 use crate::span::MAX_STAGES;
 use crate::time::Nanos;
 
@@ -119,12 +120,14 @@ const KEPT: u64 = 1;
 pub(crate) struct Delivery {
     pub(crate) number: u64,
     pub(crate) latency: Nanos,
+    pub(crate) gains: Gains,
 }
 
 struct Entry {
     slot: Slot,
     state: AtomicU64,
     latency: AtomicU64,
+    gains: AtomicU64,
 }
 
 impl Entry {
@@ -153,7 +156,12 @@ impl Slots {
     ) -> Result<Self> {
         let entry = |_| {
             let slot = Slot::new(allocator, &layout)?;
-            Ok(Entry { slot, state: AtomicU64::new(FREE), latency: AtomicU64::new(0) })
+            Ok(Entry {
+                slot,
+                state: AtomicU64::new(FREE),
+                latency: AtomicU64::new(0),
+                gains: AtomicU64::new(0),
+            })
         };
         let entries = (0..count).map(entry).collect::<Result<_>>()?;
         Ok(Self { layout, entries, newest: AtomicUsize::new(usize::MAX), max_loans })
@@ -173,6 +181,14 @@ impl Slots {
         let index = self.claimable()?;
         self.entries[index].state.store(IN_FLIGHT, Relaxed);
         Some(InFlight { slots: self, index })
+    }
+
+    /// The totals of the frame published last. Only the claiming thread may ask.
+    pub(crate) fn newest_totals(&self) -> Option<Totals> {
+        let slot = &self.entries.get(self.newest.load(Relaxed))?.slot;
+        // SAFETY: the newest slot's work has ended, and it is not claimed while it is the newest.
+        let result = unsafe { slot.host_result(self.layout.place_of(Branch::Stats)?) }?;
+        Some(bytemuck::pod_read_unaligned(&result[..size_of::<Totals>()]))
     }
 
     /// No slot can be claimed, and one is being kept for the consumer.
@@ -200,7 +216,7 @@ impl Slots {
             let entry = &self.entries[index];
             if oldest() == Some((index, state)) && entry.swap(state, LOANED) {
                 let (number, latency) = ((state - PUBLISHED) / 2, entry.latency.load(SeqCst));
-                let delivery = Delivery { number, latency };
+                let delivery = Delivery { number, latency, gains: Gains(entry.gains.load(SeqCst)) };
                 return Ok(Some(Loan { slots: self.clone(), index, delivery }));
             }
         }
@@ -228,6 +244,7 @@ impl InFlight<'_> {
     pub(crate) fn publish(self, delivery: Delivery, keep: bool) {
         let entry = &self.slots.entries[self.index];
         entry.latency.store(delivery.latency, SeqCst);
+        entry.gains.store(delivery.gains.0, SeqCst);
         entry.state.store(PUBLISHED + 2 * delivery.number + u64::from(keep) * KEPT, SeqCst);
         self.slots.newest.store(self.index, Relaxed);
         for (index, state) in self.slots.states() {
@@ -297,7 +314,7 @@ mod tests {
     fn publish(slots: &Slots, number: u64, keep: bool) -> Option<usize> {
         let claim = slots.claim()?;
         let index = claim.index;
-        claim.publish(Delivery { number, latency: 0 }, keep);
+        claim.publish(Delivery { number, latency: 0, gains: Gains::NEUTRAL }, keep);
         Some(index)
     }
 

@@ -13,6 +13,7 @@ use crate::ledger::{MAX_SOURCES, frame_range};
 use crate::memory::Branch;
 use crate::recording::Destination;
 use crate::source::Source;
+use crate::sys::io::place;
 
 const LOANS: RangeInclusive<usize> = 1..=64;
 const SHORTEST_HANG_LIMIT: Duration = Duration::from_millis(10);
@@ -210,10 +211,24 @@ impl Pipeline {
         all[0].recording.check(all.len())?;
         for (index, pipeline) in all.iter().enumerate() {
             pipeline.check()?;
+            if let Some(path) =
+                pipeline.saved_to.as_ref().filter(|path| all.iter().any(|it| it.source.plays(path)))
+            {
+                return Err(Error::settings(format!(
+                    "--save {path:?} would overwrite a source: name another file"
+                )));
+            }
             all[..index].iter().try_for_each(|earlier| pipeline.check_beside(earlier))?;
         }
         let hooks = hooks.into_iter().chain(std::iter::repeat_with(Hooks::default));
         Crew::assemble(all.into_iter().zip(hooks).collect()).map(Ready::new)
+    }
+
+    fn is_saved_to(&self, path: &Option<PathBuf>) -> bool {
+        self.saved_to
+            .as_ref()
+            .zip(path.as_ref())
+            .is_some_and(|(ours, theirs)| place(ours) == place(theirs))
     }
 
     fn check_beside(&self, earlier: &Self) -> Result<()> {
@@ -225,8 +240,8 @@ impl Pipeline {
             "two sources would take their frames from one camera or pipe: name it once".into()
         } else if self.recording.path.is_some() {
             "a run has one recording, for all of its sources: set it on the first pipeline".into()
-        } else if self.saved_to.is_some() && self.saved_to == earlier.saved_to {
-            "two sources cannot be saved to one file: give each its own".into()
+        } else if self.is_saved_to(&earlier.saved_to) || self.is_saved_to(&earlier.recording.path) {
+            "two sources cannot be written to one file: give each --save its own".into()
         } else {
             if let Some(cpu) = self.cpu.filter(|_| self.cpu == earlier.cpu) {
                 log::warn!(
@@ -251,7 +266,7 @@ impl Pipeline {
             format!("max_loans can be {} to {}", LOANS.start(), LOANS.end())
         } else if self.source.given_name().is_some_and(|name| name.trim().is_empty()) {
             "a source's name is empty: give it one, or leave the name out".into()
-        } else if self.saved_to.is_some() && self.saved_to == self.recording.path {
+        } else if self.is_saved_to(&self.recording.path) {
             "--save and --record cannot share a file: give each its own".into()
         } else {
             return Ok(());

@@ -15,7 +15,7 @@ use crate::board::Sensors;
 use crate::error::Result;
 use crate::recording::Writer;
 use crate::report::Report;
-use crate::source::{Opened, Saver};
+use crate::source::Opened;
 use crate::sys::bell::Bell;
 use crate::sys::sched;
 use crate::time::{self, Nanos};
@@ -62,8 +62,8 @@ impl Crew {
         let messenger = Messenger::new()?;
         // Last, so that a run that cannot start leaves no file.
         let writer = destination.create()?.map(Writer::new).transpose()?;
-        for (account, saver) in accounts.iter_mut().zip(savers) {
-            account.saving = saver.map(Saver::start).transpose()?;
+        for ((account, saver), lane) in accounts.iter_mut().zip(savers).zip(&crew.lanes) {
+            account.saving = saver.map(|saver| saver.start(&lane.rig.info.source)).transpose()?;
         }
         crew.is_recorded = writer.is_some();
         let guard = PanicGuard(crew.lanes.iter().map(|lane| lane.shared.clone()).collect());

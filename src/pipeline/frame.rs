@@ -81,7 +81,18 @@ impl Frame {
         self.loan.delivery.latency <= self.info.deadline
     }
 
-    /// The picture's width and height.
+    /// Maps a point of the picture back to the sensor's pixels, before the crop and the rotation.
+    /// Both count from the corner of the first pixel, so a [`Corner`] lies at `x + 0.5, y + 0.5`.
+    pub fn to_sensor(&self, x: f32, y: f32) -> (f32, f32) {
+        self.loan.layout().frame.view.to_sensor(x, y)
+    }
+
+    /// The gains that this frame's red, green and blue had. `None` unless it is Bayer.
+    pub fn white_balance(&self) -> Option<[f32; 3]> {
+        self.loan.layout().frame.pixels.is_bayer().then(|| self.loan.delivery.gains.to_rgb())
+    }
+
+    /// The picture's width and height, after any crop.
     pub fn size(&self) -> (u32, u32) {
         let geometry = self.loan.layout().geometry;
         (geometry.width, geometry.height)

@@ -7,8 +7,10 @@ use std::time::Duration;
 use super::recorder::Settled;
 use crate::backend::{Engine, Fault, Job};
 use crate::error::Result;
+use crate::image::{Gains, Levels};
 use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
 use crate::memory::{Delivery, InFlight, Layout, Slot, Slots};
+use crate::raw::Tuning;
 use crate::source::{Arrival, Intake, Offers, Supply};
 use crate::span::{self, Activity, Spans};
 use crate::sys::bell::Bell;
@@ -17,8 +19,7 @@ use crate::sys::usage::Meter;
 use crate::sys::v4l2;
 use crate::time::{self, Nanos};
 
-/// How often an unpaced run looks whether the consumer has taken its kept frames, or the disk
-/// the saved ones.
+/// How often an unpaced run looks whether those that it waits for have caught up.
 const NAP: Duration = Duration::from_micros(200);
 
 pub(super) struct FrameLoop<'a> {
@@ -37,6 +38,7 @@ pub(super) struct FrameLoop<'a> {
     /// Sorted by their starts.
     pub(super) kept: &'a [Range<u64>],
     pub(super) meter: Meter,
+    pub(super) tuning: Tuning,
 }
 
 /// A fault, and the slot that it happened in.
@@ -54,11 +56,7 @@ impl<'a> FrameLoop<'a> {
         let mut tally = Tally::default();
         self.meter.lap();
         loop {
-            while self.is_unpaced
-                && (self.slots.is_held_up_by_kept_frames()
-                    || self.offers.as_ref().is_some_and(|offers| offers.is_full()))
-                && !self.supply.is_stopped()
-            {
+            while self.is_unpaced && self.is_ahead_of_others() && !self.supply.is_stopped() {
                 std::thread::sleep(NAP);
                 self.meter.lap();
             }
@@ -68,7 +66,8 @@ impl<'a> FrameLoop<'a> {
             (record.number, record.complete_at, record.dequeued_at) =
                 (number, complete_at, dequeued_at);
             self.shared_tally.begin(number);
-            let processed = self.process(&mut record);
+            let (gains, levels) = self.tuning.for_frame(arrival.gains);
+            let processed = self.process(&mut record, gains, levels);
             // The watchdog has the last word on this frame.
             if matches!(processed, Err((Fault::Abandoned, _))) {
                 return processed;
@@ -84,10 +83,22 @@ impl<'a> FrameLoop<'a> {
             self.settle(&record, &mut tally);
             processed?;
             if let Some(offers) = self.offers.as_mut().filter(|_| record.has_results()) {
-                self.intake.share().into_iter().for_each(|block| offers.offer(&record, block));
+                self.intake
+                    .share()
+                    .into_iter()
+                    .for_each(|block| offers.offer(&record, gains, block));
             }
             self.intake.release();
+            if record.has_results() {
+                self.tuning.report(number, gains, || self.slots.newest_totals());
+            }
         }
+    }
+
+    fn is_ahead_of_others(&self) -> bool {
+        self.slots.is_held_up_by_kept_frames()
+            || self.tuning.is_busy()
+            || self.offers.as_ref().is_some_and(|offers| offers.is_full())
     }
 
     fn settle(&mut self, record: &Record, tally: &mut Tally) {
@@ -101,14 +112,23 @@ impl<'a> FrameLoop<'a> {
     }
 
     /// Computes and publishes a frame's results, and writes in `record` how that ended.
-    fn process(&mut self, record: &mut Record) -> Result<(), Wreck<'a>> {
+    fn process(
+        &mut self,
+        record: &mut Record,
+        gains: Gains,
+        levels: Levels,
+    ) -> Result<(), Wreck<'a>> {
         let Some(claim) = self.slots.claim() else {
             span::timed(Activity::NO_SLOT, || {});
             (record.outcome, record.done_at) = (Outcome::NoSlot, time::now());
             return Ok(());
         };
-        let job =
-            Job { input: self.intake.block(), slot: claim.slot(), previous: claim.previous() };
+        let job = Job {
+            input: self.intake.block(),
+            slot: claim.slot(),
+            previous: claim.previous(),
+            levels,
+        };
         // SAFETY: the buffer is taken and the slot claimed, and only this thread could write to the
         // previous one. After an error neither is handed back, and the loop ends.
         let processed = unsafe { self.engine.process(job) };
@@ -118,7 +138,7 @@ impl<'a> FrameLoop<'a> {
             return Err((fault, claim));
         }
 
-        let delivery = Delivery { number: record.number, latency: record.latency() };
+        let delivery = Delivery { number: record.number, latency: record.latency(), gains };
         record.outcome =
             if delivery.latency <= self.deadline { Outcome::OnTime } else { Outcome::Late };
         note_kernels(claim.slot(), &self.slots.layout, record);

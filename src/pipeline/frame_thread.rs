@@ -17,7 +17,8 @@ use crate::backend::Wait;
 use crate::error::{ErrorKind, Result};
 use crate::ledger::{RunInfo, Tally};
 use crate::memory::{Layout, Slots};
-use crate::source::{Delivery, Helper, Offers, Pace, Started, Supply};
+use crate::raw::Dials;
+use crate::source::{Helper, Offers, Opened, Pace, Started, Supply};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::time;
@@ -28,6 +29,8 @@ pub(super) struct Rig {
     pub(super) info: Arc<RunInfo>,
     pub(super) slots: Arc<Slots>,
     pub(super) supply: Arc<dyn Supply>,
+    /// Of a Bayer source.
+    pub(super) dials: Option<Arc<Dials>>,
 }
 
 pub(super) type Answer = Result<(Rig, Vec<Helper>)>;
@@ -70,7 +73,7 @@ impl FrameThread {
         self,
         hooks: Hooks,
         layout: Layout,
-        delivery: Delivery,
+        opened: Opened,
         info: RunInfo,
     ) -> Result<(FrameThreadHandle, Answer)> {
         let (shared, hang_limit) = (self.shared.clone(), self.settings.hang_limit);
@@ -82,7 +85,7 @@ impl FrameThread {
                 let _ = answer.send(Err(hang.error.clone()));
             }
         };
-        let body = move || self.live(hooks, Arc::new(layout), delivery, info, &answer, &dismissed);
+        let body = move || self.live(hooks, Arc::new(layout), opened, info, &answer, &dismissed);
         let watchdog =
             watchdog::guard("frames", shared.watched.clone(), hang_limit, body, on_hang)?;
         let handle = FrameThreadHandle { dismiss: Some(dismiss), watchdog: Some(watchdog) };
@@ -93,7 +96,7 @@ impl FrameThread {
         mut self,
         hooks: Hooks,
         layout: Arc<Layout>,
-        delivery: Delivery,
+        opened: Opened,
         mut info: RunInfo,
         answer: &Sender<Answer>,
         dismissed: &Receiver<()>,
@@ -105,11 +108,11 @@ impl FrameThread {
         info.missing_evidence.extend((!meter.counts_run_queue()).then(|| "run_queue".into()));
         // Declared before the engine, so that its work has ended when this memory is freed.
         let (rig, mut intake);
-        let (mut engine, helpers) = match set_up(
+        let (mut engine, helpers, tuning) = match set_up(
             &self.settings,
             hooks,
             layout,
-            (delivery, self.pace.clone()),
+            (opened, self.pace.clone()),
             watched,
             &mut info,
         ) {
@@ -118,13 +121,15 @@ impl FrameThread {
                 slots,
                 source: Started { intake: ours, supply, helpers },
                 warm_up,
+                tuning,
             }) => {
                 warm_up
                     .into_iter()
                     .for_each(|record| _ = self.records.push((record, Tally::default())));
                 info.warm_up.set_up_us = time::micros(time::now() - began_at);
-                (rig, intake) = (Rig { info: Arc::new(info), slots, supply }, ours);
-                (engine, helpers)
+                let dials = slots.layout.frame.pixels.is_bayer().then(|| tuning.dials.clone());
+                (rig, intake) = (Rig { info: Arc::new(info), slots, supply, dials }, ours);
+                (engine, helpers, tuning)
             }
             Err(error) => return drop(answer.send(Err(error))),
         };
@@ -148,6 +153,7 @@ impl FrameThread {
             is_unpaced: self.pace == Pace::Unpaced,
             kept: &self.settings.kept,
             meter,
+            tuning,
         };
         match frame_loop.run() {
             Ok(()) => self.shared.end(Ending::Finished),

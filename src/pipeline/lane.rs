@@ -11,8 +11,8 @@ use super::shared::{PanicGuard, Shared, cue};
 use super::{Hooks, Pipeline};
 use crate::board::{self, Sensors};
 use crate::error::Result;
-use crate::ledger::{RunInfo, Work};
-use crate::memory::Layout;
+use crate::ledger::{Mapping, RunInfo, SourceInfo, Work};
+use crate::memory::{Branch, Layout};
 use crate::source::{Opened, Pace, Saver};
 use crate::sys::{activity_names, sched};
 use crate::time::{self, Nanos};
@@ -32,7 +32,7 @@ impl Lane {
     /// Its threads wait until `started` is given.
     pub(super) fn assemble(
         mut settings: Pipeline,
-        opened: Opened,
+        mut opened: Opened,
         hooks: Hooks,
         shared: Arc<Shared>,
         started: &Receiver<()>,
@@ -44,6 +44,10 @@ impl Lane {
             settings.corner_threshold,
         )?;
         let pace = opened.pace(settings.unpaced)?;
+        let has_stats = layout.place_of(Branch::Stats).is_some();
+        opened
+            .warnings
+            .extend(opened.raw.as_mut().map_or(Ok(None), |raw| raw.require_stats(has_stats))?);
         let info = describe(&settings, &opened, &pace, &layout, &hooks);
         // On a schedule a duration is a number of frames, and so the same in every run.
         if let (Pace::Scheduled(timetable), Some(duration)) = (&pace, settings.duration) {
@@ -68,7 +72,7 @@ impl Lane {
             offers,
             started: started.clone(),
         };
-        let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened.delivery, info)?;
+        let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened, info)?;
         let ((rig, helpers), (alive, helpers_gone)) = (answer?, cue());
         rig.info.warnings.iter().for_each(|warning| log::warn!("{}", shared.labelled(warning)));
         let (account, supply) =
@@ -101,7 +105,18 @@ fn describe(
     layout: &Layout,
     hooks: &Hooks,
 ) -> RunInfo {
-    let tensor = &layout.tensor;
+    let (tensor, (width, height)) = (&layout.tensor, layout.letterbox.inner);
+    let (view, (left, top)) = (layout.frame.view, layout.letterbox.offset());
+    let (corner, sign) = (view.to_sensor(0.0, 0.0), if view.is_turned() { -1.0 } else { 1.0 });
+    let scale = (
+        sign * f64::from(view.width) / f64::from(width),
+        sign * f64::from(view.height) / f64::from(height),
+    );
+    let offset = (
+        f64::from(corner.0) - scale.0 * f64::from(left),
+        f64::from(corner.1) - scale.1 * f64::from(top),
+    );
+    let tensor_to_sensor = layout.place_of(Branch::Tensor).map(|_| Mapping { scale, offset });
     RunInfo {
         version: env!("CARGO_PKG_VERSION").into(),
         machine: board::describe(&hooks.root),
@@ -115,7 +130,7 @@ fn describe(
             corner_threshold: layout.corner_threshold,
             slots: 0,
         },
-        source: opened.describe(pace),
+        source: SourceInfo { tensor_to_sensor, ..opened.describe(pace) },
         deadline: settings.deadline.map_or((1e9 / opened.fps) as Nanos, time::nanos),
         warnings: opened.warnings.clone(),
         activities: activity_names().into_iter().map(String::from).collect(),

@@ -131,6 +131,16 @@ impl Live {
         }
     }
 
+    /// Sets the gains of a Bayer source's red, green and blue, each 0.125 to 8, from its next frame
+    /// on. That ends its automatic white balance.
+    pub fn set_white_balance(&self, source: usize, gains: [f32; 3]) -> Result<()> {
+        let dials = self.crew.lanes.get(source).and_then(|lane| lane.rig.dials.as_ref());
+        let no_such = || {
+            Error::settings(format!("there is no Bayer source {source}: they are counted from 0"))
+        };
+        dials.ok_or_else(no_such)?.set_by_hand(gains)
+    }
+
     /// How the run stands. Asking costs the frame thread nothing.
     pub fn progress(&self) -> Progress {
         let tallies = || self.crew.lanes.iter().map(|lane| lane.shared.watched.tally.read());

@@ -111,6 +111,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             is_unpaced: false,
             kept: &[],
             meter,
+            tuning: Default::default(),
         }
         .run()
         .inspect_err(|_| supply.stop())

@@ -13,7 +13,8 @@ use crate::backend::{Backend, Engine, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Record, RunInfo, Scheduling};
 use crate::memory::{Allocator, Layout, Pool, Slots};
-use crate::source::{Delivery, Feed, Frames, Pace, Started};
+use crate::raw::{Raw, Tuning};
+use crate::source::{Delivery, Feed, Frames, Opened, Pace, Started};
 use crate::sys::cuda::{Api, Context, Waiting};
 use crate::sys::sched;
 use crate::sys::v4l2::{self, Opener};
@@ -51,6 +52,7 @@ pub(super) struct SetUp {
     pub(super) engine: Box<dyn Engine>,
     pub(super) slots: Arc<Slots>,
     pub(super) source: Started,
+    pub(super) tuning: Tuning,
     pub(super) warm_up: Vec<Record>,
 }
 
@@ -82,7 +84,7 @@ pub(super) fn set_up(
     settings: &Pipeline,
     hooks: Hooks,
     layout: Arc<Layout>,
-    (delivery, pace): (Delivery, Pace),
+    (Opened { delivery, mut raw, .. }, pace): (Opened, Pace),
     watched: &Watched,
     info: &mut RunInfo,
 ) -> Result<SetUp> {
@@ -112,16 +114,29 @@ pub(super) fn set_up(
     };
     let warm_up = rehearsal.round(engine.as_mut())?;
     info.warm_up = rehearsal.finish();
-    let source = match delivery {
-        Delivery::Camera(camera) => camera.start(&allocator, pool, settings.frames, info)?,
+    let mut source = match delivery {
+        Delivery::Camera(camera) => {
+            camera.start(&allocator, pool, settings.frames, raw.as_mut(), info)?
+        }
         Delivery::Filled { frames, .. } => {
             let frames = hooks.wrap_frames.into_iter().fold(frames, |frames, wrap| wrap(frames));
             Feed::start(pool, pace, settings.frames, frames)
         }
     };
+    let tuning = raw.map_or_else(Tuning::default, |raw| start_tuning(raw, &mut source, info));
     // Last, or the driver's threads and the CPU backend's would inherit it.
     info.scheduling = schedule(settings, &mut info.warnings);
-    Ok(SetUp { engine, slots, source, warm_up })
+    Ok(SetUp { engine, slots, source, tuning, warm_up })
+}
+
+fn start_tuning(raw: Raw, source: &mut Started, info: &mut RunInfo) -> Tuning {
+    let ((tuning, tuner, described), name, supply) =
+        (raw.start(), info.source.name.clone(), source.supply.clone());
+    info.source.raw = Some(described);
+    if let Some(tuner) = tuner {
+        source.helpers.push(("tuner", Box::new(move || tuner.run(&name, || supply.is_stopped()))));
+    }
+    tuning
 }
 
 fn choose_submit(

@@ -5,6 +5,7 @@ use super::frame_loop::note_kernels;
 use crate::backend::cuda::CudaEngine;
 use crate::backend::{Engine, Job};
 use crate::error::Result;
+use crate::image::{Gains, Scale};
 use crate::ledger::{Record, WarmUp};
 use crate::memory::{HostBlock, InFlight, Layout, Pool, Slots};
 use crate::source::Scene;
@@ -42,6 +43,7 @@ impl<'a> Rehearsal<'a> {
             input: self.inputs[(lap + index) % self.inputs.len()],
             slot: self.slots[index].slot(),
             previous: index.checked_sub(1).map(|index| self.slots[index].slot()),
+            levels: Scale::plain(self.layout.frame.pixels.bits()).levels(Gains::NEUTRAL),
         }
     }
 

@@ -73,6 +73,9 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
             format!("decoding MJPEG takes {} of the frame", Micros(by_us))
         }
         Evidence::SlowDecoding { by_us } => format!("decoding MJPEG took {} longer", Micros(by_us)),
+        Evidence::NotSaved { frames } => {
+            format!("the file lacks the {frames} frames before it, or gave them too late")
+        }
         Evidence::Burst { frames, within_us } => {
             format!("{frames} frames came within {}", Micros(within_us))
         }
@@ -120,6 +123,7 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Evidence::DeliveredLate { .. } if info.source.name.starts_with("synthetic") => "Free a CPU for the thread that draws the scene, or lower --fps",
         Evidence::DeliveredLate { .. } => "Play the file from a faster disk, or from /dev/shm",
         Evidence::SlowDecoding { .. } => "Free a CPU for the decoder, or choose a smaller or an uncompressed mode",
+        Evidence::NotSaved { .. } => "The report of the run that saved it says why; if that missed none, try --unpaced",
         Evidence::Burst { .. } => "The writer is unpaced, or catching up after a stall: try ffmpeg -re, or --unpaced",
         Evidence::FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
         Evidence::GivenUp { .. } => "Look for the driver's messages in `dmesg`; if the work is only slow, raise --hang-limit",

@@ -155,17 +155,14 @@ fn paired<T: Clone + Default>(
     names.map(change).collect()
 }
 
-/// With several sources, each name gets its source's in front.
+/// With several sources, each name gets its source's place in front.
 fn of_each<T>(report: &Report, values: fn(&Summary) -> Vec<(String, T)>) -> Vec<(String, T)> {
-    let labelled = |part: &Summary| {
-        let label = if report.parts.is_empty() {
-            String::new()
-        } else {
-            format!("{}: ", part.info.source.name)
-        };
+    let labelled = |(index, part)| {
+        let label =
+            if report.parts.is_empty() { String::new() } else { format!("source {index}: ") };
         values(part).into_iter().map(move |(name, value)| (format!("{label}{name}"), value))
     };
-    report.parts().iter().flat_map(labelled).collect()
+    report.parts().iter().enumerate().flat_map(labelled).collect()
 }
 
 fn settings(run: &Summary) -> Vec<(String, Value)> {

@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::summary::Summary;
 use super::text::line;
-use crate::ledger::{Machine, RunInfo, SourceInfo, Timestamp};
+use crate::ledger::{Machine, RawInfo, RunInfo, SourceInfo, Timestamp};
 use crate::time::Micros;
 
 pub(crate) fn write_plans<'a>(
@@ -30,6 +30,7 @@ fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     let frames = format!("{}x{} {}", source.width, source.height, source.format);
     let deadline = Micros::of(info.deadline);
     line(f, "source", format_args!("{}: {frames} {pace}, deadline {deadline}", source.name))?;
+    write_picture(f, source)?;
     write_machine(f, &info.machine)?;
     line(f, "backend", format_args!("{} ({})", info.backend, info.device))?;
     line(f, "submit", format_args!("{} ({})", info.submit, info.submit_reason))?;
@@ -61,6 +62,25 @@ impl Display for Setting<'_> {
         write_plan(f, &self.0.info)?;
         write_missing_evidence(f, &self.0.info)
     }
+}
+
+fn write_picture(f: &mut Formatter, source: &SourceInfo) -> fmt::Result {
+    if let Some(view) = source.view {
+        line(f, "view", format_args!("{view}, rotated by {}°", view.rotation))?;
+    }
+    let Some(RawInfo { shift, shift_reason, black_level, gamma, white_balance, auto_exposure }) =
+        &source.raw
+    else {
+        return Ok(());
+    };
+    let exposure = if *auto_exposure { "auto" } else { "off" };
+    line(
+        f,
+        "raw",
+        format_args!(
+            "shift {shift} ({shift_reason})\nblack level {black_level}, gamma {gamma}, white balance {white_balance}, exposure {exposure}"
+        ),
+    )
 }
 
 fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::summary::{RecordingSummary, Row, Summary, Times};
 use super::verdict::{RankedCause, Verdict};
-use crate::ledger::Distribution;
+use crate::ledger::{Distribution, Fates};
 
 const WORST_FRAMES: usize = 5;
 
@@ -20,7 +20,7 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
     };
     let longest = |of: fn(&Summary) -> Option<f64>| parts.iter().filter_map(of).reduce(f64::max);
     let total = |of: fn(&Summary) -> u64| parts.iter().map(of).fold(0, u64::saturating_add);
-    let (frames, has_failed) =
+    let (frames, has_failed): (Fates, _) =
         (parts.iter().map(|part| part.frames).sum(), parts.iter().any(|part| part.has_failed));
     let steadily_late =
         labelled(|part| Vec::from_iter(part.verdict.steadily_late.clone())).into_iter().next();
@@ -29,6 +29,9 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
     let mut whole = parts[0].clone();
     whole.verdict =
         Verdict::of(causes(parts), steadily_late, frames, "their source's deadline", has_failed);
+    for part in parts.iter().filter(|part| part.frames.total == 0 && frames.total > 0) {
+        whole.verdict.verdict += &format!(" No frame came from {}.", part.info.source.name);
+    }
     (whole.frames, whole.has_failed) = (frames, has_failed);
     whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
     whole.warnings = labelled(|part| part.warnings.clone());

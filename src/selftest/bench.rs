@@ -3,10 +3,12 @@
 
 use std::sync::Arc;
 
+use super::cases;
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::{Engine, Fault, Job, Wait};
 use crate::error::Result;
+use crate::image::Levels;
 use crate::memory::{Allocator, HostBlock, Layout, Slot};
 use crate::sys::cuda::Context;
 use crate::time::SECOND;
@@ -22,6 +24,8 @@ pub(super) struct Bench<E> {
     input: HostBlock,
     slots: Vec<Slot>,
     jobs: usize,
+    /// In place of those that change with each job.
+    levels: Option<Levels>,
 }
 
 /// Copies of all that a job wrote.
@@ -80,6 +84,7 @@ impl<E: Engine> Bench<E> {
             input: allocator.host(layout.frame.frame_bytes())?,
             slots,
             jobs: 0,
+            levels: None,
         })
     }
 
@@ -90,8 +95,11 @@ impl<E: Engine> Bench<E> {
         run: impl FnOnce(&mut E, Job) -> Result<(), Fault>,
     ) -> Result<()> {
         self.input.bytes_mut().copy_from_slice(frame);
+        let (scale, gains) = cases::levels(&self.layout.frame, self.jobs);
+        let levels = self.levels.unwrap_or(scale.levels(gains));
         let previous = self.jobs.checked_sub(1).map(|job| &self.slots[job % SLOTS]);
-        let job = Job { input: &self.input, slot: &self.slots[self.jobs % SLOTS], previous };
+        let job =
+            Job { input: &self.input, slot: &self.slots[self.jobs % SLOTS], previous, levels };
         self.jobs += 1;
         run(&mut self.engine, job).map_err(|fault| fault.explain(&self.layout, job.slot))
     }
@@ -140,4 +148,19 @@ impl Output {
     fn parts(&self) -> impl Iterator<Item = &Vec<u8>> {
         [&self.luma, &self.rgb].into_iter().chain(&self.branches)
     }
+}
+
+/// What the CPU backend's `stats` make of one frame.
+#[cfg(test)]
+pub(crate) fn totals_of(
+    format: crate::image::FrameFormat,
+    frame: &[u8],
+    levels: Levels,
+) -> crate::memory::Totals {
+    let layout = Layout::new(format, &[crate::Branch::Stats], Default::default(), 20).unwrap();
+    let mut bench = Bench { levels: Some(levels), ..Bench::on_cpu(&Arc::new(layout)).unwrap() };
+    bench.process(frame).unwrap();
+    bytemuck::pod_read_unaligned(
+        &bench.output().unwrap().branches[0][..size_of::<crate::memory::Totals>()],
+    )
 }

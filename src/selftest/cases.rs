@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::image::{
-    self, FrameFormat, Matrix, Packing, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
+    self, FrameFormat, Gains, Gamma, Matrix, Packing, PixelFormat, Range, Scale, TensorMemory,
+    TensorSpec, TensorType, View,
 };
 use crate::memory::{Branch, Layout};
 use crate::source::Scene;
@@ -14,7 +15,7 @@ pub(super) const SMALL_SIZES: [(u32, u32); 6] =
     [(16, 16), (17, 19), (33, 31), (62, 65), (513, 35), (1022, 17)];
 pub(super) const LARGE_SIZES: [(u32, u32); 3] = [(8192, 17), (19, 8192), (1283, 721)];
 
-/// Every format at each size, while strides, colours and settings rotate.
+/// Every format at each size, while strides, colours, views and settings rotate.
 pub(super) fn layouts(sizes: &[(u32, u32)]) -> impl Iterator<Item = Result<Arc<Layout>>> {
     let formats = || PixelFormat::ALL.iter().copied().enumerate();
     let of_size = move |(turn, &size)| {
@@ -36,9 +37,12 @@ pub(super) fn layout(
     };
     let tight = FrameFormat::new(pixels, (width, height), None)?.planes()[0].stride as u32;
     let stride = [tight, tight + 1, (tight + 1).next_multiple_of(64)][turn % 3];
-    let range = Some(Range::ALL[turn % 2]).filter(|_| !matches!(packing, Packing::Packed24 { .. }));
+    let range = Some(Range::ALL[turn % 2]).filter(|_| !pixels.is_always_full_range());
     let format = FrameFormat::new(pixels, (width, height), Some(stride))?;
-    let format = format.with_colour(Some(Matrix::ALL[turn / 2 % 2]), range)?;
+    let mut format = format
+        .with_colour(Some(Matrix::ALL[turn / 2 % 2]), range)?
+        .with_view(view((width, height), turn))?;
+    format.gamma = Gamma::ALL[turn / 3 % 2];
 
     let tensor = [
         TensorSpec::new(64, 64),
@@ -51,11 +55,42 @@ pub(super) fn layout(
     Layout::new(format, Branch::ALL, tensor, threshold).map(Arc::new)
 }
 
+/// Whole or with margins of up to seven pixels, and upright or turned.
+fn view((width, height): (u32, u32), turn: usize) -> View {
+    let mut random = fastrand::Rng::with_seed(turn as u64);
+    let mut within = |side: u32| {
+        let spare = if turn % 4 < 2 { 0 } else { (side - 16) / 2 };
+        let [before, after] = [(); 2].map(|()| random.u32(..=spare.min(7)));
+        (before, side - before - after)
+    };
+    let ((left, width), (top, height)) = (within(width), within(height));
+    View { left, top, width, height, rotation: [0, 180, 180, 0][turn % 4] }
+}
+
+/// Those of a bench's job. They change with each, as white balance does.
+pub(super) fn levels(format: &FrameFormat, job: usize) -> (Scale, Gains) {
+    let bits = format.pixels.bits();
+    let spare = bits.next_multiple_of(8) - bits;
+    let (shift, black, gains) = [
+        (spare, 0, [1.0; 3]),
+        (0, 1 << (bits - 4), [1.9, 1.0, 1.4]),
+        (spare / 2, 3, [0.125, 1.1, 8.0]),
+        (0, 0, [1.0; 3]),
+    ][job % 4];
+    (Scale { bits, shift, black }, Gains::nearest(gains))
+}
+
 pub(super) fn describe(layout: &Layout) -> String {
     let (frame, tensor) = (&layout.frame, &layout.tensor);
     format!(
-        "{frame}, {} {}, tensor {}x{} {}",
-        frame.matrix, frame.range, tensor.width, tensor.height, tensor.element
+        "{frame} cropped to {} and rotated by {}, {} {}, tensor {}x{} {}",
+        frame.view,
+        frame.view.rotation,
+        frame.matrix,
+        frame.range,
+        tensor.width,
+        tensor.height,
+        tensor.element
     )
 }
 

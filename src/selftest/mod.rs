@@ -18,6 +18,9 @@ mod fences;
 mod formats;
 mod reference;
 
+#[cfg(test)]
+pub(crate) use bench::totals_of;
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;

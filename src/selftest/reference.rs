@@ -7,12 +7,14 @@ use super::bench::{Bench, Output};
 use super::cases::{self, SMALL_SIZES};
 use super::{Shown, wrong};
 use crate::error::Result;
-use crate::image::{CELL, FrameFormat, Matrix, PixelFormat, Range, TensorType};
+use crate::image::{CELL, FrameFormat, Gamma, Matrix, PixelFormat, Range, TensorType};
 use crate::memory::{Branch, Layout, PLACE_BITS, Totals};
 
 /// In levels of 255: half a level of rounding, and a little for the fixed-point weights.
 const COLOUR_TOLERANCE: f64 = 0.55;
-/// The same, with the rounding to `f16`.
+/// Light is rounded twice, to a sixteenth of a level, which sRGB steepens 13 times near black.
+const RAW_TOLERANCE: f64 = 1.35;
+/// As for colour, with the rounding to `f16`.
 const TENSOR_TOLERANCE: f64 = 0.75;
 
 pub(super) fn check_cpu() -> Result<Shown> {
@@ -20,10 +22,12 @@ pub(super) fn check_cpu() -> Result<Shown> {
     for layout in cases::layouts(&SMALL_SIZES) {
         let layout = layout?;
         let (mut bench, mut previous) = (Bench::on_cpu(&layout)?, None);
-        for picture in cases::pictures(&layout.frame) {
+        for (job, picture) in cases::pictures(&layout.frame).into_iter().enumerate() {
             bench.process(&cases::poisoned(&layout.frame, &picture, 2))?;
             let output = bench.output()?;
-            if let Some(part) = first_wrong_part(&layout, &picture, &output, previous.as_ref()) {
+            if let Some(part) =
+                first_wrong_part(&layout, (&picture, job), &output, previous.as_ref())
+            {
                 return Err(wrong(format!(
                     "{}: the CPU's {part} is wrong",
                     cases::describe(&layout)
@@ -40,12 +44,12 @@ pub(super) fn check_cpu() -> Result<Shown> {
 
 fn first_wrong_part(
     layout: &Layout,
-    frame: &[u8],
+    (frame, job): (&[u8], usize),
     output: &Output,
     previous: Option<&Output>,
 ) -> Option<&'static str> {
     let picture = Picture { layout, output };
-    if !picture.is_unpacked_from(frame) {
+    if !picture.is_unpacked_from(frame, job) {
         return Some("picture");
     }
     let before = Picture { layout, output: previous.unwrap_or(output) };
@@ -58,18 +62,60 @@ fn first_wrong_part(
     results.find(|(branch, result)| !is_right(*branch, result)).map(|(branch, _)| branch.name())
 }
 
+fn with_luma(rgb: [f64; 3]) -> (f64, [f64; 3]) {
+    (0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2], rgb)
+}
+
+/// Each colour is the mean of the nearest samples that have it.
+fn raw_pixel(format: &FrameFormat, frame: &[u8], job: usize, x: usize, y: usize) -> [f64; 3] {
+    let ((scale, gains), bytes) =
+        (cases::levels(format, job), format.pixels.bits().div_ceil(8) as usize);
+    let mirrored = |at: isize, length: u32| at.abs().min(2 * (length as isize - 1) - at) as usize;
+    let colour_at = |x: usize, y: usize| match format.pixels.name().as_bytes() {
+        [b'y', ..] => 1,
+        name => b"rgb".iter().position(|&letter| letter == name[y % 2 * 2 + x % 2]).unwrap_or(1),
+    };
+    let light_at = |(x, y): (usize, usize)| {
+        let word = frame[format.planes()[0].row(y)][bytes * x..][..bytes]
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| word << 8 | u32::from(byte));
+        let above_black = (word >> scale.shift).min(scale.most()).saturating_sub(scale.black);
+        let gain = f64::from(gains.to_rgb()[colour_at(x, y)]);
+        (gain * f64::from(above_black) / f64::from(scale.most() - scale.black)).min(1.0)
+    };
+    [0, 1, 2].map(|channel| {
+        let reach = isize::from(format.pixels.is_bayer() && colour_at(x, y) != channel);
+        let around =
+            (-reach..=reach).flat_map(|down| (-reach..=reach).map(move |across| (across, down)));
+        let around = around.map(|(across, down)| {
+            (
+                mirrored(x as isize + across, format.width),
+                mirrored(y as isize + down, format.height),
+            )
+        });
+        let near: Vec<_> = around
+            .filter(|&(x, y)| reach == 0 || colour_at(x, y) == channel)
+            .map(light_at)
+            .collect();
+        255.0
+            * match (format.gamma, near.iter().sum::<f64>() / near.len() as f64) {
+                (Gamma::Linear, light) => light,
+                (Gamma::Srgb, light) if light <= 0.003_130_8 => 12.92 * light,
+                (Gamma::Srgb, light) => 1.055 * light.powf(1.0 / 2.4) - 0.055,
+            }
+    })
+}
+
 /// Luma, then red, green and blue.
-fn pixel(format: &FrameFormat, frame: &[u8], x: usize, y: usize) -> (f64, [f64; 3]) {
+fn pixel(format: &FrameFormat, frame: &[u8], job: usize, x: usize, y: usize) -> (f64, [f64; 3]) {
     let at = |plane: usize, row: usize, byte: usize| {
         f64::from(frame[format.planes()[plane].row(row)][byte])
     };
     let planar = |x_shared: usize, y_shared: usize| {
         [at(0, y, x), at(1, y / y_shared, x / x_shared), at(2, y / y_shared, x / x_shared)]
     };
-    let from_rgb = |order: [usize; 3]| {
-        let rgb = order.map(|byte| at(0, y, 3 * x + byte));
-        (0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2], rgb)
-    };
+    let from_rgb = |order: [usize; 3]| with_luma(order.map(|byte| at(0, y, 3 * x + byte)));
     let [luma, u, v] = match format.pixels {
         PixelFormat::Rgb24 => return from_rgb([0, 1, 2]),
         PixelFormat::Bgr24 => return from_rgb([2, 1, 0]),
@@ -81,6 +127,7 @@ fn pixel(format: &FrameFormat, frame: &[u8], x: usize, y: usize) -> (f64, [f64; 
         PixelFormat::Yuv422 => planar(2, 1),
         PixelFormat::Yuv444 => planar(1, 1),
         PixelFormat::Grey => [at(0, y, x), 128.0, 128.0],
+        _ => return with_luma(raw_pixel(format, frame, job, x, y)),
     };
     let (level, chroma_gain) = match format.range {
         Range::Limited => ((luma - 16.0).max(0.0) * 255.0 / 219.0, 255.0 / 224.0),
@@ -126,10 +173,13 @@ impl Picture<'_> {
         y / CELL as usize * self.size().0.div_ceil(CELL as usize) + x / CELL as usize
     }
 
-    fn is_unpacked_from(&self, frame: &[u8]) -> bool {
-        let is_near = |got: f64, exact: f64| (got - exact).abs() <= COLOUR_TOLERANCE;
+    fn is_unpacked_from(&self, frame: &[u8], job: usize) -> bool {
+        let (format, view) = (&self.layout.frame, self.layout.frame.view);
+        let tolerance = if format.pixels.is_raw() { RAW_TOLERANCE } else { COLOUR_TOLERANCE };
+        let is_near = |got: f64, exact: f64| (got - exact).abs() <= tolerance;
         self.points().all(|(x, y)| {
-            let (luma, rgb) = pixel(&self.layout.frame, frame, x, y);
+            let (across, down) = view.to_sensor(x as f32 + 0.5, y as f32 + 0.5);
+            let (luma, rgb) = pixel(format, frame, job, across as usize, down as usize);
             is_near(self.luma(x, y).into(), luma)
                 && (0..3).all(|c| is_near(self.level(x, y, c).into(), rgb[c]))
         })
@@ -244,7 +294,7 @@ mod tests {
                 .chain(&mut spoilt.branches)
                 .nth(index)
                 .unwrap()[1] ^= 4;
-            assert_eq!(first_wrong_part(&layout, &frame, &spoilt, None), Some(part));
+            assert_eq!(first_wrong_part(&layout, (&frame, 0), &spoilt, None), Some(part));
             assert!(spoilt.difference(&right, &layout).unwrap().ends_with("from byte 1 on"));
         }
     }

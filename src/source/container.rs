@@ -7,6 +7,7 @@ use super::y4m::{self, Header};
 use super::{DEFAULT_FPS, Fetched, Frames, Opened, Source, Timetable, saved, sniff};
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat};
+use crate::raw;
 
 /// Of a Y4M header, or of a frame's. Real ones stay under 200 bytes.
 const MAX_LINE: usize = 4096;
@@ -47,6 +48,7 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
              removes the combing"
         ));
     }
+    let first = format.pixels.is_raw().then(|| input.peek(format.frame_bytes())).transpose()?;
     let has_alpha = header.as_ref().is_some_and(|header| header.has_alpha);
     let mut container = Container {
         first_frame_at: input.position,
@@ -64,7 +66,9 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     }
     let fps = source.fps.or(header.and_then(|header| header.fps)).unwrap_or(DEFAULT_FPS);
     let timetable = (!is_pipe).then(|| Timetable::even(fps));
-    Ok(Opened { warnings, ..Opened::filled(name, format, fps, Box::new(container), timetable) })
+    let opened =
+        Opened { warnings, ..Opened::filled(name, format, fps, Box::new(container), timetable) };
+    opened.developed(source, raw::Origin::File, first.as_deref())
 }
 
 /// A line without its end, and whether it had one.
@@ -146,8 +150,12 @@ fn misfit(name: &str, length: usize, format: &FrameFormat) -> Error {
         FrameFormat::new(pixels, size, None)
             .is_ok_and(|other| length.is_multiple_of(other.frame_bytes()))
     };
-    let fitting: Vec<_> =
-        PixelFormat::ALL.iter().filter(fits).map(|pixels| pixels.name()).collect();
+    let fitting: Vec<_> = PixelFormat::ALL
+        .iter()
+        .filter(|it| it.is_raw() == format.pixels.is_raw())
+        .filter(fits)
+        .map(|pixels| pixels.name())
+        .collect();
     let (frames, over) = (length / frame_bytes, length % frame_bytes);
     let mut message = format!(
         "{name} does not hold whole frames of {format}: its {length} bytes are {frames} × \

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use super::timetable::Timetable;
 use super::{Arrival, Fetched, Frames, Intake, Started, Supply};
 use crate::error::{Error, Result};
+use crate::image::Gains;
 use crate::ledger::Census;
 use crate::memory::{Filling, HostBlock, Pool, Shortage, Stamps, Taken, is_shared};
 use crate::span;
@@ -50,6 +51,8 @@ pub(crate) struct Feed {
     end: AtomicU64,
     /// The number after the last frame taken.
     wanted: AtomicU64,
+    /// The frames lost before that one.
+    lost_seen: AtomicU64,
     stopped: AtomicBool,
     finished: AtomicBool,
     arrivals: Bell,
@@ -110,6 +113,7 @@ impl Feed {
             first_at: OnceLock::new(),
             end: AtomicU64::new(limit.unwrap_or(u64::MAX)),
             wanted: AtomicU64::new(0),
+            lost_seen: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
             finished: AtomicBool::new(false),
             arrivals: Bell::default(),
@@ -169,19 +173,25 @@ impl Feed {
     }
 
     fn arrival(&self, frame: &Taken, first: u64, dequeued_at: Nanos) -> Arrival {
-        let (Stamps { number, complete_at, readout, .. }, oldest) = (frame.stamps, frame.oldest);
+        let (Stamps { number, complete_at, readout, gains, .. }, oldest) =
+            (frame.stamps, frame.oldest);
         self.wanted.store(number + 1, SeqCst);
         if frame.freed > 0 {
             self.vacancies.ring();
         }
         let (lost, corrupt) = (frame.stamps.lost_before, frame.stamps.corrupt_before);
         let before = Census { total: number, lost, corrupt };
+        // After frames that never came, one that was filled ahead could still not be had before its time.
+        let follows_a_loss = self.lost_seen.swap(lost, SeqCst) < oldest.lost_before;
+        let delivered_at =
+            oldest.filled_at.max(if follows_a_loss { oldest.complete_at } else { 0 });
         let arrival = Arrival {
             number,
             before,
             complete_at,
             readout,
-            delivered_at: oldest.filled_at,
+            gains,
+            delivered_at,
             dequeued_at,
             ..Arrival::default()
         };
@@ -235,15 +245,27 @@ impl Feed {
                 }
             }
             if *number >= end {
+                self.sleep_until(self.due_at(end.saturating_sub(1)));
                 break;
             }
             match self.fetch(frames, Some(buffer.bytes_mut()))? {
-                Fetched::Frame => self.publish_next(buffer, *number),
+                Fetched::Frame => self.publish_next(buffer, *number, frames.gains()),
                 ending => return Ok(ending),
             }
             *number += 1;
         }
         Ok(Fetched::End)
+    }
+
+    /// Or until a stop.
+    fn sleep_until(&self, moment: Option<Nanos>) {
+        loop {
+            let heard = self.vacancies.listen();
+            if self.is_stopped() || moment.is_none_or(|moment| time::now() >= moment) {
+                return;
+            }
+            self.vacancies.wait(heard, moment);
+        }
     }
 
     fn fetch(&self, frames: &mut dyn Frames, into: Option<&mut [u8]>) -> Result<Fetched> {
@@ -280,7 +302,7 @@ impl Feed {
         }
     }
 
-    fn publish_next(&self, buffer: Filling, number: u64) {
+    fn publish_next(&self, buffer: Filling, number: u64, gains: Gains) {
         let mut progress = self.progress();
         if self.is_stopped() {
             return;
@@ -299,6 +321,7 @@ impl Feed {
                 complete_at,
                 filled_at,
                 lost_before: progress.lost,
+                gains,
                 ..Stamps::default()
             },
         );
@@ -321,7 +344,7 @@ impl Supply for Feed {
             // With the frames that a saved run lacks, if the feeder has passed over the last ones.
             Pace::Unpaced if self.finished.load(SeqCst) && self.pool.ready_from(0) == 0 => u64::MAX,
             Pace::Unpaced => self.wanted.load(SeqCst),
-            _ => self.due_by_now().unwrap_or(progress.offered),
+            _ => self.due_by_now().or(progress.whole_frames).unwrap_or(progress.offered),
         };
         let complete = complete.min(progress.whole_frames.unwrap_or(u64::MAX));
         self.end.fetch_min(complete, SeqCst);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::Error;
+use crate::image::Gains;
 use crate::ledger::Census;
 use crate::memory::HostBlock;
 use crate::time::Nanos;
@@ -23,6 +24,8 @@ pub(crate) struct Arrival {
     /// When it had been decoded. Zero if it needed none.
     pub(crate) decoded_at: Nanos,
     pub(crate) dequeued_at: Nanos,
+    /// The white balance that it was saved with, if any.
+    pub(crate) gains: Gains,
     /// How often the frame thread slept while it waited.
     pub(crate) sleeps: u64,
 }

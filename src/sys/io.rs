@@ -3,9 +3,33 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use memmap2::{Advice, Mmap};
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+}
+
+/// One spelling for a file, even if it has yet to be made.
+pub(crate) fn place(path: &Path) -> PathBuf {
+    let to_be = || {
+        folder_of(path)
+            .canonicalize()
+            .map(|folder| folder.join(path.file_name().unwrap_or_default()))
+    };
+    path.canonicalize().or_else(|_| to_be()).unwrap_or(path.into())
+}
+
+pub(crate) fn check_creatable(path: &Path) -> io::Result<()> {
+    let folder = std::ffi::CString::new(folder_of(path).join("").as_os_str().as_bytes())?;
+    // SAFETY: the name ends in a zero, and outlives the call.
+    match unsafe { libc::access(folder.as_ptr(), libc::W_OK | libc::X_OK) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
 
 pub(crate) fn begins_with(path: &Path, signature: &[u8]) -> bool {
     let mut start = vec![0; signature.len()];

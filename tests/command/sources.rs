@@ -60,3 +60,28 @@ fn saved_frames_give_the_same_dump() {
         assert!(live == again, "{file}");
     }
 }
+
+#[test]
+fn a_source_that_gives_nothing_fails_the_run() {
+    let line = format!(
+        "{SMALL} --source synthetic,size=16x16 --source quiet=- --unpaced --frames 3 --json -"
+    );
+    run_with_input(&line, &clip(0))
+        .exits(1)
+        .says(&["No frame came from quiet.", "source 1, counted from 0"]);
+}
+
+#[test]
+fn a_run_that_cannot_save_leaves_the_old_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |options: &str| {
+        run_in(
+            &folder,
+            &format!("{SMALL} --size 16x16 --unpaced --frames 1 --record old.sfr {options}"),
+        )
+    };
+    run("--overwrite").exits(0);
+    let old = std::fs::read(folder.path().join("old.sfr")).unwrap();
+    run("--overwrite --save absent/it").exits(1).says(&["--save needs a folder"]);
+    assert_eq!(std::fs::read(folder.path().join("old.sfr")).unwrap(), old);
+}

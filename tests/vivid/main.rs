@@ -310,3 +310,18 @@ fn one_of_two_cameras_is_unplugged_and_the_other_goes_on_and_is_saved() {
     assert_dump_shows_bars("the replay", false);
     std::fs::remove_file("/tmp/kept.frames").unwrap();
 }
+
+#[test]
+#[ignore = "needs vivid: `make test-all`"]
+fn bayer_and_deep_grey_show_the_colour_bars() {
+    let _vivid = Vivid::load("");
+    for (turn, order) in ["rggb", "bggr", "grbg", "gbrg"].into_iter().enumerate() {
+        for (index, bits) in [8, 10, 12, 16].into_iter().enumerate() {
+            let options = ["--neutral", "--stride 1088"][(turn + index) % 2];
+            assert_shows_bars(&format!("--format {order}{bits} {options}"), false);
+        }
+    }
+    for format in ["y10", "y12", "y16"] {
+        assert_shows_bars(&format!("--format {format}"), true);
+    }
+}

@@ -1,6 +1,7 @@
 //! The CPU backend: the calling thread unpacks, then a thread for each branch does the rest.
 
 mod corners;
+mod raw;
 mod stats;
 mod tensor;
 mod unpack;
@@ -78,7 +79,9 @@ impl Engine for CpuEngine {
         let (luma, rgb) = picture.split_at_mut(geometry.rgb_offset as usize);
         let rgb = bytemuck::cast_slice_mut(&mut rgb[..4 * geometry.plane_bytes()]);
         span::timed(SpanKey::of_stage(Activity::COMPUTING, UNPACK), || {
-            run_stage(job.slot, UNPACK, ticket, || self.unpacker.run(input, geometry, luma, rgb));
+            run_stage(job.slot, UNPACK, ticket, || {
+                self.unpacker.run(input, &job.levels, geometry, luma, rgb)
+            });
         });
 
         let (handover, order) = (&self.handover, (job, ticket));

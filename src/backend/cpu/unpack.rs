@@ -1,42 +1,77 @@
 //! `unpack`. Each row is first spread into three rows of samples, one for every pixel, so that a
 //! single loop without branches converts all formats.
 
-use crate::image::{COLOUR_SHIFT, Colour, FrameFormat, Packing, luma_of};
+use super::raw::Developer;
+use crate::image::{COLOUR_SHIFT, Colour, FrameFormat, Levels, Packing, luma_of};
 use crate::memory::Geometry;
 
 pub(super) struct Unpacker {
+    rows: RowReader,
+    /// A row that is wider than the picture.
+    luma: Vec<u8>,
+    rgb: Vec<u32>,
+}
+
+struct RowReader {
+    /// The part of the frame that is in view.
     format: FrameFormat,
     colour: Colour,
     us: Vec<u8>,
     vs: Vec<u8>,
+    developer: Developer,
 }
 
 impl Unpacker {
     pub(super) fn new(format: &FrameFormat) -> Self {
+        let format = format.part_in_view();
+        let (width, developer) = (format.width as usize, Developer::new(&format));
         // Neutral, which is how grey leaves them, and long enough for a last group of four.
-        let chroma = vec![128; format.width.next_multiple_of(4) as usize];
-        let colour = Colour::new(format.matrix, format.range);
-        Self { format: format.clone(), colour, us: chroma.clone(), vs: chroma }
+        let (chroma, colour) =
+            (vec![128; width.next_multiple_of(4)], Colour::new(format.matrix, format.range));
+        let rows = RowReader { format, colour, us: chroma.clone(), vs: chroma, developer };
+        Self { rows, luma: vec![0; width], rgb: vec![0; width] }
     }
 
     pub(super) fn run(
         &mut self,
         frame: &[u8],
+        levels: &Levels,
         geometry: Geometry,
         luma: &mut [u8],
         rgb: &mut [u32],
     ) {
-        let (width, pitch) = (geometry.width as usize, geometry.pitch as usize);
-        let rows = luma.chunks_exact_mut(pitch).zip(rgb.chunks_exact_mut(pitch));
-        for (y, (luma, rgb)) in rows.enumerate() {
-            self.unpack_row(frame, y, &mut luma[..width], &mut rgb[..width]);
+        let (view, width) = (self.rows.format.view, geometry.width as usize);
+        self.rows.developer.begin_frame();
+        for y in 0..view.height {
+            let at =
+                (geometry.pitch * if view.is_turned() { view.height - 1 - y } else { y }) as usize;
+            let (luma, rgb, y) =
+                (&mut luma[at..][..width], &mut rgb[at..][..width], (view.top + y) as usize);
+            if self.luma.len() == width {
+                self.rows.read(frame, levels, y, luma, rgb);
+            } else {
+                self.rows.read(frame, levels, y, &mut self.luma, &mut self.rgb);
+                luma.copy_from_slice(&self.luma[view.left as usize..][..width]);
+                rgb.copy_from_slice(&self.rgb[view.left as usize..][..width]);
+            }
+            if view.is_turned() {
+                luma.reverse();
+                rgb.reverse();
+            }
         }
     }
+}
 
-    fn unpack_row(&mut self, frame: &[u8], y: usize, luma: &mut [u8], rgb: &mut [u32]) {
-        let Self { format, colour, us, vs } = self;
+impl RowReader {
+    fn read(&mut self, frame: &[u8], levels: &Levels, y: usize, luma: &mut [u8], rgb: &mut [u32]) {
+        let Self { format, colour, us, vs, developer } = self;
         let row = |plane: usize, y: usize| &frame[format.planes()[plane].row(y)];
         match format.pixels.packing() {
+            Packing::Bayer { .. } => {
+                developer.demosaic(frame, levels, y, rgb);
+                return add_luma(rgb, luma);
+            }
+            Packing::DeepGrey => developer.grey(row(0, y), levels, luma),
             Packing::Packed24 { red_first: true } => return from_rgb::<0, 2>(row(0, y), luma, rgb),
             Packing::Packed24 { red_first: false } => {
                 return from_rgb::<2, 0>(row(0, y), luma, rgb);
@@ -93,7 +128,11 @@ fn from_rgb<const RED: usize, const BLUE: usize>(from: &[u8], luma: &mut [u8], r
     for (pixel, rgb) in from.as_chunks::<3>().0.iter().zip(&mut *rgb) {
         *rgb = u32::from_le_bytes([pixel[RED], pixel[1], pixel[BLUE], 0]);
     }
-    for (luma, rgb) in luma.iter_mut().zip(&*rgb) {
+    add_luma(rgb, luma);
+}
+
+fn add_luma(rgb: &[u32], luma: &mut [u8]) {
+    for (luma, rgb) in luma.iter_mut().zip(rgb) {
         *luma = luma_of([*rgb as u8, (rgb >> 8) as u8, (rgb >> 16) as u8]);
     }
 }

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::params::{self, BLOCK, RUN, WARPS};
 use crate::error::Result;
-use crate::image::{Colour, TensorType};
+use crate::image::{Colour, Packing, TensorType, Tones};
 use crate::memory::{Allocator, Branch, DeviceBlock, HostBlock, Layout, Totals};
 use crate::span::{MAX_STAGES, UNPACK};
 
@@ -30,6 +30,9 @@ pub(crate) use ptx;
 /// which keeps down the number of fences.
 const BLOCKS_PER_MULTIPROCESSOR: u32 = 8;
 
+/// The rows above and below a band of Bayer are read twice, so a band has at least this many.
+const BAND_ROWS: u32 = 30;
+
 pub(crate) struct Launch {
     pub(crate) ptx: &'static CStr,
     pub(crate) entry: CString,
@@ -40,6 +43,8 @@ pub(crate) struct Launch {
 /// The device memory in which the stages keep their own affairs.
 #[repr(C)]
 struct Workspace {
+    /// First, as it is read sixteen bytes at a time.
+    tones: Tones,
     relay: params::Job,
     relay_ready: u32,
     /// A line of the cache for each.
@@ -58,6 +63,7 @@ impl Scratch {
         let taps = layout.letterbox.taps();
         let taps = bytemuck::cast_slice(&taps);
         let mut workspace = allocator.device(size_of::<Workspace>() + taps.len())?;
+        workspace.write(offset_of!(Workspace, tones), &layout.frame.gamma.tones())?;
         workspace.write(size_of::<Workspace>(), taps)?;
         Ok(Self { job: allocator.host(size_of::<params::Job>())?, workspace })
     }
@@ -87,7 +93,7 @@ impl Scratch {
     }
 
     fn unpack(&self, layout: &Layout) -> Launch {
-        let frame = &layout.frame;
+        let frame = layout.frame.part_in_view();
         let channel_sums = offset_of!(Workspace, totals) + offset_of!(Totals, channel_sums);
         let plane =
             |index: usize| frame.planes().get(index).map(|p| [p.offset as u32, p.stride as u32]);
@@ -97,13 +103,32 @@ impl Scratch {
             mapped_job: self.job.address(),
             relay: self.at(offset_of!(Workspace, relay)),
             channel_sums: layout.place_of(Branch::Stats).map_or(0, |_| self.at(channel_sums)),
+            tones: self.at(offset_of!(Workspace, tones)),
             planes: [0, 1, 2].map(|index| plane(index).unwrap_or_default()),
+            part: params::Part {
+                size: [frame.width, frame.height],
+                skip: [frame.view.left, frame.view.top],
+                is_turned: frame.view.is_turned().into(),
+                red: if let Packing::Bayer { red } = frame.pixels.packing() {
+                    red.0 + 2 * red.1
+                } else {
+                    0
+                },
+            },
             colour: Colour::new(frame.matrix, frame.range),
         };
         // A warp takes all the rows that share a row of the last plane.
         let rows = frame.planes().last().map_or(0, |plane| plane.rows as u32);
-        let blocks = (frame.width.div_ceil(RUN) * rows).div_ceil(WARPS);
-        Launch::new(ptx!("unpack"), &format!("unpack_{}", frame.pixels), blocks, argument)
+        let across = frame.width.div_ceil(RUN);
+        let (by_runs, by_bands) =
+            ((across * rows).div_ceil(WARPS), across * rows.div_ceil(BAND_ROWS));
+        let (kind, blocks) = match frame.pixels.packing() {
+            Packing::Bayer { .. } if frame.pixels.bits() == 8 => ("bayer", by_bands),
+            Packing::Bayer { .. } => ("deep_bayer", by_bands),
+            Packing::DeepGrey => ("deep_grey", by_runs),
+            _ => (frame.pixels.name(), by_runs),
+        };
+        Launch::new(ptx!("unpack"), &format!("unpack_{kind}"), blocks, argument)
     }
 
     fn branch(&self, layout: &Layout, index: usize) -> Launch {

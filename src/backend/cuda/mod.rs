@@ -121,6 +121,7 @@ impl CudaEngine {
             picture: job.slot.picture.address(),
             previous: job.previous.map_or(0, |slot| slot.picture.address()),
             results: job.slot.results.address(),
+            levels: job.levels,
         };
         // The last job's `unpack` has ended, so nothing is reading this.
         self.scratch.job.bytes_mut().copy_from_slice(bytemuck::bytes_of(&described));

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::image::Colour;
+use crate::image::{Colour, Levels};
 use crate::memory::Geometry;
 
 /// Threads a block, in every kernel.
@@ -21,6 +21,7 @@ pub(crate) struct Job {
     pub(crate) picture: u64,
     pub(crate) previous: u64,
     pub(crate) results: u64,
+    pub(crate) levels: Levels,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -34,14 +35,25 @@ pub(crate) struct Stage {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
+pub(crate) struct Part {
+    pub(crate) size: [u32; 2],
+    pub(crate) skip: [u32; 2],
+    pub(crate) is_turned: u32,
+    pub(crate) red: u32,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(crate) struct Unpack {
     pub(crate) stage: Stage,
     pub(crate) geometry: Geometry,
     pub(crate) mapped_job: u64,
     pub(crate) relay: u64,
     pub(crate) channel_sums: u64,
+    pub(crate) tones: u64,
     /// Each plane's offset and stride.
     pub(crate) planes: [[u32; 2]; 3],
+    pub(crate) part: Part,
     pub(crate) colour: Colour,
 }
 

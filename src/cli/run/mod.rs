@@ -78,10 +78,17 @@ fn consume(live: &mut Live, dumps: &mut [Dump], interrupted: &AtomicBool) -> Res
 impl Verdict {
     fn judge(&self, report: &Report) -> Result<()> {
         let (frames, run) = (report.frames(), report.longest_miss_run());
-        ensure!(
-            frames.processed() > 0,
-            "no frame was processed: the source ended or was stopped before its first whole one"
-        );
+        for (index, source) in (0..).map_while(|index| report.of_source(index)).enumerate() {
+            let whose = if report.of_source(1).is_some() {
+                format!("source {index}, counted from 0,")
+            } else {
+                "the source".into()
+            };
+            ensure!(
+                source.frames().processed() > 0,
+                "no frame was processed: {whose} ended or was stopped before its first whole one"
+            );
+        }
         let (missed, total) = (frames.missed(), frames.total);
         if let Some(allowed) = self
             .max_missed

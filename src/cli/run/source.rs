@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, Parser};
-use steadyframe::{Matrix, PixelFormat, Range, Source};
+use steadyframe::{Gamma, Matrix, PixelFormat, Range, Source};
 
 use super::options::Builder;
 use crate::{output, parse};
@@ -20,8 +20,9 @@ pub(super) struct Input {
     /// [default: a camera's best up to 1080p, or 1280x720]
     #[arg(long, value_name = "WxH", value_parser = parse::size)]
     size: Option<(u32, u32)>,
-    /// yuyv, uyvy, nv12, yuv420, yuv411, yuv422, yuv444, grey, rgb24 or bgr24; for a camera, mjpeg
-    /// too [default: a camera's best, the file's extension, or yuyv]
+    /// yuyv, uyvy, nv12, yuv420, yuv411, yuv422, yuv444, grey, rgb24 or bgr24; y10, y12 or y16; rggb,
+    /// bggr, grbg or gbrg with 8, 10, 12, 14 or 16, as in rggb10; for a camera, mjpeg [default: a
+    /// camera's best, the file's extension, or yuyv]
     #[arg(long, value_parser = format)]
     format: Option<Format>,
     /// From one row of raw frames to the next [default: no padding]
@@ -54,6 +55,52 @@ pub(super) struct Input {
     /// Fail when the camera does, rather than wait for it
     #[arg(long)]
     no_reconnect: bool,
+    /// Keep only this part of the frame, as in 640x480+320+120
+    #[arg(long, value_name = "WxH+X+Y", value_parser = parse::crop)]
+    crop: Option<[u32; 4]>,
+    /// 0 or 180, after the crop
+    #[arg(long, value_name = "DEGREES")]
+    rotate: Option<u32>,
+    /// Leave a Bayer camera's data as they are: no black level, gamma, white balance or exposure
+    /// control, unless that is asked for
+    #[arg(long, help_heading = "Raw sensors")]
+    neutral: bool,
+    /// The bits below a sample in its 16-bit word [default: the chip's, checked against a frame]
+    #[arg(long, value_name = "BITS", help_heading = "Raw sensors")]
+    shift: Option<u32>,
+    /// The sample that is black, after the shift [default: estimated for a Bayer camera, else 0]
+    #[arg(long, value_name = "SAMPLE", help_heading = "Raw sensors")]
+    black_level: Option<u32>,
+    /// srgb or linear [default: srgb for a Bayer camera, else linear]
+    #[arg(long, help_heading = "Raw sensors")]
+    gamma: Option<Gamma>,
+    /// auto, off, or gains as in 1.8:1:1.5 [default: auto for a Bayer camera, else off]
+    #[arg(long, value_name = "R:G:B", value_parser = balance, help_heading = "Raw sensors")]
+    white_balance: Option<Balance>,
+    /// auto or off; to set it, use --control [default: auto for a Bayer camera, unless --control
+    /// sets its exposure or gain]
+    #[arg(long, value_name = "MODE", value_parser = automatic, help_heading = "Raw sensors")]
+    exposure: Option<bool>,
+}
+
+#[derive(Clone, Copy)]
+enum Balance {
+    Automatic(bool),
+    Gains([f32; 3]),
+}
+
+fn automatic(text: &str) -> Result<bool, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "auto" | "on" => Ok(true),
+        "off" | "manual" => Ok(false),
+        _ => Err("give auto or off; a value is set as in --control exposure=10000".into()),
+    }
+}
+
+fn balance(text: &str) -> Result<Balance, String> {
+    let gains = parse::channels(text)
+        .map_err(|_| "give auto, off, or the gains of red, green and blue, as in 1.8:1:1.5".into());
+    automatic(text).map(Balance::Automatic).or(gains.map(Balance::Gains))
 }
 
 #[derive(Clone, Copy)]
@@ -90,6 +137,19 @@ impl Input {
             .with(when(self.triggered), Source::triggered)
             .with(when(self.strict_zero_copy), Source::strict_zero_copy)
             .with(self.no_reconnect.then_some(false), Source::reconnect)
+            .with(self.crop, |source, [left, top, width, height]| {
+                source.crop(left, top, width, height)
+            })
+            .with(self.rotate, Source::rotate)
+            .with(when(self.neutral), Source::neutral)
+            .with(self.shift, Source::shift)
+            .with(self.black_level, Source::black_level)
+            .with(self.gamma, Source::gamma)
+            .with(self.white_balance, |source, balance| match balance {
+                Balance::Automatic(is_on) => source.auto_white_balance(is_on),
+                Balance::Gains(gains) => source.white_balance(gains),
+            })
+            .with(self.exposure, Source::auto_exposure)
     }
 }
 

@@ -177,7 +177,11 @@ fn tegra_is_set_up_through_its_controls_and_its_stamps_are_not_believed() {
         &["at 59.94 fps", "start of frame, on the unknown clock", "estimated"],
     );
     let controls: Vec<_> = device.state().controls.values().copied().collect();
-    assert_eq!(controls, [0, 59_940_000, 99, 1, 1728], "bypass, rate, gain, low latency, stride");
+    assert_eq!(
+        controls,
+        [0, 2495, 59_940_000, 99, 1, 1728],
+        "bypass, exposure, rate, gain, low latency, stride"
+    );
 }
 
 #[test]

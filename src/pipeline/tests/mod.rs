@@ -9,6 +9,7 @@ mod gpu;
 mod hangs;
 mod mjpeg;
 mod overload;
+mod raw;
 mod recorded;
 mod saved;
 mod several;

@@ -76,16 +76,26 @@ fn an_unpaced_run_saves_every_frame_and_a_cut_file_gives_its_whole_ones() {
 /// The file stays as it is for good. Its frames 0, 1 and 4 are of the levels 10, 20 and 30.
 #[test]
 fn saved_frames_of_version_1_keep_their_times_and_can_loop() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings/version-1/grey.frames");
+    let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
+    std::fs::write(&path, include_bytes!("../../../tests/recordings/version-1/grey.frames"))
+        .unwrap();
+    let path = path.as_ref() as &Path;
     let mut played = Vec::new();
     let each =
         |frame: &crate::Frame| played.push((frame.number(), frame.stats().unwrap().mean_luma()));
     let report =
-        replay(Source::file(&path).looped(true)).frames(8).prepare().unwrap().run(each).unwrap();
+        replay(Source::file(path).looped(true)).frames(8).prepare().unwrap().run(each).unwrap();
     assert_eq!(played, [(0, 10.0), (1, 20.0), (4, 30.0), (5, 10.0), (6, 20.0)]);
     assert_eq!(report.frames(), Fates { total: 8, on_time: 5, lost: 3, ..Fates::default() });
 
-    let paced = pipeline(Source::file(&path), 99).prepare().unwrap().run(|_| {}).unwrap();
+    let into_the_gap = pipeline(Source::file(path), 4).prepare().unwrap().run(|_| {}).unwrap();
+    assert!(into_the_gap.frames().total == 4 && into_the_gap.frames().lost >= 2);
+    assert_says(report, &["the file lacks the 2 frames before it"]);
+    assert_says(
+        replay(Source::file(path)).save(path).overwrite(true).prepare().unwrap_err(),
+        &["overwrite a source"],
+    );
+    let paced = pipeline(Source::file(path), 99).prepare().unwrap().run(|_| {}).unwrap();
     assert!(
         paced.frames().total == 5 && json(&paced)["duration_us"].as_f64() > Some(150e3),
         "at its 1000 fps it would take 5 ms"
@@ -106,7 +116,7 @@ fn what_is_no_saved_file_is_never_replaced_and_a_wrong_one_is_explained() {
         (1, header.replace("[0,16]", "[0,15]"), "stride of 15"),
         (1, header.replace("[[0,16]]", "[]"), "stride of 0"),
         (1, header.replace("256", "9"), "does not take 9 bytes"),
-        (1, header.replace("30", "0"), "outside the limits"),
+        (1, header.replace("30", "0"), "damaged"),
     ] {
         std::fs::write(
             &file,

@@ -130,7 +130,7 @@ fn sources_that_cannot_go_together_are_refused_before_anything_is_opened() {
         (named().beside(named()), "two sources are called \"left\""),
         (Pipeline::new(camera()).beside(Pipeline::new(camera())), "one camera"),
         (named().beside(on_cpu(1).record("it")), "one recording"),
-        (named().save("it").beside(on_cpu(1).save("it")), "one file"),
+        (named().save("it").beside(on_cpu(1).save("./it")), "one file"),
         (named().record("it").record_limit(20_000_000).beside(on_cpu(1)), "32MB"),
         ((0..16).fold(named(), |all, _| all.beside(on_cpu(1))), "up to 16"),
     ] {

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::negotiate::{describe_mode, describe_range, format_name};
+use super::formats::format_name;
+use super::negotiate::{describe_mode, describe_range};
 use crate::error::{Error, Result};
 use crate::sys::v4l2::{self, ControlInfo, Device, Identity, ModeInfo, Opener};
 

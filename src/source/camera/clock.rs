@@ -13,6 +13,8 @@ use crate::time::{self, Nanos, SECOND};
 const OLDEST_PLAUSIBLE: Nanos = SECOND;
 /// An estimate is the least delay seen, and may grow by one part in this many, as clocks drift.
 const DRIFT: u64 = 10_000;
+/// It is made afresh from so many frames, or one that came short would spoil it for minutes.
+const WINDOW: u32 = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Clock {
@@ -45,6 +47,8 @@ pub(super) struct Stamper {
     is_estimated: bool,
     /// From a stamp to its frame's end. On an unknown clock, the offset too.
     lead: i64,
+    /// The least age in this window, and its frames so far.
+    window: (i64, u32),
     last_at: Nanos,
 }
 
@@ -79,7 +83,7 @@ impl Stamper {
         let is_estimated = clock == Clock::Unknown || is_at_start && readout.is_none();
         let given = readout.filter(|_| is_at_start).unwrap_or(0) as i64;
         let lead = if is_estimated { clock.age_of(first.stamp) } else { given };
-        Self { clock, is_at_start, is_estimated, lead, last_at: time::now() }
+        Self { clock, is_at_start, is_estimated, lead, window: (i64::MAX, 0), last_at: time::now() }
     }
 
     pub(super) fn describe(&self) -> Timestamp {
@@ -100,10 +104,13 @@ impl Stamper {
     pub(super) fn place(&mut self, stamp: Nanos) -> (Nanos, Nanos) {
         let (age, now) = (self.clock.age_of(stamp), time::now());
         let since_last = now - self.last_at;
-        if self.is_estimated {
-            let least = self.lead.saturating_add((since_last / DRIFT) as i64).min(age);
-            // A readout takes time, so a stamp that says otherwise teaches nothing.
-            self.lead = if age < 0 && self.clock != Clock::Unknown { self.lead } else { least };
+        // A readout takes time, so a stamp that says otherwise teaches nothing.
+        if self.is_estimated && (age >= 0 || self.clock == Clock::Unknown) {
+            self.lead = self.lead.saturating_add((since_last / DRIFT) as i64).min(age);
+            self.window = (self.window.0.min(age), self.window.1 + 1);
+            if self.window.1 == WINDOW {
+                self.lead = std::mem::replace(&mut self.window, (i64::MAX, 0)).0;
+            }
         }
         let mut waited = u64::try_from(age.saturating_sub(self.lead)).unwrap_or(0);
         if waited > since_last + OLDEST_PLAUSIBLE / 10 {
@@ -139,6 +146,7 @@ mod tests {
             is_stamped_at_start: false,
             is_flagged_bad: false,
             bytes_used: [0; 8],
+            data_offsets: [0; 8],
         };
         Stamper::find(&first, is_tegra, readout, root.path())
     }
@@ -162,6 +170,14 @@ mod tests {
 
         let unknown = stamper(stamp(), true, None, &[]).describe();
         assert!(unknown.clock == "unknown" && unknown.estimated);
+    }
+
+    #[test]
+    fn one_frame_that_came_short_is_soon_forgotten() {
+        let mut stamper = stamper(time::now() - MILLISECOND, true, None, &[]);
+        (stamper.clock, stamper.lead) = (Clock::Monotonic, MILLISECOND as i64);
+        let readouts = (0..=WINDOW).map(|_| stamper.place(time::now() - 90 * MILLISECOND).1);
+        assert!(readouts.fold(0, |_, last| last) >= 90 * MILLISECOND);
     }
 
     #[test]

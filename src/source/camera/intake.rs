@@ -65,6 +65,11 @@ impl CameraIntake {
             };
             let Some(frame) = stream.dequeue()? else { break };
             let is_whole = stream.is_whole(&frame);
+            if !is_whole && self.link.is_triggered && losses.is_stale(frame.stamp) {
+                // The driver tired of waiting for the trigger.
+                self.requeue(Some(frame))?;
+                continue;
+            }
             // A buffer that Tegra returns after a timeout has no fresh stamp.
             let (complete_at, readout) =
                 if is_whole { stamper.place(frame.stamp) } else { (dequeued_at, 0) };
@@ -78,7 +83,12 @@ impl CameraIntake {
             self.count(lost, is_inferred);
 
             let (before, is_in_run) = (self.census, self.census.total < self.link.limit);
-            self.last_at = complete_at;
+            // A damaged frame stands for one period, so that a driver's timeouts do not hide a silence.
+            self.last_at = if is_whole {
+                complete_at
+            } else {
+                complete_at.min(self.last_at + self.link.period)
+            };
             self.census.total += u64::from(is_in_run);
             self.census.corrupt += u64::from(is_in_run && !is_whole);
             let unwanted = match is_whole && is_in_run {
@@ -167,8 +177,11 @@ impl Intake for CameraIntake {
             let is_ready = connection.stream.device.wait(if spin { 0 } else { LONGEST_WAIT });
             let (now, mut newest) = (time::now(), None);
             sleeps += u64::from(!spin);
+            let is_silent = |last_at: Nanos, link: &Link| {
+                now.saturating_sub(last_at.max(idle_since)) > link.longest_silence
+            };
             if !is_ready {
-                if now - self.last_at.max(idle_since).min(now) > self.link.longest_silence {
+                if is_silent(self.last_at, &self.link) {
                     self.give_up(Outage::Silent);
                 }
                 continue;
@@ -185,6 +198,7 @@ impl Intake for CameraIntake {
                         arrival.pending_since.min(first_missing_at.unwrap_or(Nanos::MAX));
                     return Some(Arrival { sleeps, pending_since, ..arrival });
                 }
+                _ if is_silent(self.last_at, &self.link) => self.give_up(Outage::Silent),
                 _ if self.census != counted => _ = first_missing_at.get_or_insert(due_at),
                 // A driver that says "ready" with nothing to give must not make us spin.
                 _ => std::thread::sleep(std::time::Duration::from_micros(200)),

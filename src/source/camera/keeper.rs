@@ -2,6 +2,7 @@
 // The lock is between the keeper and whoever closes the run. The frame thread never takes it.
 #![allow(clippy::disallowed_types)]
 
+use std::collections::BTreeSet;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -11,6 +12,7 @@ use super::catalogue::{self, cannot_open};
 use super::clock::Stamper;
 use super::losses::Losses;
 use super::negotiate::{self, Mode};
+use super::sensor::Sensor;
 use super::stock::Stock;
 use super::stream::{Refusal, Route, Stream};
 use crate::error::{Error, Result};
@@ -18,7 +20,7 @@ use crate::ledger::Census;
 
 use crate::source::{Source, Supply};
 use crate::sys::bell::Bell;
-use crate::sys::v4l2::{Device, Identity, Opener};
+use crate::sys::v4l2::{Device, Identity, ModeInfo, Opener};
 use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 
 const FIRST_FRAME: Nanos = 5 * SECOND;
@@ -26,6 +28,15 @@ const FIRST_TRIGGER: Nanos = 20 * SECOND;
 const BACK_OFF: std::ops::RangeInclusive<Nanos> = 100 * MILLISECOND..=2 * SECOND;
 /// A loose cable could otherwise fill the log.
 const OUTAGES_LOGGED: u64 = 10;
+
+/// For a stream's first frame.
+pub(super) fn patience(wanted: &Source, mode: &Mode) -> Nanos {
+    if wanted.is_triggered {
+        FIRST_TRIGGER
+    } else {
+        FIRST_FRAME + (3e9 / mode.fps.unwrap_or(30.0)) as Nanos
+    }
+}
 
 pub(super) struct Connection {
     pub(super) stream: Stream,
@@ -121,10 +132,14 @@ pub(super) struct Keeper {
     pub(super) path: PathBuf,
     pub(super) stable_path: Option<PathBuf>,
     pub(super) identity: Identity,
+    /// The nodes of one USB device may differ in nothing else.
+    pub(super) modes: Vec<ModeInfo>,
     pub(super) mode: Mode,
     pub(super) opener: Opener,
     /// Of `/sys`.
     pub(super) root: PathBuf,
+    /// If its exposure is automatic.
+    pub(super) sensor: Option<Arc<Sensor>>,
 }
 
 impl Keeper {
@@ -137,11 +152,7 @@ impl Keeper {
         stop: &AtomicBool,
     ) -> Result<(Box<Connection>, String)> {
         let (is_tegra, wanted, mut reasons) = (device.is_tegra(), &self.wanted, String::new());
-        let patience = if wanted.is_triggered {
-            FIRST_TRIGGER
-        } else {
-            FIRST_FRAME + (3e9 / self.mode.fps.unwrap_or(30.0)) as Nanos
-        };
+        let patience = patience(wanted, &self.mode);
         let mut stream = Stream::new(device, self.mode.clone(), stock.clone());
         for &route in routes {
             match stream.start(route, patience, stop) {
@@ -177,17 +188,29 @@ impl Keeper {
         )))
     }
 
-    /// Its number may have changed.
+    /// Its number may have changed; and its port, if the user named it by its id.
     fn find_again(&self) -> Option<Device> {
-        let paths = self.stable_path.iter().chain([&self.path]).cloned().chain(catalogue::nodes());
-        paths
-            .filter_map(|path| catalogue::open(&self.opener, &path).ok())
-            .find(|device| device.identity == self.identity)
+        let mut paths =
+            self.stable_path.iter().chain([&self.path]).cloned().chain(catalogue::nodes());
+        paths.find_map(|path| {
+            let device = catalogue::open(&self.opener, &path).ok()?;
+            let may_move = path == self.path && path.starts_with("/dev/v4l/by-id");
+            let bus = if may_move { &self.identity } else { &device.identity }.bus.clone();
+            let codes =
+                |modes: &[ModeInfo]| modes.iter().map(|mode| mode.code.0).collect::<BTreeSet<_>>();
+            let is_it = Identity { bus, ..device.identity.clone() } == self.identity
+                && codes(&device.modes()) == codes(&self.modes);
+            is_it.then_some(device)
+        })
     }
 
     fn reconnect(&self, route: Route, stock: &Arc<Stock>, link: &Link) -> Result<Box<Connection>> {
         let device = self.find_again().ok_or_else(|| Error::input("it is not there"))?;
-        if negotiate::configure(&device, &self.path, &self.wanted)? != self.mode {
+        if negotiate::configure(&device, &self.path, &self.wanted)?
+            .with_data_offsets(self.mode.data_offsets)
+            .as_ref()
+            != Some(&self.mode)
+        {
             return Err(Error::input("it has another mode than before: start the run again"));
         }
         self.connect(device, &[route], stock, &link.stopped).map(|(connection, _)| connection)
@@ -205,6 +228,7 @@ impl Keeper {
             let Ok((connection, outage)) = broken.pop() else { return };
             let (name, route, began_at) = (&link.name, connection.stream.route, time::now());
             stock.allocator.serve_this_thread();
+            self.sensor.iter().for_each(|sensor| sensor.detach());
             drop(connection);
             let what = match outage {
                 Outage::Silent => {
@@ -234,6 +258,8 @@ impl Keeper {
             );
             let Some(connection) = self.await_return(route, stock, link, level) else { return };
             log::log!(level, "{name} is back, after {}", Micros::of(time::now() - began_at));
+            // If that is refused, so will the next change be, which the tuner logs.
+            self.sensor.iter().for_each(|sensor| _ = sensor.attach(&connection.stream.device));
             let _ = mended.push(connection);
             link.frame_thread.ring();
         }

@@ -14,15 +14,33 @@ pub(super) struct Losses {
     even_intervals: u32,
     /// Frames that seem to be missing, and in how many intervals.
     suspected: (u64, u32),
+    /// Buffers since the last stamp that had none of their own.
+    unstamped: u64,
 }
 
 impl Losses {
     pub(super) fn new(goes_by_stamps: bool) -> Self {
-        Self { goes_by_stamps, last: None, period: 0, even_intervals: 0, suspected: (0, 0) }
+        Self {
+            goes_by_stamps,
+            last: None,
+            period: 0,
+            even_intervals: 0,
+            suspected: (0, 0),
+            unstamped: 0,
+        }
+    }
+
+    /// After a timeout Tegra returns its buffers with the stamps that they had.
+    pub(super) fn is_stale(&self, stamp: Nanos) -> bool {
+        self.last.is_some_and(|(_, last)| stamp <= last)
     }
 
     /// Returns the frames lost, and whether they were only inferred. `stamp` is the driver's own.
     pub(super) fn before(&mut self, sequence: u32, stamp: Nanos) -> (u64, bool) {
+        if self.goes_by_stamps && self.is_stale(stamp) {
+            self.unstamped += 1;
+            return (0, true);
+        }
         let Some((last_sequence, last_stamp)) = self.last.replace((sequence, stamp)) else {
             return (0, false);
         };
@@ -40,13 +58,19 @@ impl Losses {
         let periods =
             (interval.saturating_add(self.period / 2)).checked_div(self.period).unwrap_or(0);
         let fits = periods > 0 && interval.abs_diff(periods * self.period) <= self.period / 8;
+        let unstamped = std::mem::take(&mut self.unstamped);
         if fits && periods == 1 {
             (self.period, self.even_intervals) =
                 ((7 * self.period + interval) / 8, self.even_intervals.saturating_add(1));
             return std::mem::take(&mut self.suspected).0;
         }
-        if fits && self.even_intervals >= EVEN_INTERVALS && self.suspected.1 < EVEN_INTERVALS / 2 {
-            self.suspected = (self.suspected.0 + periods - 1, self.suspected.1 + 1);
+        // After a long gap the sensor may have started again, at another phase.
+        if (fits || periods > u64::from(EVEN_INTERVALS))
+            && self.even_intervals >= EVEN_INTERVALS
+            && self.suspected.1 < EVEN_INTERVALS / 2
+        {
+            self.suspected =
+                (self.suspected.0 + (periods - 1).saturating_sub(unstamped), self.suspected.1 + 1);
         } else {
             (self.period, self.even_intervals, self.suspected) = (interval.min(1 << 40), 0, (0, 0));
         }
@@ -71,6 +95,14 @@ mod tests {
     #[test]
     fn drops_that_leave_no_gap_in_the_sequence_are_found_in_the_stamps() {
         assert_eq!(lost_on_tegra(&[&[33; 20], &[66], &[33; 3], &[99, 66], &[33; 20]]), 4);
+    }
+
+    #[test]
+    fn a_timeout_costs_its_frames_less_the_buffers_that_came_back_without_a_stamp() {
+        let mut losses = Losses::new(true);
+        let stamps =
+            (1..=20).map(|n| n * 33).chain([500, 533]).chain((0..9).map(|n| 660 + 2519 + n * 33));
+        assert_eq!(stamps.map(|ms| losses.before(0, ms * 1_000_000).0).sum::<u64>(), 75 - 2);
     }
 
     #[test]

@@ -70,6 +70,7 @@ fn decode_all(camera: &mut CameraIntake, feed: &Feed, size: (u32, u32)) -> Optio
                 readout,
                 pending_since,
                 delivered_at,
+                ..Stamps::default()
             },
         );
     }

@@ -3,6 +3,7 @@
 
 mod catalogue;
 mod clock;
+mod formats;
 mod intake;
 mod keeper;
 mod losses;
@@ -10,6 +11,7 @@ mod mjpeg;
 mod negotiate;
 #[cfg(test)]
 pub(crate) mod scripted;
+mod sensor;
 mod stock;
 mod stream;
 
@@ -20,13 +22,15 @@ use std::sync::atomic::AtomicBool;
 pub use catalogue::CameraInfo;
 use intake::CameraIntake;
 use keeper::{Keeper, Link};
+use sensor::Sensor;
 use stock::Stock;
-use stream::Route;
+use stream::{Route, Stream};
 
 use super::{DEFAULT_FPS, Delivery, Helper, Opened, Source, Started};
 use crate::error::Result;
 use crate::ledger::{Census, RunInfo, SourceInfo};
 use crate::memory::{Allocator, Pool};
+use crate::raw::Raw;
 use crate::sys::v4l2::{Device, Opener};
 use crate::time::{Nanos, SECOND};
 
@@ -41,13 +45,20 @@ pub(crate) struct Camera {
 
 pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -> Result<Opened> {
     let device = catalogue::open(opener, path)?;
-    let mode = negotiate::configure(&device, path, wanted)?;
+    let mut mode = negotiate::configure(&device, path, wanted)?;
+    if device.is_multi_planar && mode.has_room_for_offsets {
+        // If no frame comes, starting it will say why.
+        let stream = Stream::new(device.clone(), mode.clone(), Stock::new(Allocator::Plain));
+        let offsets = stream.find_data_offsets(keeper::patience(wanted, &mode));
+        mode = offsets.and_then(|offsets| mode.with_data_offsets(offsets)).unwrap_or(mode);
+    }
     let (name, format, fps) = (super::printable(path), mode.format.clone(), mode.fps);
     let warnings = Vec::from_iter(fps.is_none().then(|| {
         format!("{name} does not tell its rate, so {DEFAULT_FPS} fps is assumed: give --fps")
     }));
     let (stable_path, identity) = (catalogue::stable_path(path), device.identity.clone());
     let keeper = Keeper {
+        modes: device.modes(),
         wanted: wanted.clone(),
         path: path.into(),
         stable_path,
@@ -55,14 +66,19 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
         mode,
         opener: opener.clone(),
         root: root.into(),
+        sensor: None,
     };
-    Ok(Opened {
+    let origin = sensor::origin(&device, wanted, root);
+    let opened = Opened {
+        raw: None,
+        is_saved: false,
         name,
         format,
         fps: fps.unwrap_or(DEFAULT_FPS),
         warnings,
         delivery: Delivery::Camera(Box::new(Camera { device, keeper })),
-    })
+    };
+    opened.developed(wanted, origin, None)
 }
 
 impl Camera {
@@ -72,9 +88,10 @@ impl Camera {
         allocator: &Allocator,
         pool: Pool,
         limit: Option<u64>,
+        raw: Option<&mut Raw>,
         info: &mut RunInfo,
     ) -> Result<Started> {
-        let Self { device, keeper } = self;
+        let Self { device, mut keeper } = self;
         let routes = &Route::ALL[..if keeper.wanted.is_strictly_zero_copy { 2 } else { 3 }];
         let (is_jpeg, format) = (keeper.mode.is_jpeg, keeper.mode.format.clone());
         // No kernel reads a JPEG.
@@ -103,6 +120,18 @@ impl Camera {
         let longest_silence =
             if is_triggered { Nanos::MAX } else { LONGEST_SILENCE.max(10 * period) };
         let (name, limit) = (source.name.clone(), limit.unwrap_or(u64::MAX));
+        if let Some(raw) = raw {
+            let sample = connection
+                .stream
+                .sample()
+                .map_err(|error| catalogue::cannot_open(&keeper.path, &error))?;
+            info.warnings.extend(sample.and_then(|sample| raw.check_against(&sample)));
+            match raw.exposes.then(|| take_over_exposure(&connection.stream.device, period, raw)) {
+                Some(Ok(sensor)) => keeper.sensor = Some(sensor),
+                Some(Err(why)) => info.warnings.push(format!("the exposure of {name} stays as it is, since {why}: `steadyframe cameras` lists what --control can set")),
+                None => {}
+            }
+        }
         let link = Arc::new(Link {
             name,
             period,
@@ -131,4 +160,16 @@ impl Camera {
             None => Started { intake: Box::new(intake), supply, helpers: vec![keeper] },
         })
     }
+}
+
+fn take_over_exposure(
+    device: &Device,
+    period: Nanos,
+    raw: &mut Raw,
+) -> Result<Arc<Sensor>, String> {
+    let (sensor, exposure) = Sensor::find(device, period).ok_or("it has no control for it")?;
+    sensor.attach(device).map_err(|error| format!("it refused a setting ({error})"))?;
+    let theirs = sensor.clone();
+    raw.exposure = Some((exposure, Box::new(move |setting| theirs.set(setting))));
+    Ok(sensor)
 }

@@ -4,29 +4,15 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::catalogue::cannot_open;
+use super::formats::{format_name, is_jpeg, pixel_format, rank};
+use super::sensor::TEGRA_EXPOSURE;
 use crate::error::{Error, Result};
-use crate::image::{FrameFormat, Matrix, Packing, PixelFormat, Range as Levels};
+use crate::image::{FrameFormat, Matrix, PixelFormat, Range as Levels};
 use crate::ledger::SourceInfo;
 use crate::source::Source;
 use crate::sys::paging;
-use crate::sys::v4l2::{ControlInfo, Device, Format, FourCc, ModeInfo};
+use crate::sys::v4l2::{ControlInfo, DataOffsets, Device, Format, ModeInfo};
 
-/// The best first.
-const FORMATS: [(&[u8; 4], PixelFormat); 12] = [
-    (b"YUYV", PixelFormat::Yuyv),
-    (b"UYVY", PixelFormat::Uyvy),
-    (b"NV12", PixelFormat::Nv12),
-    (b"NM12", PixelFormat::Nv12),
-    (b"YU12", PixelFormat::Yuv420),
-    (b"YM12", PixelFormat::Yuv420),
-    (b"422P", PixelFormat::Yuv422),
-    (b"YM16", PixelFormat::Yuv422),
-    (b"YM24", PixelFormat::Yuv444),
-    (b"RGB3", PixelFormat::Rgb24),
-    (b"BGR3", PixelFormat::Bgr24),
-    (b"GREY", PixelFormat::Grey),
-];
-const JPEG: [&[u8; 4]; 2] = [b"MJPG", b"JPEG"];
 const LARGEST_BY_DEFAULT: u64 = 1920 * 1080;
 const MODES_SUGGESTED: usize = 6;
 /// Tegra's hardware needs it, and its newer drivers do not round.
@@ -36,6 +22,7 @@ const TEGRA_BYPASS_MODE: u32 = 0x009a_2064;
 const TEGRA_OVERRIDE_ENABLE: u32 = 0x009a_2065;
 const TEGRA_LOW_LATENCY_MODE: u32 = 0x009a_206d;
 const TEGRA_PREFERRED_STRIDE: u32 = 0x009a_206e;
+const TEGRA_CAPTURE_TIMEOUT: u32 = 0x009a_206f;
 
 /// What the camera was set to.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,17 +36,27 @@ pub(super) struct Mode {
     pub(super) places: Vec<Range<usize>>,
     /// How much of each a whole frame fills.
     pub(super) needed: Vec<usize>,
+    pub(super) data_offsets: DataOffsets,
+    /// A plane is longer than its picture, so its data may not begin at its start.
+    pub(super) has_room_for_offsets: bool,
 }
 
-fn pixel_format(code: FourCc) -> Option<PixelFormat> {
-    FORMATS.iter().find(|(known, _)| **known == code.0).map(|(_, format)| *format)
-}
-
-/// As `--format` takes it. `None` for a format that we cannot read.
-pub(super) fn format_name(code: FourCc) -> Option<&'static str> {
-    pixel_format(code)
-        .map(PixelFormat::name)
-        .or(JPEG.contains(&&code.0).then_some(SourceInfo::MJPEG))
+impl Mode {
+    /// `None` if the picture would not fit then.
+    pub(super) fn with_data_offsets(&self, data_offsets: DataOffsets) -> Option<Self> {
+        let offset_of = |plane: usize| data_offsets[plane.min(self.places.len() - 1)] as usize;
+        let planes = self
+            .format
+            .planes()
+            .iter()
+            .enumerate()
+            .map(|(index, it)| (it.offset + offset_of(index), it.stride));
+        let format = self.format.clone().with_planes_at(planes).ok()?;
+        let needed: Vec<_> =
+            self.needed.iter().enumerate().map(|(index, bytes)| bytes + offset_of(index)).collect();
+        let fits = needed.iter().zip(&self.places).all(|(&needed, place)| needed <= place.len());
+        fits.then(|| Self { format, needed, data_offsets, ..self.clone() })
+    }
 }
 
 fn wanted_format(wanted: &Source) -> Option<&'static str> {
@@ -73,8 +70,11 @@ pub(super) fn describe_mode(mode: &ModeInfo) -> String {
         mode.least_size.map(|(width, height)| format!("{width}x{height} to ")).unwrap_or_default();
     let rates: Vec<_> =
         mode.rates.iter().map(|rate| ((rate * 100.0).round() / 100.0).to_string()).collect();
-    let rates =
-        if rates.is_empty() { String::new() } else { format!(" --fps {}", rates.join(", ")) };
+    let rates = if rates.is_empty() {
+        String::new()
+    } else {
+        format!(" --fps {}", rates.join(if mode.has_rates_between { " to " } else { ", " }))
+    };
     format!("--format {format} --size {least}{}x{}{rates}", mode.size.0, mode.size.1)
 }
 
@@ -112,7 +112,7 @@ fn nearest_modes(device: &Device, wanted: &Source) -> Vec<ModeInfo> {
             (wanted.fps.unwrap_or(29.0) / fastest).max(1.005).to_bits(),
             wanted.fps.is_some_and(|fps| !mode.rates.iter().any(|&rate| is_same_rate(rate, fps))),
             (area(mode.size) > LARGEST_BY_DEFAULT, area(mode.size).abs_diff(LARGEST_BY_DEFAULT)),
-            FORMATS.iter().take_while(|(code, _)| **code != mode.code.0).count(),
+            rank(mode.code),
         )
     });
     modes
@@ -159,6 +159,7 @@ pub(super) fn configure(device: &Device, path: &Path, wanted: &Source) -> Result
         settings
             .into_iter()
             .for_each(|(id, value)| _ = set_if_present(device, id, |_| Some(value)));
+        set_if_present(device, TEGRA_CAPTURE_TIMEOUT, |it| wanted.is_triggered.then_some(it.most));
     }
 
     let granted = device.set_format(mode.code, size, stride.unwrap_or(0)).map_err(|error| {
@@ -181,7 +182,9 @@ pub(super) fn configure(device: &Device, path: &Path, wanted: &Source) -> Result
         )));
     }
 
-    let asked = wanted.fps.or(mode.rates.iter().copied().find(|&rate| rate < 61.0));
+    let usual = mode.rates.iter().copied().find(|&rate| rate < 61.0);
+    let usual = if mode.has_rates_between { usual.map(|_| mode.rates[0].min(60.0)) } else { usual };
+    let asked = wanted.fps.or(usual);
     let fps = tegra_rate(device, asked).or_else(|| device.set_rate(asked));
     if let Some((asked, fps)) =
         wanted.fps.zip(fps).filter(|&(asked, fps)| !is_same_rate(asked, fps))
@@ -210,11 +213,15 @@ fn set_if_present(
     Some((control, value))
 }
 
-/// Most of Tegra's drivers lack the usual call. The control counts in millionths, or in frames.
+/// Most of Tegra's drivers lack the usual call. The control counts in millionths, thousandths or frames.
 fn tegra_rate(device: &Device, fps: Option<f64>) -> Option<f64> {
-    let unit = |control: &ControlInfo| if control.most >= 100_000 { 1e6 } else { 1.0 };
+    let unit = |control: &ControlInfo| {
+        [1e6, 1e3].into_iter().find(|&unit| control.most as f64 >= unit).unwrap_or(1.0)
+    };
     // Or the sensor would go back to its mode's own rate as the stream starts.
     device.is_tegra().then(|| set_if_present(device, TEGRA_OVERRIDE_ENABLE, |_| Some(1)))?;
+    // That also applies an exposure which nobody has set, and which is stored as the shortest.
+    set_if_present(device, TEGRA_EXPOSURE, |it| (it.value == Some(it.least)).then_some(it.default));
     let (control, value) = set_if_present(device, TEGRA_FRAME_RATE, |control| {
         Some((fps? * unit(control)).round() as i64)
     })?;
@@ -246,9 +253,9 @@ fn set_control(device: &Device, path: &Path, name: &str, text: &str) -> Result<(
         .find(|(word, _)| text.eq_ignore_ascii_case(word));
     let value =
         text.trim().parse().ok().or(control.choice_called(text)).or(switch.map(|(_, value)| value));
-    // A button has no range, and takes anything.
-    let is_button = (control.least, control.most, control.value) == (0, 0, None);
-    let value = value.filter(|value| is_button || (control.least..=control.most).contains(value));
+    // A button has no range, nor have some of Tegra's controls before the first stream.
+    let (is_button, has_range) = (control.value.is_none(), (control.least, control.most) != (0, 0));
+    let value = value.filter(|value| !has_range || (control.least..=control.most).contains(value));
     let value = value.ok_or_else(|| refuse(format!("cannot take {text:?}")))?;
     match device.set_control(&control, value) {
         Ok(taken) if taken == value || is_button => Ok(()),
@@ -269,10 +276,18 @@ fn lay_out(
         let start = places.last().map_or(0, |place| place.end);
         places.push(start..start + (plane.bytes as usize).next_multiple_of(paging::page_size()));
     }
-    if JPEG.contains(&&granted.code.0) {
+    if is_jpeg(granted.code) {
         let format = FrameFormat::new(pixels, granted.size, None)?;
         return match places.first().is_some_and(|place| !place.is_empty()) {
-            true => Ok(Mode { format, is_jpeg: true, fps, places, needed: vec![1] }),
+            true => Ok(Mode {
+                format,
+                is_jpeg: true,
+                fps,
+                places,
+                needed: vec![1],
+                data_offsets: DataOffsets::default(),
+                has_room_for_offsets: false,
+            }),
             false => Err(Error::input("its buffers have no room; try another --format")),
         };
     }
@@ -296,8 +311,7 @@ fn lay_out(
         )));
     }
 
-    let range =
-        granted.is_full_range.filter(|_| !matches!(pixels.packing(), Packing::Packed24 { .. }));
+    let range = granted.is_full_range.filter(|_| !pixels.is_always_full_range());
     let range = range.map(|is_full| if is_full { Levels::Full } else { Levels::Limited });
     let matrix = granted.is_bt709.then_some(Matrix::Bt709);
     Ok(Mode {
@@ -305,6 +319,11 @@ fn lay_out(
         is_jpeg: false,
         fps,
         places,
+        data_offsets: DataOffsets::default(),
+        has_room_for_offsets: ends
+            .iter()
+            .zip(&granted.planes)
+            .any(|(&end, plane)| end < plane.bytes as usize),
         needed: ends,
     })
 }

@@ -21,8 +21,9 @@ use crate::time::{self, MILLISECOND, Nanos, SECOND};
 pub(crate) const SIZE: (u32, u32) = (848, 480);
 /// Each buffer of the driver's has so much room.
 const ROOM: usize = 1 << 20;
-const CONTROLS: [(u32, &str, i64, i64); 5] = [
+const CONTROLS: [(u32, &str, i64, i64); 6] = [
     (0x0098_0913, "Gain", 16, 170),
+    (0x009a_200a, "Exposure", 2495, 683_710),
     (0x009a_200b, "Frame Rate", 30_000_000, 60_000_000),
     (0x009a_2064, "Bypass Mode", 1, 1),
     (0x009a_206d, "Low Latency Mode", 0, 1),
@@ -51,6 +52,8 @@ pub(crate) struct State {
     pub(crate) events: VecDeque<Event>,
     /// If there are any, it offers only MJPEG, and sends these in turn after its proof.
     pub(crate) jpegs: Vec<Vec<u8>>,
+    /// It is a RAW10 sensor with this shift, which sees grey with a green cast, by its exposure.
+    pub(crate) raw_shift: Option<u32>,
     /// Each frame has its own number in its first row.
     pub(crate) numbers_its_frames: bool,
     pub(crate) controls: BTreeMap<&'static str, i64>,
@@ -136,6 +139,14 @@ impl State {
         if let Some(turn) = (self.sequence.saturating_sub(1) as usize).checked_rem(self.jpegs.len())
         {
             self.picture = self.jpegs[turn].clone();
+        } else if let Some(shift) = self.raw_shift {
+            let green = (self.controls["Exposure"] / 100) as usize;
+            let word = |at: usize| {
+                let is_green = (at + at / (self.stride as usize / 2)) % 2 == 1;
+                ((64 + at % 7 + if is_green { green } else { green / 2 }).min(1023) as u16) << shift
+            };
+            self.picture =
+                (0..self.picture.len() / 2).flat_map(|at| word(at).to_le_bytes()).collect();
         } else if self.numbers_its_frames {
             self.picture[..2 * SIZE.0 as usize].fill(self.sequence as u8);
         }
@@ -163,7 +174,13 @@ impl State {
     }
 
     fn code(&self) -> u32 {
-        u32::from_le_bytes(if self.jpegs.is_empty() { *b"YUYV" } else { *b"MJPG" })
+        u32::from_le_bytes(if self.raw_shift.is_some() {
+            *b"RG10"
+        } else if self.jpegs.is_empty() {
+            *b"YUYV"
+        } else {
+            *b"MJPG"
+        })
     }
 
     fn fill_in(&self, format: &mut abi::v4l2_pix_format) {
@@ -301,7 +318,7 @@ impl Node for Handle {
                 Event::Short => state.capture(0, 1),
                 Event::Fails(error) => {
                     (state.error, state.absent_for) = (Some(error), 2);
-                    state.controls.insert("Gain", 16);
+                    state.controls.extend([("Gain", 16), ("Exposure", 2495)]);
                 }
                 Event::Silence => time::skip_ahead(3600 * SECOND),
             }

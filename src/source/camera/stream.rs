@@ -9,9 +9,10 @@ use super::negotiate::Mode;
 use super::stock::Stock;
 use crate::image::Plane;
 use crate::memory::{Allocator, HostBlock, is_shared};
+use crate::raw::Sample;
 use crate::span;
-use crate::sys::v4l2::{self, Dequeued, Device, Memory};
-use crate::time::{self, MILLISECOND, Micros, Nanos};
+use crate::sys::v4l2::{self, DataOffsets, Dequeued, Device, Memory};
+use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 
 /// One is being read, and a stall may last for the others before a frame is lost.
 const BUFFERS: u32 = 6;
@@ -80,6 +81,26 @@ impl Stream {
         patience: Nanos,
         stop: &AtomicBool,
     ) -> Result<Dequeued, Refusal> {
+        self.begin(route)?;
+        self.await_proof(patience, stop)
+    }
+
+    /// Only a frame shows them, so this streams until it has one.
+    pub(super) fn find_data_offsets(mut self, patience: Nanos) -> Option<DataOffsets> {
+        let give_up_at = time::now() + patience;
+        self.begin(Route::Mapped).ok()?;
+        while time::now() < give_up_at {
+            self.device.wait(50 * MILLISECOND);
+            match self.dequeue().ok()? {
+                Some(frame) if frame.is_flagged_bad => self.queue(frame.index).ok()?,
+                Some(frame) => return Some(frame.data_offsets),
+                None => {}
+            }
+        }
+        None
+    }
+
+    fn begin(&mut self, route: Route) -> Result<(), Refusal> {
         self.halt();
         self.route = route;
         let count = self
@@ -117,8 +138,7 @@ impl Stream {
             self.buffers.push(Arc::new(block));
         }
         (0..count).try_for_each(|index| self.queue(index)).map_err(refused("VIDIOC_QBUF"))?;
-        self.device.set_streaming(true).map_err(refused("VIDIOC_STREAMON"))?;
-        self.await_proof(patience, stop)
+        self.device.set_streaming(true).map_err(refused("VIDIOC_STREAMON"))
     }
 
     /// The start and the end of the picture in each plane. Where a JPEG ends is not known.
@@ -159,6 +179,7 @@ impl Stream {
 
     pub(super) fn is_whole(&self, frame: &Dequeued) -> bool {
         !frame.is_flagged_bad
+            && frame.data_offsets == self.mode.data_offsets
             && self
                 .mode
                 .needed
@@ -209,6 +230,28 @@ impl Stream {
                 &self.mode.places,
             )
         }
+    }
+
+    /// Samples the next frame that is not flat. A sensor's first ones often are, but it does not
+    /// wait for more than a few.
+    pub(super) fn sample(&self) -> io::Result<Option<Sample>> {
+        let (give_up_at, mut last, mut frames) = (time::now() + SECOND, None::<Sample>, 0);
+        while frames < BUFFERS
+            && !last.as_ref().is_some_and(Sample::is_telling)
+            && time::now() < give_up_at
+        {
+            self.device.wait(50 * MILLISECOND);
+            let Some(frame) = self.dequeue()? else { continue };
+            if self.is_whole(&frame) {
+                // SAFETY: the buffer is dequeued, so the driver does not write to it.
+                last = Some(Sample::of(&self.mode.format, unsafe {
+                    self.buffers[frame.index].bytes()
+                }));
+            }
+            self.queue(frame.index)?;
+            frames += 1;
+        }
+        Ok(last)
     }
 
     /// Makes a dequeued frame ready for [`block`](Self::block). The backend must be idle.

@@ -9,7 +9,9 @@ pub(super) use player::open;
 pub(crate) use saver::{Offers, Saver, Saving};
 
 use crate::error::{Error, Result};
-use crate::image::FrameFormat;
+use crate::image::{FrameFormat, View};
+use crate::ledger::{RawInfo, SourceInfo};
+use crate::raw::Origin;
 use crate::time::Nanos;
 
 /// The version and a line end follow it.
@@ -30,6 +32,15 @@ struct Header {
     range: String,
     fps: f64,
     unix_offset_ns: i64,
+    view: Option<View>,
+    raw: Option<SavedRaw>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedRaw {
+    shift: u32,
+    black_level: u32,
+    gamma: String,
 }
 
 /// The line before each frame.
@@ -37,12 +48,20 @@ struct Header {
 struct Label {
     frame: u64,
     at_ns: Nanos,
+    /// Of Bayer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gains: Option<[f32; 3]>,
 }
 
 impl Header {
-    fn new(source: &str, format: &FrameFormat, fps: f64) -> Self {
+    fn new(source: &SourceInfo, format: &FrameFormat) -> Self {
+        let raw = |it: &RawInfo| SavedRaw {
+            shift: it.shift,
+            black_level: it.black_level,
+            gamma: it.gamma.clone(),
+        };
         Self {
-            source: source.into(),
+            source: source.name.clone(),
             width: format.width,
             height: format.height,
             format: format.pixels.to_string(),
@@ -50,9 +69,18 @@ impl Header {
             frame_bytes: format.frame_bytes(),
             matrix: format.matrix.to_string(),
             range: format.range.to_string(),
-            fps,
+            fps: source.fps,
             unix_offset_ns: crate::time::unix_offset(),
+            view: source.view,
+            raw: source.raw.as_ref().map(raw),
         }
+    }
+
+    fn origin(&self) -> Result<Origin> {
+        let Some(SavedRaw { shift, black_level, gamma }) = &self.raw else {
+            return Ok(Origin::File);
+        };
+        Ok(Origin::Saved { shift: *shift, black_level: *black_level, gamma: gamma.parse()? })
     }
 
     fn frame_format(&self) -> Result<FrameFormat> {
@@ -60,7 +88,7 @@ impl Header {
             .with_planes_at(self.planes.iter().copied())?
             .with_colour(Some(self.matrix.parse()?), Some(self.range.parse()?))?;
         match format.frame_bytes() == self.frame_bytes {
-            true => Ok(format),
+            true => self.view.into_iter().try_fold(format, FrameFormat::with_view),
             false => {
                 Err(Error::input(format!("{format} does not take {} bytes", self.frame_bytes)))
             }

@@ -6,8 +6,9 @@ use serde::de::DeserializeOwned;
 
 use super::{Header, Label, MAGIC, VERSION};
 use crate::error::{Error, Result};
+use crate::image::Gains;
 use crate::source::input::Input;
-use crate::source::{Fetched, Frames, Opened, Source, Timetable};
+use crate::source::{Fetched, Frames, Opened, RATES, Source, Timetable};
 use crate::time::Nanos;
 
 /// A header has a path in it.
@@ -23,14 +24,16 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     let length =
         input.length().ok_or_else(|| refuse("is a pipe: name the file itself with --source"))?;
     input.position += MAGIC.len();
-    let version: Option<u32> = read_line(&mut input, 16)?;
-    if let Some(version) = version.filter(|&version| version != VERSION) {
+    let damaged = || refuse("its header is cut off or damaged: use another copy");
+    let version: u32 = read_line(&mut input, 16)?.ok_or_else(damaged)?;
+    if version != VERSION {
         return Err(refuse(&format!(
             "of version {version}, and this release reads {VERSION}: upgrade steadyframe"
         )));
     }
     let header: Header = read_line(&mut input, LONGEST_HEADER)?
-        .ok_or_else(|| refuse("its header is cut off or damaged: use another copy"))?;
+        .filter(|it: &Header| RATES.contains(&it.fps))
+        .ok_or_else(damaged)?;
     let format = header
         .frame_format()
         .map_err(|error| refuse(&format!("{error}. Upgrade steadyframe, or use another copy")))?;
@@ -44,13 +47,14 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     }
 
     let (mut frames, mut end) = (Vec::<Entry>::new(), input.position);
-    while let Some(Label { frame, at_ns }) = read_line(&mut input, LONGEST_LABEL)?
+    while let Some(Label { frame, at_ns, gains }) = read_line(&mut input, LONGEST_LABEL)?
         && (frames.last().map_or(0, |last| last.number + 1)..MOST_FRAMES).contains(&frame)
         && at_ns < LONGEST_RUN
         && header.frame_bytes <= length - input.position
     {
         let at = at_ns.max(frames.last().map_or(0, |last| last.at));
-        frames.push(Entry { number: frame, at, position: input.position });
+        let gains = gains.map(Gains::nearest).unwrap_or_default();
+        frames.push(Entry { number: frame, at, gains, position: input.position });
         input.position += header.frame_bytes;
         end = input.position;
     }
@@ -69,7 +73,12 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     let player = Box::new(Player { input, frames, index: 0, number: 0, looped: source.looped });
     let (format, fps) =
         (format.with_colour(source.matrix, source.range)?, source.fps.unwrap_or(header.fps));
-    Ok(Opened { warnings, ..Opened::filled(name, format, fps, player, Some(timetable)) })
+    Opened {
+        warnings,
+        is_saved: true,
+        ..Opened::filled(name, format, fps, player, Some(timetable))
+    }
+    .developed(source, header.origin()?, None)
 }
 
 /// `None` unless a whole line comes, and is such a value.
@@ -83,6 +92,7 @@ fn read_line<T: DeserializeOwned>(input: &mut Input, longest: usize) -> Result<O
 struct Entry {
     number: u64,
     at: Nanos,
+    gains: Gains,
     position: usize,
 }
 
@@ -103,6 +113,10 @@ impl Frames for Player {
         }
         let next = self.frames.get(self.index).map_or(self.number, |frame| frame.number);
         next - std::mem::replace(&mut self.number, next)
+    }
+
+    fn gains(&self) -> Gains {
+        self.index.checked_sub(1).map(|last| self.frames[last].gains).unwrap_or_default()
     }
 
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {

@@ -13,12 +13,12 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::{Header, Label, MAGIC, VERSION, line};
 use crate::error::{Error, ErrorKind, Result};
-use crate::image::FrameFormat;
-use crate::ledger::{Record, RunInfo};
+use crate::image::{FrameFormat, Gains};
+use crate::ledger::{Record, RunInfo, SourceInfo};
 use crate::memory::HostBlock;
 use crate::source::Source;
 use crate::sys::bell::Bell;
-use crate::sys::{sched, signals};
+use crate::sys::{self, sched, signals};
 use crate::time::Nanos;
 
 /// The source must keep some buffers to fill.
@@ -43,6 +43,7 @@ pub(crate) struct Offers {
     progress: Arc<Progress>,
     /// Unpaced frames have no times of their own, and are saved this far apart.
     period: Option<Nanos>,
+    has_gains: bool,
 }
 
 impl Offers {
@@ -51,10 +52,13 @@ impl Offers {
     }
 
     /// A frame for which there is no room is left out.
-    pub(crate) fn offer(&mut self, record: &Record, block: Arc<HostBlock>) {
+    pub(crate) fn offer(&mut self, record: &Record, gains: Gains, block: Arc<HostBlock>) {
         let at_ns =
             self.period.map_or(record.complete_at, |period| period.saturating_mul(record.number));
-        let _ = self.ring.push((Label { frame: record.number, at_ns }, block));
+        let _ = self.ring.push((
+            Label { frame: record.number, at_ns, gains: self.has_gains.then(|| gains.to_rgb()) },
+            block,
+        ));
         self.progress.offers.ring();
     }
 }
@@ -62,8 +66,7 @@ impl Offers {
 /// The other end, which has yet to get its file.
 pub(crate) struct Saver {
     path: PathBuf,
-    start: Vec<u8>,
-    frame_bytes: usize,
+    format: FrameFormat,
     ring: rtrb::Consumer<(Label, Arc<HostBlock>)>,
     progress: Arc<Progress>,
 }
@@ -85,29 +88,33 @@ impl Saver {
                 )));
             }
         }
-        let header = Header::new(&info.source.name, format, info.source.fps);
-        let start = [MAGIC, &line(&VERSION), &line(&header)].concat();
+
+        // Now, before the run has replaced any other file.
+        sys::io::check_creatable(path).map_err(|error| cannot_create(path, &error))?;
         let ((producer, ring), progress) =
             (rtrb::RingBuffer::new(BUFFERS_LENT), Arc::<Progress>::default());
         let period = info.period().is_none().then_some((1e9 / info.source.fps) as Nanos);
-        let offers = Offers { ring: producer, progress: progress.clone(), period };
-        Ok((
-            offers,
-            Self { path: path.into(), start, frame_bytes: format.frame_bytes(), ring, progress },
-        ))
+        let offers = Offers {
+            ring: producer,
+            progress: progress.clone(),
+            period,
+            has_gains: format.pixels.is_bayer(),
+        };
+        Ok((offers, Self { path: path.into(), format: format.clone(), ring, progress }))
     }
 
     /// Creates the file, and starts the threads.
-    pub(crate) fn start(self) -> Result<Saving> {
-        let Self { path, start, frame_bytes, ring, progress } = self;
-        // Not truncated: a run may be playing it.
+    pub(crate) fn start(self, source: &SourceInfo) -> Result<Saving> {
+        let Self { path, format, ring, progress } = self;
+        let (start, frame_bytes) = (
+            [MAGIC, &line(&VERSION), &line(&Header::new(source, &format))].concat(),
+            format.frame_bytes(),
+        );
+        // Not truncated: another run may be playing it.
         let _ = std::fs::remove_file(&path);
         let file =
             File::create_new(&path).and_then(|mut file| file.write_all(&start).map(|()| file));
-        let file = file.map_err(|error| {
-            let remedy = "--save needs a folder that you can write to";
-            Error::new(ErrorKind::System, format!("cannot create {path:?}: {error}; {remedy}"))
-        })?;
+        let file = file.map_err(|error| cannot_create(&path, &error))?;
         let (copies, copied) =
             crossbeam_channel::bounded((QUEUE_BYTES / frame_bytes).clamp(1, LONGEST_QUEUE));
         let ((alive, gone), theirs, disks) =
@@ -123,6 +130,11 @@ impl Saver {
         })?;
         Ok(saving)
     }
+}
+
+fn cannot_create(path: &Path, error: &io::Error) -> Error {
+    let remedy = "--save needs a folder that you can write to";
+    Error::new(ErrorKind::System, format!("cannot create {path:?}: {error}; {remedy}"))
 }
 
 fn copy(
@@ -173,7 +185,11 @@ impl Saving {
         while seen.replace(written()) != Some(written())
             && self.gone.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout)
         {}
-        let reason = self.progress.error.get().map_or("the disk is too slow", String::as_str);
+        let reason = self
+            .progress
+            .error
+            .get()
+            .map_or("they came faster than the disk or the CPU could take them", String::as_str);
         (written() < processed).then(|| {
             format!("{} of {processed} frames were not saved to {:?}: {reason}. Save to a faster or larger disk, or fewer frames", processed - written(), self.path)
         })

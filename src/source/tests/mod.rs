@@ -6,6 +6,7 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 
 use super::*;
+use crate::Range;
 use crate::error::ErrorKind;
 
 #[derive(Debug, PartialEq)]

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub(crate) use controls::ControlInfo;
 pub(crate) use modes::{Format, FourCc, ModeInfo};
-pub(crate) use queue::{Dequeued, Memory};
+pub(crate) use queue::{DataOffsets, Dequeued, Memory};
 use v4l::v4l_sys as abi;
 use v4l::v4l2::vidioc;
 
@@ -32,7 +32,7 @@ pub(crate) const DECODING: Activity = Activity(FIRST_ACTIVITY + 4);
 pub(crate) type Request = vidioc::_IOC_TYPE;
 
 /// An open device node. Tests put a scripted one here.
-pub(crate) trait Node: Send {
+pub(crate) trait Node: Send + Sync {
     /// # Safety
     /// `argument` must be the struct that `request` takes, with all its pointers valid.
     unsafe fn ioctl(&self, request: Request, argument: *mut c_void) -> io::Result<()>;
@@ -91,12 +91,14 @@ pub(crate) struct Identity {
     pub(crate) bus: String,
 }
 
+/// Its clones share one descriptor.
+#[derive(Clone)]
 pub(crate) struct Device {
-    node: Box<dyn Node>,
+    node: Arc<dyn Node>,
     pub(crate) identity: Identity,
     /// Unlike a metadata node, an output or a codec.
     pub(crate) is_camera: bool,
-    is_multi_planar: bool,
+    pub(crate) is_multi_planar: bool,
 }
 
 /// # Safety
@@ -115,7 +117,7 @@ fn text(bytes: &[u8]) -> String {
 impl Device {
     pub(crate) fn open(opener: &Opener, path: &Path) -> io::Result<Self> {
         let mut device = Self {
-            node: opener(path)?,
+            node: opener(path)?.into(),
             identity: Identity::default(),
             is_camera: false,
             is_multi_planar: false,

@@ -25,6 +25,7 @@ pub(crate) struct ModeInfo {
     pub(crate) least_size: Option<(u32, u32)>,
     /// The quickest first. Of a range, its two ends.
     pub(crate) rates: Vec<f64>,
+    pub(crate) has_rates_between: bool,
 }
 
 /// A plane in memory. In most formats one holds all planes of the picture.
@@ -87,11 +88,15 @@ impl Device {
                         .filter(|_| sizes.is_empty())
                         .map(|format| (format.size, None)),
                 );
-                let mode = |(size, least_size)| ModeInfo {
-                    code: FourCc(code.to_le_bytes()),
-                    size,
-                    least_size,
-                    rates: self.rates(code, size),
+                let mode = |(size, least_size)| {
+                    let (rates, has_rates_between) = self.rates(code, size);
+                    ModeInfo {
+                        code: FourCc(code.to_le_bytes()),
+                        size,
+                        least_size,
+                        rates,
+                        has_rates_between,
+                    }
                 };
                 modes.extend(sizes.into_iter().map(mode));
             }
@@ -99,7 +104,8 @@ impl Device {
         modes
     }
 
-    fn rates(&self, code: u32, (width, height): (u32, u32)) -> Vec<f64> {
+    fn rates(&self, code: u32, (width, height): (u32, u32)) -> (Vec<f64>, bool) {
+        let mut is_range = false;
         let fill = |it: &mut abi::v4l2_frmivalenum, index| {
             (it.index, it.pixel_format, it.width, it.height) = (index, code, width, height)
         };
@@ -111,13 +117,16 @@ impl Device {
                 abi::v4l2_frmivaltypes_V4L2_FRMIVAL_TYPE_DISCRETE => {
                     [it.__bindgen_anon_1.discrete; 2]
                 }
-                _ => [it.__bindgen_anon_1.stepwise.min, it.__bindgen_anon_1.stepwise.max],
+                _ => {
+                    is_range = true;
+                    [it.__bindgen_anon_1.stepwise.min, it.__bindgen_anon_1.stepwise.max]
+                }
             })
         };
         let mut rates: Vec<_> = intervals.filter_map(rate).collect();
         rates.sort_by(|a, b| b.total_cmp(a));
         rates.dedup();
-        rates
+        (rates, is_range)
     }
 
     pub(crate) fn format(&self) -> io::Result<Format> {

@@ -26,9 +26,13 @@ pub(crate) struct Dequeued {
     pub(crate) stamp: Nanos,
     pub(crate) is_stamped_at_start: bool,
     pub(crate) is_flagged_bad: bool,
-    /// In each plane. Data that do not begin at a plane's start count as none.
+    /// In each plane, with those before the data.
     pub(crate) bytes_used: [u32; MAX_PLANES],
+    pub(crate) data_offsets: DataOffsets,
 }
+
+/// Where the data begin in each plane. Only multi-planar drivers can put something before them.
+pub(crate) type DataOffsets = [u32; MAX_PLANES];
 
 type Planes = [abi::v4l2_plane; MAX_PLANES];
 
@@ -150,8 +154,8 @@ impl Device {
             is_stamped_at_start: buffer.flags & abi::V4L2_BUF_FLAG_TSTAMP_SRC_MASK
                 == abi::V4L2_BUF_FLAG_TSTAMP_SRC_SOE,
             is_flagged_bad: buffer.flags & abi::V4L2_BUF_FLAG_ERROR != 0,
-            bytes_used: planes
-                .map(|plane| if plane.data_offset == 0 { plane.bytesused } else { 0 }),
+            bytes_used: planes.map(|plane| plane.bytesused),
+            data_offsets: planes.map(|plane| plane.data_offset),
         }))
     }
 }

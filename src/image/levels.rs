@@ -1,0 +1,139 @@
+//! From a sensor's samples to levels of 8 bits, in the fixed-point arithmetic that both backends
+//! use: shift, black level and gain give linear light, and after any demosaic a table gives the level.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::error::{Error, Result};
+use crate::named::named_enum;
+
+/// White, as linear light. Sixteen steps to a level keep 8-bit samples exact, and sRGB's shadows smooth.
+const WHITE: u32 = 255 * 16;
+const GAIN_BITS: u32 = 12;
+/// With more, a product would not fit 32 bits.
+pub(crate) const GAINS: std::ops::RangeInclusive<f32> = 0.125..=8.0;
+
+named_enum! {
+    /// How a raw sensor's linear light is encoded in the picture.
+    pub enum Gamma as "gamma" {
+        /// Levels are proportional to light.
+        Linear = "linear" | "off" | "none",
+        /// The sRGB curve, which screens and most networks expect.
+        Srgb = "srgb" | "on",
+    }
+}
+
+/// The level of each amount of linear light.
+pub(crate) type Tones = [u8; 4096];
+
+impl Gamma {
+    pub(crate) fn tones(self) -> Tones {
+        std::array::from_fn(|linear| {
+            let light = linear as f64 / f64::from(WHITE);
+            let encoded = match self {
+                Self::Linear => linear as f64 / 16.0,
+                Self::Srgb if light <= 0.003_130_8 => 255.0 * 12.92 * light,
+                Self::Srgb => 255.0 * (1.055 * light.powf(1.0 / 2.4) - 0.055),
+            };
+            encoded.round() as u8
+        })
+    }
+
+    /// The light, 0 to 1, that a level stands for.
+    pub(crate) fn light_of(self, level: f64) -> f64 {
+        match (self, level / 255.0) {
+            (Self::Linear, share) => share,
+            (Self::Srgb, share) if share <= 0.040_45 => share / 12.92,
+            (Self::Srgb, share) => ((share + 0.055) / 1.055).powf(2.4),
+        }
+    }
+}
+
+/// White balance, in one word that an atomic can hold. Zero stands for none given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub(crate) struct Gains(pub(crate) u64);
+
+impl Gains {
+    pub(crate) const NEUTRAL: Self = Self(0x0001_0001_0001 << GAIN_BITS);
+
+    pub(crate) fn new(gains: [f32; 3]) -> Result<Self> {
+        match gains.iter().all(|gain| GAINS.contains(gain)) {
+            true => Ok(Self::nearest(gains)),
+            false => Err(Error::settings(format!(
+                "{gains:?} is no white balance: give the gains of red, green and blue, each {} to {}",
+                GAINS.start(),
+                GAINS.end()
+            ))),
+        }
+    }
+
+    pub(crate) fn nearest(gains: [f32; 3]) -> Self {
+        let fixed = |gain: f32| {
+            (gain.clamp(*GAINS.start(), *GAINS.end()) * (1 << GAIN_BITS) as f32).round() as u64
+        };
+        Self(gains.into_iter().rev().fold(0, |word, gain| word << 16 | fixed(gain)))
+    }
+
+    fn fixed(self) -> [u16; 3] {
+        [0, 16, 32].map(|shift| (self.0 >> shift) as u16)
+    }
+
+    pub(crate) fn to_rgb(self) -> [f32; 3] {
+        self.fixed().map(|gain| f32::from(gain) / (1 << GAIN_BITS) as f32)
+    }
+
+    pub(crate) fn given(self) -> Option<Self> {
+        (self != Self::default()).then_some(self)
+    }
+}
+
+/// Where a sensor's samples lie in their words, and which of them is black.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Scale {
+    pub(crate) bits: u32,
+    pub(crate) shift: u32,
+    /// Up to half of the range.
+    pub(crate) black: u32,
+}
+
+/// One frame's arithmetic, as in `kernels/stage.cuh`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Levels {
+    shift: u32,
+    most: u32,
+    black: u32,
+    /// From a sample above black to linear light, with 16 fractional bits.
+    factors: [u32; 3],
+}
+
+impl Scale {
+    pub(crate) fn plain(bits: u32) -> Self {
+        Self { bits, shift: 0, black: 0 }
+    }
+
+    pub(crate) fn most(self) -> u32 {
+        (1 << self.bits) - 1
+    }
+
+    pub(crate) fn levels(self, gains: Gains) -> Levels {
+        let span = u64::from(self.most() - self.black);
+        let factor = |gain: u16| {
+            (((u64::from(gain) * u64::from(WHITE)) << (16 - GAIN_BITS)) + span / 2) / span
+        };
+        Levels {
+            shift: self.shift,
+            most: self.most(),
+            black: self.black,
+            factors: gains.fixed().map(|gain| factor(gain) as u32),
+        }
+    }
+}
+
+impl Levels {
+    #[inline]
+    pub(crate) fn light(&self, word: u16, channel: usize) -> u16 {
+        let sample = (u32::from(word) >> self.shift).min(self.most).saturating_sub(self.black);
+        ((sample * self.factors[channel] + (1 << 15)) >> 16).min(WHITE) as u16
+    }
+}

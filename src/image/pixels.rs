@@ -1,0 +1,178 @@
+//! The pixel formats.
+
+use crate::named::named_enum;
+
+named_enum! {
+    /// How a frame's samples are laid out. Those of more than 8 bits take 16 each, little-endian.
+    pub enum PixelFormat as "pixel format" {
+        /// 4:2:2 in one plane, as Y U Y V.
+        Yuyv = "yuyv" | "yuy2" | "yuyv422",
+        /// 4:2:2 in one plane, as U Y V Y.
+        Uyvy = "uyvy" | "uyvy422",
+        /// 4:2:0: a plane of Y, then one of U V pairs.
+        Nv12 = "nv12",
+        /// 4:2:0 in three planes.
+        Yuv420 = "yuv420" | "yuv420p" | "i420" | "yu12",
+        /// 4:1:1 in three planes.
+        Yuv411 = "yuv411" | "yuv411p" | "y41b",
+        /// 4:2:2 in three planes.
+        Yuv422 = "yuv422" | "yuv422p" | "y42b" | "422p",
+        /// 4:4:4 in three planes.
+        Yuv444 = "yuv444" | "yuv444p" | "y444",
+        /// Luma alone.
+        Grey = "grey" | "gray" | "gray8" | "mono",
+        /// Red, green, blue.
+        Rgb24 = "rgb24" | "rgb" | "rgb3",
+        /// Blue, green, red.
+        Bgr24 = "bgr24" | "bgr" | "bgr3",
+        /// Luma alone, of 10 bits.
+        Y10 = "y10" | "gray10" | "grey10" | "gray10le",
+        /// Luma alone, of 12 bits.
+        Y12 = "y12" | "gray12" | "grey12" | "gray12le",
+        /// Luma alone, of 16 bits.
+        Y16 = "y16" | "gray16" | "grey16" | "gray16le",
+        /// Bayer of 8 bits, whose rows begin RG and GB.
+        Rggb8 = "rggb8" | "srggb8" | "bayer_rggb8",
+        /// Bayer of 8 bits, whose rows begin BG and GR.
+        Bggr8 = "bggr8" | "sbggr8" | "bayer_bggr8",
+        /// Bayer of 8 bits, whose rows begin GR and BG.
+        Grbg8 = "grbg8" | "sgrbg8" | "bayer_grbg8",
+        /// Bayer of 8 bits, whose rows begin GB and RG.
+        Gbrg8 = "gbrg8" | "sgbrg8" | "bayer_gbrg8",
+        /// Bayer of 10 bits, whose rows begin RG and GB.
+        Rggb10 = "rggb10" | "srggb10",
+        /// Bayer of 10 bits, whose rows begin BG and GR.
+        Bggr10 = "bggr10" | "sbggr10",
+        /// Bayer of 10 bits, whose rows begin GR and BG.
+        Grbg10 = "grbg10" | "sgrbg10",
+        /// Bayer of 10 bits, whose rows begin GB and RG.
+        Gbrg10 = "gbrg10" | "sgbrg10",
+        /// Bayer of 12 bits, whose rows begin RG and GB.
+        Rggb12 = "rggb12" | "srggb12",
+        /// Bayer of 12 bits, whose rows begin BG and GR.
+        Bggr12 = "bggr12" | "sbggr12",
+        /// Bayer of 12 bits, whose rows begin GR and BG.
+        Grbg12 = "grbg12" | "sgrbg12",
+        /// Bayer of 12 bits, whose rows begin GB and RG.
+        Gbrg12 = "gbrg12" | "sgbrg12",
+        /// Bayer of 14 bits, whose rows begin RG and GB.
+        Rggb14 = "rggb14" | "srggb14",
+        /// Bayer of 14 bits, whose rows begin BG and GR.
+        Bggr14 = "bggr14" | "sbggr14",
+        /// Bayer of 14 bits, whose rows begin GR and BG.
+        Grbg14 = "grbg14" | "sgrbg14",
+        /// Bayer of 14 bits, whose rows begin GB and RG.
+        Gbrg14 = "gbrg14" | "sgbrg14",
+        /// Bayer of 16 bits, whose rows begin RG and GB.
+        Rggb16 = "rggb16" | "srggb16" | "bayer_rggb16le",
+        /// Bayer of 16 bits, whose rows begin BG and GR.
+        Bggr16 = "bggr16" | "sbggr16" | "bayer_bggr16le",
+        /// Bayer of 16 bits, whose rows begin GR and BG.
+        Grbg16 = "grbg16" | "sgrbg16" | "bayer_grbg16le",
+        /// Bayer of 16 bits, whose rows begin GB and RG.
+        Gbrg16 = "gbrg16" | "sgbrg16" | "bayer_gbrg16le",
+    }
+}
+
+/// The families of formats that are read alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Packing {
+    Packed422 {
+        luma_first: bool,
+    },
+    Packed24 {
+        red_first: bool,
+    },
+    Grey,
+    SemiPlanar420,
+    Planar {
+        shift_x: u32,
+        shift_y: u32,
+    },
+    DeepGrey,
+    /// `red` is its column and row in each 2×2.
+    Bayer {
+        red: (u32, u32),
+    },
+}
+
+impl Packing {
+    /// Which of red, green and blue a Bayer sensor has at a pixel.
+    pub(crate) fn channel_at(self, x: u32, y: u32) -> Option<usize> {
+        let Self::Bayer { red } = self else { return None };
+        Some(((x ^ red.0) & 1) as usize + ((y ^ red.1) & 1) as usize)
+    }
+}
+
+impl PixelFormat {
+    pub(crate) fn packing(self) -> Packing {
+        match self {
+            Self::Yuyv => Packing::Packed422 { luma_first: true },
+            Self::Uyvy => Packing::Packed422 { luma_first: false },
+            Self::Nv12 => Packing::SemiPlanar420,
+            Self::Yuv420 => Packing::Planar { shift_x: 1, shift_y: 1 },
+            Self::Yuv411 => Packing::Planar { shift_x: 2, shift_y: 0 },
+            Self::Yuv422 => Packing::Planar { shift_x: 1, shift_y: 0 },
+            Self::Yuv444 => Packing::Planar { shift_x: 0, shift_y: 0 },
+            Self::Grey => Packing::Grey,
+            Self::Rgb24 => Packing::Packed24 { red_first: true },
+            Self::Bgr24 => Packing::Packed24 { red_first: false },
+            Self::Y10 | Self::Y12 | Self::Y16 => Packing::DeepGrey,
+            Self::Rggb8 | Self::Rggb10 | Self::Rggb12 | Self::Rggb14 | Self::Rggb16 => {
+                Packing::Bayer { red: (0, 0) }
+            }
+            Self::Bggr8 | Self::Bggr10 | Self::Bggr12 | Self::Bggr14 | Self::Bggr16 => {
+                Packing::Bayer { red: (1, 1) }
+            }
+            Self::Grbg8 | Self::Grbg10 | Self::Grbg12 | Self::Grbg14 | Self::Grbg16 => {
+                Packing::Bayer { red: (1, 0) }
+            }
+            Self::Gbrg8 | Self::Gbrg10 | Self::Gbrg12 | Self::Gbrg14 | Self::Gbrg16 => {
+                Packing::Bayer { red: (0, 1) }
+            }
+        }
+    }
+
+    pub(crate) fn bits(self) -> u32 {
+        use PixelFormat::*;
+        match self {
+            Y10 | Rggb10 | Bggr10 | Grbg10 | Gbrg10 => 10,
+            Y12 | Rggb12 | Bggr12 | Grbg12 | Gbrg12 => 12,
+            Rggb14 | Bggr14 | Grbg14 | Gbrg14 => 14,
+            Y16 | Rggb16 | Bggr16 | Grbg16 | Gbrg16 => 16,
+            _ => 8,
+        }
+    }
+
+    pub(crate) fn is_bayer(self) -> bool {
+        matches!(self.packing(), Packing::Bayer { .. })
+    }
+
+    /// Whether its samples are a sensor's own, and go through [`Levels`](super::Levels).
+    pub(crate) fn is_raw(self) -> bool {
+        self.is_bayer() || self.packing() == Packing::DeepGrey
+    }
+
+    pub(crate) fn is_always_full_range(self) -> bool {
+        self.is_raw() || matches!(self.packing(), Packing::Packed24 { .. })
+    }
+
+    /// The pixels across and down that share a sample of colour, or a pattern of them.
+    pub(super) fn group(self) -> (u32, u32) {
+        match self.packing() {
+            Packing::Packed422 { .. } => (2, 1),
+            Packing::SemiPlanar420 | Packing::Bayer { .. } => (2, 2),
+            Packing::Planar { shift_x, shift_y } => (1 << shift_x, 1 << shift_y),
+            Packing::Packed24 { .. } | Packing::Grey | Packing::DeepGrey => (1, 1),
+        }
+    }
+
+    /// The bytes that `pixels` of a row take in the first plane.
+    pub(super) fn row_bytes(self, pixels: u32) -> u32 {
+        match self.packing() {
+            Packing::Packed422 { .. } => 2 * pixels,
+            Packing::Packed24 { .. } => 3 * pixels,
+            _ => self.bits().div_ceil(8) * pixels,
+        }
+    }
+}

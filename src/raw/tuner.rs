@@ -1,0 +1,170 @@
+//! The thread that runs the loops, on the totals of `stats` that the frame thread hands it.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use super::balance::rebalanced;
+use super::{Exposure, Setting};
+use crate::error::Result;
+use crate::image::{Gains, Gamma, Levels, Scale};
+use crate::memory::Totals;
+use crate::sys::bell::Bell;
+use crate::time::{self, MILLISECOND, Nanos};
+
+/// How soon the thread notices the end of the run.
+const LONGEST_WAIT: Nanos = 50 * MILLISECOND;
+const CLIPPED_FROM: usize = 250;
+/// In the word of the gains: no loop may change them.
+const BY_HAND: u64 = 1 << 63;
+
+/// Sends a setting to a sensor. It may block.
+pub(crate) type Control = Box<dyn FnMut(Setting) -> io::Result<()> + Send>;
+
+/// What the frame thread, the tuner and the user share.
+pub(crate) struct Dials {
+    gains: AtomicU64,
+    newest_frame: AtomicU64,
+    readings: Bell,
+}
+
+impl Dials {
+    pub(crate) fn set_by_hand(&self, gains: [f32; 3]) -> Result<()> {
+        Gains::new(gains).map(|gains| self.gains.store(gains.0 | BY_HAND, SeqCst))
+    }
+}
+
+struct Reading {
+    frame: u64,
+    gains: Gains,
+    totals: Totals,
+}
+
+/// The frame thread's end. No method allocates, or takes a lock.
+pub(crate) struct Tuning {
+    scale: Scale,
+    pub(crate) dials: Arc<Dials>,
+    /// Whether saved frames keep the gains that they had.
+    keeps_saved_gains: bool,
+    readings: Option<rtrb::Producer<Reading>>,
+}
+
+pub(crate) struct Tuner {
+    dials: Arc<Dials>,
+    readings: rtrb::Consumer<Reading>,
+    gamma: Gamma,
+    balances: bool,
+    exposure: Option<(Exposure, Control)>,
+}
+
+/// For a format that is not raw.
+impl Default for Tuning {
+    fn default() -> Self {
+        Self::fixed(Scale::plain(8), Gains::NEUTRAL, false)
+    }
+}
+
+impl Tuning {
+    pub(super) fn fixed(scale: Scale, gains: Gains, keeps_saved_gains: bool) -> Self {
+        let dials = Arc::new(Dials {
+            gains: gains.0.into(),
+            newest_frame: 0.into(),
+            readings: Bell::default(),
+        });
+        Self { scale, dials, keeps_saved_gains, readings: None }
+    }
+
+    pub(super) fn tuner(
+        &mut self,
+        gamma: Gamma,
+        balances: bool,
+        exposure: Option<(Exposure, Control)>,
+    ) -> Tuner {
+        // One, so that the tuner never works on old frames.
+        let (producer, readings) = rtrb::RingBuffer::new(1);
+        self.readings = Some(producer);
+        Tuner { dials: self.dials.clone(), readings, gamma, balances, exposure }
+    }
+
+    /// For a frame that may have been `saved` with gains of its own.
+    pub(crate) fn for_frame(&self, saved: Gains) -> (Gains, Levels) {
+        let word = self.dials.gains.load(SeqCst);
+        let saved = saved.given().filter(|_| self.keeps_saved_gains && word & BY_HAND == 0);
+        let gains = saved.unwrap_or(Gains(word & !BY_HAND));
+        (gains, self.scale.levels(gains))
+    }
+
+    /// Whether the tuner has yet to finish with the last frame.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.readings
+            .as_ref()
+            .is_some_and(|readings| readings.is_full() && !readings.is_abandoned())
+    }
+
+    pub(crate) fn report(
+        &mut self,
+        frame: u64,
+        gains: Gains,
+        totals: impl FnOnce() -> Option<Totals>,
+    ) {
+        let Some(readings) = &mut self.readings else { return };
+        self.dials.newest_frame.store(frame, SeqCst);
+        if !readings.is_full()
+            && let Some(totals) = totals()
+        {
+            let _ = readings.push(Reading { frame, gains, totals });
+            self.dials.readings.ring();
+        }
+    }
+}
+
+impl Tuner {
+    pub(crate) fn run(mut self, source: &str, is_over: impl Fn() -> bool) {
+        let mut has_warned = false;
+        while !is_over() {
+            let heard = self.dials.readings.listen();
+            match self.tune() {
+                Ok(true) => {}
+                Ok(false) => self.dials.readings.wait(heard, Some(time::now() + LONGEST_WAIT)),
+                Err(_) if std::mem::replace(&mut has_warned, true) => {}
+                Err(error) => log::warn!(
+                    "{source} refused a change of exposure: {error}. Set it by hand, with --control"
+                ),
+            }
+        }
+    }
+
+    /// Works on the reading that is waiting, and says whether there was one.
+    pub(super) fn tune(&mut self) -> io::Result<bool> {
+        let Ok(&Reading { frame, gains, totals: Totals { histogram, channel_sums, .. } }) =
+            self.readings.peek()
+        else {
+            return Ok(false);
+        };
+        let pixels = histogram.iter().map(|&count| f64::from(count)).sum::<f64>();
+        let is_mostly_clipped =
+            f64::from(histogram[CLIPPED_FROM..].iter().sum::<u32>()) > pixels / 2.0;
+        let of_channels = channel_sums.map(|sum| self.gamma.light_of(sum as f64 / pixels));
+        if let Some(Gains(new)) =
+            rebalanced(gains, of_channels).filter(|_| self.balances && !is_mostly_clipped)
+        {
+            let _ = self
+                .dials
+                .gains
+                .fetch_update(SeqCst, SeqCst, |word| (word & BY_HAND == 0).then_some(new));
+        }
+        let light = (0..)
+            .zip(histogram)
+            .map(|(level, count)| f64::from(count) * self.gamma.light_of(level.into()))
+            .sum::<f64>()
+            / pixels;
+        let sent = self.exposure.as_mut().and_then(|(exposure, control)| {
+            let sent = control(exposure.consider(frame, light, is_mostly_clipped)?);
+            exposure.sent_during(self.dials.newest_frame.load(SeqCst));
+            Some(sent)
+        });
+        // Only now, so that an unpaced run's next frame has the new gains.
+        let _ = self.readings.pop();
+        sent.unwrap_or(Ok(())).map(|()| true)
+    }
+}

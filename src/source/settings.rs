@@ -1,0 +1,202 @@
+//! What a user can ask of a source.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::saved;
+use crate::image::{Gamma, Matrix, PixelFormat, Range};
+use crate::raw::Wishes;
+use crate::sys;
+
+/// Says where frames come from. Nothing is opened until the pipeline is prepared.
+///
+/// A Y4M file or stream supplies its own size, format, rate and range. Raw frames need a
+/// [`size`](Self::size), and a [`format`](Self::format) unless they are YUYV.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub(super) origin: Origin,
+    pub(super) name: Option<String>,
+    pub(super) is_mjpeg: bool,
+    pub(super) size: Option<(u32, u32)>,
+    pub(super) format: Option<PixelFormat>,
+    pub(super) stride: Option<u32>,
+    pub(super) fps: Option<f64>,
+    pub(super) matrix: Option<Matrix>,
+    pub(super) range: Option<Range>,
+    pub(super) looped: bool,
+    pub(super) controls: Vec<(String, String)>,
+    pub(super) readout: Option<Duration>,
+    pub(super) is_triggered: bool,
+    pub(super) is_strictly_zero_copy: bool,
+    pub(super) fails_on_outage: bool,
+    pub(super) crop: Option<[u32; 4]>,
+    pub(super) rotation: Option<u32>,
+    pub(super) raw: Wishes,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum Origin {
+    #[default]
+    Synthetic,
+    Path(PathBuf),
+    Stdin,
+    Camera(PathBuf),
+}
+
+impl Source {
+    /// A moving, textured scene that never ends: 1280×720 YUYV at 30 fps, unless told otherwise.
+    pub fn synthetic() -> Self {
+        Self::default()
+    }
+
+    /// A Y4M or raw file, or saved frames, played on a camera's schedule. A named pipe sets its own pace.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { origin: Origin::Path(path.into()), ..Self::default() }
+    }
+
+    /// Y4M or raw frames on standard input, at the pace at which they arrive. A file that is
+    /// redirected there is played as a file.
+    pub fn stdin() -> Self {
+        Self { origin: Origin::Stdin, ..Self::default() }
+    }
+
+    /// A V4L2 camera, such as `/dev/video0`. What is not set is chosen: the largest mode up to 1080p
+    /// that reaches 30 fps. A setting that the driver would swap for another is an error.
+    pub fn camera(path: impl Into<PathBuf>) -> Self {
+        Self { origin: Origin::Camera(path.into()), ..Self::default() }
+    }
+
+    /// Whether the file begins as those do that [`Pipeline::save`](crate::Pipeline::save) writes.
+    pub fn is_saved_at(path: impl AsRef<Path>) -> bool {
+        sys::io::begins_with(path.as_ref(), saved::MAGIC)
+    }
+
+    /// Sets what reports and the log call it. The default is its path.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// Has a camera send MJPEG, which is decoded to RGB on a thread of its own. It takes the place
+    /// of a [`format`](Self::format).
+    pub fn mjpeg(self) -> Self {
+        Self { is_mjpeg: true, format: None, ..self }
+    }
+
+    /// Sets one of a camera's controls, to a number or a menu's entry. They are set in this order.
+    pub fn control(mut self, name: impl Into<String>, value: impl ToString) -> Self {
+        self.controls.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// For a camera that stamps the start of a frame: how long after that the frame is complete. The
+    /// default is an estimate.
+    pub fn readout(self, readout: Duration) -> Self {
+        Self { readout: Some(readout), ..self }
+    }
+
+    /// Says that a camera takes frames on a trigger, so that a pause is neither a loss nor an outage.
+    pub fn triggered(self, is_triggered: bool) -> Self {
+        Self { is_triggered, ..self }
+    }
+
+    /// Makes it an error if a camera's frames can only be had with a copy.
+    pub fn strict_zero_copy(self, is_strictly_zero_copy: bool) -> Self {
+        Self { is_strictly_zero_copy, ..self }
+    }
+
+    /// Whether a camera that fails is waited for and opened again, which is the default.
+    pub fn reconnect(self, reconnect: bool) -> Self {
+        Self { fails_on_outage: !reconnect, ..self }
+    }
+
+    /// Sets the frame's size. Each side can be 16 to 8192 pixels.
+    pub fn size(self, width: u32, height: u32) -> Self {
+        Self { size: Some((width, height)), ..self }
+    }
+
+    /// Sets the pixel format.
+    pub fn format(self, format: PixelFormat) -> Self {
+        Self { format: Some(format), is_mjpeg: false, ..self }
+    }
+
+    /// Sets the bytes from one row of the first plane to the next. The default is no padding.
+    pub fn stride(self, bytes: u32) -> Self {
+        Self { stride: Some(bytes), ..self }
+    }
+
+    /// Sets the frame rate. For a pipe it only sets the default deadline.
+    pub fn fps(self, fps: f64) -> Self {
+        Self { fps: Some(fps), ..self }
+    }
+
+    /// Sets the colour matrix. The default is BT.601.
+    pub fn matrix(self, matrix: Matrix) -> Self {
+        Self { matrix: Some(matrix), ..self }
+    }
+
+    /// Sets the range. The default is limited for Y'CbCr, and full for grey, RGB and raw.
+    pub fn range(self, range: Range) -> Self {
+        Self { range: Some(range), ..self }
+    }
+
+    /// Starts a file again when it ends.
+    pub fn looped(self, looped: bool) -> Self {
+        Self { looped, ..self }
+    }
+
+    /// Keeps only this part of the frame: its left and top edge, width and height, in the sensor's
+    /// pixels. Nothing else of the frame is read.
+    pub fn crop(self, left: u32, top: u32, width: u32, height: u32) -> Self {
+        Self { crop: Some([left, top, width, height]), ..self }
+    }
+
+    /// Rotates the picture, after any crop, by 0 or 180 degrees.
+    pub fn rotate(self, degrees: u32) -> Self {
+        Self { rotation: Some(degrees), ..self }
+    }
+
+    /// Leaves a raw camera's data as they are: no black level, gamma, white balance or exposure
+    /// control, unless that is set. Files are neutral anyway.
+    pub fn neutral(mut self, is_neutral: bool) -> Self {
+        self.raw.is_neutral = is_neutral;
+        self
+    }
+
+    /// Sets how many bits of each word lie below a raw sample. The default is the chip's, unless the
+    /// first frame shows another.
+    pub fn shift(mut self, bits: u32) -> Self {
+        self.raw.shift = Some(bits);
+        self
+    }
+
+    /// Sets the raw sample that is black, after the shift.
+    pub fn black_level(mut self, sample: u32) -> Self {
+        self.raw.black_level = Some(sample);
+        self
+    }
+
+    /// Sets how raw samples are encoded. The default is sRGB for a Bayer camera, and else linear.
+    pub fn gamma(mut self, gamma: Gamma) -> Self {
+        self.raw.gamma = Some(gamma);
+        self
+    }
+
+    /// Sets the gains of Bayer's red, green and blue, each 0.125 to 8, in place of the automatic ones.
+    pub fn white_balance(mut self, gains: [f32; 3]) -> Self {
+        (self.raw.gains, self.raw.balances) = (Some(gains), None);
+        self
+    }
+
+    /// Whether Bayer's gains follow the scene. The default is on for a camera, and off for a file.
+    pub fn auto_white_balance(mut self, is_on: bool) -> Self {
+        self.raw.balances = Some(is_on);
+        self
+    }
+
+    /// Whether a raw camera's exposure and gain follow the scene. The default is on for Bayer, unless
+    /// one of those is set as a [`control`](Self::control).
+    pub fn auto_exposure(mut self, is_on: bool) -> Self {
+        self.raw.exposes = Some(is_on);
+        self
+    }
+}
