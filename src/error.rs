@@ -18,6 +18,8 @@ pub enum ErrorKind {
     Input,
     /// The CUDA driver is missing, or one of its calls failed.
     Cuda,
+    /// The driver cannot submit in the way that was asked for.
+    Unsupported,
     /// A call or a kernel outlasted the hang limit.
     Hang,
     /// The consumer asked for a frame while it held as many as it may.

@@ -23,6 +23,8 @@
 //! handles its signals.
 
 mod backend;
+#[doc(hidden)]
+pub mod bench;
 mod board;
 mod diagnose;
 mod error;

@@ -10,6 +10,7 @@ use crate::memory::{HostBlock, Layout, Slot, StageState};
 use crate::named::named_enum;
 use crate::sys::cuda::CallError;
 use crate::sys::usage::Usage;
+use crate::time::Nanos;
 
 named_enum! {
     /// What computes the results.
@@ -30,13 +31,18 @@ named_enum! {
     /// How a frame's work is given to the GPU. The results are the same.
     #[derive(Default)]
     pub enum Submit as "way to submit" {
-        /// The quickest way that this driver allows.
+        /// The quickest way that this driver allows. It arms only a pipeline that is
+        /// [alone](crate::Pipeline::alone_on_gpu).
         #[default]
         Auto = "auto",
         /// A call for each launch, event and synchronize, which shows the one that stalls.
         Streams = "streams",
         /// One launch of a graph, and then no call: the host watches the done words.
         Graph = "graph",
+        /// No call between a frame and its results: the graph is queued ahead, behind a gate that one
+        /// store opens. Meanwhile any device-wide synchronize in the process, `cudaFree` included,
+        /// waits for the next frame, or 100 ms at most.
+        Armed = "armed",
     }
 }
 
@@ -65,6 +71,14 @@ pub(crate) struct Job<'a> {
     pub(crate) levels: Levels,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Readiness {
+    /// When the call that armed it returned.
+    pub(crate) since: Nanos,
+    /// When it is to stand by again, if no job has come.
+    pub(crate) until: Nanos,
+}
+
 /// A backend that is set up for one layout.
 pub(crate) trait Engine {
     /// Runs every stage, and returns when all results are visible. It allocates nothing and takes
@@ -75,6 +89,15 @@ pub(crate) trait Engine {
     /// slot, or write to the input or the previous slot, until this returns `Ok` or the engine has
     /// been dropped. After an error the engine may only be dropped.
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault>;
+
+    /// Gets ready for the next job while there is none. It promises what `process` does of memory
+    /// and locks, and leaves any error for that to return.
+    fn stand_by(&mut self) -> Option<Readiness> {
+        None
+    }
+
+    /// Undoes that, if no job is to come.
+    fn stand_down(&mut self) {}
 
     /// The counters of the host thread that ran a branch of the last job, if one did.
     fn usage_of(&self, _stage: usize) -> Usage {

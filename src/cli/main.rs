@@ -1,5 +1,6 @@
 //! The `steadyframe` command: a thin client of the library.
 
+mod bench;
 mod cameras;
 mod dump;
 mod output;
@@ -8,7 +9,9 @@ mod report;
 mod run;
 mod selftest;
 mod signals;
+mod source;
 mod terminal;
+mod work;
 
 use std::process::ExitCode;
 
@@ -36,6 +39,8 @@ enum Subcommands {
     Cameras(cameras::Options),
     /// Read a recording, or compare two
     Report(report::Options),
+    /// Compare the ways to submit on this GPU, and time each kernel
+    Bench(Box<bench::Options>),
     /// Prove this GPU's results and fences, or the diagnosis
     Selftest(selftest::Options),
     #[command(name = drills::HELPER, hide = true)]
@@ -53,11 +58,18 @@ enum Exit {
 
 fn main() -> ExitCode {
     ask_for_hardware_queues();
-    terminal::start_logging();
-    let result = match Command::parse().subcommand {
+    let subcommand = Command::parse().subcommand;
+    // A benchmark counts its late frames, and provokes many.
+    terminal::start_logging(if matches!(subcommand, Subcommands::Bench(_)) {
+        "error"
+    } else {
+        "warn"
+    });
+    let result = match subcommand {
         Subcommands::Run(options) => run::run(&options),
         Subcommands::Cameras(options) => cameras::run(&options),
         Subcommands::Report(options) => report::run(&options),
+        Subcommands::Bench(options) => bench::run(&options),
         Subcommands::Selftest(options) => selftest::run(&options),
         // A drill may have left a thread inside the driver.
         Subcommands::DrillHelper { arguments } => {

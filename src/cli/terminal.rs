@@ -19,9 +19,9 @@ pub(crate) fn say(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
 }
 
-pub(crate) fn start_logging() {
+pub(crate) fn start_logging(level: &str) {
     let eraser = eraser();
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("STEADYFRAME_LOG", "warn"))
+    env_logger::Builder::from_env(env_logger::Env::new().filter_or("STEADYFRAME_LOG", level))
         .format(move |out, record| {
             let level = record.level().as_str();
             let indent = format!("\n{:width$}", "", width = level.len() + 1);

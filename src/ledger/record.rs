@@ -141,7 +141,7 @@ impl Record {
                 && span.key.stage.is_none_or(|its| usize::from(its) == stage)
         };
         let launched_at =
-            self.spans.as_slice().iter().find(launches_it).map(|span| Interval::of(span).end);
+            self.spans.as_slice().iter().rfind(launches_it).map(|span| Interval::of(span).end);
         let input_at = if stage == UNPACK { self.dequeued_at } else { self.kernels[UNPACK].end };
         self.kernels[stage].last_block.saturating_sub(input_at.max(launched_at.unwrap_or(0)))
     }

@@ -26,6 +26,9 @@ pub struct Pipeline {
     pub(super) source: Source,
     pub(super) backend: Backend,
     pub(super) submit: Submit,
+    pub(super) is_alone_on_gpu: bool,
+    /// In a run with several sources.
+    pub(super) has_company: bool,
     pub(super) branches: Vec<Branch>,
     pub(super) tensor: TensorSpec,
     pub(super) corner_threshold: u8,
@@ -51,6 +54,8 @@ impl Pipeline {
             source,
             backend: Backend::default(),
             submit: Submit::default(),
+            is_alone_on_gpu: false,
+            has_company: false,
             branches: vec![Branch::Tensor, Branch::Corners, Branch::Stats],
             tensor: TensorSpec::default(),
             corner_threshold: 20,
@@ -87,6 +92,12 @@ impl Pipeline {
     /// Chooses how work is given to the GPU.
     pub fn submit(self, submit: Submit) -> Self {
         Self { submit, ..self }
+    }
+
+    /// Says that no other code in this process uses CUDA while frames run, which lets
+    /// [`Submit::Auto`] choose [`Submit::Armed`].
+    pub fn alone_on_gpu(self, is_alone_on_gpu: bool) -> Self {
+        Self { is_alone_on_gpu, ..self }
     }
 
     /// Runs only these branches.
@@ -202,7 +213,9 @@ impl Pipeline {
     /// Sources beyond those that have hooks get the usual ones.
     pub(crate) fn prepare_each_with(mut self, hooks: Vec<Hooks>) -> Result<Ready> {
         let others = std::mem::take(&mut self.others);
-        let all: Vec<_> = [self].into_iter().chain(others).collect();
+        let has_company = !others.is_empty();
+        let all: Vec<_> =
+            [self].into_iter().chain(others).map(|it| Self { has_company, ..it }).collect();
         if all.len() > MAX_SOURCES {
             return Err(Error::settings(format!(
                 "a run takes up to {MAX_SOURCES} sources: start another for the rest"

@@ -16,7 +16,7 @@ use crate::span::{self, Activity, Spans};
 use crate::sys::bell::Bell;
 use crate::sys::sched;
 use crate::sys::usage::Meter;
-use crate::sys::v4l2;
+use crate::sys::{self, v4l2};
 use crate::time::{self, Nanos};
 
 /// How often an unpaced run looks whether those that it waits for have caught up.
@@ -48,12 +48,12 @@ impl<'a> FrameLoop<'a> {
     /// Runs until the feed ends. After an error the engine must be dropped.
     pub(super) fn run(mut self) -> Result<()> {
         let layout = &self.slots.layout;
-        without_allocating(|| self.take_frames())
+        without_allocating(|| self.take_frames().map(|()| self.engine.stand_down()))
             .map_err(|(fault, claim)| fault.explain(layout, claim.slot()))
     }
 
     fn take_frames(&mut self) -> Result<(), Wreck<'a>> {
-        let mut tally = Tally::default();
+        let (mut tally, mut armed_at) = (Tally::default(), None);
         self.meter.lap();
         loop {
             while self.is_unpaced && self.is_ahead_of_others() && !self.supply.is_stopped() {
@@ -61,7 +61,10 @@ impl<'a> FrameLoop<'a> {
                 self.meter.lap();
             }
             let (mut record, idle_since) = (Record::default(), time::now());
-            let Some(arrival) = self.intake.next(self.spins) else { return Ok(()) };
+            let mut stand_by = || {
+                self.engine.stand_by().inspect(|it| armed_at = Some(it.since)).map(|it| it.until)
+            };
+            let Some(arrival) = self.intake.next(self.spins, &mut stand_by) else { return Ok(()) };
             let Arrival { number, before, complete_at, readout, dequeued_at, sleeps, .. } = arrival;
             (record.number, record.complete_at, record.dequeued_at) =
                 (number, complete_at, dequeued_at);
@@ -75,7 +78,7 @@ impl<'a> FrameLoop<'a> {
 
             // The rest of the accounting comes after the results, where it delays nothing.
             (record.gap, record.readout) = (tally.gap_to(before), readout);
-            let due_at = tile_the_wait(&mut record.spans, &arrival, idle_since);
+            let due_at = tile_the_wait(&mut record.spans, &arrival, idle_since, armed_at);
             span::end(record.done_at, &mut record.spans);
             let asleep = if self.spins { 0 } else { due_at.saturating_sub(idle_since) };
             (record.usage, record.cpu) =
@@ -160,7 +163,12 @@ impl<'a> FrameLoop<'a> {
 
 /// Tiles the time from the first frame that was waiting up to the dequeue, and returns when the
 /// thread should have woken.
-fn tile_the_wait(spans: &mut Spans, arrival: &Arrival, idle_since: Nanos) -> Nanos {
+fn tile_the_wait(
+    spans: &mut Spans,
+    arrival: &Arrival,
+    idle_since: Nanos,
+    armed_at: Option<Nanos>,
+) -> Nanos {
     let Arrival { pending_since, delivered_at, decoded_at, dequeued_at, .. } = *arrival;
     let mut start = pending_since.min(dequeued_at);
     if decoded_at > 0 {
@@ -173,7 +181,9 @@ fn tile_the_wait(spans: &mut Spans, arrival: &Arrival, idle_since: Nanos) -> Nan
     let due_at = delivered_at.clamp(free_at, dequeued_at);
     spans.add(Activity::PREVIOUS_FRAME.into(), start, free_at);
     spans.add(Activity::SOURCE.into(), free_at, due_at);
-    spans.add(Activity::WAKING.into(), due_at, dequeued_at);
+    let armed_at = armed_at.map(|at| at.clamp(due_at, dequeued_at));
+    armed_at.inspect(|&at| spans.add(sys::ARMING.into(), due_at, at));
+    spans.add(Activity::WAKING.into(), armed_at.unwrap_or(due_at), dequeued_at);
     due_at
 }
 

@@ -8,7 +8,7 @@ use super::crew::Crew;
 use super::{CrashNote, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Fates, RunInfo, Tally};
-use crate::memory::AtLoanCap;
+use crate::memory::{AtLoanCap, Layout};
 use crate::report::{self, Report};
 use crate::time::{self, Nanos};
 
@@ -69,6 +69,11 @@ impl Ready {
     /// What was granted.
     pub fn plan(&self) -> Plan {
         Plan(self.0.lanes.iter().map(|lane| lane.rig.info.clone()).collect())
+    }
+
+    pub(crate) fn first_source(&self) -> (&RunInfo, &Layout) {
+        let rig = &self.0.lanes[0].rig;
+        (&rig.info, &rig.slots.layout)
     }
 
     /// For a handler of fatal signals, in a run that is recorded.

@@ -25,6 +25,7 @@ pub(crate) mod overhead;
 mod recorder;
 mod set_up;
 mod shared;
+mod submit;
 #[cfg(test)]
 mod tests;
 mod warm_up;

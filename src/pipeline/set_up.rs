@@ -4,9 +4,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Pipeline;
 use super::warm_up::Rehearsal;
 use super::watchdog::Watched;
+use super::{Pipeline, submit};
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::{Backend, Engine, Submit, Wait};
@@ -22,9 +22,13 @@ use crate::sys::v4l2::{self, Opener};
 /// Beside the loans: the newest results, and those being computed.
 const WORKING_SLOTS: usize = 2;
 
-/// Where tests put a scripted driver or a board's files, and drills a fault.
+/// Where tests put a scripted driver or a board's files, drills a fault, and `bench` its own ways.
 pub(crate) struct Hooks {
     pub(crate) load: Box<dyn FnOnce() -> Result<Option<Api>> + Send>,
+    /// In place of loading the driver.
+    pub(crate) gpu: Option<Arc<Context>>,
+    /// With `streams`: the copying way.
+    pub(crate) copies: bool,
     pub(crate) edit_launches: EditLaunches,
     pub(crate) wrap_frames: Option<WrapFrames>,
     pub(crate) open_camera: Opener,
@@ -39,6 +43,8 @@ impl Default for Hooks {
     fn default() -> Self {
         Self {
             load: Box::new(Api::load),
+            gpu: None,
+            copies: false,
             edit_launches: Box::new(|_| {}),
             wrap_frames: None,
             open_camera: v4l2::real_opener(),
@@ -88,7 +94,14 @@ pub(super) fn set_up(
     watched: &Watched,
     info: &mut RunInfo,
 ) -> Result<SetUp> {
-    let context = open_gpu(settings.backend, settings.wait, hooks.load, watched)?;
+    let context = match hooks.gpu {
+        Some(gpu) => {
+            gpu.make_current();
+            watched.context.get_or_init(|| Arc::downgrade(&gpu));
+            Some(gpu)
+        }
+        None => open_gpu(settings.backend, settings.wait, hooks.load, watched)?,
+    };
     let allocator = context.clone().map_or(Allocator::Plain, Allocator::Cuda);
     let mut pool = Pool::new(&allocator, layout.frame.frame_bytes())?;
     let count = settings.max_loans + WORKING_SLOTS;
@@ -102,7 +115,10 @@ pub(super) fn set_up(
             let mut engine = CudaEngine::new(context, layout, settings.wait, hooks.edit_launches)?;
             // Kernels load on their first launch, which is not allowed during a capture.
             rehearsal.round(&mut engine)?;
-            choose_submit(&mut engine, context, settings.submit, &mut rehearsal, info)?;
+            submit::choose(settings, context, &mut engine, &mut rehearsal, info)?;
+            if hooks.copies {
+                engine.copy_from_now_on()?;
+            }
             (info.backend, info.device) = (Backend::Cuda.to_string(), context.device.to_string());
             info.source.capture_route = "mapped".into();
             Box::new(engine)
@@ -137,38 +153,6 @@ fn start_tuning(raw: Raw, source: &mut Started, info: &mut RunInfo) -> Tuning {
         source.helpers.push(("tuner", Box::new(move || tuner.run(&name, || supply.is_stopped()))));
     }
     tuning
-}
-
-fn choose_submit(
-    engine: &mut CudaEngine,
-    context: &Context,
-    wanted: Submit,
-    rehearsal: &mut Rehearsal,
-    info: &mut RunInfo,
-) -> Result<()> {
-    let (submit, mut reason) = match (wanted, context.api.missing_for_graphs()) {
-        (Submit::Streams, _) | (Submit::Graph, None) => (wanted, "as asked".into()),
-        (Submit::Auto, None) => {
-            (Submit::Graph, "one call a frame, and safe beside other CUDA code".into())
-        }
-        (Submit::Auto, Some(call)) => {
-            (Submit::Streams, format!("this driver lacks {call}, which graphs need"))
-        }
-        (Submit::Graph, Some(call)) => {
-            let message =
-                format!("this driver lacks {call}, which graphs need: use --submit streams");
-            return Err(Error::new(ErrorKind::Cuda, message));
-        }
-    };
-    if submit == Submit::Graph {
-        engine.capture_graph()?;
-        rehearsal.probe_visibility(engine)?;
-        if engine.needs_synchronize() {
-            reason += "; with a synchronize, as this GPU did not show its results without one";
-        }
-    }
-    (info.submit, info.submit_reason) = (submit.to_string(), reason);
-    Ok(())
 }
 
 fn describe_cpu(settings: &Pipeline, info: &mut RunInfo) {

@@ -53,6 +53,7 @@ impl<'a> Rehearsal<'a> {
     }
 
     fn process(&mut self, engine: &mut dyn Engine) -> Result<Record> {
+        engine.stand_by();
         let (layout, job, start) = (self.layout, self.next_job(), time::now());
         span::begin(start);
         // SAFETY: we hold the job's memory, and after an error the caller drops the engine first.

@@ -127,6 +127,7 @@ impl Watched {
         let subject = match self.tally.frame_in_flight() {
             Some(frame) => format!("frame {frame}"),
             None if name.starts_with("VIDIOC") => "the camera".into(),
+            None if self.is_set_up.load(SeqCst) && name == "cuGraphLaunch" => "the arming".into(),
             None if self.is_set_up.load(SeqCst) => "the shutdown".into(),
             None => "the set-up".into(),
         };

@@ -90,7 +90,8 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
 }
 
 pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
-    let (scheduling, is_graph) = (&info.scheduling, info.submit == "graph");
+    let (scheduling, is_graph) =
+        (&info.scheduling, ["graph", "armed"].contains(&info.submit.as_str()));
     let is_waking = blame.key().activity == Activity::WAKING;
     let Some(evidence) = blame.evidence else {
         return match (is_graph, is_waking) {

@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use super::cases;
+use super::{Shown, cases};
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
-use crate::backend::{Engine, Fault, Job, Wait};
+use crate::backend::{Engine, Fault, Job, Submit, Wait};
 use crate::error::Result;
 use crate::image::Levels;
 use crate::memory::{Allocator, HostBlock, Layout, Slot};
@@ -51,6 +51,25 @@ impl Bench<CudaEngine> {
     ) -> Result<Self> {
         let engine = CudaEngine::new(gpu, layout.clone(), Wait::Hybrid, edit)?;
         Self::new(engine, &Allocator::Cuda(gpu.clone()), layout)
+    }
+
+    /// From `streams`. It says why if that cannot be done here.
+    pub(super) fn change_to(
+        &mut self,
+        gpu: &Context,
+        submit: Submit,
+        frame: &[u8],
+    ) -> Result<Option<Shown>> {
+        if submit == Submit::Streams {
+            return Ok(None);
+        }
+        if let Some(call) = gpu.api.missing_for_graphs() {
+            return Ok(Some(Shown::Nothing(format!("this driver lacks {call}"))));
+        }
+        self.engine.capture_graph()?;
+        (0..SLOTS).try_for_each(|_| self.probe_visibility(frame))?;
+        let refusal = if submit == Submit::Armed { self.engine.arm_from_now_on()? } else { None };
+        Ok(refusal.map(Shown::Nothing))
     }
 
     pub(super) fn probe_visibility(&mut self, frame: &[u8]) -> Result<()> {
@@ -101,6 +120,7 @@ impl<E: Engine> Bench<E> {
         let job =
             Job { input: &self.input, slot: &self.slots[self.jobs % SLOTS], previous, levels };
         self.jobs += 1;
+        self.engine.stand_by();
         run(&mut self.engine, job).map_err(|fault| fault.explain(&self.layout, job.slot))
     }
 

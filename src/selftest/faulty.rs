@@ -47,7 +47,7 @@ impl FaultSwitch {
     }
 }
 
-pub(super) struct Hog {
+pub(crate) struct Hog {
     stream: Stream,
     kernel: Kernel,
     blocks: u32,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::bench::{Bench, Output};
 use super::faulty::{Fault, FaultSwitch};
-use super::{Shown, cases, without_graphs, wrong};
+use super::{Shown, cases, wrong};
 use crate::backend::Submit;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::error::Result;
@@ -17,10 +17,10 @@ use crate::sys::cuda::Context;
 const INPUTS: usize = 7;
 
 pub(super) fn check(gpu: &Arc<Context>, submit: Submit, frames: u64) -> Result<Shown> {
-    if let Some(skipped) = without_graphs(gpu).filter(|_| submit == Submit::Graph) {
+    let mut race = Race::new(gpu, |_| {})?;
+    if let Some(skipped) = race.change_to(gpu, submit)? {
         return Ok(skipped);
     }
-    let mut race = Race::new(gpu, submit, |_| {})?;
     let aid = if race.bench.engine.needs_synchronize() {
         ", given a synchronize, which this GPU needs"
     } else {
@@ -36,11 +36,11 @@ pub(super) fn check(gpu: &Arc<Context>, submit: Submit, frames: u64) -> Result<S
 
 /// The same check must fail on a kernel that sets its done word before it writes.
 pub(super) fn check_early_signal(gpu: &Arc<Context>, frames: u64) -> Result<Shown> {
-    if let Some(skipped) = without_graphs(gpu) {
+    let switch = FaultSwitch::new(gpu)?;
+    let mut race = Race::new(gpu, |launches| switch.install(launches))?;
+    if let Some(skipped) = race.change_to(gpu, Submit::Graph)? {
         return Ok(skipped);
     }
-    let switch = FaultSwitch::new(gpu)?;
-    let mut race = Race::new(gpu, Submit::Graph, |launches| switch.install(launches))?;
     if race.bench.engine.needs_synchronize() {
         return Ok(Shown::Nothing(
             "this GPU needs a synchronize, which hides an early signal".into(),
@@ -68,7 +68,7 @@ struct Race {
 }
 
 impl Race {
-    fn new(gpu: &Arc<Context>, submit: Submit, edit: impl FnOnce(&mut [Launch])) -> Result<Self> {
+    fn new(gpu: &Arc<Context>, edit: impl FnOnce(&mut [Launch])) -> Result<Self> {
         let layout = cases::layout(PixelFormat::Yuyv, (64, 64), 0)?;
         let input = |index: usize| cases::noise(layout.frame.frame_bytes(), index as u64);
         let mut on_cpu = Bench::on_cpu(&layout)?;
@@ -79,11 +79,11 @@ impl Race {
 
         let mut bench = Bench::on_gpu(gpu, &layout, edit)?;
         bench.process(&input(INPUTS - 1))?;
-        if submit == Submit::Graph {
-            bench.engine.capture_graph()?;
-            (0..INPUTS).try_for_each(|index| bench.probe_visibility(&input(index)))?;
-        }
         Ok(Self { bench, layout, inputs })
+    }
+
+    fn change_to(&mut self, gpu: &Context, submit: Submit) -> Result<Option<Shown>> {
+        self.bench.change_to(gpu, submit, &self.inputs[INPUTS - 1].0)
     }
 
     fn first_spoilt(&mut self, frames: u64) -> Result<Option<(u64, Branch)>> {

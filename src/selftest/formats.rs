@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::bench::{Bench, SLOTS};
 use super::cases::{self, LARGE_SIZES, SMALL_SIZES};
 use super::{Shown, wrong};
-use crate::backend::Submit;
+use crate::backend::{Engine, Submit};
 use crate::error::Result;
 use crate::image::PixelFormat;
 use crate::memory::{Layout, StageState};
-use crate::sys::cuda::Context;
+use crate::sys::cuda::{Context, DeviceMemory};
+use crate::time::{self, Micros};
 
 pub(super) fn check_formats(gpu: &Arc<Context>) -> Result<Shown> {
     let (sizes, mut frames) = ([&SMALL_SIZES[..], &LARGE_SIZES].concat(), 0);
@@ -27,7 +28,15 @@ fn compare(gpu: &Arc<Context>, layout: &Arc<Layout>) -> Result<usize> {
     let (mut on_cpu, mut on_gpu) = (Bench::on_cpu(layout)?, Bench::on_gpu(gpu, layout, |_| {})?);
     let (mut pictures, mut frames) = (cases::pictures(&layout.frame), 0);
     let has_graphs = gpu.api.missing_for_graphs().is_none();
-    for submit in [Submit::Streams].into_iter().chain(has_graphs.then_some(Submit::Graph)) {
+    for &submit in
+        &[Submit::Streams, Submit::Graph, Submit::Armed][..if has_graphs { 3 } else { 1 }]
+    {
+        if submit == Submit::Armed {
+            if on_gpu.engine.arm_from_now_on()?.is_some() {
+                break;
+            }
+            pictures.rotate_left(1);
+        }
         if submit == Submit::Graph {
             on_gpu.engine.capture_graph()?;
             on_gpu.probe_visibility(&pictures[1])?;
@@ -73,6 +82,29 @@ pub(super) fn check_skip_job(gpu: &Arc<Context>) -> Result<Shown> {
     Ok(Shown::That("a skip job writes nothing, and leaves the next frame right".into()))
 }
 
+/// With nobody to open it, and a call that waits for it.
+pub(super) fn check_gate(gpu: &Arc<Context>) -> Result<Shown> {
+    let layout = cases::layout(PixelFormat::Yuyv, (64, 64), 0)?;
+    let (mut bench, [_, scene, _]) =
+        (Bench::on_gpu(gpu, &layout, |_| {})?, cases::pictures(&layout.frame));
+    (0..2 * SLOTS).try_for_each(|_| bench.process(&scene))?;
+    let expected = bench.output()?;
+    if let Some(skipped) = bench.change_to(gpu, Submit::Armed, &scene)? {
+        return Ok(skipped);
+    }
+    bench.engine.stand_by();
+    let began_at = time::now();
+    DeviceMemory::allocate_and_free(gpu, 64 << 20)?;
+    let waited = Micros::of(time::now() - began_at);
+    bench.process(&scene)?;
+    match bench.output()?.difference(&expected, &layout) {
+        Some(difference) => Err(wrong(format!("after an overdue gate, {difference}"))),
+        None => Ok(Shown::That(format!(
+            "cuMemFree behind a closed gate returned after {waited}, and the next frame is right"
+        ))),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -90,7 +122,7 @@ mod tests {
             TensorSpec::new(4096, 4096).element(TensorType::F32),
             20,
         );
-        assert_eq!(compare(&real_gpu(), &Arc::new(layout.unwrap())).unwrap(), 6);
+        assert_eq!(compare(&real_gpu(), &Arc::new(layout.unwrap())).unwrap(), 9);
     }
 
     #[test]
@@ -99,7 +131,7 @@ mod tests {
         for &branch in Branch::ALL {
             let format = FrameFormat::new(PixelFormat::Nv12, (1920, 1080), None).unwrap();
             let layout = Layout::new(format, &[branch], TensorSpec::default(), 20).unwrap();
-            assert_eq!(compare(&real_gpu(), &Arc::new(layout)).unwrap(), 6);
+            assert_eq!(compare(&real_gpu(), &Arc::new(layout)).unwrap(), 9);
         }
     }
 }

@@ -47,11 +47,13 @@ enum Body {
     OnGpu(fn(&Arc<Context>, u64) -> Result<Shown>),
 }
 
-const CHECKS: [(&str, Body); 7] = [
+const CHECKS: [(&str, Body); 9] = [
     ("cpu", Body::OnCpu(reference::check_cpu)),
     ("driver", Body::OnGpu(|gpu, _| Ok(Shown::That(gpu.device.to_string())))),
     ("formats", Body::OnGpu(|gpu, _| formats::check_formats(gpu))),
     ("skip", Body::OnGpu(|gpu, _| formats::check_skip_job(gpu))),
+    ("gate", Body::OnGpu(|gpu, _| formats::check_gate(gpu))),
+    ("fences-armed", Body::OnGpu(|gpu, frames| fences::check(gpu, Submit::Armed, frames))),
     ("fences-graph", Body::OnGpu(|gpu, frames| fences::check(gpu, Submit::Graph, frames))),
     // Each of these frames ends in a synchronize, which leaves less to go wrong.
     (
@@ -198,11 +200,6 @@ impl SelfTest {
 /// A result that is wrong.
 fn wrong(message: String) -> Error {
     Error::new(ErrorKind::Cuda, message)
-}
-
-/// For a check that needs graphs.
-fn without_graphs(gpu: &Context) -> Option<Shown> {
-    gpu.api.missing_for_graphs().map(|call| Shown::Nothing(format!("this driver lacks {call}")))
 }
 
 impl Check {

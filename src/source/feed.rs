@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::timetable::Timetable;
-use super::{Arrival, Fetched, Frames, Intake, Started, Supply};
+use super::{Arrival, Fetched, Frames, Idle, Intake, Started, Supply};
 use crate::error::{Error, Result};
 use crate::image::Gains;
 use crate::ledger::Census;
@@ -68,8 +68,8 @@ struct FeedIntake {
 }
 
 impl Intake for FeedIntake {
-    fn next(&mut self, spin: bool) -> Option<Arrival> {
-        let (frame, arrival) = self.feed.next(spin)?;
+    fn next(&mut self, spin: bool, idle: Idle) -> Option<Arrival> {
+        let (frame, arrival) = self.feed.next(spin, idle)?;
         span::begin(arrival.dequeued_at);
         self.held = Some(frame);
         Some(arrival)
@@ -147,7 +147,7 @@ impl Feed {
     }
 
     /// For the frame thread: waits for a frame, or `None` at the end. No lock, no allocation.
-    fn next(&self, spin: bool) -> Option<(Taken, Arrival)> {
+    fn next(&self, spin: bool, idle: Idle) -> Option<(Taken, Arrival)> {
         let (first, mut sleeps) = (self.wanted.load(SeqCst), 0);
         loop {
             let heard = self.arrivals.listen();
@@ -163,9 +163,12 @@ impl Feed {
                     return Some((frame, arrival));
                 }
                 Err(Shortage { until: None }) if is_over => return None,
-                Err(_) if spin => std::hint::spin_loop(),
+                Err(_) if spin => {
+                    idle();
+                    std::hint::spin_loop();
+                }
                 Err(Shortage { until }) => {
-                    self.arrivals.wait(heard, until);
+                    self.arrivals.wait(heard, until.into_iter().chain(idle()).min());
                     sleeps += 1;
                 }
             }

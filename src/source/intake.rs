@@ -30,11 +30,14 @@ pub(crate) struct Arrival {
     pub(crate) sleeps: u64,
 }
 
+/// Called before each wait for a frame. It says by when it wants to be called again, if at all.
+pub(crate) type Idle<'a> = &'a mut dyn FnMut() -> Option<Nanos>;
+
 /// The frame thread's end. No method allocates, or takes a lock.
 pub(crate) trait Intake {
     /// Waits for the newest frame, and holds it; or `None` at the end. The thread's spans begin
     /// afresh at the dequeue.
-    fn next(&mut self, spin: bool) -> Option<Arrival>;
+    fn next(&mut self, spin: bool, idle: Idle) -> Option<Arrival>;
 
     /// The frame that is held. Nothing writes to it until it is released.
     fn block(&self) -> &HostBlock;

@@ -20,7 +20,7 @@ use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 pub(crate) use feed::{Feed, Pace};
-pub(crate) use intake::{Arrival, Helper, Intake, Started, Supply};
+pub(crate) use intake::{Arrival, Helper, Idle, Intake, Started, Supply};
 pub(crate) use saved::{Offers, Saver, Saving};
 use settings::Origin;
 pub use settings::Source;

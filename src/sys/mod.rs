@@ -11,7 +11,14 @@ pub(crate) mod signals;
 pub(crate) mod usage;
 pub(crate) mod v4l2;
 
-/// The name of every [`Activity`](crate::span::Activity), the drivers' calls included.
+use crate::span::Activity;
+
+/// The name of every [`Activity`], the drivers' calls included.
 pub(crate) fn activity_names() -> Vec<&'static str> {
-    [&crate::span::Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES].concat()
+    [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &["cuGraphLaunch(arming)"]]
+        .concat()
 }
+
+/// The part of an arming that came after the frame did.
+pub(crate) const ARMING: Activity =
+    Activity(cuda::ACTIVITY_COUNT + v4l2::ACTIVITY_NAMES.len() as u8);

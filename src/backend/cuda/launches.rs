@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::image::{Colour, Packing, TensorType, Tones};
 use crate::memory::{Allocator, Branch, DeviceBlock, HostBlock, Layout, Totals};
 use crate::span::{MAX_STAGES, UNPACK};
+use crate::sys::fence;
 
 /// Embeds `kernels/ptx/<name>.ptx`.
 macro_rules! ptx {
@@ -54,7 +55,7 @@ struct Workspace {
 
 /// The memory that the launches' arguments point to.
 pub(super) struct Scratch {
-    pub(super) job: HostBlock,
+    job: HostBlock,
     workspace: DeviceBlock,
 }
 
@@ -66,6 +67,12 @@ impl Scratch {
         workspace.write(offset_of!(Workspace, tones), &layout.frame.gamma.tones())?;
         workspace.write(size_of::<Workspace>(), taps)?;
         Ok(Self { job: allocator.host(size_of::<params::Job>())?, workspace })
+    }
+
+    /// The last job's `unpack` must have ended, or be behind its gate.
+    pub(super) fn post(&mut self, job: params::Job) {
+        self.job.bytes_mut().copy_from_slice(bytemuck::bytes_of(&job));
+        fence::with_gpu();
     }
 
     fn at(&self, offset: usize) -> u64 {
@@ -122,13 +129,13 @@ impl Scratch {
         let across = frame.width.div_ceil(RUN);
         let (by_runs, by_bands) =
             ((across * rows).div_ceil(WARPS), across * rows.div_ceil(BAND_ROWS));
-        let (kind, blocks) = match frame.pixels.packing() {
-            Packing::Bayer { .. } if frame.pixels.bits() == 8 => ("bayer", by_bands),
-            Packing::Bayer { .. } => ("deep_bayer", by_bands),
-            Packing::DeepGrey => ("deep_grey", by_runs),
-            _ => (frame.pixels.name(), by_runs),
+        let (ptx, kind, blocks) = match frame.pixels.packing() {
+            Packing::Bayer { .. } if frame.pixels.bits() == 8 => (ptx!("bayer"), "bayer", by_bands),
+            Packing::Bayer { .. } => (ptx!("bayer"), "deep_bayer", by_bands),
+            Packing::DeepGrey => (ptx!("unpack"), "deep_grey", by_runs),
+            _ => (ptx!("unpack"), frame.pixels.name(), by_runs),
         };
-        Launch::new(ptx!("unpack"), &format!("unpack_{kind}"), blocks, argument)
+        Launch::new(ptx, &format!("unpack_{kind}"), blocks, argument)
     }
 
     fn branch(&self, layout: &Layout, index: usize) -> Launch {
@@ -177,6 +184,16 @@ impl Scratch {
 }
 
 impl Launch {
+    /// Makes an `unpack` only read the frame, which is the least that it could take.
+    pub(crate) fn only_read(&mut self, frame_bytes: usize, multiprocessors: u32) {
+        let mut argument: params::Unpack =
+            bytemuck::pod_read_unaligned(bytemuck::cast_slice(&self.argument));
+        let chunks = frame_bytes.div_ceil(16) as u32;
+        (argument.part.size, argument.channel_sums) = ([chunks, 1], 0);
+        let blocks = chunks.div_ceil(BLOCK).min(multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+        *self = Self::new(ptx!("floor"), "unpack_floor", blocks, argument);
+    }
+
     pub(crate) fn new(ptx: &'static CStr, entry: &str, blocks: u32, argument: impl Pod) -> Self {
         let argument = bytemuck::cast_slice(std::slice::from_ref(&argument)).to_vec();
         Self { ptx, entry: CString::new(entry).unwrap_or_default(), blocks, argument }

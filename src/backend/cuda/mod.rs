@@ -1,5 +1,8 @@
 //! The GPU backend: `unpack` on one stream, and behind its event a stream for each branch.
 
+mod arming;
+mod copying;
+mod gate;
 mod launches;
 pub(crate) mod params;
 mod probe;
@@ -11,10 +14,13 @@ mod tests;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arming::Arming;
+use copying::Staging;
+use gate::Gate;
 use launches::Scratch;
 pub(crate) use launches::{Launch, ptx};
 
-use super::{Engine, Fault, Job, Wait};
+use super::{Engine, Fault, Job, Readiness, Wait};
 use crate::error::Result;
 use crate::memory::{Allocator, Layout, Slot, StageState};
 use crate::span::{self, Activity, MAX_STAGES, UNPACK};
@@ -46,6 +52,8 @@ pub(crate) struct CudaEngine {
     stages: Vec<Stage>,
     unpacked: Event,
     scratch: Scratch,
+    arming: Option<Arming>,
+    staging: Option<Staging>,
 }
 
 impl CudaEngine {
@@ -74,25 +82,34 @@ impl CudaEngine {
             stages,
             unpacked,
             scratch,
+            arming: None,
+            staging: None,
         })
     }
 
     /// Changes to `--submit graph`, captured from the same streams and events.
     pub(crate) fn capture_graph(&mut self) -> Result<()> {
+        self.graph = Some(self.capture(None)?);
+        Ok(())
+    }
+
+    /// A gate goes inside the graph: between two calls, another thread's could deadlock behind it.
+    fn capture(&self, gate: Option<&Gate>) -> Result<Graph, CallError> {
         let (first, branches) = (&self.stages[UNPACK].stream, &self.stages[1..]);
         let joins =
             branches.iter().map(|_| Event::new(&self.context)).collect::<Result<Vec<_>, _>>()?;
-        let graph = first.capture(|| {
-            // SAFETY: captured launches do not run.
-            unsafe { self.enqueue() }?;
+        first.capture(|| {
+            // SAFETY: captured work does not run, and the gate is kept as long as its graph.
+            unsafe {
+                gate.map_or(Ok(()), |gate| first.wait_for_word(gate.address()))?;
+                self.enqueue()?;
+            }
             // A capture has to end on the stream where it began.
             branches.iter().zip(&joins).try_for_each(|(branch, join)| {
                 branch.stream.record(join)?;
                 first.wait_for(join)
             })
-        });
-        self.graph = Some(graph?);
-        Ok(())
+        })
     }
 
     /// # Safety
@@ -114,7 +131,7 @@ impl CudaEngine {
     /// # Safety
     /// As for [`Engine::process`].
     unsafe fn submit(&mut self, job: Job, skip: bool) -> Result<(), CallError> {
-        let described = params::Job {
+        let mut described = params::Job {
             ticket: job.slot.next_ticket(),
             skip: skip.into(),
             input: job.input.address(),
@@ -123,11 +140,15 @@ impl CudaEngine {
             results: job.slot.results.address(),
             levels: job.levels,
         };
-        // The last job's `unpack` has ended, so nothing is reading this.
-        self.scratch.job.bytes_mut().copy_from_slice(bytemuck::bytes_of(&described));
-        fence::with_gpu();
         // SAFETY: the caller vouches for the job's memory.
         unsafe {
+            if self.fire(described)? {
+                return Ok(());
+            }
+            if let Some(staging) = &self.staging {
+                described = staging.upload(self, job, described)?;
+            }
+            self.scratch.post(described);
             match &self.graph {
                 Some(graph) => self.stages[UNPACK].stream.launch_graph(graph),
                 None => self.enqueue(),
@@ -162,7 +183,7 @@ impl CudaEngine {
             }
             let now = time::now();
             if now >= check_at {
-                self.stages[UNPACK].stream.check_graph()?;
+                self.stages[UNPACK].stream.has_graph_ended()?;
                 if self.context.is_abandoned() {
                     return Err(Fault::Abandoned);
                 }
@@ -191,6 +212,10 @@ impl CudaEngine {
             return span::timed(Activity::WAITING, || self.watch_done_words(job.slot, on_done));
         }
         self.synchronize()?;
+        if let Some(staging) = &self.staging {
+            // SAFETY: as above, and the kernels have ended.
+            unsafe { staging.download(job, self.layout.result_bytes) }?;
+        }
         if !self.is_done(job.slot) {
             return Err(Fault::NotSignalled);
         }
@@ -215,11 +240,24 @@ impl Engine for CudaEngine {
         // SAFETY: the caller's promise is the same.
         unsafe { self.process_by_stage(job, |_| {}) }
     }
+
+    fn stand_by(&mut self) -> Option<Readiness> {
+        self.keep_armed()
+    }
+
+    fn stand_down(&mut self) {
+        // The drop meets any error again.
+        let _ = self.disarm();
+    }
 }
 
 impl Drop for CudaEngine {
     /// A failure may have left work running. It must end before its memory is freed.
     fn drop(&mut self) {
+        self.arming
+            .iter()
+            .filter(|arming| arming.gate.claim())
+            .for_each(|arming| arming.gate.open());
         if !self.context.is_abandoned()
             && self.stages.iter().any(|stage| stage.stream.synchronize().is_err())
         {

@@ -6,7 +6,7 @@ use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::{null, with_exposed_provenance};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::sync::{Mutex, MutexGuard};
 
 use memmap2::MmapMut;
@@ -17,6 +17,7 @@ use crate::pipeline::Hooks;
 use crate::sys::cuda::Api;
 use crate::time;
 
+const NAP: std::time::Duration = std::time::Duration::from_micros(20);
 pub(crate) const OK: u32 = 0;
 /// From a kernel: it never ends.
 pub(crate) const NOT_READY: u32 = 600;
@@ -52,7 +53,15 @@ pub(crate) struct State {
     functions: Vec<String>,
     job: Option<params::Job>,
     captured: Vec<Kernel>,
+    /// Of the last graph that was made.
+    instantiated: Vec<Kernel>,
     is_capturing: bool,
+    /// The word that the captured graph waits for.
+    gate: Option<usize>,
+    /// A graph is at its gate, or past it and running.
+    is_queued: bool,
+    /// Its graphs run through their gates.
+    pub(crate) ignores_gates: bool,
     /// If there is a list, a graph's kernels wait in it for a synchronize.
     hidden: Option<Vec<Kernel>>,
     /// What a kernel left the GPU in.
@@ -150,12 +159,47 @@ impl Script {
         self.state().functions[handle].clone()
     }
 
+    /// Behind a gate, on a thread of its own, as on a GPU.
+    fn run_graph(&'static self, kernels: Vec<Kernel>) {
+        self.await_graph();
+        let gate =
+            Some(self.state()).filter(|state| !state.ignores_gates).and_then(|state| state.gate);
+        if gate.is_none() {
+            return kernels.iter().for_each(|kernel| self.run(kernel));
+        }
+        self.state().is_queued = true;
+        std::thread::spawn(move || {
+            self.await_open_gate();
+            kernels.iter().for_each(|kernel| self.run(kernel));
+            self.state().is_queued = false;
+        });
+    }
+
+    pub(crate) fn await_open_gate(&self) {
+        let gate = self.state().gate.unwrap();
+        // SAFETY: the host keeps the word until its graph has ended.
+        while unsafe { &*with_exposed_provenance::<AtomicU32>(gate) }.load(SeqCst) == 0 {
+            std::thread::sleep(NAP);
+        }
+    }
+
+    /// As a device-wide synchronize does.
+    pub(crate) fn await_graph(&self) {
+        while self.state().is_queued {
+            std::thread::sleep(NAP);
+        }
+    }
+
     fn run(&self, kernel: &Kernel) {
         if let Some(address) = kernel.mapped_job {
             // SAFETY: the host has put a job there.
             self.state().job = Some(unsafe { *with_exposed_provenance(address as usize) });
         }
         let job = self.state().job.unwrap();
+        if job.skip != 0 {
+            self.step(format!("skip({})", kernel.name));
+            return;
+        }
         // SAFETY: a slot's results begin with a signal for each stage.
         let signal =
             unsafe { &*with_exposed_provenance::<Signal>(job.results as usize).add(kernel.stage) };
@@ -173,7 +217,7 @@ impl Script {
 }
 
 /// Logs a call, asks the hook, and unless that fails it, has its `effect`.
-fn call(text: impl FnOnce(&Script) -> String, effect: impl FnOnce(&Script) -> u32) -> u32 {
+fn call(text: impl FnOnce(&Script) -> String, effect: impl FnOnce(&'static Script) -> u32) -> u32 {
     // SAFETY: a script lives for ever.
     let Some(script) = (unsafe { CURRENT.get().as_ref() }) else { return OK };
     // The promise not to allocate does not cover a driver.
@@ -228,6 +272,7 @@ calls! {
     cuMemsetD8 "cuMemsetD8_v2" (to: *mut u8, value: u8, bytes: usize) { to.write_bytes(value, bytes) }
     cuMemcpyHtoD "cuMemcpyHtoD_v2" (to: *mut u8, from: *const u8, bytes: usize) { to.copy_from(from, bytes) }
     cuMemcpyDtoH "cuMemcpyDtoH_v2" (to: *mut u8, from: *const u8, bytes: usize) { to.copy_from(from, bytes) }
+    cuMemcpyHtoDAsync "cuMemcpyHtoDAsync_v2" (to: *mut u8, from: *const u8, bytes: usize, _: usize) { to.copy_from(from, bytes) }
     cuMemHostAlloc(host: *mut usize, bytes: usize, _: u32) { *host = script.allocate(bytes) }
     cuMemHostRegister "cuMemHostRegister_v2" (host: usize, _: usize, _: u32) { script.create("registration", Some(host)) }
     cuMemHostUnregister(host: usize) { script.free(host) }
@@ -243,6 +288,7 @@ calls! {
     cuStreamCreateWithPriority(stream: *mut usize, _: u32, _: i32) { *stream = script.create("stream", None) }
     cuStreamDestroy "cuStreamDestroy_v2" (stream: usize) { script.free(stream) }
     cuStreamSynchronize(stream: usize) [script.name(stream)] {
+        script.await_graph();
         let hidden = script.state().hidden.as_mut().map(std::mem::take);
         hidden.iter().flatten().for_each(|kernel| script.run(kernel));
         while script.state().condition == NOT_READY {
@@ -250,7 +296,11 @@ calls! {
         }
         return script.state().condition
     }
-    cuStreamQuery(stream: usize) [script.name(stream)] { return script.state().condition }
+    cuStreamQuery(stream: usize) [script.name(stream)] {
+        let state = script.state();
+        return if state.is_queued { NOT_READY } else { state.condition }
+    }
+    cuStreamWaitValue32_v2(_: usize, word: usize, _: u32, _: u32) { script.state().gate = Some(word) }
     cuStreamWaitEvent(stream: usize, event: usize, _: u32) [script.name(stream), script.name(event)] {}
     cuEventCreate(event: *mut usize, _: u32) { *event = script.create("event", None) }
     cuEventDestroy "cuEventDestroy_v2" (event: usize) { script.free(event) }
@@ -265,19 +315,22 @@ calls! {
         if is_capturing { script.state().captured.push(kernel) } else { script.run(&kernel) }
     }
     cuStreamBeginCapture "cuStreamBeginCapture_v2" (stream: usize, _: u32) [script.name(stream)] {
-        script.state().is_capturing = true
+        let mut state = script.state();
+        (state.is_capturing, state.captured) = (true, Vec::new())
     }
     cuStreamEndCapture(stream: usize, graph: *mut usize) [script.name(stream)] {
         script.state().is_capturing = false;
         *graph = script.create("graph", None)
     }
     cuGraphInstantiate "cuGraphInstantiate_v2" (ready: *mut usize, _: usize, _: usize, _: usize, _: usize) {
+        let kernels = script.state().captured.clone();
+        script.state().instantiated = kernels;
         *ready = script.create("executable", None)
     }
     cuGraphLaunch(_: usize, stream: usize) [script.name(stream)] {
-        let mut kernels = script.state().captured.clone();
+        let mut kernels = script.state().instantiated.clone();
         script.state().hidden.iter_mut().for_each(|hidden| hidden.append(&mut kernels));
-        kernels.iter().for_each(|kernel| script.run(kernel))
+        script.run_graph(kernels)
     }
     cuGraphExecDestroy(ready: usize) { script.free(ready) }
     cuGraphDestroy(graph: usize) { script.free(graph) }

@@ -1,7 +1,6 @@
 //! `steadyframe run`.
 
 mod options;
-mod source;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,11 +9,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 pub(crate) use options::Options;
 use options::{Files, Verdict};
-use source::Spec;
+
 use steadyframe::{Live, Next, Report};
 
 use crate::dump::Dump;
 use crate::output::Outputs;
+use crate::source::Spec;
 use crate::terminal::StatusLine;
 use crate::{Exit, signals};
 

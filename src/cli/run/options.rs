@@ -1,18 +1,16 @@
 //! The options of `steadyframe run`, and the pipeline that they describe.
 
 use std::ops::RangeInclusive;
-
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use steadyframe::{
-    Backend, Branch, Pipeline, Source, Submit, TensorMemory, TensorSpec, TensorType, Wait,
-};
+use steadyframe::{Backend, Pipeline, Submit};
 
-use super::source::{Input, Spec};
 use crate::parse::{self, Allowance};
+use crate::source::{Input, Spec};
+use crate::work::{Builder, RealTime, Work};
 
 /// Slots to spare, so that a range of frames can be kept while the first ones are copied out.
 const LOANS_WHEN_DUMPING: usize = 6;
@@ -27,6 +25,13 @@ pub(crate) struct Options {
     input: Input,
     #[command(flatten, next_help_heading = "Length")]
     length: Length,
+    /// auto, cuda or cpu; auto is cuda wherever its driver is installed
+    #[arg(long, default_value_t, help_heading = "Work")]
+    backend: Backend,
+    /// auto, streams (a timed call for each step), graph (one call a frame) or armed (none between a
+    /// frame and its results)
+    #[arg(long, default_value_t, help_heading = "Work")]
+    submit: Submit,
     #[command(flatten, next_help_heading = "Work")]
     work: Work,
     #[command(flatten, next_help_heading = "Real time")]
@@ -48,53 +53,6 @@ struct Length {
     /// Process every frame, as fast as possible, timed from its dequeue
     #[arg(long)]
     unpaced: bool,
-}
-
-#[derive(Args)]
-struct Work {
-    /// auto, cuda or cpu; auto is cuda wherever its driver is installed
-    #[arg(long, default_value_t)]
-    backend: Backend,
-    /// auto, streams (a timed call for each step) or graph (one call a frame)
-    #[arg(long, default_value_t)]
-    submit: Submit,
-    /// The branches to run [default: tensor,corners,stats]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    branches: Option<Vec<Branch>>,
-    /// The tensor's width and height
-    #[arg(long, value_name = "WxH", value_parser = parse::size, default_value = "640x640")]
-    tensor_size: (u32, u32),
-    /// f16 or f32
-    #[arg(long, value_name = "TYPE", default_value = "f16")]
-    tensor_type: TensorType,
-    /// host or device
-    #[arg(long, value_name = "MEMORY", default_value = "host")]
-    tensor_memory: TensorMemory,
-    /// Taken from each level, on the scale of 0 to 1
-    #[arg(long, value_name = "R,G,B", value_parser = parse::channels, default_value = "0", allow_hyphen_values = true)]
-    tensor_mean: [f32; 3],
-    /// Divides each level, after the mean
-    #[arg(long, value_name = "R,G,B", value_parser = parse::channels, default_value = "1")]
-    tensor_deviation: [f32; 3],
-    /// FAST's threshold, 1 to 254 [default: 20]
-    #[arg(long, value_name = "N")]
-    corner_threshold: Option<u8>,
-}
-
-#[derive(Args)]
-struct RealTime {
-    /// Run the frame thread under SCHED_FIFO, and lock memory
-    #[arg(long)]
-    realtime: bool,
-    /// Keep the frame thread on this CPU
-    #[arg(long, value_name = "N")]
-    cpu: Option<usize>,
-    /// hybrid (spin only while the GPU works), sleep or spin
-    #[arg(long, value_name = "POLICY", default_value_t)]
-    wait: Wait,
-    /// Fail when one call or kernel has taken this long [default: 5s]
-    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
-    hang_limit: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -136,19 +94,6 @@ pub(super) struct Files {
     pub(super) dump_frames: Vec<RangeInclusive<u64>>,
 }
 
-/// Calls a builder's method if its option was given.
-pub(super) trait Builder: Sized {
-    fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
-        match value {
-            Some(value) => set(self, value),
-            None => self,
-        }
-    }
-}
-
-impl Builder for Source {}
-impl Builder for Pipeline {}
-
 impl Options {
     pub(super) fn pipeline(&self) -> Pipeline {
         (0..self.sources.len())
@@ -174,25 +119,19 @@ impl Options {
     }
 
     fn pipeline_of(&self, index: usize) -> Pipeline {
-        let Self { sources, input, length, work, real_time, verdict, files } = self;
+        let Self { sources, input, length, backend, submit, work, real_time, verdict, files } =
+            self;
         let own = &sources[index].own;
-        let tensor = TensorSpec::new(work.tensor_size.0, work.tensor_size.1)
-            .element(work.tensor_type)
-            .memory(work.tensor_memory)
-            .normalize(work.tensor_mean, work.tensor_deviation);
-        let pipeline = Pipeline::new(own.input.apply(input.apply(sources[index].source())))
+        let pipeline = Pipeline::new(own.input.apply(input.apply(sources[index].source())));
+        let pipeline = real_time
+            .apply(work.apply(pipeline))
             .with(length.frames, Pipeline::frames)
             .with(length.duration, Pipeline::duration)
             .unpaced(length.unpaced)
-            .backend(work.backend)
-            .submit(work.submit)
-            .with(work.branches.clone(), Pipeline::branches)
-            .tensor(tensor)
-            .with(work.corner_threshold, Pipeline::corner_threshold)
-            .realtime(real_time.realtime)
-            .with(own.cpu.or(real_time.cpu), Pipeline::cpu)
-            .wait(real_time.wait)
-            .with(real_time.hang_limit, Pipeline::hang_limit)
+            .backend(*backend)
+            .submit(*submit)
+            .alone_on_gpu(true)
+            .with(own.cpu, Pipeline::cpu)
             .with(own.deadline.or(verdict.deadline), Pipeline::deadline)
             .with(self.saved_to(index), Pipeline::save)
             .overwrite(files.overwrite);

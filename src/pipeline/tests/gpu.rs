@@ -16,7 +16,7 @@ fn in_own_processes(test: impl Fn(Submit)) {
     if let Ok(submit) = std::env::var(VARIABLE) {
         return test(submit.parse().unwrap());
     }
-    for submit in WAYS {
+    for submit in [Submit::Streams, Submit::Graph, Submit::Armed] {
         let mut command = std::process::Command::new(std::env::current_exe().unwrap());
         command.args(["--ignored", "--exact", std::thread::current().name().unwrap()]);
         let output = command.env(VARIABLE, submit.name()).output().unwrap();
@@ -73,7 +73,7 @@ fn the_consumer_gets_the_cpus_results_however_they_are_made() {
     };
     let expected = results(on_cpu(200));
     assert_eq!(expected.len(), 200);
-    for submit in WAYS {
+    for submit in [Submit::Streams, Submit::Graph, Submit::Armed] {
         for (&wait, &memory) in Wait::ALL.iter().zip(TensorMemory::ALL.iter().cycle()) {
             let pipeline =
                 small(200).backend(Backend::Cuda).tensor(TensorSpec::new(16, 16).memory(memory));

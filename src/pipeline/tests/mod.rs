@@ -2,6 +2,7 @@
 //! frame thread's clock, and a paced run is only held to what is true at any speed.
 #![allow(clippy::disallowed_types)]
 
+mod armed;
 mod calls;
 mod camera;
 mod consumer;

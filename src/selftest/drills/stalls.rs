@@ -26,7 +26,7 @@ const SPINNERS: usize = 4;
 /// The frames that the capture buffers, or the slots, hold. A shorter sleep delays none.
 const BUFFERED: Nanos = 4 * PERIOD;
 
-pub(super) enum Saboteur {
+pub(crate) enum Saboteur {
     Spinners {
         cpu: usize,
     },
@@ -53,7 +53,7 @@ fn sleep(time: Nanos) {
 }
 
 impl Saboteur {
-    pub(super) fn new(drill: Drill, gpu: Option<Arc<Context>>, scratch: PathBuf) -> Result<Self> {
+    pub(crate) fn new(drill: Drill, gpu: Option<Arc<Context>>, scratch: PathBuf) -> Result<Self> {
         let has_gpu = gpu.is_some();
         let gpu = || gpu.clone().ok_or_else(|| Error::settings(format!("{drill} needs a GPU")));
         Ok(match drill {
@@ -78,7 +78,7 @@ impl Saboteur {
         })
     }
 
-    pub(super) fn rig(&self, pipeline: Pipeline, hooks: &mut Hooks) -> Pipeline {
+    pub(crate) fn rig(&self, pipeline: Pipeline, hooks: &mut Hooks) -> Pipeline {
         match self {
             Self::Spinners { cpu } => pipeline.cpu(*cpu),
             Self::Consumer(_) => pipeline.keep(..),
@@ -107,7 +107,7 @@ impl Saboteur {
     }
 
     /// Returns when the stall is over.
-    pub(super) fn stall(&mut self, length: Nanos, random: &mut fastrand::Rng) -> Result<()> {
+    pub(crate) fn stall(&mut self, length: Nanos, random: &mut fastrand::Rng) -> Result<()> {
         let until = time::now() + length;
         match self {
             Self::Spinners { cpu } => std::thread::scope(|scope| {
@@ -150,7 +150,7 @@ fn spin_on(cpu: usize, until: Nanos) {
 
 /// A sleep that one thread asks of another.
 #[derive(Default)]
-pub(super) struct Nap(AtomicU64);
+pub(crate) struct Nap(AtomicU64);
 
 impl Nap {
     fn impose(&self, length: Nanos) {
@@ -203,7 +203,7 @@ impl Frames for Swapped {
 
 /// A process that is sent microseconds, a line each, and answers with a line when it is ready for
 /// more. It ends with its input.
-pub(super) struct Accomplice {
+pub(crate) struct Accomplice {
     child: Child,
     answers: Option<BufReader<ChildStdout>>,
 }

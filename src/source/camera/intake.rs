@@ -9,7 +9,7 @@ use super::keeper::{Broken, Connection, Link, Outage};
 use super::stock::Stock;
 use crate::ledger::Census;
 use crate::memory::HostBlock;
-use crate::source::{Arrival, Intake, Supply};
+use crate::source::{Arrival, Idle, Intake, Supply};
 use crate::span;
 use crate::sys::v4l2::Dequeued;
 use crate::time::{self, MILLISECOND, Nanos};
@@ -160,7 +160,7 @@ impl CameraIntake {
 }
 
 impl Intake for CameraIntake {
-    fn next(&mut self, spin: bool) -> Option<Arrival> {
+    fn next(&mut self, spin: bool, idle: Idle) -> Option<Arrival> {
         let (idle_since, mut sleeps, mut first_missing_at) = (time::now(), 0, None);
         if self.last_at == 0 {
             self.last_at = idle_since;
@@ -168,19 +168,23 @@ impl Intake for CameraIntake {
             self.discard_waiting_frames()
                 .unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
         }
+        // The first look does not wait, as a frame that is there already needs no getting ready for.
+        let mut patience = 0;
         while !self.is_over() {
             let Some(connection) = &self.connection else {
                 first_missing_at.get_or_insert(self.last_at + self.link.period);
                 self.await_stream();
                 continue;
             };
-            let is_ready = connection.stream.device.wait(if spin { 0 } else { LONGEST_WAIT });
+            let is_ready = connection.stream.device.wait(patience);
             let (now, mut newest) = (time::now(), None);
-            sleeps += u64::from(!spin);
+            sleeps += u64::from(patience > 0);
             let is_silent = |last_at: Nanos, link: &Link| {
                 now.saturating_sub(last_at.max(idle_since)) > link.longest_silence
             };
             if !is_ready {
+                let wanted_in = idle().map_or(LONGEST_WAIT, |at| at.saturating_sub(time::now()));
+                patience = if spin { 0 } else { wanted_in.min(LONGEST_WAIT) };
                 if is_silent(self.last_at, &self.link) {
                     self.give_up(Outage::Silent);
                 }

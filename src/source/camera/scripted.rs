@@ -300,10 +300,13 @@ impl Node for Handle {
         .map_err(io::Error::from_raw_os_error)
     }
 
-    fn wait(&self, _timeout: Nanos) -> bool {
+    fn wait(&self, timeout: Nanos) -> bool {
         assert_no_alloc::permit_alloc(|| {
             let mut state = self.0.state();
-            if !state.is_streaming || state.is_tegra && state.controls["Bypass Mode"] != 0 {
+            if timeout == 0
+                || !state.is_streaming
+                || state.is_tegra && state.controls["Bypass Mode"] != 0
+            {
                 return false;
             }
             // A stream's first frame is its proof, which is no part of the script.

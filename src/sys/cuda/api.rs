@@ -62,6 +62,8 @@ entry_points! {
     cuMemsetD8 in ["cuMemsetD8_v2"] (address: CUdeviceptr, value: u8, bytes: usize);
     cuMemcpyHtoD in ["cuMemcpyHtoD_v2"] (to: CUdeviceptr, from: *const c_void, bytes: usize);
     cuMemcpyDtoH in ["cuMemcpyDtoH_v2"] (to: *mut c_void, from: CUdeviceptr, bytes: usize);
+    cuMemcpyHtoDAsync in ["cuMemcpyHtoDAsync_v2"]
+        (to: CUdeviceptr, from: *const c_void, bytes: usize, stream: CUstream);
     cuMemHostAlloc(host: *mut *mut c_void, bytes: usize, flags: c_uint);
     cuMemFreeHost(host: *mut c_void);
     cuMemHostRegister in ["cuMemHostRegister_v2"] (host: *mut c_void, bytes: usize, flags: c_uint);
@@ -93,10 +95,26 @@ entry_points! {
     cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
     cuGraphExecDestroy(executable: CUgraphExec);
     cuGraphDestroy(graph: CUgraph);
+    // The first form cannot be captured, and is off by default.
+    cuStreamWaitValue32 in ["cuStreamWaitValue32_v2"]
+        (stream: CUstream, address: CUdeviceptr, value: u32, flags: c_uint);
+    cuDeviceGetDevResource(device: CUdevice, resource: *mut Resource, kind: c_uint);
+    cuDevSmResourceSplitByCount(
+        parts: *mut Resource, count: *mut c_uint, whole: *const Resource, rest: *mut Resource,
+        flags: c_uint, least: c_uint
+    );
+    cuDevResourceGenerateDesc(description: *mut *mut c_void, resources: *mut Resource, count: c_uint);
+    cuGreenCtxCreate(green: *mut *mut c_void, description: *mut c_void, device: CUdevice, flags: c_uint);
+    cuCtxFromGreenCtx(context: *mut CUcontext, green: *mut c_void);
+    cuGreenCtxDestroy(green: *mut c_void);
 }
 
-/// A driver may lack the calls from here on: it loses `--submit graph`, and no more.
+/// A driver may lack the calls from here on: it loses what they are for, and no more.
 const FIRST_GRAPH_CALL: usize = Call::cuStreamBeginCapture as usize;
+
+/// `CUdevResource`, which takes 144 bytes, with room to grow.
+#[repr(C, align(8))]
+pub(super) struct Resource(pub(super) [u32; 128]);
 
 /// Our own activities, and the calls above.
 pub(crate) const ACTIVITY_COUNT: u8 = (Activity::NAMES.len() + CALL_NAMES.len()) as u8;
@@ -157,7 +175,7 @@ impl Api {
 
     /// The first call that graphs need and this driver lacks.
     pub(crate) fn missing_for_graphs(&self) -> Option<&'static str> {
-        let mut calls = FIRST_GRAPH_CALL..CALL_NAMES.len();
+        let mut calls = FIRST_GRAPH_CALL..=Call::cuGraphDestroy as usize;
         calls.find(|&call| self.entries[call].is_none()).map(|call| CALL_NAMES[call])
     }
 

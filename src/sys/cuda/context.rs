@@ -1,6 +1,6 @@
 //! The GPU's primary context, which a user's own CUDA code shares.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::fmt;
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use cudarc::driver::sys::{CUcontext, CUctx_flags, CUdevice, CUdevice_attribute};
 
-use super::api::Door;
+use super::api::{Door, Resource};
 use super::{Api, CallError};
 
 /// How a thread spends its time inside a synchronize. The driver's default differs by board.
@@ -43,6 +43,8 @@ pub(crate) struct Context {
     ordinal: CUdevice,
     handle: CUcontext,
     abandoned: AtomicBool,
+    /// If this is a part of the GPU: its green context, and the whole.
+    part_of: Option<(*mut c_void, Arc<Self>)>,
 }
 
 // SAFETY: the driver lets any thread use a context.
@@ -64,10 +66,44 @@ impl Context {
         choose_waiting(door, ordinal, waiting)?;
         // SAFETY: `handle` is valid for writing.
         unsafe { door.cuDevicePrimaryCtxRetain(&mut handle, ordinal) }?;
-        let context = Self { api, device, ordinal, handle, abandoned: AtomicBool::new(false) };
+        let context =
+            Self { api, device, ordinal, handle, abandoned: AtomicBool::new(false), part_of: None };
         // SAFETY: the context is retained.
         unsafe { context.door().cuCtxSetCurrent(handle) }?;
         Ok(Arc::new(context))
+    }
+
+    /// A context with only so many multiprocessors, or the next count that the GPU can split off.
+    pub(crate) fn confined_to(
+        self: &Arc<Self>,
+        multiprocessors: u32,
+    ) -> Result<Arc<Self>, CallError> {
+        const MULTIPROCESSORS: u32 = 1;
+        const WITH_DEFAULT_STREAM: u32 = 1;
+        /// The word of a resource that holds their count.
+        const COUNT: usize = 24;
+        let (door, mut whole, mut part) = (self.door(), Resource([0; 128]), Resource([0; 128]));
+        let (mut description, mut green, mut handle) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: each output is valid for writing, and each input comes from the call before.
+        unsafe {
+            door.cuDeviceGetDevResource(self.ordinal, &mut whole, MULTIPROCESSORS)?;
+            door.cuDevSmResourceSplitByCount(
+                &mut part,
+                &mut 1,
+                &whole,
+                null_mut(),
+                0,
+                multiprocessors,
+            )?;
+            door.cuDevResourceGenerateDesc(&mut description, &mut part, 1)?;
+            door.cuGreenCtxCreate(&mut green, description, self.ordinal, WITH_DEFAULT_STREAM)?;
+            door.cuCtxFromGreenCtx(&mut handle, green)
+                .inspect_err(|_| _ = door.cuGreenCtxDestroy(green))?;
+        }
+        let (api, device) =
+            (self.api.clone(), Device { multiprocessors: part.0[COUNT], ..self.device.clone() });
+        let (abandoned, part_of) = (AtomicBool::new(false), Some((green, self.clone())));
+        Ok(Arc::new(Self { api, device, ordinal: self.ordinal, handle, abandoned, part_of }))
     }
 
     /// For a thread of ours. Should this fail, so will its next call.
@@ -119,10 +155,15 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        if !self.is_abandoned() {
-            // SAFETY: this undoes the retain in `open`; all that lived in the context held an `Arc`.
-            let _ = unsafe { self.door().cuDevicePrimaryCtxRelease(self.ordinal) };
-        }
+        // SAFETY: each call undoes the one that made the context; all that lived in it held an `Arc`.
+        let _ = unsafe {
+            match &self.part_of {
+                Some((_, whole)) if self.is_abandoned() => return whole.abandon(),
+                Some((green, _)) => self.door().cuGreenCtxDestroy(*green),
+                None if self.is_abandoned() => return,
+                None => self.door().cuDevicePrimaryCtxRelease(self.ordinal),
+            }
+        };
     }
 }
 

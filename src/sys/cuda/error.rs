@@ -48,6 +48,10 @@ impl CallError {
                  5.0 and the driver's libnvidia-ptxjitcompiler"
             }
             801 if self.call == Call::cuMemHostRegister => "Boards before Xavier cannot do this",
+            801 if self.call == Call::cuStreamWaitValue32 => "A gate needs CUDA 11.7 or later",
+            801 if self.call == Call::cuDeviceGetDevResource => {
+                "Confining work needs CUDA 12.4 or later"
+            }
             803 | 804 => {
                 "The driver's library and its kernel module do not match: reboot, or reinstall it"
             }

@@ -119,10 +119,22 @@ impl DeviceMemory {
     }
 
     pub(crate) fn read(&self, offset: usize, to: &mut [u8]) -> Result<(), CallError> {
-        assert!(offset + to.len() <= self.bytes);
+        // SAFETY: a slice is valid for writing.
+        unsafe { self.read_to(to.as_mut_ptr(), offset, to.len()) }
+    }
+
+    /// # Safety
+    /// `to` must be valid for writing `bytes`.
+    pub(crate) unsafe fn read_to(
+        &self,
+        to: *mut u8,
+        offset: usize,
+        bytes: usize,
+    ) -> Result<(), CallError> {
+        assert!(offset + bytes <= self.bytes);
         // SAFETY: both ranges are valid, and the copy has ended when the call returns.
         self.context.enter(|door| unsafe {
-            door.cuMemcpyDtoH(to.as_mut_ptr().cast(), self.address + offset as u64, to.len())
+            door.cuMemcpyDtoH(to.cast(), self.address + offset as u64, bytes)
         })
     }
 }

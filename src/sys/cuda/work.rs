@@ -163,6 +163,30 @@ impl Stream {
         unsafe { self.door().cuStreamWaitEvent(self.owned.handle, event.0.handle, 0) }
     }
 
+    /// Holds the stream until the word at `address` is not zero.
+    ///
+    /// # Safety
+    /// The word must be mapped memory that outlives the wait, and somebody must set it.
+    pub(crate) unsafe fn wait_for_word(&self, address: u64) -> Result<(), CallError> {
+        const AT_LEAST: u32 = 0;
+        // SAFETY: the handle is live; the caller vouches for the word.
+        unsafe {
+            self.owned.context.door().cuStreamWaitValue32(self.owned.handle, address, 1, AT_LEAST)
+        }
+    }
+
+    /// # Safety
+    /// Both ranges must be valid, and left alone, until the stream has got this far.
+    pub(crate) unsafe fn upload(
+        &self,
+        to: u64,
+        from: *const u8,
+        bytes: usize,
+    ) -> Result<(), CallError> {
+        // SAFETY: the handle is live; the caller vouches for the memory.
+        unsafe { self.door().cuMemcpyHtoDAsync(to, from.cast(), bytes, self.owned.handle) }
+    }
+
     pub(crate) fn synchronize(&self) -> Result<(), CallError> {
         // SAFETY: the handle is live.
         unsafe { self.door().cuStreamSynchronize(self.owned.handle) }
@@ -211,12 +235,12 @@ impl Stream {
         unsafe { self.owned.context.door().cuStreamSynchronize(self.owned.handle) }
     }
 
-    /// Asks whether a launched graph has failed, without waiting for it.
-    pub(crate) fn check_graph(&self) -> Result<(), CallError> {
+    /// Whether a launched graph has ended, or else its error. It does not wait.
+    pub(crate) fn has_graph_ended(&self) -> Result<bool, CallError> {
         // SAFETY: the handle is live.
         match unsafe { self.owned.context.door().cuStreamQuery(self.owned.handle) } {
-            Err(error) if error.code == CallError::NOT_READY => Ok(()),
-            result => result,
+            Err(error) if error.code == CallError::NOT_READY => Ok(false),
+            result => result.map(|()| true),
         }
     }
 }

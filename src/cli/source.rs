@@ -11,11 +11,11 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, Parser};
 use steadyframe::{Gamma, Matrix, PixelFormat, Range, Source};
 
-use super::options::Builder;
+use crate::work::Builder;
 use crate::{output, parse};
 
 #[derive(Args, Clone)]
-pub(super) struct Input {
+pub(crate) struct Input {
     /// The size of a camera's frames, of raw ones, which need it, or of the synthetic scene
     /// [default: a camera's best up to 1080p, or 1280x720]
     #[arg(long, value_name = "WxH", value_parser = parse::size)]
@@ -118,7 +118,7 @@ fn format(text: &str) -> Result<Format, String> {
 
 impl Input {
     /// Changes only what was given.
-    pub(super) fn apply(&self, source: Source) -> Source {
+    pub(crate) fn apply(&self, source: Source) -> Source {
         let when = |is_given: bool| is_given.then_some(true);
         self.controls
             .iter()
@@ -155,29 +155,29 @@ impl Input {
 
 /// `left=/dev/video0,fps=60,cpu=2`.
 #[derive(Clone)]
-pub(super) struct Spec {
-    pub(super) name: Option<String>,
+pub(crate) struct Spec {
+    pub(crate) name: Option<String>,
     path: PathBuf,
-    pub(super) own: Own,
+    pub(crate) own: Own,
 }
 
 /// They are read as options are, so that both take the same values.
 #[derive(Clone, Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
-pub(super) struct Own {
+pub(crate) struct Own {
     #[command(flatten)]
-    pub(super) input: Input,
+    pub(crate) input: Input,
     #[arg(long, value_parser = parse::duration)]
-    pub(super) deadline: Option<Duration>,
+    pub(crate) deadline: Option<Duration>,
     #[arg(long)]
-    pub(super) cpu: Option<usize>,
+    pub(crate) cpu: Option<usize>,
     #[arg(long)]
-    pub(super) save: Option<PathBuf>,
+    pub(crate) save: Option<PathBuf>,
 }
 
 impl Spec {
     /// A file's name may have a comma or an equals sign in it, so the longest that exists counts.
-    pub(super) fn parse(text: OsString) -> Result<Self, String> {
+    pub(crate) fn parse(text: OsString) -> Result<Self, String> {
         let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b',').collect();
         let readings = |count: usize| {
             let place = pieces[..count].join(&b',');
@@ -204,7 +204,7 @@ impl Spec {
         Ok(Self { name, path, own })
     }
 
-    pub(super) fn source(&self) -> Source {
+    pub(crate) fn source(&self) -> Source {
         let source = match self.path.to_str() {
             Some("synthetic") => Source::synthetic(),
             Some("-") => Source::stdin(),
@@ -214,7 +214,12 @@ impl Spec {
         source.with(self.name.as_ref(), Source::name)
     }
 
-    pub(super) fn metadata(&self) -> Option<Metadata> {
+    /// Unlike a pipe.
+    pub(crate) fn can_start_again(&self) -> bool {
+        self.path != Path::new("-") && !self.metadata().is_some_and(|it| it.file_type().is_fifo())
+    }
+
+    pub(crate) fn metadata(&self) -> Option<Metadata> {
         match self.path == Path::new("-") {
             true => output::file_behind(std::io::stdin()).and_then(|file| file.metadata()).ok(),
             false => self.path.metadata().ok(),

@@ -1,8 +1,7 @@
-// Bayer, in one pass. A block walks down a band of one run's width. Each warp turns a row into
-// linear light, in a ring of rows, and demosaics the row above it. Only the rim of a band is read
-// twice. At the part's edges the rows and columns are mirrored, which keeps their colours.
-#pragma once
-#include "canvas.cuh"
+// `unpack` for Bayer, in one pass. A block walks down a band of one run's width. Each warp turns a
+// row into linear light, in a ring of rows, and demosaics the row above it. Only the rim of a band
+// is read twice. At the part's edges rows and columns are mirrored, which keeps their colours.
+#include "unpack.cuh"
 
 template <u32 BYTES>
 struct Bayer {
@@ -131,3 +130,6 @@ struct Bayer {
         }
     }
 };
+
+UNPACK(bayer, Bayer<1>)
+UNPACK(deep_bayer, Bayer<2>)

@@ -1,0 +1,111 @@
+//! The word in mapped memory that an armed graph waits for, and a thread that never calls CUDA and
+//! opens it when it is overdue. That ends any deadlock in the driver of which the gate is a part.
+//!
+//! While the gate is closed the mapped job is a skip, so whoever opens it without a frame has only
+//! the one word to store.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::thread::JoinHandle;
+
+use crate::error::Result;
+use crate::memory::{Allocator, HostBlock};
+use crate::sys::bell::Bell;
+use crate::sys::{fence, sched, signals};
+use crate::time::{self, MILLISECOND, Nanos};
+
+/// The promise is 100 ms, and the keeper needs time to wake.
+pub(super) const LONGEST_CLOSED: Nanos = 95 * MILLISECOND;
+
+/// Any other state is the moment at which it was closed.
+const OPEN: u64 = 0;
+/// The keeper has claimed it, and has yet to store the word.
+const OPENING: u64 = 1;
+
+struct Shared {
+    word: HostBlock,
+    state: AtomicU64,
+    opened: Bell,
+    is_over: AtomicBool,
+    over: Bell,
+}
+
+pub(super) struct Gate {
+    shared: Arc<Shared>,
+    keeper: Option<JoinHandle<()>>,
+}
+
+impl Gate {
+    /// It starts open.
+    pub(super) fn new(allocator: &Allocator) -> Result<Self> {
+        let (word, [opened, over]) = (allocator.host(size_of::<u32>())?, Default::default());
+        let shared =
+            Arc::new(Shared { word, state: OPEN.into(), opened, is_over: false.into(), over });
+        shared.store(1);
+        let theirs = shared.clone();
+        Ok(Self { shared, keeper: Some(sched::spawn("gate", move || theirs.keep())?) })
+    }
+
+    pub(super) fn address(&self) -> u64 {
+        self.shared.word.address()
+    }
+
+    /// No graph may be short of the gate still. Call it before the launch, which may itself block.
+    pub(super) fn close(&self) {
+        self.shared.store(0);
+        self.shared.state.store(time::now(), SeqCst);
+    }
+
+    /// True if the gate is closed, and now the caller's to [`open`](Self::open). If not, it is open.
+    pub(super) fn claim(&self) -> bool {
+        let Shared { state, opened, .. } = &*self.shared;
+        let is_ours =
+            state.fetch_update(SeqCst, SeqCst, |state| (state > OPENING).then_some(OPEN)).is_ok();
+        // Asleep, so that a keeper of lower priority can finish. Its store must not land on the next gate.
+        opened.wait_for(|| state.load(SeqCst) == OPEN);
+        is_ours
+    }
+
+    pub(super) fn open(&self) {
+        self.shared.store(1);
+    }
+}
+
+impl Shared {
+    fn store(&self, value: u32) {
+        // SAFETY: the block is aligned and this long, and is only ever accessed as this word.
+        let word = unsafe { AtomicU32::from_ptr(self.word.as_ptr().cast()) };
+        fence::with_gpu();
+        word.store(value, Relaxed);
+        fence::with_gpu();
+    }
+
+    fn keep(&self) {
+        signals::block_all();
+        loop {
+            let (heard, now, closed_at) =
+                (self.over.listen(), time::now(), self.state.load(SeqCst));
+            if self.is_over.load(SeqCst) {
+                return;
+            }
+            // A gate that is closed later is due later.
+            let due_at = if closed_at == OPEN { now } else { closed_at.min(now) } + LONGEST_CLOSED;
+            if now < due_at {
+                self.over.wait(heard, Some(due_at));
+            } else if self.state.compare_exchange(closed_at, OPENING, SeqCst, SeqCst).is_ok() {
+                self.store(1);
+                self.state.store(OPEN, SeqCst);
+                self.opened.ring();
+            }
+        }
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.shared.is_over.store(true, SeqCst);
+        self.shared.over.ring();
+        self.keeper.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,67 @@
+//! What can run beside a benchmark. Each acts in bursts, with a pause that no frame rate divides.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::named::named_enum;
+use crate::pipeline::Pipeline;
+use crate::selftest::drills::{Drill, Saboteur};
+use crate::sys::cuda::{Context, DeviceMemory};
+use crate::time::{MILLISECOND, Nanos};
+
+const BURST: Nanos = 30 * MILLISECOND;
+const PAUSE: Duration = Duration::from_millis(37);
+const ALLOCATION: usize = 256 << 20;
+
+named_enum! {
+    /// What runs beside the benchmark.
+    pub enum Disturbance as "disturbance" {
+        /// Threads that spin on the frame thread's CPU.
+        BusyThread = "busy-thread",
+        /// A thread that allocates and frees device memory.
+        Malloc = "malloc",
+        /// Long kernels on another stream.
+        OtherStream = "other-stream",
+        /// The same, from another process.
+        OtherProcess = "other-process",
+    }
+}
+
+/// Runs `work`, which gets the pipeline as the disturbance needs it.
+pub(super) fn during(
+    disturbance: Option<Disturbance>,
+    gpu: &Arc<Context>,
+    pipeline: Pipeline,
+    work: impl FnOnce(Pipeline) -> Result<()>,
+) -> Result<()> {
+    let Some(disturbance) = disturbance else { return work(pipeline) };
+    let ((ready, readied), is_over) = (crossbeam_channel::bounded(1), &AtomicBool::new(false));
+    let disturb = move || {
+        gpu.make_current();
+        let mut saboteur = Saboteur::new(
+            disturbance.name().parse::<Drill>()?,
+            Some(gpu.clone()),
+            Default::default(),
+        )?;
+        let _ = ready.send(saboteur.rig(pipeline, &mut Default::default()));
+        while !is_over.load(SeqCst) {
+            match disturbance {
+                Disturbance::Malloc => DeviceMemory::allocate_and_free(gpu, ALLOCATION)?,
+                _ => saboteur.stall(BURST, &mut fastrand::Rng::with_seed(1))?,
+            }
+            std::thread::sleep(PAUSE);
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(disturb);
+        let worked = readied.recv().map_or(Ok(()), work);
+        is_over.store(true, SeqCst);
+        let disturbed = thread.join().unwrap_or_else(|_| {
+            Err(Error::new(ErrorKind::System, "the disturbing thread panicked"))
+        });
+        worked.and(disturbed)
+    })
+}

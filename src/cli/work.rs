@@ -1,0 +1,85 @@
+//! The options that `run` and `bench` share, beside their source's.
+
+use std::time::Duration;
+
+use clap::Args;
+use steadyframe::{Branch, Pipeline, Source, TensorMemory, TensorSpec, TensorType, Wait};
+
+use crate::parse;
+
+#[derive(Args)]
+pub(crate) struct Work {
+    /// The branches to run [default: tensor,corners,stats]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    branches: Option<Vec<Branch>>,
+    /// The tensor's width and height
+    #[arg(long, value_name = "WxH", value_parser = parse::size, default_value = "640x640")]
+    tensor_size: (u32, u32),
+    /// f16 or f32
+    #[arg(long, value_name = "TYPE", default_value = "f16")]
+    tensor_type: TensorType,
+    /// host or device
+    #[arg(long, value_name = "MEMORY", default_value = "host")]
+    tensor_memory: TensorMemory,
+    /// Taken from each level, on the scale of 0 to 1
+    #[arg(long, value_name = "R,G,B", value_parser = parse::channels, default_value = "0", allow_hyphen_values = true)]
+    tensor_mean: [f32; 3],
+    /// Divides each level, after the mean
+    #[arg(long, value_name = "R,G,B", value_parser = parse::channels, default_value = "1")]
+    tensor_deviation: [f32; 3],
+    /// FAST's threshold, 1 to 254 [default: 20]
+    #[arg(long, value_name = "N")]
+    corner_threshold: Option<u8>,
+}
+
+#[derive(Args)]
+pub(crate) struct RealTime {
+    /// Run the frame thread under SCHED_FIFO, and lock memory
+    #[arg(long)]
+    realtime: bool,
+    /// Keep the frame thread on this CPU
+    #[arg(long, value_name = "N")]
+    cpu: Option<usize>,
+    /// hybrid (spin only while the GPU works), sleep or spin
+    #[arg(long, value_name = "POLICY", default_value_t)]
+    pub(crate) wait: Wait,
+    /// Fail when one call or kernel has taken this long [default: 5s]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
+    hang_limit: Option<Duration>,
+}
+
+/// Calls a builder's method if its option was given.
+pub(crate) trait Builder: Sized {
+    fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl Builder for Source {}
+impl Builder for Pipeline {}
+
+impl Work {
+    pub(crate) fn apply(&self, pipeline: Pipeline) -> Pipeline {
+        let tensor = TensorSpec::new(self.tensor_size.0, self.tensor_size.1)
+            .element(self.tensor_type)
+            .memory(self.tensor_memory)
+            .normalize(self.tensor_mean, self.tensor_deviation);
+        pipeline
+            .with(self.branches.clone(), Pipeline::branches)
+            .tensor(tensor)
+            .with(self.corner_threshold, Pipeline::corner_threshold)
+    }
+}
+
+impl RealTime {
+    pub(crate) fn apply(&self, pipeline: Pipeline) -> Pipeline {
+        pipeline
+            .realtime(self.realtime)
+            .with(self.cpu, Pipeline::cpu)
+            .wait(self.wait)
+            .with(self.hang_limit, Pipeline::hang_limit)
+    }
+}
