@@ -49,6 +49,8 @@ pub(crate) struct Raw {
     scale: Scale,
     /// Why the shift is what it is.
     reason: String,
+    /// Only a camera that is no Tegra can be trusted to follow V4L2.
+    is_shift_doubtful: bool,
     pub(crate) gamma: Gamma,
     gains: Gains,
     keeps_saved_gains: bool,
@@ -83,6 +85,7 @@ impl Raw {
             wishes,
             scale: Scale { bits, shift, black: wishes.black_level.unwrap_or(black) },
             reason,
+            is_shift_doubtful: !matches!(origin, Origin::Camera { chip: None, .. }),
             gamma: wishes.gamma.unwrap_or(gamma),
             gains: wishes.gains.map_or(Ok(Gains::NEUTRAL), Gains::new)?,
             keeps_saved_gains: matches!(origin, Origin::Saved { .. })
@@ -109,7 +112,8 @@ impl Raw {
 
     /// Holds the shift against a first frame, and returns a warning if that is at odds with it.
     pub(crate) fn check_against(&mut self, sample: &Sample) -> Option<String> {
-        let (assumed, better) = (self.scale.shift, sample.better_shift(self.scale.shift));
+        let (assumed, better) =
+            (self.scale.shift, sample.better_shift(self.scale.shift, self.is_shift_doubtful));
         let warning = match (better, self.wishes.shift) {
             (Some(shift), Some(_)) => Some(format!(
                 "the samples seem to need --shift {shift}, not {assumed}: leave the option out to have it found"

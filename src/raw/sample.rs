@@ -51,8 +51,9 @@ impl Sample {
     }
 
     /// The shift that the words show, if they contradict the `assumed` one. A dark scene does not:
-    /// its samples are small, but their lowest bits are alive.
-    pub(super) fn better_shift(&self, assumed: u32) -> Option<u32> {
+    /// its samples are small, but their lowest bits are alive. Dead ones count only if the assumption
+    /// `is_doubtful`, since some cameras widen their samples with zeros.
+    pub(super) fn better_shift(&self, assumed: u32, is_doubtful: bool) -> Option<u32> {
         // Chips put the highest bit where V4L2 says, or at 13, 14 or 15.
         let shifts = || {
             [self.bits, 14, 15, 16]
@@ -61,9 +62,11 @@ impl Sample {
                 .filter_map(|top| top.checked_sub(self.bits))
         };
         let is_sound = |&shift: &u32| self.fits(shift) && self.is_padded_below(shift);
+        let reaches_white = !self.holds(|word| word >> assumed >> (self.bits - 3) < 7);
+        let is_too_low = |shift| is_doubtful && !reaches_white && shift >= assumed + DEAD_BITS;
         let shown = shifts().filter(is_sound).max().filter(|_| self.is_telling());
         match shown {
-            Some(shift) if !is_sound(&assumed) || shift >= assumed + DEAD_BITS => Some(shift),
+            Some(shift) if !is_sound(&assumed) || is_too_low(shift) => Some(shift),
             None if !self.fits(assumed) => shifts().find(|&shift| self.fits(shift)),
             _ => None,
         }
@@ -100,7 +103,7 @@ mod tests {
                     value << shift | if is_repeated { value >> (10 - shift) } else { 0 }
                 });
                 for assumed in [0, 4, 5, 6] {
-                    let found = sample.better_shift(assumed).unwrap_or(assumed);
+                    let found = sample.better_shift(assumed, true).unwrap_or(assumed);
                     // In the dark, a shift that is a bit or two short fits the words as well.
                     let is_ambiguous =
                         (1..DEAD_BITS).contains(&shift.wrapping_sub(assumed)) && light.end < 100;
@@ -116,15 +119,24 @@ mod tests {
     #[test]
     fn flat_frames_hot_pixels_and_widened_samples_change_no_shift() {
         assert_eq!(
-            [0, 64, 1023].map(|flat| sample(PixelFormat::Rggb10, |_| flat).better_shift(0)),
+            [0, 64, 1023].map(|flat| sample(PixelFormat::Rggb10, |_| flat).better_shift(0, true)),
             [None; 3]
         );
         assert_eq!(
             sample(PixelFormat::Rggb10, |at| if at % 999 == 0 { 65535 } else { at % 1024 })
-                .better_shift(0),
+                .better_shift(0, true),
             None
         );
-        assert_eq!(sample(PixelFormat::Y12, |at| (at % 1024) << 2).better_shift(0), None);
+        let widened =
+            |levels: u32, bits| sample(PixelFormat::Y12, move |at| (at % levels) << (12 - bits));
+        assert_eq!(
+            [
+                widened(500, 10).better_shift(0, true),
+                widened(256, 8).better_shift(0, true),
+                widened(99, 8).better_shift(0, false)
+            ],
+            [None; 3]
+        );
     }
 
     #[test]

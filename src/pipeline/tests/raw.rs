@@ -135,7 +135,7 @@ fn what_is_set_by_hand_turns_its_own_loop_off_and_neutral_turns_all_off() {
         (camera().neutral(true), "black level 0, gamma linear, white balance 1,1,1, exposure off"),
         (
             camera().neutral(true).auto_exposure(true),
-            "shift 4 (as the samples show, and not 0 as V4L2 defines it)",
+            "shift 4 (as the samples show, and not 6 as on Xavier and Orin",
         ),
     ] {
         assert_says(

@@ -28,7 +28,7 @@ const CHIPS: [(&str, &str, u32); 5] = [
     ("tegra186", "TX2", 14),
     ("tegra194", "Xavier", 16),
     ("tegra234", "Orin", 16),
-    ("tegra", "the later Tegras that are known", 16),
+    ("", "Xavier and Orin, for want of this chip's own", 16),
 ];
 
 /// `root` is that of `/proc`.
