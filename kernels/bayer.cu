@@ -5,7 +5,7 @@
 
 template <u32 BYTES>
 struct Bayer {
-    static constexpr u32 BLOCKS = 3;
+    static constexpr u32 BLOCKS = 2;
     // The rows that one step demosaics, their two neighbours, and those that the next step writes.
     static constexpr u32 RING = 2 * WARPS + 2;
     // A row's first sample is at this index, with its left neighbour before it.
@@ -38,15 +38,18 @@ struct Bayer {
         __syncwarp();
         constexpr u32 MASK = (1 << 8 * BYTES) - 1;
 #pragma unroll 1
-        for (u32 x = 4 * lane(); x < run.width; x += 4 * WARP) {
-            u32 first = samples.word(tile, (run.before + x) * BYTES);
-            u32 second = BYTES == 1 ? first >> 16 : samples.word(tile, (run.before + x + 2) * BYTES);
+        for (u32 turn = 0; turn < TURNS; turn++) {
+            u32 x = 4 * (WARP * turn + lane()), offset = (run.before + 4 * lane()) * BYTES;
+            u32 first = samples.word(tile, offset, WARP * turn * BYTES);
+            u32 second = BYTES == 1 ? first >> 16 : samples.word(tile, offset, WARP * turn * BYTES + 1);
             auto pair = [&](u32 word) {
                 return light_of(levels, word & MASK, even_factor) |
                        light_of(levels, word >> 8 * BYTES & MASK, odd_factor) << 16;
             };
             *reinterpret_cast<uint2 *>(row.light + APRON + x) = make_uint2(pair(first), pair(second));
         }
+        // Pixels past the edge are dropped, but must not index beyond the table.
+        if (lane() == 0) row.light[APRON + RUN] = 0;
         __syncwarp();
         if (lane() < 2) {
             int x = lane() ? (int)run.width : -1;
@@ -64,26 +67,26 @@ struct Bayer {
         light[3] = four.y & 0xffff, light[4] = four.y >> 16;
     }
 
-    // A row has green and one colour of its own. `order` puts that, green and the other into RGB.
+    // A row has green and one colour of its own, which is red or blue.
     template <u32 GREEN_COLUMN>
-    __device__ static Quad demosaic(const Row &above, const Row &row, const Row &below, u32 x,
-                                    const u8 *tones, u32 order) {
-        u32 up[6], here[6], down[6];
+    __device__ static Quad demosaic(const Row &above, const Row &row, const Row &below, u32 turn,
+                                    const u8 *tones, bool is_red) {
+        u32 up[6], here[6], down[6], weighted[4], x = 4 * (WARP * turn + lane());
         load(above, x, up), load(row, x, here), load(below, x, down);
-        // Past the last column a row holds anything, so the mask keeps the index inside the table.
-        auto tone = [=](u32 four_times) -> u32 { return tones[(four_times + 2) >> 2 & 4095]; };
         Quad quad;
 #pragma unroll
         for (u32 i = 1; i <= 4; i++) {
             u32 beside = here[i - 1] + here[i + 1], upright = up[i] + down[i];
             u32 diagonal = up[i - 1] + down[i - 1] + up[i + 1] + down[i + 1];
             bool is_green = (i - 1) % 2 == GREEN_COLUMN;
-            u32 own = tone(is_green ? 2 * beside : 4 * here[i]);
-            u32 green = tone(is_green ? 4 * here[i] : beside + upright);
-            u32 other = tone(is_green ? 2 * upright : diagonal);
-            quad.rgb[i - 1] = __byte_perm(own | green << 8, other, order);
+            u32 own = tones[is_green ? (beside + 1) >> 1 : here[i]];
+            u32 green = tones[is_green ? here[i] : (beside + upright + 2) >> 2];
+            u32 other = tones[is_green ? (upright + 1) >> 1 : (diagonal + 2) >> 2];
+            quad.rgb[i - 1] = __byte_perm(own + 256 * green, other, is_red ? 0x5410 : 0x5014);
+            weighted[i - 1] = own * (is_red ? LUMA_RED : LUMA_BLUE) + green * LUMA_GREEN +
+                              other * (is_red ? LUMA_BLUE : LUMA_RED) + LUMA_HALF;
         }
-        add_luma(quad);
+        quad.luma = pack_luma(weighted);
         return quad;
     }
 
@@ -118,12 +121,15 @@ struct Bayer {
                 if (y <= top || y > bottom) continue;
                 const Row &above = ring[(index - 2) % RING], &row = ring[(index - 1) % RING];
                 const Row &below = ring[index % RING];
-                u32 order = is_blue ? 0x5410 : 0x5014;
-#pragma unroll 1
-                for (u32 x = 4 * lane(); x < width; x += 4 * WARP) {
-                    canvas.put((part.red ^ is_blue) & 1 ? demosaic<1>(above, row, below, x, tones, order)
-                                                        : demosaic<0>(above, row, below, x, tones, order),
-                               left + x, y - 1);
+                // The row above a blue one is red, and has its green in the other columns.
+                if ((part.red ^ is_blue) & 1) {
+                    canvas.put_run(left, y - 1, width, [&](u32 turn) {
+                        return demosaic<1>(above, row, below, turn, tones, is_blue);
+                    });
+                } else {
+                    canvas.put_run(left, y - 1, width, [&](u32 turn) {
+                        return demosaic<0>(above, row, below, turn, tones, is_blue);
+                    });
                 }
             }
             __syncthreads();

@@ -11,6 +11,11 @@ struct CornersParams {
 constexpr u32 RADIUS = 3;
 // A warp looks at a strip of this many rows at a time, four pixels a lane.
 constexpr u32 STRIP = 4;
+constexpr u32 SIDE = CELL + 2 * RADIUS;
+// Of a cell in shared memory. Two warps' cells lie side by side, which puts a strip in all banks.
+constexpr int PITCH = 2 * (8 + CELL + 8);
+// If no more lanes than this have pixels that pass, scoring them is cheaper than more tests.
+constexpr u32 FEW = 6;
 // A cell's result is its score above this many bits of place. The place counts down in raster
 // order, so that the largest word is the best corner, and the first of equals. Zero: no corner.
 constexpr u32 PLACE_BITS = 10;
@@ -40,72 +45,131 @@ __device__ inline int best_arc(const int (&ring)[16], Worst worst, Best best) {
     return result;
 }
 
+// The ring of a pixel, clockwise from north: pixel `i` and pixel `i + 8` are opposite.
+__device__ constexpr int ring_x(u32 i) {
+    constexpr int X[16] = {0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1};
+    return X[i % 16];
+}
+__device__ constexpr int ring_y(u32 i) { return ring_x(i + 12); }
+
 // The largest threshold at which the pixel is a corner; negative if there is none.
-__device__ int score(const u8 *pixel, int pitch) {
-    constexpr int DX[16] = {0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1};
+__device__ inline int score(const u8 *pixel) {
     int ring[16];
 #pragma unroll
-    for (u32 i = 0; i < 16; i++) ring[i] = __ldg(pixel + DX[(i + 12) % 16] * pitch + DX[i]);
-    int centre = __ldg(pixel);
+    for (u32 i = 0; i < 16; i++) ring[i] = pixel[ring_y(i) * PITCH + ring_x(i)];
+    int centre = *pixel;
     return max(best_arc(ring, Min(), Max()) - centre, centre - best_arc(ring, Max(), Min())) - 1;
 }
 
-// The top bit of each byte says whether that pixel of four could be a corner: any arc of nine
-// takes in north or south, and east or west.
-__device__ u32 candidates(const u8 *pixels, u32 pitch, u32 threshold) {
-    const u32 *words = reinterpret_cast<const u32 *>(pixels);
-    u32 centre = __ldg(words), limit = threshold * 0x01010101;
-    auto differs = [=](u32 other) { return __vcmpgtu4(__vabsdiffu4(other, centre), limit); };
-    u32 north = __ldg(words - RADIUS * pitch / 4), south = __ldg(words + RADIUS * pitch / 4);
-    u32 west = __funnelshift_r(__ldg(words - 1), centre, 8);
-    u32 east = __funnelshift_r(centre, __ldg(words + 1), 24);
-    return (differs(north) | differs(south)) & (differs(west) | differs(east));
+// Four pixels, a byte each, and a quick test that no corner among them fails.
+struct Four {
+    const u32 *word;
+    // Added to a difference, it sets the top bit if that is above the threshold. A carry into the
+    // next byte, or a threshold above 127, only lets more pass.
+    u32 lift;
+
+    __device__ u32 differs(u32 i) const {
+        const u32 *row = word + ring_y(i) * (PITCH / 4);
+        u32 other = ring_x(i) == 0  ? row[0]
+                    : ring_x(i) > 0 ? __funnelshift_r(row[0], row[1], 8 * ring_x(i))
+                                    : __funnelshift_r(row[-1], row[0], 32 + 8 * ring_x(i));
+        u32 difference = __vabsdiffu4(other, *word);
+        return difference | (difference + lift);
+    }
+
+    // Any arc of nine takes in one of two opposite pixels. The top bit of each byte says if it can.
+    __device__ u32 passes(u32 i) const { return differs(i) | differs(i + 8); }
+};
+
+// Copies a cell and its surroundings to shared memory, with all loads in flight together. What lies
+// outside the picture is arbitrary, but inside the slot's memory.
+__device__ inline const u8 *fetch_cell(const u8 *luma, int pitch, int left, int top) {
+    constexpr u32 ACROSS = PITCH / 2 / 8, DOWN = WARP / ACROSS, TURNS = (SIDE + DOWN - 1) / DOWN;
+    __shared__ uint2 pairs[WARPS / 2][SIDE][2][ACROSS];
+    int row = lane() / ACROSS, column = lane() % ACROSS;
+    int at = (top - (int)RADIUS + row) * pitch + left - 8 + 8 * column;
+    uint2 held[TURNS];
+#pragma unroll
+    for (int turn = 0; turn < TURNS; turn++) {
+        held[turn] = __ldg(reinterpret_cast<const uint2 *>(luma + max(at + turn * (int)DOWN * pitch, 0)));
+    }
+    __syncwarp();
+#pragma unroll
+    for (u32 turn = 0; turn < TURNS; turn++) {
+        if (row < DOWN && row + turn * DOWN < SIDE) {
+            pairs[warp() / 2][row + turn * DOWN][warp() % 2][column] = held[turn];
+        }
+    }
+    __syncwarp();
+    return reinterpret_cast<const u8 *>(&pairs[warp() / 2][RADIUS][warp() % 2][1]);
 }
 
-__device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 left, u32 top) {
-    __shared__ u16 queues[WARPS][STRIP * CELL];
-    u16 *queue = queues[warp()];
-    const Geometry &geometry = params.geometry;
-    const u8 *cell = luma + top * geometry.pitch + left;
-    u32 column = lane() % 8 * 4;
-    u32 columns_inside = first_bytes((int)(geometry.width - RADIUS) - (int)(left + column)) &
-                         ~first_bytes((int)RADIUS - (int)(left + column));
-    u32 best = 0, threshold = params.threshold;
+// The pixels that passed the quick tests. They wait until there is one for each lane to score.
+struct Queue {
+    u16 *places;
+    u32 length;
 
-    for (u32 strip = 0; strip < CELL && threshold < 255; strip += STRIP) {
-        u32 row = strip + lane() / 8, found = 0;
-        if (top + row >= RADIUS && top + row < geometry.height - RADIUS) {
-            found = columns_inside &
-                    candidates(cell + row * geometry.pitch + column, geometry.pitch, threshold);
-        }
-        if (!__any_sync(ALL_LANES, found)) continue;
-
-        // Queue the survivors, so that scoring them keeps every lane busy.
-        u32 queued = 0;
+    __device__ void add(u32 found, u32 first_place) {
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
-            u32 voters = __ballot_sync(ALL_LANES, byte_of(found, i));
-            u32 before = __popc(voters & ((1u << lane()) - 1));
-            if (byte_of(found, i)) queue[queued + before] = row * CELL + column + i;
-            queued += __popc(voters);
+            bool is_found = found & 0x80 << 8 * i;
+            u32 voters = __ballot_sync(ALL_LANES, is_found);
+            if (is_found) places[length + __popc(voters & ((1u << lane()) - 1))] = first_place + i;
+            length += __popc(voters);
         }
         __syncwarp();
-        for (u32 i = lane(); i < queued; i += WARP) {
-            u32 place = queue[i];
-            int scored = score(cell + place / CELL * geometry.pitch + place % CELL, geometry.pitch);
-            if (scored >= (int)threshold) best = max(best, scored << PLACE_BITS | LAST_PLACE - place);
+    }
+
+    // Scores a warp's worth, and returns the best of those and of `best`.
+    __device__ u32 take(const u8 *cell, int threshold, u32 best) {
+        u32 count = min(length, WARP);
+        length -= count;
+        if (lane() < count) {
+            u32 place = places[length + lane()];
+            int scored = score(cell + place / CELL * PITCH + place % CELL);
+            if (scored >= threshold) best = max(best, scored << PLACE_BITS | LAST_PLACE - place);
         }
         __syncwarp();
         for (u32 step = WARP / 2; step; step /= 2) {
             best = max(best, __shfl_xor_sync(ALL_LANES, best, step));
         }
-        // Later strips lose ties, so they have to beat this score.
-        if (best) threshold = (best >> PLACE_BITS) + 1;
+        return best;
     }
-    return best;
+};
+
+__device__ inline u32 lift_for(u32 threshold) { return (127 - min(threshold, 127)) * 0x01010101; }
+
+__device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 left, u32 top) {
+    __shared__ u16 queues[WARPS][STRIP * CELL + WARP];
+    const Geometry &geometry = params.geometry;
+    const u8 *cell = fetch_cell(luma, geometry.pitch, left, top);
+    u32 column = lane() % 8 * 4, row = lane() / 8, best = 0;
+    u32 inside = first_bytes((int)(geometry.width - RADIUS) - (int)(left + column)) &
+                 ~first_bytes((int)RADIUS - (int)(left + column)) & 0x80808080;
+    Four four = {reinterpret_cast<const u32 *>(cell + row * PITCH + column), lift_for(params.threshold)};
+    Queue queue = {queues[warp()], 0};
+
+#pragma unroll 1
+    for (; row < CELL; row += STRIP, four.word += STRIP * PITCH / 4) {
+        u32 found = inside & four.passes(0) & four.passes(4);
+        if (top + row - RADIUS >= geometry.height - 2 * RADIUS) found = 0;
+        u32 voters = __ballot_sync(ALL_LANES, found);
+        if (!voters) continue;
+        if (__popc(voters) > FEW) {
+#pragma unroll
+            for (u32 i = 1; i < 4; i++) found &= four.passes(i) & four.passes(i + 4);
+        }
+        queue.add(found, row * CELL + column);
+        while (queue.length >= WARP) {
+            best = queue.take(cell, params.threshold, best);
+            // Later strips lose ties, so they have to beat this score.
+            if (best) four.lift = lift_for((best >> PLACE_BITS) + 1);
+        }
+    }
+    return queue.length ? queue.take(cell, params.threshold, best) : best;
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK) corners(CornersParams params) {
+extern "C" __global__ void __launch_bounds__(BLOCK, 4) corners(CornersParams params) {
     Job job = *params.stage.job;
     if (job.skip) return;
     u64 started_at = gpu_time();

@@ -4,16 +4,17 @@
 
 // Pixels of one row that a warp takes at a time.
 constexpr u32 RUN = 512;
+// A lane converts four of them in each turn.
+constexpr u32 TURNS = RUN / (4 * WARP);
 
 struct Plane {
     u32 offset;
     u32 stride;
 };
 
-// Fixed point, with COLOUR_SHIFT fractional bits; see src/image/colour.rs.
-constexpr int COLOUR_SHIFT = 13;
+// The fixed-point coefficients of src/image/colour.rs, scaled by powers of two: see `from_yuv`.
 struct Colour {
-    int black, luma_gain, red_v, green_u, green_v, blue_u;
+    float black, luma_gain, red_v, green_u, green_v, blue_u;
 };
 
 // Four adjacent pixels.
@@ -47,7 +48,8 @@ template <u32 BYTES>
 struct Bytes {
     static constexpr u32 CHUNKS = BYTES / 16 + 1;
     static constexpr u32 PER_LANE = (CHUNKS + WARP - 1) / WARP;
-    typedef uint4 Tile[CHUNKS];
+    // With room for `word` to read past the last chunk.
+    typedef uint4 Tile[CHUNKS + 1];
 
     uint4 held[PER_LANE];
     u32 skew;
@@ -71,42 +73,53 @@ struct Bytes {
         }
     }
 
-    // The four bytes from `offset` on. Those past the run's end are arbitrary.
-    __device__ u32 word(const Tile &tile, u32 offset) const {
-        const u32 *words = reinterpret_cast<const u32 *>(tile);
-        u32 at = skew + offset;
-        return __funnelshift_r(words[at / 4], words[min(at / 4 + 1, 4 * CHUNKS - 1)], 8 * at);
+    // The four bytes that begin so many `words` after `offset`. Those past the run's end are
+    // arbitrary.
+    __device__ u32 word(const Tile &tile, u32 offset, u32 words = 0) const {
+        const u32 *at = reinterpret_cast<const u32 *>(tile) + (skew + offset) / 4 + words;
+        return __funnelshift_r(at[0], at[1], 8 * (skew + offset));
+    }
+
+    // A word of this lane's quad, where each takes STEP bytes. Only the index changes with the turn.
+    template <u32 STEP>
+    __device__ u32 of_quad(const Tile &tile, u32 turn, u32 index = 0) const {
+        return word(tile, STEP * lane(), turn * (STEP * WARP / 4) + index);
     }
 };
 
-__device__ inline u32 level(int fixed) { return min(max(fixed >> COLOUR_SHIFT, 0), 255); }
-
+// The CPU backend's integer arithmetic, in floats that hold every value of it exactly. A float's
+// multiply-add clamps for nothing, and runs at twice the rate of integer work, or more.
+//
 // `us` and `vs` hold a sample for every 2^SHIFT pixels, from their lowest byte up.
 template <u32 SHIFT>
 __device__ inline Quad from_yuv(const Colour &colour, u32 ys, u32 us, u32 vs) {
+    // Half a level, to round. Half a unit more outweighs the factor's shortfall from 256, which
+    // keeps a clamped value at 255.
+    constexpr float HALF = 4096.5f / (1 << 21), ALMOST_256 = 256.0f - 1.0f / (1 << 15);
     Quad quad;
     quad.luma = ys;
 #pragma unroll
     for (u32 i = 0; i < 4; i++) {
-        int u = (int)byte_of(us, i >> SHIFT) - 128, v = (int)byte_of(vs, i >> SHIFT) - 128;
-        int y = max((int)byte_of(ys, i) - colour.black, 0) * colour.luma_gain;
-        y += 1 << (COLOUR_SHIFT - 1);
-        quad.rgb[i] = level(y + colour.red_v * v) |
-                      level(y + (colour.green_u * u + colour.green_v * v)) << 8 |
-                      level(y + colour.blue_u * u) << 16;
+        float u = biased(us, i >> SHIFT) - (BIAS + 128), v = biased(vs, i >> SHIFT) - (BIAS + 128);
+        float y = __saturatef(fmaf(biased(ys, i), 1.0f / 256, colour.black));
+        auto level = [&](float chroma) {
+            float share = __saturatef(fmaf(y, colour.luma_gain, chroma));
+            return __float_as_uint(__fmaf_rz(share, ALMOST_256, BIAS));
+        };
+        u32 red = level(fmaf(colour.red_v, v, HALF)), blue = level(fmaf(colour.blue_u, u, HALF));
+        u32 green = level(fmaf(colour.green_u, u, fmaf(colour.green_v, v, HALF)));
+        quad.rgb[i] = __byte_perm(__byte_perm(red, green, 0x0040), blue, 0x5410);
     }
     return quad;
 }
 
-// `rgb` holds the quad's colours already.
-__device__ inline void add_luma(Quad &quad) {
-    quad.luma = 0;
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) {
-        u32 rgb = quad.rgb[i];
-        u32 weighted = 9798 * byte_of(rgb, 0) + 19235 * byte_of(rgb, 1) + 3735 * byte_of(rgb, 2);
-        quad.luma |= (weighted + (1 << 14)) >> 15 << 8 * i;
-    }
+// BT.601's weights of red, green and blue. The luma is byte 2 of their sum with LUMA_HALF.
+constexpr u32 LUMA_RED = 2 * 9798, LUMA_GREEN = 2 * 19235, LUMA_BLUE = 2 * 3735;
+constexpr u32 LUMA_HALF = 1 << 15;
+
+__device__ inline u32 pack_luma(const u32 (&weighted)[4]) {
+    return __byte_perm(__byte_perm(weighted[0], weighted[1], 0x62),
+                       __byte_perm(weighted[2], weighted[3], 0x62), 0x5410);
 }
 
 constexpr u32 WHITE = 255 * 16;
@@ -131,18 +144,18 @@ struct Interleaved {
 };
 
 struct Grey : Interleaved<1> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 x) const {
-        return from_yuv<2>(palette.colour, bytes.word(tiles, x), 128, 128);
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 turn) const {
+        return from_yuv<2>(palette.colour, bytes.of_quad<4>(tiles, turn), 128, 128);
     }
 };
 
 struct DeepGrey : Interleaved<2> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 x) const {
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 turn) const {
         Quad quad;
         quad.luma = 0;
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
-            u32 word = bytes.word(tiles, 2 * x + i / 2 * 4) >> i % 2 * 16 & 0xffff;
+            u32 word = bytes.of_quad<8>(tiles, turn, i / 2) >> i % 2 * 16 & 0xffff;
             u32 grey = __ldg(palette.tones + light_of(palette.levels, word, palette.levels.factors[1]));
             quad.rgb[i] = grey * 0x010101;
             quad.luma |= grey << 8 * i;
@@ -154,8 +167,8 @@ struct DeepGrey : Interleaved<2> {
 // The arguments select the Y, U and V bytes out of eight.
 template <u32 YS, u32 US, u32 VS>
 struct Packed422 : Interleaved<2> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 x) const {
-        u32 low = bytes.word(tiles, 2 * x), high = bytes.word(tiles, 2 * x + 4);
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 turn) const {
+        u32 low = bytes.of_quad<8>(tiles, turn), high = bytes.of_quad<8>(tiles, turn, 1);
         return from_yuv<1>(palette.colour, __byte_perm(low, high, YS),
                            __byte_perm(low, high, US), __byte_perm(low, high, VS));
     }
@@ -164,11 +177,18 @@ struct Packed422 : Interleaved<2> {
 // ORDER selects R, G, B and a zero out of a pixel's three bytes.
 template <u32 ORDER>
 struct Packed24 : Interleaved<3> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &, u32, u32 x) const {
+    __device__ Quad quad(const Tiles &tiles, const Palette &, u32, u32 turn) const {
         Quad quad;
+        u32 weighted[4];
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) quad.rgb[i] = __byte_perm(bytes.word(tiles, 3 * (x + i)), 0, ORDER);
-        add_luma(quad);
+        for (u32 i = 0; i < 4; i++) {
+            u32 low = bytes.of_quad<12>(tiles, turn, 3 * i / 4);
+            u32 high = bytes.of_quad<12>(tiles, turn, min(3 * i / 4 + 1, 2));
+            u32 rgb = quad.rgb[i] = __byte_perm(__funnelshift_r(low, high, 24 * i), 0, ORDER);
+            weighted[i] = LUMA_RED * byte_of(rgb, 0) + LUMA_GREEN * byte_of(rgb, 1) +
+                          LUMA_BLUE * byte_of(rgb, 2) + LUMA_HALF;
+        }
+        quad.luma = pack_luma(weighted);
         return quad;
     }
 };
@@ -206,13 +226,15 @@ struct Planar {
         for (u32 plane = 0; plane < PLANES; plane++) chroma[plane].share(tiles.chroma[plane]);
     }
 
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32 row, u32 x) const {
-        u32 us = chroma[0].word(tiles.chroma[0], (x >> SHIFT_X) * STEP);
-        u32 vs = chroma[PLANES - 1].word(tiles.chroma[PLANES - 1], (x >> SHIFT_X) * STEP);
+    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32 row, u32 turn) const {
+        constexpr u32 BYTES = 4 * STEP >> SHIFT_X;
+        u32 us = chroma[0].template of_quad<BYTES>(tiles.chroma[0], turn);
+        u32 vs = chroma[PLANES - 1].template of_quad<BYTES>(tiles.chroma[PLANES - 1], turn);
         if (PLANES == 1) {
             us = __byte_perm(us, 0, 0x20);
             vs = __byte_perm(vs, 0, 0x31);
         }
-        return from_yuv<SHIFT_X>(palette.colour, luma[row].word(tiles.luma[row], x), us, vs);
+        u32 ys = luma[row].template of_quad<4>(tiles.luma[row], turn);
+        return from_yuv<SHIFT_X>(palette.colour, ys, us, vs);
     }
 };

@@ -61,7 +61,14 @@ __device__ inline u32 warp() { return threadIdx.x / WARP; }
 __device__ inline u32 first_warp_task() { return blockIdx.x * WARPS + warp(); }
 __device__ inline u32 warps_in_grid() { return gridDim.x * WARPS; }
 __device__ inline bool leads_grid() { return blockIdx.x == 0 && threadIdx.x == 0; }
-__device__ inline u32 byte_of(u32 word, u32 index) { return word >> 8 * index & 255; }
+__device__ inline u32 byte_of(u32 word, u32 index) { return __byte_perm(word, 0, 0x4440 + index); }
+
+// A small whole number plus BIAS is a float whose low bits are that number, which saves a conversion.
+constexpr float BIAS = 1 << 23;
+constexpr u32 BIAS_BITS = 0x4b000000;
+__device__ inline float biased(u32 word, u32 index) {
+    return __uint_as_float(__byte_perm(word, BIAS_BITS, 0x7440 + index));
+}
 
 // A mask over the first `count` bytes of a word; `count` may lie outside 0..4.
 __device__ inline u32 first_bytes(int count) {

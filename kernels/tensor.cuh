@@ -20,25 +20,27 @@ struct TensorParams {
     float scale[3], bias[3];
 };
 
-constexpr u32 PADDING_RGB = 0x727272;
+constexpr float PADDING = 114;
+// A warp takes this many rows of its columns at a time.
+constexpr u32 ROWS = 4;
 
 // Integer arithmetic, rounded to 8 bits, so that the CPU backend gets the very same values.
-__device__ inline u32 blend(const u32 *rgb, const Geometry &geometry, Tap column, Tap row) {
+__device__ inline void blend(const u32 *rgb, u32 upper, u32 lower, Tap column, u32 row_weight,
+                             float (&levels)[3]) {
     constexpr u32 ONE = 1 << WEIGHT_BITS;
-    // A tap on the last column or row has no weight, and no second pixel to read.
-    const u32 *upper = rgb + row.first * geometry.pitch + column.first;
-    const u32 *lower = upper + (row.weight ? geometry.pitch : 0);
-    u32 right = column.weight ? 1 : 0;
-    u32 a = __ldg(upper), b = __ldg(upper + right), c = __ldg(lower), d = __ldg(lower + right);
-    u32 blended = 0;
+    // A tap on the last column has no weight, and no second pixel to read.
+    u32 left = column.first, right = left + (column.weight ? 1 : 0);
+    u32 pixels[4] = {__ldg(rgb + (upper + left)), __ldg(rgb + (upper + right)),
+                     __ldg(rgb + (lower + left)), __ldg(rgb + (lower + right))};
+    u32 weights[4] = {(ONE - column.weight) * (ONE - row_weight), column.weight * (ONE - row_weight),
+                      (ONE - column.weight) * row_weight, column.weight * row_weight};
 #pragma unroll
-    for (u32 i = 0; i < 3; i++) {
-        u32 above = byte_of(a, i) * (ONE - column.weight) + byte_of(b, i) * column.weight;
-        u32 below = byte_of(c, i) * (ONE - column.weight) + byte_of(d, i) * column.weight;
-        u32 sum = above * (ONE - row.weight) + below * row.weight + ONE * ONE / 2;
-        blended |= sum >> 2 * WEIGHT_BITS << 8 * i;
+    for (u32 channel = 0; channel < 3; channel++) {
+        u32 sum = ONE * ONE / 2;
+#pragma unroll
+        for (u32 i = 0; i < 4; i++) sum += byte_of(pixels[i], channel) * weights[i];
+        levels[channel] = __uint_as_float(BIAS_BITS + (sum >> 2 * WEIGHT_BITS)) - BIAS;
     }
-    return blended;
 }
 
 __device__ inline void convert(float value, float &element) { element = value; }
@@ -54,31 +56,38 @@ __device__ void resize_into(const TensorParams &params, const u32 *rgb, u8 *tens
         Element elements[COUNT];
     };
     u32 first = params.left / COUNT;
-    u32 across = (params.left + params.inner_width + COUNT - 1) / COUNT - first;
-    u32 groups = across * params.inner_height;
+    u32 groups = (params.left + params.inner_width + COUNT - 1) / COUNT - first;
+    u32 across = (groups + WARP - 1) / WARP, tasks = across * ((params.inner_height + ROWS - 1) / ROWS);
+    u32 row_groups = params.width / COUNT, plane_groups = row_groups * params.height;
 
-    for (u32 i = blockIdx.x * BLOCK + threadIdx.x; i < groups; i += gridDim.x * BLOCK) {
-        u32 x = (first + i % across) * COUNT, y = i / across;
-        Tap row = params.taps[params.inner_width + y];
-        u32 pixels[COUNT];
+    for (u32 task = first_warp_task(); task < tasks; task += warps_in_grid()) {
+        u32 group = task % across * WARP + lane(), top = task / across * ROWS;
+        if (group >= groups) continue;
+        u32 x = (first + group) * COUNT - params.left;
+        Tap columns[COUNT];
 #pragma unroll
-        for (u32 k = 0; k < COUNT; k++) {
-            u32 column = x + k - params.left;
-            pixels[k] = column < params.inner_width
-                            ? blend(rgb, params.geometry, params.taps[column], row)
-                            : PADDING_RGB;
-        }
+        for (u32 k = 0; k < COUNT; k++) columns[k] = params.taps[min(x + k, params.inner_width - 1)];
+#pragma unroll 2
+        for (u32 y = top; y < min(top + ROWS, params.inner_height); y++) {
+            Tap row = params.taps[params.inner_width + y];
+            u32 upper = row.first * params.geometry.pitch;
+            u32 lower = upper + (row.weight ? params.geometry.pitch : 0);
+            float levels[COUNT][3];
 #pragma unroll
-        for (u32 channel = 0; channel < 3; channel++) {
-            Group group;
+            for (u32 k = 0; k < COUNT; k++) blend(rgb, upper, lower, columns[k], row.weight, levels[k]);
+            u32 at = (params.top + y) * row_groups + first + group;
 #pragma unroll
-            for (u32 k = 0; k < COUNT; k++) {
-                // Not fused, to round as the CPU backend does.
-                float scaled = __fmul_rn(byte_of(pixels[k], channel), params.scale[channel]);
-                convert(__fadd_rn(scaled, params.bias[channel]), group.elements[k]);
+            for (u32 channel = 0; channel < 3; channel++) {
+                Group written;
+#pragma unroll
+                for (u32 k = 0; k < COUNT; k++) {
+                    float level = x + k < params.inner_width ? levels[k][channel] : PADDING;
+                    // Not fused, to round as the CPU backend does.
+                    float scaled = __fmul_rn(level, params.scale[channel]);
+                    convert(__fadd_rn(scaled, params.bias[channel]), written.elements[k]);
+                }
+                reinterpret_cast<Group *>(tensor)[channel * plane_groups + at] = written;
             }
-            u32 at = (channel * params.height + params.top + y) * params.width + x;
-            reinterpret_cast<Group *>(tensor)[at / COUNT] = group;
         }
     }
 }

@@ -19,11 +19,9 @@ struct ByRuns {
             __syncwarp();
 #pragma unroll
             for (u32 row = 0; row < Format::ROWS; row++) {
-                if (row >= window.rows) break;
-#pragma unroll 1
-                for (u32 x = 4 * lane(); x < window.width; x += 4 * WARP) {
-                    canvas.put(format.quad(tiles[warp()], palette, row, x), left + x, top + row);
-                }
+                canvas.put_run(left, top + row, window.width, [&](u32 turn) {
+                    return format.quad(tiles[warp()], palette, row, turn);
+                });
             }
             __syncwarp();
         }

@@ -61,7 +61,7 @@ __device__ void unpack(const UnpackParams &params) {
     if (!job.skip) {
         signal_start(params.stage, job, started_at);
         Window frame = {job.input, params.planes, 0, 0, params.part.width, params.part.height};
-        Canvas canvas = {params.geometry, params.part, job.picture, {0, 0, 0}};
+        Canvas canvas = {params.geometry, params.part, job.picture};
         Converter::convert(frame, {params.colour, job.levels, params.tones}, canvas);
         if (params.channel_sums) canvas.add_block_to(params.channel_sums);
     }

@@ -7,7 +7,7 @@ use bytemuck::Pod;
 
 use super::params::{self, BLOCK, RUN, WARPS};
 use crate::error::Result;
-use crate::image::{Colour, Packing, TensorType, Tones};
+use crate::image::{CELL, Colour, Packing, TensorType, Tones};
 use crate::memory::{Allocator, Branch, DeviceBlock, HostBlock, Layout, Totals};
 use crate::span::{MAX_STAGES, UNPACK};
 use crate::sys::fence;
@@ -122,7 +122,7 @@ impl Scratch {
                     0
                 },
             },
-            colour: Colour::new(frame.matrix, frame.range),
+            colour: Colour::new(frame.matrix, frame.range).into(),
         };
         // A warp takes all the rows that share a row of the last plane.
         let rows = frame.planes().last().map_or(0, |plane| plane.rows as u32);
@@ -157,7 +157,6 @@ impl Scratch {
                     scale: spec.scale(),
                     bias: spec.bias(),
                 };
-                // Several turns for each thread: a large grid would hold up the other branches.
                 Launch::new(
                     ptx!("tensor"),
                     "tensor",
@@ -175,7 +174,7 @@ impl Scratch {
                 Launch::new(
                     ptx!("stats"),
                     "stats",
-                    blocks_for_cells,
+                    geometry.width.div_ceil(RUN) * geometry.height.div_ceil(CELL),
                     params::Stats { stage, geometry, totals },
                 )
             }

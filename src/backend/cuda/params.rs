@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::image::{Colour, Levels};
+use crate::image::{COLOUR_SHIFT, Levels};
 use crate::memory::Geometry;
 
 /// Threads a block, in every kernel.
@@ -31,6 +31,28 @@ pub(crate) struct Stage {
     pub(crate) blocks_done: u64,
     pub(crate) index: u32,
     pub(crate) result_offset: u32,
+}
+
+/// Each is exact, as it is a whole number times a power of two.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Colour([f32; 6]);
+
+impl From<crate::image::Colour> for Colour {
+    /// The kernel takes luma as a share of 256, from a float that is 2²³ too large, and gives its
+    /// levels as shares of 256 too.
+    fn from(it: crate::image::Colour) -> Self {
+        let share = |fixed: i32| fixed as f32 / (256 << COLOUR_SHIFT) as f32;
+        let black = -(((1 << 23) + it.black) as f32) / 256.0;
+        Self([
+            black,
+            share(256 * it.luma_gain),
+            share(it.red_v),
+            share(it.green_u),
+            share(it.green_v),
+            share(it.blue_u),
+        ])
+    }
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
