@@ -10,54 +10,59 @@ struct Bayer {
     static constexpr u32 RING = 2 * WARPS + 2;
     // A row's first sample is at this index, with its left neighbour before it.
     static constexpr u32 APRON = 4;
-    typedef Bytes<RUN * BYTES + 16> Samples;
     struct __align__(8) Row {
         u16 light[APRON + RUN + APRON];
-    };
-
-    // The columns of a band, and which of their neighbours exist.
-    struct Run {
-        u32 left, width, before, after;
     };
 
     __device__ static u32 mirrored(int at, u32 length) {
         return at < 0 ? 1 : at >= (int)length ? length - 2 : at;
     }
 
-    __device__ static void fetch(Samples &samples, const Window &frame, const Run &run, u32 y) {
-        samples.fetch(frame.at(0, y, (run.left - run.before) * BYTES),
-                      (run.before + run.width + run.after) * BYTES);
-    }
+    // A run of one row, on its way from the frame.
+    struct Samples {
+        Bytes<RUN * BYTES> run;
+        // In the first two lanes: its neighbours. Apart, so that the run's loads stay whole lines.
+        u32 neighbour;
 
-    // `factors` are those of the even and the odd columns.
-    __device__ static void linearise(const Samples &samples, const Levels &levels, const Run &run,
-                                     u32 even_factor, u32 odd_factor, Row &row) {
-        __shared__ typename Samples::Tile tiles[WARPS];
-        typename Samples::Tile &tile = tiles[warp()];
-        samples.share(tile);
-        __syncwarp();
-        constexpr u32 MASK = (1 << 8 * BYTES) - 1;
-#pragma unroll 1
-        for (u32 turn = 0; turn < TURNS; turn++) {
-            u32 x = 4 * (WARP * turn + lane()), offset = (run.before + 4 * lane()) * BYTES;
-            u32 first = samples.word(tile, offset, WARP * turn * BYTES);
-            u32 second = BYTES == 1 ? first >> 16 : samples.word(tile, offset, WARP * turn * BYTES + 1);
+        __device__ static int beside(u32 width) { return lane() ? (int)width : -1; }
+
+        __device__ void fetch(const Window &frame, u32 left, u32 width, int y) {
+            const u8 *row = frame.at(0, mirrored(y, frame.rows), 0);
+            run.fetch(row + left * BYTES, width * BYTES);
+            if (lane() >= 2) return;
+            const u8 *at = row + mirrored(left + beside(width), frame.width) * BYTES;
+            if (BYTES == 1) neighbour = __ldg(at);
+            else if ((u64)at % 2) neighbour = __ldg(at) | __ldg(at + 1) << 8;
+            else neighbour = __ldg(reinterpret_cast<const u16 *>(at));
+        }
+
+        __device__ void linearise(const Levels &levels, u32 width, u32 even_factor, u32 odd_factor,
+                                  Row &row) const {
+            __shared__ typename Bytes<RUN * BYTES>::Tile tiles[WARPS];
+            run.share(tiles[warp()]);
+            __syncwarp();
             auto pair = [&](u32 word) {
-                return light_of(levels, word & MASK, even_factor) |
-                       light_of(levels, word >> 8 * BYTES & MASK, odd_factor) << 16;
+                u32 even = BYTES == 1 ? byte_of(word, 0) : word & 0xffff;
+                u32 odd = BYTES == 1 ? byte_of(word, 1) : word >> 16;
+                return __byte_perm(light_of(levels, even, even_factor),
+                                   light_of(levels, odd, odd_factor), 0x7632);
             };
-            *reinterpret_cast<uint2 *>(row.light + APRON + x) = make_uint2(pair(first), pair(second));
+#pragma unroll
+            for (u32 turn = 0; turn < TURNS; turn++) {
+                u32 first = run.template of_quad<4 * BYTES>(tiles[warp()], turn);
+                u32 second = BYTES == 1 ? first >> 16 : run.template of_quad<8>(tiles[warp()], turn, 1);
+                u16 *to = row.light + APRON + 4 * (WARP * turn + lane());
+                *reinterpret_cast<uint2 *>(to) = make_uint2(pair(first), pair(second));
+            }
+            // Pixels past the edge are dropped, but must not index beyond the table.
+            if (lane() == 0) row.light[APRON + RUN] = 0;
+            __syncwarp();
+            int x = beside(width);
+            if (lane() < 2) {
+                row.light[APRON + x] = light_of(levels, neighbour, x & 1 ? odd_factor : even_factor) >> 16;
+            }
         }
-        // Pixels past the edge are dropped, but must not index beyond the table.
-        if (lane() == 0) row.light[APRON + RUN] = 0;
-        __syncwarp();
-        if (lane() < 2) {
-            int x = lane() ? (int)run.width : -1;
-            int from = lane() ? (run.after ? x : x - 2) : (run.before ? x : 1);
-            u32 word = samples.word(tile, (run.before + from) * BYTES) & MASK;
-            row.light[APRON + x] = light_of(levels, word, x & 1 ? odd_factor : even_factor);
-        }
-    }
+    };
 
     // Six samples, from the one before `x` on.
     __device__ static void load(const Row &row, u32 x, u32 (&light)[6]) {
@@ -102,21 +107,20 @@ struct Bayer {
 
         for (u32 task = blockIdx.x; task < across * bands; task += gridDim.x) {
             u32 left = task % across * RUN, width = min(RUN, part.width - left);
-            Run run = {left, width, left > 0, left + width < part.width};
             int top = task / across * band_rows, bottom = min(top + band_rows, part.height);
             Samples samples;
             int y = top - 1 + (int)warp();
-            if (y <= bottom) fetch(samples, frame, run, mirrored(y, part.height));
+            if (y <= bottom) samples.fetch(frame, left, width, y);
             for (int first = top - 1; first <= bottom; first += WARPS, y += WARPS) {
                 u32 index = y - (top - 1), is_blue = (y ^ part.red >> 1) & 1;
                 if (y <= bottom) {
                     u32 own = is_blue ? factors[2] : factors[0];
                     bool is_green_first = (part.red ^ is_blue) & 1;
-                    linearise(samples, palette.levels, run, is_green_first ? factors[1] : own,
-                              is_green_first ? own : factors[1], ring[index % RING]);
+                    samples.linearise(palette.levels, width, is_green_first ? factors[1] : own,
+                                      is_green_first ? own : factors[1], ring[index % RING]);
                 }
                 // The next row crosses the bus while this one is worked on.
-                if (y + (int)WARPS <= bottom) fetch(samples, frame, run, mirrored(y + WARPS, part.height));
+                if (y + (int)WARPS <= bottom) samples.fetch(frame, left, width, y + WARPS);
                 __syncthreads();
                 if (y <= top || y > bottom) continue;
                 const Row &above = ring[(index - 2) % RING], &row = ring[(index - 1) % RING];

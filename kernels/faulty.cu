@@ -21,7 +21,7 @@ __device__ void spin_for(u32 microseconds) {
     for (u32 turn = 0; turn < 1u << 30 && gpu_time() < end; turn++) {}
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK) faulty_tensor(FaultyParams faulty) {
+extern "C" __global__ void __launch_bounds__(BLOCK, 3) faulty_tensor(FaultyParams faulty) {
     const TensorParams &params = faulty.tensor;
     const volatile Fault *fault = faulty.fault;
     Job job = *params.stage.job;

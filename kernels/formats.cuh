@@ -48,7 +48,7 @@ template <u32 BYTES>
 struct Bytes {
     static constexpr u32 CHUNKS = BYTES / 16 + 1;
     static constexpr u32 PER_LANE = (CHUNKS + WARP - 1) / WARP;
-    // With room for `word` to read past the last chunk.
+    // With room for `of_quad` to read past the last chunk.
     typedef uint4 Tile[CHUNKS + 1];
 
     uint4 held[PER_LANE];
@@ -73,17 +73,12 @@ struct Bytes {
         }
     }
 
-    // The four bytes that begin so many `words` after `offset`. Those past the run's end are
-    // arbitrary.
-    __device__ u32 word(const Tile &tile, u32 offset, u32 words = 0) const {
-        const u32 *at = reinterpret_cast<const u32 *>(tile) + (skew + offset) / 4 + words;
-        return __funnelshift_r(at[0], at[1], 8 * (skew + offset));
-    }
-
-    // A word of this lane's quad, where each takes STEP bytes. Only the index changes with the turn.
+    // A word of this lane's quad, where each takes STEP bytes. Those past the run's end are arbitrary.
     template <u32 STEP>
     __device__ u32 of_quad(const Tile &tile, u32 turn, u32 index = 0) const {
-        return word(tile, STEP * lane(), turn * (STEP * WARP / 4) + index);
+        u32 offset = skew + STEP * lane();
+        const u32 *at = reinterpret_cast<const u32 *>(tile) + offset / 4 + turn * (STEP * WARP / 4) + index;
+        return __funnelshift_r(at[0], at[1], 8 * offset);
     }
 };
 
@@ -124,9 +119,10 @@ __device__ inline u32 pack_luma(const u32 (&weighted)[4]) {
 
 constexpr u32 WHITE = 255 * 16;
 
+// It is in the upper half of the result.
 __device__ inline u32 light_of(const Levels &levels, u32 word, u32 factor) {
-    u32 sample = max(min(word >> levels.shift, levels.most), levels.black) - levels.black;
-    return min((sample * factor + (1 << 15)) >> 16, WHITE);
+    u32 sample = max(min(word >> levels.shift, levels.most), levels.black);
+    return min(sample * factor + ((1 << 15) - levels.black * factor), WHITE << 16);
 }
 
 // A format with one plane of BYTES_PER_PIXEL.
@@ -156,7 +152,8 @@ struct DeepGrey : Interleaved<2> {
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             u32 word = bytes.of_quad<8>(tiles, turn, i / 2) >> i % 2 * 16 & 0xffff;
-            u32 grey = __ldg(palette.tones + light_of(palette.levels, word, palette.levels.factors[1]));
+            u32 light = light_of(palette.levels, word, palette.levels.factors[1]) >> 16;
+            u32 grey = __ldg(palette.tones + light);
             quad.rgb[i] = grey * 0x010101;
             quad.luma |= grey << 8 * i;
         }

@@ -27,9 +27,14 @@ macro_rules! ptx {
 }
 pub(crate) use ptx;
 
-/// As many blocks as a multiprocessor can hold at once. Kernels loop over the rest of their work,
-/// which keeps down the number of fences.
-const BLOCKS_PER_MULTIPROCESSOR: u32 = 8;
+/// Blocks for each multiprocessor. Kernels loop over the rest of their work, which keeps down the
+/// number of fences. `unpack` has the GPU to itself, and the branches share it.
+const UNPACK_BLOCKS: u32 = 4;
+const BRANCH_BLOCKS: u32 = 2;
+/// It has the most work on a textured picture, and then is left to finish alone.
+const CORNERS_BLOCKS: u32 = 4;
+/// Its ring of rows leaves room for no more.
+const BAYER_BLOCKS: u32 = 2;
 
 /// The rows above and below a band of Bayer are read twice, so a band has at least this many.
 const BAND_ROWS: u32 = 30;
@@ -91,15 +96,12 @@ impl Scratch {
 
     /// `unpack`, then the branches.
     pub(super) fn launches(&self, layout: &Layout, multiprocessors: u32) -> Vec<Launch> {
-        let branches = (0..layout.places.len()).map(|index| self.branch(layout, index));
-        let mut launches: Vec<_> = [self.unpack(layout)].into_iter().chain(branches).collect();
-        for launch in &mut launches {
-            launch.blocks = launch.blocks.min(multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
-        }
-        launches
+        let branches =
+            (0..layout.places.len()).map(|index| self.branch(layout, index, multiprocessors));
+        [self.unpack(layout, multiprocessors)].into_iter().chain(branches).collect()
     }
 
-    fn unpack(&self, layout: &Layout) -> Launch {
+    fn unpack(&self, layout: &Layout, multiprocessors: u32) -> Launch {
         let frame = layout.frame.part_in_view();
         let channel_sums = offset_of!(Workspace, totals) + offset_of!(Totals, channel_sums);
         let plane =
@@ -127,8 +129,8 @@ impl Scratch {
         // A warp takes all the rows that share a row of the last plane.
         let rows = frame.planes().last().map_or(0, |plane| plane.rows as u32);
         let across = frame.width.div_ceil(RUN);
-        let (by_runs, by_bands) =
-            ((across * rows).div_ceil(WARPS), across * rows.div_ceil(BAND_ROWS));
+        let by_runs = (across * rows).div_ceil(WARPS).min(multiprocessors * UNPACK_BLOCKS);
+        let by_bands = (across * rows.div_ceil(BAND_ROWS)).min(multiprocessors * BAYER_BLOCKS);
         let (ptx, kind, blocks) = match frame.pixels.packing() {
             Packing::Bayer { .. } if frame.pixels.bits() == 8 => (ptx!("bayer"), "bayer", by_bands),
             Packing::Bayer { .. } => (ptx!("bayer"), "deep_bayer", by_bands),
@@ -138,10 +140,10 @@ impl Scratch {
         Launch::new(ptx, &format!("unpack_{kind}"), blocks, argument)
     }
 
-    fn branch(&self, layout: &Layout, index: usize) -> Launch {
+    fn branch(&self, layout: &Layout, index: usize, multiprocessors: u32) -> Launch {
         let place = &layout.places[index];
         let (stage, geometry) = (self.stage(index + 1, place.bytes.start), layout.geometry);
-        let blocks_for_cells = (geometry.cell_count() as u32).div_ceil(WARPS);
+        let most = multiprocessors * BRANCH_BLOCKS;
         match place.branch {
             Branch::Tensor => {
                 let (spec, inner) = (&layout.tensor, layout.letterbox.inner);
@@ -157,24 +159,28 @@ impl Scratch {
                     scale: spec.scale(),
                     bias: spec.bias(),
                 };
-                Launch::new(
-                    ptx!("tensor"),
-                    "tensor",
-                    (inner.0 * inner.1).div_ceil(16 * BLOCK),
-                    argument,
-                )
+                // A warp takes 64 columns of four rows.
+                let blocks = (inner.0.div_ceil(64) * inner.1.div_ceil(4)).div_ceil(WARPS);
+                Launch::new(ptx!("tensor"), "tensor", blocks.min(most), argument)
             }
             Branch::Corners => {
                 let threshold = layout.corner_threshold.into();
                 let argument = params::Corners { stage, geometry, threshold, unused: 0 };
-                Launch::new(ptx!("corners"), "corners", blocks_for_cells, argument)
+                let blocks = (geometry.cell_count() as u32).div_ceil(WARPS);
+                Launch::new(
+                    ptx!("corners"),
+                    "corners",
+                    blocks.min(multiprocessors * CORNERS_BLOCKS),
+                    argument,
+                )
             }
             Branch::Stats => {
                 let totals = self.at(offset_of!(Workspace, totals));
+                let blocks = geometry.width.div_ceil(RUN) * geometry.height.div_ceil(CELL);
                 Launch::new(
                     ptx!("stats"),
                     "stats",
-                    geometry.width.div_ceil(RUN) * geometry.height.div_ceil(CELL),
+                    blocks.min(most),
                     params::Stats { stage, geometry, totals },
                 )
             }
@@ -189,7 +195,7 @@ impl Launch {
             bytemuck::pod_read_unaligned(bytemuck::cast_slice(&self.argument));
         let chunks = frame_bytes.div_ceil(16) as u32;
         (argument.part.size, argument.channel_sums) = ([chunks, 1], 0);
-        let blocks = chunks.div_ceil(BLOCK).min(multiprocessors * BLOCKS_PER_MULTIPROCESSOR);
+        let blocks = chunks.div_ceil(BLOCK).min(multiprocessors * 2 * UNPACK_BLOCKS);
         *self = Self::new(ptx!("floor"), "unpack_floor", blocks, argument);
     }
 

@@ -122,7 +122,8 @@ impl CudaEngine {
         };
         launch(&self.stages[UNPACK])?;
         self.stages[UNPACK].stream.record(&self.unpacked)?;
-        self.stages[1..].iter().try_for_each(|branch| {
+        // `tensor` goes last: on a PCIe card, a launch waits behind the writes of those before it.
+        self.stages[1..].iter().skip(1).chain(self.stages.get(1)).try_for_each(|branch| {
             branch.stream.wait_for(&self.unpacked)?;
             launch(branch)
         })

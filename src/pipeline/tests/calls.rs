@@ -8,12 +8,12 @@ use crate::{Branch, Error, ErrorKind, Next, time};
 const STREAMS: [(&str, &str); 11] = [
     ("cuLaunchKernel(unpack, stream 0)", "cuLaunchKernel(unpack)"),
     ("cuEventRecord(event 0, stream 0)", "cuEventRecord(unpack)"),
-    ("cuStreamWaitEvent(stream 1, event 0)", "cuStreamWaitEvent(tensor)"),
-    ("cuLaunchKernel(tensor, stream 1)", "cuLaunchKernel(tensor)"),
     ("cuStreamWaitEvent(stream 2, event 0)", "cuStreamWaitEvent(corners)"),
     ("cuLaunchKernel(corners, stream 2)", "cuLaunchKernel(corners)"),
     ("cuStreamWaitEvent(stream 3, event 0)", "cuStreamWaitEvent(stats)"),
     ("cuLaunchKernel(stats, stream 3)", "cuLaunchKernel(stats)"),
+    ("cuStreamWaitEvent(stream 1, event 0)", "cuStreamWaitEvent(tensor)"),
+    ("cuLaunchKernel(tensor, stream 1)", "cuLaunchKernel(tensor)"),
     ("cuStreamSynchronize(stream 1)", "cuStreamSynchronize(tensor)"),
     ("cuStreamSynchronize(stream 2)", "cuStreamSynchronize(corners)"),
     ("cuStreamSynchronize(stream 3)", "cuStreamSynchronize(stats)"),
@@ -103,7 +103,7 @@ fn each_call_failing_in_turn_is_named_and_leaks_nothing() {
         run(clean).unwrap();
         assert!(clean.state().inventory.is_empty());
         let log = clean.take_log();
-        let last_frame_ends = log.iter().rposition(|step| step == "kernel(stats)").unwrap()
+        let last_frame_ends = log.iter().rposition(|step| step == "kernel(tensor)").unwrap()
             + if submit == Submit::Streams { 3 } else { 0 };
 
         for (index, call) in log.iter().enumerate().filter(|(_, step)| step.starts_with("cu")) {

@@ -16,7 +16,8 @@ use crate::{Backend, Live, Next, Pipeline, Source, Submit, TensorSpec, Wait};
 
 pub(super) const PERIOD: Nanos = 5 * MILLISECOND;
 /// The rounds take these in turn, so that stalls land in every kind of span.
-pub(super) const SETTINGS: [(Submit, Wait); 4] = [
+pub(super) const SETTINGS: [(Submit, Wait); 5] = [
+    (Submit::Armed, Wait::Hybrid),
     (Submit::Graph, Wait::Hybrid),
     (Submit::Streams, Wait::Hybrid),
     (Submit::Graph, Wait::Spin),
@@ -39,7 +40,9 @@ pub(super) fn play(
     let pipeline = Pipeline::new(source)
         .tensor(TensorSpec::new(side, side))
         .backend(backend)
-        .submit(submit)
+        // So that a driver which cannot arm gets graphs.
+        .submit(if submit == Submit::Armed { Submit::Auto } else { submit })
+        .alone_on_gpu(true)
         .wait(wait);
     let (mut hooks, mut saboteur) =
         (Hooks::default(), Saboteur::new(drill, gpu, path.with_extension("swap"))?);
