@@ -5,7 +5,7 @@
 
 template <u32 BYTES>
 struct Bayer {
-    static constexpr u32 BLOCKS = 2;
+    static constexpr u32 BLOCKS = 3;
     // The rows that one step demosaics, their two neighbours, and those that the next step writes.
     static constexpr u32 RING = 2 * WARPS + 2;
     // A row's first sample is at this index, with its left neighbour before it.
@@ -50,7 +50,8 @@ struct Bayer {
 #pragma unroll
             for (u32 turn = 0; turn < TURNS; turn++) {
                 u32 first = run.template of_quad<4 * BYTES>(tiles[warp()], turn);
-                u32 second = BYTES == 1 ? first >> 16 : run.template of_quad<8>(tiles[warp()], turn, 1);
+                u32 second =
+                    BYTES == 1 ? first >> 16 : run.template of_quad<8>(tiles[warp()], turn, 1);
                 u16 *to = row.light + APRON + 4 * (WARP * turn + lane());
                 *reinterpret_cast<uint2 *>(to) = make_uint2(pair(first), pair(second));
             }
@@ -59,7 +60,8 @@ struct Bayer {
             __syncwarp();
             int x = beside(width);
             if (lane() < 2) {
-                row.light[APRON + x] = light_of(levels, neighbour, x & 1 ? odd_factor : even_factor) >> 16;
+                row.light[APRON + x] =
+                    light_of(levels, neighbour, x & 1 ? odd_factor : even_factor) >> 16;
             }
         }
     };

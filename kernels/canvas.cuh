@@ -46,7 +46,8 @@ struct Canvas {
 
     __device__ void put_whole(const Quad &quad, u8 *luma, u32 *rgb) {
         *reinterpret_cast<u32 *>(luma) = quad.luma;
-        *reinterpret_cast<uint4 *>(rgb) = make_uint4(quad.rgb[0], quad.rgb[1], quad.rgb[2], quad.rgb[3]);
+        *reinterpret_cast<uint4 *>(rgb) =
+            make_uint4(quad.rgb[0], quad.rgb[1], quad.rgb[2], quad.rgb[3]);
 #pragma unroll
         for (u32 pixel : quad.rgb) count(pixel);
     }

@@ -21,26 +21,18 @@ constexpr u32 FEW = 6;
 constexpr u32 PLACE_BITS = 10;
 constexpr u32 LAST_PLACE = CELL * CELL - 1;
 
-struct Min {
-    __device__ int operator()(int a, int b) const { return min(a, b); }
-};
-struct Max {
-    __device__ int operator()(int a, int b) const { return max(a, b); }
-};
-
-// The `best` over all arcs of nine of the `worst` within the arc. Arcs go in pairs that share eight.
-template <class Worst, class Best>
-__device__ inline int best_arc(const int (&ring)[16], Worst worst, Best best) {
+// The greatest, over all arcs of nine, of the least within the arc. Arcs go in pairs that share
+// eight.
+__device__ inline int best_arc(const int (&ring)[16]) {
     int two[8], four[8], result = 0;
 #pragma unroll
-    for (u32 i = 0; i < 8; i++) two[i] = worst(ring[2 * i + 1], ring[(2 * i + 2) % 16]);
+    for (u32 i = 0; i < 8; i++) two[i] = min(ring[2 * i + 1], ring[(2 * i + 2) % 16]);
 #pragma unroll
-    for (u32 i = 0; i < 8; i++) four[i] = worst(two[i], two[(i + 1) % 8]);
+    for (u32 i = 0; i < 8; i++) four[i] = min(two[i], two[(i + 1) % 8]);
 #pragma unroll
     for (u32 i = 0; i < 8; i++) {
-        int eight = worst(four[i], four[(i + 2) % 8]);
-        int nine = worst(eight, best(ring[2 * i], ring[(2 * i + 9) % 16]));
-        result = i ? best(result, nine) : nine;
+        int eight = min(four[i], four[(i + 2) % 8]);
+        result = max(result, min(eight, max(ring[2 * i], ring[(2 * i + 9) % 16])));
     }
     return result;
 }
@@ -52,13 +44,25 @@ __device__ constexpr int ring_x(u32 i) {
 }
 __device__ constexpr int ring_y(u32 i) { return ring_x(i + 12); }
 
-// The largest threshold at which the pixel is a corner; negative if there is none.
-__device__ inline int score(const u8 *pixel) {
-    int ring[16];
+// The largest threshold at which the pixel is a corner. If that is below `wanted`, so is the
+// result.
+__device__ inline int score(const u8 *pixel, int wanted) {
+    int ring[16], centre = *pixel;
 #pragma unroll
     for (u32 i = 0; i < 16; i++) ring[i] = pixel[ring_y(i) * PITCH + ring_x(i)];
-    int centre = *pixel;
-    return max(best_arc(ring, Min(), Max()) - centre, centre - best_arc(ring, Max(), Min())) - 1;
+    // The compass points mostly rule out either a brighter or a darker arc, which halves the work.
+    bool can_be_brighter = min(max(ring[0], ring[8]), max(ring[4], ring[12])) - centre > wanted;
+    bool can_be_darker = centre - max(min(ring[0], ring[8]), min(ring[4], ring[12])) > wanted;
+    int sign = can_be_brighter ? 1 : -1;
+#pragma unroll
+    for (u32 i = 0; i < 16; i++) ring[i] = ring[i] * sign - centre * sign;
+    int best = best_arc(ring);
+    if (can_be_brighter && can_be_darker) {
+#pragma unroll
+        for (u32 i = 0; i < 16; i++) ring[i] = -ring[i];
+        best = max(best, best_arc(ring));
+    }
+    return best - 1;
 }
 
 // Four pixels, a byte each, and a quick test that no corner among them fails.
@@ -91,7 +95,8 @@ __device__ inline const u8 *fetch_cell(const u8 *luma, int pitch, int left, int 
     uint2 held[TURNS];
 #pragma unroll
     for (int turn = 0; turn < TURNS; turn++) {
-        held[turn] = __ldg(reinterpret_cast<const uint2 *>(luma + max(at + turn * (int)DOWN * pitch, 0)));
+        held[turn] =
+            __ldg(reinterpret_cast<const uint2 *>(luma + max(at + turn * (int)DOWN * pitch, 0)));
     }
     __syncwarp();
 #pragma unroll
@@ -121,13 +126,14 @@ struct Queue {
     }
 
     // Scores a warp's worth, and returns the best of those and of `best`.
-    __device__ u32 take(const u8 *cell, int threshold, u32 best) {
+    __device__ u32 take(const u8 *cell, u32 threshold, u32 best) {
         u32 count = min(length, WARP);
         length -= count;
         if (lane() < count) {
             u32 place = places[length + lane()];
-            int scored = score(cell + place / CELL * PITCH + place % CELL);
-            if (scored >= threshold) best = max(best, scored << PLACE_BITS | LAST_PLACE - place);
+            int wanted = max(threshold, best >> PLACE_BITS);
+            int scored = score(cell + place / CELL * PITCH + place % CELL, wanted);
+            if (scored >= wanted) best = max(best, scored << PLACE_BITS | LAST_PLACE - place);
         }
         __syncwarp();
         for (u32 step = WARP / 2; step; step /= 2) {
@@ -146,20 +152,23 @@ __device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 lef
     u32 column = lane() % 8 * 4, row = lane() / 8, best = 0;
     u32 inside = first_bytes((int)(geometry.width - RADIUS) - (int)(left + column)) &
                  ~first_bytes((int)RADIUS - (int)(left + column)) & 0x80808080;
-    Four four = {reinterpret_cast<const u32 *>(cell + row * PITCH + column), lift_for(params.threshold)};
+    // A bit for each row of the cell, from this lane's first on.
+    u32 rows_inside =
+        __ballot_sync(ALL_LANES, top + lane() - RADIUS < geometry.height - 2 * RADIUS) >> row;
+    Four four = {reinterpret_cast<const u32 *>(cell + row * PITCH + column),
+                 lift_for(params.threshold)};
     Queue queue = {queues[warp()], 0};
 
 #pragma unroll 1
-    for (; row < CELL; row += STRIP, four.word += STRIP * PITCH / 4) {
-        u32 found = inside & four.passes(0) & four.passes(4);
-        if (top + row - RADIUS >= geometry.height - 2 * RADIUS) found = 0;
+    for (u32 strip = 0; strip < CELL; strip += STRIP, four.word += STRIP * PITCH / 4) {
+        u32 found = (rows_inside >> strip & 1) * inside & four.passes(0) & four.passes(4);
         u32 voters = __ballot_sync(ALL_LANES, found);
         if (!voters) continue;
         if (__popc(voters) > FEW) {
 #pragma unroll
             for (u32 i = 1; i < 4; i++) found &= four.passes(i) & four.passes(i + 4);
         }
-        queue.add(found, row * CELL + column);
+        queue.add(found, strip * CELL + 4 * lane());
         while (queue.length >= WARP) {
             best = queue.take(cell, params.threshold, best);
             // Later strips lose ties, so they have to beat this score.

@@ -38,4 +38,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) faulty_tensor(FaultyParam
 }
 
 // Holds its share of the GPU for a while, as somebody else's long kernel would.
-extern "C" __global__ void __launch_bounds__(BLOCK) hog(u64 microseconds) { spin_for(microseconds); }
+extern "C" __global__ void __launch_bounds__(BLOCK) hog(u64 microseconds) {
+    spin_for(microseconds);
+}

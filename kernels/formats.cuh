@@ -73,11 +73,13 @@ struct Bytes {
         }
     }
 
-    // A word of this lane's quad, where each takes STEP bytes. Those past the run's end are arbitrary.
+    // A word of this lane's quad, where each takes STEP bytes. Those past the run's end are
+    // arbitrary.
     template <u32 STEP>
     __device__ u32 of_quad(const Tile &tile, u32 turn, u32 index = 0) const {
         u32 offset = skew + STEP * lane();
-        const u32 *at = reinterpret_cast<const u32 *>(tile) + offset / 4 + turn * (STEP * WARP / 4) + index;
+        const u32 *at =
+            reinterpret_cast<const u32 *>(tile) + offset / 4 + turn * (STEP * WARP / 4) + index;
         return __funnelshift_r(at[0], at[1], 8 * offset);
     }
 };

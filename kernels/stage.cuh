@@ -63,7 +63,8 @@ __device__ inline u32 warps_in_grid() { return gridDim.x * WARPS; }
 __device__ inline bool leads_grid() { return blockIdx.x == 0 && threadIdx.x == 0; }
 __device__ inline u32 byte_of(u32 word, u32 index) { return __byte_perm(word, 0, 0x4440 + index); }
 
-// A small whole number plus BIAS is a float whose low bits are that number, which saves a conversion.
+// A small whole number plus BIAS is a float whose low bits are that number, which saves a
+// conversion.
 constexpr float BIAS = 1 << 23;
 constexpr u32 BIAS_BITS = 0x4b000000;
 __device__ inline float biased(u32 word, u32 index) {

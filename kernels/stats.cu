@@ -43,7 +43,8 @@ struct Sums {
 
 // Takes in a thread's pixels from (x, top) on. Those past the right edge are zero, and are treated
 // like any other: what they add to the gradient is taken off here, and to bin 0 at the end.
-__device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, u32 top, u32 *bins) {
+__device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, u32 top,
+                               u32 *bins) {
     const u8 *previous = job.previous ? job.previous : job.picture;
     bool is_at_edge = x + 16 >= geometry.width;
     Sixteen here[ROWS + 1], before[ROWS];
@@ -129,7 +130,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 4) stats(StatsParams params)
         // Exchanging leaves the totals at zero for the next frame.
         u32 *from = reinterpret_cast<u32 *>(totals), *to = reinterpret_cast<u32 *>(result);
         __threadfence();
-        for (u32 i = threadIdx.x; i < sizeof(Totals) / 4; i += BLOCK) to[i] = atomicExch(from + i, 0);
+        for (u32 i = threadIdx.x; i < sizeof(Totals) / 4; i += BLOCK)
+            to[i] = atomicExch(from + i, 0);
         signal_done(params.stage, job, started_at);
     }
 }

@@ -32,8 +32,9 @@ __device__ inline void blend(const u32 *rgb, u32 upper, u32 lower, Tap column, u
     u32 left = column.first, right = left + (column.weight ? 1 : 0);
     u32 pixels[4] = {__ldg(rgb + (upper + left)), __ldg(rgb + (upper + right)),
                      __ldg(rgb + (lower + left)), __ldg(rgb + (lower + right))};
-    u32 weights[4] = {(ONE - column.weight) * (ONE - row_weight), column.weight * (ONE - row_weight),
-                      (ONE - column.weight) * row_weight, column.weight * row_weight};
+    u32 weights[4] = {(ONE - column.weight) * (ONE - row_weight),
+                      column.weight * (ONE - row_weight), (ONE - column.weight) * row_weight,
+                      column.weight * row_weight};
 #pragma unroll
     for (u32 channel = 0; channel < 3; channel++) {
         u32 sum = ONE * ONE / 2;
@@ -57,7 +58,8 @@ __device__ void resize_into(const TensorParams &params, const u32 *rgb, u8 *tens
     };
     u32 first = params.left / COUNT;
     u32 groups = (params.left + params.inner_width + COUNT - 1) / COUNT - first;
-    u32 across = (groups + WARP - 1) / WARP, tasks = across * ((params.inner_height + ROWS - 1) / ROWS);
+    u32 across = (groups + WARP - 1) / WARP,
+        tasks = across * ((params.inner_height + ROWS - 1) / ROWS);
     u32 row_groups = params.width / COUNT, plane_groups = row_groups * params.height;
 
     for (u32 task = first_warp_task(); task < tasks; task += warps_in_grid()) {
@@ -66,7 +68,8 @@ __device__ void resize_into(const TensorParams &params, const u32 *rgb, u8 *tens
         u32 x = (first + group) * COUNT - params.left;
         Tap columns[COUNT];
 #pragma unroll
-        for (u32 k = 0; k < COUNT; k++) columns[k] = params.taps[min(x + k, params.inner_width - 1)];
+        for (u32 k = 0; k < COUNT; k++)
+            columns[k] = params.taps[min(x + k, params.inner_width - 1)];
 #pragma unroll 2
         for (u32 y = top; y < min(top + ROWS, params.inner_height); y++) {
             Tap row = params.taps[params.inner_width + y];
@@ -74,7 +77,8 @@ __device__ void resize_into(const TensorParams &params, const u32 *rgb, u8 *tens
             u32 lower = upper + (row.weight ? params.geometry.pitch : 0);
             float levels[COUNT][3];
 #pragma unroll
-            for (u32 k = 0; k < COUNT; k++) blend(rgb, upper, lower, columns[k], row.weight, levels[k]);
+            for (u32 k = 0; k < COUNT; k++)
+                blend(rgb, upper, lower, columns[k], row.weight, levels[k]);
             u32 at = (params.top + y) * row_groups + first + group;
 #pragma unroll
             for (u32 channel = 0; channel < 3; channel++) {

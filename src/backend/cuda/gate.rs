@@ -67,6 +67,7 @@ impl Gate {
         is_ours
     }
 
+    /// The job must have been posted.
     pub(super) fn open(&self) {
         self.shared.store(1);
     }
@@ -76,7 +77,6 @@ impl Shared {
     fn store(&self, value: u32) {
         // SAFETY: the block is aligned and this long, and is only ever accessed as this word.
         let word = unsafe { AtomicU32::from_ptr(self.word.as_ptr().cast()) };
-        fence::with_gpu();
         word.store(value, Relaxed);
         fence::with_gpu();
     }

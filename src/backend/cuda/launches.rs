@@ -34,7 +34,7 @@ const BRANCH_BLOCKS: u32 = 2;
 /// It has the most work on a textured picture, and then is left to finish alone.
 const CORNERS_BLOCKS: u32 = 4;
 /// Its ring of rows leaves room for no more.
-const BAYER_BLOCKS: u32 = 2;
+const BAYER_BLOCKS: u32 = 3;
 
 /// The rows above and below a band of Bayer are read twice, so a band has at least this many.
 const BAND_ROWS: u32 = 30;
@@ -74,7 +74,7 @@ impl Scratch {
         Ok(Self { job: allocator.host(size_of::<params::Job>())?, workspace })
     }
 
-    /// The last job's `unpack` must have ended, or be behind its gate.
+    /// The last job's `unpack` must have ended, or be behind its gate. This ends in a fence.
     pub(super) fn post(&mut self, job: params::Job) {
         self.job.bytes_mut().copy_from_slice(bytemuck::bytes_of(&job));
         fence::with_gpu();
