@@ -37,7 +37,8 @@ fn no_call_comes_between_a_frame_and_its_results() {
     assert_eq!((&report["submit"], &report["frames"]["on_time"]), (&"armed".into(), &50.into()));
     // A stall of this machine can outlast a gate, so it is the usual frame that is judged.
     let is_usual_call = |span: &&Value| {
-        span["name"].as_str().unwrap().starts_with("cu")
+        let name = span["name"].as_str().unwrap();
+        name.starts_with("cu") && !name.ends_with("(arming)")
             && span["took_us"]["count"].as_u64() > Some(25)
             && span["took_us"]["p50"] != 0.0
     };
