@@ -9,6 +9,7 @@ use crate::named::named_enum;
 use crate::pipeline::Pipeline;
 use crate::selftest::drills::{Drill, Saboteur};
 use crate::sys::cuda::{Context, DeviceMemory};
+use crate::sys::sched;
 use crate::time::{MILLISECOND, Nanos};
 
 const BURST: Nanos = 30 * MILLISECOND;
@@ -37,7 +38,9 @@ pub(super) fn during(
     work: impl FnOnce(Pipeline) -> Result<()>,
 ) -> Result<()> {
     let Some(disturbance) = disturbance else { return work(pipeline) };
-    let ((ready, readied), is_over) = (crossbeam_channel::bounded(1), &AtomicBool::new(false));
+    let ((ready, readied), stop) =
+        (crossbeam_channel::bounded(1), Arc::new(AtomicBool::new(false)));
+    let (gpu, is_over) = (gpu.clone(), stop.clone());
     let disturb = move || {
         gpu.make_current();
         let mut saboteur = Saboteur::new(
@@ -48,20 +51,20 @@ pub(super) fn during(
         let _ = ready.send(saboteur.rig(pipeline, &mut Default::default()));
         while !is_over.load(SeqCst) {
             match disturbance {
-                Disturbance::Malloc => DeviceMemory::allocate_and_free(gpu, ALLOCATION)?,
+                Disturbance::Malloc => DeviceMemory::allocate_and_free(&gpu, ALLOCATION)?,
                 _ => saboteur.stall(BURST, &mut fastrand::Rng::with_seed(1))?,
             }
             std::thread::sleep(PAUSE);
         }
         Ok(())
     };
-    std::thread::scope(|scope| {
-        let thread = scope.spawn(disturb);
-        let worked = readied.recv().map_or(Ok(()), work);
-        is_over.store(true, SeqCst);
-        let disturbed = thread.join().unwrap_or_else(|_| {
-            Err(Error::new(ErrorKind::System, "the disturbing thread panicked"))
-        });
-        worked.and(disturbed)
-    })
+    let thread = sched::spawn("disturbance", disturb)?;
+    let worked = readied.recv().map_or(Ok(()), work);
+    stop.store(true, SeqCst);
+    // After a hang the thread may be stuck in the driver as well.
+    if worked.as_ref().is_err_and(|error| error.kind() == ErrorKind::Hang) {
+        return worked;
+    }
+    let panicked = |_| Err(Error::new(ErrorKind::System, "the disturbing thread panicked"));
+    worked.and(thread.join().unwrap_or_else(panicked))
 }

@@ -16,6 +16,7 @@ use table::{KernelRow, WayRow};
 use crate::backend::cuda::Launch;
 use crate::backend::{Backend, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
+use crate::image::Gains;
 use crate::named::named_enum;
 use crate::pipeline::{Hooks, Pipeline, open_gpu};
 use crate::report::Report;
@@ -85,7 +86,7 @@ impl Bench {
         let mut rows: Vec<_> = ways.map(|&way| WayRow::new(way)).collect();
         let mut table = Table::new(
             &self.pipeline.clone().submit(Submit::Streams).prepare_with(hooks(gpu))?,
-            self.beside,
+            self.beside.filter(|_| !rows.is_empty()),
         );
         if self.parts.contains(&Part::Kernels) {
             table.kernels = self.time_kernels(gpu, &table)?;
@@ -106,7 +107,8 @@ impl Bench {
     /// Each branch runs alone behind `unpack`, so that it has the GPU to itself.
     fn time_kernels(&self, gpu: &Arc<Context>, table: &Table) -> Result<Vec<KernelRow>> {
         let alone = |branch, hooks| {
-            let pipeline = self.pipeline.clone().branches([branch]).submit(Submit::Streams);
+            let pipeline =
+                self.pipeline.clone().without_tuning().branches([branch]).submit(Submit::Streams);
             play(pipeline.frames(self.frames.min(KERNEL_FRAMES)), hooks).map(|round| round.report)
         };
         let (sizes, multiprocessors) = (table.sizes, gpu.device.multiprocessors);
@@ -119,7 +121,7 @@ impl Bench {
         let stats = stats?;
         Ok(vec![
             KernelRow::new("floor", &floor, 0, sizes.frame),
-            KernelRow::new("unpack", &stats, 0, sizes.frame),
+            KernelRow::new("unpack", &stats, 0, sizes.in_view),
             KernelRow::new("tensor", &tensor?, 1, sizes.tensor),
             KernelRow::new("corners", &corners?, 1, sizes.luma),
             KernelRow::new("stats", &stats, 1, 2 * sizes.luma),
@@ -171,6 +173,14 @@ impl Frames for Metered {
     fn pass_missing(&mut self) -> u64 {
         self.0.pass_missing()
     }
+
+    fn gains(&self) -> Gains {
+        self.0.gains()
+    }
+
+    fn take_warning(&mut self) -> Option<String> {
+        self.0.take_warning()
+    }
 }
 
 #[cfg(test)]
@@ -185,7 +195,7 @@ mod tests {
         let load = script.driver_with(|symbol| !symbol.contains("WaitValue")).load;
         let gpu =
             open_gpu(Backend::Cuda, Wait::Hybrid, load, &Default::default()).unwrap().unwrap();
-        let pipeline = Pipeline::new(Source::synthetic().size(64, 48))
+        let pipeline = Pipeline::new(Source::synthetic().size(128, 48).crop(0, 0, 64, 48))
             .tensor(TensorSpec::new(16, 16))
             .unpaced(true);
         let bench = Bench {
@@ -203,8 +213,8 @@ mod tests {
             [13, 13, 13, 0]
         );
         assert_eq!(
-            [0, 2].map(|kernel| json["kernels"][kernel]["bytes"].as_u64().unwrap()),
-            [64 * 48 * 2, 16 * 12 * 6]
+            [0, 1, 2].map(|kernel| json["kernels"][kernel]["bytes"].as_u64().unwrap()),
+            [128 * 48 * 2, 64 * 48 * 2, 16 * 12 * 6]
         );
         assert!(table.to_string().contains("armed     this driver cannot arm"), "{table}");
         assert!(

@@ -22,10 +22,11 @@ pub struct Table {
     pub(super) kernels: Vec<KernelRow>,
 }
 
-/// The bytes of a frame, of its luma, and of the part of a tensor that each frame writes.
+/// The bytes of a frame, of its part in view, of its luma, and of the part of a tensor that it writes.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sizes {
     pub(super) frame: usize,
+    pub(super) in_view: usize,
     pub(super) luma: usize,
     pub(super) tensor: usize,
 }
@@ -99,6 +100,12 @@ impl Table {
             (geometry.width * geometry.height, letterbox.inner.0 * letterbox.inner.1);
         let sizes = Sizes {
             frame: frame.frame_bytes(),
+            in_view: frame
+                .part_in_view()
+                .planes()
+                .iter()
+                .map(|plane| plane.rows * plane.row_bytes)
+                .sum(),
             luma: luma as usize,
             tensor: 3 * inner as usize * tensor.element.bytes(),
         };

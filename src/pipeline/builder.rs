@@ -100,6 +100,11 @@ impl Pipeline {
         Self { is_alone_on_gpu, ..self }
     }
 
+    /// Without the loops that need `stats`.
+    pub(crate) fn without_tuning(self) -> Self {
+        Self { source: self.source.auto_white_balance(false).auto_exposure(false), ..self }
+    }
+
     /// Runs only these branches.
     pub fn branches(self, branches: impl IntoIterator<Item = Branch>) -> Self {
         Self { branches: branches.into_iter().collect(), ..self }

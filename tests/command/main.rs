@@ -1,5 +1,6 @@
 //! The command, as its users run it. No test depends on the machine's speed, or on a GPU.
 
+mod bench;
 mod dump;
 mod input;
 mod page;
