@@ -73,6 +73,10 @@ pub(crate) struct Job<'a> {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Readiness {
+    /// When it began to get ready.
+    pub(crate) began: Nanos,
+    /// When the graph that was armed before had run through, if there was one.
+    pub(crate) disarmed: Nanos,
     /// When the call that armed it returned.
     pub(crate) since: Nanos,
     /// When it is to stand by again, if no job has come.
@@ -96,8 +100,10 @@ pub(crate) trait Engine {
         None
     }
 
-    /// Undoes that, if no job is to come.
-    fn stand_down(&mut self) {}
+    /// Undoes that, if no job is to come, and returns that error.
+    fn stand_down(&mut self) -> Result<(), CallError> {
+        Ok(())
+    }
 
     /// The counters of the host thread that ran a branch of the last job, if one did.
     fn usage_of(&self, _stage: usize) -> Usage {

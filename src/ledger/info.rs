@@ -162,7 +162,7 @@ impl Names {
     pub(crate) fn new(info: &RunInfo) -> Self {
         let role = |name: &String| match name.starts_with("cu") || name.starts_with("VIDIOC_") {
             true if name.contains("Launch") => Role::Launch,
-            true if name.ends_with("Synchronize") => Role::Synchronize,
+            true if name.contains("Synchronize") => Role::Synchronize,
             true => Role::OtherCall,
             false if name == "decoding" => Role::Decoding,
             false => Role::Ours,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::recorder::Settled;
-use crate::backend::{Engine, Fault, Job};
+use crate::backend::{Engine, Fault, Job, Readiness};
 use crate::error::Result;
 use crate::image::{Gains, Levels};
 use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
@@ -48,12 +48,13 @@ impl<'a> FrameLoop<'a> {
     /// Runs until the feed ends. After an error the engine must be dropped.
     pub(super) fn run(mut self) -> Result<()> {
         let layout = &self.slots.layout;
-        without_allocating(|| self.take_frames().map(|()| self.engine.stand_down()))
-            .map_err(|(fault, claim)| fault.explain(layout, claim.slot()))
+        without_allocating(|| self.take_frames())
+            .map_err(|(fault, claim)| fault.explain(layout, claim.slot()))?;
+        Ok(self.engine.stand_down()?)
     }
 
     fn take_frames(&mut self) -> Result<(), Wreck<'a>> {
-        let (mut tally, mut armed_at) = (Tally::default(), None);
+        let (mut tally, mut armed) = (Tally::default(), None);
         self.meter.lap();
         loop {
             while self.is_unpaced && self.is_ahead_of_others() && !self.supply.is_stopped() {
@@ -61,9 +62,8 @@ impl<'a> FrameLoop<'a> {
                 self.meter.lap();
             }
             let (mut record, idle_since) = (Record::default(), time::now());
-            let mut stand_by = || {
-                self.engine.stand_by().inspect(|it| armed_at = Some(it.since)).map(|it| it.until)
-            };
+            let mut stand_by =
+                || self.engine.stand_by().inspect(|&it| armed = Some(it)).map(|it| it.until);
             let Some(arrival) = self.intake.next(self.spins, &mut stand_by) else { return Ok(()) };
             let Arrival { number, before, complete_at, readout, dequeued_at, sleeps, .. } = arrival;
             (record.number, record.complete_at, record.dequeued_at) =
@@ -78,7 +78,7 @@ impl<'a> FrameLoop<'a> {
 
             // The rest of the accounting comes after the results, where it delays nothing.
             (record.gap, record.readout) = (tally.gap_to(before), readout);
-            let due_at = tile_the_wait(&mut record.spans, &arrival, idle_since, armed_at);
+            let due_at = tile_the_wait(&mut record.spans, &arrival, idle_since, armed);
             span::end(record.done_at, &mut record.spans);
             let asleep = if self.spins { 0 } else { due_at.saturating_sub(idle_since) };
             (record.usage, record.cpu) =
@@ -167,7 +167,7 @@ fn tile_the_wait(
     spans: &mut Spans,
     arrival: &Arrival,
     idle_since: Nanos,
-    armed_at: Option<Nanos>,
+    armed: Option<Readiness>,
 ) -> Nanos {
     let Arrival { pending_since, delivered_at, decoded_at, dequeued_at, .. } = *arrival;
     let mut start = pending_since.min(dequeued_at);
@@ -181,9 +181,23 @@ fn tile_the_wait(
     let due_at = delivered_at.clamp(free_at, dequeued_at);
     spans.add(Activity::PREVIOUS_FRAME.into(), start, free_at);
     spans.add(Activity::SOURCE.into(), free_at, due_at);
-    let armed_at = armed_at.map(|at| at.clamp(due_at, dequeued_at));
-    armed_at.inspect(|&at| spans.add(sys::ARMING.into(), due_at, at));
-    spans.add(Activity::WAKING.into(), armed_at.unwrap_or(due_at), dequeued_at);
+    let mut waking_since = due_at;
+    if let Some(Readiness { began, disarmed, since, .. }) = armed {
+        let [began, disarmed, since] =
+            [began, disarmed, since].map(|at| at.clamp(due_at, dequeued_at));
+        // Each is left out if empty, as a span keeps its first start.
+        for (activity, from, until) in [
+            (Activity::WAKING, due_at, began),
+            (sys::DISARMING, began, disarmed),
+            (sys::ARMING, disarmed, since),
+        ] {
+            if from < until {
+                spans.add(activity.into(), from, until);
+            }
+        }
+        waking_since = since;
+    }
+    spans.add(Activity::WAKING.into(), waking_since, dequeued_at);
     due_at
 }
 
@@ -209,6 +223,25 @@ fn without_allocating<T>(work: impl FnOnce() -> T) -> T {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
+    #[test]
+    fn a_renewal_answers_only_for_its_own_calls() {
+        let arrival = Arrival {
+            pending_since: 100,
+            delivered_at: 100,
+            dequeued_at: 200,
+            ..Arrival::default()
+        };
+        let (mut spans, renewal) =
+            (Spans::default(), Readiness { began: 110, disarmed: 150, since: 180, until: 999 });
+        tile_the_wait(&mut spans, &arrival, 0, Some(renewal));
+        let took = |activity: Activity| {
+            spans.as_slice().iter().find(|span| span.key == activity.into()).unwrap().took
+        };
+        assert_eq!([Activity::WAKING, sys::DISARMING, sys::ARMING].map(took), [30, 40, 30]);
+    }
+
     #[test]
     #[should_panic = "the frame thread allocated"]
     fn the_guard_notices_an_allocation() {

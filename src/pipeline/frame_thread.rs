@@ -135,7 +135,7 @@ impl FrameThread {
         };
         watched.is_set_up.store(true, SeqCst);
         if answer.send(Ok((rig.clone(), helpers))).is_err() || self.shared.ending().is_some() {
-            return;
+            return watched.is_shutting_down.store(true, SeqCst);
         }
         let _ = self.started.recv();
 
@@ -155,7 +155,9 @@ impl FrameThread {
             meter,
             tuning,
         };
-        match frame_loop.run() {
+        let ended = frame_loop.run();
+        watched.is_shutting_down.store(true, SeqCst);
+        match ended {
             Ok(()) => self.shared.end(Ending::Finished),
             // The watchdog is about to end the run, and knows more.
             Err(error) if error.kind() == ErrorKind::Hang => {}

@@ -35,6 +35,7 @@ pub(crate) struct Watched {
     pub(super) slots: OnceLock<Weak<Slots>>,
     pub(super) context: OnceLock<Weak<Context>>,
     pub(super) is_set_up: AtomicBool,
+    pub(super) is_shutting_down: AtomicBool,
     /// Goes before its messages.
     pub(super) label: Option<String>,
 }
@@ -127,8 +128,8 @@ impl Watched {
         let subject = match self.tally.frame_in_flight() {
             Some(frame) => format!("frame {frame}"),
             None if name.starts_with("VIDIOC") => "the camera".into(),
-            None if self.is_set_up.load(SeqCst) && name == "cuGraphLaunch" => "the arming".into(),
-            None if self.is_set_up.load(SeqCst) => "the shutdown".into(),
+            None if self.is_shutting_down.load(SeqCst) => "the shutdown".into(),
+            None if self.is_set_up.load(SeqCst) => "the arming".into(),
             None => "the set-up".into(),
         };
         let work = slots.and_then(|slots| {

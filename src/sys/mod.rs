@@ -15,10 +15,12 @@ use crate::span::Activity;
 
 /// The name of every [`Activity`], the drivers' calls included.
 pub(crate) fn activity_names() -> Vec<&'static str> {
-    [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &["cuGraphLaunch(arming)"]]
-        .concat()
+    let arming = ["cuGraphLaunch(arming)", "cuStreamSynchronize(arming)"];
+    [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &arming].concat()
 }
 
 /// The part of an arming that came after the frame did.
 pub(crate) const ARMING: Activity =
     Activity(cuda::ACTIVITY_COUNT + v4l2::ACTIVITY_NAMES.len() as u8);
+/// The same, of the wait for a graph whose gate was due to be renewed.
+pub(crate) const DISARMING: Activity = Activity(ARMING.0 + 1);

@@ -43,7 +43,11 @@ impl CudaEngine {
             self.disarm()?;
             (self.arming, self.graph) = (None, ungated);
         }
-        Ok((!held?).then(|| "a graph did not wait at its gate".into()))
+        match held {
+            Ok(held) => Ok((!held).then(|| "a graph did not wait at its gate".into())),
+            Err(error) if error.is_sticky() => Err(error.into()),
+            Err(error) => Ok(Some(error.describe(&[]))),
+        }
     }
 
     /// A stall at the wrong moment has the keeper open it, so it gets a few tries.
@@ -60,15 +64,19 @@ impl CudaEngine {
         Ok(false)
     }
 
-    /// The last graph must be past its gate.
+    /// The last frame's graph must be past its gate.
     fn arm(&mut self) -> Result<(), CallError> {
+        let began = time::now();
+        self.disarm()?;
+        let disarmed = time::now();
         let (Some(arming), Some(graph)) = (&mut self.arming, &self.graph) else { return Ok(()) };
         self.scratch.post(params::Job { skip: 1, ..params::Job::zeroed() });
-        let until = time::now() + RENEW_AFTER;
+
         arming.gate.close();
         // SAFETY: the job is a skip until `submit` names a frame, whose caller vouches for that.
         let launched = unsafe { self.stages[UNPACK].stream.launch_graph(graph) };
-        arming.readiness = Some(Readiness { since: time::now(), until });
+        arming.readiness =
+            Some(Readiness { began, disarmed, since: time::now(), until: disarmed + RENEW_AFTER });
         launched
     }
 
@@ -87,10 +95,14 @@ impl CudaEngine {
     pub(super) fn keep_armed(&mut self) -> Option<Readiness> {
         let Arming { readiness, error: None, .. } = self.arming.as_ref()? else { return None };
         if readiness.is_none_or(|readiness| time::now() >= readiness.until) {
-            let error = self.disarm().and_then(|()| self.arm()).err();
+            let error = self.arm().err();
             self.arming.as_mut()?.error = error;
         }
         self.arming.as_ref().filter(|arming| arming.error.is_none())?.readiness
+    }
+
+    pub(super) fn arming_error(&self) -> Result<(), CallError> {
+        self.arming.as_ref().and_then(|arming| arming.error).map_or(Ok(()), Err)
     }
 
     /// Gives the job to the graph that is queued ahead. False if none is, and then the gate is open.
@@ -98,8 +110,8 @@ impl CudaEngine {
     /// # Safety
     /// As for [`Engine::process`](crate::backend::Engine::process).
     pub(super) unsafe fn fire(&mut self, job: params::Job) -> Result<bool, CallError> {
+        self.arming_error()?;
         let Some(arming) = &mut self.arming else { return Ok(false) };
-        arming.error.map_or(Ok(()), Err)?;
         if arming.readiness.is_none() || !arming.gate.claim() {
             return self.disarm().map(|()| false);
         }

@@ -184,7 +184,10 @@ impl CudaEngine {
             }
             let now = time::now();
             if now >= check_at {
-                self.stages[UNPACK].stream.has_graph_ended()?;
+                let has_ended = self.stages[UNPACK].stream.has_graph_ended()?;
+                if has_ended && self.arming.is_some() && !self.is_done(slot) {
+                    return Err(Fault::NotSignalled);
+                }
                 if self.context.is_abandoned() {
                     return Err(Fault::Abandoned);
                 }
@@ -246,9 +249,8 @@ impl Engine for CudaEngine {
         self.keep_armed()
     }
 
-    fn stand_down(&mut self) {
-        // The drop meets any error again.
-        let _ = self.disarm();
+    fn stand_down(&mut self) -> Result<(), CallError> {
+        self.arming_error().and_then(|()| self.disarm())
     }
 }
 

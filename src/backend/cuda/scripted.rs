@@ -58,6 +58,8 @@ pub(crate) struct State {
     is_capturing: bool,
     /// The word that the captured graph waits for.
     gate: Option<usize>,
+    /// The last executable that was made, whose gate goes with it.
+    executable: usize,
     /// A graph is at its gate, or past it and running.
     is_queued: bool,
     /// Its graphs run through their gates.
@@ -325,14 +327,19 @@ calls! {
     cuGraphInstantiate "cuGraphInstantiate_v2" (ready: *mut usize, _: usize, _: usize, _: usize, _: usize) {
         let kernels = script.state().captured.clone();
         script.state().instantiated = kernels;
-        *ready = script.create("executable", None)
+        *ready = script.create("executable", None);
+        script.state().executable = *ready
     }
     cuGraphLaunch(_: usize, stream: usize) [script.name(stream)] {
         let mut kernels = script.state().instantiated.clone();
         script.state().hidden.iter_mut().for_each(|hidden| hidden.append(&mut kernels));
         script.run_graph(kernels)
     }
-    cuGraphExecDestroy(ready: usize) { script.free(ready) }
+    cuGraphExecDestroy(ready: usize) {
+        let is_last = script.state().executable == ready;
+        script.state().gate.take_if(|_| is_last);
+        script.free(ready)
+    }
     cuGraphDestroy(graph: usize) { script.free(graph) }
 }
 

@@ -38,7 +38,8 @@ fn no_call_comes_between_a_frame_and_its_results() {
     // A stall of this machine can outlast a gate, so it is the usual frame that is judged.
     let is_usual_call = |span: &&Value| {
         let name = span["name"].as_str().unwrap();
-        name.starts_with("cu") && !name.ends_with("(arming)")
+        name.starts_with("cu")
+            && !name.ends_with("(arming)")
             && span["took_us"]["count"].as_u64() > Some(25)
             && span["took_us"]["p50"] != 0.0
     };
@@ -129,6 +130,38 @@ fn a_slow_arming_is_blamed_by_name_and_one_that_fails_ends_the_run() {
     let failure = run_armed(script, &ScriptedCamera::new(|_| {}), 99).unwrap_err();
     assert_says(&failure, &["cuGraphLaunch returned"]);
     assert!(failure.report().frames().failed == 1 && script.state().inventory.is_empty());
+}
+
+#[test]
+fn a_renewal_that_fails_is_reported_though_no_frame_follows() {
+    let (is_due, (failed, has_failed)) =
+        (Arc::new(AtomicBool::new(false)), crossbeam_channel::bounded(1));
+    let theirs = is_due.clone();
+    let script = Script::new(move |step| match step.text == LAUNCH && theirs.swap(false, SeqCst) {
+        true => failed.try_send(()).map_or(OK, |()| UNKNOWN),
+        false => OK,
+    });
+    let slow = Pipeline::new(Source::synthetic().size(64, 48).fps(0.001))
+        .submit(Submit::Armed)
+        .hang_limit(HOUR);
+    let mut live =
+        slow.tensor(TensorSpec::new(16, 16)).prepare_with(script.driver()).unwrap().start();
+    assert!(matches!(live.wait(HOUR), Ok(Next::Frame(_))));
+    is_due.store(true, SeqCst);
+    has_failed.recv().unwrap();
+    assert_says(live.stop().unwrap_err(), &["cuGraphLaunch returned"]);
+}
+
+#[test]
+fn auto_falls_back_if_a_gated_graph_cannot_be_launched() {
+    let is_gated = AtomicBool::new(false);
+    let script = Script::new(move |step| {
+        is_gated.fetch_or(step.text.contains("WaitValue"), SeqCst);
+        if step.text == LAUNCH && is_gated.swap(false, SeqCst) { UNKNOWN } else { OK }
+    });
+    let report = json(&run_scripted(small(3).unpaced(false).alone_on_gpu(true), script).unwrap());
+    assert_eq!(report["submit"], "graph");
+    assert_says(&report["submit_reason"], &["cannot arm: cuGraphLaunch returned"]);
 }
 
 #[test]
