@@ -9,7 +9,7 @@ use crate::backend::cuda::scripted::{OK, Step, UNKNOWN};
 use crate::pipeline::Hooks;
 use crate::source::camera::scripted::Event::*;
 use crate::source::camera::scripted::ScriptedCamera;
-use crate::{Next, time};
+use crate::{Live, Next, time};
 
 const LAUNCH: &str = "cuGraphLaunch(stream 0)";
 
@@ -28,6 +28,17 @@ fn run_armed(
     script.await_graph();
     script.take_log();
     ready.run(|_| {})
+}
+
+/// A run whose second frame is a long way off.
+fn after_a_lone_frame(script: &'static Script) -> Live {
+    let slow = Pipeline::new(Source::synthetic().size(64, 48).fps(0.001))
+        .submit(Submit::Armed)
+        .hang_limit(HOUR);
+    let mut live =
+        slow.tensor(TensorSpec::new(16, 16)).prepare_with(script.driver()).unwrap().start();
+    assert!(matches!(live.wait(HOUR), Ok(Next::Frame(_))));
+    live
 }
 
 #[test]
@@ -77,12 +88,7 @@ fn a_launch_that_blocks_behind_its_own_gate_is_freed_and_its_frame_is_not_lost()
 #[test]
 fn with_no_frame_the_gate_is_renewed_and_a_stop_is_clean() {
     let script = Script::new(|_| OK);
-    let slow = Pipeline::new(Source::synthetic().size(64, 48).fps(0.001))
-        .submit(Submit::Armed)
-        .hang_limit(HOUR);
-    let mut live =
-        slow.tensor(TensorSpec::new(16, 16)).prepare_with(script.driver()).unwrap().start();
-    assert!(matches!(live.wait(HOUR), Ok(Next::Frame(_))));
+    let live = after_a_lone_frame(script);
     script.take_log();
     while script.state().log.iter().filter(|step| *step == LAUNCH).count() < 3 {
         std::thread::sleep(Duration::from_millis(5));
@@ -141,12 +147,7 @@ fn a_renewal_that_fails_is_reported_though_no_frame_follows() {
         true => failed.try_send(()).map_or(OK, |()| UNKNOWN),
         false => OK,
     });
-    let slow = Pipeline::new(Source::synthetic().size(64, 48).fps(0.001))
-        .submit(Submit::Armed)
-        .hang_limit(HOUR);
-    let mut live =
-        slow.tensor(TensorSpec::new(16, 16)).prepare_with(script.driver()).unwrap().start();
-    assert!(matches!(live.wait(HOUR), Ok(Next::Frame(_))));
+    let live = after_a_lone_frame(script);
     is_due.store(true, SeqCst);
     has_failed.recv().unwrap();
     assert_says(live.stop().unwrap_err(), &["cuGraphLaunch returned"]);
