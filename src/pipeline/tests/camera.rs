@@ -205,19 +205,19 @@ fn a_camera_that_fails_is_opened_again_with_its_controls() {
     logged();
     for error in [libc::ENODEV, libc::EIO] {
         let device = ScriptedCamera::new(playing(false, &[&[Frames(1); 5], &[Fails(error)]]));
+        // A name of its own, as all tests share the log.
+        let source = Source::camera("/dev/flaky").control("gain", 99);
         let mut live =
-            prepare(pipeline(camera().control("gain", 99), u64::MAX), &device, Hooks::default())
-                .unwrap()
-                .start();
+            prepare(pipeline(source, u64::MAX), &device, Hooks::default()).unwrap().start();
         while !matches!(live.wait(HOUR).unwrap(), Next::Frame(frame) if frame.number() > 5) {}
         let report = live.stop().unwrap();
         assert_adds_up(report.frames());
         assert!(report.frames().lost >= 3 && device.state().open_count == 0);
-        assert_says(report, &["outages of /dev/scripted: 1", "are inferred"]);
+        assert_says(report, &["outages of /dev/flaky: 1", "are inferred"]);
         assert_eq!(device.state().controls["Gain"], 99);
     }
     assert_eq!(
-        logged().iter().filter(|line| line.starts_with("/dev/scripted was unplugged")).count(),
+        logged().iter().filter(|line| line.starts_with("/dev/flaky was unplugged")).count(),
         1
     );
 }
