@@ -86,9 +86,7 @@ impl CudaEngine {
             return Ok(());
         };
         arming.readiness = None;
-        if arming.gate.claim() {
-            arming.gate.open();
-        }
+        arming.gate.let_through();
         self.synchronize()
     }
 

@@ -67,6 +67,13 @@ impl Gate {
         is_ours
     }
 
+    /// Lets a graph that is waiting run as a skip.
+    pub(super) fn let_through(&self) {
+        if self.claim() {
+            self.open();
+        }
+    }
+
     /// The job must have been posted.
     pub(super) fn open(&self) {
         self.shared.store(1);

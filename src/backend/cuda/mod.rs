@@ -257,10 +257,9 @@ impl Engine for CudaEngine {
 impl Drop for CudaEngine {
     /// A failure may have left work running. It must end before its memory is freed.
     fn drop(&mut self) {
-        self.arming
-            .iter()
-            .filter(|arming| arming.gate.claim())
-            .for_each(|arming| arming.gate.open());
+        if let Some(arming) = &self.arming {
+            arming.gate.let_through();
+        }
         if !self.context.is_abandoned()
             && self.stages.iter().any(|stage| stage.stream.synchronize().is_err())
         {
