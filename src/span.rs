@@ -35,11 +35,6 @@ impl Activity {
     /// Never timed: it takes the blame from the wait for a kernel that ran long.
     pub(crate) const KERNEL: Self = Self(7);
 
-    /// Spent before the frame was taken, and so by the frames of a gap as well.
-    pub(crate) fn is_before_dequeue(self) -> bool {
-        matches!(self, Self::PREVIOUS_FRAME | Self::SOURCE | Self::WAKING)
-    }
-
     /// The names of the above. Those of the driver's calls follow them in a run's table.
     pub(crate) const NAMES: [&str; 8] = [
         "between calls",

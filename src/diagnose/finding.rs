@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Evidence};
-use crate::ledger::{Gap, Kernel, Record};
+use crate::ledger::{Gap, Kernel, Record, RunInfo};
 use crate::span::{Span, SpanKey};
 use crate::time::Nanos;
 
@@ -69,8 +69,12 @@ impl Finding {
     }
 
     /// The first frame that the blamed span held up.
-    pub(crate) fn blamed_frame(&self) -> u64 {
-        if self.blame.key().activity.is_before_dequeue() { self.first_frame() } else { self.frame }
+    pub(crate) fn blamed_frame(&self, info: &RunInfo) -> u64 {
+        if info.is_before_dequeue(self.blame.key().activity) {
+            self.first_frame()
+        } else {
+            self.frame
+        }
     }
 }
 

@@ -61,7 +61,8 @@ impl Case<'_> {
         };
         let usual_latency = usual_time(&mut record.own_spans());
         let is_decoding = |span: &Span| self.names.role(span.key.activity) == Role::Decoding;
-        let is_work = |span: &Span| !span.key.activity.is_before_dequeue() && !is_decoding(span);
+        let is_work =
+            |span: &Span| !self.info.is_before_dequeue(span.key.activity) && !is_decoding(span);
         // The decoder works on one frame while this thread works on the one before.
         let usual_work = usual_time(&mut record.own_spans().filter(is_work))
             .max(usual_time(&mut record.own_spans().filter(is_decoding)));

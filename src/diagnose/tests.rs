@@ -136,7 +136,7 @@ fn a_stall_and_the_frames_that_it_cost_are_one_incident() {
     let [stall, other] = report.details().1.incidents.in_order()[..] else { panic!("{report}") };
     assert_eq!((stall.first_frame, stall.last_frame, stall.frames_missed), (100, 105, 6));
     assert_eq!(
-        (stall.culprit.blamed_frame(), stall.culprit.blame.cause()),
+        (stall.culprit.blamed_frame(report.details().0), stall.culprit.blame.cause()),
         (100, Cause::DriverBlocked)
     );
     assert_eq!((other.first_frame, other.culprit.blame.key().activity), (107, Activity::KERNEL));

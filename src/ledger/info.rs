@@ -186,6 +186,13 @@ impl RunInfo {
             .then(|| (1e9 / self.source.fps) as Nanos)
     }
 
+    /// Spent before the frame was taken, and so by the frames of a gap as well.
+    pub(crate) fn is_before_dequeue(&self, activity: Activity) -> bool {
+        let name = self.activities.get(usize::from(activity.0));
+        matches!(activity, Activity::PREVIOUS_FRAME | Activity::SOURCE | Activity::WAKING)
+            || name.is_some_and(|name| name.ends_with("(arming)"))
+    }
+
     pub(crate) fn stage_name(&self, stage: Option<u8>) -> Option<&str> {
         self.stages.get(usize::from(stage?)).map(String::as_str)
     }

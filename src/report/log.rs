@@ -60,7 +60,7 @@ impl TroubleLog {
                 message += &format!(", after {count} {fate}");
             }
         }
-        let (blamed, first) = (Blamed::new(info, finding), finding.blamed_frame());
+        let (blamed, first) = (Blamed::new(info, finding), finding.blamed_frame(info));
         let since =
             if first < frame { format!(", counted from frame {first}") } else { String::new() };
         message += &format!(

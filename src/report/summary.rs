@@ -185,7 +185,7 @@ impl Summary {
         let statistics = &digest.statistics;
         let incident = |incident: Incident| IncidentSummary {
             source: info.source.name.clone(),
-            frame: incident.culprit.blamed_frame(),
+            frame: incident.culprit.blamed_frame(info),
             time_unix_ms: unix_ms(incident.culprit.blame.span.start),
             blamed: Blamed::new(info, &incident.culprit),
             first_frame: incident.first_frame,

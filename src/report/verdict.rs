@@ -48,7 +48,7 @@ impl Verdict {
                 incidents: count,
                 period_us: period.map(micros),
                 worst_source: info.source.name.clone(),
-                worst_frame: worst.culprit.blamed_frame(),
+                worst_frame: worst.culprit.blamed_frame(info),
                 worst: Blamed::new(info, &worst.culprit),
             }
         };

@@ -7,16 +7,19 @@ use bytemuck::Zeroable;
 use super::gate::{Gate, LONGEST_CLOSED};
 use super::{CudaEngine, params};
 use crate::backend::Readiness;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Allocator;
 use crate::span::UNPACK;
 use crate::sys::cuda::CallError;
-use crate::time::{self, MILLISECOND, Nanos};
+use crate::time::{self, MILLISECOND, Nanos, SECOND};
 
 /// Before the gate's keeper would step in, so that a slow or triggered camera finds it armed too.
 const RENEW_AFTER: Nanos = LONGEST_CLOSED - 8 * MILLISECOND;
 /// Long enough for a skip job to run through a gate that does not hold.
 const HOLD: Duration = Duration::from_millis(3);
+
+/// A graph that is still at its gate so long after it was opened will stay there.
+const LONGEST_PASSAGE: Nanos = 2 * SECOND;
 
 pub(super) struct Arming {
     pub(super) gate: Gate,
@@ -39,8 +42,13 @@ impl CudaEngine {
         };
         self.arming = Some(Arming { gate, readiness: None, error: None });
         let held = self.does_the_gate_hold();
+        if matches!(held, Ok(true)) && !self.does_the_gate_open()? {
+            self.context.abandon();
+            let message = "this driver cannot arm: a graph stayed at its gate after that was opened. Restart the process with --submit graph";
+            return Err(Error::new(ErrorKind::Hang, message));
+        }
+        self.disarm()?;
         if !matches!(held, Ok(true)) {
-            self.disarm()?;
             (self.arming, self.graph) = (None, ungated);
         }
         match held {
@@ -55,13 +63,25 @@ impl CudaEngine {
         for _ in 0..3 {
             self.arm()?;
             std::thread::sleep(HOLD);
-            let has_ended = self.stages[UNPACK].stream.has_graph_ended();
-            self.disarm()?;
-            if !has_ended? {
+            if !self.stages[UNPACK].stream.has_graph_ended()? {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// It does not synchronize, which might never return.
+    fn does_the_gate_open(&self) -> Result<bool, CallError> {
+        self.arming.iter().for_each(|arming| arming.gate.let_through());
+        let give_up_at = time::now() + LONGEST_PASSAGE;
+        loop {
+            let is_overdue = time::now() > give_up_at;
+            let has_ended = self.stages[UNPACK].stream.has_graph_ended()?;
+            if has_ended || is_overdue {
+                return Ok(has_ended);
+            }
+            std::thread::sleep(super::NAP);
+        }
     }
 
     /// The last frame's graph must be past its gate.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::camera::{camera, pipeline, playing};
 use super::*;
-use crate::backend::cuda::scripted::{OK, Step, UNKNOWN};
+use crate::backend::cuda::scripted::{NOT_READY, OK, Step, UNKNOWN};
 use crate::pipeline::Hooks;
 use crate::source::camera::scripted::Event::*;
 use crate::source::camera::scripted::ScriptedCamera;
@@ -122,14 +122,15 @@ fn a_slow_arming_is_blamed_by_name_and_one_that_fails_ends_the_run() {
     let paced =
         Pipeline::new(Source::synthetic().size(64, 48).fps(1.0)).tensor(TensorSpec::new(16, 16));
     let ready = paced
-        .frames(1)
+        .frames(3)
         .deadline(HOUR)
         .hang_limit(HOUR)
         .submit(Submit::Armed)
         .prepare_with(script.driver())
         .unwrap();
     is_running.store(true, SeqCst);
-    assert_eq!(the_miss(&ready.run(|_| {}).unwrap())["span"], "cuGraphLaunch(arming)");
+    let miss = the_miss(&ready.run(|_| {}).unwrap());
+    assert_eq!((&miss["span"], &miss["frame"]), (&"cuGraphLaunch(arming)".into(), &0.into()));
 
     let script =
         Script::new(|step| if (step.text, step.repeat) == (LAUNCH, 30) { UNKNOWN } else { OK });
@@ -195,4 +196,17 @@ fn auto_arms_only_when_alone_with_a_driver_that_proves_able() {
         plan(paced().submit(Submit::Armed), vec![old()]).unwrap_err(),
         &["CUDA 11.7", "--submit graph"],
     );
+}
+
+#[test]
+fn a_gate_that_never_opens_is_an_error_with_its_remedy() {
+    let script = Script::new(|step| {
+        if step.text.starts_with("cuStreamQuery") {
+            time::skip_ahead(time::SECOND);
+            return NOT_READY;
+        }
+        OK
+    });
+    let error = small(1).submit(Submit::Armed).prepare_with(script.driver()).unwrap_err();
+    assert_says(error, &["stayed at its gate", "--submit graph"]);
 }
