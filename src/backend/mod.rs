@@ -50,7 +50,7 @@ named_enum! {
     /// How the frame thread waits.
     #[derive(Default)]
     pub enum Wait as "wait policy" {
-        /// Sleeps between frames, and spins while the GPU works on one.
+        /// Sleeps until just before a frame is due, and spins from then until its results are out.
         #[default]
         Hybrid = "hybrid",
         /// Never spins: the least CPU, for some tens of microseconds of latency.

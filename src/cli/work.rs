@@ -40,7 +40,7 @@ pub(crate) struct RealTime {
     /// Keep the frame thread on this CPU
     #[arg(long, value_name = "N")]
     cpu: Option<usize>,
-    /// hybrid (spin only while the GPU works), sleep or spin
+    /// hybrid (spin only from just before a frame to its results), sleep or spin
     #[arg(long, value_name = "POLICY", default_value_t)]
     pub(crate) wait: Wait,
     /// Fail when one call or kernel has taken this long [default: 5s]

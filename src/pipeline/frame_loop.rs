@@ -11,7 +11,7 @@ use crate::image::{Gains, Levels};
 use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
 use crate::memory::{Delivery, InFlight, Layout, Slot, Slots};
 use crate::raw::Tuning;
-use crate::source::{Arrival, Intake, Offers, Supply};
+use crate::source::{Arrival, Intake, Offers, Supply, Vigil};
 use crate::span::{self, Activity, Spans};
 use crate::sys::bell::Bell;
 use crate::sys::sched;
@@ -33,7 +33,7 @@ pub(super) struct FrameLoop<'a> {
     pub(super) shared_tally: &'a SharedTally,
     pub(super) consumer: &'a Bell,
     pub(super) deadline: Nanos,
-    pub(super) spins: bool,
+    pub(super) vigil: Vigil,
     pub(super) is_unpaced: bool,
     /// Sorted by their starts.
     pub(super) kept: &'a [Range<u64>],
@@ -61,11 +61,11 @@ impl<'a> FrameLoop<'a> {
                 std::thread::sleep(NAP);
                 self.meter.lap();
             }
-            let (mut record, idle_since) = (Record::default(), time::now());
+            let (mut record, mut vigil, idle_since) = (Record::default(), self.vigil, time::now());
             let mut stand_by =
                 || self.engine.stand_by().inspect(|&it| armed = Some(it)).map(|it| it.until);
-            let Some(arrival) = self.intake.next(self.spins, &mut stand_by) else { return Ok(()) };
-            let Arrival { number, before, complete_at, readout, dequeued_at, sleeps, .. } = arrival;
+            let Some(arrival) = self.intake.next(&mut vigil, &mut stand_by) else { return Ok(()) };
+            let Arrival { number, before, complete_at, readout, dequeued_at, .. } = arrival;
             (record.number, record.complete_at, record.dequeued_at) =
                 (number, complete_at, dequeued_at);
             self.shared_tally.begin(number);
@@ -80,9 +80,9 @@ impl<'a> FrameLoop<'a> {
             (record.gap, record.readout) = (tally.gap_to(before), readout);
             let due_at = tile_the_wait(&mut record.spans, &arrival, idle_since, armed);
             span::end(record.done_at, &mut record.spans);
-            let asleep = if self.spins { 0 } else { due_at.saturating_sub(idle_since) };
+            let asleep = vigil.slept.min(due_at.saturating_sub(idle_since));
             (record.usage, record.cpu) =
-                (self.meter.lap().without_idling(asleep, sleeps), sched::current_cpu());
+                (self.meter.lap().without_idling(asleep, vigil.sleeps), sched::current_cpu());
             self.settle(&record, &mut tally);
             processed?;
             if let Some(offers) = self.offers.as_mut().filter(|_| record.has_results()) {

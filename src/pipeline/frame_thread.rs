@@ -18,7 +18,7 @@ use crate::error::{ErrorKind, Result};
 use crate::ledger::{RunInfo, Tally};
 use crate::memory::{Layout, Slots};
 use crate::raw::Dials;
-use crate::source::{Helper, Offers, Opened, Pace, Started, Supply};
+use crate::source::{Helper, Offers, Opened, Pace, Started, Supply, Vigil};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::time;
@@ -149,7 +149,11 @@ impl FrameThread {
             shared_tally: &watched.tally,
             consumer: &self.shared.consumer,
             deadline: rig.info.deadline,
-            spins: self.settings.wait == Wait::Spin,
+            vigil: match self.settings.wait {
+                Wait::Hybrid => rig.info.period().map(Vigil::early).unwrap_or_default(),
+                Wait::Sleep => Vigil::default(),
+                Wait::Spin => Vigil::SLEEPLESS,
+            },
             is_unpaced: self.pace == Pace::Unpaced,
             kept: &self.settings.kept,
             meter,

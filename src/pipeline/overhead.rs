@@ -107,7 +107,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             shared_tally,
             consumer,
             deadline: 0,
-            spins: false,
+            vigil: Default::default(),
             is_unpaced: false,
             kept: &[],
             meter,

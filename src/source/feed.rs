@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::timetable::Timetable;
-use super::{Arrival, Fetched, Frames, Idle, Intake, Started, Supply};
+use super::{Arrival, Fetched, Frames, Idle, Intake, Started, Supply, Vigil};
 use crate::error::{Error, Result};
 use crate::image::Gains;
 use crate::ledger::Census;
@@ -68,8 +68,8 @@ struct FeedIntake {
 }
 
 impl Intake for FeedIntake {
-    fn next(&mut self, spin: bool, idle: Idle) -> Option<Arrival> {
-        let (frame, arrival) = self.feed.next(spin, idle)?;
+    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival> {
+        let (frame, arrival) = self.feed.next(vigil, idle)?;
         span::begin(arrival.dequeued_at);
         self.held = Some(frame);
         Some(arrival)
@@ -147,8 +147,8 @@ impl Feed {
     }
 
     /// For the frame thread: waits for a frame, or `None` at the end. No lock, no allocation.
-    fn next(&self, spin: bool, idle: Idle) -> Option<(Taken, Arrival)> {
-        let (first, mut sleeps) = (self.wanted.load(SeqCst), 0);
+    fn next(&self, vigil: &mut Vigil, idle: Idle) -> Option<(Taken, Arrival)> {
+        let first = self.wanted.load(SeqCst);
         loop {
             let heard = self.arrivals.listen();
             let is_over = self.finished.load(SeqCst) || self.is_stopped();
@@ -159,17 +159,19 @@ impl Feed {
             let now = time::now();
             match self.pool.take(first..reach.min(self.end.load(SeqCst)), now) {
                 Ok(frame) => {
-                    let arrival = Arrival { sleeps, ..self.arrival(&frame, first, now) };
+                    let arrival = self.arrival(&frame, first, now);
                     return Some((frame, arrival));
                 }
                 Err(Shortage { until: None }) if is_over => return None,
-                Err(_) if spin => {
-                    idle();
-                    std::hint::spin_loop();
-                }
                 Err(Shortage { until }) => {
-                    self.arrivals.wait(heard, until.into_iter().chain(idle()).min());
-                    sleeps += 1;
+                    match (vigil.patience(now, until.map(|at| at.max(now))), idle()) {
+                        (0, _) => std::hint::spin_loop(),
+                        (patience, wanted_at) => {
+                            let until =
+                                until.map(|_| now + patience).into_iter().chain(wanted_at).min();
+                            vigil.sleep(|| self.arrivals.wait(heard, until));
+                        }
+                    }
                 }
             }
         }

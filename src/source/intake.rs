@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Vigil;
 use crate::error::Error;
 use crate::image::Gains;
 use crate::ledger::Census;
@@ -26,8 +27,6 @@ pub(crate) struct Arrival {
     pub(crate) dequeued_at: Nanos,
     /// The white balance that it was saved with, if any.
     pub(crate) gains: Gains,
-    /// How often the frame thread slept while it waited.
-    pub(crate) sleeps: u64,
 }
 
 /// Called before each wait for a frame. It says by when it wants to be called again, if at all.
@@ -37,7 +36,7 @@ pub(crate) type Idle<'a> = &'a mut dyn FnMut() -> Option<Nanos>;
 pub(crate) trait Intake {
     /// Waits for the newest frame, and holds it; or `None` at the end. The thread's spans begin
     /// afresh at the dequeue.
-    fn next(&mut self, spin: bool, idle: Idle) -> Option<Arrival>;
+    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival>;
 
     /// The frame that is held. Nothing writes to it until it is released.
     fn block(&self) -> &HostBlock;

@@ -12,6 +12,7 @@ mod synthetic;
 #[cfg(test)]
 mod tests;
 mod timetable;
+mod vigil;
 mod y4m;
 
 use std::ops::RangeInclusive;
@@ -26,6 +27,7 @@ use settings::Origin;
 pub use settings::Source;
 pub(crate) use synthetic::Scene;
 pub(crate) use timetable::Timetable;
+pub(crate) use vigil::Vigil;
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Gains, PixelFormat, View};

@@ -86,7 +86,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
             shared_tally: &tally,
             consumer: &Default::default(),
             deadline: u64::MAX,
-            spins: false,
+            vigil: Default::default(),
             is_unpaced: true,
             kept: &[],
             meter: crate::sys::usage::Meter::new(),

@@ -9,7 +9,7 @@ use super::keeper::{Broken, Connection, Link, Outage};
 use super::stock::Stock;
 use crate::ledger::Census;
 use crate::memory::HostBlock;
-use crate::source::{Arrival, Idle, Intake, Supply};
+use crate::source::{Arrival, Idle, Intake, Supply, Vigil};
 use crate::span;
 use crate::sys::v4l2::Dequeued;
 use crate::time::{self, MILLISECOND, Nanos};
@@ -160,8 +160,8 @@ impl CameraIntake {
 }
 
 impl Intake for CameraIntake {
-    fn next(&mut self, spin: bool, idle: Idle) -> Option<Arrival> {
-        let (idle_since, mut sleeps, mut first_missing_at) = (time::now(), 0, None);
+    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival> {
+        let (idle_since, mut first_missing_at) = (time::now(), None);
         if self.last_at == 0 {
             self.last_at = idle_since;
             self.link.publish(self.census, self.last_at);
@@ -173,18 +173,20 @@ impl Intake for CameraIntake {
         while !self.is_over() {
             let Some(connection) = &self.connection else {
                 first_missing_at.get_or_insert(self.last_at + self.link.period);
-                self.await_stream();
+                vigil.sleep(|| self.await_stream());
                 continue;
             };
-            let is_ready = connection.stream.device.wait(patience);
+            let look = || connection.stream.device.wait(patience);
+            let is_ready = if patience == 0 { look() } else { vigil.sleep(look) };
             let (now, mut newest) = (time::now(), None);
-            sleeps += u64::from(patience > 0);
+
             let is_silent = |last_at: Nanos, link: &Link| {
                 now.saturating_sub(last_at.max(idle_since)) > link.longest_silence
             };
             if !is_ready {
                 let wanted_in = idle().map_or(LONGEST_WAIT, |at| at.saturating_sub(time::now()));
-                patience = if spin { 0 } else { wanted_in.min(LONGEST_WAIT) };
+                let due_at = (!self.link.is_triggered).then(|| self.last_at + self.link.period);
+                patience = vigil.patience(time::now(), due_at).min(wanted_in).min(LONGEST_WAIT);
                 if is_silent(self.last_at, &self.link) {
                     self.give_up(Outage::Silent);
                 }
@@ -200,12 +202,12 @@ impl Intake for CameraIntake {
                     connection.stream.prepare(frame.index);
                     let pending_since =
                         arrival.pending_since.min(first_missing_at.unwrap_or(Nanos::MAX));
-                    return Some(Arrival { sleeps, pending_since, ..arrival });
+                    return Some(Arrival { pending_since, ..arrival });
                 }
                 _ if is_silent(self.last_at, &self.link) => self.give_up(Outage::Silent),
                 _ if self.census != counted => _ = first_missing_at.get_or_insert(due_at),
                 // A driver that says "ready" with nothing to give must not make us spin.
-                _ => std::thread::sleep(std::time::Duration::from_micros(200)),
+                _ => vigil.sleep(|| std::thread::sleep(std::time::Duration::from_micros(200))),
             }
         }
         if self.connection.is_none() {

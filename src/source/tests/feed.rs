@@ -54,7 +54,7 @@ proptest! {
         let (mut tally, mut taken) = (Tally::default(), Vec::new());
         std::thread::scope(|scope| {
             scope.spawn(helpers.remove(0).1);
-            while let Some(arrival) = intake.next(false, &mut || None) {
+            while let Some(arrival) = intake.next(&mut Default::default(), &mut || None) {
                 let (number, gap) = (arrival.number, tally.gap_to(arrival.before));
                 dawdle(&reading_us, arrival.number);
                 #[allow(unsafe_code)]
