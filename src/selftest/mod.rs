@@ -17,6 +17,7 @@ pub(crate) mod faulty;
 mod fences;
 mod formats;
 mod reference;
+mod timer;
 
 #[cfg(test)]
 pub(crate) use bench::totals_of;
@@ -47,12 +48,13 @@ enum Body {
     OnGpu(fn(&Arc<Context>, u64) -> Result<Shown>),
 }
 
-const CHECKS: [(&str, Body); 9] = [
+const CHECKS: [(&str, Body); 10] = [
     ("cpu", Body::OnCpu(reference::check_cpu)),
     ("driver", Body::OnGpu(|gpu, _| Ok(Shown::That(gpu.device.to_string())))),
     ("formats", Body::OnGpu(|gpu, _| formats::check_formats(gpu))),
     ("skip", Body::OnGpu(|gpu, _| formats::check_skip_job(gpu))),
     ("gate", Body::OnGpu(|gpu, _| formats::check_gate(gpu))),
+    ("timer", Body::OnGpu(|gpu, _| timer::check(gpu))),
     ("fences-armed", Body::OnGpu(|gpu, frames| fences::check(gpu, Submit::Armed, frames))),
     ("fences-graph", Body::OnGpu(|gpu, frames| fences::check(gpu, Submit::Graph, frames))),
     // Each of these frames ends in a synchronize, which leaves less to go wrong.
