@@ -27,6 +27,8 @@ mod backend;
 pub mod bench;
 mod board;
 mod diagnose;
+#[doc(hidden)]
+pub mod doctor;
 mod error;
 mod image;
 mod ledger;
@@ -55,7 +57,7 @@ pub use pipeline::overhead::measure as measure_overhead;
 pub use pipeline::{
     Corner, CrashNote, Failure, Frame, Live, Next, Pipeline, Plan, Progress, Ready, Stats, Tensor,
 };
-pub use report::{Comparison, Percentiles, Recording, Report};
+pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
 pub use source::Source;
 pub use source::camera::CameraInfo;
 

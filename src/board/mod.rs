@@ -1,12 +1,17 @@
 //! What the machine says of itself. All paths are below a root, so that tests can lay out a board.
 
+mod clocks;
 mod machine;
+mod places;
+mod processes;
 mod sensors;
+mod survey;
 
 use std::path::{Path, PathBuf};
 
 pub(crate) use machine::describe;
 pub(crate) use sensors::Sensors;
+pub(crate) use survey::survey;
 
 /// The device tree ends its strings with a zero.
 fn text(path: impl AsRef<Path>) -> Option<String> {
@@ -15,6 +20,10 @@ fn text(path: impl AsRef<Path>) -> Option<String> {
 }
 
 fn number(path: impl AsRef<Path>) -> Option<i64> {
+    text(path)?.parse().ok()
+}
+
+fn count(path: impl AsRef<Path>) -> Option<u64> {
     text(path)?.parse().ok()
 }
 

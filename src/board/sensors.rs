@@ -3,13 +3,13 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{entries, number, text};
+use super::{number, places, text};
 use crate::ledger::Conditions;
 use crate::time::{MILLISECOND, Nanos};
 
 const PERIOD: Nanos = 250 * MILLISECOND;
 /// A sensor that is switched off reads as -256 °C.
-const COLDEST: i64 = -100_000;
+pub(super) const COLDEST: i64 = -100_000;
 
 pub(crate) struct Sensors {
     /// The GPU's folder in `devfreq`.
@@ -24,42 +24,14 @@ pub(crate) struct Sensors {
 
 impl Sensors {
     pub(crate) fn find(root: &Path) -> Self {
-        let under = |folder: &str, prefix: &str| {
-            entries(root.join(folder), |name| name.starts_with(prefix))
-        };
-        let is_gpu = |folder: &PathBuf| {
-            let name = text(folder.join("device/of_node/name"))
-                .or_else(|| Some(folder.file_name()?.to_str()?.into()));
-            name.is_some_and(|name| {
-                ["gv11b", "gp10b", "ga10b", "gb10b", "gpu"].iter().any(|gpu| name.contains(gpu))
-            })
-        };
-        // The power controller's sensor reports a constant.
-        let is_real =
-            |zone: &PathBuf| text(zone.join("type")).is_some_and(|kind| !kind.contains("PMIC"));
         let files = |folders: Vec<PathBuf>, name: &str| {
             folders.iter().map(|folder| folder.join(name)).collect()
         };
-        let counters = |monitor| {
-            entries(monitor, |name| name.ends_with("_event_cnt") || name.ends_with("_irq_cnt"))
-        };
-        let is_over_current =
-            |monitor: &PathBuf| text(monitor.join("name")).as_deref() == Some("soctherm_oc");
         let mut sensors = Self {
-            gpu: under("sys/class/devfreq", "").into_iter().find(is_gpu),
-            cpu_limits: files(
-                under("sys/devices/system/cpu/cpufreq", "policy"),
-                "scaling_max_freq",
-            ),
-            temperatures: files(
-                under("sys/class/thermal", "thermal_zone").into_iter().filter(is_real).collect(),
-                "temp",
-            ),
-            over_current: under("sys/class/hwmon", "")
-                .into_iter()
-                .filter(is_over_current)
-                .flat_map(counters)
-                .collect(),
+            gpu: places::gpu(root),
+            cpu_limits: files(places::cpu_policies(root), "scaling_max_freq"),
+            temperatures: files(places::thermal_zones(root), "temp"),
+            over_current: places::over_current_counters(root),
             history: Default::default(),
             next_at: 0,
         };

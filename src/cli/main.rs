@@ -2,7 +2,9 @@
 
 mod bench;
 mod cameras;
+mod doctor;
 mod dump;
+mod manual;
 mod output;
 mod parse;
 mod report;
@@ -15,7 +17,7 @@ mod work;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use steadyframe::ErrorKind;
 use steadyframe::selftest::drills;
 
@@ -37,12 +39,17 @@ enum Subcommands {
     Run(Box<run::Options>),
     /// List cameras, with their modes and controls
     Cameras(cameras::Options),
+    /// Check whether this board is fit to keep deadlines, and change nothing
+    Doctor(doctor::Options),
     /// Read a recording, or compare two
     Report(report::Options),
     /// Compare the ways to submit on this GPU, and time each kernel
     Bench(Box<bench::Options>),
     /// Prove this GPU's results and fences, or the diagnosis
     Selftest(selftest::Options),
+    /// Write the manual pages and completions into a folder such as /usr/share
+    #[command(hide = true)]
+    WriteManual { share: std::path::PathBuf },
     #[command(name = drills::HELPER, hide = true)]
     DrillHelper { arguments: Vec<std::path::PathBuf> },
 }
@@ -58,7 +65,10 @@ enum Exit {
 
 fn main() -> ExitCode {
     ask_for_hardware_queues();
-    let subcommand = Command::parse().subcommand;
+    let subcommand = match parse_with_config() {
+        Ok(subcommand) => subcommand,
+        Err(error) => return complain(&error).into(),
+    };
     // A benchmark counts its late frames, and provokes many.
     terminal::start_logging(if matches!(subcommand, Subcommands::Bench(_)) {
         "error"
@@ -68,6 +78,8 @@ fn main() -> ExitCode {
     let result = match subcommand {
         Subcommands::Run(options) => run::run(&options),
         Subcommands::Cameras(options) => cameras::run(&options),
+        Subcommands::Doctor(options) => doctor::run(&options),
+        Subcommands::WriteManual { share } => manual::write(Command::command(), &share),
         Subcommands::Report(options) => report::run(&options),
         Subcommands::Bench(options) => bench::run(&options),
         Subcommands::Selftest(options) => selftest::run(&options),
@@ -82,6 +94,20 @@ fn main() -> ExitCode {
         signal_hook::low_level::exit(1);
     }
     ExitCode::from(status)
+}
+
+/// The first reading only finds `--config` and the flags that overrule it: it may lack what the file adds.
+fn parse_with_config() -> anyhow::Result<Subcommands> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    let given = Command::command().ignore_errors(true).get_matches_from(&arguments);
+    let Some(("run", given)) = given.subcommand() else { return Ok(Command::parse().subcommand) };
+    let mut config = run::config::Config::named_in(given)?;
+    arguments.splice(2..2, config.flags.drain(..));
+    let mut subcommand = Command::parse_from(arguments).subcommand;
+    if let Subcommands::Run(options) = &mut subcommand {
+        config.complete(options);
+    }
+    Ok(subcommand)
 }
 
 fn complain(error: &anyhow::Error) -> u8 {

@@ -52,7 +52,7 @@ impl Outputs {
                 input.is_file() && identity(path.metadata()) == Some((input.dev(), input.ino()))
             };
             if inputs.iter().any(is_there) {
-                bail!(refuse("the source"));
+                bail!(refuse("the source or the config file"));
             }
             if Recording::is_at(path) {
                 bail!(refuse("a recording"));

@@ -48,7 +48,7 @@ pub(crate) struct Input {
     readout: Option<Duration>,
     /// The camera waits for a trigger, so a pause is no loss
     #[arg(long)]
-    triggered: bool,
+    pub(crate) triggered: bool,
     /// Fail if the camera's frames can only be had with a copy
     #[arg(long)]
     strict_zero_copy: bool,
@@ -157,7 +157,7 @@ impl Input {
 #[derive(Clone)]
 pub(crate) struct Spec {
     pub(crate) name: Option<String>,
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     pub(crate) own: Own,
 }
 
@@ -228,12 +228,15 @@ impl Spec {
 }
 
 /// A name begins with a letter, and is fit to be a file's.
+pub(crate) fn is_name(name: &str) -> bool {
+    name.starts_with(char::is_alphabetic)
+        && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
+}
+
 fn split_name(place: &[u8]) -> Option<(&str, &OsStr)> {
     let at = place.iter().position(|&byte| byte == b'=')?;
     let name = str::from_utf8(&place[..at]).ok()?.trim();
-    let is_name = name.starts_with(char::is_alphabetic)
-        && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-    is_name.then(|| (name, OsStr::from_bytes(place[at + 1..].trim_ascii_start())))
+    is_name(name).then(|| (name, OsStr::from_bytes(place[at + 1..].trim_ascii_start())))
 }
 
 fn complaint(error: &clap::Error, path: &Path) -> String {
@@ -248,14 +251,19 @@ fn complaint(error: &clap::Error, path: &Path) -> String {
                 known.join(", ")
             )
         }
-        None => error
-            .to_string()
-            .lines()
-            .next()
-            .unwrap_or_default()
-            .trim_start_matches("error: ")
-            .replace("'--", "'"),
+        None => first_line(error),
     }
+}
+
+/// Of a complaint about a flag, which was given without its dashes.
+pub(crate) fn first_line(error: &clap::Error) -> String {
+    error
+        .to_string()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_start_matches("error: ")
+        .replace("'--", "'")
 }
 
 /// By its name too, so that one which is unplugged is not taken for a missing file.

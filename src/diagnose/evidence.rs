@@ -104,6 +104,21 @@ pub(crate) enum Evidence {
 }
 
 impl Cause {
+    pub(crate) const ALL: [Self; 12] = [
+        Self::Preempted,
+        Self::PageFault,
+        Self::DriverBlocked,
+        Self::GpuBusy,
+        Self::SlowKernel,
+        Self::Throttled,
+        Self::SlowConsumer,
+        Self::Camera,
+        Self::Backlog,
+        Self::Startup,
+        Self::Hang,
+        Self::Unknown,
+    ];
+
     pub(crate) fn of(evidence: Option<Evidence>) -> Self {
         use Evidence::*;
         match evidence {

@@ -90,6 +90,10 @@ impl Incidents {
         }
     }
 
+    pub(crate) fn under_way(&self) -> Option<Incident> {
+        self.open
+    }
+
     pub(crate) fn worst_first(&self) -> &[Incident] {
         &self.closed
     }

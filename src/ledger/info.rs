@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Board;
 use crate::image::View;
 use crate::span::{Activity, SpanKey};
 use crate::time::Nanos;
@@ -15,6 +16,8 @@ pub(crate) struct RunInfo {
     /// Of the program that ran.
     pub(crate) version: String,
     pub(crate) machine: Machine,
+    #[serde(default)]
+    pub(crate) board: Option<Board>,
     /// The counters and sensors that this machine lacks.
     pub(crate) missing_evidence: Vec<String>,
     pub(crate) work: Work,

@@ -1,6 +1,7 @@
 //! Records, fates and statistics. No I/O, and no clock: all times are given.
 
 mod baseline;
+mod board;
 mod distribution;
 mod gpu_clock;
 mod info;
@@ -10,6 +11,7 @@ mod tally;
 mod timeline;
 
 pub(crate) use baseline::{Baseline, Learner, Measure};
+pub(crate) use board::{Board, Clock, PowerMode, Process, Temperature, VideoNode};
 pub(crate) use distribution::{Distribution, Figures};
 pub(crate) use gpu_clock::{Calibration, GpuClock};
 pub(crate) use info::{

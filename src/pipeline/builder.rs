@@ -48,6 +48,9 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
+    /// The most sources that a run may have. A later release may raise it.
+    pub const MAX_SOURCES: usize = MAX_SOURCES;
+
     /// A pipeline with all branches on, which runs until its source ends.
     pub fn new(source: Source) -> Self {
         Self {

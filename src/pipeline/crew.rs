@@ -14,7 +14,7 @@ use super::{Failure, Hooks, Pipeline};
 use crate::board::Sensors;
 use crate::error::Result;
 use crate::recording::Writer;
-use crate::report::Report;
+use crate::report::{Metrics, Report};
 use crate::source::Opened;
 use crate::sys::bell::Bell;
 use crate::sys::sched;
@@ -24,6 +24,7 @@ pub(super) struct Crew {
     pub(super) lanes: Vec<Lane>,
     pub(super) consumer: Arc<Bell>,
     pub(super) is_recorded: bool,
+    pub(super) metrics: Metrics,
     /// Set before any thread is let go.
     started_at: Arc<OnceLock<Nanos>>,
     go: Option<Sender<()>>,
@@ -46,6 +47,7 @@ impl Crew {
             lanes: Vec::new(),
             consumer: Arc::default(),
             is_recorded: false,
+            metrics: Metrics::new(),
             started_at: Arc::default(),
             go: Some(go),
             recorder: None,
@@ -54,7 +56,8 @@ impl Crew {
         for ((settings, hooks), opened) in parts.into_iter().zip(opened) {
             let shared =
                 Shared::new(crew.consumer.clone(), are_several.then(|| opened.name.clone()));
-            let (lane, account, saver) = Lane::assemble(settings, opened, hooks, shared, &started)?;
+            let (lane, account, saver) =
+                Lane::assemble(settings, opened, hooks, shared, &started, &crew.metrics)?;
             crew.lanes.push(lane);
             accounts.push(account);
             savers.push(saver);

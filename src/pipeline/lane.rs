@@ -13,6 +13,7 @@ use crate::board::{self, Sensors};
 use crate::error::Result;
 use crate::ledger::{Mapping, RunInfo, SourceInfo, Work};
 use crate::memory::{Branch, Layout};
+use crate::report::Metrics;
 use crate::source::{Opened, Pace, Saver};
 use crate::sys::{activity_names, sched};
 use crate::time::{self, Nanos};
@@ -36,6 +37,7 @@ impl Lane {
         hooks: Hooks,
         shared: Arc<Shared>,
         started: &Receiver<()>,
+        metrics: &Metrics,
     ) -> Result<(Self, Account, Option<Saver>)> {
         let layout = Layout::new(
             opened.format.clone(),
@@ -76,7 +78,7 @@ impl Lane {
         let ((rig, helpers), (alive, helpers_gone)) = (answer?, cue());
         rig.info.warnings.iter().for_each(|warning| log::warn!("{}", shared.labelled(warning)));
         let (account, supply) =
-            (Account::new(shared.clone(), &rig, recorded, stop_after), rig.supply.clone());
+            (Account::new(shared.clone(), &rig, recorded, stop_after, metrics), rig.supply.clone());
         for (name, body) in helpers {
             let (guard, started, alive) =
                 (PanicGuard(vec![shared.clone()]), started.clone(), alive.clone());
@@ -117,9 +119,11 @@ fn describe(
         f64::from(corner.1) - scale.1 * f64::from(top),
     );
     let tensor_to_sensor = layout.place_of(Branch::Tensor).map(|_| Mapping { scale, offset });
+    let machine = board::describe(&hooks.root);
     RunInfo {
         version: env!("CARGO_PKG_VERSION").into(),
-        machine: board::describe(&hooks.root),
+        board: Some(board::survey(&hooks.root, &machine)),
+        machine,
         missing_evidence: Sensors::find(&hooks.root).missing().map(String::from).collect(),
         work: Work {
             branches: layout.places.iter().map(|place| place.branch.to_string()).collect(),

@@ -2,14 +2,16 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::crew::Crew;
+
 use super::{CrashNote, Frame};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Fates, RunInfo, Tally};
 use crate::memory::{AtLoanCap, Layout};
-use crate::report::{self, Report};
+use crate::report::{self, Metrics, Report};
 use crate::time::{self, Nanos};
 
 /// A pipeline that has all it needs, and has yet to take a frame.
@@ -51,6 +53,8 @@ pub struct Progress {
     pub last_latency: Duration,
     /// Of all so far.
     pub max_latency: Duration,
+    /// How many sources an error or a hang has ended. The others go on.
+    pub failed_sources: usize,
 }
 
 /// A run that ended badly, and its report up to then.
@@ -80,6 +84,11 @@ impl Ready {
     pub fn crash_note(&self) -> CrashNote {
         let shared = self.0.lanes.iter().map(|lane| lane.shared.clone()).collect();
         CrashNote { shared, is_recorded: self.0.is_recorded }
+    }
+
+    /// The run's counters, for any thread to read while it runs.
+    pub fn metrics(&self) -> Metrics {
+        self.0.metrics.clone()
     }
 
     /// Starts the sources.
@@ -153,7 +162,14 @@ impl Live {
             |of: fn(Tally) -> Nanos| Duration::from_nanos(tallies().map(of).max().unwrap_or(0));
         let (last_latency, max_latency) =
             (longest(|it| it.last_latency), longest(|it| it.max_latency));
-        Progress { frames: tallies().map(|tally| tally.fates()).sum(), last_latency, max_latency }
+        let failed_sources =
+            self.crew.lanes.iter().filter(|lane| lane.shared.has_failed.load(SeqCst)).count();
+        Progress {
+            failed_sources,
+            frames: tallies().map(|tally| tally.fates()).sum(),
+            last_latency,
+            max_latency,
+        }
     }
 
     /// Ends the run and gives its report. Frames that the consumer holds stay valid.

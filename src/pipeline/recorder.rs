@@ -13,9 +13,9 @@ use super::shared::{Ending, Shared};
 use crate::board::Sensors;
 use crate::diagnose::Circumstance;
 use crate::error::Error;
-use crate::ledger::{Fates, Interval, Record, RunInfo, Tally, Timestamp};
+use crate::ledger::{Fates, Interval, Outcome, Record, RunInfo, Tally, Timestamp};
 use crate::recording::{End, Entry, LastWords, Writer};
-use crate::report::{Report, TroubleLog};
+use crate::report::{Meters, Metrics, Report, TroubleLog};
 use crate::source::{Saving, Supply};
 use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
@@ -48,6 +48,7 @@ pub(super) struct Account {
     stop_after: Option<Duration>,
     pub(super) saving: Option<Saving>,
     log: TroubleLog,
+    meters: Meters,
     /// When a stuck call was last noted.
     noted_at: Nanos,
     closed: Option<(Tally, End, Option<Error>)>,
@@ -122,7 +123,7 @@ impl Recorder {
     }
 
     fn examine_new_records(&mut self, source: usize, examiner: &mut Examiner) {
-        let Account { records, log, info, shared, .. } = &mut self.accounts[source];
+        let Account { records, log, meters, info, shared, .. } = &mut self.accounts[source];
         let Ok(records) = records.read_chunk(records.slots()) else { return };
         let ((first, second), analysis) = (records.as_slices(), &examiner.analyses.each[source]);
         // A troubled frame is judged by how the board stood after it.
@@ -134,6 +135,10 @@ impl Recorder {
         }
         for (record, totals) in first.iter().chain(second) {
             let finding = examiner.examine(source, record, *totals);
+            if record.outcome != Outcome::WarmUp {
+                let under_way = examiner.analyses.each[source].digest.incidents.under_way();
+                meters.observe(info, record, finding.as_ref(), under_way);
+            }
             if let Some(message) =
                 finding.and_then(|finding| log.message(info, &finding, time::now()))
             {
@@ -141,6 +146,7 @@ impl Recorder {
             }
         }
         records.commit_all();
+        meters.follow(&shared.watched.tally.read());
     }
 
     fn close(self, examiner: Examiner, started_at: Nanos) -> Result<Report, Failure> {
@@ -165,9 +171,11 @@ impl Account {
         rig: &Rig,
         records: rtrb::Consumer<Settled>,
         stop_after: Option<Duration>,
+        metrics: &Metrics,
     ) -> Self {
         let (info, supply, log) = (rig.info.clone(), rig.supply.clone(), TroubleLog::new());
         Self {
+            meters: metrics.of_source(&info),
             info,
             shared,
             supply,
@@ -207,6 +215,8 @@ impl Account {
             (self.shared.watched.tally.read(), self.shared.watched.tally.last_begun());
         let (census, mut warnings, source_error) = self.supply.close();
         tally.close(census, begun);
+        self.meters.follow(&tally);
+        self.meters.count_incident(&self.info);
         let (at, unix_offset) = (time::now(), time::unix_offset());
         warnings.extend(pipe_pace_warning(&self.info, tally.fates(), at - started_at));
 
@@ -215,6 +225,7 @@ impl Account {
             Ending::Failed(error) => (Some(error), None),
             Ending::Hung(hang) => (Some(hang.error), hang.frame.zip(Some(hang.span))),
         };
+        self.shared.has_failed.store(error.is_some(), SeqCst);
         let said = error.as_ref().map(ToString::to_string);
         let end = End { at, unix_offset, records_unwritten: 0, warnings, error: said, hang };
         self.closed = Some((tally, end, error.clone()));

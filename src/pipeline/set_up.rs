@@ -120,6 +120,7 @@ pub(super) fn set_up(
                 engine.copy_from_now_on()?;
             }
             (info.backend, info.device) = (Backend::Cuda.to_string(), context.device.to_string());
+            info.board.iter_mut().for_each(|board| board.cuda = Some(info.device.clone()));
             info.source.capture_route = "mapped".into();
             Box::new(engine)
         }

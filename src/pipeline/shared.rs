@@ -1,5 +1,6 @@
 //! What the threads of one source share, and how one tells the others that it is over.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -21,6 +22,8 @@ pub(super) struct Shared {
     /// Rings for each result, and at the end. All sources have the same.
     pub(super) consumer: Arc<Bell>,
     pub(super) crash: Crash,
+    /// Set by the recorder, which alone hears of a source's own error.
+    pub(super) has_failed: AtomicBool,
 
     ending: OnceLock<Ending>,
 }
@@ -29,7 +32,13 @@ impl Shared {
     /// `label` is the source's name, in a run that has several.
     pub(super) fn new(consumer: Arc<Bell>, label: Option<String>) -> Arc<Self> {
         let watched = Arc::new(Watched { label, ..Watched::default() });
-        Arc::new(Self { watched, consumer, crash: Crash::default(), ending: OnceLock::new() })
+        Arc::new(Self {
+            watched,
+            consumer,
+            crash: Crash::default(),
+            has_failed: false.into(),
+            ending: OnceLock::new(),
+        })
     }
 
     pub(super) fn labelled(&self, message: impl ToString) -> String {

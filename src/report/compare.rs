@@ -168,8 +168,18 @@ fn of_each<T>(report: &Report, values: fn(&Summary) -> Vec<(String, T)>) -> Vec<
 fn settings(run: &Summary) -> Vec<(String, Value)> {
     let info = &run.info;
     let own = json!({ "version": info.version, "backend": info.backend, "device": info.device, "submit": info.submit, "deadline": text::time(Some(crate::time::micros(info.deadline))) });
-    let groups =
-        [own, json!(info.source), json!(info.work), json!(info.scheduling), json!(info.machine)];
+    let board = super::plan::findings(info)
+        .into_iter()
+        .map(|it| (format!("board {}", it.name), json!(it.status)))
+        .collect();
+    let groups = [
+        own,
+        Value::Object(board),
+        json!(info.source),
+        json!(info.work),
+        json!(info.scheduling),
+        json!(info.machine),
+    ];
     groups
         .iter()
         .filter_map(Value::as_object)

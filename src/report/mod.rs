@@ -1,10 +1,12 @@
 //! What a run has to say: to people, to scripts and to the log.
 
 mod advice;
+pub(crate) mod checkup;
 mod compare;
 mod csv;
 mod html;
 mod log;
+mod metrics;
 mod plan;
 mod replay;
 mod several;
@@ -20,6 +22,8 @@ use std::time::Duration;
 
 pub use compare::Comparison;
 pub(crate) use log::TroubleLog;
+pub(crate) use metrics::Meters;
+pub use metrics::Metrics;
 pub(crate) use plan::write_plans;
 pub use replay::Recording;
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::checkup::{self, Status};
 use super::summary::Summary;
 use super::text::line;
 use crate::ledger::{Machine, RawInfo, RunInfo, SourceInfo, Timestamp};
@@ -60,8 +61,28 @@ pub(super) struct Setting<'a>(pub(super) &'a Summary);
 impl Display for Setting<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write_plan(f, &self.0.info)?;
-        write_missing_evidence(f, &self.0.info)
+        write_missing_evidence(f, &self.0.info)?;
+        findings(&self.0.info).iter().try_for_each(|finding| write!(f, "\n{finding}"))
     }
+}
+
+pub(super) fn findings(info: &RunInfo) -> Vec<checkup::Finding> {
+    info.board.iter().flat_map(|board| checkup::findings(&info.machine, board)).collect()
+}
+
+/// Those findings that can bear on a run which did start, unless they are fine.
+pub(super) fn write_board(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    let mut findings = findings(info);
+    findings.retain(|finding| !["cuda", "cameras"].contains(&finding.name));
+    let with = |status| findings.iter().filter(move |finding| finding.status == status);
+    let mut lines: Vec<_> =
+        with(Status::Warning).map(|it| format!("{}: {}", it.name, it.found)).collect();
+    let unknown: Vec<_> = with(Status::Unknown).map(|finding| finding.name).collect();
+    lines.extend((!unknown.is_empty()).then(|| format!("unknown: {}", unknown.join(", "))));
+    if lines.is_empty() {
+        return Ok(());
+    }
+    line(f, "board", lines.join("\n") + " (see `steadyframe doctor`)")
 }
 
 fn write_picture(f: &mut Formatter, source: &SourceInfo) -> fmt::Result {

@@ -9,8 +9,8 @@ use super::advice;
 use super::verdict::Verdict;
 use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
-    Distribution, Fates, Figures, Machine, Overlap, RunInfo, Scheduling, SourceInfo, Tally, WarmUp,
-    Work,
+    Board, Distribution, Fates, Figures, Machine, Overlap, RunInfo, Scheduling, SourceInfo, Tally,
+    WarmUp, Work,
 };
 use crate::recording::{End, LastWords};
 use crate::time::{MILLISECOND, Nanos, micros};
@@ -41,6 +41,7 @@ pub(super) struct Summary {
     work: Work,
     scheduling: Scheduling,
     machine: Machine,
+    board: Option<Board>,
     missing_evidence: Vec<String>,
     warm_up: WarmUp,
     started_unix_ms: i64,
@@ -237,6 +238,7 @@ impl Summary {
             work: info.work.clone(),
             scheduling: info.scheduling.clone(),
             machine: info.machine.clone(),
+            board: info.board.clone(),
             missing_evidence: info.missing_evidence.clone(),
             warm_up: info.warm_up,
             started_unix_ms: unix_ms(started_at),

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::Report;
-use super::plan::{write_missing_evidence, write_plans};
+use super::plan::{write_board, write_missing_evidence, write_plans};
 use super::summary::{Blamed, RecordingSummary, Row, Skew, Summary};
 use crate::ledger::Figures;
 use crate::time::Micros;
@@ -35,6 +35,7 @@ pub(super) fn write_report(f: &mut Formatter, report: &Report) -> fmt::Result {
         false => write!(f, "{}", Overview(report))?,
     }
     writeln!(f)?;
+    write_board(f, &whole.info)?;
     write_missing_evidence(f, &whole.info)?;
     whole.recording.iter().try_for_each(|recording| line(f, "recording", &recording.path))?;
     notes(whole).iter().try_for_each(|(label, note)| line(f, label, note))

@@ -23,9 +23,17 @@ pub(crate) fn place(path: &Path) -> PathBuf {
 }
 
 pub(crate) fn check_creatable(path: &Path) -> io::Result<()> {
-    let folder = std::ffi::CString::new(folder_of(path).join("").as_os_str().as_bytes())?;
+    check_access(&folder_of(path).join(""), libc::W_OK | libc::X_OK)
+}
+
+pub(crate) fn may_read_and_write(path: &Path) -> bool {
+    check_access(path, libc::R_OK | libc::W_OK).is_ok()
+}
+
+fn check_access(path: &Path, rights: i32) -> io::Result<()> {
+    let name = std::ffi::CString::new(path.as_os_str().as_bytes())?;
     // SAFETY: the name ends in a zero, and outlives the call.
-    match unsafe { libc::access(folder.as_ptr(), libc::W_OK | libc::X_OK) } {
+    match unsafe { libc::access(name.as_ptr(), rights) } {
         0 => Ok(()),
         _ => Err(io::Error::last_os_error()),
     }

@@ -1,17 +1,24 @@
 //! The command, as its users run it. No test depends on the machine's speed, or on a GPU.
 
 mod bench;
+mod board;
+#[path = "../boards/mod.rs"]
+mod boards;
+mod config;
 mod dump;
+mod fleet;
 mod input;
 mod page;
 mod recording;
 mod report;
 mod selftest;
+mod service;
 mod sources;
 
 use std::io::Write;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
 use serde_json::Value;
 
@@ -25,12 +32,39 @@ struct Ran {
 }
 
 /// `arguments` are split at spaces. In a cross build, `STEADYFRAME_RUNNER` names the emulator.
-fn spawn(folder: &Path, arguments: &str) -> Child {
+fn command(folder: &Path, arguments: &str) -> Command {
     let runner = std::env::var("STEADYFRAME_RUNNER").unwrap_or_default();
     let mut words = runner.split_whitespace().chain([env!("CARGO_BIN_EXE_steadyframe")]);
     let mut command = Command::new(words.next().unwrap());
     command.args(words).args(arguments.split(' ')).current_dir(folder);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+fn spawn(folder: &Path, arguments: &str) -> Child {
+    command(folder, arguments).spawn().unwrap()
+}
+
+/// Ends a process that would run for ever, even if its test fails.
+struct Running(Child);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Far longer than any machine needs.
+#[track_caller]
+fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let found = (0..6000).find_map(|_| {
+        look().or_else(|| {
+            std::thread::sleep(Duration::from_millis(20));
+            None
+        })
+    });
+    found.expect("it never happened")
 }
 
 fn finish(child: Child) -> Ran {

@@ -325,3 +325,34 @@ fn bayer_and_deep_grey_show_the_colour_bars() {
         assert_shows_bars(&format!("--format {format}"), true);
     }
 }
+
+#[test]
+#[ignore = "needs vivid: `make test-all`"]
+fn the_acceptance_script_goes_on_without_a_gpu_and_says_what_it_could_not_settle() {
+    let _vivid = Vivid::load("");
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().display();
+    let (status, said, _) = finish(spawn(&format!(
+        "steadyframe-accept --quick --output {output} --size 320x180 --fps 15 --format rggb10 --branches stats --exposure off"
+    )));
+    for part in [
+        "selftest    FAILED: error: there is no CUDA driver",
+        "capture     done",
+        "userptr from vivid, to the cpu",
+        "frames agree, but no GPU read them",
+        "raw shift   0 (",
+        "gate        not settled",
+    ] {
+        assert!(status == 1 && said.contains(part), "{part}: {said}");
+    }
+    let names = succeed(&format!("tar -tzf {output}/*.tar.gz"));
+    assert!(
+        ["summary.txt", "doctor.json", "capture.sfr", "system.txt"]
+            .iter()
+            .all(|name| names.contains(name))
+    );
+    assert!(
+        !names.contains("png")
+            && succeed("steadyframe doctor").contains("fine     cameras       /dev/video0 (vivid")
+    );
+}

@@ -65,13 +65,13 @@ pub(crate) struct State {
     /// Its graphs run through their gates.
     pub(crate) ignores_gates: bool,
     /// If there is a list, a graph's kernels wait in it for a synchronize.
-    hidden: Option<Vec<Kernel>>,
+    pub(crate) hidden: Option<Vec<Kernel>>,
     /// What a kernel left the GPU in.
     condition: u32,
 }
 
 #[derive(Clone)]
-struct Kernel {
+pub(crate) struct Kernel {
     name: String,
     stage: usize,
     /// Only `unpack` has it.

@@ -1,6 +1,9 @@
 //! `steadyframe run`.
 
+pub(crate) mod config;
+mod metrics;
 mod options;
+mod service;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 pub(crate) use options::Options;
 use options::{Files, Verdict};
 
+use service::Service;
 use steadyframe::{Live, Next, Report};
 
 use crate::dump::Dump;
@@ -24,7 +28,8 @@ const POLL: Duration = Duration::from_millis(50);
 pub(crate) fn run(options: &Options) -> Result<()> {
     let (Files { json, record, save, dump, dump_frames, .. }, sources) =
         (&options.files, 0..options.sources.len());
-    let inputs: Vec<_> = options.sources.iter().filter_map(Spec::metadata).collect();
+    let config = options.config.as_ref().and_then(|path| path.metadata().ok());
+    let inputs: Vec<_> = options.sources.iter().filter_map(Spec::metadata).chain(config).collect();
     let mut output = Outputs::open(&[("json", json)], &inputs)?;
     let saved = sources.clone().filter_map(|index| Some(("save", options.saved_to(index)?)));
     for (option, path) in saved.chain(record.clone().map(|path| ("record", path))) {
@@ -40,6 +45,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     });
     let mut dumps =
         folders.map(|folder| Dump::new(&folder, dump_frames)).collect::<Result<Vec<_>>>()?;
+    let listener = options.files.metrics.map(metrics::listen).transpose()?;
     let ready = options.pipeline().prepare()?;
     if record.is_some() {
         signals::note_crashes(ready.crash_note());
@@ -47,9 +53,15 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     // Until here there is nothing to report, so a signal simply ends the process.
     let interrupted = signals::catch_interruptions()?;
     output.text(ready.plan())?;
+    if let Some(listener) = listener {
+        output.text(format_args!("metrics   http://{}/metrics\n", listener.local_addr()?))?;
+        metrics::serve(listener, ready.metrics())
+            .context("cannot start the thread for --metrics")?;
+    }
 
     let mut live = ready.start();
-    let consumed = consume(&mut live, &mut dumps, &interrupted);
+    let service = Service::report_ready(options.has_triggered_camera());
+    let consumed = consume(&mut live, &mut dumps, service, &interrupted);
     let ending = live.stop();
     let report = ending.as_ref().unwrap_or_else(|failure| failure.report());
     // Each of these happens even if another fails.
@@ -62,7 +74,12 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     options.verdict.judge(&report)
 }
 
-fn consume(live: &mut Live, dumps: &mut [Dump], interrupted: &AtomicBool) -> Result<()> {
+fn consume(
+    live: &mut Live,
+    dumps: &mut [Dump],
+    mut service: Option<Service>,
+    interrupted: &AtomicBool,
+) -> Result<()> {
     let mut status = StatusLine::new();
     while !interrupted.load(Relaxed) && !dumps.iter().any(Dump::has_failed) {
         match live.wait(POLL)? {
@@ -71,6 +88,9 @@ fn consume(live: &mut Live, dumps: &mut [Dump], interrupted: &AtomicBool) -> Res
             _ => {}
         }
         status.refresh(|| live.progress());
+        if service.as_mut().is_some_and(|service| !service.attend(live.progress())) {
+            break;
+        }
     }
     Ok(())
 }

@@ -17,6 +17,9 @@ const LOANS_WHEN_DUMPING: usize = 6;
 
 #[derive(Args)]
 pub(crate) struct Options {
+    /// Take options from a TOML file; those given here win
+    #[arg(long, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
     /// synthetic, a camera such as /dev/video0, a file, or - for standard input. It can be repeated,
     /// each with a name and settings of its own: left=/dev/video0,fps=60,deadline=8ms,cpu=2
     #[arg(long = "source", value_name = "SOURCE", default_value = "synthetic", help_heading = "Input", value_parser = OsStringValueParser::new().try_map(Spec::parse))]
@@ -73,6 +76,9 @@ pub(super) struct Files {
     /// Write the report as JSON too; with -, to standard output, and the text to standard error
     #[arg(long, value_name = "FILE")]
     pub(super) json: Option<PathBuf>,
+    /// Serve Prometheus metrics on a port of loopback, as in 9733, or an address, as in 0.0.0.0:9733
+    #[arg(long, value_name = "ADDR", value_parser = super::metrics::address)]
+    pub(super) metrics: Option<std::net::SocketAddr>,
     /// Record every frame, for `steadyframe report`; a folder gets a new file for each run
     #[arg(long, value_name = "FILE")]
     pub(super) record: Option<PathBuf>,
@@ -104,6 +110,10 @@ impl Options {
             .with(self.files.record_limit, Pipeline::record_limit)
     }
 
+    pub(super) fn has_triggered_camera(&self) -> bool {
+        self.input.triggered || self.sources.iter().any(|source| source.own.input.triggered)
+    }
+
     /// What a source's files are called, in a run that has several.
     pub(super) fn label_of(&self, index: usize) -> Option<String> {
         (self.sources.len() > 1)
@@ -119,8 +129,9 @@ impl Options {
     }
 
     fn pipeline_of(&self, index: usize) -> Pipeline {
-        let Self { sources, input, length, backend, submit, work, real_time, verdict, files } =
-            self;
+        let Self {
+            sources, input, length, backend, submit, work, real_time, verdict, files, ..
+        } = self;
         let own = &sources[index].own;
         let pipeline = Pipeline::new(own.input.apply(input.apply(sources[index].source())));
         let pipeline = real_time

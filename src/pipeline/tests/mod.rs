@@ -14,6 +14,7 @@ mod raw;
 mod recorded;
 mod saved;
 mod several;
+mod throttled;
 
 use std::sync::Mutex;
 use std::time::Duration;

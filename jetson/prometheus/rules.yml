@@ -1,0 +1,44 @@
+# For a Prometheus that scrapes each board in a job called steadyframe.
+groups:
+  - name: steadyframe-fleet
+    rules:
+      - record: fleet:steadyframe_latency_seconds:p99
+        expr: histogram_quantile(0.99, sum by (le) (rate(steadyframe_latency_seconds_bucket[5m])))
+      - record: instance:steadyframe_latency_seconds:p99
+        expr: histogram_quantile(0.99, sum by (instance, le) (rate(steadyframe_latency_seconds_bucket[5m])))
+      - record: instance_source:steadyframe_frames:missed_ratio
+        expr: |
+          sum by (instance, source) (rate(steadyframe_frames_total{fate!="on_time"}[5m]))
+            / sum by (instance, source) (rate(steadyframe_frames_total[5m]))
+
+  - name: steadyframe-alerts
+    rules:
+      - alert: SteadyframeDown
+        expr: up{job="steadyframe"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. See `journalctl -u steadyframe` there."
+      # Leave triggered cameras out of this one.
+      - alert: SteadyframeNoFrames
+        expr: sum by (instance, source) (rate(steadyframe_frames_total{fate=~"on_time|late"}[2m])) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.source }} on {{ $labels.instance }} gives no frames."
+      - alert: SteadyframeMissesDeadlines
+        expr: instance_source:steadyframe_frames:missed_ratio > 0.001
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.source }} on {{ $labels.instance }} misses {{ $value | humanizePercentage }} of its frames."
+      - alert: SteadyframeThrottled
+        expr: sum by (instance) (increase(steadyframe_missed_frames_total{cause="throttled"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} missed frames as its clocks dropped. Run `steadyframe doctor` there."
+      - alert: SteadyframeRestarts
+        expr: max by (instance) (resets(steadyframe_frames_total{fate="on_time"}[30m])) >= 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps restarting. See `journalctl -u steadyframe` there."

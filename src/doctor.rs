@@ -1,0 +1,81 @@
+//! Is this board fit to keep deadlines? It serves the command, and is no part of the API.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::backend::{Backend, Wait};
+use crate::board;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ledger::{Board, Machine};
+use crate::pipeline::open_gpu;
+use crate::pipeline::watchdog::{self, Hang, Watched};
+use crate::report::checkup::{self, Finding, Status};
+use crate::sys::cuda::Api;
+
+const HANG_LIMIT: Duration = Duration::from_secs(60);
+
+/// It displays as text for people.
+#[derive(Debug)]
+pub struct Checkup {
+    machine: Machine,
+    board: Board,
+    findings: Vec<Finding>,
+}
+
+impl Checkup {
+    /// `root` is that of `/sys`, `/proc`, `/etc` and `/dev`.
+    ///
+    /// # Errors
+    /// Only if the driver hangs. One that fails is a finding.
+    pub fn of(root: &Path) -> Result<Self> {
+        let machine = board::describe(root);
+        // First, as opening the GPU wakes it.
+        let mut board = board::survey(root, &machine);
+        match describe_gpu() {
+            Ok(gpu) => board.cuda = Some(gpu),
+            Err(error) if error.kind() == ErrorKind::Hang => return Err(error),
+            Err(error) => board.cuda_error = Some(error.to_string()),
+        }
+        Ok(Self { findings: checkup::findings(&machine, &board), machine, board })
+    }
+
+    fn counts(&self) -> [usize; 3] {
+        [Status::Fine, Status::Warning, Status::Unknown]
+            .map(|status| self.findings.iter().filter(|it| it.status == status).count())
+    }
+
+    /// For `--json`.
+    pub fn to_json(&self) -> String {
+        let (Self { machine, board, findings }, [fine, warnings, unknown]) = (self, self.counts());
+        let json = serde_json::json!({ "schema": 1, "fine": fine, "warnings": warnings, "unknown": unknown, "findings": findings, "machine": machine, "board": board });
+        format!("{json:#}")
+    }
+}
+
+fn describe_gpu() -> Result<String> {
+    let (watched, (answer, answers)) = (Arc::<Watched>::default(), crossbeam_channel::unbounded());
+    let (theirs, verdict) = (watched.clone(), answer.clone());
+    let open = move || {
+        let gpu = open_gpu(Backend::Auto, Wait::Hybrid, Api::load, &theirs);
+        let absent = || Error::new(ErrorKind::Cuda, "no driver is installed (libcuda.so.1)");
+        drop(
+            answer
+                .send(gpu.and_then(|gpu| gpu.map(|gpu| gpu.device.to_string()).ok_or_else(absent))),
+        );
+    };
+    let on_hang = move |hang: &Hang| drop(verdict.send(Err(hang.error.clone())));
+    watchdog::guard("doctor", watched, HANG_LIMIT, open, on_hang)?;
+    answers
+        .recv()
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::System, "opening the GPU panicked")))
+}
+
+impl fmt::Display for Checkup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.findings.iter().try_for_each(|finding| writeln!(f, "{finding:#}"))?;
+        let [fine, warnings, unknown] = self.counts();
+        writeln!(f, "\n{fine} fine, {warnings} with a warning, {unknown} unknown")
+    }
+}

@@ -1,0 +1,27 @@
+//! File trees laid out as boards. A line is `file = contents`, or `link -> target`.
+
+use std::fs;
+
+pub(crate) const BOARDS: [(&str, &str); 4] = [
+    ("nano", include_str!("nano.txt")),
+    ("xavier", include_str!("xavier.txt")),
+    ("orin", include_str!("orin.txt")),
+    ("thor", include_str!("thor.txt")),
+];
+
+pub(crate) fn lay_out(board: &str) -> tempfile::TempDir {
+    let root = tempfile::tempdir().unwrap();
+    for line in board.lines().filter(|line| !line.starts_with('#')) {
+        let (name, rest) = line.split_once(' ').unwrap();
+        let path = root.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        match rest.strip_prefix("-> ") {
+            Some(target) => std::os::unix::fs::symlink(target, path).unwrap(),
+            None => {
+                fs::write(path, rest[1..].trim().replace("\\n", "\n").replace("\\0", "\0") + "\n")
+                    .unwrap()
+            }
+        }
+    }
+    root
+}

@@ -1,0 +1,90 @@
+//! `run --config`.
+
+use super::*;
+
+const SAMPLE: &str = include_str!("../configs/version-1.toml");
+
+fn run_with(config: impl AsRef<[u8]>, flags: &str) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("a.toml"), config).unwrap();
+    run_in(&folder, format!("run --config a.toml {flags}").trim())
+}
+
+fn settings(config: impl AsRef<[u8]>, flags: &str) -> Vec<String> {
+    let report = run_with(config, &format!("--json - {flags}")).exits(0).report();
+    let of = |it: &Value| {
+        ["name", "width", "format", "fps", "deadline_us"]
+            .map(|key| it[key].to_string())
+            .join(" ")
+            .replace('"', "")
+    };
+    let whole = format!(
+        "{} {} {}",
+        report["frames"]["total"], report["work"]["branches"], report["work"]["tensor"]
+    )
+    .replace('"', "");
+    report["sources"].as_array().unwrap().iter().map(of).chain([whole]).collect()
+}
+
+#[test]
+fn a_file_means_the_same_however_it_was_saved() {
+    let windows = format!("\u{feff}{}", SAMPLE.replace('\n', "\r\n"));
+    let utf_16 = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let latin_1 = [b"# 8 \xb5s\n", SAMPLE.as_bytes()].concat();
+    for bytes in [SAMPLE.into(), windows.clone().into_bytes(), utf_16, latin_1] {
+        let expected = [
+            "left 64 yuyv 29.97 3600000000.0",
+            "right 96 nv12 30.0 7200000000.0",
+            "6 [tensor,stats] 32x16 f16 host",
+        ];
+        assert_eq!(settings(bytes, ""), expected);
+    }
+}
+
+#[test]
+fn flags_win_over_the_file_and_its_tables() {
+    let expected = [
+        "left 32 yuyv 29.97 3600000000.0",
+        "right 32 nv12 30.0 7200000000.0",
+        "2 [corners] 32x16 f16 host",
+    ];
+    assert_eq!(settings(SAMPLE, "--size 32x32 --frames 1 --branches corners"), expected);
+    assert_eq!(
+        settings(SAMPLE, "--source only=synthetic")[..1],
+        ["only 64 yuyv 30.0 3600000000.0"]
+    );
+    // A flag may need one that only the file has.
+    run_with(format!("record = 'a.sfr'\n{SAMPLE}"), "--record-limit 100MB").exits(0);
+}
+
+#[test]
+fn a_mistake_gets_its_line_and_its_remedy() {
+    for (config, parts) in [
+        ("\r\n\r\ndedline = '8ms'", ["a.toml, line 3", "nearest is \"deadline\""]),
+        ("[[source]]\npth = 'x'", ["line 2", "nearest is \"path\""]),
+        ("[[sources]]\npath = 'x'", ["line 1", "nearest is \"source\""]),
+        ("[[source]]\npath = 'x'\nrealtime = true", ["line 3", "above the first [[source]]"]),
+        ("fps = 1\n[[source]]\nfps = 2", ["line 2", "has no path"]),
+        ("[[source]]\nname = '../up'", ["line 2", "begins with a letter"]),
+        ("\ndeadline = 8ms", ["line 2", "deadline = \"8ms\""]),
+        ("\ndeadline = 8", ["line 2", "with its unit"]),
+        ("realtime = 'yes'", ["line 1", "true or false"]),
+        ("max-missed = 1\nmax_missed = 2", ["line 2", "set twice"]),
+        ("", ["line 1", "sets nothing"]),
+        ("config = 'a.toml'", ["line 1", "unknown key"]),
+        (&"[[source]]\npath = 'x'\n".repeat(17), ["line 33", "up to 16 sources"]),
+        (&"#".repeat(2 << 20), ["--config needs", "over 1 MiB"]),
+    ] {
+        run_with(config, "").exits(2).says(&parts);
+    }
+    run("run --config absent.toml").exits(2).says(&["absent.toml", "cannot be read"]);
+    run_with(SAMPLE, "--json a.toml").exits(2).says(&["would overwrite"]);
+}
+
+#[test]
+fn every_line_of_the_packages_file_can_be_switched_on() {
+    let config = include_str!("../../jetson/steadyframe.toml")
+        .replace("\n# ", "\n")
+        .replace("/dev/video", "/dev/v4l/absent");
+    run_with(config, "--metrics 0").exits(1).says(&["/dev/v4l/absent0"]);
+}
