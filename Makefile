@@ -1,4 +1,4 @@
-.PHONY: run test test-gpu test-browser test-all setup ptx
+.PHONY: run test test-gpu test-browser test-fleet test-all setup ptx
 
 # Five seconds of a synthetic scene, on the GPU if there is one.
 run: setup
@@ -16,8 +16,13 @@ test-browser: setup
 	@bash -c 'source scripts/tools.sh && need_packages chromium'
 	cargo test --locked --test command -- --ignored page
 
+test-fleet: setup
+	bash -c 'source scripts/tools.sh && need_unpacked prometheus && \
+		PATH=$$TOOLS/prometheus/usr/bin:$$PATH cargo test --locked --test command -- --ignored fleet'
+
 # All that needs no GPU, the aarch64 build against a real camera driver included.
-test-all: test test-browser
+test-all: test test-browser test-fleet
+	scripts/check_install.sh
 	cross/build.sh --test
 
 setup:

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds dist/steadyframe-aarch64 for every JetPack from 4 on, and checks that it suits the oldest.
+# Builds dist/steadyframe-aarch64 for every JetPack from 4 on, checks that it suits the oldest, and
+# packs it as a .deb and a tarball.
 # With --test it also runs the tests, on an emulated Cortex-A57: the Nano's CPU. Those that need
 # a camera driver run in a guest.
 set -euo pipefail
@@ -61,14 +62,17 @@ mkdir -p dist
 llvm-strip --strip-debug -o "$BINARY" "$CARGO_TARGET_DIR/$TARGET/release/steadyframe"
 check_instructions
 check_linking
+cross/package.sh
 
 if [[ $* == --test ]]; then
+    cross/check_packages.sh
     need_packages qemu-user libc6-arm64-cross
     export STEADYFRAME_RUNNER="qemu-aarch64 -cpu cortex-a57 -L /usr/aarch64-linux-gnu"
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$STEADYFRAME_RUNNER
     cargo-zigbuild test --release --locked --tests --target $TARGET.$NEWEST_GLIBC
     vivid=$(cargo-zigbuild test --release --locked --test vivid --no-run --target $TARGET.$NEWEST_GLIBC 2>&1 |
         sed -n 's/.*Executable .*(\(.*\))$/\1/p')
-    cross/guest.sh "$CARGO_TARGET_DIR/$TARGET/release/steadyframe" "$vivid" -- \
+    cross/guest.sh "$CARGO_TARGET_DIR/$TARGET/release/steadyframe" "$vivid" \
+        jetson/steadyframe-accept -- \
         "$(basename "$vivid")" --ignored --test-threads 1
 fi

@@ -9,25 +9,30 @@ die() {
     exit 1
 }
 
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        command -v sudo >/dev/null || die "as root, run: $*"
+        sudo "$@"
+    fi
+}
+
 # need_packages NAME...: Debian or Ubuntu packages.
 need_packages() {
     if ! command -v dpkg-query >/dev/null; then
         echo "This is not Debian or Ubuntu: assuming that you have installed: $*" >&2
         return
     fi
-    local name missing=() as_root=()
+    local name missing=()
     for name in "$@"; do
         [[ $(dpkg-query -W -f='${db:Status-Status}' "$name" 2>/dev/null) == installed ]] ||
             missing+=("$name")
     done
     ((${#missing[@]})) || return 0
-    if ((EUID != 0)); then
-        command -v sudo >/dev/null || die "as root, run: apt-get install ${missing[*]}"
-        as_root=(sudo)
-    fi
     echo "Installing ${missing[*]}" >&2
-    "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
@@ -60,3 +65,25 @@ need_pypi() { install_once "$1" create_venv "$@"; }
 
 # need_conda NAME PACKAGE...: a conda-forge environment in $TOOLS/NAME.
 need_conda() { install_once "$1" create_conda_environment "$@"; }
+
+# as_aarch64 PROGRAM ARG...: runs it, on an emulated Cortex-A57 unless this machine can.
+as_aarch64() {
+    if [[ $(uname -m) == aarch64 ]]; then
+        "$@"
+    else
+        need_packages qemu-user libc6-arm64-cross
+        qemu-aarch64 -cpu cortex-a57 -L /usr/aarch64-linux-gnu "$@"
+    fi
+}
+
+unpack_package() {
+    local scratch
+    scratch=$(mktemp -d)
+    as_root apt-get update -qq
+    (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1")
+    dpkg-deb --extract "$scratch"/*.deb "$TOOLS/$1"
+    rm -rf "$scratch"
+}
+
+# need_unpacked NAME: a Debian package in $TOOLS/NAME. Installing a server would start it.
+need_unpacked() { install_once "$1" unpack_package "$1"; }

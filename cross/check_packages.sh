@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Unpacks the packages in dist/, and tries what is in them. cross/build.sh --test calls it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# check ROOT PREFIX UNITS
+check() {
+    local root=$1 prefix=$1$2 file complaints
+    for file in man/man1/steadyframe{,-run,-doctor}.1.gz bash-completion/completions/steadyframe \
+        steadyframe/prometheus/rules.yml; do
+        [[ -s $prefix/share/$file ]] || die "$prefix/share/$file is missing"
+    done
+    bash -n "$prefix/share/bash-completion/completions/steadyframe"
+    shellcheck "$prefix"/bin/steadyframe-*
+
+    # The service's own job, but for its camera, its GPU and its port.
+    as_aarch64 "$prefix/bin/steadyframe" run --config "$root/etc/steadyframe/steadyframe.toml" \
+        --source synthetic --backend cpu --metrics 0 --size 320x240 --frames 10 --unpaced \
+        --deadline 1h --json "$scratch/run.json" | grep 'All 10 frames kept'
+
+    # It needs the system's own units beside ours, and only warns of a wrong key.
+    mkdir -p "$root/usr/lib/systemd"
+    cp -R /lib/systemd/system "$root/usr/lib/systemd"
+    complaints=$(systemd-analyze verify --man=no --root="$root" "$root$3"/steadyframe*.service 2>&1)
+    [[ -z $complaints ]] || die "$complaints"
+}
+
+need_packages systemd shellcheck binutils
+[[ $(ar t dist/*.deb | xargs) == "debian-binary control.tar.xz data.tar.xz" ]] ||
+    die "Ubuntu 18.04 might not open the .deb"
+dpkg-deb --raw-extract dist/*.deb "$scratch/deb"
+check "$scratch/deb" /usr /lib/systemd/system
+
+tar -xzf dist/*.tar.gz --strip-components=1 -C "$scratch"
+DESTDIR=$scratch/tar "$scratch/install.sh"
+check "$scratch/tar" /usr/local /usr/local/lib/systemd/system
+echo '# mine' >>"$scratch/tar/etc/steadyframe/steadyframe.toml"
+DESTDIR=$scratch/tar "$scratch/install.sh"
+grep -q mine "$scratch/tar/etc/steadyframe/steadyframe.toml" || die "an upgrade lost the config file"

@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# Installs the command from `cargo package`'s archive and from a git URL, and runs each elsewhere.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+# The dependencies that the tests have built will do.
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+export CARGO_TARGET_DIR
+
+mkdir "$scratch/repository" "$scratch/crate"
+git ls-files -z --cached --others --exclude-standard |
+    tar --null --files-from=- --ignore-failed-read -c | tar -x -C "$scratch/repository"
+cd "$scratch/repository"
+git init --quiet
+git add --all
+git -c user.name=test -c user.email=test@localhost commit --quiet --message Snapshot
+cargo package --quiet --locked --no-verify --target-dir "$scratch"
+tar -xzf "$scratch"/package/steadyframe-*.crate --strip-components=1 -C "$scratch/crate"
+
+cd "$scratch"
+cargo install --quiet --locked --debug --root from-crate --path crate
+cargo install --quiet --locked --debug --root from-git \
+    --git "file://$scratch/repository"
+rm -rf repository crate
+for root in from-crate from-git; do
+    "$root/bin/steadyframe" run --frames 10 --unpaced --deadline 1h --dump "$root/dump" |
+        grep 'All 10 frames kept'
+    test -s "$root/dump/000000.tensor.npy"
+done
