@@ -87,11 +87,20 @@ fn temperature(root: &Path) -> Option<Temperature> {
             throttles_at_celsius,
         })
     };
-    let margin = |it: &Temperature| it.throttles_at_celsius.unwrap_or(1000.0) - it.celsius;
-    places::thermal_zones(root)
-        .into_iter()
-        .filter_map(of_zone)
-        .min_by(|a, b| margin(a).total_cmp(&margin(b)))
+    let (mut zones, is_vital) = (Vec::new(), |kind: String| {
+        ["cpu", "gpu"].iter().any(|part| kind.to_lowercase().contains(part))
+    });
+    for zone in places::thermal_zones(root) {
+        // Those of parts that are switched off often cannot be read.
+        if number(zone.join("temp")).is_none() && text(zone.join("type")).is_some_and(is_vital) {
+            return None;
+        }
+        zones.extend(of_zone(zone));
+    }
+    let lowest = zones.iter().filter_map(|it| it.throttles_at_celsius).reduce(f64::min);
+    zones.iter_mut().for_each(|it| it.throttles_at_celsius = it.throttles_at_celsius.or(lowest));
+    let margin = |it: &Temperature| it.throttles_at_celsius.unwrap_or(0.0) - it.celsius;
+    zones.into_iter().min_by(|a, b| margin(a).total_cmp(&margin(b)))
 }
 
 fn cameras(root: &Path) -> Option<Vec<VideoNode>> {

@@ -193,9 +193,15 @@ fn gpu_clock(board: &Board) -> Finding {
 }
 
 fn memory_clock(board: &Board) -> Finding {
+    let is_low = |it: &Clock| {
+        it.hz.zip(it.max_hz).is_some_and(|(hz, max)| it.min_hz.is_none() && hz < max / 10 * 9)
+    };
+    let reading = board.memory_clock.as_ref().and_then(|it| {
+        clock(it).map(|(words, is_held)| (words, is_held.map(|is_held| is_held && !is_low(it))))
+    });
     finding(
         "memory_clock",
-        board.memory_clock.as_ref().and_then(clock),
+        reading,
         "It sets how quickly a frame is read, and each change stalls the memory",
         TUNE,
     )

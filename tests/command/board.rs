@@ -219,3 +219,18 @@ fn a_report_and_its_recording_have_the_boards_facts() {
     assert_eq!(live["board"]["may_lock_memory"], checkup["board"]["may_lock_memory"]);
     assert_eq!(run_in(&folder, "report a.sfr --json -").exits(0).report()["board"], live["board"]);
 }
+
+#[test]
+fn one_good_reading_does_not_hide_a_bad_one() {
+    let root = lay_out(BOARDS[2].1);
+    let (root, zones) = (root.path(), root.path().join("sys/class/thermal"));
+    fs::write(zones.join("thermal_zone0/temp"), "40000").unwrap();
+    fs::remove_file(zones.join("thermal_zone1/trip_point_0_temp")).unwrap();
+    fs::write(root.join("sys/kernel/debug/bpmp/debug/clk/emc/mrq_rate_locked"), "1").unwrap();
+    assert_eq!(
+        ["temperature", "memory_clock"].map(|what| doctor(root)[what]["status"].clone()),
+        ["warning"; 2]
+    );
+    make_unreadable(&zones.join("thermal_zone1/temp"));
+    assert_eq!(doctor(root)["temperature"]["status"], "unknown");
+}
