@@ -1,4 +1,4 @@
-.PHONY: run test test-gpu test-browser test-fleet test-all setup ptx
+.PHONY: run test test-gpu test-browser test-fleet test-own test-all setup ptx header
 
 # Five seconds of a synthetic scene, on the GPU if there is one.
 run: setup
@@ -6,7 +6,7 @@ run: setup
 
 # The tests that need a GPU are shown as ignored.
 test: setup
-	cargo test --locked
+	cargo test --locked --workspace
 
 test-gpu: setup
 	cargo run --release --locked -- selftest --backend cuda
@@ -20,13 +20,22 @@ test-fleet: setup
 	bash -c 'source scripts/tools.sh && need_unpacked prometheus && \
 		PATH=$$TOOLS/prometheus/usr/bin:$$PATH cargo test --locked --test command -- --ignored fleet'
 
+# Users' own kernels, C programs and Python readers.
+test-own: setup
+	capi/check.sh
+	scripts/check_own_work.sh
+
 # All that needs no GPU, the aarch64 build against a real camera driver included.
-test-all: test test-browser test-fleet
+test-all: test test-browser test-fleet test-own
 	scripts/check_install.sh
 	cross/build.sh --test
 
 setup:
 	@bash -c 'source scripts/tools.sh && need_packages build-essential libclang-dev'
+
+# After a change in capi/.
+header:
+	STEADYFRAME_WRITE_HEADER=1 cargo test --locked --workspace --test header
 
 # After a change in kernels/.
 ptx:

@@ -10,6 +10,7 @@ source scripts/tools.sh
 TARGET=aarch64-unknown-linux-gnu
 NEWEST_GLIBC=2.27
 BINARY=dist/steadyframe-aarch64
+LIBRARY=dist/libsteadyframe-aarch64.so
 [[ $# == 0 || $* == --test ]] || die "usage: cross/build.sh [--test]"
 
 need_rust() {
@@ -34,8 +35,8 @@ need_linker() {
 # tags only for code that was built to use them.
 check_instructions() {
     local code newer
-    code=$(llvm-objdump --disassemble --no-show-raw-insn --mcpu=cortex-a57 "$BINARY")
-    grep -q 'dmb.*osh' <<<"$code" || die "$BINARY lacks the fence for mapped memory"
+    code=$(llvm-objdump --disassemble --no-show-raw-insn --mcpu=cortex-a57 "$1")
+    grep -q 'dmb.*osh' <<<"$code" || die "$1 lacks the fence for mapped memory"
     newer=$(awk '/^[0-9a-f]+ </ { name = $2 } /<unknown>/ { print name }' <<<"$code" | sort -u)
     [[ $newer == *__aarch64_cas* ]] || die "this llvm-objdump does not tell ARMv8.1 from ARMv8.0"
     ! grep -v -e '^<__aarch64_' -e 'libunwind.*stepWithDwarf' <<<"$newer" ||
@@ -44,10 +45,10 @@ check_instructions() {
 
 check_linking() {
     local glibc
-    glibc=$(readelf --version-info "$BINARY" | grep -o 'GLIBC_[0-9.]*' | cut -d_ -f2 | sort -V | tail -1)
-    printf '%s\n' "$glibc" $NEWEST_GLIBC | sort -VC || die "$BINARY needs glibc $glibc"
-    [[ $(readelf --dynamic "$BINARY") != *PATH* ]] || die "$BINARY has an RPATH"
-    echo "$BINARY: glibc $glibc, no RPATH, ARMv8.0"
+    glibc=$(readelf --version-info "$1" | grep -o 'GLIBC_[0-9.]*' | cut -d_ -f2 | sort -V | tail -1)
+    printf '%s\n' "$glibc" $NEWEST_GLIBC | sort -VC || die "$1 needs glibc $glibc"
+    [[ $(readelf --dynamic "$1") != *PATH* ]] || die "$1 has an RPATH"
+    echo "$1: glibc $glibc, no RPATH, ARMv8.0"
 }
 
 need_packages build-essential libclang-dev llvm
@@ -57,11 +58,14 @@ need_linker
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/cross
 # Zig would take the symbols away with the debugging information, and backtraces need them.
 export CARGO_PROFILE_RELEASE_STRIP=none
-cargo-zigbuild zigbuild --release --locked --target $TARGET.$NEWEST_GLIBC
+cargo-zigbuild zigbuild --release --locked --workspace --target $TARGET.$NEWEST_GLIBC
 mkdir -p dist
 llvm-strip --strip-debug -o "$BINARY" "$CARGO_TARGET_DIR/$TARGET/release/steadyframe"
-check_instructions
-check_linking
+llvm-strip --strip-debug -o "$LIBRARY" "$CARGO_TARGET_DIR/$TARGET/release/libsteadyframe_c.so"
+for built in "$BINARY" "$LIBRARY"; do
+    check_instructions "$built"
+    check_linking "$built"
+done
 cross/package.sh
 
 if [[ $* == --test ]]; then

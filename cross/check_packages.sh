@@ -9,7 +9,7 @@ trap 'rm -rf "$scratch"' EXIT
 
 # check ROOT PREFIX UNITS
 check() {
-    local root=$1 prefix=$1$2 file complaints
+    local root=$1 prefix=$1$2 file flags complaints
     for file in man/man1/steadyframe{,-run,-doctor}.1.gz bash-completion/completions/steadyframe \
         steadyframe/prometheus/rules.yml; do
         [[ -s $prefix/share/$file ]] || die "$prefix/share/$file is missing"
@@ -22,6 +22,11 @@ check() {
         --source synthetic --backend cpu --metrics 0 --size 320x240 --frames 10 --unpaced \
         --deadline 1h --json "$scratch/run.json" | grep 'All 10 frames kept'
 
+    read -ra flags < <(pkg-config --with-path="$prefix/lib/pkgconfig" --define-variable=prefix="$prefix" \
+        --cflags --libs steadyframe)
+    "$TOOLS/zig/bin/python" -m ziglang cc -target aarch64-linux-gnu.2.27 capi/tests/without_gpu.c -o "$scratch/c" "${flags[@]}"
+    LD_LIBRARY_PATH=$prefix/lib as_aarch64 "$scratch/c"
+
     # It needs the system's own units beside ours, and only warns of a wrong key.
     mkdir -p "$root/usr/lib/systemd"
     cp -R /lib/systemd/system "$root/usr/lib/systemd"
@@ -29,7 +34,7 @@ check() {
     [[ -z $complaints ]] || die "$complaints"
 }
 
-need_packages systemd shellcheck binutils
+need_packages systemd shellcheck binutils pkgconf
 [[ $(ar t dist/*.deb | xargs) == "debian-binary control.tar.xz data.tar.xz" ]] ||
     die "Ubuntu 18.04 might not open the .deb"
 dpkg-deb --raw-extract dist/*.deb "$scratch/deb"

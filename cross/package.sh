@@ -13,10 +13,13 @@ scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 umask 022
 
-# lay_out PREFIX ROOT: what is under /usr goes into PREFIX, and the rest into ROOT.
+# lay_out PREFIX ROOT INSTALLED: what is under /usr goes into PREFIX, which on the board will be
+# INSTALLED, and the rest into ROOT.
 lay_out() {
     local doc=$1/share/doc/steadyframe
     install -D "$BINARY" "$1/bin/steadyframe"
+    capi/install.sh dist/libsteadyframe-aarch64.so "$3" "$1"
+    install -D -m 644 -t "$doc/examples" examples/*.*
     install -t "$1/bin" jetson/steadyframe-{tune,accept}
     install -D -m 644 -t "$2/lib/systemd/system" jetson/*.service
     install -D -m 644 -t "$2/etc/steadyframe" jetson/steadyframe.toml
@@ -34,7 +37,7 @@ lay_out() {
 
 write_deb() {
     local root=$scratch/deb
-    lay_out "$root/usr" "$root"
+    lay_out "$root/usr" "$root" /usr
     install -D -t "$root/DEBIAN" cross/package/{postinst,prerm}
     echo /etc/steadyframe/steadyframe.toml >"$root/DEBIAN/conffiles"
     cat >"$root/DEBIAN/control" <<END
@@ -57,7 +60,7 @@ END
 write_tarball() {
     local name=steadyframe-$VERSION-aarch64
     local root=$scratch/$name
-    lay_out "$root" "$root"
+    lay_out "$root" "$root" /usr/local
     sed -i 's|/usr/bin/|/usr/local/bin/|' "$root"/lib/systemd/system/*.service
     mv "$root"/share/zsh/{vendor-completions,site-functions}
     install -t "$root" cross/package/{install.sh,postinst}

@@ -9,7 +9,8 @@ from pathlib import Path
 
 KERNELS = Path(__file__).parent
 # NVRTC 10.2 refuses the Tegra targets by name; code for compute_50 runs on all of them.
-OPTIONS = [b"--gpu-architecture=compute_50", b"--std=c++14", f"-I{KERNELS}".encode()]
+INCLUDES = [f"-I{folder}".encode() for folder in (KERNELS, KERNELS.parent / "include")]
+OPTIONS = [b"--gpu-architecture=compute_50", b"--std=c++14", *INCLUDES]
 
 
 def fetch_text(nvrtc: ctypes.CDLL, program: ctypes.c_void_p, what: str) -> str:

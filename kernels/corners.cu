@@ -178,18 +178,16 @@ __device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 lef
     return queue.length ? queue.take(cell, params.threshold, best) : best;
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK, 4) corners(CornersParams params) {
-    Job job = *params.stage.job;
-    if (job.skip) return;
-    u64 started_at = gpu_time();
-    signal_start(params.stage, job, started_at);
-
-    u32 *results = reinterpret_cast<u32 *>(job.results + params.stage.result_offset);
+__device__ inline void find_corners(const CornersParams &params, const Job &job) {
+    u32 *results = reinterpret_cast<u32 *>(result_of(params.stage, job));
     u32 across = params.geometry.pitch / CELL;
     u32 cells = across * ((params.geometry.height + CELL - 1) / CELL);
     for (u32 cell = first_warp_task(); cell < cells; cell += warps_in_grid()) {
         u32 best = best_in_cell(params, job.picture, cell % across * CELL, cell / across * CELL);
         if (lane() == 0) results[cell] = best;
     }
-    if (is_last_block(params.stage, Wrote::HostMemory)) signal_done(params.stage, job, started_at);
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK, 4) corners(CornersParams params) {
+    run_branch(params.stage, [&](const Job &job) { find_corners(params, job); });
 }

@@ -24,17 +24,15 @@ __device__ void spin_for(u32 microseconds) {
 extern "C" __global__ void __launch_bounds__(BLOCK, 3) faulty_tensor(FaultyParams faulty) {
     const TensorParams &params = faulty.tensor;
     const volatile Fault *fault = faulty.fault;
-    Job job = *params.stage.job;
-    if (job.skip) return;
-    u64 started_at = gpu_time();
-    signal_start(params.stage, job, started_at);
-    if (leads_grid()) {
-        u32 signal_early = fault->signal_early, trap = fault->trap;
-        spin_for(fault->delay_us);
-        if (trap) __trap();
-        if (signal_early) signal_of(params.stage, job).done = job.ticket;
-    }
-    write_tensor(params, job, started_at);
+    run_branch(params.stage, [&](const Job &job) {
+        if (leads_grid()) {
+            u32 signal_early = fault->signal_early, trap = fault->trap;
+            spin_for(fault->delay_us);
+            if (trap) __trap();
+            if (signal_early) signal_of(params.stage, job).done = job.ticket;
+        }
+        write_tensor(params, job);
+    });
 }
 
 // Holds its share of the GPU for a while, as somebody else's long kernel would.

@@ -81,12 +81,7 @@ __device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, 
     return sums;
 }
 
-extern "C" __global__ void __launch_bounds__(BLOCK, 4) stats(StatsParams params) {
-    Job job = *params.stage.job;
-    if (job.skip) return;
-    u64 started_at = gpu_time();
-    signal_start(params.stage, job, started_at);
-
+__device__ inline void add_up(const StatsParams &params, const Job &job) {
     __shared__ u32 bins[256 * COPIES];
     // Tasks take the two halves in turn, so that each needs one barrier.
     __shared__ u32 changes_by_warp[2][WARPS][TILES];
@@ -95,8 +90,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 4) stats(StatsParams params)
 
     const Geometry &geometry = params.geometry;
     Totals *totals = params.totals;
-    Totals *result = reinterpret_cast<Totals *>(job.results + params.stage.result_offset);
-    u32 *changes = reinterpret_cast<u32 *>(result + 1);
+    u32 *changes = reinterpret_cast<u32 *>(result_of(params.stage, job) + sizeof(Totals));
     u32 tiles_across = geometry.pitch / CELL, across = (tiles_across + TILES - 1) / TILES;
     u32 tasks = across * ((geometry.height + CELL - 1) / CELL);
     u64 gradient_energy = 0;
@@ -125,13 +119,18 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 4) stats(StatsParams params)
         count += bins[threadIdx.x * COPIES + (i + threadIdx.x * COPIES / WARP) % COPIES];
     }
     if (count) atomicAdd(&totals->histogram[threadIdx.x], count);
+}
 
-    if (is_last_block(params.stage, Wrote::HostMemory)) {
-        // Exchanging leaves the totals at zero for the next frame.
-        u32 *from = reinterpret_cast<u32 *>(totals), *to = reinterpret_cast<u32 *>(result);
-        __threadfence();
-        for (u32 i = threadIdx.x; i < sizeof(Totals) / 4; i += BLOCK)
-            to[i] = atomicExch(from + i, 0);
-        signal_done(params.stage, job, started_at);
-    }
+// Exchanging leaves the totals at zero for the next frame.
+__device__ inline void move_totals(const StatsParams &params, const Job &job) {
+    u32 *from = reinterpret_cast<u32 *>(params.totals);
+    u32 *to = reinterpret_cast<u32 *>(result_of(params.stage, job));
+    __threadfence();
+    for (u32 i = threadIdx.x; i < sizeof(Totals) / 4; i += BLOCK) to[i] = atomicExch(from + i, 0);
+}
+
+extern "C" __global__ void __launch_bounds__(BLOCK, 4) stats(StatsParams params) {
+    run_branch(
+        params.stage, [&](const Job &job) { add_up(params, job); },
+        [&](const Job &job) { move_totals(params, job); });
 }

@@ -96,11 +96,10 @@ __device__ void resize_into(const TensorParams &params, const u32 *rgb, u8 *tens
     }
 }
 
-__device__ inline void write_tensor(const TensorParams &params, const Job &job, u64 started_at) {
+__device__ inline void write_tensor(const TensorParams &params, const Job &job) {
     const u32 *rgb = reinterpret_cast<const u32 *>(job.picture + params.geometry.rgb_offset);
     u8 *tensor = (params.on_device ? job.picture : job.results) + params.stage.result_offset;
     if (params.is_f32) resize_into<float, 1>(params, rgb, tensor);
     else if (params.width % 2) resize_into<u16, 1>(params, rgb, tensor);
     else resize_into<u16, 2>(params, rgb, tensor);
-    if (is_last_block(params.stage, Wrote::HostMemory)) signal_done(params.stage, job, started_at);
 }

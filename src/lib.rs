@@ -30,6 +30,9 @@ mod diagnose;
 #[doc(hidden)]
 pub mod doctor;
 mod error;
+#[cfg(feature = "flags")]
+#[doc(hidden)]
+pub mod flags;
 mod image;
 mod ledger;
 mod memory;
@@ -44,22 +47,24 @@ mod span;
 mod sys;
 mod time;
 
+pub use backend::own::{Enqueue, Kernel, Plain};
 pub use backend::{Backend, Submit, Wait};
 pub use error::{Error, ErrorKind};
 pub use image::{
     Gamma, Letterbox, Matrix, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
 };
 pub use ledger::Fates;
-pub use memory::Branch;
+pub use memory::{Branch, DevicePicture};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use pipeline::overhead::measure as measure_overhead;
 pub use pipeline::{
-    Corner, CrashNote, Failure, Frame, Live, Next, Pipeline, Plan, Progress, Ready, Stats, Tensor,
+    Corner, CrashNote, Failure, Frame, Live, Next, Overdue, Pipeline, Plan, Progress, Ready, Stats,
+    Tensor,
 };
 pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
-pub use source::Source;
 pub use source::camera::CameraInfo;
+pub use source::{Feeder, Source};
 
 #[cfg(test)]
 #[global_allocator]

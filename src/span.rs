@@ -13,8 +13,8 @@ use crate::time::{self, MICROSECOND, Nanos};
 pub(crate) const MAX_STAGES: usize = 8;
 /// The stage that the others wait for.
 pub(crate) const UNPACK: usize = 0;
-/// A wait, a launch and a synchronize for each stage, and the spans that belong to none.
-pub(crate) const MAX_SPANS: usize = 3 * MAX_STAGES + 8;
+/// A wait, a launch, a user's call and a synchronize for each stage, and the spans that belong to none.
+pub(crate) const MAX_SPANS: usize = 4 * MAX_STAGES + 8;
 
 /// What a thread is doing: an index into a table of names. Recordings fix the numbers below.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -93,10 +93,16 @@ pub(crate) struct Span {
 }
 
 /// One frame's spans.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Spans {
     spans: [Span; MAX_SPANS],
     count: usize,
+}
+
+impl Default for Spans {
+    fn default() -> Self {
+        Self::EMPTY
+    }
 }
 
 impl Spans {

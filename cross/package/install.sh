@@ -6,9 +6,12 @@ to=${DESTDIR:-}
 [ -n "$to" ] || [ "$(id -u)" = 0 ] || { echo "error: run this with sudo" >&2 && exit 1; }
 
 umask 022
-mkdir -p "$to/usr/local" "$to/etc/steadyframe"
-# Each file is replaced, since a running program cannot be written to.
-cp -Rf bin lib share "$to/usr/local"
-[ -e "$to/etc/steadyframe/steadyframe.toml" ] || cp etc/steadyframe/steadyframe.toml "$to/etc/steadyframe"
+mkdir -p "$to/usr/local/bin" "$to/etc/steadyframe"
+# With modes of their own, since the service's user must read them whatever the unpacking left.
+install -t "$to/usr/local/bin" bin/*
+find lib share include -type f -exec install -D -m 644 {} "$to/usr/local/{}" \;
+find lib -type l -exec cp -Pf {} "$to/usr/local/{}" \;
+[ -e "$to/etc/steadyframe/steadyframe.toml" ] ||
+    install -m 644 -t "$to/etc/steadyframe" etc/steadyframe/steadyframe.toml
 [ -n "$to" ] || ./postinst configure
 echo "Installed. Try: steadyframe doctor"

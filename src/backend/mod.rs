@@ -3,10 +3,11 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
+pub(crate) mod own;
 
 use crate::error::{Error, ErrorKind};
 use crate::image::Levels;
-use crate::memory::{HostBlock, Layout, Slot, StageState};
+use crate::memory::{HostBlock, Layout, Place, Slot, StageState};
 use crate::named::named_enum;
 use crate::sys::cuda::CallError;
 use crate::sys::usage::Usage;
@@ -69,6 +70,10 @@ pub(crate) struct Job<'a> {
     pub(crate) previous: Option<&'a Slot>,
     /// For raw samples.
     pub(crate) levels: Levels,
+    /// `None` for a scratch frame.
+    pub(crate) number: Option<u64>,
+    /// Told of each stage whose result is visible, from any thread and perhaps twice.
+    pub(crate) on_done: &'a (dyn Fn(usize) + Sync),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -94,6 +99,11 @@ pub(crate) trait Engine {
     /// been dropped. After an error the engine may only be dropped.
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault>;
 
+    /// Puts back all state that lasts from one job to the next.
+    fn forget_the_past(&mut self) -> Result<(), CallError> {
+        Ok(())
+    }
+
     /// Gets ready for the next job while there is none. It promises what `process` does of memory
     /// and locks, and leaves any error for that to return.
     fn stand_by(&mut self) -> Option<Readiness> {
@@ -111,12 +121,15 @@ pub(crate) trait Engine {
     }
 }
 
-/// Why a job was not finished. It is `Copy`, as the frame thread may not allocate.
-#[derive(Clone, Copy, Debug)]
+/// Why a job was not finished. Making one allocates nothing, unless a user's code failed.
+#[derive(Debug)]
 pub(crate) enum Fault {
     Call(CallError),
     /// The driver says that the work has ended, but a stage's done word does not.
     NotSignalled,
+    /// A user's branch, by its place, wrote just outside its result.
+    Overrun(usize),
+    Users(Error),
     /// The watchdog gave the work up.
     Abandoned,
 }
@@ -131,11 +144,35 @@ impl Fault {
     /// `slot` is the one that the job was using.
     pub(crate) fn explain(self, layout: &Layout, slot: &Slot) -> Error {
         let unfinished = unfinished_work(layout, slot).unwrap_or("no stage was running".into());
+        let stages = unfinished_stages(layout, slot).map(|(_, stages)| stages).unwrap_or_default();
+        let suspect = stages
+            .iter()
+            .filter_map(|stage| layout.places.get(stage.checked_sub(1)?))
+            .find(|place| place.branch.is_none());
+        let advice = suspect
+            .map(|place| {
+                format!(
+                    ". If {} reaches outside its memory, compute-sanitizer shows where",
+                    place.name
+                )
+            })
+            .unwrap_or_default();
         let (kind, message) = match self {
+            Self::Users(error) => return error,
+            Self::Overrun(place) => {
+                let Place { name, bytes, .. } = &layout.places[place];
+                (
+                    ErrorKind::Cuda,
+                    format!(
+                        "{name} wrote outside its result, which has {} bytes: check its indexes, or make the result larger",
+                        bytes.len()
+                    ),
+                )
+            }
             Self::Call(error) if error.is_sticky() => (
                 ErrorKind::Cuda,
                 format!(
-                    "the GPU faulted while {unfinished}; {}",
+                    "the GPU faulted while {unfinished}; {}{advice}",
                     error.describe(&layout.stage_names())
                 ),
             ),
@@ -144,7 +181,7 @@ impl Fault {
                 ErrorKind::Cuda,
                 format!(
                     "the driver called the work done while {unfinished}. Mapped memory cannot be \
-                     trusted here: run `steadyframe selftest`"
+                     trusted here: run `steadyframe selftest`{advice}"
                 ),
             ),
             Self::Abandoned => {

@@ -107,8 +107,7 @@ impl Bench {
     /// Each branch runs alone behind `unpack`, so that it has the GPU to itself.
     fn time_kernels(&self, gpu: &Arc<Context>, table: &Table) -> Result<Vec<KernelRow>> {
         let alone = |branch, hooks| {
-            let pipeline =
-                self.pipeline.clone().without_tuning().branches([branch]).submit(Submit::Streams);
+            let pipeline = self.pipeline.clone().only(branch).submit(Submit::Streams);
             play(pipeline.frames(self.frames.min(KERNEL_FRAMES)), hooks).map(|round| round.report)
         };
         let (sizes, multiprocessors) = (table.sizes, gpu.device.multiprocessors);

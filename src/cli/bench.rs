@@ -7,11 +7,12 @@ use anyhow::{Result, bail};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use steadyframe::Pipeline;
 use steadyframe::bench::{Bench, Disturbance, Part};
+use steadyframe::flags::parse;
+use steadyframe::flags::source::{Input, Spec};
+use steadyframe::flags::work::{Builder, RealTime, Work};
 
+use crate::Exit;
 use crate::output::Outputs;
-use crate::source::{Input, Spec};
-use crate::work::{Builder, RealTime, Work};
-use crate::{Exit, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

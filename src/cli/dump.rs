@@ -29,7 +29,7 @@ struct Snapshot {
     size: (u32, u32),
     rgb: Vec<u8>,
     /// Each with the end of its name.
-    files: Vec<(&'static str, Vec<u8>)>,
+    files: Vec<(String, Vec<u8>)>,
 }
 
 impl Dump {
@@ -109,6 +109,9 @@ impl Snapshot {
         files.extend(
             frame.stats().map(|stats| ("stats.json", stats_json(stats, frame.white_balance()))),
         );
+        let own = frame.own_results().map(|(name, bytes)| (format!("{name}.bin"), bytes.to_vec()));
+        let files =
+            files.into_iter().map(|(ending, bytes)| (ending.into(), bytes)).chain(own).collect();
         Ok(Self { number: frame.number(), size: frame.size(), rgb: frame.copy_rgb()?, files })
     }
 
@@ -117,7 +120,7 @@ impl Snapshot {
     }
 
     fn write(mut self, folder: &Path) -> Result<()> {
-        self.files.push(("rgb.png", png(self.size, &self.rgb)?));
+        self.files.push(("rgb.png".into(), png(self.size, &self.rgb)?));
         self.files.iter().try_for_each(|(ending, bytes)| {
             let path = folder.join(format!("{:06}.{ending}", self.number));
             fs::write(&path, bytes)

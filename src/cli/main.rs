@@ -6,14 +6,11 @@ mod doctor;
 mod dump;
 mod manual;
 mod output;
-mod parse;
 mod report;
 mod run;
 mod selftest;
 mod signals;
-mod source;
 mod terminal;
-mod work;
 
 use std::process::ExitCode;
 

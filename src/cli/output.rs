@@ -3,11 +3,12 @@
 use std::fmt::Display;
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::fd::AsFd;
+
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use steadyframe::flags::file_behind;
 use steadyframe::{Recording, Source};
 
 use crate::{Exit, terminal};
@@ -21,10 +22,6 @@ struct Output {
     is_stdout: bool,
     /// We made it, and it is still empty.
     is_placeholder: bool,
-}
-
-pub(crate) fn file_behind(stream: impl AsFd) -> io::Result<File> {
-    stream.as_fd().try_clone_to_owned().map(File::from)
 }
 
 fn identity(metadata: io::Result<Metadata>) -> Option<(u64, u64)> {

@@ -5,10 +5,11 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use steadyframe::flags::parse;
 use steadyframe::{Comparison, Recording};
 
+use crate::Exit;
 use crate::output::Outputs;
-use crate::{Exit, parse};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

@@ -101,6 +101,23 @@ pub(crate) enum Evidence {
     GivenUp {
         after_us: f64,
     },
+    /// The rest are of loans.
+    SlowResults {
+        by_us: f64,
+    },
+    NotTaken {
+        by_us: f64,
+    },
+    OwnWork {
+        by_us: f64,
+    },
+    ConsumerRunQueue {
+        waited_us: f64,
+    },
+    ConsumerPageFaults {
+        minor: u64,
+        major: u64,
+    },
 }
 
 impl Cause {
@@ -122,19 +139,21 @@ impl Cause {
     pub(crate) fn of(evidence: Option<Evidence>) -> Self {
         use Evidence::*;
         match evidence {
-            Some(RunQueue { .. } | Stopped { .. } | Away { .. }) => Self::Preempted,
-            Some(PageFaults { .. }) => Self::PageFault,
+            Some(RunQueue { .. } | Stopped { .. } | Away { .. } | ConsumerRunQueue { .. }) => {
+                Self::Preempted
+            }
+            Some(PageFaults { .. } | ConsumerPageFaults { .. }) => Self::PageFault,
             Some(AsleepInCall { .. } | SpinningInCall { .. }) => Self::DriverBlocked,
             Some(StartedLate { .. } | StretchedTogether { .. }) => Self::GpuBusy,
             Some(RanLong { .. }) => Self::SlowKernel,
             Some(GpuClock { .. } | CpuClock { .. } | OverCurrent { .. } | RailGated { .. }) => {
                 Self::Throttled
             }
-            Some(NoFreeSlot { .. }) => Self::SlowConsumer,
+            Some(NoFreeSlot { .. } | NotTaken { .. } | OwnWork { .. }) => Self::SlowConsumer,
             Some(DeliveredLate { .. } | SlowDecoding { .. } | NotSaved { .. } | Burst { .. }) => {
                 Self::Camera
             }
-            Some(Overrun { .. }) => Self::Backlog,
+            Some(Overrun { .. } | SlowResults { .. }) => Self::Backlog,
             Some(FirstFrame { .. }) => Self::Startup,
             Some(GivenUp { .. }) => Self::Hang,
             None => Self::Unknown,

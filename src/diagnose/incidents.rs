@@ -55,6 +55,11 @@ impl Incidents {
         if self.open.is_some_and(is_apart) {
             self.close();
         }
+        self.extend(finding);
+    }
+
+    /// Adds it to the incident that is under way, whatever frames lie between.
+    pub(super) fn extend(&mut self, finding: &Finding) {
         let incident = self.open.get_or_insert(Incident {
             first_frame: finding.first_frame(),
             last_frame: finding.frame,

@@ -4,6 +4,7 @@
 mod evidence;
 mod finding;
 mod incidents;
+mod loans;
 mod period;
 mod rules;
 mod sources;
@@ -15,13 +16,15 @@ use std::sync::Arc;
 pub(crate) use evidence::{Cause, Evidence};
 pub(crate) use finding::{Blame, Finding, Portrait, Trouble};
 pub(crate) use incidents::{Cost, Incident, Incidents};
+pub(crate) use loans::Loans;
 pub(crate) use period::period_between;
 use rules::{Case, Surroundings};
 use serde::{Deserialize, Serialize};
 pub(crate) use sources::{Analyses, Skew};
 
 use crate::ledger::{
-    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, RunInfo, Statistics, Timeline,
+    Baseline, Conditions, Interval, LoanRecord, Measure, Names, Outcome, Record, RunInfo,
+    Statistics, Timeline,
 };
 use crate::span::Span;
 use crate::time::{MICROSECOND, Nanos, micros};
@@ -53,6 +56,8 @@ pub(crate) struct Digest {
     pub(crate) usual_frame: Option<Portrait>,
     #[serde(default)]
     pub(crate) skew: Skew,
+    #[serde(default)]
+    pub(crate) loans: Loans,
 }
 
 pub(crate) struct Analysis {
@@ -150,6 +155,10 @@ impl Analysis {
         finding
     }
 
+    pub(crate) fn observe_loan(&mut self, loan: &LoanRecord) -> Option<Finding> {
+        self.digest.loans.observe(loan, self.info.loan_deadline())
+    }
+
     /// Notes that `span` of this frame has been given up.
     pub(crate) fn observe_hang(&mut self, frame: u64, span: Span) {
         let usual = self.around.baseline.of(Measure::Span(span.key));
@@ -161,6 +170,7 @@ impl Analysis {
 
     pub(crate) fn finish(mut self) -> Digest {
         self.digest.incidents.close();
+        self.digest.loans.incidents.close();
         self.digest
     }
 }

@@ -12,7 +12,7 @@ use crate::time::{MICROSECOND, Nanos, micros};
 /// A smaller delay is within the noise of cold caches, so only a counter can explain it.
 const LEAST_INFERRED: Nanos = 100 * MICROSECOND;
 /// The most that a minor fault is taken to cost. It may map sixteen pages, under a hypervisor.
-const MINOR_FAULT: Nanos = 25 * MICROSECOND;
+pub(super) const MINOR_FAULT: Nanos = 25 * MICROSECOND;
 
 /// What is known beside a frame's record.
 #[derive(Default)]

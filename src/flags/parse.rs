@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-pub(crate) fn size(text: &str) -> Result<(u32, u32), String> {
+pub fn size(text: &str) -> Result<(u32, u32), String> {
     let sides = text.split_once(['x', 'X', '×', '*']);
     let size =
         sides.and_then(|(width, height)| width.trim().parse().ok().zip(height.trim().parse().ok()));
@@ -11,7 +11,7 @@ pub(crate) fn size(text: &str) -> Result<(u32, u32), String> {
 }
 
 /// Left, top, width and height, from X11's way to write them or ffmpeg's.
-pub(crate) fn crop(text: &str) -> Result<[u32; 4], String> {
+pub fn crop(text: &str) -> Result<[u32; 4], String> {
     // Four numbers with commas could be in either order.
     let numbers: Option<Vec<_>> =
         text.split(['x', 'X', '×', '+', ':']).map(|number| number.trim().parse().ok()).collect();
@@ -21,20 +21,20 @@ pub(crate) fn crop(text: &str) -> Result<[u32; 4], String> {
     }
 }
 
-pub(crate) fn rate(text: &str) -> Result<f64, String> {
+pub fn rate(text: &str) -> Result<f64, String> {
     let (frames, seconds) = text.split_once(['/', ':']).unwrap_or((text, "1"));
     let rate = number(frames).zip(number(seconds)).map(|(frames, seconds)| frames / seconds);
     rate.filter(|rate| rate.is_finite())
         .ok_or("give frames a second, as in 30, 29.97 or 30000/1001".into())
 }
 
-pub(crate) fn duration(text: &str) -> Result<Duration, String> {
+pub fn duration(text: &str) -> Result<Duration, String> {
     humantime::parse_duration(text.trim())
         .map_err(|_| "give a time with its unit, as in 500us, 8ms, 1.5s or 2h".into())
 }
 
 /// One value for all channels, or one each.
-pub(crate) fn channels(text: &str) -> Result<[f32; 3], String> {
+pub fn channels(text: &str) -> Result<[f32; 3], String> {
     let values: Option<Vec<_>> =
         text.split([',', ':']).map(|value| number(value).map(|value| value as f32)).collect();
     match values.as_deref() {
@@ -45,7 +45,7 @@ pub(crate) fn channels(text: &str) -> Result<[f32; 3], String> {
 }
 
 /// Both ends are included.
-pub(crate) fn frame_range(text: &str) -> Result<RangeInclusive<u64>, String> {
+pub fn frame_range(text: &str) -> Result<RangeInclusive<u64>, String> {
     let (first, last) =
         ["..=", "..", "-"].iter().find_map(|dots| text.split_once(dots)).unwrap_or((text, text));
     match (first.trim().parse(), last.trim().parse()) {
@@ -55,13 +55,13 @@ pub(crate) fn frame_range(text: &str) -> Result<RangeInclusive<u64>, String> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Allowance {
+pub enum Allowance {
     Frames(u64),
     Percent(f64),
 }
 
 impl Allowance {
-    pub(crate) fn frames_of(self, total: u64) -> u64 {
+    pub fn frames_of(self, total: u64) -> u64 {
         match self {
             Self::Frames(frames) => frames,
             // The nudge keeps 0.7% of 1000 from being 6.999….
@@ -70,7 +70,7 @@ impl Allowance {
     }
 }
 
-pub(crate) fn allowance(text: &str) -> Result<Allowance, String> {
+pub fn allowance(text: &str) -> Result<Allowance, String> {
     let allowance = match text.trim().strip_suffix('%') {
         Some(percent) => number(percent)
             .filter(|percent| (0.0..=100.0).contains(percent))
@@ -80,18 +80,18 @@ pub(crate) fn allowance(text: &str) -> Result<Allowance, String> {
     allowance.ok_or("give a number of frames or a share of them, as in 3 or 0.1%".into())
 }
 
-pub(crate) fn control(text: &str) -> Result<(String, String), String> {
+pub fn control(text: &str) -> Result<(String, String), String> {
     let (name, value) = text.split_once('=').ok_or("give a name and a value, as in gain=16")?;
     Ok((name.trim().into(), value.trim().into()))
 }
 
 /// `10%` is 0.1.
-pub(crate) fn share(text: &str) -> Result<f64, String> {
+pub fn share(text: &str) -> Result<f64, String> {
     let percent = text.trim().strip_suffix('%').and_then(number).filter(|&percent| percent >= 0.0);
     percent.map(|percent| percent / 100.0).ok_or("give a percentage, as in 10%".into())
 }
 
-pub(crate) fn bytes(text: &str) -> Result<u64, String> {
+pub fn bytes(text: &str) -> Result<u64, String> {
     let size = text.trim().parse::<bytesize::ByteSize>();
     size.map(|size| size.as_u64()).map_err(|_| "give a size, as in 500MB or 2GiB".into())
 }

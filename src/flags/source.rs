@@ -7,15 +7,15 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::{Gamma, Matrix, PixelFormat, Range, Source};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, Parser};
-use steadyframe::{Gamma, Matrix, PixelFormat, Range, Source};
 
-use crate::work::Builder;
-use crate::{output, parse};
+use super::work::Builder;
+use super::{file_behind, parse};
 
 #[derive(Args, Clone)]
-pub(crate) struct Input {
+pub struct Input {
     /// The size of a camera's frames, of raw ones, which need it, or of the synthetic scene
     /// [default: a camera's best up to 1080p, or 1280x720]
     #[arg(long, value_name = "WxH", value_parser = parse::size)]
@@ -48,7 +48,7 @@ pub(crate) struct Input {
     readout: Option<Duration>,
     /// The camera waits for a trigger, so a pause is no loss
     #[arg(long)]
-    pub(crate) triggered: bool,
+    pub triggered: bool,
     /// Fail if the camera's frames can only be had with a copy
     #[arg(long)]
     strict_zero_copy: bool,
@@ -118,7 +118,7 @@ fn format(text: &str) -> Result<Format, String> {
 
 impl Input {
     /// Changes only what was given.
-    pub(crate) fn apply(&self, source: Source) -> Source {
+    pub fn apply(&self, source: Source) -> Source {
         let when = |is_given: bool| is_given.then_some(true);
         self.controls
             .iter()
@@ -155,29 +155,29 @@ impl Input {
 
 /// `left=/dev/video0,fps=60,cpu=2`.
 #[derive(Clone)]
-pub(crate) struct Spec {
-    pub(crate) name: Option<String>,
-    pub(crate) path: PathBuf,
-    pub(crate) own: Own,
+pub struct Spec {
+    pub name: Option<String>,
+    pub path: PathBuf,
+    pub own: Own,
 }
 
 /// They are read as options are, so that both take the same values.
 #[derive(Clone, Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
-pub(crate) struct Own {
+pub struct Own {
     #[command(flatten)]
-    pub(crate) input: Input,
+    pub input: Input,
     #[arg(long, value_parser = parse::duration)]
-    pub(crate) deadline: Option<Duration>,
+    pub deadline: Option<Duration>,
     #[arg(long)]
-    pub(crate) cpu: Option<usize>,
+    pub cpu: Option<usize>,
     #[arg(long)]
-    pub(crate) save: Option<PathBuf>,
+    pub save: Option<PathBuf>,
 }
 
 impl Spec {
     /// A file's name may have a comma or an equals sign in it, so the longest that exists counts.
-    pub(crate) fn parse(text: OsString) -> Result<Self, String> {
+    pub fn parse(text: OsString) -> Result<Self, String> {
         let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b',').collect();
         let readings = |count: usize| {
             let place = pieces[..count].join(&b',');
@@ -204,7 +204,7 @@ impl Spec {
         Ok(Self { name, path, own })
     }
 
-    pub(crate) fn source(&self) -> Source {
+    pub fn source(&self) -> Source {
         let source = match self.path.to_str() {
             Some("synthetic") => Source::synthetic(),
             Some("-") => Source::stdin(),
@@ -215,20 +215,20 @@ impl Spec {
     }
 
     /// Unlike a pipe.
-    pub(crate) fn can_start_again(&self) -> bool {
+    pub fn can_start_again(&self) -> bool {
         self.path != Path::new("-") && !self.metadata().is_some_and(|it| it.file_type().is_fifo())
     }
 
-    pub(crate) fn metadata(&self) -> Option<Metadata> {
+    pub fn metadata(&self) -> Option<Metadata> {
         match self.path == Path::new("-") {
-            true => output::file_behind(std::io::stdin()).and_then(|file| file.metadata()).ok(),
+            true => file_behind(std::io::stdin()).and_then(|file| file.metadata()).ok(),
             false => self.path.metadata().ok(),
         }
     }
 }
 
 /// A name begins with a letter, and is fit to be a file's.
-pub(crate) fn is_name(name: &str) -> bool {
+pub fn is_name(name: &str) -> bool {
     name.starts_with(char::is_alphabetic)
         && name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c))
 }
@@ -256,7 +256,7 @@ fn complaint(error: &clap::Error, path: &Path) -> String {
 }
 
 /// Of a complaint about a flag, which was given without its dashes.
-pub(crate) fn first_line(error: &clap::Error) -> String {
+pub fn first_line(error: &clap::Error) -> String {
     error
         .to_string()
         .lines()

@@ -1,17 +1,24 @@
 //! The options that `run` and `bench` share, beside their source's.
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::time::Duration;
 
+use crate::{Branch, Kernel, Pipeline, Source, TensorMemory, TensorSpec, TensorType, Wait};
 use clap::Args;
-use steadyframe::{Branch, Pipeline, Source, TensorMemory, TensorSpec, TensorType, Wait};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 
-use crate::parse;
+use super::parse;
 
 #[derive(Args)]
-pub(crate) struct Work {
-    /// The branches to run [default: tensor,corners,stats]
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    branches: Option<Vec<Branch>>,
+pub struct Work {
+    /// The built-in branches to run, or none [default: tensor,corners,stats]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = branch)]
+    branches: Option<Vec<Option<Branch>>>,
+    /// A kernel of your own as a branch, from a .cu or .ptx file, with any macros for it:
+    /// spot.cu,THRESHOLD=200. It can be repeated
+    #[arg(long = "kernel", value_name = "FILE", value_parser = OsStringValueParser::new().try_map(kernel))]
+    kernels: Vec<Kernel>,
     /// The tensor's width and height
     #[arg(long, value_name = "WxH", value_parser = parse::size, default_value = "640x640")]
     tensor_size: (u32, u32),
@@ -33,7 +40,7 @@ pub(crate) struct Work {
 }
 
 #[derive(Args)]
-pub(crate) struct RealTime {
+pub struct RealTime {
     /// Run the frame thread under SCHED_FIFO, and lock memory
     #[arg(long)]
     realtime: bool,
@@ -42,14 +49,35 @@ pub(crate) struct RealTime {
     cpu: Option<usize>,
     /// hybrid (spin only from just before a frame to its results), sleep or spin
     #[arg(long, value_name = "POLICY", default_value_t)]
-    pub(crate) wait: Wait,
+    pub wait: Wait,
     /// Fail when one call or kernel has taken this long [default: 5s]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     hang_limit: Option<Duration>,
 }
 
+fn branch(text: &str) -> Result<Option<Branch>, crate::Error> {
+    if text.trim().eq_ignore_ascii_case("none") { Ok(None) } else { text.parse().map(Some) }
+}
+
+#[allow(unsafe_code)]
+fn kernel(text: OsString) -> Result<Kernel, String> {
+    // SAFETY: whoever names a kernel vouches for it, as for any program that they run.
+    let from_file = |path: &Path| unsafe { Kernel::from_file(path) };
+    let Some((path, macros)) =
+        text.to_str().filter(|_| !Path::new(&text).exists()).and_then(|text| text.split_once(','))
+    else {
+        return Ok(from_file(text.as_ref()));
+    };
+    macros.split(',').try_fold(from_file(path.trim().as_ref()), |kernel, definition| {
+        let (name, value) = definition
+            .split_once('=')
+            .ok_or("give a file and its macros, as in spot.cu,THRESHOLD=200")?;
+        Ok(kernel.define(name.trim(), value.trim()))
+    })
+}
+
 /// Calls a builder's method if its option was given.
-pub(crate) trait Builder: Sized {
+pub trait Builder: Sized {
     fn with<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
             Some(value) => set(self, value),
@@ -62,20 +90,23 @@ impl Builder for Source {}
 impl Builder for Pipeline {}
 
 impl Work {
-    pub(crate) fn apply(&self, pipeline: Pipeline) -> Pipeline {
+    pub fn apply(&self, pipeline: Pipeline) -> Pipeline {
         let tensor = TensorSpec::new(self.tensor_size.0, self.tensor_size.1)
             .element(self.tensor_type)
             .memory(self.tensor_memory)
             .normalize(self.tensor_mean, self.tensor_deviation);
-        pipeline
-            .with(self.branches.clone(), Pipeline::branches)
+        self.kernels
+            .iter()
+            .cloned()
+            .fold(pipeline, Pipeline::kernel)
+            .with(self.branches.clone(), |it, branches| it.branches(branches.into_iter().flatten()))
             .tensor(tensor)
             .with(self.corner_threshold, Pipeline::corner_threshold)
     }
 }
 
 impl RealTime {
-    pub(crate) fn apply(&self, pipeline: Pipeline) -> Pipeline {
+    pub fn apply(&self, pipeline: Pipeline) -> Pipeline {
         pipeline
             .realtime(self.realtime)
             .with(self.cpu, Pipeline::cpu)

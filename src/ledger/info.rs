@@ -23,6 +23,9 @@ pub(crate) struct RunInfo {
     pub(crate) work: Work,
     pub(crate) source: SourceInfo,
     pub(crate) deadline: Nanos,
+    /// If it is set, all loans count.
+    #[serde(default)]
+    pub(crate) end_to_end_deadline: Option<Nanos>,
     pub(crate) backend: String,
     /// The GPU and its driver, or why there is none.
     pub(crate) device: String,
@@ -64,6 +67,14 @@ pub(crate) struct SourceInfo {
     pub(crate) tensor_to_sensor: Option<Mapping>,
     #[serde(default)]
     pub(crate) raw: Option<RawInfo>,
+    #[serde(default)]
+    pub(crate) published: Option<Published>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Published {
+    pub(crate) name: String,
+    pub(crate) copied_bytes_per_frame: u64,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -85,6 +96,8 @@ pub(crate) struct RawInfo {
 
 impl SourceInfo {
     pub(crate) const MJPEG: &str = "mjpeg";
+    /// The route of frames that the program feeds.
+    pub(crate) const FED: &str = "fed";
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -168,6 +181,7 @@ impl Names {
             true if name.contains("Synchronize") => Role::Synchronize,
             true => Role::OtherCall,
             false if name == "decoding" => Role::Decoding,
+            false if name == "enqueue" => Role::OtherCall,
             false => Role::Ours,
         };
         Self(info.activities.iter().map(role).collect())
@@ -181,6 +195,10 @@ impl Names {
 impl RunInfo {
     pub(crate) fn is_on_gpu(&self) -> bool {
         self.backend != "cpu"
+    }
+
+    pub(crate) fn loan_deadline(&self) -> Nanos {
+        self.end_to_end_deadline.unwrap_or(self.deadline)
     }
 
     /// Between frames, unless they come as fast as they can.

@@ -5,6 +5,7 @@ mod board;
 mod distribution;
 mod gpu_clock;
 mod info;
+mod loan;
 mod record;
 mod statistics;
 mod tally;
@@ -15,9 +16,10 @@ pub(crate) use board::{Board, Clock, PowerMode, Process, Temperature, VideoNode}
 pub(crate) use distribution::{Distribution, Figures};
 pub(crate) use gpu_clock::{Calibration, GpuClock};
 pub(crate) use info::{
-    MAX_SOURCES, Machine, Mapping, Names, RawInfo, Role, RunInfo, Scheduling, SourceInfo,
-    Timestamp, WarmUp, Work,
+    MAX_SOURCES, Machine, Mapping, Names, Published, RawInfo, Role, RunInfo, Scheduling,
+    SourceInfo, Timestamp, WarmUp, Work,
 };
+pub(crate) use loan::{LoanRecord, LoanSpan};
 pub(crate) use record::{Conditions, Interval, Kernel, Outcome, Record};
 pub(crate) use statistics::{Overlap, Statistics};
 pub use tally::Fates;

@@ -64,6 +64,8 @@ impl Allocator {
 enum HostMemory {
     Plain(MmapRaw),
     Mapped(MappedMemory),
+    /// A user's, known only by the address that the backend uses.
+    Lent(u64),
 }
 
 /// Memory that both the host and the backend reach.
@@ -73,10 +75,17 @@ pub(crate) struct HostBlock {
 }
 
 impl HostBlock {
+    /// # Safety
+    /// The backend must be able to read it whenever it is given this block. The host may not be.
+    pub(crate) unsafe fn lent(address: u64, bytes: usize) -> Self {
+        Self { memory: HostMemory::Lent(address), bytes }
+    }
+
     pub(crate) fn as_ptr(&self) -> *mut u8 {
         match &self.memory {
             HostMemory::Plain(pages) => pages.as_mut_ptr(),
             HostMemory::Mapped(memory) => memory.host(),
+            HostMemory::Lent(address) => std::ptr::with_exposed_provenance_mut(*address as usize),
         }
     }
 
@@ -85,6 +94,7 @@ impl HostBlock {
         match &self.memory {
             HostMemory::Plain(pages) => pages.as_mut_ptr().expose_provenance() as u64,
             HostMemory::Mapped(memory) => memory.address(),
+            HostMemory::Lent(address) => *address,
         }
     }
 
@@ -140,12 +150,15 @@ impl DeviceBlock {
     }
 
     /// # Safety
-    /// The backend must not be writing to the block.
+    /// The backend must not be writing to that range.
     pub(crate) unsafe fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
         match self {
             Self::Plain(block) => {
-                // SAFETY: the caller rules out the only writer.
-                to.copy_from_slice(&unsafe { block.bytes() }[offset..][..to.len()])
+                assert!(offset + to.len() <= block.bytes);
+                // SAFETY: the range is in the block, and the caller rules out the only writer.
+                unsafe {
+                    block.as_ptr().add(offset).copy_to_nonoverlapping(to.as_mut_ptr(), to.len())
+                }
             }
             // A call might never return.
             Self::Cuda(memory) if memory.is_abandoned() => {

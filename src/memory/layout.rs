@@ -14,6 +14,9 @@ use crate::span::MAX_STAGES;
 /// Results start on their own lines of any cache, and suit the widest store.
 const ALIGNMENT: usize = 256;
 
+/// Lies on both sides of a user's result, so that a write just outside it is noticed.
+pub(crate) const GUARD: [u8; ALIGNMENT] = [0xa5; ALIGNMENT];
+
 /// A cell of `corners` is its score above this many bits of place, which counts down in raster
 /// order: the largest word is the best corner, and the first of equals. Zero means no corner.
 pub(crate) const PLACE_BITS: u32 = 10;
@@ -79,13 +82,44 @@ impl Geometry {
 
 #[derive(Clone, Debug)]
 pub(crate) struct Place {
-    pub(crate) branch: Branch,
+    pub(crate) name: String,
+    /// `None` for a user's.
+    pub(crate) branch: Option<Branch>,
+    /// The consumer wants it before the others.
+    pub(crate) is_early: bool,
     /// In the slot's picture block, rather than with its results.
     pub(crate) on_device: bool,
     pub(crate) bytes: Range<usize>,
 }
 
-#[derive(Debug)]
+impl Place {
+    /// Where each `GUARD` starts.
+    pub(crate) fn guards(&self) -> impl Iterator<Item = usize> + use<> {
+        self.branch
+            .is_none()
+            .then(|| [self.bytes.start - GUARD.len(), self.bytes.end])
+            .into_iter()
+            .flatten()
+    }
+}
+
+/// A frame's unpacked picture, for CUDA code. The addresses are the GPU's; on the CPU backend, the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DevicePicture {
+    /// In pixels.
+    pub width: u32,
+    /// In pixels.
+    pub height: u32,
+    /// The pixels from one row to the next, in both planes.
+    pub pitch: u32,
+    /// A byte a pixel.
+    pub luma: u64,
+    /// Four bytes a pixel: red, green, blue, and one to ignore.
+    pub rgb: u64,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Layout {
     pub(crate) frame: FrameFormat,
     pub(crate) geometry: Geometry,
@@ -106,9 +140,7 @@ impl Layout {
         corner_threshold: u8,
     ) -> Result<Self> {
         tensor.check()?;
-        if branches.is_empty() {
-            return Err(Error::settings("no branch is on: name at least one in --branches"));
-        }
+
         if !(1..=254).contains(&corner_threshold) {
             return Err(Error::settings("--corner-threshold can be 1 to 254"));
         }
@@ -128,7 +160,13 @@ impl Layout {
             let end = if on_device { &mut picture_bytes } else { &mut result_bytes };
             let start = end.next_multiple_of(ALIGNMENT);
             *end = start + length;
-            Place { branch, on_device, bytes: start..*end }
+            Place {
+                name: branch.to_string(),
+                branch: Some(branch),
+                is_early: false,
+                on_device,
+                bytes: start..*end,
+            }
         };
         let places =
             Branch::ALL.iter().filter(|branch| branches.contains(branch)).map(place).collect();
@@ -145,15 +183,38 @@ impl Layout {
         })
     }
 
+    /// For a user's branch, between two guards.
+    pub(crate) fn add_place(&mut self, name: &str, bytes: usize) {
+        let start = self.result_bytes.next_multiple_of(ALIGNMENT) + GUARD.len();
+        self.result_bytes = start + bytes + GUARD.len();
+        self.places.push(Place {
+            name: name.into(),
+            branch: None,
+            is_early: false,
+            on_device: false,
+            bytes: start..start + bytes,
+        });
+    }
+
+    /// What a fresh slot holds besides zeros: whether it is on the device, where, and its bytes.
+    pub(crate) fn presets(&self) -> impl Iterator<Item = (bool, usize, Vec<u8>)> {
+        let padding = self
+            .place_of(Branch::Tensor)
+            .map(|place| (place.on_device, place.bytes.start, self.tensor.padding()));
+        padding
+            .into_iter()
+            .chain(self.places.iter().flat_map(Place::guards).map(|at| (false, at, GUARD.into())))
+    }
+
     pub(crate) fn place_of(&self, branch: Branch) -> Option<&Place> {
-        self.places.iter().find(|place| place.branch == branch)
+        self.places.iter().find(|place| place.branch == Some(branch))
     }
 
     pub(crate) fn stage_count(&self) -> usize {
         1 + self.places.len()
     }
 
-    pub(crate) fn stage_names(&self) -> Vec<&'static str> {
-        ["unpack"].into_iter().chain(self.places.iter().map(|place| place.branch.name())).collect()
+    pub(crate) fn stage_names(&self) -> Vec<&str> {
+        ["unpack"].into_iter().chain(self.places.iter().map(|place| place.name.as_str())).collect()
     }
 }

@@ -3,13 +3,17 @@
 
 mod block;
 mod layout;
+mod loan;
 mod pool;
+mod slot;
 mod slots;
 
 pub(crate) use block::{Allocator, DeviceBlock, HostBlock, is_shared};
-pub use layout::Branch;
 #[cfg(test)]
 pub(crate) use layout::Signal;
-pub(crate) use layout::{Geometry, Layout, PLACE_BITS, Totals};
+pub use layout::{Branch, DevicePicture};
+pub(crate) use layout::{Geometry, Layout, PLACE_BITS, Place, Totals};
+pub(crate) use loan::{AtLoanCap, Loan};
 pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken};
-pub(crate) use slots::{AtLoanCap, Delivery, InFlight, Loan, Slot, Slots, StageState};
+pub(crate) use slot::{Slot, StageState};
+pub(crate) use slots::{Delivery, InFlight, Slots};

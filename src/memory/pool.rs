@@ -31,6 +31,7 @@ pub(crate) struct Stamps {
     /// The white balance that it was saved with.
     pub(crate) gains: Gains,
     /// The rest are a decoded camera's, as in its `Arrival`.
+    pub(crate) sequence: u64,
     pub(crate) readout: Nanos,
     pub(crate) pending_since: Nanos,
     pub(crate) delivered_at: Nanos,

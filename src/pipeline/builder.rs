@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::crew::Crew;
 use super::{Hooks, Ready};
+use crate::backend::own::{Enqueue, Kernel, Own};
 use crate::backend::{Backend, Submit, Wait};
 use crate::error::{Error, Result};
 use crate::image::TensorSpec;
@@ -13,6 +14,7 @@ use crate::ledger::{MAX_SOURCES, frame_range};
 use crate::memory::Branch;
 use crate::recording::Destination;
 use crate::source::Source;
+use crate::span::MAX_STAGES;
 use crate::sys::io::place;
 
 const LOANS: RangeInclusive<usize> = 1..=64;
@@ -30,6 +32,11 @@ pub struct Pipeline {
     /// In a run with several sources.
     pub(super) has_company: bool,
     pub(super) branches: Vec<Branch>,
+    pub(super) own: Vec<Own>,
+    pub(super) early: Vec<String>,
+    pub(super) tells_overdue: bool,
+    pub(super) end_to_end_deadline: Option<Duration>,
+    pub(super) published_as: Option<String>,
     pub(super) tensor: TensorSpec,
     pub(super) corner_threshold: u8,
     pub(super) deadline: Option<Duration>,
@@ -60,6 +67,11 @@ impl Pipeline {
             is_alone_on_gpu: false,
             has_company: false,
             branches: vec![Branch::Tensor, Branch::Corners, Branch::Stats],
+            own: Vec::new(),
+            early: Vec::new(),
+            tells_overdue: false,
+            end_to_end_deadline: None,
+            published_as: None,
             tensor: TensorSpec::default(),
             corner_threshold: 20,
             deadline: None,
@@ -103,14 +115,75 @@ impl Pipeline {
         Self { is_alone_on_gpu, ..self }
     }
 
-    /// Without the loops that need `stats`.
-    pub(crate) fn without_tuning(self) -> Self {
-        Self { source: self.source.auto_white_balance(false).auto_exposure(false), ..self }
+    /// With no other branch, nor the loops that need `stats`.
+    pub(crate) fn only(self, branch: Branch) -> Self {
+        Self {
+            source: self.source.auto_white_balance(false).auto_exposure(false),
+            branches: vec![branch],
+            own: Vec::new(),
+            ..self
+        }
     }
 
-    /// Runs only these branches.
+    /// Runs only these of the built-in branches.
     pub fn branches(self, branches: impl IntoIterator<Item = Branch>) -> Self {
         Self { branches: branches.into_iter().collect(), ..self }
+    }
+
+    /// Adds a kernel of your own as a branch. A pipeline has up to seven branches in all.
+    pub fn kernel(mut self, kernel: Kernel) -> Self {
+        self.own.push(Own::Kernel(kernel));
+        self
+    }
+
+    /// Adds CUDA code of your own as a branch, such as a TensorRT engine. For each frame, the warm-up's
+    /// too, the frame thread calls `enqueue`, which should only enqueue. An error or a panic ends the
+    /// run. It means [`Submit::Streams`].
+    ///
+    /// # Safety
+    /// It is trusted that the work writes to none of the pipeline's memory but `result_bytes` at
+    /// [`Enqueue::result`], and that all of it is on the stream that it is given, or joined to that.
+    #[allow(unsafe_code)]
+    pub unsafe fn cuda_branch(
+        mut self,
+        name: impl Into<String>,
+        result_bytes: usize,
+        enqueue: impl Fn(&Enqueue) -> Result<(), Box<dyn std::error::Error + Send + Sync>>
+        + Send
+        + Sync
+        + 'static,
+    ) -> Self {
+        self.own.push(Own::Cuda {
+            name: name.into(),
+            result_bytes,
+            enqueue: std::sync::Arc::new(enqueue),
+        });
+        self
+    }
+
+    /// Offers this branch's result as [`Next::Early`](crate::Next::Early) as soon as it is done. It can be
+    /// called more than once.
+    pub fn early(mut self, branch: impl ToString) -> Self {
+        self.early.push(branch.to_string());
+        self
+    }
+
+    /// Has [`Live::wait`](crate::Live::wait) give [`Next::Overdue`](crate::Next::Overdue) at a frame's
+    /// deadline, if it has no results by then.
+    pub fn tell_overdue(self, tells_overdue: bool) -> Self {
+        Self { tells_overdue, ..self }
+    }
+
+    /// Sets the longest time from a complete frame to the [end of its loan](crate::Frame::finish), and has
+    /// every loan count. The default is the [`deadline`](Self::deadline), for those that do count.
+    pub fn end_to_end_deadline(self, deadline: Duration) -> Self {
+        Self { end_to_end_deadline: Some(deadline), ..self }
+    }
+
+    /// Offers the newest results to this user's other processes, as an iceoryx2 service of this name.
+    #[cfg(feature = "publish")]
+    pub fn publish(self, name: impl Into<String>) -> Self {
+        Self { published_as: Some(name.into()), ..self }
     }
 
     /// Says what the `tensor` branch makes.
@@ -274,8 +347,43 @@ impl Pipeline {
         Err(Error::settings(fault))
     }
 
+    pub(super) fn has_cuda_branch(&self) -> bool {
+        self.own.iter().any(|own| matches!(own, Own::Cuda { .. }))
+    }
+
+    fn check_branches(&self) -> Result<()> {
+        let built_in = Branch::ALL
+            .iter()
+            .filter(|branch| self.branches.contains(branch))
+            .map(|branch| branch.name());
+        let names: Vec<_> = built_in.chain(self.own.iter().map(Own::name)).collect();
+        let is_taken = |name: &&str| {
+            *name == "unpack"
+                || name.parse::<Branch>().is_ok()
+                || names.iter().filter(|&other| other == name).count() > 1
+        };
+        let fault = if names.is_empty() {
+            "no branch is on: name at least one in --branches".into()
+        } else if names.len() >= MAX_STAGES {
+            format!("a pipeline has up to {} branches: leave some out", MAX_STAGES - 1)
+        } else if let Some(name) = self.own.iter().map(Own::name).find(is_taken) {
+            format!("there is a stage called {name:?} already: rename yours, or its file")
+        } else if let Some(name) = self.early.iter().find(|name| !names.contains(&name.as_str())) {
+            format!(
+                "{name:?} cannot come early, as no such branch is on: use one of {}",
+                names.join(", ")
+            )
+        } else if self.has_cuda_branch() && [Submit::Graph, Submit::Armed].contains(&self.submit) {
+            "a branch that enqueues its own work needs --submit streams: use that, or auto".into()
+        } else {
+            return self.own.iter().try_for_each(Own::check_name);
+        };
+        Err(Error::settings(fault))
+    }
+
     fn check(&self) -> Result<()> {
-        let fault = if self.deadline == Some(Duration::ZERO) {
+        self.check_branches()?;
+        let fault = if [self.deadline, self.end_to_end_deadline].contains(&Some(Duration::ZERO)) {
             "no frame can meet a deadline of zero: give a --deadline such as 8ms".into()
         } else if self.frames == Some(0) || self.duration == Some(Duration::ZERO) {
             "a run of no length does nothing: raise --frames or --duration, or leave it out".into()
@@ -287,6 +395,8 @@ impl Pipeline {
             format!("max_loans can be {} to {}", LOANS.start(), LOANS.end())
         } else if self.source.given_name().is_some_and(|name| name.trim().is_empty()) {
             "a source's name is empty: give it one, or leave the name out".into()
+        } else if self.saved_to.is_some() && self.source.is_fed() {
+            "frames that the program feeds cannot be saved: have it write them itself".into()
         } else if self.is_saved_to(&self.recording.path) {
             "--save and --record cannot share a file: give each its own".into()
         } else {

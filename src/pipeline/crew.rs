@@ -27,6 +27,7 @@ pub(super) struct Crew {
     pub(super) metrics: Metrics,
     /// Set before any thread is let go.
     started_at: Arc<OnceLock<Nanos>>,
+    halted_at: Arc<OnceLock<Nanos>>,
     go: Option<Sender<()>>,
     recorder: Option<JoinHandle<Result<Report, Failure>>>,
 }
@@ -49,6 +50,7 @@ impl Crew {
             is_recorded: false,
             metrics: Metrics::new(),
             started_at: Arc::default(),
+            halted_at: Arc::default(),
             go: Some(go),
             recorder: None,
         };
@@ -70,8 +72,10 @@ impl Crew {
         }
         crew.is_recorded = writer.is_some();
         let guard = PanicGuard(crew.lanes.iter().map(|lane| lane.shared.clone()).collect());
-        let (recorder, started_at) =
-            (Recorder { accounts, sensors, messenger }, crew.started_at.clone());
+        let (recorder, started_at) = (
+            Recorder { accounts, sensors, messenger, halted_at: crew.halted_at.clone() },
+            crew.started_at.clone(),
+        );
         crew.recorder = Some(sched::spawn("recorder", move || {
             let _guard = guard;
             let _ = started.recv();
@@ -89,6 +93,7 @@ impl Crew {
     fn halt(&mut self) -> Option<std::thread::Result<Result<Report, Failure>>> {
         self.lanes.iter().for_each(|lane| lane.rig.supply.stop());
         self.start();
+        self.halted_at.get_or_init(time::now);
         self.recorder.take().map(JoinHandle::join)
     }
 

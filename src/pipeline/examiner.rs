@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::diagnose::{Analyses, Circumstance, Finding};
-use crate::ledger::{Learner, Outcome, Record, RunInfo, Tally};
+use crate::ledger::{Learner, LoanRecord, Outcome, Record, RunInfo, Tally};
 use crate::recording::{End, Entry, Writer};
 use crate::report::{Closing, RecordingSummary, Report};
 use crate::time::Nanos;
@@ -49,6 +49,13 @@ impl Examiner {
             self.note_for(source, Circumstance::Baseline(baseline));
         }
         finding
+    }
+
+    pub(crate) fn examine_loan(&mut self, source: usize, loan: &LoanRecord) -> Option<Finding> {
+        match &mut self.writer {
+            Some(writer) => writer.observe_loan(source, loan, &mut self.analyses),
+            None => self.analyses.each[source].observe_loan(loan),
+        }
     }
 
     /// Takes each source's totals and end.

@@ -1,13 +1,24 @@
-//! One frame's results, typed, where the backend wrote them.
+//! A loan of one frame's results.
+// The lock is among the consumer's threads.
+#![allow(unsafe_code, clippy::disallowed_types)]
 
+use std::ffi::c_void;
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
-use crate::error::Result;
-use crate::image::{CELL, Letterbox, TensorType};
-use crate::ledger::RunInfo;
-use crate::memory::{Branch, Layout, Loan, PLACE_BITS, Totals};
+use super::journal::Journal;
+use super::lane::Lane;
+use super::shared::Shared;
+use super::{Corner, Stats, Tensor};
+use crate::backend::own::Plain;
+use crate::error::{Error, Result};
+use crate::image::CELL;
+use crate::ledger::{LoanRecord, RunInfo};
+use crate::memory::{Allocator, Branch, DevicePicture, Loan, PLACE_BITS, Totals};
+use crate::sys::bell::Bell;
+use crate::sys::{cuda, sched};
+use crate::time;
 
 /// A loan of one frame's results. They do not change while it lives, on whatever thread, even
 /// after the pipeline has stopped. Dropping it gives them back.
@@ -22,38 +33,30 @@ use crate::memory::{Branch, Layout, Loan, PLACE_BITS, Totals};
 /// }
 /// ```
 pub struct Frame {
+    /// Before the loan, so that its record is sent before the slot is free. An early result has none.
+    journal: Option<Mutex<Journal>>,
     loan: Loan,
     source: usize,
-    info: Arc<RunInfo>,
-}
-
-/// The result of the `tensor` branch: 1×3×H×W, RGB.
-#[derive(Clone, Copy)]
-pub struct Tensor<'a>(&'a Loan);
-
-/// The best FAST-9 corner of one 32×32 cell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Corner {
-    /// The column, from the left.
-    pub x: u32,
-    /// The row, from the top.
-    pub y: u32,
-    /// The largest threshold at which it is still a corner.
-    pub score: u32,
-}
-
-/// The result of the `stats` branch.
-#[derive(Clone, Copy)]
-pub struct Stats<'a> {
-    layout: &'a Layout,
-    totals: &'a Totals,
-    changes: &'a [u32],
+    pub(super) info: Arc<RunInfo>,
+    consumer: Arc<Bell>,
 }
 
 impl Frame {
-    pub(super) fn new(loan: Loan, source: usize, info: Arc<RunInfo>) -> Self {
-        Self { loan, source, info }
+    /// One whose end is no part of the accounts.
+    pub(super) fn unaccounted(
+        loan: Loan,
+        source: usize,
+        info: &Arc<RunInfo>,
+        shared: &Shared,
+    ) -> Self {
+        Self { journal: None, loan, source, info: info.clone(), consumer: shared.consumer.clone() }
+    }
+
+    pub(super) fn new(loan: Loan, source: usize, Lane { rig, shared, loans, .. }: &Lane) -> Self {
+        let info = &rig.info;
+        let journal =
+            Journal::new(loan.delivery, info.end_to_end_deadline.is_some(), loans.clone());
+        Self { journal: Some(journal.into()), ..Self::unaccounted(loan, source, info, shared) }
     }
 
     /// Which source it is from, counted from 0 in the order in which they were given.
@@ -69,6 +72,25 @@ impl Frame {
     /// The source's number for the frame, from 0. Skipped and lost frames leave gaps.
     pub fn number(&self) -> u64 {
         self.loan.delivery.number
+    }
+
+    /// The camera's own number for it, or the one that it was fed with; else the same as `number`.
+    pub fn sequence(&self) -> u64 {
+        self.loan.delivery.sequence
+    }
+
+    /// The source's stamp, on `CLOCK_MONOTONIC`.
+    pub fn captured_at_monotonic(&self) -> Duration {
+        Duration::from_nanos(
+            self.loan.delivery.complete_at.saturating_sub(self.loan.delivery.readout),
+        )
+    }
+
+    /// The same moment on the real-time clock, as that stands now.
+    pub fn captured_at(&self) -> SystemTime {
+        let unix =
+            time::nanos(self.captured_at_monotonic()).saturating_add_signed(time::unix_offset());
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(unix)
     }
 
     /// From the moment the frame was complete until these results were visible.
@@ -100,12 +122,12 @@ impl Frame {
 
     /// `None` if the branch is off.
     pub fn tensor(&self) -> Option<Tensor<'_>> {
-        self.loan.layout().place_of(Branch::Tensor).map(|_| Tensor(&self.loan))
+        self.loan.address_of(Branch::Tensor.name()).map(|_| Tensor(&self.loan))
     }
 
     /// A corner for each cell that has one, cells in raster order. `None` if the branch is off.
     pub fn corners(&self) -> Option<impl Iterator<Item = Corner> + Clone + '_> {
-        let cells: &[u32] = bytemuck::cast_slice(self.loan.host_result(Branch::Corners)?);
+        let cells: &[u32] = bytemuck::cast_slice(self.loan.host_result(Branch::Corners.name())?);
         let across = self.loan.layout().geometry.cells().0 as u32;
         Some(cells.iter().zip(0..).filter(|&(&word, _)| word != 0).map(move |(word, cell)| {
             let place = CELL * CELL - 1 - word % (1 << PLACE_BITS);
@@ -116,9 +138,47 @@ impl Frame {
 
     /// `None` if the branch is off.
     pub fn stats(&self) -> Option<Stats<'_>> {
-        let (totals, changes) = self.loan.host_result(Branch::Stats)?.split_at(size_of::<Totals>());
+        let (totals, changes) =
+            self.loan.host_result(Branch::Stats.name())?.split_at(size_of::<Totals>());
         let (totals, changes) = (bytemuck::from_bytes(totals), bytemuck::cast_slice(changes));
         Some(Stats { layout: self.loan.layout(), totals, changes })
+    }
+
+    /// The names and the bytes of the results of your own branches.
+    pub fn own_results(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let own = self.loan.places().filter(|place| place.branch.is_none());
+        own.filter_map(|place| Some((place.name.as_str(), self.loan.host_result(&place.name)?)))
+    }
+
+    /// The result of a branch of your own, in place.
+    ///
+    /// # Errors
+    /// If there is none of that name, or it has another size than `T`.
+    pub fn result<T: Plain>(&self, name: &str) -> Result<&T> {
+        let fault = match self.own_results().find(|&(own, _)| own == name) {
+            Some((_, bytes))
+                if bytes.len() == size_of::<T>() && bytes.as_ptr().cast::<T>().is_aligned() =>
+            {
+                // SAFETY: size and alignment fit, any bytes make a `Plain`, and they live as long as `self`.
+                return Ok(unsafe { &*bytes.as_ptr().cast() });
+            }
+            Some((_, bytes)) => format!(
+                "the result of {name} has {} bytes, and {} has {}: make the two structs alike",
+                bytes.len(),
+                std::any::type_name::<T>(),
+                size_of::<T>()
+            ),
+            None => format!(
+                "this frame has no result called {name:?}: use one of {:?}",
+                self.own_results().map(|(name, _)| name).collect::<Vec<_>>()
+            ),
+        };
+        Err(Error::settings(fault))
+    }
+
+    /// Where the GPU has the picture. The addresses hold as long as the loan, and are only for reading.
+    pub fn device_picture(&self) -> DevicePicture {
+        self.loan.device_picture()
     }
 
     /// Copies the unpacked picture out of the backend's memory: red, green and blue bytes, in rows
@@ -126,8 +186,7 @@ impl Frame {
     /// watchdog sees it.
     pub fn copy_rgb(&self) -> Result<Vec<u8>> {
         let geometry = self.loan.layout().geometry;
-        let words =
-            self.loan.copy_picture(geometry.rgb_offset as usize, 4 * geometry.plane_bytes())?;
+        let words = self.loan.copy_rgb_words()?;
         let mut rgb = Vec::with_capacity(3 * geometry.plane_bytes());
         for row in words.as_chunks::<4>().0.chunks(geometry.pitch as usize) {
             row[..geometry.width as usize]
@@ -136,105 +195,55 @@ impl Frame {
         }
         Ok(rgb)
     }
-}
 
-impl<'a> Tensor<'a> {
-    /// `[1, 3, height, width]`.
-    pub fn shape(&self) -> [usize; 4] {
-        let spec = &self.0.layout().tensor;
-        [1, 3, spec.height as usize, spec.width as usize]
+    fn switch_to(&self, span: Option<&str>) -> Option<String> {
+        self.journal.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).switch_to(span)
     }
 
-    /// The type of the elements.
-    pub fn element(&self) -> TensorType {
-        self.0.layout().tensor.element
+    /// Runs `work` as a span of this loan, which can take the blame if that ends late.
+    pub fn time<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
+        let outer = self.switch_to(Some(name));
+        let result = work();
+        self.switch_to(outer.as_deref());
+        result
     }
 
-    /// Where the frame lies in the tensor, which maps a network's boxes back.
-    pub fn letterbox(&self) -> Letterbox {
-        self.0.layout().letterbox
+    /// Has the loan's time count towards this span from now on, or with `None` towards no named one.
+    pub fn span(&self, name: Option<&str>) {
+        self.switch_to(name);
     }
 
-    /// The elements' bytes, in place. `None` for a tensor in device memory.
-    pub fn bytes(&self) -> Option<&'a [u8]> {
-        self.0.host_result(Branch::Tensor)
+    /// Ends the loan, and with it the frame's end-to-end time. Dropping it does the same if there is an
+    /// [end-to-end deadline](crate::Pipeline::end_to_end_deadline), or a span was timed.
+    pub fn finish(self) {
+        self.switch_to(None);
     }
 
-    /// The elements in place, if they are `f32` in host memory.
-    pub fn as_f32(&self) -> Option<&'a [f32]> {
-        self.bytes().filter(|_| self.element() == TensorType::F32).map(bytemuck::cast_slice)
-    }
-
-    /// The elements' bits in place, if they are `f16` in host memory.
-    pub fn as_f16_bits(&self) -> Option<&'a [u16]> {
-        self.bytes().filter(|_| self.element() == TensorType::F16).map(bytemuck::cast_slice)
-    }
-
-    /// Copies the elements' bytes from wherever they are.
-    pub fn copy_bytes(&self) -> Result<Vec<u8>> {
-        self.0.copy_result(Branch::Tensor)
-    }
-}
-
-impl<'a> Stats<'a> {
-    fn for_each_pixel(&self, sum: u64) -> f64 {
-        let geometry = self.layout.geometry;
-        sum as f64 / f64::from(geometry.width * geometry.height)
-    }
-
-    fn share_of(&self, bins: &[u32]) -> f64 {
-        self.for_each_pixel(bins.iter().copied().map(u64::from).sum())
-    }
-
-    /// How many pixels have each luma.
-    pub fn histogram(&self) -> &'a [u32; 256] {
-        &self.totals.histogram
-    }
-
-    /// The mean of the luma samples, as they came.
-    pub fn mean_luma(&self) -> f64 {
-        self.for_each_pixel(
-            self.histogram().iter().zip(0..).map(|(&count, luma)| u64::from(count) * luma).sum(),
-        )
-    }
-
-    /// The means of red, green and blue, 0 to 255.
-    pub fn mean_rgb(&self) -> [f64; 3] {
-        self.totals.channel_sums.map(|sum| self.for_each_pixel(sum))
-    }
-
-    /// The share of pixels, 0 to 1, whose luma is black or below: 16 in limited range, else 0.
-    pub fn clipped_dark(&self) -> f64 {
-        self.share_of(&self.histogram()[..=self.layout.frame.range.black_and_white().0.into()])
-    }
-
-    /// The share of pixels, 0 to 1, whose luma is white or above: 235 in limited range, else 255.
-    pub fn clipped_bright(&self) -> f64 {
-        self.share_of(&self.histogram()[self.layout.frame.range.black_and_white().1.into()..])
-    }
-
-    /// The squared differences in luma to the right and below, summed and divided by the number of
-    /// pixels. It falls when a lens fogs or loses focus.
-    pub fn sharpness(&self) -> f64 {
-        self.for_each_pixel(self.totals.gradient_energy)
-    }
-
-    /// How many tiles of 32×32 there are across and down. Those at the edges may be smaller.
-    pub fn tiles(&self) -> (usize, usize) {
-        self.layout.geometry.cells()
-    }
-
-    /// Each tile's mean absolute change in luma since the last frame that was processed, in raster
-    /// order. In the first frame all are zero.
-    pub fn changes(&self) -> impl ExactSizeIterator<Item = f64> + Clone + use<'a> {
-        let (geometry, across) = (self.layout.geometry, self.tiles().0);
-        let side = |length: u32, index: usize| (length - index as u32 * CELL).min(CELL);
-        self.changes.iter().enumerate().map(move |(tile, &sum)| {
-            f64::from(sum)
-                / f64::from(
-                    side(geometry.width, tile % across) * side(geometry.height, tile / across),
-                )
-        })
+    /// Ends the loan when all the work that is now on your `CUstream`, or `cudaStream_t`, has ended. It
+    /// does not wait. After an error the slot is never used again.
+    ///
+    /// # Safety
+    /// It is trusted that the stream is live, of the GPU's primary context and not being captured, and
+    /// that all work which reads this frame is on it, or joined to it.
+    pub unsafe fn finish_on(self, stream: *mut c_void) -> Result<()> {
+        let Allocator::Cuda(context) = self.loan.slots.allocator.clone() else {
+            return Err(Error::settings(
+                "the CPU backend has no streams: use finish, or --backend cuda",
+            ));
+        };
+        self.switch_to(Some(LoanRecord::STREAM));
+        let undo = self.loan.drain();
+        let end = move || {
+            let (slots, consumer) = (self.loan.slots.clone(), self.consumer.clone());
+            drop(self);
+            consumer.ring();
+            // The last owner frees the memory, which this thread may not call CUDA to do.
+            if let Some(slots) = Arc::into_inner(slots).map(std::mem::ManuallyDrop::new) {
+                drop(sched::spawn("free", move || drop(std::mem::ManuallyDrop::into_inner(slots))));
+            }
+        };
+        // SAFETY: the caller vouches for the stream.
+        Ok(unsafe { cuda::after_work_on(&context, stream, end) }.inspect_err(|_| undo())?)
     }
 }
 
@@ -244,20 +253,5 @@ impl fmt::Debug for Frame {
             .field("number", &self.number())
             .field("latency", &self.latency())
             .finish()
-    }
-}
-
-impl fmt::Debug for Tensor<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tensor")
-            .field("shape", &self.shape())
-            .field("element", &self.element())
-            .finish()
-    }
-}
-
-impl fmt::Debug for Stats<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Stats").field("mean_luma", &self.mean_luma()).finish_non_exhaustive()
     }
 }

@@ -4,10 +4,11 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::outlook::Outlook;
 use super::recorder::Settled;
 use crate::backend::{Engine, Fault, Job, Readiness};
 use crate::error::Result;
-use crate::image::{Gains, Levels};
+use crate::image::Levels;
 use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
 use crate::memory::{Delivery, InFlight, Layout, Slot, Slots};
 use crate::raw::Tuning;
@@ -32,6 +33,8 @@ pub(super) struct FrameLoop<'a> {
     pub(super) offers: Option<&'a mut Offers>,
     pub(super) shared_tally: &'a SharedTally,
     pub(super) consumer: &'a Bell,
+    /// If the consumer is to hear of late frames at their deadline.
+    pub(super) outlook: Option<&'a Outlook>,
     pub(super) deadline: Nanos,
     pub(super) vigil: Vigil,
     pub(super) is_unpaced: bool,
@@ -65,12 +68,17 @@ impl<'a> FrameLoop<'a> {
             let mut stand_by =
                 || self.engine.stand_by().inspect(|&it| armed = Some(it)).map(|it| it.until);
             let Some(arrival) = self.intake.next(&mut vigil, &mut stand_by) else { return Ok(()) };
-            let Arrival { number, before, complete_at, readout, dequeued_at, .. } = arrival;
+            let Arrival { number, sequence, before, complete_at, readout, dequeued_at, .. } =
+                arrival;
             (record.number, record.complete_at, record.dequeued_at) =
                 (number, complete_at, dequeued_at);
             self.shared_tally.begin(number);
             let (gains, levels) = self.tuning.for_frame(arrival.gains);
-            let processed = self.process(&mut record, gains, levels);
+            if self.outlook.is_some_and(|outlook| outlook.begin(number, complete_at)) {
+                self.consumer.ring();
+            }
+            let delivery = Delivery { number, sequence, complete_at, readout, gains, latency: 0 };
+            let processed = self.process(&mut record, delivery, levels);
             // The watchdog has the last word on this frame.
             if matches!(processed, Err((Fault::Abandoned, _))) {
                 return processed;
@@ -118,20 +126,29 @@ impl<'a> FrameLoop<'a> {
     fn process(
         &mut self,
         record: &mut Record,
-        gains: Gains,
+        delivery: Delivery,
         levels: Levels,
     ) -> Result<(), Wreck<'a>> {
+        let Delivery { number, complete_at, .. } = delivery;
+        let look_ahead = || self.outlook.inspect(|outlook| outlook.end(number, complete_at));
         let Some(claim) = self.slots.claim() else {
+            look_ahead();
             span::timed(Activity::NO_SLOT, || {});
             (record.outcome, record.done_at) = (Outcome::NoSlot, time::now());
             return Ok(());
         };
-        let job = Job {
-            input: self.intake.block(),
-            slot: claim.slot(),
-            previous: claim.previous(),
-            levels,
+        let (places, consumer) = (&self.slots.layout.places, self.consumer);
+        let on_done = &|stage: usize| {
+            if stage.checked_sub(1).is_some_and(|branch| places[branch].is_early) {
+                claim.offer_early(
+                    stage,
+                    Delivery { latency: time::now().saturating_sub(complete_at), ..delivery },
+                );
+                consumer.ring();
+            }
         };
+        let (input, slot, previous) = (self.intake.block(), claim.slot(), claim.previous());
+        let job = Job { input, slot, previous, levels, number: Some(number), on_done };
         // SAFETY: the buffer is taken and the slot claimed, and only this thread could write to the
         // previous one. After an error neither is handed back, and the loop ends.
         let processed = unsafe { self.engine.process(job) };
@@ -141,7 +158,8 @@ impl<'a> FrameLoop<'a> {
             return Err((fault, claim));
         }
 
-        let delivery = Delivery { number: record.number, latency: record.latency(), gains };
+        look_ahead();
+        let delivery = Delivery { latency: record.latency(), ..delivery };
         record.outcome =
             if delivery.latency <= self.deadline { Outcome::OnTime } else { Outcome::Late };
         note_kernels(claim.slot(), &self.slots.layout, record);

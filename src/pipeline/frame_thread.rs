@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::frame_loop::FrameLoop;
+use super::outlook::Outlook;
 use super::recorder::Settled;
 use super::set_up::{SetUp, set_up};
 use super::shared::{Ending, PanicGuard, Shared, cue, thread_died};
@@ -15,7 +16,7 @@ use super::watchdog::{self, Hang};
 use super::{Hooks, Pipeline};
 use crate::backend::Wait;
 use crate::error::{ErrorKind, Result};
-use crate::ledger::{RunInfo, Tally};
+use crate::ledger::{RunInfo, Tally, Timestamp};
 use crate::memory::{Layout, Slots};
 use crate::raw::Dials;
 use crate::source::{Helper, Offers, Opened, Pace, Started, Supply, Vigil};
@@ -31,6 +32,7 @@ pub(super) struct Rig {
     pub(super) supply: Arc<dyn Supply>,
     /// Of a Bayer source.
     pub(super) dials: Option<Arc<Dials>>,
+    pub(super) outlook: Option<Arc<Outlook>>,
 }
 
 pub(super) type Answer = Result<(Rig, Vec<Helper>)>;
@@ -85,7 +87,7 @@ impl FrameThread {
                 let _ = answer.send(Err(hang.error.clone()));
             }
         };
-        let body = move || self.live(hooks, Arc::new(layout), opened, info, &answer, &dismissed);
+        let body = move || self.live(hooks, layout, opened, info, &answer, &dismissed);
         let watchdog =
             watchdog::guard("frames", shared.watched.clone(), hang_limit, body, on_hang)?;
         let handle = FrameThreadHandle { dismiss: Some(dismiss), watchdog: Some(watchdog) };
@@ -95,7 +97,7 @@ impl FrameThread {
     fn live(
         mut self,
         hooks: Hooks,
-        layout: Arc<Layout>,
+        layout: Layout,
         opened: Opened,
         mut info: RunInfo,
         answer: &Sender<Answer>,
@@ -128,7 +130,12 @@ impl FrameThread {
                     .for_each(|record| _ = self.records.push((record, Tally::default())));
                 info.warm_up.set_up_us = time::micros(time::now() - began_at);
                 let dials = slots.layout.frame.pixels.is_bayer().then(|| tuning.dials.clone());
-                (rig, intake) = (Rig { info: Arc::new(info), slots, supply, dials }, ours);
+                let keeps_a_rate = self.settings.source.keeps_a_rate()
+                    && info.source.timestamp.point != Timestamp::LAST_BYTE;
+                let outlook = self.settings.tells_overdue.then(|| {
+                    Arc::new(Outlook::new(info.deadline, info.period().filter(|_| keeps_a_rate)))
+                });
+                (rig, intake) = (Rig { info: Arc::new(info), slots, supply, dials, outlook }, ours);
                 (engine, helpers, tuning)
             }
             Err(error) => return drop(answer.send(Err(error))),
@@ -148,6 +155,7 @@ impl FrameThread {
             offers: self.offers.as_mut(),
             shared_tally: &watched.tally,
             consumer: &self.shared.consumer,
+            outlook: rig.outlook.as_deref(),
             deadline: rig.info.deadline,
             vigil: match self.settings.wait {
                 Wait::Hybrid => rig.info.period().map(Vigil::early).unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender};
 
 use super::frame_thread::{FrameThread, FrameThreadHandle, Rig};
 use super::recorder::{self, Account};
@@ -11,7 +11,7 @@ use super::shared::{PanicGuard, Shared, cue};
 use super::{Hooks, Pipeline};
 use crate::board::{self, Sensors};
 use crate::error::Result;
-use crate::ledger::{Mapping, RunInfo, SourceInfo, Work};
+use crate::ledger::{LoanRecord, Mapping, RunInfo, SourceInfo, Work};
 use crate::memory::{Branch, Layout};
 use crate::report::Metrics;
 use crate::source::{Opened, Pace, Saver};
@@ -25,6 +25,7 @@ const HELPERS_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) struct Lane {
     pub(super) shared: Arc<Shared>,
     pub(super) rig: Rig,
+    pub(super) loans: Sender<LoanRecord>,
     helpers_gone: Receiver<()>,
     pub(super) frame_thread: Option<FrameThreadHandle>,
 }
@@ -65,7 +66,9 @@ impl Lane {
             .map(|path| Saver::new(path, settings.recording.overwrite, &opened.format, &info));
         let ((offers, saver), stop_after) = (saver.transpose()?.unzip(), settings.duration);
 
-        let (records, recorded) = recorder::ring();
+        let ((records, recorded), (loans, finished)) =
+            (recorder::ring(), crossbeam_channel::unbounded());
+        let hang_limit = settings.hang_limit;
         let frame_thread = FrameThread {
             settings,
             pace,
@@ -77,8 +80,20 @@ impl Lane {
         let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened, info)?;
         let ((rig, helpers), (alive, helpers_gone)) = (answer?, cue());
         rig.info.warnings.iter().for_each(|warning| log::warn!("{}", shared.labelled(warning)));
-        let (account, supply) =
-            (Account::new(shared.clone(), &rig, recorded, stop_after, metrics), rig.supply.clone());
+        let (account, supply) = (
+            Account::new(
+                shared.clone(),
+                &rig,
+                (recorded, finished),
+                (stop_after, hang_limit),
+                metrics,
+            ),
+            rig.supply.clone(),
+        );
+        #[cfg(feature = "publish")]
+        let helpers = helpers
+            .into_iter()
+            .chain(super::publish::helper(&rig, &shared).inspect_err(|_| supply.stop())?);
         for (name, body) in helpers {
             let (guard, started, alive) =
                 (PanicGuard(vec![shared.clone()]), started.clone(), alive.clone());
@@ -89,7 +104,11 @@ impl Lane {
             });
             spawned.inspect_err(|_| supply.stop())?;
         }
-        Ok((Self { shared, rig, helpers_gone, frame_thread: Some(frame_thread) }, account, saver))
+        Ok((
+            Self { shared, rig, loans, helpers_gone, frame_thread: Some(frame_thread) },
+            account,
+            saver,
+        ))
     }
 }
 
@@ -126,19 +145,18 @@ fn describe(
         machine,
         missing_evidence: Sensors::find(&hooks.root).missing().map(String::from).collect(),
         work: Work {
-            branches: layout.places.iter().map(|place| place.branch.to_string()).collect(),
             tensor: format!(
                 "{}x{} {} {}",
                 tensor.width, tensor.height, tensor.element, tensor.memory
             ),
             corner_threshold: layout.corner_threshold,
-            slots: 0,
+            ..Work::default()
         },
         source: SourceInfo { tensor_to_sensor, ..opened.describe(pace) },
         deadline: settings.deadline.map_or((1e9 / opened.fps) as Nanos, time::nanos),
         warnings: opened.warnings.clone(),
         activities: activity_names().into_iter().map(String::from).collect(),
-        stages: layout.stage_names().into_iter().map(String::from).collect(),
+        end_to_end_deadline: settings.end_to_end_deadline.map(time::nanos),
         ..RunInfo::default()
     }
 }

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use super::crew::Crew;
 
-use super::{CrashNote, Frame};
+use super::lane::Lane;
+use super::{CrashNote, Frame, Overdue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Fates, RunInfo, Tally};
 use crate::memory::{AtLoanCap, Layout};
 use crate::report::{self, Metrics, Report};
+use crate::source::Feeder;
 use crate::time::{self, Nanos};
 
 /// A pipeline that has all it needs, and has yet to take a frame.
@@ -24,6 +26,8 @@ pub struct Live {
     crew: Crew,
     /// The source that is looked at first, so that none can crowd out another.
     turn: usize,
+    /// For each source: its last early offer, and the first frame that has not been called overdue.
+    seen: Vec<(u64, u64)>,
 }
 
 /// What a pipeline was granted: each source's mode, backend, way to submit and scheduling. It
@@ -37,6 +41,11 @@ pub struct Plan(Vec<Arc<RunInfo>>);
 pub enum Next {
     /// The newest results, or the oldest that were to be kept.
     Frame(Frame),
+    /// The results so far of the frame in flight, since an [early](crate::Pipeline::early) branch is done.
+    /// Those of other branches are `None`. The whole frame follows as usual.
+    Early(Frame),
+    /// If the pipeline is to [tell of that](crate::Pipeline::tell_overdue). It comes once for a frame.
+    Overdue(Overdue),
     /// Nothing new came in time.
     Timeout,
     /// The run has ended, well or badly: [`Live::stop`] says which.
@@ -94,15 +103,19 @@ impl Ready {
     /// Starts the sources.
     pub fn start(mut self) -> Live {
         self.0.start();
-        Live { crew: self.0, turn: 0 }
+        Live { seen: vec![(0, 0); self.0.lanes.len()], crew: self.0, turn: 0 }
     }
 
     /// Runs to the end, and shows `each` the newest results whenever it is free for more.
     pub fn run(self, mut each: impl FnMut(&Frame)) -> Result<Report, Failure> {
         let mut live = self.start();
         // `each` cannot keep a frame, so there is no error.
-        while let Ok(Next::Frame(frame)) = live.wait(Duration::MAX) {
-            each(&frame);
+        loop {
+            match live.wait(Duration::MAX) {
+                Ok(Next::Frame(frame)) => each(&frame),
+                Ok(Next::End) | Err(_) => break,
+                Ok(_) => {}
+            }
         }
         live.stop()
     }
@@ -114,22 +127,44 @@ impl Live {
     ///
     /// # Errors
     /// [`ErrorKind::TooManyLoans`] if there are new results, but the consumer holds as many frames
-    /// of their source as it may. The run goes on regardless.
+    /// of their source as it may. The run goes on regardless. For a loan that is being
+    /// [finished on a stream](Frame::finish_on), it waits instead.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
         let (Crew { lanes, consumer, .. }, until) =
             (&self.crew, time::now() + time::nanos(timeout));
         loop {
-            let (heard, mut held) = (consumer.listen(), None);
+            let (heard, mut held, mut wake_at) = (consumer.listen(), None, until);
             let has_ended = lanes.iter().all(|lane| lane.shared.ending().is_some());
             for source in (self.turn..lanes.len()).chain(0..self.turn) {
-                let rig = &lanes[source].rig;
+                let (lane @ Lane { rig, shared, .. }, (early, overdue)) =
+                    (&lanes[source], &mut self.seen[source]);
                 match rig.slots.lend() {
                     Ok(Some(loan)) => {
                         self.turn = source + 1;
-                        return Ok(Next::Frame(Frame::new(loan, source, rig.info.clone())));
+                        return Ok(Next::Frame(Frame::new(loan, source, lane)));
                     }
                     Ok(None) => {}
                     Err(AtLoanCap) => held = Some(rig.slots.max_loans),
+                }
+                if shared.ending().is_some() {
+                    continue;
+                }
+                if let Some(loan) = rig.slots.lend_early(early) {
+                    return Ok(Next::Early(Frame::unaccounted(loan, source, &rig.info, shared)));
+                }
+                let now = time::now();
+                match rig
+                    .outlook
+                    .as_ref()
+                    .and_then(|outlook| outlook.read(source))
+                    .filter(|(frame, _)| frame.number >= *overdue)
+                {
+                    Some((frame, due_at)) if now > due_at => {
+                        *overdue = frame.number + 1;
+                        return Ok(Next::Overdue(frame));
+                    }
+                    Some((_, due_at)) => wake_at = wake_at.min(due_at + 1),
+                    None => {}
                 }
             }
             match held {
@@ -138,11 +173,23 @@ impl Live {
                         format!("the consumer holds {held} frames: drop one, or raise max_loans");
                     return Err(Error::new(ErrorKind::TooManyLoans, message));
                 }
-                None if has_ended => return Ok(Next::End),
+                None if has_ended
+                    && !lanes.iter().any(|lane| {
+                        lane.rig.slots.has_published() && !lane.shared.has_failed.load(SeqCst)
+                    }) =>
+                {
+                    return Ok(Next::End);
+                }
                 None if time::now() >= until => return Ok(Next::Timeout),
-                None => consumer.wait(heard, Some(until)),
+                None => consumer.wait(heard, Some(wake_at)),
             }
         }
+    }
+
+    /// The one feeder of a [`Source::fed`](crate::Source::fed). Sources are counted from 0.
+    pub fn feeder(&self, source: usize) -> Result<Feeder> {
+        let feeder = self.crew.lanes.get(source).and_then(|lane| lane.rig.supply.clone().feeder());
+        feeder.ok_or_else(|| Error::settings(format!("source {source} is not one that is fed, or its feeder has been taken: each Source::fed has one")))
     }
 
     /// Sets the gains of a Bayer source's red, green and blue, each 0.125 to 8, from its next frame

@@ -17,12 +17,17 @@ mod frame_loop;
 mod frame_thread;
 #[cfg(test)]
 pub(crate) mod invented;
+mod journal;
 mod lane;
 mod live;
 mod messenger;
+mod outlook;
 #[cfg(feature = "bench")]
 pub(crate) mod overhead;
+#[cfg(feature = "publish")]
+mod publish;
 mod recorder;
+mod results;
 mod set_up;
 mod shared;
 mod submit;
@@ -33,6 +38,8 @@ pub(crate) mod watchdog;
 
 pub use builder::Pipeline;
 pub use crash::CrashNote;
-pub use frame::{Corner, Frame, Stats, Tensor};
+pub use frame::Frame;
 pub use live::{Failure, Live, Next, Plan, Progress, Ready};
+pub use outlook::Overdue;
+pub use results::{Corner, Stats, Tensor};
 pub(crate) use set_up::{Hooks, open_gpu};

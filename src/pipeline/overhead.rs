@@ -104,6 +104,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             engine,
             records,
             offers: None,
+            outlook: None,
             shared_tally,
             consumer,
             deadline: 0,

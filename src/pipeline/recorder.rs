@@ -1,9 +1,11 @@
 //! The recorder thread: it examines the frame threads' records, reads the board's sensors, logs
 //! trouble, feeds the recording, and closes the accounts. It needs no other thread to be alive.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
+
+use crossbeam_channel::Receiver;
 
 use super::Failure;
 use super::examiner::Examiner;
@@ -13,7 +15,8 @@ use super::shared::{Ending, Shared};
 use crate::board::Sensors;
 use crate::diagnose::Circumstance;
 use crate::error::Error;
-use crate::ledger::{Fates, Interval, Outcome, Record, RunInfo, Tally, Timestamp};
+use crate::ledger::{Fates, Interval, LoanRecord, Outcome, Record, RunInfo, Tally, Timestamp};
+use crate::memory::Slots;
 use crate::recording::{End, Entry, LastWords, Writer};
 use crate::report::{Meters, Metrics, Report, TroubleLog};
 use crate::source::{Saving, Supply};
@@ -45,7 +48,10 @@ pub(super) struct Account {
     shared: Arc<Shared>,
     supply: Arc<dyn Supply>,
     records: rtrb::Consumer<Settled>,
+    loans: Receiver<LoanRecord>,
+    slots: Arc<Slots>,
     stop_after: Option<Duration>,
+    hang_limit: Duration,
     pub(super) saving: Option<Saving>,
     log: TroubleLog,
     meters: Meters,
@@ -58,6 +64,8 @@ pub(super) struct Recorder {
     pub(super) accounts: Vec<Account>,
     pub(super) sensors: Sensors,
     pub(super) messenger: Messenger,
+    /// When the consumer ended the run. Until then it may still finish loans.
+    pub(super) halted_at: Arc<OnceLock<Nanos>>,
 }
 
 impl Recorder {
@@ -74,11 +82,15 @@ impl Recorder {
             writer.start(started_at, &examiner.analyses, threads);
         }
         loop {
+            let is_over = self
+                .halted_at
+                .get()
+                .is_some_and(|&at| self.accounts.iter().all(|account| !account.awaits_loans(at)));
             (0..sources.len()).for_each(|source| self.attend_to(source, &mut examiner, started_at));
             let warning =
                 examiner.writer.as_mut().and_then(|writer| writer.tick(&examiner.analyses));
             warning.into_iter().for_each(|warning| self.messenger.warn(warning));
-            if self.accounts.iter().all(|account| account.closed.is_some()) {
+            if is_over && self.accounts.iter().all(|account| account.closed.is_some()) {
                 return self.close(examiner, started_at);
             }
             let (now, is_calm) = (time::now(), |it: &Account| {
@@ -97,6 +109,7 @@ impl Recorder {
         if is_open {
             self.examine_new_records(source, examiner);
         }
+        self.examine_loans(source, examiner);
         let account = &mut self.accounts[source];
         if let Examiner { writer: Some(writer), analyses, .. } = examiner {
             if let Some((signal, frame, call)) = crash {
@@ -149,10 +162,25 @@ impl Recorder {
         meters.follow(&shared.watched.tally.read());
     }
 
+    fn examine_loans(&mut self, source: usize, examiner: &mut Examiner) {
+        let Account { loans, log, meters, info, shared, .. } = &mut self.accounts[source];
+        for loan in loans.try_iter().take(RING_RECORDS) {
+            let finding = examiner.examine_loan(source, &loan);
+            meters.observe_loan(info, &loan, finding.is_some());
+            let view = || examiner.analyses.each[source].digest.loans.view_of(info);
+            if let Some(message) =
+                finding.and_then(|finding| log.message(&view(), &finding, time::now()))
+            {
+                self.messenger.warn(shared.labelled(format!("end to end, {message}")));
+            }
+        }
+    }
+
     fn close(self, examiner: Examiner, started_at: Nanos) -> Result<Report, Failure> {
         let (mut ends, mut errors) = (Vec::new(), Vec::new());
-        for Account { closed, saving, shared, .. } in self.accounts {
+        for Account { closed, saving, shared, slots, .. } in self.accounts {
             let (tally, mut end, error) = closed.expect("every account is closed");
+            end.warnings.extend(slots.is_draining().then(|| "work on a loan had not ended when the run did, so its memory is not freed: look for a hang or a fault on that stream".into()));
             end.warnings.extend(saving.and_then(|saving| saving.finish(tally.fates().processed())));
             errors.extend(error.map(|error| Error::new(error.kind(), shared.labelled(error))));
             ends.push((tally, end));
@@ -169,8 +197,8 @@ impl Account {
     pub(super) fn new(
         shared: Arc<Shared>,
         rig: &Rig,
-        records: rtrb::Consumer<Settled>,
-        stop_after: Option<Duration>,
+        (records, loans): (rtrb::Consumer<Settled>, Receiver<LoanRecord>),
+        (stop_after, hang_limit): (Option<Duration>, Duration),
         metrics: &Metrics,
     ) -> Self {
         let (info, supply, log) = (rig.info.clone(), rig.supply.clone(), TroubleLog::new());
@@ -180,12 +208,21 @@ impl Account {
             shared,
             supply,
             records,
+            loans,
+            slots: rig.slots.clone(),
             stop_after,
+            hang_limit,
             saving: None,
             log,
             noted_at: 0,
             closed: None,
         }
+    }
+
+    fn awaits_loans(&self, halted_at: Nanos) -> bool {
+        let has_patience = time::now() < halted_at + time::nanos(self.hang_limit)
+            && !self.shared.has_failed.load(SeqCst);
+        self.slots.is_draining() && has_patience || !self.loans.is_empty()
     }
 
     fn stuck_call(&self) -> Option<CallInProgress> {

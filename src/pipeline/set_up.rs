@@ -9,12 +9,13 @@ use super::watchdog::Watched;
 use super::{Pipeline, submit};
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
+use crate::backend::own::{Built, Own};
 use crate::backend::{Backend, Engine, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Record, RunInfo, Scheduling};
 use crate::memory::{Allocator, Layout, Pool, Slots};
 use crate::raw::{Raw, Tuning};
-use crate::source::{Delivery, Feed, Frames, Opened, Pace, Started};
+use crate::source::{Delivery, Feed, Frames, Opened, Pace, Started, fed};
 use crate::sys::cuda::{Api, Context, Waiting};
 use crate::sys::sched;
 use crate::sys::v4l2::{self, Opener};
@@ -89,7 +90,7 @@ pub(crate) fn open_gpu(
 pub(super) fn set_up(
     settings: &Pipeline,
     hooks: Hooks,
-    layout: Arc<Layout>,
+    mut layout: Layout,
     (Opened { delivery, mut raw, .. }, pace): (Opened, Pace),
     watched: &Watched,
     info: &mut RunInfo,
@@ -102,9 +103,17 @@ pub(super) fn set_up(
         }
         None => open_gpu(settings.backend, settings.wait, hooks.load, watched)?,
     };
+    let own = build_own_branches(settings, context.as_deref(), &mut layout)?;
+    describe_stages(&layout, info);
+    #[cfg(feature = "publish")]
+    {
+        info.source.published =
+            settings.published_as.as_ref().map(|name| super::publish::describe(name, &layout));
+    }
+    let layout = Arc::new(layout);
     let allocator = context.clone().map_or(Allocator::Plain, Allocator::Cuda);
     let mut pool = Pool::new(&allocator, layout.frame.frame_bytes())?;
-    let count = settings.max_loans + WORKING_SLOTS;
+    let count = settings.max_loans + WORKING_SLOTS + usize::from(settings.published_as.is_some());
     let slots = Arc::new(Slots::new(&allocator, layout.clone(), count, settings.max_loans)?);
     info.work.slots = count as u32;
     watched.slots.get_or_init(|| Arc::downgrade(&slots));
@@ -113,6 +122,7 @@ pub(super) fn set_up(
     let mut engine: Box<dyn Engine> = match &context {
         Some(context) => {
             let mut engine = CudaEngine::new(context, layout, settings.wait, hooks.edit_launches)?;
+            own.into_iter().try_for_each(|built| engine.add_stage(built))?;
             // Kernels load on their first launch, which is not allowed during a capture.
             rehearsal.round(&mut engine)?;
             submit::choose(settings, context, &mut engine, &mut rehearsal, info)?;
@@ -131,10 +141,18 @@ pub(super) fn set_up(
     };
     let warm_up = rehearsal.round(engine.as_mut())?;
     info.warm_up = rehearsal.finish();
+    engine.forget_the_past()?;
     let mut source = match delivery {
         Delivery::Camera(camera) => {
             camera.start(&allocator, pool, settings.frames, raw.as_mut(), info)?
         }
+        Delivery::Fed { is_in_place } => fed::start(
+            &allocator,
+            slots.layout.frame.frame_bytes(),
+            is_in_place,
+            settings.frames,
+            info,
+        )?,
         Delivery::Filled { frames, .. } => {
             let frames = hooks.wrap_frames.into_iter().fold(frames, |frames, wrap| wrap(frames));
             Feed::start(pool, pace, settings.frames, frames)
@@ -144,6 +162,42 @@ pub(super) fn set_up(
     // Last, or the driver's threads and the CPU backend's would inherit it.
     info.scheduling = schedule(settings, &mut info.warnings);
     Ok(SetUp { engine, slots, source, tuning, warm_up })
+}
+
+/// Compiles them, and gives each its place.
+fn build_own_branches(
+    settings: &Pipeline,
+    gpu: Option<&Context>,
+    layout: &mut Layout,
+) -> Result<Vec<Built>> {
+    let build = |own: &Own| {
+        let needs_gpu = || {
+            Error::new(
+                ErrorKind::Cuda,
+                format!(
+                    "the branch {} needs a GPU, and this is the CPU backend: leave it out, or use --backend cuda",
+                    own.name()
+                ),
+            )
+        };
+        let (built, bytes) = own.build(
+            gpu.ok_or_else(needs_gpu)?.device.capability,
+            (layout.geometry.width, layout.geometry.height),
+        )?;
+        layout.add_place(own.name(), bytes);
+        Ok(built)
+    };
+    let built = settings.own.iter().map(build).collect();
+    layout
+        .places
+        .iter_mut()
+        .for_each(|place| place.is_early = settings.early.contains(&place.name));
+    built
+}
+
+fn describe_stages(layout: &Layout, info: &mut RunInfo) {
+    info.stages = layout.stage_names().into_iter().map(String::from).collect();
+    info.work.branches = info.stages[1..].into();
 }
 
 fn start_tuning(raw: Raw, source: &mut Started, info: &mut RunInfo) -> Tuning {

@@ -8,6 +8,7 @@ use crossbeam_channel::{Receiver, Sender};
 use super::crash::Crash;
 use super::watchdog::{Hang, Watched};
 use crate::error::{Error, ErrorKind};
+
 use crate::sys::bell::Bell;
 
 #[derive(Clone)]

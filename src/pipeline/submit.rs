@@ -17,6 +17,9 @@ pub(super) fn choose(
 ) -> Result<()> {
     let (submit, mut reason) = match (settings.submit, context.api.missing_for_graphs()) {
         (Submit::Streams, _) => (Submit::Streams, "as asked".into()),
+        _ if settings.has_cuda_branch() => {
+            (Submit::Streams, "a branch enqueues its own work".into())
+        }
         (Submit::Auto, Some(call)) => {
             (Submit::Streams, format!("this driver lacks {call}, which graphs need"))
         }

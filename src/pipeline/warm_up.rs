@@ -44,6 +44,8 @@ impl<'a> Rehearsal<'a> {
             slot: self.slots[index].slot(),
             previous: index.checked_sub(1).map(|index| self.slots[index].slot()),
             levels: Scale::plain(self.layout.frame.pixels.bits()).levels(Gains::NEUTRAL),
+            number: None,
+            on_done: &|_| {},
         }
     }
 

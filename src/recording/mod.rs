@@ -15,7 +15,7 @@ pub(crate) use reader::{Reader, is_recording};
 pub(crate) use writer::Writer;
 
 use crate::diagnose::{Circumstance, Digest};
-use crate::ledger::{Record, RunInfo, Tally};
+use crate::ledger::{LoanRecord, Record, RunInfo, Tally};
 use crate::span::Span;
 use crate::time::Nanos;
 
@@ -77,6 +77,7 @@ pub(crate) enum Entry {
     Totals(Tally),
     Circumstance(Circumstance),
     Record(Record),
+    Loan(LoanRecord),
     LastWords(LastWords),
     /// It stands for all records before it, of which some may have been dropped.
     Digest(Box<Digest>),

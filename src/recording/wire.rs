@@ -9,7 +9,8 @@ use super::framing::{self, DIGEST};
 use super::{Checkpoint, Entry};
 use crate::diagnose::Circumstance;
 use crate::ledger::{
-    Baseline, Calibration, Conditions, Gap, Interval, Kernel, Measure, Outcome, Record, Tally,
+    Baseline, Calibration, Conditions, Gap, Interval, Kernel, LoanRecord, Measure, Outcome, Record,
+    Tally,
 };
 use crate::span::{Activity, MAX_SPANS, MAX_STAGES, SpanKey};
 use crate::sys::usage::Usage;
@@ -23,6 +24,7 @@ const STOP: u8 = 6;
 const RECORD: u8 = 7;
 const LAST_WORDS: u8 = 8;
 const END: u8 = 10;
+const LOAN: u8 = 11;
 
 /// Nine years of nanoseconds. Sums of some dozens of such numbers cannot overflow.
 const LARGEST: u64 = 1 << 58;
@@ -102,6 +104,7 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
         Entry::Record(record) => {
             (RECORD, binary(&(source, source, WireRecord::from(record), record.readout)))
         }
+        Entry::Loan(loan) => (LOAN, binary(&(source, loan))),
         Entry::LastWords(rest) => (LAST_WORDS, json(&Sourced { source, rest })),
         Entry::Digest(rest) => (DIGEST, json(&Sourced { source, rest })),
         Entry::End(rest) => (END, json(&Sourced { source, rest })),
@@ -110,7 +113,7 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
 }
 
 pub(super) fn is_known(kind: u8) -> bool {
-    (HEADER..=END).contains(&kind)
+    (HEADER..=LOAN).contains(&kind)
 }
 
 /// The entry and its source, or `None` if it makes no sense.
@@ -122,7 +125,7 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
         json(payload).inspect(|it: &Sourced<T>| *source = it.source).map(|it| it.rest)
     }
     let (mut source, payload) = match kind {
-        TOTALS | BASELINE | RECORD => postcard::take_from_bytes(payload).ok()?,
+        TOTALS | BASELINE | RECORD | LOAN => postcard::take_from_bytes(payload).ok()?,
         _ => (0, payload),
     };
     let entry = match kind {
@@ -158,6 +161,7 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
                 ..record.checked()?
             })
         }
+        LOAN => Entry::Loan(binary(payload).filter(is_plausible)?),
         LAST_WORDS => Entry::LastWords(sourced(payload, &mut source)?),
         DIGEST => Entry::Digest(sourced(payload, &mut source)?),
         END => Entry::End(sourced(payload, &mut source)?),
@@ -172,12 +176,21 @@ fn json<T: DeserializeOwned>(payload: &[u8]) -> Option<T> {
             Value::Array(items) => items.iter().all(is_bounded),
             // These are only ever shown or compared, and can be far larger.
             Value::Object(fields) => fields.iter().all(|(name, value)| {
-                ["unix_offset", "deadline"].contains(&name.as_str()) || is_bounded(value)
+                ["unix_offset", "deadline", "end_to_end_deadline"].contains(&name.as_str())
+                    || is_bounded(value)
             }),
             _ => value.as_u64().is_none_or(|number| number <= LARGEST),
         }
     }
     serde_json::from_value(serde_json::from_slice(payload).ok().filter(is_bounded)?).ok()
+}
+
+fn is_plausible(loan: &LoanRecord) -> bool {
+    let end = loan.spans.iter().try_fold(loan.complete_at, |at, span| at.checked_add(span.took));
+    let has_fit_names = loan.spans.iter().all(|span| span.name.len() <= LoanRecord::LONGEST_NAME);
+    end.and_then(bounded).and(bounded(loan.number)).is_some()
+        && loan.spans.len() <= LoanRecord::MOST_SPANS
+        && has_fit_names
 }
 
 fn bounded(number: u64) -> Option<u64> {

@@ -13,7 +13,7 @@ use super::framing::{self, MARKER};
 use super::{Checkpoint, End, Entry, Header, Thread, wire};
 use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::error::Result;
-use crate::ledger::{Record, Tally};
+use crate::ledger::{LoanRecord, Record, Tally};
 use crate::sys::{sched, signals};
 use crate::time::{self, MILLISECOND, Nanos};
 
@@ -151,12 +151,25 @@ impl Writer {
         }
         self.add(source, &Entry::Record(*record), analyses);
         (self.totals[source], self.records) = (totals, self.records + 1);
-        let finding = analyses.observe(source, record);
-        if let Some((block, _)) = &mut self.open {
-            block.records += 1;
-            block.severity = block.severity.max(finding.as_ref().map_or(0, severity));
-        }
-        finding
+        self.open.iter_mut().for_each(|(block, _)| block.records += 1);
+        analyses.observe(source, record).inspect(|finding| self.mark(finding))
+    }
+
+    /// The same for a loan that has ended.
+    pub(crate) fn observe_loan(
+        &mut self,
+        source: usize,
+        loan: &LoanRecord,
+        analyses: &mut Analyses,
+    ) -> Option<Finding> {
+        self.add(source, &Entry::Loan(loan.clone()), analyses);
+        analyses.each[source].observe_loan(loan).inspect(|finding| self.mark(finding))
+    }
+
+    fn mark(&mut self, finding: &Finding) {
+        self.open
+            .iter_mut()
+            .for_each(|(block, _)| block.severity = block.severity.max(severity(finding)));
     }
 
     /// Call this often. It returns a warning, once, if records are being lost.

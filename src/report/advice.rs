@@ -1,7 +1,7 @@
 //! Evidence in words, and the one thing to try, given the options that the run had.
 
 use crate::diagnose::{Blame, Evidence};
-use crate::ledger::RunInfo;
+use crate::ledger::{RunInfo, SourceInfo};
 use crate::span::Activity;
 use crate::time::Micros;
 
@@ -85,6 +85,22 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::FirstFrame { in_call_us } => {
             format!("the run's first frame spent {} in the call", Micros(in_call_us))
         }
+        Evidence::SlowResults { by_us } => {
+            format!("{} of it had gone before the results were there", Micros(by_us))
+        }
+        Evidence::NotTaken { by_us } => format!("the results lay waiting for {}", Micros(by_us)),
+        Evidence::OwnWork { by_us } if blame.is_steady || blame.usual.is_none() => {
+            format!("the consumer's own work takes {}", Micros(by_us))
+        }
+        Evidence::OwnWork { by_us } => {
+            format!("the consumer's own work took {} longer", Micros(by_us))
+        }
+        Evidence::ConsumerRunQueue { waited_us } => {
+            format!("the consumer's thread spent {} on the run queue", Micros(waited_us))
+        }
+        Evidence::ConsumerPageFaults { minor, major } => {
+            format!("the consumer's page faults: {major} major, {minor} minor")
+        }
         Evidence::GivenUp { after_us } => format!("it had not ended after {}", Micros(after_us)),
     }
 }
@@ -110,6 +126,7 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Evidence::PageFaults { .. } if scheduling.realtime_asked => "Allow --realtime to lock memory, with `ulimit -l unlimited`",
         Evidence::PageFaults { .. } => "Try --realtime, which locks memory",
         Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } if info.span_name(blame.key()).starts_with("VIDIOC") => CHECK_THE_CAMERA,
+        Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } if info.span_name(blame.key()).starts_with("enqueue") => "Look for allocations, pageable copies or a synchronize in that branch's code",
         Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } if is_graph => {
             "Move other threads' CUDA allocations, frees and first launches to start-up"
         }
@@ -121,12 +138,18 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Evidence::RailGated { .. } => "Switch rail gating off, as `sudo jetson_clocks` does",
         Evidence::NoFreeSlot { .. } => "Keep or dump fewer frames, or raise max_loans",
         Evidence::DeliveredLate { .. } if info.source.driver.is_some() => CHECK_THE_CAMERA,
+        Evidence::DeliveredLate { .. } if info.source.capture_route == SourceInfo::FED => "Feed each frame sooner after its capture",
         Evidence::DeliveredLate { .. } if info.source.name.starts_with("synthetic") => "Free a CPU for the thread that draws the scene, or lower --fps",
         Evidence::DeliveredLate { .. } => "Play the file from a faster disk, or from /dev/shm",
         Evidence::SlowDecoding { .. } => "Free a CPU for the decoder, or choose a smaller or an uncompressed mode",
         Evidence::NotSaved { .. } => "The report of the run that saved it says why; if that missed none, try --unpaced",
         Evidence::Burst { .. } => "The writer is unpaced, or catching up after a stall: try ffmpeg -re, or --unpaced",
-        Evidence::FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
+        Evidence::SlowResults { .. } => "See that frame's own latency, and its incident",
+Evidence::NotTaken { .. } => "Shorten the consumer's work on the frames before, or raise max_loans",
+Evidence::OwnWork { .. } => "Shorten that work, or allow for it with end_to_end_deadline",
+Evidence::ConsumerRunQueue { .. } => "Give the consumer's thread a CPU of its own, or a real-time priority",
+Evidence::ConsumerPageFaults { .. } => "Have the consumer allocate and touch its memory before the run",
+Evidence::FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
         Evidence::GivenUp { .. } => "Look for the driver's messages in `dmesg`; if the work is only slow, raise --hang-limit",
     }
     .into()
@@ -158,7 +181,8 @@ fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
         Some("tensor") => "Try a smaller --tensor-size".into(),
         Some("corners") => format!("Try a --corner-threshold above {}", info.work.corner_threshold),
         Some("unpack") | None => "Try a smaller frame, a lower rate or fewer --branches".into(),
-        Some(branch) => format!("Leave {branch} out of --branches"),
+        Some("stats") => "Leave stats out of --branches".into(),
+        Some(own) => format!("Profile {own} with ncu, or give it less work"),
     }
 }
 

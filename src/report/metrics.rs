@@ -10,7 +10,7 @@ use prometheus::{
 };
 
 use crate::diagnose::{Cause, Finding, Incident};
-use crate::ledger::{Fates, Record, RunInfo, Tally};
+use crate::ledger::{Fates, LoanRecord, Record, RunInfo, Tally};
 use crate::time::{Nanos, SECOND};
 
 /// Ten buckets to a decade. They are the same on every board, so that a fleet's can be added up.
@@ -26,11 +26,14 @@ pub struct Metrics {
     registry: Registry,
     info: GaugeVec,
     deadline: GaugeVec,
+    realtime: GaugeVec,
     frames: IntCounterVec,
     missed: IntCounterVec,
     incidents: IntCounterVec,
     records_dropped: IntCounterVec,
     latency: HistogramVec,
+    end_to_end: HistogramVec,
+    late_loans: IntCounterVec,
 }
 
 /// One source's part of them.
@@ -87,6 +90,11 @@ impl Metrics {
                 "The longest latency that is on time.",
                 &["source"],
             ),
+            realtime: gauge(
+                "realtime",
+                "1 if the frame thread was granted SCHED_FIFO.",
+                &["source"],
+            ),
             frames: counter("frames_total", "Frames, by their fate.", &["source", "fate"]),
             missed: counter(
                 "missed_frames_total",
@@ -104,6 +112,15 @@ impl Metrics {
                 &["source"],
             ),
             latency: histogram("latency_seconds", "From a complete frame to all its results."),
+            end_to_end: histogram(
+                "end_to_end_seconds",
+                "From a complete frame to the end of the consumer's work on it.",
+            ),
+            late_loans: counter(
+                "late_end_to_end_total",
+                "Frames that missed the end-to-end deadline.",
+                &["source"],
+            ),
             registry,
         }
     }
@@ -116,6 +133,9 @@ impl Metrics {
             .with_label_values(&[source, &info.version, model, &info.backend, &info.submit])
             .set(1.0);
         self.deadline.with_label_values(&[source]).set(seconds(info.deadline));
+        self.realtime
+            .with_label_values(&[source])
+            .set(u8::from(info.scheduling.fifo_priority.is_some()).into());
         for cause in Cause::ALL {
             self.missed.with_label_values(&[source, &cause.to_string()]);
         }
@@ -161,6 +181,14 @@ impl Meters {
         if began_at.is_some_and(|at| record.done_at >= at + SETTLED_AFTER) {
             self.count_incident(info);
         }
+    }
+
+    pub(crate) fn observe_loan(&self, info: &RunInfo, loan: &LoanRecord, is_late: bool) {
+        self.all
+            .end_to_end
+            .with_label_values(&[&info.source.name])
+            .observe(seconds(loan.end_to_end()));
+        self.all.late_loans.with_label_values(&[&info.source.name]).inc_by(is_late.into());
     }
 
     /// The one that is under way, once.

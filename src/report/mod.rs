@@ -5,6 +5,7 @@ pub(crate) mod checkup;
 mod compare;
 mod csv;
 mod html;
+mod loans;
 mod log;
 mod metrics;
 mod plan;
@@ -114,6 +115,16 @@ impl Report {
     /// The part of the latency from the moment the frame thread took the frame.
     pub fn processing(&self) -> Percentiles {
         percentiles(self.whole.times.processing_us)
+    }
+
+    /// From the moment a frame was complete until its loan was [finished](crate::Frame::finish).
+    pub fn end_to_end(&self) -> Percentiles {
+        percentiles(self.whole.times.end_to_end_us)
+    }
+
+    /// How many of those missed the [end-to-end deadline](crate::Pipeline::end_to_end_deadline).
+    pub fn late_end_to_end(&self) -> u64 {
+        self.whole.loans.as_ref().map_or(0, |loans| loans.late)
     }
 
     /// What the system refused, and what was odd about the input, each with its remedy.

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::checkup::{self, Status};
 use super::summary::Summary;
 use super::text::line;
-use crate::ledger::{Machine, RawInfo, RunInfo, SourceInfo, Timestamp};
+use crate::ledger::{Machine, Published, RawInfo, RunInfo, SourceInfo, Timestamp};
 use crate::time::Micros;
 
 pub(crate) fn write_plans<'a>(
@@ -36,6 +36,16 @@ fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     line(f, "backend", format_args!("{} ({})", info.backend, info.device))?;
     line(f, "submit", format_args!("{} ({})", info.submit, info.submit_reason))?;
     write_capture(f, info)?;
+    line(f, "branches", info.work.branches.join(", "))?;
+    if let Some(Published { name, copied_bytes_per_frame }) = &source.published {
+        line(
+            f,
+            "publish",
+            format_args!(
+                "as {name}, by one copy of {copied_bytes_per_frame} bytes a frame on a thread of its own"
+            ),
+        )?;
+    }
 
     let mut thread = vec![format!("{} wait", scheduling.wait)];
     thread.push(
@@ -106,6 +116,9 @@ fn write_picture(f: &mut Formatter, source: &SourceInfo) -> fmt::Result {
 
 fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     let (source, copied) = (&info.source, info.copied_bytes_per_frame);
+    if source.capture_route == SourceInfo::FED {
+        return line(f, "copies", format_args!("{copied} bytes a frame, which the program feeds"));
+    }
     let Some(driver) = &source.driver else {
         return line(
             f,

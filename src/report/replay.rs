@@ -126,6 +126,7 @@ pub(crate) fn replay<E: From<crate::Error>>(
                     .last_words
                     .take_if(|words| words.signal.is_none() && words.frame <= Some(record.number));
             }
+            Entry::Loan(loan) => _ = analyses.each[source].observe_loan(&loan),
             Entry::LastWords(words) => {
                 (account.last_words, account.end.at) = (Some(words), words.at)
             }

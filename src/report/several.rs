@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::loans::LoanSummary;
 use super::summary::{RecordingSummary, Row, Summary, Times};
 use super::verdict::{RankedCause, Verdict};
 use crate::ledger::{Distribution, Fates};
@@ -32,6 +33,8 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
     for part in parts.iter().filter(|part| part.frames.total == 0 && frames.total > 0) {
         whole.verdict.verdict += &format!(" No frame came from {}.", part.info.source.name);
     }
+    whole.loans = parts.iter().filter_map(|part| part.loans.clone()).reduce(LoanSummary::join);
+    whole.verdict.verdict.extend(whole.loans.as_ref().map(|loans| loans.sentence(false)));
     (whole.frames, whole.has_failed) = (frames, has_failed);
     whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
     whole.warnings = labelled(|part| part.warnings.clone());
@@ -66,15 +69,16 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
 fn causes(parts: &[Summary]) -> Vec<RankedCause> {
     let mut causes: Vec<_> = parts.iter().flat_map(|part| part.verdict.causes.clone()).collect();
     // The source that a cause cost most gives its example.
-    causes.sort_by_key(|it| (it.cause, Reverse((it.frames_missed, it.incidents))));
+    causes.sort_by_key(|it| (it.against, it.cause, Reverse((it.frames_missed, it.incidents))));
     causes.dedup_by(|other, kept| {
-        if other.cause == kept.cause {
+        let is_same = (other.against, other.cause) == (kept.against, kept.cause);
+        if is_same {
             kept.frames_missed = kept.frames_missed.saturating_add(other.frames_missed);
             kept.incidents = kept.incidents.saturating_add(other.incidents);
         }
-        other.cause == kept.cause
+        is_same
     });
-    causes.sort_by_key(|it| Reverse((it.frames_missed, it.incidents)));
+    causes.sort_by_key(|it| (it.against, Reverse((it.frames_missed, it.incidents))));
     causes
 }
 

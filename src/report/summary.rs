@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::advice;
+use super::loans::{Against, LoanSummary};
 use super::verdict::Verdict;
 use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
@@ -50,6 +51,7 @@ pub(super) struct Summary {
     pub(super) longest_miss_run: u64,
     #[serde(flatten)]
     pub(super) times: Times,
+    pub(super) loans: Option<LoanSummary>,
     pub(super) sources: Vec<SourceSummary>,
     pub(super) spans: Vec<Row>,
     pub(super) kernels: Vec<Row>,
@@ -90,6 +92,7 @@ pub(super) struct Times {
     pub(super) latency_us: Figures,
     pub(super) processing_us: Figures,
     pub(super) age_us: Figures,
+    pub(super) end_to_end_us: Figures,
     pub(super) jitter_us: Jitter,
 }
 
@@ -114,6 +117,7 @@ pub(super) struct SourceSummary {
     longest_miss_run: u64,
     #[serde(flatten)]
     times: Times,
+    loans: Option<LoanSummary>,
     pub(super) skew_us: Option<Skew>,
     spans: Vec<Row>,
     kernels: Vec<Row>,
@@ -164,6 +168,7 @@ pub(super) struct IncidentSummary {
     pub(super) time_unix_ms: i64,
     #[serde(flatten)]
     blamed: Blamed,
+    against: Against,
     first_frame: u64,
     last_frame: u64,
     pub(super) frames_missed: u64,
@@ -184,7 +189,8 @@ impl Summary {
             (tally.fates(), Times::of(&[(info, &digest)], max_latency, max_processing));
         let has_failed = error.is_some() || recording.as_ref().is_some_and(|it| !it.ended_cleanly);
         let statistics = &digest.statistics;
-        let incident = |incident: Incident| IncidentSummary {
+        let incident = |info: &RunInfo, against, incident: Incident| IncidentSummary {
+            against,
             source: info.source.name.clone(),
             frame: incident.culprit.blamed_frame(info),
             time_unix_ms: unix_ms(incident.culprit.blame.span.start),
@@ -194,6 +200,18 @@ impl Summary {
             frames_missed: incident.frames_missed,
             latency_us: micros(incident.worst_latency),
         };
+        let (loans, loans_view) =
+            (LoanSummary::new(info, &digest.loans, frames), digest.loans.view_of(info));
+        let of_frames =
+            digest.incidents.in_order().into_iter().map(|it| incident(info, Against::Latency, it));
+        let of_loans = digest
+            .loans
+            .incidents
+            .in_order()
+            .into_iter()
+            .map(|it| incident(&loans_view, Against::EndToEnd, it));
+        let mut incidents: Vec<_> = of_frames.chain(of_loans).collect();
+        incidents.sort_by_key(|incident| incident.first_frame);
         let worst_frame = |finding: &Finding| WorstFrame {
             source: info.source.name.clone(),
             frame: finding.frame,
@@ -206,8 +224,9 @@ impl Summary {
         let row = |(name, times): (String, &Distribution)| Row { name, took_us: times.figures() };
         let (spans, kernels): (Vec<_>, Vec<_>) =
             (spans.map(row).collect(), kernels.map(row).collect());
-        let (verdict, distances) =
+        let (mut verdict, distances) =
             (Verdict::new(info, &digest, frames, has_failed), digest.skew.distances.figures());
+        verdict.verdict.extend(loans.as_ref().map(|loans| loans.sentence(true)));
         let mean = (digest.skew.sum / distances.count as f64).round() / 1e3;
         let source = SourceSummary {
             info: info.source.clone(),
@@ -219,6 +238,7 @@ impl Summary {
             frames,
             longest_miss_run: tally.longest_miss_run,
             times,
+            loans: loans.clone(),
             skew_us: (distances.count > 0).then_some(Skew { mean, distances }),
             spans: spans.clone(),
             kernels: kernels.clone(),
@@ -246,6 +266,7 @@ impl Summary {
             frames,
             longest_miss_run: tally.longest_miss_run,
             times,
+            loans,
             sources: vec![source],
             spans,
             kernels,
@@ -255,8 +276,11 @@ impl Summary {
                 .iter()
                 .map(|(finding, _)| worst_frame(finding))
                 .collect(),
-            incidents: digest.incidents.in_order().into_iter().map(incident).collect(),
-            incidents_omitted: digest.incidents.omitted(),
+            incidents,
+            incidents_omitted: digest
+                .incidents
+                .omitted()
+                .saturating_add(digest.loans.incidents.omitted()),
             records_dropped: tally.records_dropped,
             recording,
             started_at,
@@ -305,8 +329,9 @@ impl Times {
         max_latency: Option<f64>,
         max_processing: Option<f64>,
     ) -> Self {
-        let [mut latency, mut processing, mut age] = <[Distribution; 3]>::default();
-        for (info, Digest { statistics, .. }) in parts {
+        let [mut latency, mut processing, mut age, mut end_to_end] = <[Distribution; 4]>::default();
+        for (info, Digest { statistics, loans, .. }) in parts {
+            end_to_end.join(&loans.end_to_end);
             latency.join(&statistics.latency);
             processing.join(&statistics.processing);
             if info.period().is_some() {
@@ -324,6 +349,7 @@ impl Times {
             latency_us,
             processing_us: with_max(processing.figures(), max_processing),
             age_us: if age.figures() == latency.figures() { latency_us } else { age.figures() },
+            end_to_end_us: end_to_end.figures(),
             jitter_us: Jitter {
                 p99_minus_p50: over_median(latency_us.p99),
                 max_minus_p50: over_median(latency_us.max),

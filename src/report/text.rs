@@ -215,6 +215,13 @@ fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
             write_row(f, &format!("  {name}"), *took_us)?;
         }
     }
+    if let Some(loans) = &summary.loans {
+        write_row(f, "end to end", summary.times.end_to_end_us)?;
+        loans
+            .spans
+            .iter()
+            .try_for_each(|row| write_row(f, &format!("  {}", row.name), row.took_us))?;
+    }
     if summary.times.latency_us.p99_99.is_none() {
         writeln!(f, "(a dash: too few frames for that percentile)")?;
     }

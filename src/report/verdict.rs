@@ -2,8 +2,9 @@
 
 use serde::Serialize;
 
+use super::loans::Against;
 use super::summary::Blamed;
-use crate::diagnose::{Cause, Cost, Digest, period_between};
+use crate::diagnose::{Cause, Cost, Digest, Incidents, period_between};
 use crate::ledger::{Fates, Names, Role, RunInfo};
 use crate::time::{Micros, micros};
 
@@ -19,6 +20,7 @@ pub(super) struct Verdict {
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct RankedCause {
     pub(super) cause: Cause,
+    pub(super) against: Against,
     pub(super) frames_missed: u64,
     pub(super) incidents: u64,
     /// If they come at regular intervals.
@@ -29,30 +31,37 @@ pub(super) struct RankedCause {
     pub(super) worst: Blamed,
 }
 
+fn ranked(info: &RunInfo, all: &Incidents, against: Against) -> Vec<RankedCause> {
+    let incidents = all.in_order();
+    let ranked = |Cost { incidents: count, frames_missed, worst }| {
+        let cause = worst.culprit.blame.cause();
+        let blames = incidents
+            .iter()
+            .map(|incident| incident.culprit.blame)
+            .filter(|blame| blame.cause() == cause);
+        let period = period_between(
+            &blames.map(|blame| blame.span.start).collect::<Vec<_>>(),
+            info.period().unwrap_or(0),
+        );
+        RankedCause {
+            cause,
+            against,
+            frames_missed,
+            incidents: count,
+            period_us: period.map(micros),
+            worst_source: info.source.name.clone(),
+            worst_frame: worst.culprit.blamed_frame(info),
+            worst: Blamed::new(info, &worst.culprit),
+        }
+    };
+    all.causes_ranked().into_iter().map(ranked).collect()
+}
+
 impl Verdict {
     pub(super) fn new(info: &RunInfo, digest: &Digest, frames: Fates, has_failed: bool) -> Self {
-        let incidents = digest.incidents.in_order();
-        let ranked = |Cost { incidents: count, frames_missed, worst }| {
-            let cause = worst.culprit.blame.cause();
-            let blames = incidents
-                .iter()
-                .map(|incident| incident.culprit.blame)
-                .filter(|blame| blame.cause() == cause);
-            let period = period_between(
-                &blames.map(|blame| blame.span.start).collect::<Vec<_>>(),
-                info.period().unwrap_or(0),
-            );
-            RankedCause {
-                cause,
-                frames_missed,
-                incidents: count,
-                period_us: period.map(micros),
-                worst_source: info.source.name.clone(),
-                worst_frame: worst.culprit.blamed_frame(info),
-                worst: Blamed::new(info, &worst.culprit),
-            }
-        };
-        let causes: Vec<_> = digest.incidents.causes_ranked().into_iter().map(ranked).collect();
+        let of_loans =
+            ranked(&digest.loans.view_of(info), &digest.loans.incidents, Against::EndToEnd);
+        let causes = [ranked(info, &digest.incidents, Against::Latency), of_loans].concat();
         let deadline = format!("the deadline of {}", Micros::of(info.deadline));
         Self::of(causes, steadily_late(info, digest), frames, &deadline, has_failed)
     }
@@ -64,7 +73,11 @@ impl Verdict {
         deadline: &str,
         has_failed: bool,
     ) -> Self {
-        let mut verdict = sentence(frames, deadline, causes.first());
+        let mut verdict = sentence(
+            frames,
+            deadline,
+            causes.first().filter(|first| first.against == Against::Latency),
+        );
         verdict.extend(steadily_late.as_ref().map(|_| " The pipeline is steadily too slow."));
         verdict
             .insert_str(0, if has_failed { "The run did not end well. Until then: " } else { "" });
@@ -129,6 +142,7 @@ impl RankedCause {
         let period = self
             .period_us
             .map(|period| format!(", every {}: look for a timer with that period", Micros(period)));
-        cost + &period.unwrap_or_default()
+        cost + if self.against == Against::EndToEnd { ", end to end" } else { "" }
+            + &period.unwrap_or_default()
     }
 }

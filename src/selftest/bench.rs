@@ -117,8 +117,14 @@ impl<E: Engine> Bench<E> {
         let (scale, gains) = cases::levels(&self.layout.frame, self.jobs);
         let levels = self.levels.unwrap_or(scale.levels(gains));
         let previous = self.jobs.checked_sub(1).map(|job| &self.slots[job % SLOTS]);
-        let job =
-            Job { input: &self.input, slot: &self.slots[self.jobs % SLOTS], previous, levels };
+        let job = Job {
+            input: &self.input,
+            slot: &self.slots[self.jobs % SLOTS],
+            previous,
+            levels,
+            number: None,
+            on_done: &|_| {},
+        };
         self.jobs += 1;
         self.engine.stand_by();
         run(&mut self.engine, job).map_err(|fault| fault.explain(&self.layout, job.slot))

@@ -93,7 +93,7 @@ impl Race {
                 let Some(index) = stage.checked_sub(1) else { return };
                 let place = &self.layout.places[index];
                 if !holds(slot, place.bytes.start, &expected.branches[index]) {
-                    spoilt = Some((frame, place.branch));
+                    spoilt = place.branch.map(|branch| (frame, branch));
                 }
             })?;
             if spoilt.is_some() {

@@ -192,6 +192,7 @@ impl Feed {
             oldest.filled_at.max(if follows_a_loss { oldest.complete_at } else { 0 });
         let arrival = Arrival {
             number,
+            sequence: frame.stamps.sequence,
             before,
             complete_at,
             readout,
@@ -323,6 +324,7 @@ impl Feed {
             buffer,
             Stamps {
                 number,
+                sequence: number,
                 complete_at,
                 filled_at,
                 lost_before: progress.lost,

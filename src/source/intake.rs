@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Vigil;
+use super::{Feeder, Vigil};
 use crate::error::Error;
 use crate::image::Gains;
 use crate::ledger::Census;
@@ -13,6 +13,8 @@ use crate::time::Nanos;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Arrival {
     pub(crate) number: u64,
+    /// The camera's own number for it, or else the same.
+    pub(crate) sequence: u64,
     /// The frames before this one.
     pub(crate) before: Census,
     pub(crate) complete_at: Nanos,
@@ -58,6 +60,11 @@ pub(crate) trait Supply: Send + Sync {
     /// Stops the source, and returns its own count of its frames, its warnings and its error. It
     /// needs no other thread to be alive.
     fn close(&self) -> (Census, Vec<String>, Option<Error>);
+
+    /// Once, if the program feeds this source.
+    fn feeder(self: Arc<Self>) -> Option<Feeder> {
+        None
+    }
 }
 
 pub(crate) struct Started {

@@ -2,6 +2,7 @@
 
 pub(crate) mod camera;
 mod container;
+pub(crate) mod fed;
 mod feed;
 mod input;
 mod intake;
@@ -20,6 +21,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
+pub use fed::Feeder;
 pub(crate) use feed::{Feed, Pace};
 pub(crate) use intake::{Arrival, Helper, Idle, Intake, Started, Supply};
 pub(crate) use saved::{Offers, Saver, Saving};
@@ -42,6 +44,15 @@ const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
 impl Source {
     pub(crate) fn given_name(&self) -> Option<&str> {
         self.name.as_deref()
+    }
+
+    pub(crate) fn is_fed(&self) -> bool {
+        matches!(self.origin, Origin::Fed { .. })
+    }
+
+    /// Whether a frame that does not come on time is late.
+    pub(crate) fn keeps_a_rate(&self) -> bool {
+        !self.is_fed() && !self.is_triggered
     }
 
     /// Whether it plays the file that is at `path`.
@@ -91,6 +102,18 @@ impl Source {
                     Some(Timetable::even(fps)),
                 );
                 opened.developed(self, raw::Origin::File, None)?
+            }
+            &Origin::Fed { is_in_place } => {
+                let size = self.size.ok_or_else(|| {
+                    Error::settings("a source that is fed needs a --size: give that of its frames")
+                })?;
+                let (format, fps) =
+                    (self.frame_format(size, PixelFormat::Yuyv)?, self.fps.unwrap_or(DEFAULT_FPS));
+                Opened::new("fed".into(), format, fps, Delivery::Fed { is_in_place }).developed(
+                    self,
+                    raw::Origin::File,
+                    None,
+                )?
             }
             Origin::Path(path) => container::open(self, input::Input::open(path)?)?,
             Origin::Camera(path) => camera::open(self, path, opener, root)?,
@@ -144,6 +167,9 @@ pub(crate) enum Delivery {
         timetable: Option<Timetable>,
     },
     Camera(Box<camera::Camera>),
+    Fed {
+        is_in_place: bool,
+    },
 }
 
 /// With its control characters escaped.
@@ -160,7 +186,10 @@ impl Opened {
         frames: Box<dyn Frames>,
         timetable: Option<Timetable>,
     ) -> Self {
-        let delivery = Delivery::Filled { frames, timetable };
+        Self::new(name, format, fps, Delivery::Filled { frames, timetable })
+    }
+
+    fn new(name: String, format: FrameFormat, fps: f64, delivery: Delivery) -> Self {
         Self { name, format, fps, warnings: Vec::new(), is_saved: false, raw: None, delivery }
     }
 
@@ -187,6 +216,9 @@ impl Opened {
             (Delivery::Camera(_), true) => {
                 Err(Error::settings("a camera keeps its own pace: leave out --unpaced"))
             }
+            (Delivery::Fed { .. }, true) => Err(Error::settings(
+                "a source that is fed has every frame processed anyway: leave out --unpaced",
+            )),
             (_, true) => Ok(Pace::Unpaced),
             (Delivery::Filled { timetable: Some(timetable), .. }, _) => {
                 Ok(Pace::Scheduled(timetable.clone()))
@@ -223,6 +255,7 @@ impl Opened {
                 .filter(|&view| view != View::whole((self.format.width, self.format.height))),
             tensor_to_sensor: None,
             raw: None,
+            published: None,
         }
     }
 }

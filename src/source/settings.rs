@@ -41,6 +41,9 @@ pub(super) enum Origin {
     Path(PathBuf),
     Stdin,
     Camera(PathBuf),
+    Fed {
+        is_in_place: bool,
+    },
 }
 
 impl Source {
@@ -64,6 +67,17 @@ impl Source {
     /// that reaches 30 fps. A setting that the driver would swap for another is an error.
     pub fn camera(path: impl Into<PathBuf>) -> Self {
         Self { origin: Origin::Camera(path.into()), ..Self::default() }
+    }
+
+    /// Frames that the program has in host memory, each copied once: see [`Feeder`](crate::Feeder). It
+    /// needs a [`size`](Self::size), and a [`format`](Self::format) unless they are YUYV.
+    pub fn fed() -> Self {
+        Self { origin: Origin::Fed { is_in_place: false }, ..Self::default() }
+    }
+
+    /// The same for frames that the GPU can read where they lie.
+    pub fn fed_in_place() -> Self {
+        Self { origin: Origin::Fed { is_in_place: true }, ..Self::default() }
     }
 
     /// Whether the file begins as those do that [`Pipeline::save`](crate::Pipeline::save) writes.

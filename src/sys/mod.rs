@@ -5,6 +5,7 @@ pub(crate) mod bell;
 pub(crate) mod cuda;
 pub(crate) mod fence;
 pub(crate) mod io;
+pub(crate) mod nvrtc;
 pub(crate) mod paging;
 pub(crate) mod sched;
 pub(crate) mod signals;
@@ -15,8 +16,8 @@ use crate::span::Activity;
 
 /// The name of every [`Activity`], the drivers' calls included.
 pub(crate) fn activity_names() -> Vec<&'static str> {
-    let arming = ["cuGraphLaunch(arming)", "cuStreamSynchronize(arming)"];
-    [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &arming].concat()
+    let others = ["cuGraphLaunch(arming)", "cuStreamSynchronize(arming)", "enqueue"];
+    [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &others].concat()
 }
 
 /// The part of an arming that came after the frame did.
@@ -24,3 +25,5 @@ pub(crate) const ARMING: Activity =
     Activity(cuda::ACTIVITY_COUNT + v4l2::ACTIVITY_NAMES.len() as u8);
 /// The same, of the wait for a graph whose gate was due to be renewed.
 pub(crate) const DISARMING: Activity = Activity(ARMING.0 + 1);
+/// A user's code that gives its own work to a stream.
+pub(crate) const ENQUEUE: Activity = Activity(ARMING.0 + 2);

@@ -67,6 +67,12 @@ impl Meter {
         self.schedstat.is_some()
     }
 
+    /// Its counts since the thread began.
+    pub(crate) fn totals(&mut self) -> Usage {
+        self.lap();
+        self.last
+    }
+
     /// All since the last lap, which counts as busy. It allocates nothing.
     pub(crate) fn lap(&mut self) -> Usage {
         // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.

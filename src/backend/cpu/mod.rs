@@ -55,14 +55,16 @@ impl CpuEngine {
     pub(crate) fn new(layout: Arc<Layout>, realtime: bool) -> Result<Self> {
         let unpacker = unpack::Unpacker::new(&layout.frame);
         let mut engine = Self { layout, unpacker, handover: Arc::default(), threads: Vec::new() };
-        for (index, place) in engine.layout.places.iter().enumerate() {
+        for (index, branch) in
+            engine.layout.places.iter().filter_map(|place| place.branch).enumerate()
+        {
             let (layout, handover) = (engine.layout.clone(), engine.handover.clone());
-            engine.threads.push(sched::spawn(place.branch.name(), move || {
+            engine.threads.push(sched::spawn(branch.name(), move || {
                 if realtime {
                     // The frame thread meets the same refusal, and reports it.
                     let _ = sched::run_first();
                 }
-                serve(&layout, index, &handover);
+                serve(&layout, index, branch, &handover);
             })?);
         }
         Ok(engine)
@@ -109,7 +111,7 @@ impl Drop for CpuEngine {
 }
 
 /// A branch's thread.
-fn serve(layout: &Layout, index: usize, handover: &Handover) {
+fn serve(layout: &Layout, index: usize, branch: Branch, handover: &Handover) {
     let place = &layout.places[index];
     let (resizer, mut meter) = (tensor::Resizer::new(layout), Meter::new());
     for jobs_done in 0.. {
@@ -122,22 +124,18 @@ fn serve(layout: &Layout, index: usize, handover: &Handover) {
         // Meanwhile the pictures are only read, and each branch writes a range of its own.
         let (job, ticket, picture, previous, result) = unsafe {
             let (job, ticket) = *handover.job.load(SeqCst);
-            let block = if place.on_device {
-                job.slot.picture.address()
-            } else {
-                job.slot.results.address()
-            };
-            let result = bytes_at(block + place.bytes.start as u64, place.bytes.len());
+            let result = bytes_at(job.slot.address_of(place), place.bytes.len());
             let picture_in = |slot| picture_in(slot, layout.geometry);
             (job, ticket, picture_in(job.slot), job.previous.map(picture_in), result)
         };
-        run_stage(job.slot, index + 1, ticket, || match place.branch {
+        run_stage(job.slot, index + 1, ticket, || match branch {
             Branch::Tensor => resizer.run(picture, result),
             Branch::Corners => {
                 corners::run(picture, layout.corner_threshold, bytemuck::cast_slice_mut(result));
             }
             Branch::Stats => stats::run(picture, previous.unwrap_or(picture).luma, result),
         });
+        (job.on_done)(index + 1);
         // It was idle until `unpack` ended, and slept once.
         let busy = time::now().saturating_sub(job.slot.signals()[UNPACK].ended_at.load(Relaxed));
         let usage: [u64; Usage::WORDS] =

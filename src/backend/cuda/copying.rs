@@ -20,10 +20,8 @@ impl CudaEngine {
             self.layout.frame.frame_bytes().next_multiple_of(4096),
         )?;
         let mut results = DeviceMemory::new(&self.context, self.layout.result_bytes)?;
-        if let Some(place) =
-            self.layout.place_of(crate::Branch::Tensor).filter(|place| !place.on_device)
-        {
-            results.write(place.bytes.start, &self.layout.tensor.padding())?;
+        for (_, at, bytes) in self.layout.presets().filter(|&(on_device, ..)| !on_device) {
+            results.write(at, &bytes)?;
         }
         self.staging = Some(Staging { input, results });
         Ok(())

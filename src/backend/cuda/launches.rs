@@ -84,7 +84,7 @@ impl Scratch {
         self.workspace.address() + offset as u64
     }
 
-    fn stage(&self, index: usize, result_offset: usize) -> params::Stage {
+    pub(super) fn stage(&self, index: usize, result_offset: usize) -> params::Stage {
         params::Stage {
             job: self.at(offset_of!(Workspace, relay)),
             blocks_done: self
@@ -94,10 +94,11 @@ impl Scratch {
         }
     }
 
-    /// `unpack`, then the branches.
+    /// `unpack`, then the built-in branches.
     pub(super) fn launches(&self, layout: &Layout, multiprocessors: u32) -> Vec<Launch> {
-        let branches =
-            (0..layout.places.len()).map(|index| self.branch(layout, index, multiprocessors));
+        let branches = layout.places.iter().enumerate().filter_map(|(index, place)| {
+            Some(self.branch(layout, index, place.branch?, multiprocessors))
+        });
         [self.unpack(layout, multiprocessors)].into_iter().chain(branches).collect()
     }
 
@@ -140,11 +141,17 @@ impl Scratch {
         Launch::new(ptx, &format!("unpack_{kind}"), blocks, argument)
     }
 
-    fn branch(&self, layout: &Layout, index: usize, multiprocessors: u32) -> Launch {
+    fn branch(
+        &self,
+        layout: &Layout,
+        index: usize,
+        branch: Branch,
+        multiprocessors: u32,
+    ) -> Launch {
         let place = &layout.places[index];
         let (stage, geometry) = (self.stage(index + 1, place.bytes.start), layout.geometry);
         let most = multiprocessors * BRANCH_BLOCKS;
-        match place.branch {
+        match branch {
             Branch::Tensor => {
                 let (spec, inner) = (&layout.tensor, layout.letterbox.inner);
                 let argument = params::Tensor {

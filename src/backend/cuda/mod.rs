@@ -4,6 +4,7 @@ mod arming;
 mod copying;
 mod gate;
 mod launches;
+mod own;
 pub(crate) mod params;
 mod probe;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use copying::Staging;
 use gate::Gate;
 use launches::Scratch;
 pub(crate) use launches::{Launch, ptx};
+use own::OwnPart;
 
 use super::{Engine, Fault, Job, Readiness, Wait};
 use crate::error::Result;
@@ -39,6 +41,7 @@ struct Stage {
     kernel: Kernel,
     blocks: u32,
     argument: Vec<u64>,
+    own: Option<OwnPart>,
 }
 
 pub(crate) struct CudaEngine {
@@ -69,7 +72,7 @@ impl CudaEngine {
         edit(&mut launches);
         let stage = |(index, Launch { ptx, entry, blocks, argument })| {
             let kernel = Module::load(context, ptx)?.kernel(&entry)?;
-            Ok(Stage { stream: Stream::new(context, index)?, kernel, blocks, argument })
+            Ok(Stage { stream: Stream::new(context, index)?, kernel, blocks, argument, own: None })
         };
         let stages = launches.into_iter().enumerate().map(stage).collect::<Result<_>>()?;
         let (context, unpacked) = (context.clone(), Event::new(context)?);
@@ -123,10 +126,13 @@ impl CudaEngine {
         launch(&self.stages[UNPACK])?;
         self.stages[UNPACK].stream.record(&self.unpacked)?;
         // `tensor` goes last: on a PCIe card, a launch waits behind the writes of those before it.
-        self.stages[1..].iter().skip(1).chain(self.stages.get(1)).try_for_each(|branch| {
-            branch.stream.wait_for(&self.unpacked)?;
-            launch(branch)
-        })
+        let branches = self.stages[1..].iter().skip(1).chain(self.stages.get(1));
+        branches.filter(|branch| !matches!(branch.own, Some(OwnPart::Cuda { .. }))).try_for_each(
+            |branch| {
+                branch.stream.wait_for(&self.unpacked)?;
+                launch(branch)
+            },
+        )
     }
 
     /// # Safety
@@ -185,7 +191,7 @@ impl CudaEngine {
             let now = time::now();
             if now >= check_at {
                 let has_ended = self.stages[UNPACK].stream.has_graph_ended()?;
-                if has_ended && self.arming.is_some() && !self.is_done(slot) {
+                if has_ended && !self.is_done(slot) {
                     return Err(Fault::NotSignalled);
                 }
                 if self.context.is_abandoned() {
@@ -208,12 +214,24 @@ impl CudaEngine {
     pub(crate) unsafe fn process_by_stage(
         &mut self,
         job: Job,
-        on_done: impl FnMut(usize),
+        mut on_done: impl FnMut(usize),
     ) -> Result<(), Fault> {
         // SAFETY: the caller's promise is the same.
-        unsafe { self.submit(job, false) }?;
+        unsafe {
+            self.submit(job, false)?;
+            self.enqueue_users_work(job)?;
+        }
         if self.graph.is_some() && !self.needs_synchronize {
             return span::timed(Activity::WAITING, || self.watch_done_words(job.slot, on_done));
+        }
+        let is_early =
+            |&stage: &usize| self.graph.is_none() && self.layout.places[stage - 1].is_early;
+        for stage in (1..self.stages.len()).filter(is_early) {
+            self.stages[stage].stream.synchronize()?;
+            if job.slot.state_of(stage) == StageState::Done {
+                fence::with_gpu();
+                on_done(stage);
+            }
         }
         self.synchronize()?;
         if let Some(staging) = &self.staging {
@@ -241,8 +259,15 @@ impl CudaEngine {
 
 impl Engine for CudaEngine {
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault> {
-        // SAFETY: the caller's promise is the same.
-        unsafe { self.process_by_stage(job, |_| {}) }
+        // SAFETY: the caller's promise is the same, and the work has ended when the guards are read.
+        unsafe {
+            self.process_by_stage(job, job.on_done)?;
+            self.check_guards(job)
+        }
+    }
+
+    fn forget_the_past(&mut self) -> Result<(), CallError> {
+        self.reset_states()
     }
 
     fn stand_by(&mut self) -> Option<Readiness> {

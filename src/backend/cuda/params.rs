@@ -110,3 +110,10 @@ pub(super) struct Stats {
     pub(super) geometry: Geometry,
     pub(super) totals: u64,
 }
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Own {
+    pub(super) stage: Stage,
+    pub(super) geometry: Geometry,
+}

@@ -33,6 +33,8 @@ pub(crate) struct Step<'a> {
     pub(crate) repeat: usize,
 }
 
+type HostFunction = extern "C" fn(usize);
+
 /// Returns the step's result.
 type Hook = Box<dyn Fn(&Step) -> u32 + Send + Sync>;
 
@@ -66,6 +68,10 @@ pub(crate) struct State {
     pub(crate) ignores_gates: bool,
     /// If there is a list, a graph's kernels wait in it for a synchronize.
     pub(crate) hidden: Option<Vec<Kernel>>,
+    /// A user's kernel's parameters and state.
+    pub(crate) variables: [AtomicU32; 2],
+    /// They wait for a test to call them.
+    pub(crate) host_functions: Vec<(HostFunction, usize)>,
     /// What a kernel left the GPU in.
     condition: u32,
 }
@@ -113,6 +119,11 @@ impl Script {
     /// The address that the last job's `unpack` reads.
     pub(crate) fn input(&self) -> Option<usize> {
         self.state().job.map(|job| job.input as usize)
+    }
+
+    /// The address of the last job's results.
+    pub(crate) fn results(&self) -> Option<usize> {
+        self.state().job.map(|job| job.results as usize)
     }
 
     /// Starts the log afresh, and returns it as it was.
@@ -280,7 +291,14 @@ calls! {
     cuMemHostUnregister(host: usize) { script.free(host) }
     cuMemFreeHost(host: usize) { script.free(host) }
     cuMemHostGetDevicePointer "cuMemHostGetDevicePointer_v2" (address: *mut usize, host: usize, _: u32) { *address = host }
-    cuModuleLoadData(module: *mut usize, _: usize) { *module = script.create("module", None) }
+    cuModuleGetGlobal_v2(address: *mut usize, bytes: *mut usize, _: usize, name: *const c_char) {
+        let is_state = CStr::from_ptr(name) == c"steadyframe_state";
+        (*address, *bytes) = (script.state().variables[usize::from(is_state)].as_ptr() as usize, 4)
+    }
+    cuLaunchHostFunc(_: usize, function: HostFunction, argument: usize) {
+        script.state().host_functions.push((function, argument))
+    }
+    cuModuleLoadDataEx(module: *mut usize, _: usize, _: u32, _: usize, _: usize) { *module = script.create("module", None) }
     cuModuleUnload(module: usize) { script.free(module) }
     cuModuleGetFunction(function: *mut usize, _: usize, name: *const c_char) {
         let functions = &mut script.state().functions;

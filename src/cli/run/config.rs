@@ -8,12 +8,12 @@ use anyhow::{Error, Result};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, Parser};
+use steadyframe::flags::source::{Own, Spec, is_name};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Options;
 use crate::Exit;
-use crate::source::{Own, Spec, is_name};
 
 const LONGEST_FILE: u64 = 1 << 20;
 const NOT_IN_A_FILE: [&str; 2] = ["config", "help"];
@@ -90,10 +90,7 @@ impl<'a> File<'a> {
                 format!("{}. {advice}", error.message()),
             )
         })?;
-        // As after a power cut. Running the synthetic scene would look like good health.
-        if table.get_ref().is_empty() {
-            return Err(self.fault(0, "the file sets nothing: restore it, or leave out --config"));
-        }
+
         let (mut config, command) = (Config::default(), flags_of_run());
         for setting in self.settings(table.get_ref())? {
             if setting.key == "source" {
@@ -104,6 +101,12 @@ impl<'a> File<'a> {
         }
         if self.is_given("source") {
             config.sources.clear();
+        } else if config.sources.is_empty() {
+            // As in a file that was cut off. The synthetic scene would pass for a healthy camera.
+            return Err(self.fault(
+                self.text.trim_end().len(),
+                r#"there is no source: add a [[source]] with a path, or source = "synthetic""#,
+            ));
         }
         Ok(config)
     }
@@ -150,8 +153,8 @@ impl<'a> File<'a> {
                 ),
             ));
         }
-        let source = |(value, at)| match value {
-            &DeValue::Table(ref table) => self.source(table, at),
+        let source = |(value, at): (&'a DeValue<'a>, usize)| match value {
+            DeValue::Table(table) => self.source(table, at),
             _ => Spec::parse(self.word(value, at)?.into()).map_err(|why| self.fault(at, why)),
         };
         each.into_iter().map(source).collect()
@@ -220,7 +223,8 @@ impl<'a> File<'a> {
                 known.chain(other_keys.iter().copied()).max_by_key(likeness).unwrap_or_default();
             return Err(self.fault(*at, format!("unknown key {start:?}. The nearest is {nearest:?}; `steadyframe run --help` has them all")));
         };
-        let is_control = key == "control";
+        let is_repeated =
+            matches!(flag.get_action(), ArgAction::Append) && flag.get_value_delimiter().is_none();
         let flags: Vec<OsString> = match (value, flag.get_action()) {
             (DeValue::Boolean(is_on), ArgAction::SetTrue) => {
                 is_on.then(|| format!("--{key}").into()).into_iter().collect()
@@ -228,7 +232,13 @@ impl<'a> File<'a> {
             (_, ArgAction::SetTrue) => {
                 return Err(self.fault(*at, format!("{key} is true or false, without quotes")));
             }
-            _ if is_control => self
+            (DeValue::Boolean(_), _) if !["exposure", "white-balance"].contains(&key.as_str()) => {
+                return Err(self.fault(
+                    *at,
+                    format!("{key} takes a value, not true or false: leave it out to have none"),
+                ));
+            }
+            _ if is_repeated => self
                 .words(value, *at)?
                 .iter()
                 .map(|word| format!("--{key}={word}").into())
@@ -237,9 +247,9 @@ impl<'a> File<'a> {
         };
         match command.clone().try_get_matches_from(&flags) {
             Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-                Err(self.fault(*at, crate::source::first_line(&error)))
+                Err(self.fault(*at, steadyframe::flags::source::first_line(&error)))
             }
-            _ if self.is_given(key) && !is_control => Ok(Vec::new()),
+            _ if self.is_given(key) && key != "control" => Ok(Vec::new()),
             _ => Ok(flags),
         }
     }

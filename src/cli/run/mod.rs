@@ -14,11 +14,11 @@ pub(crate) use options::Options;
 use options::{Files, Verdict};
 
 use service::Service;
+use steadyframe::flags::source::Spec;
 use steadyframe::{Live, Next, Report};
 
 use crate::dump::Dump;
 use crate::output::Outputs;
-use crate::source::Spec;
 use crate::terminal::StatusLine;
 use crate::{Exit, signals};
 
@@ -35,6 +35,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for (option, path) in saved.chain(record.clone().map(|path| ("record", path))) {
         if path == Path::new("-") || output.includes(&path) {
             bail!(Exit::Usage(format!("--{option} needs a file of its own: name another")));
+        }
+        if service::is_one() && !options.files.overwrite && !path.is_dir() {
+            bail!(Exit::Usage(format!(
+                "--{option} {path:?} would be in the way of the service's next start: allow --overwrite, or record to a folder"
+            )));
         }
     }
     if let Some(folder) = save.as_ref().filter(|_| sources.len() > 1) {
@@ -60,7 +65,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     }
 
     let mut live = ready.start();
-    let service = Service::report_ready(options.has_triggered_camera());
+    let service = Service::report_ready(options.are_all_triggered());
     let consumed = consume(&mut live, &mut dumps, service, &interrupted);
     let ending = live.stop();
     let report = ending.as_ref().unwrap_or_else(|failure| failure.report());

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use steadyframe::flags::parse::{self, Allowance};
+use steadyframe::flags::source::{Input, Spec};
+use steadyframe::flags::work::{Builder, RealTime, Work};
 use steadyframe::{Backend, Pipeline, Submit};
-
-use crate::parse::{self, Allowance};
-use crate::source::{Input, Spec};
-use crate::work::{Builder, RealTime, Work};
 
 /// Slots to spare, so that a range of frames can be kept while the first ones are copied out.
 const LOANS_WHEN_DUMPING: usize = 6;
@@ -79,6 +78,10 @@ pub(super) struct Files {
     /// Serve Prometheus metrics on a port of loopback, as in 9733, or an address, as in 0.0.0.0:9733
     #[arg(long, value_name = "ADDR", value_parser = super::metrics::address)]
     pub(super) metrics: Option<std::net::SocketAddr>,
+    /// Offer the results to other processes over iceoryx2; with several sources, as NAME/SOURCE
+    #[cfg(feature = "publish")]
+    #[arg(long, value_name = "NAME")]
+    publish: Option<String>,
     /// Record every frame, for `steadyframe report`; a folder gets a new file for each run
     #[arg(long, value_name = "FILE")]
     pub(super) record: Option<PathBuf>,
@@ -91,7 +94,7 @@ pub(super) struct Files {
     pub(super) save: Option<PathBuf>,
     /// Let --record and --save replace their earlier files
     #[arg(long)]
-    overwrite: bool,
+    pub(super) overwrite: bool,
     /// Write frames' pictures and results into this folder
     #[arg(long, value_name = "DIR")]
     pub(super) dump: Option<PathBuf>,
@@ -110,8 +113,8 @@ impl Options {
             .with(self.files.record_limit, Pipeline::record_limit)
     }
 
-    pub(super) fn has_triggered_camera(&self) -> bool {
-        self.input.triggered || self.sources.iter().any(|source| source.own.input.triggered)
+    pub(super) fn are_all_triggered(&self) -> bool {
+        self.input.triggered || self.sources.iter().all(|source| source.own.input.triggered)
     }
 
     /// What a source's files are called, in a run that has several.
@@ -146,6 +149,12 @@ impl Options {
             .with(own.deadline.or(verdict.deadline), Pipeline::deadline)
             .with(self.saved_to(index), Pipeline::save)
             .overwrite(files.overwrite);
+        #[cfg(feature = "publish")]
+        let pipeline = pipeline.with(files.publish.clone(), |pipeline, name| {
+            pipeline.publish(
+                [name].into_iter().chain(self.label_of(index)).collect::<Vec<_>>().join("/"),
+            )
+        });
         match (&files.dump, &files.dump_frames[..]) {
             (None, _) => pipeline,
             (Some(_), []) => pipeline.keep(0..=0),

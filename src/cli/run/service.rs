@@ -11,8 +11,12 @@ pub(super) struct Service {
     pause: Duration,
     told_at: Instant,
     processed: u64,
-    /// A triggered camera may rightly have no frame for hours.
+    /// Triggered cameras may rightly have no frame for hours.
     may_idle: bool,
+}
+
+pub(super) fn is_one() -> bool {
+    std::env::var_os("NOTIFY_SOCKET").is_some()
 }
 
 fn tell(states: &[NotifyState]) {
@@ -24,7 +28,7 @@ fn tell(states: &[NotifyState]) {
 impl Service {
     /// `None` unless systemd listens.
     pub(super) fn report_ready(may_idle: bool) -> Option<Self> {
-        std::env::var_os("NOTIFY_SOCKET")?;
+        is_one().then_some(())?;
         tell(&[NotifyState::Ready]);
         let pause = sd_notify::watchdog_enabled()
             .map_or(LONGEST_PAUSE, |limit| LONGEST_PAUSE.min(limit / 4));

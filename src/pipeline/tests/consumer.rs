@@ -3,7 +3,7 @@
 use super::*;
 use crate::{Branch, ErrorKind, Frame, Live, Next, PixelFormat, TensorType};
 
-fn next_frame(live: &mut Live) -> Frame {
+pub(super) fn next_frame(live: &mut Live) -> Frame {
     match live.wait(HOUR).unwrap() {
         Next::Frame(frame) => frame,
         other => panic!("{other:?}"),

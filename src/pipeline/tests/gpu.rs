@@ -11,7 +11,7 @@ use crate::{ErrorKind, Next, TensorMemory, Wait};
 
 /// A fault or a hang spoils CUDA for the whole process, so the test runs itself in another, once
 /// for each way to submit.
-fn in_own_processes(test: impl Fn(Submit)) {
+pub(super) fn in_own_processes(test: impl Fn(Submit)) {
     const VARIABLE: &str = "STEADYFRAME_TEST_SUBMIT";
     if let Ok(submit) = std::env::var(VARIABLE) {
         return test(submit.parse().unwrap());

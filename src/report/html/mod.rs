@@ -83,7 +83,14 @@ fn write_verdict(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::Re
         info.submit
     );
     let notes = text::notes(summary);
-    let class = if frames.missed() > 0 || summary.has_failed { "bad" } else { "" };
+    let class = if frames.missed() > 0
+        || summary.has_failed
+        || summary.loans.as_ref().is_some_and(|it| it.late > 0)
+    {
+        "bad"
+    } else {
+        ""
+    };
     writeln!(
         f,
         "<h1 class=\"{class}\">{}</h1>\n<p class=\"faint\">{}</p>",
@@ -143,8 +150,12 @@ fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
             .map(|(name, times)| (name.into(), times));
     let spans = summary.spans.iter().map(|row| (row.name.clone(), row.took_us));
     let kernels = summary.kernels.iter().map(|row| (format!("kernel({})", row.name), row.took_us));
+    let loans = summary.loans.iter().flat_map(|loans| {
+        let spans = loans.spans.iter().map(|row| (row.name.clone(), row.took_us));
+        [("end to end".into(), summary.times.end_to_end_us)].into_iter().chain(spans)
+    });
     for (name, Figures { p50, p90, p99, p99_9, p99_99, max, .. }) in
-        whole.into_iter().chain(spans).chain(kernels)
+        whole.into_iter().chain(spans).chain(kernels).chain(loans)
     {
         writeln!(
             f,

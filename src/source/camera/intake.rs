@@ -99,6 +99,7 @@ impl CameraIntake {
                         });
                     *newest = Some(Arrival {
                         number: before.total,
+                        sequence: frame.sequence.into(),
                         before,
                         complete_at,
                         readout,

@@ -38,7 +38,7 @@ fn decode_all(camera: &mut CameraIntake, feed: &Feed, size: (u32, u32)) -> Optio
     loop {
         // Before the frame, so that waiting for a buffer cannot make that an old one.
         let (mut buffer, mut first) = (feed.claim()?, None);
-        let Arrival { number, before, complete_at, readout, .. } = loop {
+        let Arrival { number, sequence, before, complete_at, readout, .. } = loop {
             let arrival = camera.next(&mut Default::default(), &mut || None)?;
             first.get_or_insert(arrival);
             // SAFETY: the frame is held, so the driver does not write to it.
@@ -63,6 +63,7 @@ fn decode_all(camera: &mut CameraIntake, feed: &Feed, size: (u32, u32)) -> Optio
             buffer,
             Stamps {
                 number,
+                sequence,
                 complete_at,
                 filled_at,
                 lost_before,

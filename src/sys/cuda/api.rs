@@ -70,7 +70,11 @@ entry_points! {
     cuMemHostUnregister(host: *mut c_void);
     cuMemHostGetDevicePointer in ["cuMemHostGetDevicePointer_v2"]
         (address: *mut CUdeviceptr, host: *mut c_void, flags: c_uint);
-    cuModuleLoadData(module: *mut CUmodule, image: *const c_void);
+    cuModuleLoadDataEx(
+        module: *mut CUmodule, image: *const c_void, count: c_uint, options: *mut c_uint, values: *mut *mut c_void
+    );
+    cuModuleGetGlobal in ["cuModuleGetGlobal_v2"]
+        (address: *mut CUdeviceptr, bytes: *mut usize, module: CUmodule, name: *const c_char);
     cuModuleUnload(module: CUmodule);
     cuModuleGetFunction(function: *mut CUfunction, module: CUmodule, name: *const c_char);
     cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
@@ -95,6 +99,7 @@ entry_points! {
     cuGraphLaunch(executable: CUgraphExec, stream: CUstream);
     cuGraphExecDestroy(executable: CUgraphExec);
     cuGraphDestroy(graph: CUgraph);
+    cuLaunchHostFunc(stream: CUstream, function: extern "C" fn(*mut c_void), argument: *mut c_void);
     // The first form cannot be captured, and is off by default.
     cuStreamWaitValue32 in ["cuStreamWaitValue32_v2"]
         (stream: CUstream, address: CUdeviceptr, value: u32, flags: c_uint);

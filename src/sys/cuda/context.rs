@@ -22,6 +22,8 @@ pub(crate) enum Waiting {
 pub(crate) struct Device {
     pub(crate) name: String,
     pub(crate) multiprocessors: u32,
+    /// 87 is compute capability 8.7.
+    pub(crate) capability: u32,
     /// 10020 is CUDA 10.2.
     pub(crate) driver_version: u32,
 }
@@ -170,16 +172,22 @@ impl Drop for Context {
 fn describe(door: Door, ordinal: CUdevice) -> Result<Device, CallError> {
     const MULTIPROCESSORS: u32 =
         CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
-    let (mut name, mut multiprocessors, mut version) = ([0_u8; 256], 0, 0);
+    const MAJOR: u32 = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32;
+    const MINOR: u32 = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as u32;
+    let (mut name, [mut multiprocessors, mut major, mut minor, mut version]) =
+        ([0_u8; 256], [0; 4]);
     // SAFETY: each output is valid for writing, and the name's capacity is not overstated.
     unsafe {
         door.cuDeviceGetName(name.as_mut_ptr().cast(), 255, ordinal)?;
         door.cuDeviceGetAttribute(&mut multiprocessors, MULTIPROCESSORS, ordinal)?;
+        door.cuDeviceGetAttribute(&mut major, MAJOR, ordinal)?;
+        door.cuDeviceGetAttribute(&mut minor, MINOR, ordinal)?;
         door.cuDriverGetVersion(&mut version)?;
     }
     Ok(Device {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
         multiprocessors: multiprocessors.max(1) as u32,
+        capability: (10 * major + minor) as u32,
         driver_version: version as u32,
     })
 }

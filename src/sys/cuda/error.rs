@@ -15,6 +15,7 @@ pub(crate) struct CallError {
 }
 
 impl CallError {
+    pub(super) const NOT_FOUND: u32 = 500;
     pub(super) const NOT_READY: u32 = 600;
     pub(super) const CONTEXT_ACTIVE: u32 = 708;
     pub(super) const NOT_SUPPORTED: u32 = 801;
@@ -27,11 +28,16 @@ impl CallError {
 
     /// `stages` names the stages by their index.
     pub(crate) fn describe(&self, stages: &[&str]) -> String {
+        format!("{}. {}", self.summary(stages), self.remedy())
+    }
+
+    /// Without the remedy.
+    pub(crate) fn summary(&self, stages: &[&str]) -> String {
         let call = CALL_NAMES[self.call as usize];
         let stage = self.stage.and_then(|stage| stages.get(usize::from(stage)));
         let stage = stage.map(|name| format!("({name})")).unwrap_or_default();
         let name = self.name.map_or("an error".into(), CStr::to_string_lossy);
-        format!("{call}{stage} returned {name} ({}). {}", self.code, self.remedy())
+        format!("{call}{stage} returned {name} ({})", self.code)
     }
 
     fn remedy(&self) -> &'static str {

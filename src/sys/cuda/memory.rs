@@ -78,14 +78,24 @@ pub(crate) struct DeviceMemory {
     context: Arc<Context>,
     address: u64,
     bytes: usize,
+    /// A module frees its own variables.
+    is_ours: bool,
 }
 
 impl DeviceMemory {
+    pub(super) fn of_module(context: &Arc<Context>, address: u64, bytes: usize) -> Self {
+        Self { context: context.clone(), address, bytes, is_ours: false }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.bytes
+    }
+
     pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
         let (door, mut address) = (context.door(), 0);
         // SAFETY: `address` is valid for writing.
         unsafe { door.cuMemAlloc(&mut address, bytes) }?;
-        let memory = Self { context: context.clone(), address, bytes };
+        let memory = Self { context: context.clone(), address, bytes, is_ours: true };
         // SAFETY: the range is the allocation. Our streams do not wait for the default one, so we do.
         unsafe {
             door.cuMemsetD8(address, 0, bytes)?;
@@ -141,7 +151,9 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // SAFETY: as for `MappedMemory`, with `cuMemAlloc`.
-        self.context.release(|door| unsafe { door.cuMemFree(self.address) });
+        if self.is_ours {
+            // SAFETY: as for `MappedMemory`, with `cuMemAlloc`.
+            self.context.release(|door| unsafe { door.cuMemFree(self.address) });
+        }
     }
 }

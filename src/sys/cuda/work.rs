@@ -6,12 +6,12 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{
-    CUevent, CUevent_flags, CUfunction, CUgraph, CUgraphExec, CUmodule, CUstream, CUstream_flags,
-    CUstreamCaptureMode,
+    CUevent, CUevent_flags, CUfunction, CUgraph, CUgraphExec, CUjit_option, CUmodule, CUstream,
+    CUstream_flags, CUstreamCaptureMode,
 };
 
 use super::api::Door;
-use super::{CallError, Context};
+use super::{CallError, Context, DeviceMemory};
 
 /// Owns a handle, and frees it with the call that goes with its type.
 struct Owned<Handle: Copy> {
@@ -51,15 +51,59 @@ pub(crate) struct Kernel {
 impl Module {
     /// Has the driver compile the PTX, which can take seconds the first time.
     pub(crate) fn load(context: &Arc<Context>, ptx: &CStr) -> Result<Self, CallError> {
-        // SAFETY: the text ends in a zero, and a module is freed by unloading it.
+        Self::load_with_log(context, ptx).map_err(|(error, _)| error)
+    }
+
+    /// An error comes with the compiler's message.
+    pub(crate) fn load_with_log(
+        context: &Arc<Context>,
+        ptx: &CStr,
+    ) -> Result<Self, (CallError, String)> {
+        let mut log = [0_u8; 2048];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ]
+        .map(|option| option as u32);
+        let mut values = [log.as_mut_ptr().cast(), std::ptr::without_provenance_mut(log.len() - 1)];
+        // SAFETY: the text ends in a zero, the log has room, and a module is freed by unloading it.
         let module = unsafe {
             Owned::new(
                 context,
-                |door, module| door.cuModuleLoadData(module, ptx.as_ptr().cast()),
+                |door, module| {
+                    door.cuModuleLoadDataEx(
+                        module,
+                        ptx.as_ptr().cast(),
+                        2,
+                        options.as_mut_ptr(),
+                        values.as_mut_ptr(),
+                    )
+                },
                 |door, module| door.cuModuleUnload(module),
             )
-        }?;
-        Ok(Self(Rc::new(module)))
+        };
+        let log = || CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into();
+        module.map(|module| Self(Rc::new(module))).map_err(|error| (error, log()))
+    }
+
+    /// A variable of the module's, if it has one of that name.
+    ///
+    /// # Safety
+    /// It must not be used once the module and its kernels are gone.
+    pub(crate) unsafe fn variable(&self, name: &CStr) -> Result<Option<DeviceMemory>, CallError> {
+        let (module, mut address, mut bytes) = (&self.0, 0, 0);
+        // SAFETY: the module is live, the name ends in a zero, and both outputs are valid for writing.
+        match unsafe {
+            module.context.door().cuModuleGetGlobal(
+                &mut address,
+                &mut bytes,
+                module.handle,
+                name.as_ptr(),
+            )
+        } {
+            Err(error) if error.code == CallError::NOT_FOUND => Ok(None),
+            found => found.map(|()| Some(DeviceMemory::of_module(&module.context, address, bytes))),
+        }
     }
 
     /// With lazy loading this is when the kernel is loaded, so no launch will have to.
@@ -118,6 +162,10 @@ impl Stream {
 
     fn door(&self) -> Door<'_> {
         self.owned.context.api.door(Some(self.stage))
+    }
+
+    pub(crate) fn handle(&self) -> *mut c_void {
+        self.owned.handle.cast()
     }
 
     /// Launches `blocks` of `threads`. `argument` holds the kernel's one parameter.
@@ -243,4 +291,24 @@ impl Stream {
             result => result.map(|()| true),
         }
     }
+}
+
+/// Has a thread of the driver's run `then`, once all the work that is on a user's stream has ended.
+/// If that never happens, or after an error, `then` is leaked. It may not call CUDA.
+///
+/// # Safety
+/// `stream` must be live, and of this context.
+pub(crate) unsafe fn after_work_on<F: FnOnce() + Send + 'static>(
+    context: &Context,
+    stream: *mut c_void,
+    then: F,
+) -> Result<(), CallError> {
+    extern "C" fn call<F: FnOnce()>(then: *mut c_void) {
+        // SAFETY: this is the box from below, and the driver calls only once.
+        let then = unsafe { Box::from_raw(then.cast::<F>()) };
+        let _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(then));
+    }
+    let then = Box::into_raw(Box::new(then));
+    // SAFETY: the caller vouches for the stream, and `call` takes what it is given.
+    context.enter(|door| unsafe { door.cuLaunchHostFunc(stream.cast(), call::<F>, then.cast()) })
 }

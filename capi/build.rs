@@ -1,0 +1,5 @@
+//! Names the library for the loader.
+
+fn main() {
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-soname,libsteadyframe.so.1");
+}

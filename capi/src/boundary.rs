@@ -1,0 +1,101 @@
+//! What every function does at the boundary: no panic crosses it, and an error becomes a message.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char};
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use steadyframe::ErrorKind;
+
+/// How a call ended. Later releases may add values; all errors are below zero.
+#[repr(i32)]
+#[derive(Clone, Copy)]
+pub enum Status {
+    /// It was done.
+    Ok = 0,
+    /// The run has ended, well or badly: `steadyframe_stop` says which.
+    End = 1,
+    /// Nothing new came in time.
+    Timeout = 2,
+    /// The frame has only the results so far, since a branch of `--early` is done.
+    Early = 3,
+    /// With `--tell-overdue`: its deadline has passed. Only `source` and `number` are set.
+    Overdue = 4,
+    /// `steadyframe_error` says why.
+    Error = -1,
+    /// The same; and a thread is stuck in the driver, so leave through `_exit`.
+    Hang = -2,
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+thread_local!(static MESSAGE: RefCell<CString> = RefCell::default());
+
+pub(crate) fn c_text(text: impl ToString) -> CString {
+    CString::new(text.to_string().replace('\0', " ")).unwrap_or_default()
+}
+
+pub(crate) fn guarded(body: impl FnOnce() -> Result<Status>) -> Status {
+    let panicked = |_| Err("steadyframe panicked: please report this, with its message".into());
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked).unwrap_or_else(|error| {
+        let _ = MESSAGE.try_with(|message| message.replace(c_text(&error)));
+        let is_hang = error
+            .downcast_ref::<steadyframe::Error>()
+            .is_some_and(|it| it.kind() == ErrorKind::Hang);
+        if is_hang { Status::Hang } else { Status::Error }
+    })
+}
+
+pub(crate) fn given<T>(argument: Option<T>) -> Result<T> {
+    argument.ok_or("a pointer that is needed is null".into())
+}
+
+/// # Safety
+/// `text` must be null, or end in a zero and outlive `'a`.
+pub(crate) unsafe fn text_at<'a>(text: *const c_char) -> Option<&'a CStr> {
+    // SAFETY: the caller vouches for it.
+    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })
+}
+
+/// The cause and the remedy of this thread's last error. It holds until the next one.
+#[unsafe(no_mangle)]
+pub extern "C" fn steadyframe_error() -> *const c_char {
+    MESSAGE.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+struct Log(Option<extern "C" fn(*const c_char)>);
+
+impl log::Log for Log {
+    fn enabled(&self, metadata: &log::Metadata) -> bool {
+        metadata.level() <= log::Level::Warn
+    }
+
+    fn log(&self, record: &log::Record) {
+        match self.0 {
+            Some(write) => write(c_text(record.args()).as_ptr()),
+            None => drop(writeln!(std::io::stderr(), "steadyframe: {}", record.args())),
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub(crate) fn start_log(write: Option<extern "C" fn(*const c_char)>) -> bool {
+    static LOG: std::sync::OnceLock<Log> = std::sync::OnceLock::new();
+    log::set_max_level(log::LevelFilter::Warn);
+    log::set_logger(LOG.get_or_init(|| Log(write))).is_ok()
+}
+
+/// Sends warnings to `write`, on any thread, rather than to standard error. Call it before all else.
+#[unsafe(no_mangle)]
+pub extern "C" fn steadyframe_log_to(
+    write: Option<extern "C" fn(message: *const c_char)>,
+) -> Status {
+    guarded(|| {
+        if start_log(write) {
+            Ok(Status::Ok)
+        } else {
+            Err("the log has begun: call steadyframe_log_to first, and once".into())
+        }
+    })
+}

@@ -1,0 +1,65 @@
+/* The C interface on the CPU backend. capi/check.sh builds and runs it. */
+#include <assert.h>
+#include <steadyframe.h>
+#include <stdio.h>
+#include <string.h>
+
+#define FAILS(call, words) assert((call) == STEADYFRAME_STATUS_ERROR && strstr(steadyframe_error(), words))
+#define WORKS(call) assert((call) == STEADYFRAME_STATUS_OK)
+
+static int enqueue(const SteadyframeEnqueue *given, void *context) { return given == context; }
+
+static void mistakes_get_a_message(void) {
+    SteadyframePipeline *pipeline;
+    SteadyframeRun *run;
+    FAILS(steadyframe_pipeline_new((const char *[]){"--dedline", "1s", NULL}, &pipeline), "--deadline");
+    FAILS(steadyframe_pipeline_new(NULL, &pipeline), "null");
+    FAILS(steadyframe_start(NULL, &run), "null");
+    FAILS(steadyframe_stop(NULL, NULL, NULL), "null");
+    FAILS(steadyframe_span(NULL, "a"), "null");
+    steadyframe_finish(NULL);
+
+    WORKS(steadyframe_pipeline_new((const char *[]){"--backend=cpu", NULL}, &pipeline));
+    WORKS(steadyframe_add_cuda_branch(pipeline, "mine", 4, enqueue, NULL));
+    FAILS(steadyframe_start(pipeline, &run), "mine needs a GPU");
+}
+
+static void fed_frames_come_back_with_their_results(void) {
+    const char *flags[] = {"--source=fed", "--size=32x16", "--format=grey", "--backend=cpu",
+                           "--tensor-size=16x16", "--tensor-type=f32", "--deadline=1h",
+                           "--end-to-end-deadline=1ns", NULL};
+    SteadyframePipeline *pipeline;
+    SteadyframeRun *run;
+    SteadyframeFeeder *feeder;
+    const SteadyframeFrame *frame;
+    unsigned char pixels[512];
+    char *json;
+    WORKS(steadyframe_pipeline_new(flags, &pipeline));
+    WORKS(steadyframe_start(pipeline, &run));
+    WORKS(steadyframe_feeder_new(run, 0, &feeder));
+    assert(steadyframe_wait(run, 1000, &frame) == STEADYFRAME_STATUS_TIMEOUT && !frame);
+    FAILS(steadyframe_feed(feeder, pixels, 100, 0, 0), "has 100 bytes");
+
+    for (int level = 51; level <= 255; level += 102) {
+        memset(pixels, level, sizeof pixels);
+        WORKS(steadyframe_feed(feeder, pixels, sizeof pixels, level, 0));
+        WORKS(steadyframe_wait(run, UINT64_MAX, &frame));
+        assert(frame->sequence == (unsigned)level && frame->histogram[level] == 512 && frame->is_on_time);
+        assert((int)(((const float *)frame->tensor.host)[8 * 16] * 255 + 0.5f) == level);
+        assert(frame->tensor.scale[0] == 2 && frame->tensor.offset[1] == -8 && frame->corner_count == 0);
+        assert(!steadyframe_result(frame, "absent", 4) && strstr(steadyframe_error(), "absent"));
+        WORKS(steadyframe_span(frame, "looking"));
+        steadyframe_finish(frame);
+    }
+    steadyframe_feeder_free(feeder);
+    assert(steadyframe_wait(run, UINT64_MAX, &frame) == STEADYFRAME_STATUS_END);
+    WORKS(steadyframe_stop(run, NULL, &json));
+    assert(strstr(json, "\"lost\": 202") && strstr(json, "3 of 3 frames missed") && strstr(json, "looking"));
+    steadyframe_text_free(json);
+}
+
+int main(void) {
+    mistakes_get_a_message();
+    fed_frames_come_back_with_their_results();
+    puts("The C interface works");
+}

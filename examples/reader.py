@@ -1,0 +1,72 @@
+"""Reads what `steadyframe run --publish NAME` offers, as NumPy arrays.
+
+pip install numpy iceoryx2==0.10.0
+python3 reader.py NAME
+"""
+
+import ctypes
+import struct
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import iceoryx2 as iox2
+import numpy as np
+
+HEADER = struct.Struct("<4s7I5Q")
+ENTRY = struct.Struct("<32s8sQ6I")
+
+
+class Frame(NamedTuple):
+    number: int
+    sequence: int
+    captured_at_monotonic_ns: int
+    captured_at_unix_ns: int
+    latency_ns: int
+    is_on_time: bool
+    arrays: dict[str, np.typing.NDArray[Any]]
+
+
+def parse(sample: bytearray) -> Frame:
+    magic, version, start, step, count, is_on_time, _, _, *facts = HEADER.unpack_from(sample)
+    if (magic, version) != (b"SFRM", 1):
+        raise ValueError(f"{magic!r} version {version} is not known: take that release's reader")
+    arrays = {}
+    for at in range(start, start + count * step, step):
+        name, element, offset, rank, *shape = ENTRY.unpack_from(sample, at)
+        name, element = (text.rstrip(b"\0").decode() for text in (name, element))
+        arrays[name] = np.ndarray(shape[:rank], element, sample, offset)
+    number, sequence, monotonic, unix, latency = facts
+    return Frame(number, sequence, monotonic, unix, latency, bool(is_on_time), arrays)
+
+
+def frames(name: str) -> Iterator[Frame]:
+    """Waits for the service, and yields the newest frame whenever it is asked for one."""
+    iox2.set_log_level(iox2.LogLevel.Error)
+    builder = iox2.NodeBuilder.new().signal_handling_mode(iox2.SignalHandlingMode.Disabled)
+    node = builder.create(iox2.ServiceType.Ipc)
+    while True:
+        service = node.service_builder(iox2.ServiceName.new(name))
+        try:
+            opened = service.publish_subscribe(iox2.Slice[ctypes.c_uint8]).open()
+            break
+        except iox2.PublishSubscribeOpenError as error:
+            if not any(word in str(error) for word in ("DoesNotExist", "Destruction", "Creation")):
+                raise
+            time.sleep(0.05)
+    subscriber = opened.subscriber_builder().create()
+    while True:
+        if (sample := subscriber.receive()) is None:
+            time.sleep(0.001)
+            continue
+        # A copy, so that the arrays can be kept. Without it they would last as long as the sample.
+        copy = bytearray(sample.payload().as_memory_view())
+        sample.delete()
+        yield parse(copy)
+
+
+if __name__ == "__main__":
+    for frame in frames(sys.argv[1]):
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in frame.arrays.items())
+        print(f"frame {frame.number}: {shapes}", flush=True)

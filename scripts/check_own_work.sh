@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# What users write for themselves, as far as it runs without a GPU: a kernel through NVRTC, a Python
+# reader, and a crate that has the library without the command.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
+export CARGO_TARGET_DIR
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+need_conda nvrtc --no-deps cudatoolkit=10.2
+ln -s "$TOOLS"/nvrtc/lib/libnvrtc* "$scratch"
+LD_LIBRARY_PATH=$scratch cargo test --locked --workspace --lib -- --ignored nvrtc
+
+need_python
+cargo build --locked --workspace
+"$TOOLS/python/bin/python" tests/publish.py "$CARGO_TARGET_DIR/debug/steadyframe" --backend=cpu
+
+# The manual's dependency line and its programs, word for word.
+crate=$scratch/outside
+cargo new --quiet --vcs none "$crate"
+ln -s "$PWD" "$scratch/steadyframe"
+grep '^steadyframe = ' docs/library.md >>"$crate/Cargo.toml"
+printf '[profile.dev]\nopt-level = 1\ndebug = "line-tables-only"\n' >>"$crate/Cargo.toml"
+cp Cargo.lock "$crate"
+awk 'BEGIN { print "#![allow(unused)]\nfn main() {}" }
+    /^```$/ && inside { print "Ok(()) }"; inside = 0 }
+    inside { print }
+    /^```rust$/ { print "fn example_" ++count "() -> Result<(), Box<dyn std::error::Error>> {"; inside = 1 }' \
+    docs/*.md >"$crate/src/main.rs"
+(cd "$crate" && cargo run --quiet)
+if grep -E '^name = "(clap|anyhow|toml|iceoryx2)"' "$crate/Cargo.lock"; then
+    die "the library brings the command's dependencies along"
+fi

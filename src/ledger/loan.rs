@@ -1,0 +1,37 @@
+//! A frame's whole path, up to the end of the consumer's work on it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Nanos;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LoanRecord {
+    pub(crate) number: u64,
+    pub(crate) complete_at: Nanos,
+    /// They tile the time from then on.
+    pub(crate) spans: Vec<LoanSpan>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LoanSpan {
+    pub(crate) name: String,
+    pub(crate) took: Nanos,
+    /// The counters are zero unless one thread both began and ended it.
+    pub(crate) run_queue: Nanos,
+    pub(crate) minor_faults: u64,
+    pub(crate) major_faults: u64,
+}
+
+impl LoanRecord {
+    pub(crate) const LATENCY: &str = "until the results";
+    pub(crate) const WAITING: &str = "waiting for the consumer";
+    pub(crate) const UNNAMED: &str = "on loan";
+    pub(crate) const STREAM: &str = "work on the stream";
+    /// Further names count as `UNNAMED`.
+    pub(crate) const MOST_SPANS: usize = 64;
+    pub(crate) const LONGEST_NAME: usize = 64;
+
+    pub(crate) fn end_to_end(&self) -> Nanos {
+        self.spans.iter().map(|span| span.took).sum()
+    }
+}

@@ -1,0 +1,94 @@
+//! Where a loan's time goes. It is kept on the consumer's threads, which may allocate and lock.
+
+use std::cell::RefCell;
+use std::thread::ThreadId;
+
+use crossbeam_channel::Sender;
+
+use crate::ledger::{LoanRecord, LoanSpan};
+use crate::memory::Delivery;
+use crate::sys::usage::{Meter, Usage};
+use crate::time::{self, Nanos};
+
+thread_local!(static METER: RefCell<Meter> = RefCell::new(Meter::new()));
+
+pub(super) struct Journal {
+    record: LoanRecord,
+    /// The span that is under way. `None` is the loan's own.
+    current: Option<String>,
+    since: Nanos,
+    counters: Option<(ThreadId, Usage)>,
+    /// Whether the loan's end goes into the accounts.
+    pub(super) counts: bool,
+    recorder: Sender<LoanRecord>,
+}
+
+fn counters() -> Option<(ThreadId, Usage)> {
+    METER.try_with(|meter| (std::thread::current().id(), meter.borrow_mut().totals())).ok()
+}
+
+impl Journal {
+    pub(super) fn new(
+        Delivery { number, complete_at, latency, .. }: Delivery,
+        counts: bool,
+        recorder: Sender<LoanRecord>,
+    ) -> Self {
+        let (since, counters) = (time::now(), counts.then(counters).flatten());
+        let spans = [
+            (LoanRecord::LATENCY, latency),
+            (LoanRecord::WAITING, since.saturating_sub(complete_at + latency)),
+        ];
+        let spans = spans
+            .map(|(name, took)| LoanSpan { name: name.into(), took, ..LoanSpan::default() })
+            .into();
+        Self {
+            record: LoanRecord { number, complete_at, spans },
+            current: None,
+            since,
+            counters,
+            counts,
+            recorder,
+        }
+    }
+
+    /// Charges the time so far to the span that was under way, and returns that.
+    pub(super) fn switch_to(&mut self, next: Option<&str>) -> Option<String> {
+        let (now, counters, spans) = (time::now(), counters(), &mut self.record.spans);
+        let has_room = |name: &&str| {
+            spans.len() < LoanRecord::MOST_SPANS - 1 || spans.iter().any(|span| span.name == *name)
+        };
+        let name = self.current.as_deref().filter(has_room).unwrap_or(LoanRecord::UNNAMED);
+        let place = spans.iter().position(|span| span.name == name).unwrap_or(spans.len());
+        spans.extend(
+            (place == spans.len()).then(|| LoanSpan { name: name.into(), ..LoanSpan::default() }),
+        );
+        let span = &mut spans[place];
+        span.took += now.saturating_sub(self.since);
+        if let Some(((_, then), (_, now))) =
+            self.counters.zip(counters).filter(|(then, now)| then.0 == now.0)
+        {
+            span.run_queue += now.run_queue.saturating_sub(then.run_queue);
+            span.minor_faults += now.minor_faults - then.minor_faults;
+            span.major_faults += now.major_faults - then.major_faults;
+        }
+        (self.since, self.counters, self.counts) = (now, counters, true);
+        std::mem::replace(&mut self.current, next.map(printable))
+    }
+}
+
+fn printable(name: &str) -> String {
+    let fitting =
+        name.char_indices().take_while(|(at, c)| at + c.len_utf8() <= LoanRecord::LONGEST_NAME);
+    fitting.map(|(_, c)| if c.is_control() { ' ' } else { c }).collect()
+}
+
+impl Drop for Journal {
+    fn drop(&mut self) {
+        if self.counts {
+            self.switch_to(None);
+            let _ = self
+                .recorder
+                .send(LoanRecord { spans: std::mem::take(&mut self.record.spans), ..self.record });
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Offers the newest results to other processes, from a thread that borrows them as a consumer does.
+
+mod sample;
+
+use std::sync::Arc;
+
+use iceoryx2::port::publisher::{Publisher, PublisherCreateError};
+use iceoryx2::prelude::*;
+
+use super::Frame;
+use super::frame_thread::Rig;
+use super::shared::Shared;
+use crate::error::{Error, ErrorKind, Result};
+use crate::ledger::Published;
+use crate::memory::Layout;
+use crate::source::Helper;
+use crate::sys::signals;
+
+const MOST_READERS: usize = 8;
+/// A reader can hold one sample while it takes the next.
+const SAMPLES_HELD: usize = 2;
+
+type Port = Publisher<ipc_threadsafe::Service, [u8], ()>;
+
+pub(super) fn describe(name: &str, layout: &Layout) -> Published {
+    Published { name: name.into(), copied_bytes_per_frame: sample::Plan::new(layout).bytes as u64 }
+}
+
+fn open(name: &str, bytes: usize) -> Result<Port> {
+    let refuse = |why: &dyn std::fmt::Debug| {
+        Error::new(
+            ErrorKind::System,
+            format!(
+                "cannot publish {name:?}: iceoryx2 says {why:?}. This user must own /tmp/iceoryx2, /dev/shm needs room, and no other kind of service may have that name"
+            ),
+        )
+    };
+    let service_name = ServiceName::new(name).map_err(|_| {
+        Error::settings(format!(
+            "{name:?} cannot be published: give a name of 1 to 255 ASCII characters"
+        ))
+    })?;
+    // Its own warnings are of things that we handle.
+    set_log_level_from_env_or(LogLevel::Error);
+    // Making a node clears away what crashed processes have left.
+    let node = NodeBuilder::new()
+        .signal_handling_mode(SignalHandlingMode::Disabled)
+        .create::<ipc_threadsafe::Service>()
+        .map_err(|why| refuse(&why))?;
+    let service = node
+        .service_builder(&service_name)
+        .publish_subscribe::<[u8]>()
+        .payload_alignment(Alignment::new(sample::ALIGNMENT).expect("a power of two"));
+    let service = service
+        .max_publishers(1)
+        .max_subscribers(MOST_READERS)
+        .history_size(0)
+        .subscriber_max_buffer_size(1)
+        .subscriber_max_borrowed_samples(SAMPLES_HELD)
+        .enable_safe_overflow(true)
+        .open_or_create()
+        .map_err(|why| refuse(&why))?;
+    service
+        .publisher_builder()
+        .initial_max_slice_len(bytes)
+        .max_loaned_samples(1)
+        .backpressure_strategy(BackpressureStrategy::DiscardData)
+        .create()
+        .map_err(|why| match why {
+            PublisherCreateError::ExceedsMaxSupportedPublishers => Error::settings(format!(
+                "{name:?} is being published already: end that run, or choose another name"
+            )),
+            why => refuse(&why),
+        })
+}
+
+/// `None` unless the source is published.
+pub(super) fn helper(
+    Rig { info, slots, .. }: &Rig,
+    shared: &Arc<Shared>,
+) -> Result<Option<Helper>> {
+    let Some(Published { name, .. }) = info.source.published.clone() else { return Ok(None) };
+    let (plan, info, slots, shared) =
+        (sample::Plan::new(&slots.layout), info.clone(), slots.clone(), shared.clone());
+    let port = open(&name, plan.bytes)?;
+    let publish = move || {
+        signals::block_all();
+        let (mut next, mut has_warned) = (0, false);
+        shared.consumer.wait_for(|| {
+            let has_ended = shared.ending().is_some();
+            if let Some(loan) = slots.lend_for_copy().filter(|loan| loan.delivery.number >= next) {
+                next = loan.delivery.number + 1;
+                let sent = send(&port, &plan, Frame::unaccounted(loan, 0, &info, &shared));
+                if let Some(why) = sent.err().filter(|_| !std::mem::replace(&mut has_warned, true))
+                {
+                    log::warn!("a frame was not published as {name:?}: {why}");
+                }
+            }
+            has_ended
+        });
+    };
+    Ok(Some(("publisher", Box::new(publish))))
+}
+
+#[allow(unsafe_code)]
+fn send(port: &Port, plan: &sample::Plan, frame: Frame) -> Result<(), Box<dyn std::error::Error>> {
+    // SAFETY: shared memory starts as zeros, and only ever holds bytes.
+    let mut sample = unsafe { port.loan_slice_uninit(plan.bytes)?.assume_init() };
+    plan.write(&frame, sample.payload_mut())?;
+    drop(frame);
+    Ok(sample.send().map(drop)?)
+}

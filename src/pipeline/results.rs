@@ -1,0 +1,152 @@
+//! The built-in branches' results, typed, where the backend wrote them.
+
+use std::fmt;
+
+use crate::error::Result;
+use crate::image::{CELL, Letterbox, TensorType};
+use crate::memory::{Branch, Layout, Loan, Totals};
+
+/// The result of the `tensor` branch: 1×3×H×W, RGB.
+#[derive(Clone, Copy)]
+pub struct Tensor<'a>(pub(super) &'a Loan);
+
+/// The best FAST-9 corner of one 32×32 cell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Corner {
+    /// The column, from the left.
+    pub x: u32,
+    /// The row, from the top.
+    pub y: u32,
+    /// The largest threshold at which it is still a corner.
+    pub score: u32,
+}
+
+/// The result of the `stats` branch.
+#[derive(Clone, Copy)]
+pub struct Stats<'a> {
+    pub(super) layout: &'a Layout,
+    pub(super) totals: &'a Totals,
+    pub(super) changes: &'a [u32],
+}
+
+impl<'a> Tensor<'a> {
+    /// `[1, 3, height, width]`.
+    pub fn shape(&self) -> [usize; 4] {
+        let spec = &self.0.layout().tensor;
+        [1, 3, spec.height as usize, spec.width as usize]
+    }
+
+    /// The type of the elements.
+    pub fn element(&self) -> TensorType {
+        self.0.layout().tensor.element
+    }
+
+    /// Where the frame lies in the tensor, which maps a network's boxes back.
+    pub fn letterbox(&self) -> Letterbox {
+        self.0.layout().letterbox
+    }
+
+    /// The elements' bytes, in place. `None` for a tensor in device memory.
+    pub fn bytes(&self) -> Option<&'a [u8]> {
+        self.0.host_result(Branch::Tensor.name())
+    }
+
+    /// The elements in place, if they are `f32` in host memory.
+    pub fn as_f32(&self) -> Option<&'a [f32]> {
+        self.bytes().filter(|_| self.element() == TensorType::F32).map(bytemuck::cast_slice)
+    }
+
+    /// The elements' bits in place, if they are `f16` in host memory.
+    pub fn as_f16_bits(&self) -> Option<&'a [u16]> {
+        self.bytes().filter(|_| self.element() == TensorType::F16).map(bytemuck::cast_slice)
+    }
+
+    /// Copies the elements' bytes from wherever they are.
+    pub fn copy_bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.0.layout().tensor.bytes()];
+        self.0.copy_result(Branch::Tensor.name(), &mut bytes).map(|()| bytes)
+    }
+
+    /// Where the GPU has the elements, in either kind of memory. It holds as long as the loan.
+    pub fn device_address(&self) -> u64 {
+        self.0.address_of(Branch::Tensor.name()).unwrap_or_default()
+    }
+}
+
+impl<'a> Stats<'a> {
+    fn for_each_pixel(&self, sum: u64) -> f64 {
+        let geometry = self.layout.geometry;
+        sum as f64 / f64::from(geometry.width * geometry.height)
+    }
+
+    fn share_of(&self, bins: &[u32]) -> f64 {
+        self.for_each_pixel(bins.iter().copied().map(u64::from).sum())
+    }
+
+    /// How many pixels have each luma.
+    pub fn histogram(&self) -> &'a [u32; 256] {
+        &self.totals.histogram
+    }
+
+    /// The mean of the luma samples, as they came.
+    pub fn mean_luma(&self) -> f64 {
+        self.for_each_pixel(
+            self.histogram().iter().zip(0..).map(|(&count, luma)| u64::from(count) * luma).sum(),
+        )
+    }
+
+    /// The means of red, green and blue, 0 to 255.
+    pub fn mean_rgb(&self) -> [f64; 3] {
+        self.totals.channel_sums.map(|sum| self.for_each_pixel(sum))
+    }
+
+    /// The share of pixels, 0 to 1, whose luma is black or below: 16 in limited range, else 0.
+    pub fn clipped_dark(&self) -> f64 {
+        self.share_of(&self.histogram()[..=self.layout.frame.range.black_and_white().0.into()])
+    }
+
+    /// The share of pixels, 0 to 1, whose luma is white or above: 235 in limited range, else 255.
+    pub fn clipped_bright(&self) -> f64 {
+        self.share_of(&self.histogram()[self.layout.frame.range.black_and_white().1.into()..])
+    }
+
+    /// The squared differences in luma to the right and below, summed and divided by the number of
+    /// pixels. It falls when a lens fogs or loses focus.
+    pub fn sharpness(&self) -> f64 {
+        self.for_each_pixel(self.totals.gradient_energy)
+    }
+
+    /// How many tiles of 32×32 there are across and down. Those at the edges may be smaller.
+    pub fn tiles(&self) -> (usize, usize) {
+        self.layout.geometry.cells()
+    }
+
+    /// Each tile's mean absolute change in luma since the last frame that was processed, in raster
+    /// order. In the first frame all are zero.
+    pub fn changes(&self) -> impl ExactSizeIterator<Item = f64> + Clone + use<'a> {
+        let (geometry, across) = (self.layout.geometry, self.tiles().0);
+        let side = |length: u32, index: usize| (length - index as u32 * CELL).min(CELL);
+        self.changes.iter().enumerate().map(move |(tile, &sum)| {
+            f64::from(sum)
+                / f64::from(
+                    side(geometry.width, tile % across) * side(geometry.height, tile / across),
+                )
+        })
+    }
+}
+
+impl fmt::Debug for Tensor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tensor")
+            .field("shape", &self.shape())
+            .field("element", &self.element())
+            .finish()
+    }
+}
+
+impl fmt::Debug for Stats<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stats").field("mean_luma", &self.mean_luma()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,75 @@
+//! The report's part on the whole path, to the end of the consumer's work.
+
+use serde::Serialize;
+
+use super::summary::Row;
+use crate::diagnose::Loans;
+use crate::ledger::{Fates, RunInfo};
+use crate::time::{Micros, micros};
+
+/// Which of the two deadlines a miss was against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Against {
+    Latency,
+    EndToEnd,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct LoanSummary {
+    pub(super) deadline_us: f64,
+    pub(super) on_time: u64,
+    pub(super) late: u64,
+    /// Frames with results that the consumer did not take, or did not finish.
+    unfinished: u64,
+    pub(super) spans: Vec<Row>,
+}
+
+impl LoanSummary {
+    /// `None` if loans were never held against a deadline.
+    pub(super) fn new(info: &RunInfo, loans: &Loans, frames: Fates) -> Option<Self> {
+        let finished = loans.end_to_end.figures().count;
+        (finished > 0 || info.end_to_end_deadline.is_some()).then(|| Self {
+            deadline_us: micros(info.loan_deadline()),
+            on_time: finished.saturating_sub(loans.late),
+            late: loans.late,
+            unfinished: frames.processed().saturating_sub(finished),
+            spans: loans
+                .spans
+                .iter()
+                .map(|(name, times)| Row { name: name.clone(), took_us: times.figures() })
+                .collect(),
+        })
+    }
+
+    /// The deadline and the spans stay the first source's.
+    pub(super) fn join(self, other: Self) -> Self {
+        let [on_time, late, unfinished] = [
+            (self.on_time, other.on_time),
+            (self.late, other.late),
+            (self.unfinished, other.unfinished),
+        ]
+        .map(|(a, b)| a.saturating_add(b));
+        Self { on_time, late, unfinished, ..self }
+    }
+
+    /// For the verdict.
+    pub(super) fn sentence(&self, has_one_deadline: bool) -> String {
+        let (Self { late, unfinished, .. }, finished) =
+            (self, self.on_time.saturating_add(self.late));
+        let deadline = if has_one_deadline {
+            Micros(self.deadline_us).to_string()
+        } else {
+            "their deadline".into()
+        };
+        let rest = if *unfinished > 0 {
+            format!("; {unfinished} more were not finished")
+        } else {
+            String::new()
+        };
+        match late {
+            0 => format!(" End to end, {finished} frames kept {deadline}{rest}."),
+            _ => format!(" End to end, {late} of {finished} frames missed {deadline}{rest}."),
+        }
+    }
+}

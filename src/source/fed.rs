@@ -1,0 +1,266 @@
+//! Frames that the program has already. It hands over one at a time, and waits until that has been read.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::time::Duration;
+
+use super::{Arrival, Idle, Intake, Started, Supply, Vigil};
+use crate::error::{Error, ErrorKind, Result};
+use crate::ledger::{Census, RunInfo, SourceInfo, Timestamp};
+use crate::memory::{Allocator, HostBlock};
+use crate::span;
+use crate::sys::bell::Bell;
+use crate::time::{self, Nanos, SECOND};
+
+const EMPTY: u8 = 0;
+const OFFERED: u8 = 1;
+const TAKEN: u8 = 2;
+/// A time further from now than this is on another clock.
+const FURTHEST: Nanos = 60 * SECOND;
+/// A sequence number that leaps further has been reset.
+const LONGEST_GAP: u64 = 1 << 31;
+
+struct Handoff {
+    /// The frames are copied to it, unless they are read in place.
+    buffer: Option<HostBlock>,
+    frame_bytes: usize,
+    limit: u64,
+    state: AtomicU8,
+    /// The address, the sequence number, the time of the capture, and that of the offer.
+    offer: [AtomicU64; 4],
+    total: AtomicU64,
+    lost: AtomicU64,
+    has_feeder: AtomicBool,
+    stopped: AtomicBool,
+    closed: AtomicBool,
+    offered: Bell,
+    returned: Bell,
+}
+
+/// Feeds a [`Source::fed`](crate::Source::fed), from any thread. Dropping it ends that source.
+///
+/// Each frame has a `sequence` number, in which gaps count as lost frames, and the time at which it
+/// was complete, on `CLOCK_MONOTONIC`; `None` is now. Latency counts from that time.
+pub struct Feeder(Arc<Handoff>);
+
+struct FedIntake {
+    handoff: Arc<Handoff>,
+    held: Option<HostBlock>,
+    last_sequence: Option<u64>,
+}
+
+pub(crate) fn start(
+    allocator: &Allocator,
+    frame_bytes: usize,
+    is_in_place: bool,
+    limit: Option<u64>,
+    info: &mut RunInfo,
+) -> Result<Started> {
+    let buffer = (!is_in_place).then(|| allocator.host(frame_bytes)).transpose()?;
+    info.copied_bytes_per_frame = if is_in_place { 0 } else { frame_bytes as u64 };
+    (info.source.capture_route, info.source.timestamp.point) =
+        (SourceInfo::FED.into(), Timestamp::END_OF_FRAME.into());
+    let ([total, lost], [has_feeder, stopped, closed], [offered, returned]) = Default::default();
+    let (limit, state, offer) = (limit.unwrap_or(u64::MAX), EMPTY.into(), Default::default());
+    let handoff = Arc::new(Handoff {
+        buffer,
+        frame_bytes,
+        limit,
+        state,
+        offer,
+        total,
+        lost,
+        has_feeder,
+        stopped,
+        closed,
+        offered,
+        returned,
+    });
+    let intake = Box::new(FedIntake { handoff: handoff.clone(), held: None, last_sequence: None });
+    Ok(Started { intake, supply: handoff, helpers: Vec::new() })
+}
+
+impl Feeder {
+    /// Copies a frame from host memory, and returns when it has its results. False if the run has ended.
+    pub fn feed(
+        &mut self,
+        frame: &[u8],
+        sequence: u64,
+        complete_at: Option<Duration>,
+    ) -> Result<bool> {
+        let (Handoff { buffer, frame_bytes, state, .. }, complete_at) =
+            (&*self.0, moment(complete_at)?);
+        let buffer = buffer.as_ref().ok_or_else(|| {
+            Error::settings("this source reads frames in place: use feed_in_place, or Source::fed")
+        })?;
+        if frame.len() != *frame_bytes {
+            return Err(Error::input(format!(
+                "the frame has {} bytes, but this source's have {frame_bytes}: set its size, format and stride",
+                frame.len()
+            )));
+        }
+        if state.load(SeqCst) != EMPTY {
+            return Ok(false);
+        }
+        // SAFETY: the backend reads the buffer only while it is on offer or taken, and there is one feeder.
+        unsafe { buffer.bytes_unchecked_mut() }.copy_from_slice(frame);
+        self.0.hand_over(buffer.address(), sequence, complete_at)
+    }
+
+    /// The same with no copy, for a [`Source::fed_in_place`](crate::Source::fed_in_place). `address` is
+    /// the GPU's for device memory or for mapped host memory; on the CPU backend it is the host's.
+    ///
+    /// # Safety
+    /// It is trusted that a whole frame lies there, that all writes to it have ended, and that it stays
+    /// unchanged until this returns. After [`ErrorKind::Hang`] it must never be freed or used again.
+    pub unsafe fn feed_in_place(
+        &mut self,
+        address: u64,
+        sequence: u64,
+        complete_at: Option<Duration>,
+    ) -> Result<bool> {
+        match (&self.0.buffer, address) {
+            (Some(_), _) => Err(Error::settings(
+                "this source copies its frames: use feed, or Source::fed_in_place",
+            )),
+            (_, 0) => Err(Error::input("the frame's address is null: give that of its first byte")),
+            _ => self.0.hand_over(address, sequence, moment(complete_at)?),
+        }
+    }
+}
+
+fn moment(given: Option<Duration>) -> Result<Nanos> {
+    let now = time::now();
+    match given.map_or(now, time::nanos) {
+        given if given <= now + SECOND && now <= given + FURTHEST => Ok(given.min(now)),
+        given => Err(Error::input(format!(
+            "the frame's time is {} s, but CLOCK_MONOTONIC stands at {} s: convert it to that clock, or give none",
+            given / SECOND,
+            now / SECOND
+        ))),
+    }
+}
+
+impl Handoff {
+    fn swap(&self, from: u8, to: u8) -> bool {
+        self.state.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
+    }
+
+    fn hand_over(&self, address: u64, sequence: u64, complete_at: Nanos) -> Result<bool> {
+        let (values, before) =
+            ([address, sequence, complete_at, time::now()], self.total.load(SeqCst));
+        self.offer.iter().zip(values).for_each(|(word, value)| word.store(value, SeqCst));
+        if self.is_stopped() || !self.swap(EMPTY, OFFERED) {
+            return Ok(false);
+        }
+        self.offered.ring();
+        self.returned.wait_for(|| self.state.load(SeqCst) == EMPTY || self.closed.load(SeqCst));
+        if self.swap(OFFERED, EMPTY) || self.state.load(SeqCst) == EMPTY {
+            return Ok(self.total.load(SeqCst) > before);
+        }
+        Err(Error::new(
+            ErrorKind::Hang,
+            "the run failed while the GPU had this frame, and may still read it: Live::stop says why",
+        ))
+    }
+}
+
+impl Intake for FedIntake {
+    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival> {
+        let handoff = &*self.handoff;
+        loop {
+            let heard = handoff.offered.listen();
+            if handoff.is_stopped() || handoff.total.load(SeqCst) >= handoff.limit {
+                return None;
+            }
+            if handoff.swap(OFFERED, TAKEN) {
+                break;
+            }
+            match (vigil.patience(time::now(), None), idle()) {
+                (0, _) => std::hint::spin_loop(),
+                (_, wanted_at) => vigil.sleep(|| handoff.offered.wait(heard, wanted_at)),
+            }
+        }
+        let (dequeued_at, total) = (time::now(), handoff.total.load(SeqCst));
+        span::begin(dequeued_at);
+        let [address, sequence, complete_at, delivered_at] =
+            handoff.offer.each_ref().map(|word| word.load(SeqCst));
+        let gap = self
+            .last_sequence
+            .replace(sequence)
+            .and_then(|last| sequence.checked_sub(last)?.checked_sub(1));
+        let gap = gap.filter(|&gap| gap < LONGEST_GAP).unwrap_or(0).min(handoff.limit - total - 1);
+        let before = Census {
+            total: total + gap,
+            lost: handoff.lost.fetch_add(gap, SeqCst) + gap,
+            corrupt: 0,
+        };
+        handoff.total.store(before.total + 1, SeqCst);
+        // SAFETY: the feeder has vouched for it, and waits until it is released.
+        self.held = Some(unsafe { HostBlock::lent(address, handoff.frame_bytes) });
+        Some(Arrival {
+            number: before.total,
+            sequence,
+            before,
+            complete_at,
+            pending_since: complete_at,
+            delivered_at,
+            dequeued_at,
+            ..Arrival::default()
+        })
+    }
+
+    fn block(&self) -> &HostBlock {
+        self.held.as_ref().expect("a frame is held")
+    }
+
+    fn share(&self) -> Option<Arc<HostBlock>> {
+        None
+    }
+
+    fn release(&mut self) {
+        self.held = None;
+        self.handoff.state.store(EMPTY, SeqCst);
+        self.handoff.returned.ring();
+    }
+}
+
+impl Supply for Handoff {
+    fn stop(&self) {
+        self.stopped.store(true, SeqCst);
+        self.offered.ring();
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stopped.load(SeqCst)
+    }
+
+    fn close(&self) -> (Census, Vec<String>, Option<Error>) {
+        self.stop();
+        self.closed.store(true, SeqCst);
+        self.returned.ring();
+        (
+            Census { total: self.total.load(SeqCst), lost: self.lost.load(SeqCst), corrupt: 0 },
+            Vec::new(),
+            None,
+        )
+    }
+
+    fn feeder(self: Arc<Self>) -> Option<Feeder> {
+        (!self.has_feeder.swap(true, SeqCst)).then(|| Feeder(self))
+    }
+}
+
+impl Drop for Feeder {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+impl std::fmt::Debug for Feeder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Feeder").finish_non_exhaustive()
+    }
+}

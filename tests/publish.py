@@ -1,0 +1,90 @@
+"""`run --publish` against the example reader. Usage: publish.py STEADYFRAME [FLAG...]"""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+READER = Path(__file__).parent.parent / "examples/reader.py"
+sys.path.insert(0, str(READER.parent))
+from reader import frames  # noqa: E402
+
+NAME = f"steadyframe-test-{os.getpid()}"
+RUN = [sys.argv[1], "run", "--size=320x240", "--deadline=1h", "--publish", NAME, *sys.argv[2:]]
+
+
+@contextmanager
+def started(*command):
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def published_bytes_equal_the_dumps():
+    with tempfile.TemporaryDirectory() as folder:
+        with started(*RUN, "--dump", folder, "--dump-frames=0..9999", "--json=-") as run:
+            taken = [frame for frame, _ in zip(frames(NAME), range(5), strict=False)]
+            run.terminate()
+            report = json.load(run.stdout)
+        assert report["sources"][0]["published"]["copied_bytes_per_frame"] > 3 * 640 * 640 * 2
+        for frame in taken[:4]:
+            dumped, arrays = f"{folder}/{frame.number:06}", frame.arrays
+            tensor, stats = np.load(f"{dumped}.tensor.npy"), json.loads(Path(f"{dumped}.stats.json").read_text())
+            corners = np.loadtxt(f"{dumped}.corners.csv", delimiter=",", skiprows=1)
+            assert arrays["tensor"].tobytes() == tensor.tobytes() and arrays["tensor"].shape == tensor.shape
+            assert len(corners) > 0 and (arrays["corners"] == corners).all()
+            assert arrays["stats.histogram"].tolist() == stats["histogram"]
+            assert arrays["stats.changes"].tolist() == stats["changes"]
+            assert arrays["stats.figures"][6] == stats["sharpness"]
+            assert arrays["tensor.to_sensor"].tolist() == [[0.5, 0.5], [0, -40]]
+            for own in Path(folder).glob(f"{frame.number:06}.*.bin"):
+                assert arrays[own.suffixes[0][1:]].tobytes() == own.read_bytes()
+            if report["backend"] == "cuda":
+                import torch
+
+                on_gpu = torch.from_numpy(arrays["tensor"]).cuda()
+                assert on_gpu.cpu().numpy().tobytes() == tensor.tobytes()
+                assert torch.nn.Conv2d(3, 8, 3).half().cuda()(on_gpu).isfinite().all()
+
+
+def readers_that_stop_or_die_hold_nothing_up():
+    with started(*RUN, "--unpaced") as run:
+        # More than there are places for readers.
+        for _ in range(10):
+            with started(sys.executable, READER, NAME) as reader:
+                assert reader.stdout.readline().startswith(b"frame")
+        with started(sys.executable, READER, NAME) as stopped:
+            stopped.stdout.readline()
+            stopped.send_signal(signal.SIGSTOP)
+            numbers = [frame.number for frame, _ in zip(frames(NAME), range(50), strict=False)]
+        assert numbers == sorted(set(numbers)) and run.poll() is None
+
+
+def a_crash_needs_no_cleaning_up_and_other_users_see_nothing():
+    reader, before = frames(NAME), set(Path("/dev/shm").glob("iox2*"))
+    for width in (64, 32):
+        with started(*RUN, f"--tensor-size={width}x{width}"):
+            next(frame for frame in reader if frame.arrays["tensor"].shape[3] == width)
+            second = subprocess.run(RUN, capture_output=True, text=True)
+            assert second.returncode == 2 and "published already" in second.stderr
+            memory = [path for path in set(Path("/dev/shm").glob("iox2*")) - before if path.suffix == ".data"]
+            assert memory and not any(path.stat().st_mode & 0o077 for path in memory)
+    reader.close()
+    subprocess.run([*RUN, "--frames=1"], check=True, capture_output=True)
+
+
+signal.signal(signal.SIGALRM, lambda *_: sys.exit("it took too long"))
+signal.alarm(300)
+published_bytes_equal_the_dumps()
+readers_that_stop_or_die_hold_nothing_up()
+a_crash_needs_no_cleaning_up_and_other_users_see_nothing()
+print("Publishing works")
