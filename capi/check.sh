@@ -7,7 +7,7 @@ source scripts/tools.sh
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 need_packages pkgconf
-cargo build --locked --workspace
+cargo build --locked --workspace --all-targets
 capi/install.sh "${CARGO_TARGET_DIR:-target}/debug/libsteadyframe_c.so" "$scratch"
 read -ra flags < <(PKG_CONFIG_PATH=$scratch/lib/pkgconfig pkg-config --cflags --libs steadyframe)
 cc -std=c99 -Wall -Wextra -Werror capi/tests/without_gpu.c -o "$scratch/test" "${flags[@]}"

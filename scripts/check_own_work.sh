@@ -15,7 +15,7 @@ ln -s "$TOOLS"/nvrtc/lib/libnvrtc* "$scratch"
 LD_LIBRARY_PATH=$scratch cargo test --locked --workspace --lib -- --ignored nvrtc
 
 need_python
-cargo build --locked --workspace
+cargo build --locked --workspace --all-targets
 "$TOOLS/python/bin/python" tests/publish.py "$CARGO_TARGET_DIR/debug/steadyframe" --backend=cpu
 
 # The manual's dependency line and its programs, word for word.

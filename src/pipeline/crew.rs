@@ -61,6 +61,7 @@ impl Crew {
             let (lane, account, saver) =
                 Lane::assemble(settings, opened, hooks, shared, &started, &crew.metrics)?;
             crew.lanes.push(lane);
+            crew.lanes.last_mut().map_or(Ok(()), |lane| lane.spawn_helpers(&started))?;
             accounts.push(account);
             savers.push(saver);
         }

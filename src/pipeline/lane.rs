@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::ledger::{LoanRecord, Mapping, RunInfo, SourceInfo, Work};
 use crate::memory::{Branch, Layout};
 use crate::report::Metrics;
-use crate::source::{Opened, Pace, Saver};
+use crate::source::{Helper, Opened, Pace, Saver};
 use crate::sys::{activity_names, sched};
 use crate::time::{self, Nanos};
 
@@ -26,6 +26,8 @@ pub(super) struct Lane {
     pub(super) shared: Arc<Shared>,
     pub(super) rig: Rig,
     pub(super) loans: Sender<LoanRecord>,
+    /// Until they are spawned.
+    helpers: Vec<Helper>,
     helpers_gone: Receiver<()>,
     pub(super) frame_thread: Option<FrameThreadHandle>,
 }
@@ -78,37 +80,45 @@ impl Lane {
             started: started.clone(),
         };
         let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened, info)?;
-        let ((rig, helpers), (alive, helpers_gone)) = (answer?, cue());
+        let (rig, helpers) = answer?;
         rig.info.warnings.iter().for_each(|warning| log::warn!("{}", shared.labelled(warning)));
-        let (account, supply) = (
-            Account::new(
-                shared.clone(),
-                &rig,
-                (recorded, finished),
-                (stop_after, hang_limit),
-                metrics,
-            ),
-            rig.supply.clone(),
+        let account = Account::new(
+            shared.clone(),
+            &rig,
+            (recorded, finished),
+            (stop_after, hang_limit),
+            metrics,
         );
-        #[cfg(feature = "publish")]
-        let helpers = helpers
-            .into_iter()
-            .chain(super::publish::helper(&rig, &shared).inspect_err(|_| supply.stop())?);
-        for (name, body) in helpers {
-            let (guard, started, alive) =
-                (PanicGuard(vec![shared.clone()]), started.clone(), alive.clone());
-            let spawned = sched::spawn(name, move || {
-                let _held = (guard, alive);
-                let _ = started.recv();
-                body();
-            });
-            spawned.inspect_err(|_| supply.stop())?;
-        }
         Ok((
-            Self { shared, rig, loans, helpers_gone, frame_thread: Some(frame_thread) },
+            Self {
+                shared,
+                rig,
+                loans,
+                helpers,
+                helpers_gone: cue().1,
+                frame_thread: Some(frame_thread),
+            },
             account,
             saver,
         ))
+    }
+
+    /// The crew must have the lane by now: only that can let its frame thread go after an error.
+    pub(super) fn spawn_helpers(&mut self, started: &Receiver<()>) -> Result<()> {
+        #[cfg(feature = "publish")]
+        self.helpers.extend(super::publish::helper(&self.rig, &self.shared)?);
+        let alive;
+        (alive, self.helpers_gone) = cue();
+        self.helpers.drain(..).try_for_each(|(name, body)| {
+            let (guard, started, alive) =
+                (PanicGuard(vec![self.shared.clone()]), started.clone(), alive.clone());
+            sched::spawn(name, move || {
+                let _held = (guard, alive);
+                let _ = started.recv();
+                body();
+            })
+            .map(drop)
+        })
     }
 }
 
