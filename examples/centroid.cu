@@ -7,6 +7,11 @@
 #define THRESHOLD 128
 #endif
 
+__device__ void add_once_a_warp(unsigned long long &sum, unsigned long long part) {
+    for (unsigned step = 16; step; step /= 2) part += __shfl_down_sync(~0u, part, step);
+    if (threadIdx.x % 32 == 0 && part) atomicAdd(&sum, part);
+}
+
 struct Centroid : steadyframe::Branch {
     struct Parameters {
         unsigned threshold = THRESHOLD;
@@ -29,10 +34,9 @@ struct Centroid : steadyframe::Branch {
                 sum_x += x, sum_y += y, pixels++;
             }
         });
-        if (pixels == 0) return;
-        atomicAdd(&sums.x, sum_x);
-        atomicAdd(&sums.y, sum_y);
-        atomicAdd(&sums.pixels, pixels);
+        add_once_a_warp(sums.x, sum_x);
+        add_once_a_warp(sums.y, sum_y);
+        add_once_a_warp(sums.pixels, pixels);
     }
 
     __device__ static void finish(const steadyframe::Frame &, const Parameters &, State &sums,

@@ -26,6 +26,8 @@ enum SteadyframeStatus
   STEADYFRAME_STATUS_ERROR = -1,
   // The same; and a thread is stuck in the driver, so leave through `_exit`.
   STEADYFRAME_STATUS_HANG = -2,
+  // You hold as many frames as you may. The run goes on: end one, and wait again.
+  STEADYFRAME_STATUS_TOO_MANY_LOANS = -3,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -54,6 +56,7 @@ typedef struct SteadyframePicture {
   const void *luma;
   // Four bytes a pixel: red, green, blue, and one to ignore.
   const void *rgb;
+  uint64_t reserved[4];
 } SteadyframePicture;
 
 // A network's input: 1 x 3 x height x width, RGB.
@@ -68,6 +71,7 @@ typedef struct SteadyframeTensor {
   // A point of the tensor, times this and plus `offset`, is one of the sensor. Each is x, y.
   float scale[2];
   float offset[2];
+  uint64_t reserved[4];
 } SteadyframeTensor;
 
 // The best corner of a cell.
@@ -78,8 +82,9 @@ typedef struct SteadyframeCorner {
 } SteadyframeCorner;
 
 // All that it points to is for reading, and holds until its loan ends. What is not there is zero.
-// Later releases may add fields at its end.
 typedef struct SteadyframeFrame {
+  // Of this struct in the library that made it. Later releases may add fields at its end.
+  size_t size;
   size_t source;
   uint64_t number;
   // The camera's own number for it.
@@ -100,6 +105,10 @@ typedef struct SteadyframeFrame {
 
 // What a branch of your own CUDA code is given. The addresses are the GPU's.
 typedef struct SteadyframeEnqueue {
+  // Of this struct in the library that made it. Later releases may add fields at its end.
+  size_t size;
+  // Counted from 0. The calls for several sources come from several threads, and overlap.
+  size_t source;
   // The `cudaStream_t` that all the work must go to, or be joined to.
   void *stream;
   // The frame's number, or -1 for a scratch frame of the warm-up.
@@ -120,14 +129,15 @@ extern "C" {
 const char *steadyframe_error(void);
 
 // Sends warnings to `write`, on any thread, rather than to standard error. Call it before all else.
-SteadyframeStatus steadyframe_log_to(void (*write)(const char *message));
+SteadyframeStatus steadyframe_log_to(void (*write)(const char *message, void *context),
+                                     void *context);
 
 // The one feeder of a `--source fed` or `--source fed-in-place`. Sources are counted from 0.
 SteadyframeStatus steadyframe_feeder_new(const struct SteadyframeRun *run,
                                          size_t source,
                                          struct SteadyframeFeeder **feeder);
 
-// Copies a frame from host memory, and returns when it has its results, or with `END`. Gaps in
+// Copies a frame from host memory, and returns when it has had its fate, or with `END`. Gaps in
 // `sequence` count as lost. `complete_at_ns` is on `CLOCK_MONOTONIC`, and 0 is now.
 //
 // # Safety
@@ -142,7 +152,8 @@ SteadyframeStatus steadyframe_feed(struct SteadyframeFeeder *feeder,
 //
 // # Safety
 // It is trusted that a whole frame lies there, that all writes to it have ended, and that it stays
-// unchanged until this returns. After `HANG` it must never be freed or used again.
+// unchanged until this returns. After an error it must stay until `steadyframe_stop` has returned,
+// and for good if that gives `HANG`.
 SteadyframeStatus steadyframe_feed_in_place(struct SteadyframeFeeder *feeder,
                                             const void *frame,
                                             uint64_t sequence,

@@ -29,7 +29,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) faulty_tensor(FaultyParam
             u32 signal_early = fault->signal_early, trap = fault->trap;
             spin_for(fault->delay_us);
             if (trap) __trap();
-            if (signal_early) signal_of(params.stage, job).done = job.ticket;
+            if (signal_early) {
+                signal_of(params.stage, job).done = job.ticket;
+                // Or this block's results could still beat a slow host to it.
+                spin_for(20);
+            }
         }
         write_tensor(params, job);
     });

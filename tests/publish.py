@@ -13,7 +13,7 @@ import numpy as np
 
 READER = Path(__file__).parent.parent / "examples/reader.py"
 sys.path.insert(0, str(READER.parent))
-from reader import frames  # noqa: E402
+from reader import frames
 
 NAME = f"steadyframe-test-{os.getpid()}"
 RUN = [sys.argv[1], "run", "--size=320x240", "--deadline=1h", "--publish", NAME, *sys.argv[2:]]
@@ -38,9 +38,15 @@ def published_bytes_equal_the_dumps():
         assert report["sources"][0]["published"]["copied_bytes_per_frame"] > 3 * 640 * 640 * 2
         for frame in taken[:4]:
             dumped, arrays = f"{folder}/{frame.number:06}", frame.arrays
-            tensor, stats = np.load(f"{dumped}.tensor.npy"), json.loads(Path(f"{dumped}.stats.json").read_text())
+            tensor, stats = (
+                np.load(f"{dumped}.tensor.npy"),
+                json.loads(Path(f"{dumped}.stats.json").read_text()),
+            )
             corners = np.loadtxt(f"{dumped}.corners.csv", delimiter=",", skiprows=1)
-            assert arrays["tensor"].tobytes() == tensor.tobytes() and arrays["tensor"].shape == tensor.shape
+            assert (
+                arrays["tensor"].tobytes() == tensor.tobytes()
+                and arrays["tensor"].shape == tensor.shape
+            )
             assert len(corners) > 0 and (arrays["corners"] == corners).all()
             assert arrays["stats.histogram"].tolist() == stats["histogram"]
             assert arrays["stats.changes"].tolist() == stats["changes"]
@@ -76,7 +82,11 @@ def a_crash_needs_no_cleaning_up_and_other_users_see_nothing():
             next(frame for frame in reader if frame.arrays["tensor"].shape[3] == width)
             second = subprocess.run(RUN, capture_output=True, text=True, timeout=60)
             assert second.returncode == 2 and "published already" in second.stderr
-            memory = [path for path in set(Path("/dev/shm").glob("iox2*")) - before if path.suffix == ".data"]
+            memory = [
+                path
+                for path in set(Path("/dev/shm").glob("iox2*")) - before
+                if path.suffix == ".data"
+            ]
             assert memory and not any(path.stat().st_mode & 0o077 for path in memory)
     reader.close()
     subprocess.run([*RUN, "--frames=1"], check=True, capture_output=True)

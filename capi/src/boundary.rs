@@ -1,7 +1,7 @@
 //! What every function does at the boundary: no panic crosses it, and an error becomes a message.
 
 use std::cell::RefCell;
-use std::ffi::{CStr, CString, c_char};
+use std::ffi::{CStr, CString, c_char, c_void};
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -25,6 +25,8 @@ pub enum Status {
     Error = -1,
     /// The same; and a thread is stuck in the driver, so leave through `_exit`.
     Hang = -2,
+    /// You hold as many frames as you may. The run goes on: end one, and wait again.
+    TooManyLoans = -3,
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -39,10 +41,11 @@ pub(crate) fn guarded(body: impl FnOnce() -> Result<Status>) -> Status {
     let panicked = |_| Err("steadyframe panicked: please report this, with its message".into());
     catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(panicked).unwrap_or_else(|error| {
         let _ = MESSAGE.try_with(|message| message.replace(c_text(&error)));
-        let is_hang = error
-            .downcast_ref::<steadyframe::Error>()
-            .is_some_and(|it| it.kind() == ErrorKind::Hang);
-        if is_hang { Status::Hang } else { Status::Error }
+        match error.downcast_ref().map(steadyframe::Error::kind) {
+            Some(ErrorKind::Hang) => Status::Hang,
+            Some(ErrorKind::TooManyLoans) => Status::TooManyLoans,
+            _ => Status::Error,
+        }
     })
 }
 
@@ -63,7 +66,10 @@ pub extern "C" fn steadyframe_error() -> *const c_char {
     MESSAGE.try_with(|message| message.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-struct Log(Option<extern "C" fn(*const c_char)>);
+/// A function and its context, or else standard error.
+type Sink = Option<(extern "C" fn(*const c_char, *mut c_void), usize)>;
+
+struct Log(Sink);
 
 impl log::Log for Log {
     fn enabled(&self, metadata: &log::Metadata) -> bool {
@@ -72,7 +78,10 @@ impl log::Log for Log {
 
     fn log(&self, record: &log::Record) {
         match self.0 {
-            Some(write) => write(c_text(record.args()).as_ptr()),
+            Some((write, context)) => write(
+                c_text(record.args()).as_ptr(),
+                std::ptr::with_exposed_provenance_mut(context),
+            ),
             None => drop(writeln!(std::io::stderr(), "steadyframe: {}", record.args())),
         }
     }
@@ -80,19 +89,20 @@ impl log::Log for Log {
     fn flush(&self) {}
 }
 
-pub(crate) fn start_log(write: Option<extern "C" fn(*const c_char)>) -> bool {
+pub(crate) fn start_log(sink: Sink) -> bool {
     static LOG: std::sync::OnceLock<Log> = std::sync::OnceLock::new();
     log::set_max_level(log::LevelFilter::Warn);
-    log::set_logger(LOG.get_or_init(|| Log(write))).is_ok()
+    log::set_logger(LOG.get_or_init(|| Log(sink))).is_ok()
 }
 
 /// Sends warnings to `write`, on any thread, rather than to standard error. Call it before all else.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_log_to(
-    write: Option<extern "C" fn(message: *const c_char)>,
+    write: Option<extern "C" fn(message: *const c_char, context: *mut c_void)>,
+    context: *mut c_void,
 ) -> Status {
     guarded(|| {
-        if start_log(write) {
+        if start_log(write.map(|write| (write, context.expose_provenance()))) {
             Ok(Status::Ok)
         } else {
             Err("the log has begun: call steadyframe_log_to first, and once".into())

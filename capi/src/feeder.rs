@@ -31,7 +31,7 @@ pub extern "C" fn steadyframe_feeder_new(
     })
 }
 
-/// Copies a frame from host memory, and returns when it has its results, or with `END`. Gaps in
+/// Copies a frame from host memory, and returns when it has had its fate, or with `END`. Gaps in
 /// `sequence` count as lost. `complete_at_ns` is on `CLOCK_MONOTONIC`, and 0 is now.
 ///
 /// # Safety
@@ -57,7 +57,8 @@ pub unsafe extern "C" fn steadyframe_feed(
 ///
 /// # Safety
 /// It is trusted that a whole frame lies there, that all writes to it have ended, and that it stays
-/// unchanged until this returns. After `HANG` it must never be freed or used again.
+/// unchanged until this returns. After an error it must stay until `steadyframe_stop` has returned,
+/// and for good if that gives `HANG`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_feed_in_place(
     feeder: Option<&mut Feeder>,

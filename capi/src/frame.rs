@@ -20,6 +20,7 @@ pub struct Picture {
     pub luma: *const c_void,
     /// Four bytes a pixel: red, green, blue, and one to ignore.
     pub rgb: *const c_void,
+    pub reserved: [u64; 4],
 }
 
 /// A network's input: 1 x 3 x height x width, RGB.
@@ -36,6 +37,7 @@ pub struct Tensor {
     /// A point of the tensor, times this and plus `offset`, is one of the sensor. Each is x, y.
     pub scale: [f32; 2],
     pub offset: [f32; 2],
+    pub reserved: [u64; 4],
 }
 
 /// The best corner of a cell.
@@ -47,10 +49,11 @@ pub struct Corner {
 }
 
 /// All that it points to is for reading, and holds until its loan ends. What is not there is zero.
-/// Later releases may add fields at its end.
 #[repr(C)]
 #[derive(Default)]
 pub struct Frame {
+    /// Of this struct in the library that made it. Later releases may add fields at its end.
+    pub size: usize,
     pub source: usize,
     pub number: u64,
     /// The camera's own number for it.
@@ -79,7 +82,7 @@ struct Lent {
 
 impl From<DevicePicture> for Picture {
     fn from(DevicePicture { width, height, pitch, luma, rgb, .. }: DevicePicture) -> Self {
-        Self { width, height, pitch, luma: luma as _, rgb: rgb as _ }
+        Self { width, height, pitch, luma: luma as _, rgb: rgb as _, reserved: [0; 4] }
     }
 }
 
@@ -96,6 +99,7 @@ impl From<steadyframe::Tensor<'_>> for Tensor {
             element_bytes: if tensor.element() == TensorType::F16 { 2 } else { 4 },
             scale: [(end.0 - origin.0) / width as f32, (end.1 - origin.1) / height as f32],
             offset: origin.into(),
+            reserved: [0; 4],
         }
     }
 }
@@ -108,6 +112,7 @@ pub(crate) fn lend(frame: steadyframe::Frame) -> *const Frame {
         .map(|it| Corner { x: it.x, y: it.y, score: it.score })
         .collect();
     let head = Frame {
+        size: size_of::<Frame>(),
         source: frame.source(),
         number: frame.number(),
         sequence: frame.sequence(),
@@ -131,7 +136,7 @@ pub(crate) fn lend(frame: steadyframe::Frame) -> *const Frame {
 }
 
 pub(crate) fn announce(Overdue { source, number, .. }: Overdue) -> *const Frame {
-    let head = Frame { source, number, ..Frame::default() };
+    let head = Frame { size: size_of::<Frame>(), source, number, ..Frame::default() };
     Box::into_raw(Box::new(Lent { head, frame: None, corners: Vec::new() })).cast()
 }
 

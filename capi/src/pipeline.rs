@@ -14,6 +14,10 @@ pub struct Pipeline(pub(crate) Vec<steadyframe::Pipeline>);
 /// What a branch of your own CUDA code is given. The addresses are the GPU's.
 #[repr(C)]
 pub struct Enqueue {
+    /// Of this struct in the library that made it. Later releases may add fields at its end.
+    pub size: usize,
+    /// Counted from 0. The calls for several sources come from several threads, and overlap.
+    pub source: usize,
     /// The `cudaStream_t` that all the work must go to, or be joined to.
     pub stream: *mut c_void,
     /// The frame's number, or -1 for a scratch frame of the warm-up.
@@ -29,9 +33,9 @@ pub struct Enqueue {
 impl Pipeline {
     fn change(
         &mut self,
-        change: impl Fn(steadyframe::Pipeline) -> steadyframe::Pipeline,
+        change: impl Fn((usize, steadyframe::Pipeline)) -> steadyframe::Pipeline,
     ) -> Status {
-        self.0 = self.0.drain(..).map(change).collect();
+        self.0 = self.0.drain(..).enumerate().map(change).collect();
         Status::Ok
     }
 }
@@ -87,7 +91,7 @@ pub unsafe extern "C" fn steadyframe_add_kernel(
                 }
             }
         };
-        Ok(given(pipeline)?.change(|pipeline| pipeline.kernel(kernel.clone())))
+        Ok(given(pipeline)?.change(|(_, pipeline)| pipeline.kernel(kernel.clone())))
     })
 }
 
@@ -112,8 +116,10 @@ pub unsafe extern "C" fn steadyframe_add_cuda_branch(
             given(enqueue)?,
             context.expose_provenance(),
         );
-        let call = move |it: &steadyframe::Enqueue| {
+        let call = move |source, it: &steadyframe::Enqueue| {
             let given = Enqueue {
+                size: size_of::<Enqueue>(),
+                source,
                 stream: it.stream,
                 frame: it.frame.map_or(-1, |frame| frame as i64),
                 picture: it.picture.into(),
@@ -126,8 +132,10 @@ pub unsafe extern "C" fn steadyframe_add_cuda_branch(
                 status => Err(format!("it returned {status}").into()),
             }
         };
-        // SAFETY: the caller vouches for the work.
-        Ok(given(pipeline)?
-            .change(|pipeline| unsafe { pipeline.cuda_branch(name.clone(), result_bytes, call) }))
+        let add = |(source, pipeline): (usize, steadyframe::Pipeline)| {
+            // SAFETY: the caller vouches for the work.
+            unsafe { pipeline.cuda_branch(name.clone(), result_bytes, move |it| call(source, it)) }
+        };
+        Ok(given(pipeline)?.change(add))
     })
 }

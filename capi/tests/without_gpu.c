@@ -44,6 +44,7 @@ static void fed_frames_come_back_with_their_results(void) {
         memset(pixels, level, sizeof pixels);
         WORKS(steadyframe_feed(feeder, pixels, sizeof pixels, level, 0));
         WORKS(steadyframe_wait(run, UINT64_MAX, &frame));
+        assert(frame->size == sizeof *frame);
         assert(frame->sequence == (unsigned)level && frame->histogram[level] == 512 && frame->is_on_time);
         assert((int)(((const float *)frame->tensor.host)[8 * 16] * 255 + 0.5f) == level);
         assert(frame->tensor.scale[0] == 2 && frame->tensor.offset[1] == -8 && frame->corner_count == 0);

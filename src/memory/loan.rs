@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::slots::{DRAINING, Entry, FREE, LOANED, PUBLISHED};
+use super::slots::{Entry, FREE, LOANED, PUBLISHED};
 use super::{Delivery, DevicePicture, Layout, Place, Slots};
 use crate::error::Result;
 use crate::span::MAX_STAGES;
@@ -23,6 +23,7 @@ pub(crate) struct Loan {
     pub(crate) slots: Arc<Slots>,
     pub(super) index: usize,
     hold: Hold,
+    is_draining: bool,
     pub(crate) delivery: Delivery,
 }
 
@@ -30,19 +31,23 @@ impl Slots {
     /// Whether the consumer may have this slot, beside those that it holds.
     fn has_room_for(&self, wanted: usize) -> bool {
         let is_held = |&(index, state): &(usize, u64)| {
-            index != wanted
-                && ([LOANED, DRAINING].contains(&state)
-                    || self.entries[index].early_pins.load(SeqCst) > 0)
+            index != wanted && (state == LOANED || self.entries[index].early_pins.load(SeqCst) > 0)
         };
         self.states().filter(is_held).count() < self.max_loans
     }
 
     pub(crate) fn is_draining(&self) -> bool {
-        self.states().any(|(_, state)| state == DRAINING)
+        self.draining.load(SeqCst) > 0
     }
 
     fn loan(self: &Arc<Self>, index: usize, hold: Hold) -> Loan {
-        Loan { slots: self.clone(), index, hold, delivery: self.entries[index].delivery() }
+        Loan {
+            slots: self.clone(),
+            index,
+            hold,
+            is_draining: false,
+            delivery: self.entries[index].delivery(),
+        }
     }
 
     /// Lends the oldest published frame: a kept one, or else the newest. A loan that is draining
@@ -153,11 +158,12 @@ impl Loan {
         }
     }
 
-    /// Says that it will end by itself. The result undoes that, for when it will not after all.
-    pub(crate) fn drain(&self) -> impl FnOnce() + use<> {
-        let (slots, index) = (self.slots.clone(), self.index);
-        let is_draining = matches!(self.hold, Hold::Whole) && self.entry().swap(LOANED, DRAINING);
-        move || _ = is_draining && slots.entries[index].swap(DRAINING, LOANED)
+    /// Says that it will end by itself. The result undoes that, for a loan that is leaked instead.
+    pub(crate) fn drain(&mut self) -> impl FnOnce() + use<> {
+        let slots = self.slots.clone();
+        slots.draining.fetch_add(1, SeqCst);
+        self.is_draining = true;
+        move || _ = slots.draining.fetch_sub(1, SeqCst)
     }
 }
 
@@ -168,5 +174,7 @@ impl Drop for Loan {
             Hold::Early(_) => _ = self.entry().early_pins.fetch_sub(1, SeqCst),
             Hold::Copy => _ = self.entry().copy_pins.fetch_sub(1, SeqCst),
         }
+        // Last, so that whoever sees none draining sees the room as well.
+        self.slots.draining.fetch_sub(self.is_draining.into(), SeqCst);
     }
 }

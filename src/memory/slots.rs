@@ -1,7 +1,7 @@
 //! Whose each slot is.
 //!
 //! ```text
-//! free ─► in flight ─► published ─► loaned ─► (draining) ─► free
+//! free ─► in flight ─► published ─► loaned ─► free
 //!             │            └─► free, if a newer frame comes first
 //!             └─ stays in flight for good if its work never finishes
 //! ```
@@ -23,8 +23,7 @@ use crate::time::Nanos;
 pub(super) const FREE: u64 = 0;
 const IN_FLIGHT: u64 = 1;
 pub(super) const LOANED: u64 = 2;
-/// Given back, but for the consumer's work on the GPU.
-pub(super) const DRAINING: u64 = 3;
+
 /// Twice the frame's number is added to this, and `KEPT` if the slot must wait for the consumer.
 pub(super) const PUBLISHED: u64 = 4;
 const KEPT: u64 = 1;
@@ -77,6 +76,8 @@ pub(crate) struct Slots {
     /// The slot published last. The next job compares with its picture, so it is not claimed.
     pub(super) newest: AtomicUsize,
     pub(crate) max_loans: usize,
+    /// Loans that have been given back, but for the consumer's work on the GPU.
+    pub(super) draining: AtomicU32,
 }
 
 impl Slots {
@@ -105,6 +106,7 @@ impl Slots {
             entries,
             newest: AtomicUsize::new(usize::MAX),
             max_loans,
+            draining: 0.into(),
         })
     }
 

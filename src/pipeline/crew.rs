@@ -58,10 +58,10 @@ impl Crew {
         for ((settings, hooks), opened) in parts.into_iter().zip(opened) {
             let shared =
                 Shared::new(crew.consumer.clone(), are_several.then(|| opened.name.clone()));
-            let (lane, account, saver) =
+            let (lane, helpers, account, saver) =
                 Lane::assemble(settings, opened, hooks, shared, &started, &crew.metrics)?;
             crew.lanes.push(lane);
-            crew.lanes.last_mut().map_or(Ok(()), |lane| lane.spawn_helpers(&started))?;
+            crew.lanes.last_mut().map_or(Ok(()), |lane| lane.spawn_helpers(helpers, &started))?;
             accounts.push(account);
             savers.push(saver);
         }

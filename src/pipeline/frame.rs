@@ -220,12 +220,12 @@ impl Frame {
     }
 
     /// Ends the loan when all the work that is now on your `CUstream`, or `cudaStream_t`, has ended. It
-    /// does not wait. After an error the slot is never used again.
+    /// does not wait. After an error from CUDA the slot is never used again; the CPU backend refuses it.
     ///
     /// # Safety
     /// It is trusted that the stream is live, of the GPU's primary context and not being captured, and
     /// that all work which reads this frame is on it, or joined to it.
-    pub unsafe fn finish_on(self, stream: *mut c_void) -> Result<()> {
+    pub unsafe fn finish_on(mut self, stream: *mut c_void) -> Result<()> {
         let Allocator::Cuda(context) = self.loan.slots.allocator.clone() else {
             return Err(Error::settings(
                 "the CPU backend has no streams: use finish, or --backend cuda",

@@ -26,8 +26,8 @@ pub(super) struct Lane {
     pub(super) shared: Arc<Shared>,
     pub(super) rig: Rig,
     pub(super) loans: Sender<LoanRecord>,
-    /// Until they are spawned.
-    helpers: Vec<Helper>,
+    pub(super) hang_limit: Duration,
+
     helpers_gone: Receiver<()>,
     pub(super) frame_thread: Option<FrameThreadHandle>,
 }
@@ -41,7 +41,7 @@ impl Lane {
         shared: Arc<Shared>,
         started: &Receiver<()>,
         metrics: &Metrics,
-    ) -> Result<(Self, Account, Option<Saver>)> {
+    ) -> Result<(Self, Vec<Helper>, Account, Option<Saver>)> {
         let layout = Layout::new(
             opened.format.clone(),
             &settings.branches,
@@ -94,22 +94,27 @@ impl Lane {
                 shared,
                 rig,
                 loans,
-                helpers,
+                hang_limit,
                 helpers_gone: cue().1,
                 frame_thread: Some(frame_thread),
             },
+            helpers,
             account,
             saver,
         ))
     }
 
     /// The crew must have the lane by now: only that can let its frame thread go after an error.
-    pub(super) fn spawn_helpers(&mut self, started: &Receiver<()>) -> Result<()> {
+    pub(super) fn spawn_helpers(
+        &mut self,
+        helpers: Vec<Helper>,
+        started: &Receiver<()>,
+    ) -> Result<()> {
         #[cfg(feature = "publish")]
-        self.helpers.extend(super::publish::helper(&self.rig, &self.shared)?);
+        let helpers = helpers.into_iter().chain(super::publish::helper(&self.rig, &self.shared)?);
         let alive;
         (alive, self.helpers_gone) = cue();
-        self.helpers.drain(..).try_for_each(|(name, body)| {
+        IntoIterator::into_iter(helpers).try_for_each(|(name, body)| {
             let (guard, started, alive) =
                 (PanicGuard(vec![self.shared.clone()]), started.clone(), alive.clone());
             sched::spawn(name, move || {

@@ -28,6 +28,8 @@ pub struct Live {
     turn: usize,
     /// For each source: its last early offer, and the first frame that has not been called overdue.
     seen: Vec<(u64, u64)>,
+    /// When it was first seen that all sources had ended.
+    ended_at: Option<Nanos>,
 }
 
 /// What a pipeline was granted: each source's mode, backend, way to submit and scheduling. It
@@ -103,7 +105,7 @@ impl Ready {
     /// Starts the sources.
     pub fn start(mut self) -> Live {
         self.0.start();
-        Live { seen: vec![(0, 0); self.0.lanes.len()], crew: self.0, turn: 0 }
+        Live { seen: vec![(0, 0); self.0.lanes.len()], crew: self.0, turn: 0, ended_at: None }
     }
 
     /// Runs to the end, and shows `each` the newest results whenever it is free for more.
@@ -167,21 +169,29 @@ impl Live {
                     None => {}
                 }
             }
+            // The last results may be waiting for a loan that drains, unless that never will.
+            let awaits_room = |lane: &&Lane| {
+                lane.rig.slots.has_published() && !lane.shared.has_failed.load(SeqCst)
+            };
+            let patience = || {
+                lanes
+                    .iter()
+                    .filter(awaits_room)
+                    .map(|lane| time::nanos(lane.hang_limit))
+                    .max()
+                    .unwrap_or(0)
+            };
+            let ends_at =
+                has_ended.then(|| *self.ended_at.get_or_insert_with(time::now) + patience());
             match held {
                 Some(held) => {
                     let message =
                         format!("the consumer holds {held} frames: drop one, or raise max_loans");
                     return Err(Error::new(ErrorKind::TooManyLoans, message));
                 }
-                None if has_ended
-                    && !lanes.iter().any(|lane| {
-                        lane.rig.slots.has_published() && !lane.shared.has_failed.load(SeqCst)
-                    }) =>
-                {
-                    return Ok(Next::End);
-                }
+                None if ends_at.is_some_and(|at| time::now() >= at) => return Ok(Next::End),
                 None if time::now() >= until => return Ok(Next::Timeout),
-                None => consumer.wait(heard, Some(wake_at)),
+                None => consumer.wait(heard, Some(wake_at.min(ends_at.unwrap_or(wake_at)))),
             }
         }
     }

@@ -45,8 +45,9 @@ impl Outlook {
     /// True if a consumer that is asleep would wake too late.
     pub(super) fn begin(&self, number: u64, complete_at: Nanos) -> bool {
         let due_at = complete_at + self.deadline;
+        let is_awaited = self.number.load(SeqCst) == number;
         let expected = self.set(number, 2 * due_at + 1) / 2;
-        expected == 0 || due_at + SLACK < expected
+        !is_awaited || expected == 0 || due_at + SLACK < expected
     }
 
     pub(super) fn end(&self, number: u64, complete_at: Nanos) {
@@ -60,5 +61,27 @@ impl Outlook {
     pub(super) fn read(&self, source: usize) -> Option<(Overdue, Nanos)> {
         let (number, due) = (self.number.load(SeqCst), self.due.load(SeqCst));
         (due != 0).then_some((Overdue { source, number, has_begun: due % 2 == 1 }, due / 2))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::SECOND;
+
+    #[test]
+    fn the_consumer_is_woken_unless_its_own_timer_suits_the_frame() {
+        for (number, complete_at, wakes) in
+            [(1, 2 * SECOND, false), (1, 3 * SECOND / 2, true), (5, 6 * SECOND, true)]
+        {
+            let outlook = Outlook::new(7, Some(SECOND));
+            assert!(outlook.begin(0, SECOND));
+            outlook.end(0, SECOND);
+            assert_eq!(
+                outlook.read(0),
+                Some((Overdue { source: 0, number: 1, has_begun: false }, 2 * SECOND + 7))
+            );
+            assert_eq!(outlook.begin(number, complete_at), wakes);
+        }
     }
 }

@@ -263,6 +263,7 @@ impl Account {
             Ending::Hung(hang) => (Some(hang.error), hang.frame.zip(Some(hang.span))),
         };
         self.shared.has_failed.store(error.is_some(), SeqCst);
+        self.shared.consumer.ring();
         let said = error.as_ref().map(ToString::to_string);
         let end = End { at, unix_offset, records_unwritten: 0, warnings, error: said, hang };
         self.closed = Some((tally, end, error.clone()));

@@ -185,6 +185,9 @@ fn build_own_branches(
             (layout.geometry.width, layout.geometry.height),
         )?;
         layout.add_place(own.name(), bytes);
+        u32::try_from(layout.result_bytes).map_err(|_| {
+            Error::settings("a frame's results have over 4 GiB in all: make them smaller")
+        })?;
         Ok(built)
     };
     let built = settings.own.iter().map(build).collect();

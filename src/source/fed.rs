@@ -83,7 +83,7 @@ pub(crate) fn start(
 }
 
 impl Feeder {
-    /// Copies a frame from host memory, and returns when it has its results. False if the run has ended.
+    /// Copies a frame from host memory, and returns when it has had its fate. False if the run has ended.
     pub fn feed(
         &mut self,
         frame: &[u8],
@@ -114,7 +114,8 @@ impl Feeder {
     ///
     /// # Safety
     /// It is trusted that a whole frame lies there, that all writes to it have ended, and that it stays
-    /// unchanged until this returns. After [`ErrorKind::Hang`] it must never be freed or used again.
+    /// unchanged until this returns. After [`ErrorKind::Cuda`] it must stay until
+    /// [`Live::stop`](crate::Live::stop) has returned, and for good if that tells of a hang.
     pub unsafe fn feed_in_place(
         &mut self,
         address: u64,
@@ -160,10 +161,13 @@ impl Handoff {
         if self.swap(OFFERED, EMPTY) || self.state.load(SeqCst) == EMPTY {
             return Ok(self.total.load(SeqCst) > before);
         }
-        Err(Error::new(
-            ErrorKind::Hang,
-            "the run failed while the GPU had this frame, and may still read it: Live::stop says why",
-        ))
+        match self.buffer {
+            Some(_) => Ok(false),
+            None => Err(Error::new(
+                ErrorKind::Cuda,
+                "the run failed while the GPU had this frame, and may still read it: stopping it says why",
+            )),
+        }
     }
 }
 

@@ -217,7 +217,7 @@ impl Opened {
                 Err(Error::settings("a camera keeps its own pace: leave out --unpaced"))
             }
             (Delivery::Fed { .. }, true) => Err(Error::settings(
-                "a source that is fed has every frame processed anyway: leave out --unpaced",
+                "a source that is fed keeps the program's pace: leave out --unpaced",
             )),
             (_, true) => Ok(Pace::Unpaced),
             (Delivery::Filled { timetable: Some(timetable), .. }, _) => {

@@ -72,7 +72,7 @@ fn a_frame_that_is_fed_in_place_is_read_where_it_lies_and_a_hang_is_told() {
     let mut feed = || unsafe { feeder.feed_in_place(0x1000, 0, None) };
     assert_eq!((feed().unwrap(), script.input()), (true, Some(0x1000)));
     sticks.store(true, SeqCst);
-    assert_eq!(feed().unwrap_err().kind(), ErrorKind::Hang);
+    assert_eq!(feed().unwrap_err().kind(), ErrorKind::Cuda);
     assert_eq!(live.stop().unwrap_err().report().frames().failed, 1);
 }
 
@@ -219,4 +219,21 @@ fn a_loan_on_a_stream_holds_its_slot_until_that_work_has_ended() {
         (report.end_to_end().count, &the_miss(&report)["span"]),
         (2, &"work on the stream".into())
     );
+}
+
+#[test]
+fn work_on_a_loan_that_never_ends_holds_up_neither_the_wait_nor_the_stop() {
+    let pipeline = small(3)
+        .submit(Submit::Streams)
+        .early(Branch::Corners)
+        .max_loans(1)
+        .hang_limit(Duration::from_secs(3));
+    let (mut live, go_on) = held_in("cuStreamSynchronize(stream 1)", pipeline);
+    let early = std::iter::repeat_with(|| live.wait(HOUR).unwrap())
+        .find_map(|next| if let Next::Early(frame) = next { Some(frame) } else { None });
+    // SAFETY: the scripted driver ignores the stream.
+    unsafe { early.unwrap().finish_on(std::ptr::null_mut()) }.unwrap();
+    drop(go_on);
+    while !matches!(live.wait(HOUR).unwrap(), Next::End) {}
+    assert_says(live.stop().unwrap(), &["work on a loan had not ended"]);
 }
