@@ -80,7 +80,7 @@ def a_crash_needs_no_cleaning_up_and_other_users_see_nothing():
     for width in (64, 32):
         with started(*RUN, f"--tensor-size={width}x{width}"):
             next(frame for frame in reader if frame.arrays["tensor"].shape[3] == width)
-            second = subprocess.run(RUN, capture_output=True, text=True, timeout=60)
+            second = subprocess.run(RUN, check=False, capture_output=True, text=True, timeout=60)
             assert second.returncode == 2 and "published already" in second.stderr
             memory = [
                 path
