@@ -188,13 +188,9 @@ fn cudarcs_safe_layer_feeds_device_memory_and_reads_the_tensor_in_a_branch() {
     // At an odd address.
     let on_device = stream.clone_htod(&[&[0; 3], &luma[..]].concat()).unwrap();
     stream.synchronize().unwrap();
+    let (mut feeder, address) = (live.feeder(0).unwrap(), on_device.device_ptr(&stream).0 + 3);
     // SAFETY: the frame is there, and stays.
-    assert!(
-        unsafe {
-            live.feeder(0).unwrap().feed_in_place(on_device.device_ptr(&stream).0 + 3, 0, None)
-        }
-        .unwrap()
-    );
+    assert!(unsafe { feeder.feed_in_place(address, 0, None) }.unwrap());
     let (frame, expected) = (next_frame(&mut live), next_frame(&mut on_cpu));
     assert!(contents(&frame) == contents(&expected));
     assert_eq!(
