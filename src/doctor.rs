@@ -38,7 +38,9 @@ impl Checkup {
             Err(error) if error.kind() == ErrorKind::Hang => return Err(error),
             Err(error) => board.cuda_error = Some(error.to_string()),
         }
-        Ok(Self { findings: checkup::findings(&machine, &board), machine, board })
+        let mut findings = checkup::findings(&machine, &board);
+        findings.push(checkup::cupti(crate::sys::cupti::probe()));
+        Ok(Self { findings, machine, board })
     }
 
     fn counts(&self) -> [usize; 3] {

@@ -46,6 +46,9 @@ mod source;
 mod span;
 mod sys;
 mod time;
+#[cfg(feature = "watch")]
+#[doc(hidden)]
+pub mod watch;
 
 pub use backend::own::{Enqueue, Kernel, Plain};
 pub use backend::{Backend, Submit, Wait};

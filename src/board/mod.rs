@@ -10,6 +10,8 @@ mod survey;
 use std::path::{Path, PathBuf};
 
 pub(crate) use machine::describe;
+#[cfg(feature = "watch")]
+pub(crate) use processes::gpu_users;
 pub(crate) use sensors::Sensors;
 pub(crate) use survey::survey;
 

@@ -27,7 +27,7 @@ pub(super) fn may_lock_memory(root: &Path) -> Option<bool> {
 }
 
 /// The other processes that have it open, and how many could not be looked into.
-pub(super) fn gpu_users(root: &Path) -> (Vec<Process>, Option<u64>) {
+pub(crate) fn gpu_users(root: &Path) -> (Vec<Process>, Option<u64>) {
     let processes = entries(root.join("proc"), |name| name.parse::<u32>().is_ok());
     let ours = root.join("proc/self").read_link().ok();
     let (mut users, mut unread) = (Vec::new(), 0);

@@ -11,6 +11,7 @@ mod run;
 mod selftest;
 mod signals;
 mod terminal;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -44,6 +45,8 @@ enum Subcommands {
     Bench(Box<bench::Options>),
     /// Prove this GPU's results and fences, or the diagnosis
     Selftest(selftest::Options),
+    /// Find the stalls of any CUDA program, unmodified. It exits as the program does
+    Watch(watch::Options),
     /// Write the manual pages and completions into a folder such as /usr/share
     #[command(hide = true)]
     WriteManual { share: std::path::PathBuf },
@@ -61,11 +64,14 @@ enum Exit {
 }
 
 fn main() -> ExitCode {
-    ask_for_hardware_queues();
     let subcommand = match parse_with_config() {
         Ok(subcommand) => subcommand,
         Err(error) => return complain(&error).into(),
     };
+    // A watched program keeps its environment.
+    if !matches!(subcommand, Subcommands::Watch(_)) {
+        ask_for_hardware_queues();
+    }
     // A benchmark counts its late frames, and provokes many.
     terminal::start_logging(if matches!(subcommand, Subcommands::Bench(_)) {
         "error"
@@ -77,6 +83,7 @@ fn main() -> ExitCode {
         Subcommands::Cameras(options) => cameras::run(&options),
         Subcommands::Doctor(options) => doctor::run(&options),
         Subcommands::WriteManual { share } => manual::write(Command::command(), &share),
+        Subcommands::Watch(options) => watch::run(options),
         Subcommands::Report(options) => report::run(&options),
         Subcommands::Bench(options) => bench::run(&options),
         Subcommands::Selftest(options) => selftest::run(&options),

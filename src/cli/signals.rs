@@ -18,7 +18,17 @@ pub(crate) fn catch_interruptions() -> io::Result<Arc<AtomicBool>> {
     Ok(interrupted)
 }
 
-fn is_ignored(signal: i32) -> bool {
+/// With no core dump, which would be ours.
+pub(crate) fn die_of(signal: i32) {
+    // SAFETY: the limit outlives its call, and the others take numbers.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+        libc::signal(signal, libc::SIG_DFL);
+        libc::raise(signal);
+    }
+}
+
+pub(crate) fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid action, and with no new one the call only writes the old.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();

@@ -101,6 +101,16 @@ pub(crate) enum Evidence {
     GivenUp {
         after_us: f64,
     },
+    /// These three are of a watched program.
+    OwnGpuWork {
+        by_us: f64,
+    },
+    SharedGpu {
+        by_us: f64,
+    },
+    FirstTime {
+        in_call_us: f64,
+    },
     /// The rest are of loans.
     SlowResults {
         by_us: f64,
@@ -144,8 +154,8 @@ impl Cause {
             }
             Some(PageFaults { .. } | ConsumerPageFaults { .. }) => Self::PageFault,
             Some(AsleepInCall { .. } | SpinningInCall { .. }) => Self::DriverBlocked,
-            Some(StartedLate { .. } | StretchedTogether { .. }) => Self::GpuBusy,
-            Some(RanLong { .. }) => Self::SlowKernel,
+            Some(StartedLate { .. } | StretchedTogether { .. } | SharedGpu { .. }) => Self::GpuBusy,
+            Some(RanLong { .. } | OwnGpuWork { .. }) => Self::SlowKernel,
             Some(GpuClock { .. } | CpuClock { .. } | OverCurrent { .. } | RailGated { .. }) => {
                 Self::Throttled
             }
@@ -154,7 +164,7 @@ impl Cause {
                 Self::Camera
             }
             Some(Overrun { .. } | SlowResults { .. }) => Self::Backlog,
-            Some(FirstFrame { .. }) => Self::Startup,
+            Some(FirstFrame { .. } | FirstTime { .. }) => Self::Startup,
             Some(GivenUp { .. }) => Self::Hang,
             None => Self::Unknown,
         }

@@ -8,6 +8,7 @@ mod loans;
 mod period;
 mod rules;
 mod sources;
+mod stalls;
 #[cfg(test)]
 mod tests;
 
@@ -21,6 +22,9 @@ pub(crate) use period::period_between;
 use rules::{Case, Surroundings};
 use serde::{Deserialize, Serialize};
 pub(crate) use sources::{Analyses, Skew};
+#[cfg(feature = "watch")]
+pub(crate) use stalls::CallKind;
+pub(crate) use stalls::{Stall, Stalls};
 
 use crate::ledger::{
     Baseline, Conditions, Interval, LoanRecord, Measure, Names, Outcome, Record, RunInfo,
@@ -58,6 +62,8 @@ pub(crate) struct Digest {
     pub(crate) skew: Skew,
     #[serde(default)]
     pub(crate) loans: Loans,
+    #[serde(default)]
+    pub(crate) stalls: Stalls,
 }
 
 pub(crate) struct Analysis {
@@ -123,6 +129,12 @@ impl Analysis {
 
     /// Takes the next frame, and says what was wrong with it, if anything.
     fn observe(&mut self, record: &Record) -> Option<Finding> {
+        // Its stalls take the blame.
+        if self.info.watched.is_some() {
+            self.digest.timeline.add(record);
+            self.digest.statistics.add(record);
+            return None;
+        }
         let (record, trouble) = (&self.on_host_clock(record), self.trouble_with(record));
         let case = Case { record, info: &self.info, names: &self.names, around: &self.around };
         let (frame, gap, latency) = (record.number, record.gap, record.latency());

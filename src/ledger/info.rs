@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Board;
+use super::{Board, Process};
 use crate::image::View;
 use crate::span::{Activity, SpanKey};
 use crate::time::Nanos;
@@ -20,6 +20,9 @@ pub(crate) struct RunInfo {
     pub(crate) board: Option<Board>,
     /// The counters and sensors that this machine lacks.
     pub(crate) missing_evidence: Vec<String>,
+    /// If the source is another program's process.
+    #[serde(default)]
+    pub(crate) watched: Option<Process>,
     pub(crate) work: Work,
     pub(crate) source: SourceInfo,
     pub(crate) deadline: Nanos,
@@ -193,8 +196,9 @@ impl Names {
 }
 
 impl RunInfo {
+    /// Whether our kernels are.
     pub(crate) fn is_on_gpu(&self) -> bool {
-        self.backend != "cpu"
+        self.backend != "cpu" && self.watched.is_none()
     }
 
     pub(crate) fn loan_deadline(&self) -> Nanos {

@@ -10,6 +10,7 @@ mod record;
 mod statistics;
 mod tally;
 mod timeline;
+mod watched;
 
 pub(crate) use baseline::{Baseline, Learner, Measure};
 pub(crate) use board::{Board, Clock, PowerMode, Process, Temperature, VideoNode};
@@ -25,3 +26,4 @@ pub(crate) use statistics::{Overlap, Statistics};
 pub use tally::Fates;
 pub(crate) use tally::{Census, Gap, SharedTally, Tally, frame_range};
 pub(crate) use timeline::Timeline;
+pub(crate) use watched::{CallInfo, ProcessEnd};

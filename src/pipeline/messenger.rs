@@ -13,13 +13,13 @@ const BACKLOG: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Dropping it waits until all messages have been logged.
-pub(super) struct Messenger {
+pub(crate) struct Messenger {
     messages: Option<Sender<String>>,
     gone: Receiver<()>,
 }
 
 impl Messenger {
-    pub(super) fn new() -> Result<Self> {
+    pub(crate) fn new() -> Result<Self> {
         let (sender, messages) = crossbeam_channel::bounded::<String>(BACKLOG);
         let (alive, gone) = crossbeam_channel::bounded(0);
         sched::spawn("log", move || {
@@ -30,7 +30,7 @@ impl Messenger {
     }
 
     /// Never waits: if the logger has fallen far behind, the message is lost.
-    pub(super) fn warn(&self, message: String) {
+    pub(crate) fn warn(&self, message: String) {
         let _ = self.messages.as_ref().map(|messages| messages.try_send(message));
     }
 }

@@ -11,7 +11,7 @@
 mod builder;
 mod crash;
 mod crew;
-mod examiner;
+pub(crate) mod examiner;
 mod frame;
 mod frame_loop;
 mod frame_thread;
@@ -20,7 +20,7 @@ pub(crate) mod invented;
 mod journal;
 mod lane;
 mod live;
-mod messenger;
+pub(crate) mod messenger;
 mod outlook;
 #[cfg(feature = "bench")]
 pub(crate) mod overhead;

@@ -265,7 +265,15 @@ impl Account {
         self.shared.has_failed.store(error.is_some(), SeqCst);
         self.shared.consumer.ring();
         let said = error.as_ref().map(ToString::to_string);
-        let end = End { at, unix_offset, records_unwritten: 0, warnings, error: said, hang };
+        let end = End {
+            at,
+            unix_offset,
+            records_unwritten: 0,
+            warnings,
+            error: said,
+            hang,
+            process: None,
+        };
         self.closed = Some((tally, end, error.clone()));
         error
     }

@@ -14,8 +14,8 @@ pub(crate) use disk::Destination;
 pub(crate) use reader::{Reader, is_recording};
 pub(crate) use writer::Writer;
 
-use crate::diagnose::{Circumstance, Digest};
-use crate::ledger::{LoanRecord, Record, RunInfo, Tally};
+use crate::diagnose::{Circumstance, Digest, Stall};
+use crate::ledger::{LoanRecord, ProcessEnd, Record, RunInfo, Tally};
 use crate::span::Span;
 use crate::time::Nanos;
 
@@ -65,6 +65,8 @@ pub(crate) struct End {
     pub(crate) error: Option<String>,
     /// The frame and the call that were given up.
     pub(crate) hang: Option<(u64, Span)>,
+    #[serde(default)]
+    pub(crate) process: Option<ProcessEnd>,
 }
 
 // A box would cost each record an allocation.
@@ -78,6 +80,7 @@ pub(crate) enum Entry {
     Circumstance(Circumstance),
     Record(Record),
     Loan(LoanRecord),
+    Stall(Box<Stall>),
     LastWords(LastWords),
     /// It stands for all records before it, of which some may have been dropped.
     Digest(Box<Digest>),

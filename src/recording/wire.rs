@@ -25,6 +25,7 @@ const RECORD: u8 = 7;
 const LAST_WORDS: u8 = 8;
 const END: u8 = 10;
 const LOAN: u8 = 11;
+const STALL: u8 = 12;
 
 /// Nine years of nanoseconds. Sums of some dozens of such numbers cannot overflow.
 const LARGEST: u64 = 1 << 58;
@@ -105,6 +106,7 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
             (RECORD, binary(&(source, source, WireRecord::from(record), record.readout)))
         }
         Entry::Loan(loan) => (LOAN, binary(&(source, loan))),
+        Entry::Stall(rest) => (STALL, json(&Sourced { source, rest })),
         Entry::LastWords(rest) => (LAST_WORDS, json(&Sourced { source, rest })),
         Entry::Digest(rest) => (DIGEST, json(&Sourced { source, rest })),
         Entry::End(rest) => (END, json(&Sourced { source, rest })),
@@ -113,7 +115,7 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
 }
 
 pub(super) fn is_known(kind: u8) -> bool {
-    (HEADER..=LOAN).contains(&kind)
+    (HEADER..=STALL).contains(&kind)
 }
 
 /// The entry and its source, or `None` if it makes no sense.
@@ -162,6 +164,7 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
             })
         }
         LOAN => Entry::Loan(binary(payload).filter(is_plausible)?),
+        STALL => Entry::Stall(sourced(payload, &mut source)?),
         LAST_WORDS => Entry::LastWords(sourced(payload, &mut source)?),
         DIGEST => Entry::Digest(sourced(payload, &mut source)?),
         END => Entry::End(sourced(payload, &mut source)?),

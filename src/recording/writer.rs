@@ -152,7 +152,13 @@ impl Writer {
         self.add(source, &Entry::Record(*record), analyses);
         (self.totals[source], self.records) = (totals, self.records + 1);
         self.open.iter_mut().for_each(|(block, _)| block.records += 1);
-        analyses.observe(source, record).inspect(|finding| self.mark(finding))
+        analyses.observe(source, record).inspect(|finding| self.mark(severity(finding)))
+    }
+
+    #[cfg(feature = "watch")]
+    pub(crate) fn add_stall(&mut self, stall: &crate::diagnose::Stall, analyses: &Analyses) {
+        self.add(0, &Entry::Stall(stall.clone().into()), analyses);
+        self.mark(u32::MAX);
     }
 
     /// The same for a loan that has ended.
@@ -163,13 +169,11 @@ impl Writer {
         analyses: &mut Analyses,
     ) -> Option<Finding> {
         self.add(source, &Entry::Loan(loan.clone()), analyses);
-        analyses.each[source].observe_loan(loan).inspect(|finding| self.mark(finding))
+        analyses.each[source].observe_loan(loan).inspect(|finding| self.mark(severity(finding)))
     }
 
-    fn mark(&mut self, finding: &Finding) {
-        self.open
-            .iter_mut()
-            .for_each(|(block, _)| block.severity = block.severity.max(severity(finding)));
+    fn mark(&mut self, severity: u32) {
+        self.open.iter_mut().for_each(|(block, _)| block.severity = block.severity.max(severity));
     }
 
     /// Call this often. It returns a warning, once, if records are being lost.

@@ -85,6 +85,15 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::FirstFrame { in_call_us } => {
             format!("the run's first frame spent {} in the call", Micros(in_call_us))
         }
+        Evidence::OwnGpuWork { by_us } => {
+            format!("it waited {} for the program's own GPU work", Micros(by_us))
+        }
+        Evidence::SharedGpu { by_us } => {
+            format!("it waited {} longer than usual for the same GPU work", Micros(by_us))
+        }
+        Evidence::FirstTime { in_call_us } => {
+            format!("{} of initialisation, or the first call of its kind", Micros(in_call_us))
+        }
         Evidence::SlowResults { by_us } => {
             format!("{} of it had gone before the results were there", Micros(by_us))
         }
@@ -131,7 +140,9 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
             "Move other threads' CUDA allocations, frees and first launches to start-up"
         }
         Evidence::AsleepInCall { .. } | Evidence::SpinningInCall { .. } => "Try --submit graph, which makes one call a frame",
-        Evidence::StartedLate { .. } | Evidence::StretchedTogether { .. } => "Find the GPU's other users, and shorten their kernels or move them",
+        Evidence::OwnGpuWork { .. } => "The driver is not at fault: profile that work, or wait for it later",
+        Evidence::FirstTime { .. } => "It happens once: make such a call before the frames begin",
+        Evidence::StartedLate { .. } | Evidence::StretchedTogether { .. } | Evidence::SharedGpu { .. } => "Find the GPU's other users, and shorten their kernels or move them",
         Evidence::RanLong { .. } | Evidence::Overrun { .. } => return for_less_work(blame, info),
         Evidence::GpuClock { .. } | Evidence::CpuClock { .. } => "Hold the clocks with `sudo jetson_clocks`, and check the cooling",
         Evidence::OverCurrent { .. } => "Check the power supply, or choose a lower mode with `nvpmodel`",

@@ -86,6 +86,17 @@ pub(crate) fn findings(machine: &Machine, board: &Board) -> Vec<Finding> {
     all.into_iter().flatten().collect()
 }
 
+/// Only `doctor` looks.
+pub(crate) fn cupti(probed: Result<String, String>) -> Finding {
+    let is_fine = probed.is_ok();
+    finding(
+        "cupti",
+        Some((probed.unwrap_or_else(|why| why), Some(is_fine))),
+        "Frames do not need it, but `steadyframe watch` does",
+        "sudo apt install cuda-cupti-VERSION",
+    )
+}
+
 fn model(machine: &Machine) -> Finding {
     let reading =
         machine.model.as_ref().map(|model| (format!("{model}, {} CPUs", machine.cpus), Some(true)));

@@ -17,6 +17,12 @@ pub(crate) struct TroubleLog {
 }
 
 impl TroubleLog {
+    /// For a message of the caller's. It says how many were held back since the last.
+    #[cfg(feature = "watch")]
+    pub(crate) fn allow(&mut self, is_miss: bool, now: Nanos) -> Option<u64> {
+        if is_miss { &mut self.misses } else { &mut self.spikes }.spend(now)
+    }
+
     pub(crate) fn new() -> Self {
         Self { misses: Allowance::FULL, spikes: Allowance::FULL }
     }

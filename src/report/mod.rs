@@ -17,6 +17,7 @@ mod tests;
 mod text;
 mod trace;
 mod verdict;
+pub(crate) mod watched;
 
 use std::fmt;
 use std::time::Duration;

@@ -19,6 +19,10 @@ pub(crate) fn write_plans<'a>(
 }
 
 fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    if let Some(process) = &info.watched {
+        line(f, "process", process)?;
+        return write_machine(f, &info.machine);
+    }
     let (source, scheduling) = (&info.source, &info.scheduling);
     let fps = (source.fps * 1e3).round() / 1e3;
     let pace = match source.timestamp.point.as_str() {
@@ -72,6 +76,7 @@ impl Display for Setting<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         write_plan(f, &self.0.info)?;
         write_missing_evidence(f, &self.0.info)?;
+        self.0.process.iter().try_for_each(|process| process.write(f))?;
         findings(&self.0.info).iter().try_for_each(|finding| write!(f, "\n{finding}"))
     }
 }

@@ -127,6 +127,7 @@ pub(crate) fn replay<E: From<crate::Error>>(
                     .take_if(|words| words.signal.is_none() && words.frame <= Some(record.number));
             }
             Entry::Loan(loan) => _ = analyses.each[source].observe_loan(&loan),
+            Entry::Stall(stall) => analyses.each[source].digest.stalls.add(*stall),
             Entry::LastWords(words) => {
                 (account.last_words, account.end.at) = (Some(words), words.at)
             }

@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::advice;
 use super::loans::{Against, LoanSummary};
 use super::verdict::Verdict;
+use super::watched::{ProcessSummary, Scene};
 use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
     Board, Distribution, Fates, Figures, Machine, Overlap, RunInfo, Scheduling, SourceInfo, Tally,
@@ -61,6 +62,7 @@ pub(super) struct Summary {
     pub(super) incidents_omitted: u64,
     pub(super) records_dropped: u64,
     pub(super) recording: Option<RecordingSummary>,
+    pub(super) process: Option<ProcessSummary>,
     #[serde(skip)]
     pub(super) has_failed: bool,
     #[serde(skip)]
@@ -142,11 +144,11 @@ pub(super) struct Row {
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Blamed {
     pub(super) span: String,
-    stage: Option<String>,
+    pub(super) stage: Option<String>,
     pub(super) took_us: f64,
     pub(super) usual_us: Option<f64>,
     pub(super) cause: Cause,
-    evidence: Option<Evidence>,
+    pub(super) evidence: Option<Evidence>,
     pub(super) explanation: String,
     pub(super) remedy: String,
 }
@@ -163,23 +165,25 @@ pub(super) struct WorstFrame {
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct IncidentSummary {
-    source: String,
-    frame: u64,
+    pub(super) source: String,
+    pub(super) frame: u64,
     pub(super) time_unix_ms: i64,
     #[serde(flatten)]
-    blamed: Blamed,
-    against: Against,
-    first_frame: u64,
-    last_frame: u64,
+    pub(super) blamed: Blamed,
+    pub(super) against: Against,
+    pub(super) first_frame: u64,
+    pub(super) last_frame: u64,
     pub(super) frames_missed: u64,
-    latency_us: f64,
+    pub(super) latency_us: f64,
+    #[serde(flatten)]
+    pub(super) scene: Option<Scene>,
 }
 
 impl Summary {
     pub(super) fn new(mut analysis: Analysis, closing: Closing) -> Self {
         let shared_info = analysis.info.clone();
         let Closing { tally, started_at, end, recording } = closing;
-        let End { at: ended_at, unix_offset, warnings, error, hang, .. } = end;
+        let End { at: ended_at, unix_offset, warnings, error, hang, process, .. } = end;
         hang.inspect(|&(frame, span)| analysis.observe_hang(frame, span));
         let (info, digest) = (&*shared_info, analysis.finish());
         let unix_ms = |moment| unix_ms(moment, unix_offset);
@@ -199,6 +203,7 @@ impl Summary {
             last_frame: incident.last_frame,
             frames_missed: incident.frames_missed,
             latency_us: micros(incident.worst_latency),
+            scene: None,
         };
         let (loans, loans_view) =
             (LoanSummary::new(info, &digest.loans, frames), digest.loans.view_of(info));
@@ -287,7 +292,9 @@ impl Summary {
             unix_offset,
             digest,
             info: shared_info,
+            process: None,
         }
+        .with_process(process)
     }
 
     pub(super) fn unix_ms(&self, moment: Nanos) -> i64 {

@@ -9,6 +9,8 @@ use crate::ledger::Figures;
 use crate::time::Micros;
 
 const NAME_WIDTH: usize = 30;
+/// Of a watched program's.
+const CALLS_SHOWN: usize = 12;
 
 pub(super) fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
     writeln!(f, "{label:<10}{}", text.to_string().replace('\n', "\n          "))
@@ -103,6 +105,19 @@ impl Display for Overview<'_> {
 
 fn write_figures(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     line(f, "verdict", &summary.verdict.verdict)?;
+    if let Some(process) = &summary.process {
+        process.write(f)?;
+        if summary.frames.total == 0 {
+            writeln!(f)?;
+            write_cells(f, "the slowest calls", ["p50", "p90", "p99", "p99.9", "p99.99", "max"])?;
+            summary
+                .spans
+                .iter()
+                .take(CALLS_SHOWN)
+                .try_for_each(|row| write_row(f, &format!("  {}", row.name), row.took_us))?;
+            return write_causes(f, summary);
+        }
+    }
     let (frames, duration) = (summary.frames, Micros(summary.duration_us));
     line(f, "frames", format_args!("{} in {duration}: {frames}", frames.total))?;
     let incidents = summary.incidents.len() as u64 + summary.incidents_omitted;
@@ -127,7 +142,14 @@ pub(super) fn notes(summary: &Summary) -> Vec<(&'static str, String)> {
     notes.extend((dropped > 0).then(|| {
         (
             "note",
-            format!("{dropped} frames came too fast to examine: only fates and maxima have them"),
+            match summary.process {
+                Some(_) => format!(
+                    "{dropped} records came too fast to read, so stalls and frames may be missing"
+                ),
+                None => format!(
+                    "{dropped} frames came too fast to examine: only fates and maxima have them"
+                ),
+            },
         )
     }));
     notes.extend(summary.warnings.iter().map(|warning| ("warning", warning.clone())));
@@ -175,7 +197,12 @@ fn write_causes(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     summary.verdict.causes.iter().try_for_each(|cause| {
         let worst = &cause.worst;
         writeln!(f, "  {:<16}{}", cause.cause, cause.cost())?;
-        writeln!(f, "{:18}see frame {}: {worst}", "", cause.worst_frame)?;
+        match summary.process {
+            Some(_) => {
+                writeln!(f, "{:18}see {} took {}", "", cause.worst_source, Micros(worst.took_us))?
+            }
+            None => writeln!(f, "{:18}see frame {}: {worst}", "", cause.worst_frame)?,
+        }
         writeln!(f, "{:18}{}. {}", "", worst.explanation, worst.remedy)
     })
 }
@@ -209,7 +236,12 @@ fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     }
     write_row(f, "processing", summary.times.processing_us)?;
     let kernels = if summary.info.backend == "cpu" { "stages" } else { "kernels" };
-    for (heading, rows) in [("calls and waits", &summary.spans), (kernels, &summary.kernels)] {
+    let calls = &summary.spans
+        [..summary.spans.len().min(summary.process.as_ref().map_or(usize::MAX, |_| CALLS_SHOWN))];
+    for (heading, rows) in [("calls and waits", calls), (kernels, &summary.kernels)]
+        .into_iter()
+        .filter(|(_, rows)| !rows.is_empty())
+    {
         writeln!(f, "{heading}")?;
         for Row { name, took_us } in rows.iter().filter(|row| row.took_us.max > Some(0.0)) {
             write_row(f, &format!("  {name}"), *took_us)?;
@@ -240,6 +272,9 @@ fn write_cells(f: &mut Formatter, name: &str, cells: [impl Display; 6]) -> fmt::
 }
 
 fn write_worst_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    if summary.worst_frames.is_empty() {
+        return Ok(());
+    }
     writeln!(f, "\nworst frames")?;
     summary.worst_frames.iter().try_for_each(|worst| {
         let cause = worst.blamed.cause;

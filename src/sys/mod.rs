@@ -2,7 +2,10 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod bell;
+#[cfg(feature = "watch")]
+pub(crate) mod children;
 pub(crate) mod cuda;
+pub(crate) mod cupti;
 pub(crate) mod fence;
 pub(crate) mod io;
 pub(crate) mod nvrtc;

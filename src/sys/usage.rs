@@ -9,7 +9,9 @@ use bytemuck::{Pod, Zeroable};
 use crate::time::{self, Nanos};
 
 /// A thread's counters, over some stretch of time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, serde::Serialize, serde::Deserialize,
+)]
 #[repr(C)]
 pub(crate) struct Usage {
     /// The time in which it had work.
@@ -31,6 +33,14 @@ impl Usage {
     /// The time in which it had work, but no CPU.
     pub(crate) fn away(&self) -> Nanos {
         self.busy.saturating_sub(self.on_cpu)
+    }
+
+    /// For two readings of totals.
+    pub(crate) fn since(self, before: Self) -> Self {
+        let [before, now]: [[u64; Self::WORDS]; 2] = bytemuck::cast([before, self]);
+        bytemuck::cast::<[u64; Self::WORDS], _>(std::array::from_fn(|word| {
+            now[word].saturating_sub(before[word])
+        }))
     }
 
     /// Leaves out a wait for work.
@@ -90,11 +100,7 @@ impl Meter {
             sleeps: counts.ru_nvcsw as u64,
             preemptions: counts.ru_nivcsw as u64,
         };
-        let [before, now]: [[u64; Usage::WORDS]; 2] =
-            bytemuck::cast([std::mem::replace(&mut self.last, now), now]);
-        bytemuck::cast::<[u64; Usage::WORDS], _>(std::array::from_fn(|word| {
-            now[word].saturating_sub(before[word])
-        }))
+        now.since(std::mem::replace(&mut self.last, now))
     }
 
     fn schedstat(&self) -> Option<[u64; 3]> {

@@ -9,7 +9,7 @@ use super::*;
 
 const TUNED: [&str; 5] = ["cpu_clock", "gpu_clock", "memory_clock", "rail_gating", "idle_states"];
 /// They are this process's, whatever the root.
-const NOT_FROM_FILES: [&str; 2] = ["cuda", "realtime"];
+const NOT_FROM_FILES: [&str; 3] = ["cuda", "cupti", "realtime"];
 
 fn doctor(root: &Path) -> BTreeMap<String, Value> {
     let json: Value =

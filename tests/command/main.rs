@@ -14,6 +14,7 @@ mod report;
 mod selftest;
 mod service;
 mod sources;
+mod watch;
 
 use std::io::Write;
 use std::path::Path;

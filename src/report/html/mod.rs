@@ -60,7 +60,12 @@ fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     write_verdict(
         f,
         summary,
-        &format!("{}, {}x{} {}", source.name, source.width, source.height, source.format),
+        &match summary.process {
+            Some(_) => source.name.clone(),
+            None => {
+                format!("{}, {}x{} {}", source.name, source.width, source.height, source.format)
+            }
+        },
     )?;
     if summary.times.latency_us.count > 0 {
         writeln!(f, "<h2>Latency over time</h2>")?;

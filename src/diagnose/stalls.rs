@@ -1,0 +1,167 @@
+//! A watched program's stalls: the rules for one call or gap, and the worst of a whole run.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::rules::MINOR_FAULT;
+use super::{Cause, Evidence};
+use crate::ledger::{CallInfo, Interval, Process};
+use crate::sys::usage::Usage;
+use crate::time::{Nanos, micros};
+
+const KEPT: usize = 1000;
+
+/// All that is known of one, from which its cause follows.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Stall {
+    pub(crate) call: CallInfo,
+    pub(crate) kind: CallKind,
+    /// `None` the first time.
+    pub(crate) usual: Option<Nanos>,
+    /// The thread's, from just before it.
+    pub(crate) usage: Usage,
+    /// What the other threads were inside meanwhile, the longest first.
+    pub(crate) others: Vec<CallInfo>,
+    /// The last work that was launched before it, unless a wait has seen that end.
+    pub(crate) outstanding: Option<String>,
+    pub(crate) gpu_users: Vec<Process>,
+    pub(crate) frame: Option<u64>,
+    pub(crate) frames_missed: u64,
+    /// Of that frame.
+    pub(crate) latency: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CallKind {
+    /// The program's own time.
+    #[default]
+    Gap,
+    /// Making a context, or loading code.
+    SetUp,
+    Launch,
+    Synchronize,
+    /// It may wait for the GPU too, as may a free.
+    Copy,
+    Free,
+    Other,
+}
+
+impl CallKind {
+    pub(crate) fn of(function: &str) -> Self {
+        const SET_UP: [&str; 8] = [
+            "cuInit",
+            "cuCtxCreate",
+            "cuDevicePrimaryCtx",
+            "cuModule",
+            "cuLibrary",
+            "cuLink",
+            "cuKernelGetFunction",
+            "cuGraphInstantiate",
+        ];
+        match function {
+            _ if SET_UP.iter().any(|start| function.starts_with(start)) => Self::SetUp,
+            _ if function.contains("Launch") => Self::Launch,
+            _ if function.contains("Synchronize") => Self::Synchronize,
+            _ if function.starts_with("cuMemcpy") => Self::Copy,
+            "cuMemFree" | "cuMemFreeHost" => Self::Free,
+            _ => Self::Other,
+        }
+    }
+
+    pub(crate) fn can_wait(self) -> bool {
+        matches!(self, Self::Synchronize | Self::Copy | Self::Free)
+    }
+}
+
+impl Stall {
+    pub(crate) fn excess(&self) -> Nanos {
+        self.call.took.saturating_sub(self.usual.unwrap_or(0))
+    }
+
+    fn is_explained_by(&self, time: Nanos) -> bool {
+        time > 0 && time >= self.excess() / 2
+    }
+
+    /// Another thread's call that lasted through most of this one.
+    fn has_blocker(&self) -> bool {
+        let interval =
+            |call: &CallInfo| Interval { start: call.start, end: call.start + call.took };
+        self.others.iter().any(|other| {
+            other.start < self.call.start
+                && CallKind::of(&other.span) != CallKind::SetUp
+                && self.is_explained_by(interval(other).overlap(&interval(&self.call)))
+        })
+    }
+
+    pub(crate) fn evidence(&self) -> Option<Evidence> {
+        let (Self { call, kind, usage, .. }, by_us) = (self, micros(self.excess()));
+        let Usage { minor_faults: minor, major_faults: major, sleeps, preemptions, .. } = *usage;
+        let (away, away_us) = (usage.away(), micros(usage.away()));
+        // Read-ahead turns most faults on a cold file into minor ones that sleep.
+        let is_reading =
+            call.memory.as_deref().is_some_and(|memory| memory.starts_with("mapped file"))
+                && minor > 0
+                && sleeps > 0;
+        let is_paging = (major > 0 || is_reading)
+            && (*kind != CallKind::Gap || self.is_explained_by(away))
+            || self.is_explained_by(minor.saturating_mul(MINOR_FAULT));
+        let (is_asleep, is_first) =
+            (sleeps > 0 && self.is_explained_by(away), self.usual.is_none());
+        let is_waiting = kind.can_wait() && self.outstanding.is_some();
+        Some(match kind {
+            _ if !call.has_returned => Evidence::GivenUp { after_us: micros(call.took) },
+            _ if self.is_explained_by(usage.run_queue) => {
+                Evidence::RunQueue { waited_us: micros(usage.run_queue), cpu: None, preemptions }
+            }
+            CallKind::Gap | CallKind::Copy if is_paging => Evidence::PageFaults { minor, major },
+            CallKind::Gap => return None,
+            _ if is_asleep && !is_waiting && self.has_blocker() => {
+                Evidence::AsleepInCall { asleep_us: away_us, sleeps }
+            }
+            _ if is_waiting && !is_first && !self.gpu_users.is_empty() => {
+                Evidence::SharedGpu { by_us }
+            }
+            _ if is_waiting => Evidence::OwnGpuWork { by_us },
+            _ if is_first || *kind == CallKind::SetUp => {
+                Evidence::FirstTime { in_call_us: micros(call.took) }
+            }
+            _ if is_paging => Evidence::PageFaults { minor, major },
+            _ if is_asleep => Evidence::AsleepInCall { asleep_us: away_us, sleeps },
+            _ if self.is_explained_by(away) => Evidence::Away { away_us, preemptions },
+            _ => Evidence::SpinningInCall { on_cpu_us: by_us },
+        })
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        Cause::of(self.evidence())
+    }
+
+    fn severity(&self) -> (u64, Nanos) {
+        (self.frames_missed, self.excess())
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Stalls {
+    /// The worst first.
+    pub(crate) kept: Vec<Stall>,
+    pub(crate) omitted: u64,
+    /// How many had each cause, the frames that they cost, and the worst of them.
+    pub(crate) costs: BTreeMap<Cause, (u64, u64, Stall)>,
+}
+
+impl Stalls {
+    pub(crate) fn add(&mut self, stall: Stall) {
+        let (count, missed, worst) =
+            self.costs.entry(stall.cause()).or_insert_with(|| (0, 0, stall.clone()));
+        (*count, *missed) = (*count + 1, missed.saturating_add(stall.frames_missed));
+        if stall.severity() > worst.severity() {
+            *worst = stall.clone();
+        }
+        self.kept
+            .insert(self.kept.partition_point(|worse| worse.severity() >= stall.severity()), stall);
+        self.omitted += self.kept.drain(self.kept.len().min(KEPT)..).count() as u64;
+    }
+}

@@ -1,0 +1,51 @@
+//! What is known of another program's process.
+
+use serde::{Deserialize, Serialize};
+
+use super::Distribution;
+use crate::time::Nanos;
+
+/// A driver call, or the gap before one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CallInfo {
+    /// As in `cuLaunchKernel(blur)`, or `before cuMemcpyHtoD`.
+    pub(crate) span: String,
+    pub(crate) thread_id: u32,
+    pub(crate) thread: String,
+    pub(crate) kernel: Option<String>,
+    pub(crate) bytes: Option<u64>,
+    /// Of a copy's end on the host.
+    pub(crate) memory: Option<String>,
+    pub(crate) library: Option<String>,
+    pub(crate) start: Nanos,
+    pub(crate) took: Nanos,
+    pub(crate) has_returned: bool,
+    pub(crate) result: u32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ProcessEnd {
+    pub(crate) how: String,
+    pub(crate) exit_status: Option<i32>,
+    pub(crate) signal: Option<i32>,
+    pub(crate) first_error: Option<CallInfo>,
+    /// Of each thread, the oldest first.
+    pub(crate) last_calls: Vec<CallInfo>,
+    /// Records that were written over before they were read.
+    pub(crate) records_lost: u64,
+    pub(crate) calls: Vec<(String, Distribution)>,
+}
+
+impl ProcessEnd {
+    pub(crate) const CLEAN: &str = "it exited";
+}
+
+impl std::fmt::Display for CallInfo {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.span)?;
+        self.bytes.iter().try_for_each(|bytes| write!(f, " of {bytes} bytes"))?;
+        self.memory.iter().try_for_each(|memory| write!(f, " ({memory})"))?;
+        write!(f, " on thread {} ({})", self.thread_id, self.thread)?;
+        self.library.iter().try_for_each(|library| write!(f, ", from {library}"))
+    }
+}

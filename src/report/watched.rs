@@ -1,0 +1,235 @@
+//! The report's parts on another program's process.
+
+use std::cmp::Reverse;
+use std::fmt::{self, Formatter};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::advice;
+use super::loans::Against;
+use super::summary::{Blamed, IncidentSummary, Row, Summary};
+use super::text::line;
+use super::verdict::RankedCause;
+use crate::diagnose::{Blame, Cause, Evidence, Stall, period_between};
+use crate::ledger::{CallInfo, Process, ProcessEnd, RunInfo};
+use crate::time::{Micros, micros};
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct ProcessSummary {
+    #[serde(flatten)]
+    process: Process,
+    /// `None` if a recording ends before it did.
+    ending: Option<String>,
+    exit_status: Option<i32>,
+    signal: Option<i32>,
+    first_error: Option<Value>,
+    last_calls: Vec<Value>,
+    #[serde(skip)]
+    end: ProcessEnd,
+}
+
+/// What an incident has besides its blame.
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct Scene {
+    call: Value,
+    other_threads: Vec<Value>,
+    outstanding: Option<String>,
+    gpu_users: Vec<Process>,
+}
+
+fn call_json(it: &CallInfo) -> Value {
+    json!({ "span": it.span, "thread_id": it.thread_id, "thread": it.thread, "kernel": it.kernel, "bytes": it.bytes, "memory": it.memory, "library": it.library, "took_us": micros(it.took), "result": it.has_returned.then_some(it.result) })
+}
+
+fn explanation(stall: &Stall, info: &RunInfo) -> String {
+    let mut text = match stall.evidence() {
+        Some(Evidence::RunQueue { waited_us, .. }) => {
+            format!("{} on the run queue", Micros(waited_us))
+        }
+        Some(Evidence::AsleepInCall { asleep_us, .. }) => {
+            format!("{} asleep in the call", Micros(asleep_us))
+        }
+        Some(Evidence::SpinningInCall { on_cpu_us }) => {
+            format!("{} more on the CPU in the call", Micros(on_cpu_us))
+        }
+        evidence => advice::explanation(&Blame { evidence, ..Blame::default() }, info),
+    };
+    match (stall.cause(), &stall.outstanding) {
+        (Cause::Hang | Cause::SlowKernel, Some(work)) => {
+            text += &format!("; {work} was launched before it, and no wait had seen that end")
+        }
+        (Cause::Hang, None) => text += "; no GPU work is outstanding",
+        (Cause::GpuBusy, _) => {
+            text += &format!(
+                "; the GPU's other users: {}",
+                Vec::from_iter(stall.gpu_users.iter().map(ToString::to_string)).join(", ")
+            )
+        }
+        _ => {}
+    }
+    text.extend(stall.others.iter().map(|other| format!("; meanwhile {other}")));
+    text
+}
+
+fn remedy(stall: &Stall, info: &RunInfo) -> String {
+    match stall.cause() {
+        Cause::Preempted => "Give the thread a real-time priority with `chrt`, or a CPU of its own with `taskset`",
+        Cause::PageFault => "It is not the GPU: read or lock that memory beforehand, and copy from pinned memory",
+        Cause::DriverBlocked => "Move allocations, frees and first launches to start-up, and keep other threads' blocking calls short",
+        Cause::Hang if stall.outstanding.is_some() => "Look for a kernel that does not end",
+        Cause::Hang => "Look for the driver's messages in `dmesg`, and at the other threads",
+        Cause::Unknown => "The time is the program's own: try a CPU profiler",
+        _ => return advice::remedy(&Blame { evidence: stall.evidence(), ..Blame::default() }, info),
+    }
+    .into()
+}
+
+fn blamed(stall: &Stall, info: &RunInfo) -> Blamed {
+    let Stall { call, usual, .. } = stall;
+    Blamed {
+        span: call.span.clone(),
+        stage: call.kernel.clone(),
+        took_us: micros(call.took),
+        usual_us: usual.map(micros),
+        cause: stall.cause(),
+        evidence: stall.evidence(),
+        explanation: explanation(stall, info),
+        remedy: remedy(stall, info),
+    }
+}
+
+/// For the log.
+#[cfg(feature = "watch")]
+pub(crate) fn message(stall: &Stall, info: &RunInfo) -> String {
+    let Blamed { cause, explanation, remedy, .. } = blamed(stall, info);
+    let late = stall.frame.filter(|_| stall.frames_missed > 0).map(|frame| {
+        format!(
+            "frame {frame} late: {} against a deadline of {}\n",
+            Micros::of(stall.latency),
+            Micros::of(info.deadline)
+        )
+    });
+    let usual = stall.usual.map(|usual| format!(", usually {}", Micros::of(usual)));
+    let verb = if stall.call.has_returned { "took" } else { "has been stuck for" };
+    format!(
+        "{}: {}{} {verb} {}{}\ncause: {cause}, {explanation}. {remedy}",
+        info.source.name,
+        late.unwrap_or_default(),
+        stall.call,
+        Micros::of(stall.call.took),
+        usual.unwrap_or_default()
+    )
+}
+
+impl Summary {
+    /// Puts a watched process's stalls and calls in the place of the pipeline's.
+    pub(super) fn with_process(mut self, end: Option<ProcessEnd>) -> Self {
+        let (info, stalls) = (&*self.info, &self.digest.stalls);
+        let Some(process) = info.watched.clone() else { return self };
+        let mut kept: Vec<_> = stalls.kept.iter().collect();
+        kept.sort_by_key(|stall| stall.call.start);
+        let incident = |stall: &&Stall| {
+            let (frame, others) =
+                (stall.frame.unwrap_or(0), stall.others.iter().map(call_json).collect());
+            let scene = Scene {
+                call: call_json(&stall.call),
+                other_threads: others,
+                outstanding: stall.outstanding.clone(),
+                gpu_users: stall.gpu_users.clone(),
+            };
+            IncidentSummary {
+                source: info.source.name.clone(),
+                frame,
+                time_unix_ms: self.unix_ms(stall.call.start),
+                blamed: blamed(stall, info),
+                against: Against::Latency,
+                first_frame: frame,
+                last_frame: frame,
+                frames_missed: stall.frames_missed,
+                latency_us: micros(stall.latency),
+                scene: Some(scene),
+            }
+        };
+        let ranked =
+            |(&cause, &(incidents, frames_missed, ref worst)): (&Cause, &(u64, u64, Stall))| {
+                let moments: Vec<_> = kept
+                    .iter()
+                    .filter(|stall| stall.cause() == cause)
+                    .map(|stall| stall.call.start)
+                    .collect();
+                RankedCause {
+                    cause,
+                    against: Against::Latency,
+                    frames_missed,
+                    incidents,
+                    period_us: period_between(&moments, 0).map(micros),
+                    worst_source: worst.call.to_string(),
+                    worst_frame: worst.frame.unwrap_or(0),
+                    worst: blamed(worst, info),
+                }
+            };
+        let (incidents, mut causes) =
+            (kept.iter().map(incident).collect(), Vec::from_iter(stalls.costs.iter().map(ranked)));
+        causes.sort_by_key(|it| {
+            (it.cause == Cause::Startup, Reverse((it.frames_missed, it.incidents)))
+        });
+        let has_ended = end.is_some();
+        let end = end.unwrap_or_default();
+        self.spans = end
+            .calls
+            .iter()
+            .map(|(name, times)| Row { name: name.clone(), took_us: times.figures() })
+            .collect();
+        self.spans
+            .sort_by(|a, b| b.took_us.max.unwrap_or(0.0).total_cmp(&a.took_us.max.unwrap_or(0.0)));
+
+        let count: u64 = causes
+            .iter()
+            .filter(|it| it.cause != Cause::Startup)
+            .fold(0, |sum, it| sum.saturating_add(it.incidents));
+        let main = causes
+            .first()
+            .filter(|_| count > 0)
+            .map(|it| format!(" Main cause: {} ({}).", it.cause, it.incidents));
+        let frames = if self.frames.total > 0 {
+            format!("{} ", self.verdict.verdict)
+        } else {
+            String::new()
+        };
+        self.verdict.verdict =
+            format!("{frames}Stalls after the start-up: {count}.{}", main.unwrap_or_default());
+        (self.verdict.causes, self.verdict.steadily_late, self.incidents, self.incidents_omitted) =
+            (causes, None, incidents, stalls.omitted);
+        self.records_dropped = end.records_lost;
+        self.process = Some(ProcessSummary {
+            process,
+            ending: has_ended.then(|| end.how.clone()),
+            exit_status: end.exit_status,
+            signal: end.signal,
+            first_error: end.first_error.as_ref().map(call_json),
+            last_calls: end.last_calls.iter().map(call_json).collect(),
+            end,
+        });
+        self
+    }
+}
+
+impl ProcessSummary {
+    /// The last calls only if something went wrong.
+    pub(super) fn write(&self, f: &mut Formatter) -> fmt::Result {
+        let ProcessEnd { first_error, last_calls, .. } = &self.end;
+        self.ending.iter().try_for_each(|how| line(f, "ending", how))?;
+        first_error.iter().try_for_each(|call| {
+            line(f, "error", format_args!("the first was {} in {call}", call.result))
+        })?;
+        let describe = |call: &CallInfo| match call.has_returned {
+            true => format!("{call}: {}", Micros::of(call.took)),
+            false => format!("{call}: still in progress"),
+        };
+        match self.end.how == ProcessEnd::CLEAN && first_error.is_none() || last_calls.is_empty() {
+            true => Ok(()),
+            false => line(f, "last", Vec::from_iter(last_calls.iter().map(describe)).join("\n")),
+        }
+    }
+}

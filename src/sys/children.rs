@@ -1,0 +1,39 @@
+//! A program that we start, and all that it starts in turn.
+
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+/// From now on, a descendant whose parent ends becomes our child.
+pub(crate) fn adopt_orphans() {
+    // SAFETY: the request takes a number, and touches no memory.
+    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) };
+}
+
+/// A child that has ended, if one has; or an error once there are none. It does not wait.
+pub(crate) fn reap() -> std::io::Result<Option<(u32, ExitStatus)>> {
+    let mut status = 0;
+    // SAFETY: `status` is valid for writing.
+    match unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) } {
+        -1 => Err(std::io::Error::last_os_error()),
+        0 => Ok(None),
+        id => Ok(Some((id as u32, ExitStatus::from_raw(status)))),
+    }
+}
+
+/// `id` must be a child that has not been reaped.
+pub(crate) fn signal(id: u32, signal: i32) {
+    // SAFETY: the call takes numbers.
+    unsafe { libc::kill(id as i32, signal) };
+}
+
+/// Whether a library could be loaded from there.
+pub(crate) fn allows_programs(folder: &Path) -> bool {
+    let Ok(name) = std::ffi::CString::new(folder.as_os_str().as_bytes()) else { return false };
+    // SAFETY: all zeros is a valid `statvfs`, and the name ends in a zero.
+    unsafe {
+        let mut facts: libc::statvfs = std::mem::zeroed();
+        libc::statvfs(name.as_ptr(), &mut facts) == 0 && facts.f_flag & libc::ST_NOEXEC == 0
+    }
+}

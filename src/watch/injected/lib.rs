@@ -1,0 +1,220 @@
+//! What `steadyframe watch` puts into a program. The CUDA driver loads it, and it has CUPTI call it
+//! around each driver call. It only writes records: whatever goes wrong, the program goes on.
+#![allow(unsafe_code)]
+
+mod ring;
+mod system;
+mod thread;
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::{
+    AtomicBool,
+    Ordering::{Relaxed, Release},
+};
+
+use ring::*;
+use thread::Thread;
+
+const DRIVER_DOMAIN: u32 = 1;
+const NVTX_DOMAIN: u32 = 5;
+
+/// The head of `CUpti_CallbackData`.
+#[repr(C)]
+struct DriverCall {
+    is_exit: u32,
+    name: *const c_char,
+    arguments: *const u64,
+    result: *const u32,
+    kernel: *const c_char,
+}
+
+/// The head of `CUpti_NvtxData`.
+#[repr(C)]
+struct NvtxCall {
+    _name: *const c_char,
+    arguments: *const *const c_void,
+}
+
+/// `nvtxEventAttributes_t`.
+#[repr(C)]
+struct Attributes {
+    _others: [u64; 4],
+    message_type: u32,
+    message: *const c_char,
+}
+
+struct Settings {
+    folder: PathBuf,
+    /// Its folder in `/proc`.
+    watcher: PathBuf,
+    range: Option<CString>,
+}
+
+static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
+static PROCESS: OnceLock<Option<&Ring>> = OnceLock::new();
+/// A child of `fork` has its parent's rings.
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+thread_local!(static THREAD: RefCell<Option<Thread>> = RefCell::new(settings().filter(|it| it.watcher.exists()).and_then(|it| Thread::new(&it.folder))));
+
+fn is_on() -> bool {
+    !IS_FORKED.load(Relaxed)
+}
+
+fn settings() -> Option<&'static Settings> {
+    let read = || {
+        let (folder, watcher) = (
+            std::env::var_os(FOLDER_VARIABLE)?.into(),
+            Path::new("/proc").join(std::env::var_os(WATCHER_VARIABLE)?),
+        );
+        Some(Settings {
+            folder,
+            watcher,
+            range: std::env::var_os(RANGE_VARIABLE)
+                .and_then(|name| CString::new(name.into_vec()).ok()),
+        })
+    };
+    SETTINGS.get_or_init(read).as_ref()
+}
+
+/// From the program's own CUPTI, if it has loaded one.
+fn cupti_symbol(name: &CStr) -> Option<*mut c_void> {
+    static LIBRARY: OnceLock<Option<usize>> = OnceLock::new();
+    let open = || {
+        let list = std::env::var_os(CUPTI_VARIABLE)?.into_vec();
+        let paths = || list.split(|&byte| byte == b'\n').filter_map(|path| CString::new(path).ok());
+        let mut attempts = [system::RTLD_NOLOAD, 0]
+            .into_iter()
+            .flat_map(|flag| paths().map(move |path| (path, flag)));
+        attempts.find_map(|(path, flag)| {
+            // SAFETY: loading runs CUPTI's initialisers, which the user has asked for.
+            let library = unsafe { system::dlopen(path.as_ptr(), system::RTLD_LAZY | flag) };
+            (!library.is_null()).then(|| library.expose_provenance())
+        })
+    };
+    let library = std::ptr::with_exposed_provenance_mut((*LIBRARY.get_or_init(open))?);
+    // SAFETY: the library is never closed.
+    Some(unsafe { system::dlsym(library, name.as_ptr()) }).filter(|symbol| !symbol.is_null())
+}
+
+unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    // SAFETY: CUPTI gives each domain its own struct, and each function its own arguments.
+    let note = |thread: &mut Thread| unsafe {
+        match domain {
+            DRIVER_DOMAIN => match &*data.cast() {
+                DriverCall { is_exit: 0, name, kernel, arguments, .. } => {
+                    thread.enter(id as usize, *name, *kernel, *arguments)
+                }
+                DriverCall { result, .. } => {
+                    thread.leave(id as usize, result.as_ref().copied().unwrap_or(0))
+                }
+            },
+            NVTX_DOMAIN => note_range(thread, id, (*data.cast::<NvtxCall>()).arguments),
+            _ => {}
+        }
+    };
+    if is_on() {
+        let _ = THREAD
+            .try_with(|thread| thread.try_borrow_mut().map(|mut thread| thread.as_mut().map(note)));
+    }
+}
+
+/// # Safety
+/// The arguments must be those of the NVTX function with that number.
+unsafe fn note_range(thread: &mut Thread, id: u32, arguments: *const *const c_void) {
+    const ASCII: u32 = 1;
+    // SAFETY: the caller vouches for them.
+    let name = unsafe {
+        let message = |index| {
+            (*arguments.add(index))
+                .cast::<Attributes>()
+                .as_ref()
+                .filter(|it| it.message_type == ASCII)
+                .map(|it| it.message)
+        };
+        let name = match id {
+            8 => Some((*arguments).cast()), // nvtxRangePushA
+            9 => None,                      // nvtxRangePushW
+            10 => message(0),               // nvtxRangePushEx
+            33 => message(1),               // nvtxDomainRangePushEx
+            11 | 34 => return thread.pop_range(),
+            _ => return,
+        };
+        name.filter(|name| !name.is_null()).map(|name| CStr::from_ptr(name))
+    };
+    thread.push_range(name.is_some() && name == settings().and_then(|it| it.range.as_deref()));
+}
+
+/// Returns CUPTI's code.
+fn subscribe(settings: &Settings) -> Option<u32> {
+    type Subscribe = unsafe extern "C" fn(
+        *mut *mut c_void,
+        unsafe extern "C" fn(*mut c_void, u32, u32, *const c_void),
+        *mut c_void,
+    ) -> u32;
+    type Enable = unsafe extern "C" fn(u32, *mut c_void, u32) -> u32;
+    let mut subscriber = null_mut();
+    // SAFETY: both have these signatures in every `cupti_callbacks.h`.
+    unsafe {
+        let subscribe =
+            std::mem::transmute::<*mut c_void, Subscribe>(cupti_symbol(c"cuptiSubscribe")?);
+        let enable =
+            std::mem::transmute::<*mut c_void, Enable>(cupti_symbol(c"cuptiEnableDomain")?);
+        let domains =
+            [DRIVER_DOMAIN].into_iter().chain(settings.range.as_ref().map(|_| NVTX_DOMAIN));
+        Some(match subscribe(&mut subscriber, callback, null_mut()) {
+            0 => domains
+                .map(|domain| enable(1, subscriber, domain))
+                .find(|&code| code != 0)
+                .unwrap_or(0),
+            code => code,
+        })
+    }
+}
+
+extern "C" fn on_exit() {
+    PROCESS
+        .get()
+        .copied()
+        .flatten()
+        .filter(|_| is_on())
+        .inspect(|ring| ring.has_ended.store(1, Release));
+}
+
+extern "C" fn in_child() {
+    IS_FORKED.store(true, Relaxed);
+}
+
+/// The driver calls it from `cuInit`.
+#[unsafe(no_mangle)]
+pub extern "C" fn InitializeInjection() -> c_int {
+    if let Some(settings) = settings().filter(|it| it.watcher.exists()) {
+        PROCESS.get_or_init(|| {
+            system::pthread_atfork(None, None, Some(in_child));
+            system::atexit(on_exit);
+            // The first one loads the unwinder.
+            system::caller();
+            thread::new_ring(&settings.folder, 0, subscribe(settings).unwrap_or(NO_CUPTI))
+        });
+    }
+    1
+}
+
+/// NVTX calls it, perhaps before CUDA has started. It has to reach the same CUPTI.
+///
+/// # Safety
+/// `exports` must be NVTX's.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn InitializeInjectionNvtx2(exports: *mut c_void) -> c_int {
+    type Initialize = unsafe extern "C" fn(*mut c_void) -> c_int;
+    InitializeInjection();
+    // SAFETY: CUPTI's function of this name has this signature.
+    cupti_symbol(c"InitializeInjectionNvtx2").map_or(0, |theirs| unsafe {
+        std::mem::transmute::<*mut c_void, Initialize>(theirs)(exports)
+    })
+}

@@ -1,0 +1,80 @@
+//! What `/proc` says of another process.
+
+use std::fs::read_to_string;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+
+pub(super) enum State {
+    Running,
+    Stopped,
+    /// The status can be read only until its parent has asked for it.
+    Ended(Option<ExitStatus>),
+}
+
+pub(super) fn name(process: u32, thread: u32) -> Option<String> {
+    Some(
+        read_to_string(format!("/proc/{process}/task/{thread}/comm"))
+            .ok()?
+            .trim_end()
+            .replace(char::is_control, " "),
+    )
+}
+
+/// Its name, and the last part of each word of its command: a script is known by those.
+pub(super) fn names(process: u32) -> Vec<String> {
+    let command = read_to_string(format!("/proc/{process}/cmdline")).unwrap_or_default();
+    name(process, process)
+        .into_iter()
+        .chain(
+            command
+                .split('\0')
+                .take(2)
+                .filter_map(|word| word.rsplit('/').next())
+                .map(String::from),
+        )
+        .collect()
+}
+
+pub(super) fn state(process: u32) -> State {
+    let text = read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    // From the third on, as the name may have spaces.
+    let fields: Vec<_> = text
+        .rsplit_once(") ")
+        .map(|(_, rest)| rest.split_whitespace().collect())
+        .unwrap_or_default();
+    match (fields.first().copied(), fields.get(17).copied()) {
+        (None, _) => State::Ended(None),
+        // Other threads can outlive the first.
+        (Some("Z"), Some("1")) => State::Ended(
+            fields.get(49).and_then(|code| code.parse().ok()).map(ExitStatus::from_raw),
+        ),
+        (Some("T" | "t"), _) => State::Stopped,
+        _ => State::Running,
+    }
+}
+
+/// `None` if it is no longer mapped.
+pub(super) fn kind_of_memory(process: u32, address: u64) -> Option<String> {
+    let maps = read_to_string(format!("/proc/{process}/maps")).ok()?;
+    let holds_it = |line: &&str| {
+        let bounds = line.split(' ').next().and_then(|range| range.split_once('-'));
+        bounds
+            .and_then(|(start, end)| {
+                u64::from_str_radix(start, 16).ok().zip(u64::from_str_radix(end, 16).ok())
+            })
+            .is_some_and(|(start, end)| (start..end).contains(&address))
+    };
+    let line = maps.lines().find(holds_it)?;
+    Some(match line.find('/').map(|at| &line[at..]) {
+        // The driver's own allocations are shared mappings of these.
+        Some(path)
+            if path.starts_with("/dev/zero")
+                || path.starts_with("/dev/nv")
+                || path.starts_with("/dmabuf") =>
+        {
+            "pinned or shared".into()
+        }
+        Some(path) => format!("mapped file {}", path.replace(char::is_control, " ")),
+        None => "pageable".into(),
+    })
+}

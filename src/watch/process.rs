@@ -1,0 +1,352 @@
+//! One watched process: from its threads' slow calls to stalls, frames and a report.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use super::reader::{Call, Reader};
+use super::thread::{Sighting, Thread};
+use super::{Watch, proc};
+use crate::diagnose::{CallKind, Cause, Stall};
+use crate::ledger::{
+    self, CallInfo, Distribution, Interval, Outcome, ProcessEnd, Record, RunInfo, Tally,
+};
+use crate::pipeline::examiner::Examiner;
+use crate::recording::{End, Writer};
+use crate::report::{self, Report, TroubleLog};
+use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+
+/// A spike takes at least twice its usual time, and this much more.
+const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
+/// With no usual time to go by.
+const FIRST_SPIKE: Nanos = 5 * MILLISECOND;
+/// Making a context or compiling can rightly take this long.
+const SET_UP_LIMIT: Nanos = 60 * SECOND;
+/// A slow call waits so long to learn whether its frame was late.
+const LONGEST_HOLD: Nanos = SECOND;
+const OTHERS_SHOWN: usize = 4;
+const ENDED_THREADS_SHOWN: usize = 16;
+
+pub(super) struct Process {
+    pub(super) id: u32,
+    info: Arc<RunInfo>,
+    /// The ring that stands for the whole process.
+    pub(super) own: Option<Reader>,
+    pub(super) threads: Vec<Thread>,
+    pub(super) status: Option<ExitStatus>,
+    examiner: Examiner,
+    started_at: Nanos,
+    tally: Tally,
+    /// Slow calls whose frames have yet to end.
+    held: Vec<Stall>,
+    registered: BTreeMap<u64, u64>,
+    /// The address and the kind of memory of a long copy, which may be gone once that has returned.
+    long_copy: (u64, Option<String>),
+    gpu_users: (Nanos, Vec<ledger::Process>),
+    log: TroubleLog,
+    pub(super) messages: Vec<String>,
+    end: ProcessEnd,
+    ended_threads: VecDeque<Vec<CallInfo>>,
+    times: HashMap<String, Distribution>,
+}
+
+fn is_spike(stall: &Stall) -> bool {
+    let is_long =
+        stall.call.took >= stall.usual.map_or(FIRST_SPIKE, |usual| usual + usual.max(SPIKE_EXCESS));
+    // A program may pause as it likes.
+    is_long && (stall.kind != CallKind::Gap || stall.usual.is_some() && stall.evidence().is_some())
+}
+
+impl Process {
+    pub(super) fn new(id: u32, info: RunInfo, writer: Option<Writer>) -> Self {
+        let (info, started_at) = (Arc::new(info), time::now());
+        let mut examiner = Examiner::new(std::slice::from_ref(&info), writer);
+        examiner
+            .writer
+            .iter_mut()
+            .for_each(|writer| writer.start(started_at, &examiner.analyses, [id].into_iter()));
+        let (threads, tally, held, registered, gpu_users, messages, end, ended_threads, times) =
+            Default::default();
+        Self {
+            id,
+            info,
+            own: None,
+            threads,
+            status: None,
+            examiner,
+            started_at,
+            tally,
+            held,
+            registered,
+            long_copy: (0, None),
+            gpu_users,
+            log: TroubleLog::new(),
+            messages,
+            end,
+            ended_threads,
+            times,
+        }
+    }
+
+    pub(super) fn follow(&mut self, watch: &Watch) {
+        let mut sightings = Vec::new();
+        let of_thread = |thread: &mut Thread| {
+            thread.follow(watch.frames.as_ref().map(|(mark, _)| mark), &mut sightings);
+            (thread.id, std::mem::take(&mut sightings))
+        };
+        // All threads first, so that each stall is judged by what the others were doing.
+        let (each, now) = (Vec::from_iter(self.threads.iter_mut().map(of_thread)), time::now());
+        for (thread, sighting) in
+            each.into_iter().flat_map(|(thread, all)| all.into_iter().map(move |it| (thread, it)))
+        {
+            match sighting {
+                Sighting::Slow(stall, address) if watch.frames.is_some() || is_spike(&stall) => {
+                    let stall = if is_spike(&stall) {
+                        self.with_scene(*stall, address, now)
+                    } else {
+                        *stall
+                    };
+                    self.held.push(stall);
+                }
+                Sighting::Slow(..) => {}
+                Sighting::Frame(interval) => self.end_frame(thread, interval),
+                Sighting::Error(call) => self.note_error(*call),
+                Sighting::Registered(address, 0) => _ = self.registered.remove(&address),
+                Sighting::Registered(address, bytes) => _ = self.registered.insert(address, bytes),
+                Sighting::Lost(count) => self.end.records_lost += count,
+            }
+        }
+        self.release(if watch.frames.is_some() {
+            now.saturating_sub(LONGEST_HOLD)
+        } else {
+            Nanos::MAX
+        });
+        let is_long = |call: &Call| call.address != 0 && now >= call.start + FIRST_SPIKE;
+        let address = self
+            .threads
+            .iter()
+            .find_map(|thread| thread.current.filter(is_long))
+            .map(|call| call.address);
+        if let Some(address) = address.filter(|&address| address != self.long_copy.0) {
+            self.long_copy = (address, self.memory_at(address));
+        }
+        self.look_for_hangs(time::nanos(watch.hang_limit), now);
+        self.threads
+            .extract_if(.., |thread| thread.has_ended)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .for_each(|thread| self.retire(thread));
+        self.messages.extend(
+            self.examiner.writer.as_mut().and_then(|writer| writer.tick(&self.examiner.analyses)),
+        );
+    }
+
+    fn note_error(&mut self, call: CallInfo) {
+        if self.end.first_error.is_none() {
+            self.messages.push(format!(
+                "{}: the first CUDA error is {}, from {call}",
+                self.info.source.name, call.result
+            ));
+        }
+        self.end.first_error = self
+            .end
+            .first_error
+            .take()
+            .into_iter()
+            .chain([call])
+            .min_by_key(|call| call.start + call.took);
+    }
+
+    fn memory_at(&self, address: u64) -> Option<String> {
+        let is_registered = self
+            .registered
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(start, bytes)| address - start < *bytes);
+        let seen_earlier = || self.long_copy.1.clone().filter(|_| self.long_copy.0 == address);
+        match address {
+            0 => None,
+            _ if is_registered => Some("pinned".into()),
+            _ => proc::kind_of_memory(self.id, address).or_else(seen_earlier),
+        }
+    }
+
+    fn with_scene(&mut self, mut stall: Stall, address: u64, now: Nanos) -> Stall {
+        let during = Interval { start: stall.call.start, end: stall.call.start + stall.call.took };
+        let other_threads =
+            || self.threads.iter().filter(|thread| thread.id != stall.call.thread_id);
+        let mut others: Vec<_> =
+            other_threads().filter_map(|thread| thread.inside_during(during, now)).collect();
+        others.sort_by_key(|(overlap, ..)| std::cmp::Reverse(*overlap));
+        let launched_by_another = other_threads().find_map(|thread| {
+            Some(
+                thread
+                    .describe(&thread.unawaited.filter(|launch| launch.start < during.start)?, now)
+                    .span,
+            )
+        });
+        stall.others = others
+            .into_iter()
+            .take(OTHERS_SHOWN)
+            .map(|(_, call, address)| CallInfo { memory: self.memory_at(address), ..call })
+            .collect();
+        (stall.outstanding, stall.call.memory) =
+            (stall.outstanding.or(launched_by_another), self.memory_at(address));
+        if stall.kind.can_wait() {
+            if now >= self.gpu_users.0 + SECOND {
+                self.gpu_users = (now, crate::board::gpu_users(Path::new("/")).0);
+            }
+            stall.gpu_users =
+                self.gpu_users.1.iter().filter(|user| user.pid != self.id).cloned().collect();
+        }
+        stall
+    }
+
+    fn end_frame(&mut self, thread: u32, Interval { start, end }: Interval) {
+        let (number, latency) = (self.tally.fates().total, end.saturating_sub(start));
+        let is_late = latency > self.info.deadline;
+        let outcome = if is_late { Outcome::Late } else { Outcome::OnTime };
+        let record = Record {
+            number,
+            outcome,
+            complete_at: start,
+            dequeued_at: start,
+            done_at: start + latency,
+            ..Record::default()
+        };
+        self.tally.settle(&record);
+        self.examiner.examine(0, &record, self.tally);
+
+        let is_in_it = |stall: &mut Stall| {
+            stall.call.thread_id == thread
+                && stall.call.start + stall.call.took > start
+                && stall.call.start < end
+        };
+        let mut its: Vec<_> = self.held.extract_if(.., is_in_it).collect();
+        let whole = CallInfo {
+            span: "the whole frame".into(),
+            thread_id: thread,
+            start,
+            took: latency,
+            has_returned: true,
+            ..CallInfo::default()
+        };
+        // What is slow but usual answers only for a frame in which nothing else was.
+        its.sort_by_key(|stall| {
+            std::cmp::Reverse(if is_spike(stall) {
+                (true, stall.excess())
+            } else {
+                (false, stall.call.took)
+            })
+        });
+        its.extend((is_late && its.is_empty()).then(|| Stall { call: whole, ..Stall::default() }));
+        for (rank, stall) in its.into_iter().enumerate() {
+            let frames_missed = u64::from(is_late && rank == 0);
+            if is_spike(&stall) || frames_missed > 0 {
+                let usual = stall.usual.filter(|_| is_spike(&stall));
+                self.tell(Stall {
+                    frame: Some(number),
+                    frames_missed,
+                    latency,
+                    usual: usual.or(stall.usual.map(|_| 0)),
+                    ..stall
+                });
+            }
+        }
+    }
+
+    /// Those that ended before that moment belong to no frame.
+    fn release(&mut self, before: Nanos) {
+        let old: Vec<_> =
+            self.held.extract_if(.., |stall| stall.call.start + stall.call.took < before).collect();
+        old.into_iter().filter(is_spike).for_each(|stall| self.tell(stall));
+    }
+
+    fn look_for_hangs(&mut self, limit: Nanos, now: Nanos) {
+        for index in 0..self.threads.len() {
+            let thread = &self.threads[index];
+            let is_long = thread
+                .current
+                .is_some_and(|call| call.start != thread.hang_told && now >= call.start + limit);
+            let Some((stall, address)) = is_long.then(|| thread.stuck(now)).flatten() else {
+                continue;
+            };
+            let allowed = if stall.kind == CallKind::SetUp {
+                SET_UP_LIMIT
+            } else {
+                2 * stall.usual.unwrap_or(0)
+            };
+            if stall.call.took >= allowed && matches!(proc::state(self.id), proc::State::Running) {
+                self.threads[index].hang_told = stall.call.start;
+                let stall = self.with_scene(stall, address, now);
+                self.tell(stall);
+            }
+        }
+    }
+
+    fn tell(&mut self, stall: Stall) {
+        let is_grave = stall.frames_missed > 0 || stall.cause() == Cause::Hang;
+        if let Some(held_back) = (is_grave || stall.cause() != Cause::Startup)
+            .then(|| self.log.allow(is_grave, time::now()))
+            .flatten()
+        {
+            let rest = if held_back > 0 {
+                format!("\n({held_back} more were not logged; the report counts them)")
+            } else {
+                String::new()
+            };
+            self.messages.push(report::watched::message(&stall, &self.info) + &rest);
+        }
+        self.examiner
+            .writer
+            .iter_mut()
+            .for_each(|writer| writer.add_stall(&stall, &self.examiner.analyses));
+        self.examiner.analyses.each[0].digest.stalls.add(stall);
+    }
+
+    fn retire(&mut self, thread: Thread) {
+        self.ended_threads.drain(..usize::from(self.ended_threads.len() == ENDED_THREADS_SHOWN));
+        self.ended_threads.push_back(thread.last_calls(time::now()));
+        thread
+            .into_times()
+            .for_each(|(name, times)| self.times.entry(name).or_default().join(&times));
+    }
+
+    /// Returns its last messages too.
+    pub(super) fn close(mut self, has_ended: bool) -> (Report, Vec<String>) {
+        self.release(Nanos::MAX);
+        let mut last_calls = Vec::new();
+        for thread in std::mem::take(&mut self.threads) {
+            last_calls.extend(thread.last_calls(time::now()));
+            thread
+                .into_times()
+                .for_each(|(name, times)| self.times.entry(name).or_default().join(&times));
+        }
+        last_calls.extend(self.ended_threads.into_iter().flatten());
+        let (exit_status, signal) =
+            (self.status.and_then(|it| it.code()), self.status.and_then(|it| it.signal()));
+        let called_exit = self.own.is_some_and(|own| own.ring().has_ended.load(Acquire) != 0);
+        let how = match (exit_status, self.status, called_exit) {
+            _ if !has_ended => "it was still running".into(),
+            (Some(0), _, true) | (_, None, true) => ProcessEnd::CLEAN.into(),
+            (Some(code), _, true) => format!("it exited with status {code}"),
+            (Some(code), ..) => format!("it called _exit({code}), which runs no exit handlers"),
+            (_, Some(status), _) => format!("it was ended by {status}"),
+            _ => "it ended by a signal or by _exit; only its own parent was told which".into(),
+        };
+        let process = Some(ProcessEnd {
+            how,
+            exit_status,
+            signal,
+            last_calls,
+            calls: self.times.into_iter().collect(),
+            ..self.end
+        });
+        let end =
+            End { at: time::now(), unix_offset: time::unix_offset(), process, ..End::default() };
+        (self.examiner.close(self.started_at, vec![(self.tally, end)]), self.messages)
+    }
+}

@@ -1,0 +1,191 @@
+//! `steadyframe watch`, with the real injected library and a scripted CUPTI.
+
+use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
+
+use super::*;
+
+const WATCH: &str = "watch --cupti libcupti-scripted.so --json report.json";
+
+fn built() -> tempfile::TempDir {
+    let (folder, sources) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/watch"));
+    let build = "cc -Wall -Werror -shared -fPIC \"$0\"/scripted_cupti.c -o libcupti-scripted.so && cc -Wall -Werror \"$0\"/scripted_program.c -o program -L. -lcupti-scripted -Wl,-rpath,\"$PWD\" -ldl -pthread";
+    assert!(
+        Command::new("sh")
+            .args(["-c", build, sources])
+            .current_dir(&folder)
+            .status()
+            .unwrap()
+            .success()
+    );
+    folder
+}
+
+fn json_in(folder: &tempfile::TempDir) -> Value {
+    serde_json::from_slice(&std::fs::read(folder.path().join("report.json")).unwrap()).unwrap()
+}
+
+fn longest(report: &Value, span: &str) -> Value {
+    let incidents = report["incidents"].as_array().unwrap().iter().filter(|it| it["span"] == span);
+    incidents
+        .max_by_key(|it| it["took_us"].as_f64().unwrap() as u64)
+        .unwrap_or_else(|| panic!("{report}"))
+        .clone()
+}
+
+fn await_line(pipe: impl std::io::Read, words: &str) -> String {
+    BufReader::new(pipe).lines().map(Result::unwrap).find(|line| line.contains(words)).unwrap()
+}
+
+#[test]
+fn output_and_status_pass_through_and_a_program_without_cuda_is_told() {
+    assert_eq!(run("watch -- echo hello").exits(0).says(&["never used CUDA"]).stdout, "hello\n");
+    run("watch false").exits(1);
+    run("watch --frame-call a true").exits(2).says(&["--deadline"]);
+    run("watch --cupti absent true").exits(2).says(&["--cupti needs"]);
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn a_late_frame_is_blamed_on_its_wait_live_and_in_the_recording() {
+    let folder = built();
+    for (mark, frames, late) in [
+        ("--frame-range frame", 20, 15),
+        ("--frame-call cuStreamSynchronize", 19, 14),
+        ("--frame-call blur", 19, 15),
+    ] {
+        let arguments = format!(
+            "{WATCH} {mark} --deadline 250ms --hang-limit 1h --record a.sfr --overwrite ./program frames linger"
+        );
+        run_in(&folder, &arguments).exits(0).says(&[&format!("frame {late} late"), "from program"]);
+        let report = &json_in(&folder)["processes"][0];
+        let stall = longest(report, "cuStreamSynchronize");
+        assert_eq!(
+            (&report["frames"]["total"], &stall["frame"], &stall["frames_missed"]),
+            (&frames.into(), &late.into(), &1.into())
+        );
+        assert_eq!(stall["outstanding"], "cuLaunchKernel(blur)");
+        // On a machine whose GPU has other users it is theirs.
+        assert!(
+            ["own_gpu_work", "shared_gpu"].contains(&stall["evidence"]["kind"].as_str().unwrap()),
+            "{stall}"
+        );
+        let replayed =
+            run_in(&folder, "report a.sfr --json - --html a.html --csv a.csv --trace a.json")
+                .exits(0)
+                .report();
+        assert!(
+            ["incidents", "causes", "latency_us", "process", "spans"]
+                .iter()
+                .all(|key| replayed[key] == report[key])
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn a_call_that_sleeps_behind_another_threads_names_that() {
+    let folder = built();
+    run_in(&folder, &format!("{WATCH} --hang-limit 1h ./program blocked linger")).exits(0);
+    let stall = longest(&json_in(&folder)["processes"][0], "cuLaunchKernel(blur)");
+    let other = &stall["other_threads"][0];
+    assert_eq!(
+        [&stall["cause"], &other["span"], &other["memory"]],
+        ["driver_blocked", "cuMemcpyDtoH", "pageable"]
+    );
+    assert_eq!(other["bytes"], 4096);
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn a_hang_is_told_while_it_lasts_and_a_signal_reaches_the_program() {
+    let folder = built();
+    let mut run =
+        Running(spawn(folder.path(), &format!("{WATCH} --hang-limit 50ms ./program hang")));
+    assert!(
+        await_line(run.0.stderr.as_mut().unwrap(), "cause: hang")
+            .contains("cuLaunchKernel(blur) was launched before it")
+    );
+    Command::new("sh").args(["-c", &format!("kill {}", run.0.id())]).status().unwrap();
+    let _open = run.0.stdin.take();
+    assert_eq!(run.0.wait().unwrap().signal(), Some(15));
+    let process = &json_in(&folder)["processes"][0]["process"];
+    assert_eq!(
+        (&process["signal"], &process["last_calls"][1]["result"]),
+        (&15.into(), &Value::Null)
+    );
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn the_program_outlives_its_watcher() {
+    let folder = built();
+    let mut run =
+        Running(spawn(folder.path(), &format!("{WATCH} ./program say hang flood blocked say")));
+    let (mut stdout, mut stdin) =
+        (BufReader::new(run.0.stdout.take().unwrap()).lines(), run.0.stdin.take().unwrap());
+    stdout.next();
+    drop(run);
+    stdin.write_all(b"\n").unwrap();
+    assert_eq!(stdout.next().unwrap().unwrap(), "still here");
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn a_process_that_vanishes_leaves_its_end_its_first_error_and_its_last_calls() {
+    let folder = built();
+    run_in(&folder, &format!("{WATCH} ./program error flood _exit"))
+        .exits(7)
+        .says(&["_exit(7)", "cuLaunchKernel(blur)"]);
+    let report = &json_in(&folder)["processes"][0];
+    let counted: u64 = report["spans"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row["took_us"]["count"].as_u64().unwrap())
+        .sum();
+    assert!(
+        counted <= 1_000_002 && counted + report["records_dropped"].as_u64().unwrap() >= 1_000_002
+    );
+    run_in(&folder, &format!("{WATCH} ./program error abort"))
+        .says(&["SIGABRT", "the first was 700 in cuStreamSynchronize"]);
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn a_launchers_processes_are_reported_one_by_one_and_can_be_picked() {
+    let folder = built();
+    std::fs::write(
+        folder.path().join("launch"),
+        "cp program other; ./program frames linger & ./other error linger",
+    )
+    .unwrap();
+    for (only, expected) in [("", &["other", "program"][..]), (" --only other", &["other"])] {
+        run_in(&folder, &format!("{WATCH}{only} sh launch")).exits(0);
+        let json = json_in(&folder);
+        let mut names: Vec<_> = json["processes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["process"]["name"].as_str().unwrap())
+            .collect();
+        names.sort();
+        assert_eq!(names, expected);
+    }
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn a_cupti_that_is_missing_or_refuses_is_explained_and_the_program_runs() {
+    let folder = built();
+    for (watch, code, words) in [
+        (WATCH, 35, "as root"),
+        (WATCH, 39, "another tool"),
+        ("watch --cupti /proc/version", 0, "was not found"),
+    ] {
+        let ran = run_in(&folder, &format!("{watch} env SCRIPTED_REFUSAL={code} ./program say"))
+            .says(&[words]);
+        assert_eq!(ran.exits(0).stdout, "still here\n");
+    }
+}

@@ -1,0 +1,165 @@
+"""`steadyframe watch` on real stalls. It needs a GPU, nvcc and PyTorch. Usage: on_gpu.py STEADYFRAME"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+HERE, STEADYFRAME = Path(__file__).parent.resolve(), Path(sys.argv[1]).resolve()
+INFERENCE = """
+import hashlib, torch
+torch.manual_seed(1)
+net = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 3), torch.nn.ReLU(), torch.nn.Conv2d(16, 4, 3)).cuda()
+digest = hashlib.sha256()
+for _ in range(200):
+    with torch.no_grad(), torch.cuda.nvtx.range("frame"):
+        digest.update(net(torch.rand(1, 3, 64, 64).cuda()).cpu().numpy().tobytes())
+print(digest.hexdigest())
+"""
+FRAMES = ["--frame-range=frame", "--deadline=1ms"]
+
+
+def run(*command, **options):
+    return subprocess.run(
+        command, check=False, capture_output=True, text=True, timeout=90, **options
+    )
+
+
+def watch(*arguments):
+    ran = run(STEADYFRAME, "watch", "--json=report.json", *arguments)
+    Path(f"log-{len(list(Path().glob('log-*')))}").write_text(ran.stderr)
+    return ran, json.loads(Path("report.json").read_text())["processes"][0]
+
+
+def stalls(report, start=""):
+    found = [
+        it
+        for it in report["incidents"]
+        if it["span"].startswith(start) and it["cause"] != "startup"
+    ]
+    return sorted(found, key=lambda it: -it["took_us"])
+
+
+def show(stall):
+    print(
+        f"  {stall['span']} took {stall['took_us']:.0f} µs: {stall['cause']}, {stall['explanation']}"
+    )
+    return stall
+
+
+def a_launch_is_preempted():
+    _, report = watch("--frame-call=cuCtxSynchronize", "--deadline=1ms", "./stalls", "preempted")
+    launches = [it for it in stalls(report, "cuLaunchKernel(step)") if it["took_us"] > 2000]
+    assert show(launches[0])["call"]["library"] == "stalls" and launches[0]["frames_missed"] == 1
+    assert len(launches) > 5 and {it["cause"] for it in launches} == {"preempted"}
+
+
+def a_cold_file_is_copied_and_then_read():
+    _, report = watch("./stalls", "cold-file", "cold.bin")
+    copy, gap = show(stalls(report, "cuMemcpyHtoD")[0]), show(stalls(report, "before ")[0])
+    assert (
+        copy["cause"] == gap["cause"] == "page_fault" and copy["time_unix_ms"] < gap["time_unix_ms"]
+    )
+    assert copy["call"]["bytes"] == 64 << 20 and copy["call"]["memory"].endswith("cold.bin")
+
+
+def a_first_launch_waits_for_another_threads_copy():
+    _, report = watch("./stalls", "blocked")
+    [blocked] = [show(it) for it in stalls(report) if it["cause"] == "driver_blocked"]
+    assert blocked["span"] == "cuLaunchKernel(newcomer)"
+    assert [blocked["other_threads"][0][key] for key in ("span", "memory")] == [
+        "cuMemcpyDtoH",
+        "pageable",
+    ]
+    assert show(stalls(report, "cuMemcpyDtoH")[0])["evidence"]["kind"] == "own_gpu_work"
+
+
+def a_hang_is_told_while_it_lasts():
+    ran, report = watch("./stalls", "hang")
+    hang = show(stalls(report)[0])
+    assert (hang["cause"], hang["span"], hang["outstanding"]) == (
+        "hang",
+        "cuMemcpyDtoH",
+        "cuLaunchKernel(grind)",
+    )
+    assert hang["took_us"] < 2e6 and "has been stuck" in ran.stderr
+
+
+def another_process_has_the_gpu():
+    with subprocess.Popen(["./stalls", "hog"]) as hog:
+        _, report = watch(*FRAMES, "./stalls", "frames")
+    waits = [it for it in stalls(report, "cuCtxSynchronize") if it["cause"] == "gpu_busy"]
+    assert hog.pid in [user["pid"] for user in show(waits[0])["gpu_users"]]
+    assert report["frames"]["total"] == 1500 and report["causes"][0]["cause"] == "gpu_busy"
+
+
+def a_process_vanishes():
+    for how, status, words in [("_exit", 7, "_exit(7)"), ("abort", -6, "SIGABRT")]:
+        ran, report = watch("./stalls", how)
+        print(" ", report["process"]["ending"])
+        assert ran.returncode == status and words in report["process"]["ending"]
+        assert report["process"]["last_calls"][-1]["span"] == "cuLaunchKernel(step)"
+
+
+def pytorch_computes_the_same():
+    ran, report = watch("--frame-range=frame", "--deadline=20ms", sys.executable, "-c", INFERENCE)
+    print(" ", report["verdict"], report["process"]["first_error"], report["records_dropped"])
+    assert ran.returncode == 0 and ran.stdout == run(sys.executable, "-c", INFERENCE).stdout != ""
+    assert report["frames"]["total"] == 200
+
+
+def the_cost_is_measured():
+    empty = {**os.environ, "CUDA_INJECTION64_PATH": str(Path("empty.so").resolve())}
+    for _ in range(3):
+        ways = [
+            run("./stalls", "cost"),
+            run("./stalls", "cost", env=empty),
+            watch("./stalls", "cost")[0],
+        ]
+        print(
+            "  ns a call: alone {}, empty callbacks {}, watched {}".format(
+                *(float(it.stdout) for it in ways)
+            )
+        )
+
+
+CHECKS = [
+    a_launch_is_preempted,
+    a_cold_file_is_copied_and_then_read,
+    a_first_launch_waits_for_another_threads_copy,
+    a_hang_is_told_while_it_lasts,
+    another_process_has_the_gpu,
+    a_process_vanishes,
+    pytorch_computes_the_same,
+    the_cost_is_measured,
+]
+
+# On a disk, for the cold file.
+with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+    os.chdir(folder)
+    extras = "/usr/local/cuda/extras/CUPTI"
+    cupti = [
+        f"-I{extras}/include",
+        f"-L{extras}/lib64",
+        f"-Xlinker=-rpath={extras}/lib64",
+        "-lcupti",
+    ]
+    subprocess.run(
+        ["nvcc", "-O2", "-arch=native", HERE / "stalls.cu", "-o", "stalls", "-lcuda"], check=True
+    )
+    subprocess.run(
+        ["nvcc", "-shared", "-Xcompiler=-fPIC", HERE / "empty.c", "-o", "empty.so", *cupti],
+        check=True,
+    )
+    failures = 0
+    for check in CHECKS:
+        print(check.__name__, flush=True)
+        try:
+            check()
+        except (AssertionError, LookupError, ValueError) as error:
+            failures += 1
+            log = max(Path().glob("log-*"), key=os.path.getmtime).read_text()
+            print(f"FAILED: {error!r}\n{log[:900]}\n...\n{log[-1800:]}")
+    sys.exit(failures)

@@ -1,0 +1,59 @@
+/* A program for the scripted CUPTI. It loads the injected library as the driver would. */
+#include <dlfcn.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+void scripted_call(uint32_t, const char *, const char *, const void *, int (*)(void));
+void scripted_range(const char *);
+
+static sem_t copying, launched;
+
+static int nap(void) { return usleep(300000); }
+static int fail(void) { return 700; }
+static int await_a_line(void) { return getchar() == EOF; }
+static int await_the_launch(void) { return sem_post(&copying) || sem_wait(&launched); }
+
+static void launch(int (*body)(void)) { scripted_call(1, "cuLaunchKernel", "_Z4bluri", NULL, body); }
+static void synchronize(int (*body)(void)) { scripted_call(2, "cuStreamSynchronize_ptsz", NULL, NULL, body); }
+
+static void *copy(void *unused) {
+    uint64_t arguments[] = {(uintptr_t)malloc(4096), 0, 4096};
+    scripted_call(3, "cuMemcpyDtoH_v2", NULL, arguments, await_the_launch);
+    return unused;
+}
+
+int main(int count, char **words) {
+    int (*initialize)(void) = dlsym(dlopen(getenv("CUDA_INJECTION64_PATH"), RTLD_NOW), "InitializeInjection");
+    initialize();
+    for (int word = 1; word < count; word++) {
+#define ON(what) if (!strcmp(words[word], what))
+        ON("frames") for (int frame = 0; frame < 20; frame++) {
+            scripted_range("frame");
+            scripted_range("inner");
+            launch(NULL);
+            scripted_range(NULL);
+            synchronize(frame == 15 ? nap : NULL);
+            scripted_range(NULL);
+        }
+        ON("blocked") {
+            pthread_t thread;
+            pthread_create(&thread, NULL, copy, NULL);
+            sem_wait(&copying);
+            launch(nap);
+            sem_post(&launched);
+            pthread_join(thread, NULL);
+        }
+        ON("flood") for (int call = 0; call < 1000000; call++) launch(NULL);
+        ON("hang") launch(NULL), synchronize(await_a_line);
+        ON("error") synchronize(fail);
+        ON("linger") usleep(200000);
+        ON("say") puts("still here"), fflush(stdout);
+        ON("abort") launch(NULL), abort();
+        ON("_exit") launch(NULL), _exit(7);
+    }
+}
