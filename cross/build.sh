@@ -66,6 +66,9 @@ for built in "$BINARY" "$LIBRARY"; do
     check_instructions "$built"
     check_linking "$built"
 done
+for injected in "$CARGO_TARGET_DIR/$TARGET"/release/build/steadyframe-*/out/libinjected.so; do
+    check_linking "$injected"
+done
 cross/package.sh
 
 if [[ $* == --test ]]; then

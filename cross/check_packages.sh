@@ -7,6 +7,8 @@ source scripts/tools.sh
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
+compile() { "$TOOLS/zig/bin/python" -m ziglang cc -target aarch64-linux-gnu.2.27 "$@"; }
+
 # check ROOT PREFIX UNITS
 check() {
     local root=$1 prefix=$1$2 file flags complaints
@@ -24,8 +26,14 @@ check() {
 
     read -ra flags < <(pkg-config --with-path="$prefix/lib/pkgconfig" --define-variable=prefix="$prefix" \
         --cflags --libs steadyframe)
-    "$TOOLS/zig/bin/python" -m ziglang cc -target aarch64-linux-gnu.2.27 capi/tests/without_gpu.c -o "$scratch/c" "${flags[@]}"
+    compile capi/tests/without_gpu.c -o "$scratch/c" "${flags[@]}"
     LD_LIBRARY_PATH=$prefix/lib as_aarch64 "$scratch/c"
+
+    compile -shared tests/watch/scripted_cupti.c -o "$scratch/libcupti.so"
+    compile tests/watch/scripted_program.c "$scratch/libcupti.so" -o "$scratch/program"
+    as_aarch64 "$prefix/bin/steadyframe" watch --cupti "$scratch/libcupti.so" --hang-limit 1h -- \
+        bash -c 'source scripts/tools.sh && as_aarch64 "$@"' - "$scratch/program" frames 2>&1 |
+        grep 'cause: .*it waited'
 
     # It needs the system's own units beside ours, and only warns of a wrong key.
     mkdir -p "$root/usr/lib/systemd"

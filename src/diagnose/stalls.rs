@@ -165,3 +165,83 @@ impl Stalls {
         self.omitted += self.kept.drain(self.kept.len().min(KEPT)..).count() as u64;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::time::MILLISECOND as MS;
+
+    /// Of a call that took 10 ms on the CPU, and usually none.
+    fn cause(function: &str, change: impl Fn(&mut Stall)) -> Cause {
+        let call =
+            CallInfo { start: 100 * MS, took: 10 * MS, has_returned: true, ..CallInfo::default() };
+        let kind = if function.is_empty() { CallKind::Gap } else { CallKind::of(function) };
+        let mut stall = Stall {
+            call,
+            kind,
+            usual: Some(0),
+            usage: Usage { busy: 10 * MS, on_cpu: 10 * MS, ..Usage::default() },
+            ..Stall::default()
+        };
+        change(&mut stall);
+        stall.cause()
+    }
+
+    fn sleep(stall: &mut Stall) {
+        (stall.usage.on_cpu, stall.usage.sleeps) = (0, 1);
+    }
+
+    #[test]
+    fn the_threads_counters_come_before_any_other_explanation() {
+        for function in ["", "cuLaunchKernel", "cuCtxSynchronize"] {
+            assert_eq!(
+                cause(function, |it| (it.usage.run_queue, it.outstanding) =
+                    (9 * MS, Some("a".into()))),
+                Cause::Preempted
+            );
+        }
+        for function in ["", "cuMemcpyHtoD"] {
+            assert_eq!(
+                cause(function, |it| (_, it.usage.major_faults) = (sleep(it), 1)),
+                Cause::PageFault
+            );
+        }
+        assert_eq!(cause("", sleep), Cause::Unknown);
+        assert_eq!(cause("", |it| it.usage.major_faults = 1), Cause::Unknown);
+    }
+
+    #[test]
+    fn a_wait_is_the_programs_own_unless_the_same_work_met_other_users() {
+        let wait = |usual, users: u32| {
+            let users = Vec::from_iter((0..users).map(|pid| Process { pid, name: None }));
+            cause("cuStreamSynchronize", |it| {
+                (it.outstanding, it.usual, it.gpu_users) = (Some("a".into()), usual, users.clone())
+            })
+        };
+        assert_eq!(
+            [wait(Some(0), 0), wait(None, 1), wait(Some(0), 1)],
+            [Cause::SlowKernel, Cause::SlowKernel, Cause::GpuBusy]
+        );
+        assert_eq!(cause("cuStreamSynchronize", |_| {}), Cause::DriverBlocked);
+    }
+
+    #[test]
+    fn a_first_call_is_start_up_unless_another_threads_held_it_up() {
+        let beside = |span: &str, start| {
+            let other = CallInfo {
+                span: span.into(),
+                start: start * MS,
+                took: 20 * MS,
+                ..CallInfo::default()
+            };
+            cause("cuLaunchKernel", |it| {
+                (_, it.usual, it.others) = (sleep(it), None, vec![other.clone()])
+            })
+        };
+        assert_eq!(beside("cuMemcpyDtoH", 95), Cause::DriverBlocked);
+        assert_eq!(
+            [beside("cuMemcpyDtoH", 81), beside("cuMemcpyDtoH", 101), beside("cuModuleLoad", 95)],
+            [Cause::Startup; 3]
+        );
+    }
+}

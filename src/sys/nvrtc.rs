@@ -45,10 +45,22 @@ pub(crate) fn compile(
     let nvrtc = library().ok_or(Refusal::NotInstalled)?;
     let target =
         CString::new(format!("--gpu-architecture=compute_{capability}")).unwrap_or_default();
-    let options: Vec<_> = options.iter().chain([&target]).map(|option| option.as_ptr()).collect();
+
     // SAFETY: each symbol has this signature in every `nvrtc.h`, each text ends in a zero and outlives
     // its call, and each buffer has the size that the library asked for.
     unsafe {
+        let mut major = 0;
+        nvrtc.get::<unsafe extern "C" fn(&mut c_int, &mut c_int) -> c_int>("nvrtcVersion")?(
+            &mut major, &mut 0,
+        );
+        // JetPack 4's would take it for C++03.
+        let dialect = if major < 11 { c"--std=c++14" } else { c"--std=c++17" };
+        let options: Vec<_> = options
+            .iter()
+            .map(CString::as_c_str)
+            .chain([dialect, &target])
+            .map(CStr::as_ptr)
+            .collect();
         let create = nvrtc.get::<unsafe extern "C" fn(
             *mut Program,
             *const c_char,
