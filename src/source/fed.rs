@@ -48,7 +48,8 @@ pub struct Feeder(Arc<Handoff>);
 struct FedIntake {
     handoff: Arc<Handoff>,
     held: Option<HostBlock>,
-    last_sequence: Option<u64>,
+    /// The last frame's sequence number, and its time.
+    last: Option<(u64, Nanos)>,
 }
 
 pub(crate) fn start(
@@ -78,7 +79,7 @@ pub(crate) fn start(
         offered,
         returned,
     });
-    let intake = Box::new(FedIntake { handoff: handoff.clone(), held: None, last_sequence: None });
+    let intake = Box::new(FedIntake { handoff: handoff.clone(), held: None, last: None });
     Ok(Started { intake, supply: handoff, helpers: Vec::new() })
 }
 
@@ -191,11 +192,13 @@ impl Intake for FedIntake {
         span::begin(dequeued_at);
         let [address, sequence, complete_at, delivered_at] =
             handoff.offer.each_ref().map(|word| word.load(SeqCst));
-        let gap = self
-            .last_sequence
-            .replace(sequence)
-            .and_then(|last| sequence.checked_sub(last)?.checked_sub(1));
+        let last = self.last.replace((sequence, complete_at));
+        let gap = last.and_then(|(last, _)| sequence.checked_sub(last)?.checked_sub(1));
         let gap = gap.filter(|&gap| gap < LONGEST_GAP).unwrap_or(0).min(handoff.limit - total - 1);
+        // When the first of those that are missing would have come.
+        let pending_since = last.map_or(complete_at, |(_, at)| {
+            complete_at.min(at + complete_at.saturating_sub(at) / (gap + 1))
+        });
         let before = Census {
             total: total + gap,
             lost: handoff.lost.fetch_add(gap, SeqCst) + gap,
@@ -209,7 +212,7 @@ impl Intake for FedIntake {
             sequence,
             before,
             complete_at,
-            pending_since: complete_at,
+            pending_since,
             delivered_at,
             dequeued_at,
             ..Arrival::default()

@@ -237,3 +237,14 @@ fn work_on_a_loan_that_never_ends_holds_up_neither_the_wait_nor_the_stop() {
     while !matches!(live.wait(HOUR).unwrap(), Next::End) {}
     assert_says(live.stop().unwrap(), &["work on a loan had not ended"]);
 }
+
+#[test]
+fn frames_that_were_never_fed_are_the_cameras_fault() {
+    let live = fed(Source::fed()).backend(Backend::Cpu).prepare().unwrap().start();
+    let mut feeder = live.feeder(0).unwrap();
+    for sequence in [0, 10] {
+        feeder.feed(&[0; 512], sequence, None).unwrap();
+        std::thread::sleep(Duration::from_millis(500));
+    }
+    assert_eq!(the_miss(&live.stop().unwrap())["cause"], "camera");
+}
