@@ -61,6 +61,8 @@ enum Exit {
     Usage(String),
     #[error("{0}")]
     Missed(String),
+    #[error("{0}")]
+    NotStarted(String),
 }
 
 fn main() -> ExitCode {
@@ -119,6 +121,7 @@ fn complain(error: &anyhow::Error) -> u8 {
     match (error.downcast_ref(), error.downcast_ref().map(steadyframe::Error::kind)) {
         (Some(Exit::Usage(_)), _) | (_, Some(ErrorKind::Settings)) => 2,
         (Some(Exit::Missed(_)), _) => 3,
+        (Some(Exit::NotStarted(_)), _) => 127,
         _ => 1,
     }
 }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -16,6 +16,26 @@ pub(crate) fn catch_interruptions() -> io::Result<Arc<AtomicBool>> {
         signal_hook::flag::register(signal, interrupted.clone())?;
     }
     Ok(interrupted)
+}
+
+static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+
+/// Before `main`, by when Rust has had it ignored.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        WAS_SIGPIPE_IGNORED.store(is_ignored(libc::SIGPIPE), Relaxed);
+    }
+    note
+};
+
+/// Of those that this process changes, the ones that it was started with ignored.
+pub(crate) fn inherited_as_ignored() -> Vec<i32> {
+    [(libc::SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed)), (libc::SIGCHLD, is_ignored(libc::SIGCHLD))]
+        .into_iter()
+        .filter_map(|(signal, was)| was.then_some(signal))
+        .collect()
 }
 
 /// With no core dump, which would be ours.

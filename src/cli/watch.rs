@@ -9,6 +9,7 @@ use anyhow::{Result, bail};
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
+use steadyframe::ErrorKind;
 use steadyframe::flags::parse;
 use steadyframe::watch::{FrameMark, Outcome, Watch};
 
@@ -81,9 +82,22 @@ pub(crate) fn run(options: Options) -> Result<()> {
         .into_iter()
         .filter(|&signal| !signals::is_ignored(signal));
     let mut caught = SignalsInfo::<WithRawSiginfo>::new(wanted)?;
-    let watching =
-        Watch { command, frames, only, hang_limit, cupti, record, record_limit, overwrite }
-            .start()?;
+    let watching = Watch {
+        command,
+        frames,
+        only,
+        hang_limit,
+        cupti,
+        record,
+        record_limit,
+        overwrite,
+        ignored: signals::inherited_as_ignored(),
+    }
+    .start();
+    let watching = watching.map_err(|error| match error.kind() {
+        ErrorKind::Input => Exit::NotStarted(error.to_string()).into(),
+        _ => anyhow::Error::from(error),
+    })?;
     // A terminal's have reached the program already.
     let Outcome { status, reports, warnings } = watching.follow(|| {
         caught.pending().next().map(|signal| (signal.si_code <= 0).then_some(signal.si_signo))
@@ -94,7 +108,8 @@ pub(crate) fn run(options: Options) -> Result<()> {
         .iter()
         .map(|report| serde_json::from_str(&report.to_json()))
         .collect::<Result<Vec<Value>, _>>()?;
-    output.json(&format!("{:#}", json!({ "schema": 1, "exit_status": status.code(), "signal": status.signal(), "warnings": warnings, "processes": processes })))?;
+    let written = output.json(&format!("{:#}", json!({ "schema": 1, "exit_status": status.code(), "signal": status.signal(), "warnings": warnings, "processes": processes })));
+    written.unwrap_or_else(|error| _ = crate::complain(&error));
     status.signal().inspect(|&signal| signals::die_of(signal));
     signal_hook::low_level::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
 }

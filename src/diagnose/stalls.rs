@@ -19,6 +19,10 @@ pub(crate) struct Stall {
     pub(crate) kind: CallKind,
     /// `None` the first time.
     pub(crate) usual: Option<Nanos>,
+    /// In the process's first seconds.
+    pub(crate) is_early: bool,
+    /// It is told once while it lasts, and again if it returns.
+    pub(crate) is_hang: bool,
     /// The thread's, from just before it.
     pub(crate) usage: Usage,
     /// What the other threads were inside meanwhile, the longest first.
@@ -111,7 +115,7 @@ impl Stall {
             (sleeps > 0 && self.is_explained_by(away), self.usual.is_none());
         let is_waiting = kind.can_wait() && self.outstanding.is_some();
         Some(match kind {
-            _ if !call.has_returned => Evidence::GivenUp { after_us: micros(call.took) },
+            _ if self.is_hang => Evidence::GivenUp { after_us: micros(call.took) },
             _ if self.is_explained_by(usage.run_queue) => {
                 Evidence::RunQueue { waited_us: micros(usage.run_queue), cpu: None, preemptions }
             }
@@ -124,7 +128,12 @@ impl Stall {
                 Evidence::SharedGpu { by_us }
             }
             _ if is_waiting => Evidence::OwnGpuWork { by_us },
-            _ if is_first || *kind == CallKind::SetUp => {
+            CallKind::SetUp => Evidence::FirstTime { in_call_us: micros(call.took) },
+            // A kernel is loaded by its first launch, whenever that comes.
+            _ if is_first
+                && (self.is_early && *kind != CallKind::Synchronize
+                    || *kind == CallKind::Launch) =>
+            {
                 Evidence::FirstTime { in_call_us: micros(call.took) }
             }
             _ if is_paging => Evidence::PageFaults { minor, major },
@@ -154,9 +163,16 @@ pub(crate) struct Stalls {
 
 impl Stalls {
     pub(crate) fn add(&mut self, stall: Stall) {
+        let is_same = |other: &mut Stall| {
+            other.is_hang
+                && (other.call.thread_id, other.call.start)
+                    == (stall.call.thread_id, stall.call.start)
+        };
+        let is_new = !stall.is_hang || self.kept.extract_if(.., is_same).count() == 0;
         let (count, missed, worst) =
             self.costs.entry(stall.cause()).or_insert_with(|| (0, 0, stall.clone()));
-        (*count, *missed) = (*count + 1, missed.saturating_add(stall.frames_missed));
+        (*count, *missed) =
+            (*count + u64::from(is_new), missed.saturating_add(stall.frames_missed));
         if stall.severity() > worst.severity() {
             *worst = stall.clone();
         }
@@ -227,6 +243,13 @@ mod tests {
 
     #[test]
     fn a_first_call_is_start_up_unless_another_threads_held_it_up() {
+        let first =
+            |function, is_early| cause(function, |it| (it.usual, it.is_early) = (None, is_early));
+        assert_eq!(first("cuMemAlloc", true), Cause::Startup);
+        assert_eq!(
+            [first("cuMemAlloc", false), first("cuEventSynchronize", true)],
+            [Cause::DriverBlocked; 2]
+        );
         let beside = |span: &str, start| {
             let other = CallInfo {
                 span: span.into(),

@@ -166,15 +166,16 @@ pub(super) struct WorstFrame {
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct IncidentSummary {
     pub(super) source: String,
-    pub(super) frame: u64,
+    /// These four are `None` for a watched stall outside any frame.
+    pub(super) frame: Option<u64>,
     pub(super) time_unix_ms: i64,
     #[serde(flatten)]
     pub(super) blamed: Blamed,
     pub(super) against: Against,
-    pub(super) first_frame: u64,
-    pub(super) last_frame: u64,
+    pub(super) first_frame: Option<u64>,
+    pub(super) last_frame: Option<u64>,
     pub(super) frames_missed: u64,
-    pub(super) latency_us: f64,
+    pub(super) latency_us: Option<f64>,
     #[serde(flatten)]
     pub(super) scene: Option<Scene>,
 }
@@ -196,13 +197,13 @@ impl Summary {
         let incident = |info: &RunInfo, against, incident: Incident| IncidentSummary {
             against,
             source: info.source.name.clone(),
-            frame: incident.culprit.blamed_frame(info),
+            frame: Some(incident.culprit.blamed_frame(info)),
             time_unix_ms: unix_ms(incident.culprit.blame.span.start),
             blamed: Blamed::new(info, &incident.culprit),
-            first_frame: incident.first_frame,
-            last_frame: incident.last_frame,
+            first_frame: Some(incident.first_frame),
+            last_frame: Some(incident.last_frame),
             frames_missed: incident.frames_missed,
-            latency_us: micros(incident.worst_latency),
+            latency_us: Some(micros(incident.worst_latency)),
             scene: None,
         };
         let (loans, loans_view) =

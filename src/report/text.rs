@@ -197,12 +197,7 @@ fn write_causes(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     summary.verdict.causes.iter().try_for_each(|cause| {
         let worst = &cause.worst;
         writeln!(f, "  {:<16}{}", cause.cause, cause.cost())?;
-        match summary.process {
-            Some(_) => {
-                writeln!(f, "{:18}see {} took {}", "", cause.worst_source, Micros(worst.took_us))?
-            }
-            None => writeln!(f, "{:18}see frame {}: {worst}", "", cause.worst_frame)?,
-        }
+        writeln!(f, "{:18}see {}: {worst}", "", cause.see)?;
         writeln!(f, "{:18}{}. {}", "", worst.explanation, worst.remedy)
     })
 }

@@ -27,7 +27,10 @@ pub(super) struct RankedCause {
     pub(super) period_us: Option<f64>,
     /// The source of that frame.
     pub(super) worst_source: String,
-    pub(super) worst_frame: u64,
+    pub(super) worst_frame: Option<u64>,
+    /// That frame or call, in words.
+    #[serde(skip)]
+    pub(super) see: String,
     pub(super) worst: Blamed,
 }
 
@@ -50,7 +53,8 @@ fn ranked(info: &RunInfo, all: &Incidents, against: Against) -> Vec<RankedCause>
             incidents: count,
             period_us: period.map(micros),
             worst_source: info.source.name.clone(),
-            worst_frame: worst.culprit.blamed_frame(info),
+            worst_frame: Some(worst.culprit.blamed_frame(info)),
+            see: format!("frame {}", worst.culprit.blamed_frame(info)),
             worst: Blamed::new(info, &worst.culprit),
         }
     };

@@ -130,8 +130,7 @@ impl Summary {
         let mut kept: Vec<_> = stalls.kept.iter().collect();
         kept.sort_by_key(|stall| stall.call.start);
         let incident = |stall: &&Stall| {
-            let (frame, others) =
-                (stall.frame.unwrap_or(0), stall.others.iter().map(call_json).collect());
+            let (frame, others) = (stall.frame, stall.others.iter().map(call_json).collect());
             let scene = Scene {
                 call: call_json(&stall.call),
                 other_threads: others,
@@ -147,7 +146,7 @@ impl Summary {
                 first_frame: frame,
                 last_frame: frame,
                 frames_missed: stall.frames_missed,
-                latency_us: micros(stall.latency),
+                latency_us: frame.map(|_| micros(stall.latency)),
                 scene: Some(scene),
             }
         };
@@ -164,8 +163,9 @@ impl Summary {
                     frames_missed,
                     incidents,
                     period_us: period_between(&moments, 0).map(micros),
-                    worst_source: worst.call.to_string(),
-                    worst_frame: worst.frame.unwrap_or(0),
+                    worst_source: info.source.name.clone(),
+                    worst_frame: worst.frame,
+                    see: worst.call.to_string(),
                     worst: blamed(worst, info),
                 }
             };

@@ -1,14 +1,28 @@
 //! A program that we start, and all that it starts in turn.
 
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 
 /// From now on, a descendant whose parent ends becomes our child.
 pub(crate) fn adopt_orphans() {
-    // SAFETY: the request takes a number, and touches no memory.
-    unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong) };
+    // SAFETY: both calls take numbers. With that signal ignored, no child would leave its status.
+    unsafe {
+        libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong);
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+    }
+}
+
+/// Has the program start with these signals ignored.
+pub(crate) fn ignore_in(command: &mut Command, signals: Vec<i32>) {
+    // SAFETY: the child only makes a call that is safe after a fork.
+    unsafe {
+        command.pre_exec(move || {
+            signals.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_IGN));
+            Ok(())
+        })
+    };
 }
 
 /// A child that has ended, if one has; or an error once there are none. It does not wait.

@@ -57,6 +57,8 @@ pub struct Watch {
     pub record: Option<PathBuf>,
     pub record_limit: Option<u64>,
     pub overwrite: bool,
+    /// The signals that the program would have found ignored.
+    pub ignored: Vec<i32>,
 }
 
 /// A program that has been started.
@@ -101,6 +103,15 @@ impl Watch {
     /// From now on this process adopts the program's orphans, and must have no other children.
     pub fn start(self) -> Result<Watching> {
         self.destination(self.record.clone()).check(1)?;
+        if let Some(path) = self
+            .record
+            .as_ref()
+            .filter(|path| !path.is_dir() && crate::sys::io::check_creatable(path).is_err())
+        {
+            return Err(Error::settings(format!(
+                "--record needs a file in a folder that you can write to, which {path:?} is not"
+            )));
+        }
         if let Some(path) = self.cupti.as_ref().filter(|path| !path.is_file()) {
             return Err(Error::settings(format!(
                 "--cupti needs the file libcupti.so, which {path:?} is not"
@@ -145,6 +156,7 @@ impl Watch {
             command.env("NVTX_INJECTION64_PATH", &path).env(ring::RANGE_VARIABLE, name);
         }
         let (template, messenger) = (self.template(), Messenger::new()?);
+        children::ignore_in(&mut command, self.ignored.clone());
         children::adopt_orphans();
         let child = command.spawn().map_err(|error| Error::input(format!("cannot start {program:?}: {error}; name a program, with ./ if it is in this folder")))?.id();
         let (processes, passed_over, outcome) = Default::default();

@@ -20,7 +20,7 @@ pub(super) fn name(process: u32, thread: u32) -> Option<String> {
     )
 }
 
-/// Its name, and the last part of each word of its command: a script is known by those.
+/// Its name, and those of its program and its first argument, which may be a script.
 pub(super) fn names(process: u32) -> Vec<String> {
     let command = read_to_string(format!("/proc/{process}/cmdline")).unwrap_or_default();
     name(process, process)
@@ -28,6 +28,7 @@ pub(super) fn names(process: u32) -> Vec<String> {
         .chain(
             command
                 .split('\0')
+                .filter(|word| !word.starts_with('-'))
                 .take(2)
                 .filter_map(|word| word.rsplit('/').next())
                 .map(String::from),

@@ -25,8 +25,10 @@ const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
 const FIRST_SPIKE: Nanos = 5 * MILLISECOND;
 /// Making a context or compiling can rightly take this long.
 const SET_UP_LIMIT: Nanos = 60 * SECOND;
-/// A slow call waits so long to learn whether its frame was late.
-const LONGEST_HOLD: Nanos = SECOND;
+/// A slow call waits ten deadlines, within these bounds, to learn whether its frame was late.
+const HOLDS: [Nanos; 2] = [SECOND, 60 * SECOND];
+/// So long, a call that is slow the first time is taken for initialisation.
+const START_UP: Nanos = 10 * SECOND;
 const OTHERS_SHOWN: usize = 4;
 const ENDED_THREADS_SHOWN: usize = 16;
 
@@ -39,6 +41,9 @@ pub(super) struct Process {
     pub(super) status: Option<ExitStatus>,
     examiner: Examiner,
     started_at: Nanos,
+    /// When it was last followed, and since when neither it nor we have been stopped.
+    followed_at: Nanos,
+    awake_since: Nanos,
     tally: Tally,
     /// Slow calls whose frames have yet to end.
     held: Vec<Stall>,
@@ -54,8 +59,9 @@ pub(super) struct Process {
 }
 
 fn is_spike(stall: &Stall) -> bool {
-    let is_long =
-        stall.call.took >= stall.usual.map_or(FIRST_SPIKE, |usual| usual + usual.max(SPIKE_EXCESS));
+    let is_long = stall.is_hang
+        || stall.call.took
+            >= stall.usual.map_or(FIRST_SPIKE, |usual| usual + usual.max(SPIKE_EXCESS));
     // A program may pause as it likes.
     is_long && (stall.kind != CallKind::Gap || stall.usual.is_some() && stall.evidence().is_some())
 }
@@ -78,6 +84,8 @@ impl Process {
             status: None,
             examiner,
             started_at,
+            followed_at: started_at,
+            awake_since: 0,
             tally,
             held,
             registered,
@@ -120,7 +128,7 @@ impl Process {
             }
         }
         self.release(if watch.frames.is_some() {
-            now.saturating_sub(LONGEST_HOLD)
+            now.saturating_sub(self.info.deadline.saturating_mul(10).clamp(HOLDS[0], HOLDS[1]))
         } else {
             Nanos::MAX
         });
@@ -129,7 +137,7 @@ impl Process {
             .threads
             .iter()
             .find_map(|thread| thread.current.filter(is_long))
-            .map(|call| call.address);
+            .map(|call| call.host_address());
         if let Some(address) = address.filter(|&address| address != self.long_copy.0) {
             self.long_copy = (address, self.memory_at(address));
         }
@@ -266,11 +274,20 @@ impl Process {
     }
 
     fn look_for_hangs(&mut self, limit: Nanos, now: Nanos) {
+        let was_away =
+            now - std::mem::replace(&mut self.followed_at, now) > (limit / 2).max(SECOND / 4);
+        let is_inside = self
+            .threads
+            .iter()
+            .any(|thread| thread.current.is_some_and(|call| now >= call.start + FIRST_SPIKE));
+        if was_away || is_inside && !matches!(proc::state(self.id), proc::State::Running) {
+            self.awake_since = now;
+        }
         for index in 0..self.threads.len() {
             let thread = &self.threads[index];
-            let is_long = thread
-                .current
-                .is_some_and(|call| call.start != thread.hang_told && now >= call.start + limit);
+            let is_long = thread.current.is_some_and(|call| {
+                call.start != thread.hang_told && now >= call.start.max(self.awake_since) + limit
+            });
             let Some((stall, address)) = is_long.then(|| thread.stuck(now)).flatten() else {
                 continue;
             };
@@ -279,7 +296,7 @@ impl Process {
             } else {
                 2 * stall.usual.unwrap_or(0)
             };
-            if stall.call.took >= allowed && matches!(proc::state(self.id), proc::State::Running) {
+            if stall.call.took >= allowed {
                 self.threads[index].hang_told = stall.call.start;
                 let stall = self.with_scene(stall, address, now);
                 self.tell(stall);
@@ -288,6 +305,7 @@ impl Process {
     }
 
     fn tell(&mut self, stall: Stall) {
+        let stall = Stall { is_early: stall.call.start < self.started_at + START_UP, ..stall };
         let is_grave = stall.frames_missed > 0 || stall.cause() == Cause::Hang;
         if let Some(held_back) = (is_grave || stall.cause() != Cause::Startup)
             .then(|| self.log.allow(is_grave, time::now()))

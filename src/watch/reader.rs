@@ -26,6 +26,13 @@ pub(super) struct Call {
     pub(super) bytes: u64,
 }
 
+impl Call {
+    /// Zero unless it has one. It is from the middle, as a static array can begin in the program's file.
+    pub(super) fn host_address(&self) -> u64 {
+        if self.address == 0 { 0 } else { self.address.wrapping_add(self.bytes / 2) }
+    }
+}
+
 pub(super) enum Event {
     Call(Call),
     /// Totals, whose `busy` is the moment. They are from the end of the next call, or else its start.

@@ -138,13 +138,17 @@ impl Thread {
     pub(super) fn stuck(&self, now: Nanos) -> Option<(Stall, u64)> {
         let call = self.current.as_ref()?;
         let kind = CallKind::of(&self.function_name(call));
-        Some((self.stall(call, kind, self.usual.of(self.key(call, kind), None), now), call.address))
+        Some((
+            self.stall(call, kind, self.usual.of(self.key(call, kind), None), now),
+            call.host_address(),
+        ))
     }
 
     fn stall(&self, call: &Call, kind: CallKind, usual: Option<Nanos>, now: Nanos) -> Stall {
         let outstanding = self.unawaited.map(|launch| self.describe(&launch, now).span);
         Stall {
             call: self.describe(call, now),
+            is_hang: call.end.is_none() || call.start == self.hang_told,
             kind,
             usual,
             usage: self.usages[1],
@@ -168,7 +172,7 @@ impl Thread {
             .chain(&self.long)
             .max_by_key(overlap)
             .filter(|call| overlap(call) > 0)?;
-        Some((overlap(&call), self.describe(call, now), call.address))
+        Some((overlap(&call), self.describe(call, now), call.host_address()))
     }
 
     pub(super) fn last_calls(&self, now: Nanos) -> Vec<CallInfo> {
@@ -240,11 +244,11 @@ impl Thread {
                 0,
             ));
         }
-        if let Some(usual) =
-            self.usual.learn(key, None, took).filter(|_| call.start != self.hang_told)
-        {
-            sightings
-                .push(Sighting::Slow(self.stall(&call, kind, usual, end).into(), call.address));
+        if let Some(usual) = self.usual.learn(key, None, took) {
+            sightings.push(Sighting::Slow(
+                self.stall(&call, kind, usual, end).into(),
+                call.host_address(),
+            ));
         }
         self.usages = Default::default();
         self.note_effects(call, kind, sightings);

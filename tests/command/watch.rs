@@ -42,6 +42,9 @@ fn await_line(pipe: impl std::io::Read, words: &str) -> String {
 fn output_and_status_pass_through_and_a_program_without_cuda_is_told() {
     assert_eq!(run("watch -- echo hello").exits(0).says(&["never used CUDA"]).stdout, "hello\n");
     run("watch false").exits(1);
+    run("watch ./absent").exits(127).says(&["cannot start"]);
+    run("watch --json /dev/full true").exits(0).says(&["cannot write --json"]);
+    run("watch --record absent/a.sfr true").exits(2).says(&["--record needs"]);
     run("watch --frame-call a true").exits(2).says(&["--deadline"]);
     run("watch --cupti absent true").exits(2).says(&["--cupti needs"]);
 }
@@ -115,6 +118,48 @@ fn a_hang_is_told_while_it_lasts_and_a_signal_reaches_the_program() {
         (&process["signal"], &process["last_calls"][1]["result"]),
         (&15.into(), &Value::Null)
     );
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn a_hang_that_returns_is_one_stall_and_answers_for_its_frame() {
+    let folder = built();
+    let mut run = Running(spawn(
+        folder.path(),
+        &format!(
+            "{WATCH} --frame-call cuStreamSynchronize --deadline 1s --hang-limit 1s ./program error hang"
+        ),
+    ));
+    await_line(run.0.stderr.as_mut().unwrap(), "cause: hang");
+    run.0.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+    run.0.wait().unwrap();
+    let report = &json_in(&folder)["processes"][0];
+    let (cause, stall) = (&report["causes"][0], longest(report, "cuStreamSynchronize"));
+    assert_eq!([&cause["incidents"], &cause["frames_missed"], &stall["call"]["result"]], [1, 1, 0]);
+    assert_eq!(cause["cause"], "hang");
+}
+
+#[test]
+#[ignore = "needs a native C compiler: `make test-watch`"]
+fn the_program_keeps_its_limits_and_ignored_signals_and_its_exit_handlers_are_seen() {
+    let folder = built();
+    let script = format!(
+        "trap '' PIPE; exec \"$0\" {WATCH} sh -c 'ulimit -f 500; ./program frames && kill -PIPE $$ && exit 7'"
+    );
+    let mut shell = Command::new("sh");
+    assert_eq!(
+        shell
+            .args(["-c", &script, env!("CARGO_BIN_EXE_steadyframe")])
+            .current_dir(&folder)
+            .output()
+            .unwrap()
+            .status
+            .code(),
+        Some(7)
+    );
+    run_in(&folder, &format!("{WATCH} ./program frames at-exit"))
+        .exits(0)
+        .says(&["the first was 700"]);
 }
 
 #[test]

@@ -21,6 +21,8 @@ static int await_the_launch(void) { return sem_post(&copying) || sem_wait(&launc
 static void launch(int (*body)(void)) { scripted_call(1, "cuLaunchKernel", "_Z4bluri", NULL, body); }
 static void synchronize(int (*body)(void)) { scripted_call(2, "cuStreamSynchronize_ptsz", NULL, NULL, body); }
 
+static void fail_a_call(void) { synchronize(fail); }
+
 static void *copy(void *unused) {
     uint64_t arguments[] = {(uintptr_t)malloc(4096), 0, 4096};
     scripted_call(3, "cuMemcpyDtoH_v2", NULL, arguments, await_the_launch);
@@ -51,6 +53,7 @@ int main(int count, char **words) {
         ON("flood") for (int call = 0; call < 1000000; call++) launch(NULL);
         ON("hang") launch(NULL), synchronize(await_a_line);
         ON("error") synchronize(fail);
+        ON("at-exit") atexit(fail_a_call);
         ON("linger") usleep(200000);
         ON("say") puts("still here"), fflush(stdout);
         ON("abort") launch(NULL), abort();

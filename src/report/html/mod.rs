@@ -139,7 +139,7 @@ fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
             cause.cause,
             Text(cause.cost())
         )?;
-        let example = format!("See frame {}: {worst}; {}.", cause.worst_frame, worst.explanation);
+        let example = format!("See {}: {worst}; {}.", cause.see, worst.explanation);
         writeln!(f, "<td>{}<br><b>{}.</b>", Text(example), Text(&worst.remedy))?;
     }
     writeln!(f, "</table>")

@@ -8,6 +8,7 @@ mod thread;
 
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
@@ -50,7 +51,7 @@ struct Attributes {
 
 struct Settings {
     folder: PathBuf,
-    /// Its folder in `/proc`.
+    /// A link in `/proc` that goes when it ends.
     watcher: PathBuf,
     range: Option<CString>,
 }
@@ -60,7 +61,22 @@ static PROCESS: OnceLock<Option<&Ring>> = OnceLock::new();
 /// A child of `fork` has its parent's rings.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-thread_local!(static THREAD: RefCell<Option<Thread>> = RefCell::new(settings().filter(|it| it.watcher.exists()).and_then(|it| Thread::new(&it.folder))));
+// With no destructor of its own, which `exit` would run before the program's handlers make their calls.
+thread_local!(static THREAD: RefCell<ManuallyDrop<Option<Thread>>> = RefCell::new(ManuallyDrop::new(begin_thread())));
+
+fn begin_thread() -> Option<Thread> {
+    extern "C" fn end_thread(_: *mut c_void) {
+        THREAD.with(|thread| {
+            thread.try_borrow_mut().map(|mut thread| drop(thread.take())).unwrap_or(())
+        });
+    }
+    static KEY: OnceLock<Option<u32>> = OnceLock::new();
+    let mut key = 0;
+    let key = (*KEY
+        .get_or_init(|| (system::pthread_key_create(&mut key, end_thread) == 0).then_some(key)))?;
+    system::pthread_setspecific(key, 1);
+    Thread::new(&settings().filter(|it| it.watcher.exists())?.folder)
+}
 
 fn is_on() -> bool {
     !IS_FORKED.load(Relaxed)
@@ -70,7 +86,7 @@ fn settings() -> Option<&'static Settings> {
     let read = || {
         let (folder, watcher) = (
             std::env::var_os(FOLDER_VARIABLE)?.into(),
-            Path::new("/proc").join(std::env::var_os(WATCHER_VARIABLE)?),
+            Path::new("/proc").join(std::env::var_os(WATCHER_VARIABLE)?).join("cwd"),
         );
         Some(Settings {
             folder,

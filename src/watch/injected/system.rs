@@ -10,6 +10,8 @@ pub(crate) const RTLD_LAZY: c_int = 1;
 pub(crate) const RTLD_NOLOAD: c_int = 4;
 const CLOCK_MONOTONIC: c_int = 1;
 const CLOCK_THREAD_CPUTIME_ID: c_int = 3;
+const RLIMIT_FSIZE: c_int = 1;
+pub(crate) const RLIMIT_NOFILE: c_int = 7;
 const RUSAGE_THREAD: c_int = 1;
 const SYS_GETTID: i64 = if cfg!(target_arch = "aarch64") { 178 } else { 186 };
 
@@ -31,6 +33,12 @@ unsafe extern "C" {
         file: c_int,
         offset: i64,
     ) -> *mut c_void;
+    safe fn getrlimit(resource: c_int, limits: &mut [u64; 2]) -> c_int;
+    pub(crate) safe fn pthread_key_create(
+        key: &mut u32,
+        at_end: extern "C" fn(*mut c_void),
+    ) -> c_int;
+    pub(crate) safe fn pthread_setspecific(key: u32, value: usize) -> c_int;
     safe fn posix_fallocate(file: c_int, offset: i64, bytes: i64) -> c_int;
     safe fn clock_gettime(clock: c_int, time: &mut [u64; 2]) -> c_int;
     safe fn getrusage(who: c_int, usage: &mut [u64; 18]) -> c_int;
@@ -47,6 +55,12 @@ fn read(clock: c_int) -> u64 {
 
 pub(crate) fn now() -> u64 {
     read(CLOCK_MONOTONIC)
+}
+
+pub(crate) fn limit_on(resource: c_int) -> u64 {
+    let mut limits = [0; 2];
+    getrlimit(resource, &mut limits);
+    limits[0]
 }
 
 pub(crate) fn thread_id() -> u32 {
@@ -75,6 +89,8 @@ pub(crate) fn counters(schedstat: Option<&File>) -> [u64; 6] {
 pub(crate) fn map_new(path: &std::path::Path, bytes: usize) -> Option<*mut c_void> {
     const READ_WRITE: c_int = 3;
     const SHARED_AND_POPULATED: c_int = 0x8001;
+    // A file beyond the limit would raise a signal.
+    (limit_on(RLIMIT_FSIZE) >= bytes as u64).then_some(())?;
     let file =
         File::options().read(true).write(true).create_new(true).mode(0o600).open(path).ok()?;
     (posix_fallocate(file.as_raw_fd(), 0, bytes as i64) == 0).then_some(())?;

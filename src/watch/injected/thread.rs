@@ -6,7 +6,7 @@ use std::fs::File;
 use std::hash::{BuildHasherDefault, Hasher};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::fence;
+use std::sync::atomic::{AtomicU64, fence};
 
 use crate::ring::*;
 use crate::system;
@@ -14,6 +14,9 @@ use crate::system;
 /// So that a slow call's counters are mostly its own.
 const COUNTERS_EVERY: u64 = 1_000_000;
 const LONGEST_NAME: usize = 1024;
+
+/// Those with a ring. Each wants a descriptor, and the program must keep most for itself.
+static THREADS: AtomicU64 = AtomicU64::new(0);
 
 /// For addresses.
 #[derive(Default)]
@@ -70,10 +73,11 @@ pub(crate) fn new_ring(folder: &Path, thread_id: u32, refusal: u32) -> Option<&'
 
 impl Thread {
     pub(crate) fn new(folder: &Path) -> Option<Self> {
-        let (ring, schedstat) = (
-            new_ring(folder, system::thread_id(), 0)?,
-            File::open("/proc/thread-self/schedstat").ok(),
-        );
+        let ring = new_ring(folder, system::thread_id(), 0)?;
+        let is_allowed =
+            THREADS.fetch_add(1, Relaxed) < system::limit_on(system::RLIMIT_NOFILE) / 16;
+        let schedstat =
+            is_allowed.then(|| File::open("/proc/thread-self/schedstat").ok()).flatten();
         let (names, functions, call) = Default::default();
         Some(Self {
             ring,
@@ -210,7 +214,8 @@ impl Thread {
         self.ring.current[2].store(0, Release);
     }
 
-    pub(crate) fn push_range(&mut self, is_frame: bool) {
+    pub(crate) fn push_range(&mut self, has_the_name: bool) {
+        let is_frame = has_the_name && self.ranges == 0;
         self.ranges = self.ranges << 1 | u128::from(is_frame);
         if is_frame {
             self.write([RANGE_BEGINS, system::now(), 0, 0, 0, 0, 0, 0]);
@@ -227,6 +232,7 @@ impl Thread {
 
 impl Drop for Thread {
     fn drop(&mut self) {
+        THREADS.fetch_sub(1, Relaxed);
         if crate::is_on() {
             self.ring.has_ended.store(1, Release);
         }
