@@ -58,6 +58,9 @@ need_linker
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/cross
 # Zig would take the symbols away with the debugging information, and backtraces need them.
 export CARGO_PROFILE_RELEASE_STRIP=none
+# Optimising at link time would compile everything again for each test binary.
+export CARGO_PROFILE_RELEASE_LTO=false
+
 cargo-zigbuild zigbuild --release --locked --workspace --target $TARGET.$NEWEST_GLIBC
 mkdir -p dist
 llvm-strip --strip-debug -o "$BINARY" "$CARGO_TARGET_DIR/$TARGET/release/steadyframe"

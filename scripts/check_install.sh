@@ -20,12 +20,14 @@ cargo package --quiet --locked --no-verify --target-dir "$scratch"
 tar -xzf "$scratch"/package/steadyframe-*.crate --strip-components=1 -C "$scratch/crate"
 
 cd "$scratch"
-cargo install --quiet --locked --debug --root from-crate --path crate
-cargo install --quiet --locked --debug --root from-git \
-    --git "file://$scratch/repository"
+# Optimising would take longer than the frames below.
+install=(cargo install --quiet --locked --debug --config profile.dev.package.steadyframe.opt-level=0)
+"${install[@]}" --root from-crate --path crate
+"${install[@]}" --root from-git --git "file://$scratch/repository"
+
 rm -rf repository crate
 for root in from-crate from-git; do
-    "$root/bin/steadyframe" run --frames 10 --unpaced --deadline 1h --dump "$root/dump" |
+    "$root/bin/steadyframe" run --frames 10 --size 320x240 --unpaced --deadline 1h --dump "$root/dump" |
         grep 'All 10 frames kept'
     test -s "$root/dump/000000.tensor.npy"
 done

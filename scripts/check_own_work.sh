@@ -30,7 +30,7 @@ awk 'BEGIN { print "#![allow(unused)]\nfn main() {}" }
     inside { print }
     /^```rust$/ { print "fn example_" ++count "() -> Result<(), Box<dyn std::error::Error>> {"; inside = 1 }' \
     docs/*.md >"$crate/src/main.rs"
-(cd "$crate" && cargo run --quiet)
+(cd "$crate" && cargo run --quiet --config profile.dev.package.steadyframe.opt-level=0)
 if grep -E '^name = "(clap|anyhow|toml|iceoryx2)"' "$crate/Cargo.lock"; then
     die "the library brings the command's dependencies along"
 fi
