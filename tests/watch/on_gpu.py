@@ -84,8 +84,7 @@ def a_hang_is_told_while_it_lasts():
         "cuMemcpyDtoH",
         "cuLaunchKernel(grind)",
     )
-        assert "has been stuck for 1." in ran.stderr and hang["took_us"] > 2e6
-
+    assert "has been stuck for 1." in ran.stderr and hang["took_us"] > 2e6
 
 
 def another_process_has_the_gpu():
