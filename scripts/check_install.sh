@@ -27,7 +27,8 @@ install=(cargo install --quiet --locked --debug --config profile.dev.package.ste
 
 rm -rf repository crate
 for root in from-crate from-git; do
-    "$root/bin/steadyframe" run --frames 10 --size 320x240 --unpaced --deadline 1h --dump "$root/dump" |
+    "$root/bin/steadyframe" run --frames 10 --size 320x240 --tensor-size 64x64 --unpaced \
+        --deadline 1h --dump "$root/dump" |
         grep 'All 10 frames kept'
     test -s "$root/dump/000000.tensor.npy"
 done
