@@ -79,10 +79,15 @@ if [[ $* == --test ]]; then
     need_packages qemu-user libc6-arm64-cross
     export STEADYFRAME_RUNNER="qemu-aarch64 -cpu cortex-a57 -L /usr/aarch64-linux-gnu"
     export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$STEADYFRAME_RUNNER
-    cargo-zigbuild test --release --locked --tests --target $TARGET.$NEWEST_GLIBC
+    tests=(cargo-zigbuild test --release --locked --tests --target "$TARGET.$NEWEST_GLIBC")
+    "${tests[@]}" --no-run
     vivid=$(cargo-zigbuild test --release --locked --test vivid --no-run --target $TARGET.$NEWEST_GLIBC 2>&1 |
         sed -n 's/.*Executable .*(\(.*\))$/\1/p')
+    # The guest leaves a core idle, so the other tests run beside it.
     cross/guest.sh "$CARGO_TARGET_DIR/$TARGET/release/steadyframe" "$vivid" \
         jetson/steadyframe-accept -- \
-        "$(basename "$vivid")" --ignored --test-threads 1
+        "$(basename "$vivid")" --ignored --test-threads 1 &
+    guest=$!
+    "${tests[@]}" || { wait $guest; exit 1; }
+    wait $guest
 fi
