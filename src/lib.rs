@@ -38,6 +38,7 @@ mod ledger;
 mod memory;
 mod named;
 mod pipeline;
+mod printable;
 mod raw;
 mod recording;
 mod report;

@@ -13,11 +13,14 @@ mod signals;
 mod terminal;
 mod watch;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser, Subcommand};
 use steadyframe::ErrorKind;
 use steadyframe::Pipeline;
+use steadyframe::flags::printable;
 use steadyframe::flags::work::Work;
 use steadyframe::selftest::drills;
 
@@ -114,14 +117,29 @@ fn main() -> ExitCode {
 fn parse_with_config() -> anyhow::Result<Subcommands> {
     let mut arguments: Vec<_> = std::env::args_os().collect();
     let given = Command::command().ignore_errors(true).get_matches_from(&arguments);
-    let Some(("run", given)) = given.subcommand() else { return Ok(Command::parse().subcommand) };
+    let Some(("run", given)) = given.subcommand() else { return Ok(parse(arguments)) };
     let mut config = run::config::Config::named_in(given)?;
     arguments.splice(2..2, config.flags.drain(..));
-    let mut subcommand = Command::parse_from(arguments).subcommand;
+    let mut subcommand = parse(arguments);
     if let Subcommands::Run(options) = &mut subcommand {
         config.complete(options);
     }
     Ok(subcommand)
+}
+
+/// Exits after the help, or after a complaint, which may quote a path.
+fn parse(arguments: Vec<OsString>) -> Subcommands {
+    let mut error = match Command::try_parse_from(arguments) {
+        Ok(command) => return command.subcommand,
+        Err(error) => error,
+    };
+    for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand]
+    {
+        if let Some(ContextValue::String(quoted)) = error.get(kind) {
+            error.insert(kind, ContextValue::String(printable(quoted)));
+        }
+    }
+    error.exit()
 }
 
 fn complain(error: &anyhow::Error) -> u8 {

@@ -71,7 +71,10 @@ fn run_drills(options: &Options, output: &mut Outputs) -> Result<()> {
     output.json(&table.to_json())?;
     output.text(format_args!("\n{table}\n"))?;
     if options.keep.is_some() {
-        output.text(format_args!("The recordings are in {}\n", folder.path().display()))?;
+        output.text(format_args!(
+            "The recordings are in {}\n",
+            steadyframe::flags::printable(folder.path())
+        ))?;
     }
     ensure!(
         table.has_passed(),

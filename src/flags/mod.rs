@@ -8,6 +8,8 @@ pub mod work;
 use std::fs::File;
 use std::os::fd::AsFd;
 
+pub use crate::printable::printable;
+
 pub fn file_behind(stream: impl AsFd) -> std::io::Result<File> {
     stream.as_fd().try_clone_to_owned().map(File::from)
 }

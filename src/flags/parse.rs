@@ -1,7 +1,12 @@
 //! The values of options, as people type them. An error shows a value that would do.
 
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 pub fn size(text: &str) -> Result<(u32, u32), String> {
     let sides = text.split_once(['x', 'X', '×', '*']);
@@ -28,9 +33,39 @@ pub fn rate(text: &str) -> Result<f64, String> {
         .ok_or("give frames a second, as in 30, 29.97 or 30000/1001".into())
 }
 
+/// Units can be in either case, but for a lone `M`, which could be meant as any of three.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    humantime::parse_duration(text.trim())
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err("M is ambiguous: write ms for milliseconds, or min for minutes".into());
+    }
+    // The Greek letter mu and the micro sign look alike, and keyboards give either.
+    let text = text.trim().to_lowercase().replace('\u{3bc}', "\u{b5}");
+    humantime::parse_duration(&text)
         .map_err(|_| "give a time with its unit, as in 500us, 8ms, 1.5s or 2h".into())
+}
+
+/// Reads a leading `~` as the home folder, since no shell does in a config file or after an `=`.
+pub fn path(text: impl Into<PathBuf>) -> Result<PathBuf, String> {
+    let path: PathBuf = text.into();
+    let Some(rest) = path.as_os_str().as_bytes().strip_prefix(b"~") else { return Ok(path) };
+    if rest.is_empty() || rest.starts_with(b"/") {
+        let home =
+            std::env::home_dir().ok_or("~ has no meaning without HOME: give the whole path")?;
+        let mut expanded = home.into_os_string();
+        expanded.push(OsStr::from_bytes(rest));
+        return Ok(expanded.into());
+    }
+    let is_another_users =
+        rest.contains(&b'/') && !path.iter().take(1).all(|it| Path::new(it).exists());
+    if is_another_users {
+        return Err("only ~/ is understood: give another user's folder by its whole path".into());
+    }
+    Ok(path)
+}
+
+/// [`path`], for an option whose value need not be UTF-8.
+pub fn path_option() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(path)
 }
 
 /// One value for all channels, or one each.
@@ -111,7 +146,7 @@ mod tests {
         );
         assert_eq!(rate("30000/1001"), Ok(30000.0 / 1001.0));
         assert!(
-            ["16.7ms", "16700us", "16700µs", "16.7 ms"]
+            ["16.7ms", "16700us", "16700\u{b5}s", "16700\u{3bc}s", "16.7 ms", "16.7MS", "16700US"]
                 .iter()
                 .all(|text| duration(text) == Ok(Duration::from_micros(16700)))
         );
@@ -124,6 +159,13 @@ mod tests {
         assert!(size("1080p").is_err() && size("640x480x3").is_err());
         assert!(rate("nan").is_err() && rate("1/0").is_err() && rate("29,97").is_err());
         assert!(duration("8").is_err() && duration("-1s").is_err());
+        for text in ["8M", "8 M", "1M30s"] {
+            assert!(duration(text).unwrap_err().contains("ambiguous"), "{text}");
+        }
+        assert_eq!(
+            [duration("8m"), duration("8MIN")],
+            [480, 480].map(|it| Ok(Duration::from_secs(it)))
+        );
         assert!(
             frame_range("5..3").is_err()
                 && frame_range("5..").is_err()

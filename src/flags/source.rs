@@ -12,7 +12,7 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, Parser};
 
 use super::work::Builder;
-use super::{file_behind, parse};
+use super::{file_behind, parse, printable};
 
 #[derive(Args, Clone)]
 pub struct Input {
@@ -195,7 +195,7 @@ pub struct Own {
     pub deadline: Option<Duration>,
     #[arg(long)]
     pub cpu: Option<usize>,
-    #[arg(long)]
+    #[arg(long, value_parser = parse::path_option())]
     pub save: Option<PathBuf>,
 }
 
@@ -211,10 +211,12 @@ impl Spec {
                 .into_iter()
                 .flatten()
         };
+        let exists = |path: &PathBuf| parse::path(path).is_ok_and(|path| path.exists());
         let existing =
-            (1..=pieces.len().min(64)).rev().flat_map(readings).find(|(_, path, _)| path.exists());
+            (1..=pieces.len().min(64)).rev().flat_map(readings).find(|(_, path, _)| exists(path));
         let (name, path, count) =
             existing.or(readings(1).last()).expect("there is always one reading");
+        let path = parse::path(path)?;
         let settings = pieces[count..]
             .iter()
             .map(|piece| piece.trim_ascii())
@@ -281,13 +283,9 @@ fn complaint(error: &clap::Error, path: &Path) -> String {
 
 /// Of a complaint about a flag, which was given without its dashes.
 pub fn first_line(error: &clap::Error) -> String {
-    error
-        .to_string()
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .trim_start_matches("error: ")
-        .replace("'--", "'")
+    let text = error.to_string();
+    let complaint = text.split("\n\n").next().unwrap_or_default().trim_end();
+    printable(complaint.trim_start_matches("error: ").replace("'--", "'"))
 }
 
 /// By its name too, so that one which is unplugged is not taken for a missing file.

@@ -61,6 +61,7 @@ fn branch(text: &str) -> Result<Option<Branch>, crate::Error> {
 
 #[allow(unsafe_code)]
 fn kernel(text: OsString) -> Result<Kernel, String> {
+    let text = parse::path(text)?.into_os_string();
     // SAFETY: it reaches a pipeline only through `Work::apply`, whose caller vouches for it.
     let from_file = |path: &Path| unsafe { Kernel::from_file(path) };
     let Some((path, macros)) =

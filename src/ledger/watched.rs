@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Distribution;
+use crate::printable::printable;
 use crate::time::Nanos;
 
 /// A driver call, or the gap before one.
@@ -51,10 +52,10 @@ impl std::fmt::Display for CallInfo {
         f.write_str(&self.span)?;
         self.bytes.iter().try_for_each(|bytes| write!(f, " of {bytes} bytes"))?;
         if let Some(kind) = &self.memory {
-            let path = self.memory_path.as_ref().map(|path| format!(" {path}"));
+            let path = self.memory_path.as_ref().map(|path| format!(" {}", printable(path)));
             write!(f, " ({}{})", kind.replace('_', " "), path.unwrap_or_default())?;
         }
-        write!(f, " on thread {} ({})", self.thread_id, self.thread)?;
-        self.library.iter().try_for_each(|library| write!(f, ", from {library}"))
+        write!(f, " on thread {} ({})", self.thread_id, printable(&self.thread))?;
+        self.library.iter().try_for_each(|library| write!(f, ", from {}", printable(library)))
     }
 }

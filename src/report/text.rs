@@ -6,6 +6,7 @@ use super::Report;
 use super::plan::{write_amendments, write_board, write_missing_evidence, write_plans};
 use super::summary::{Blamed, RecordingSummary, Row, Skew, Summary};
 use crate::ledger::Figures;
+use crate::printable::printable;
 use crate::time::Micros;
 
 const NAME_WIDTH: usize = 30;
@@ -45,7 +46,10 @@ pub(super) fn write_report(f: &mut Formatter, report: &Report) -> fmt::Result {
     writeln!(f)?;
     write_board(f, &whole.info)?;
     write_missing_evidence(f, &whole.info)?;
-    whole.recording.iter().try_for_each(|recording| line(f, "recording", &recording.path))?;
+    whole
+        .recording
+        .iter()
+        .try_for_each(|recording| line(f, "recording", printable(&recording.path)))?;
     notes(whole).iter().try_for_each(|(label, note)| line(f, label, note))
 }
 

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
+use crate::printable::printable;
 use crate::sys;
 
 /// How long a silent pipe can keep its reader from noticing a stop.
@@ -48,7 +49,7 @@ impl Input {
     }
 
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let name = super::printable(path);
+        let name = printable(path);
         let cannot_read = |error: io::Error| {
             let remedy = match error.kind() {
                 io::ErrorKind::PermissionDenied => "give this user the right to read it",

@@ -34,6 +34,7 @@ pub(crate) use vigil::Vigil;
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat, RawSettings, View};
 use crate::ledger::{SourceInfo, Timestamp};
+use crate::printable::printable;
 use crate::raw::{self, Raw};
 use crate::sys::io::place;
 use crate::sys::v4l2::Opener;
@@ -127,7 +128,7 @@ impl Source {
                 RATES.end()
             )));
         }
-        opened.name = self.name.as_ref().map_or(opened.name, |name| printable(name.as_ref()));
+        opened.name = self.name.as_ref().map_or(opened.name, printable);
         Ok(opened)
     }
 
@@ -175,12 +176,6 @@ pub(crate) enum Delivery {
     Fed {
         is_in_place: bool,
     },
-}
-
-/// With its control characters escaped.
-fn printable(path: &Path) -> String {
-    let printable = |c: char| if c.is_control() { c.escape_debug().to_string() } else { c.into() };
-    path.to_string_lossy().chars().map(printable).collect()
 }
 
 impl Opened {

@@ -25,9 +25,13 @@ pub(super) fn compressed_kind(head: &[u8]) -> Option<&'static str> {
 pub(super) fn ffmpeg_line(input_options: &str, path: Option<&Path>) -> String {
     let path = path.map_or("FILE".into(), Path::to_string_lossy);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+,".contains(c);
-    let quoted = match path.chars().all(is_plain) {
-        true => path.into_owned(),
-        false => format!("'{}'", path.replace('\'', r"'\''").replace(char::is_control, "?")),
+    let quoted = if path.chars().all(is_plain) {
+        path.into_owned()
+    } else if path.contains(char::is_control) {
+        let escaped = path.bytes().map(std::ascii::escape_default);
+        format!("$'{}'", escaped.map(|byte| byte.to_string()).collect::<String>())
+    } else {
+        format!("'{}'", path.replace('\'', r"'\''"))
     };
     format!(
         "ffmpeg -v error {input_options} -i {quoted} -pix_fmt yuv420p -f yuv4mpegpipe - \

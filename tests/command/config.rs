@@ -61,6 +61,13 @@ fn flags_win_over_the_file_and_its_tables() {
 fn a_mistake_gets_its_line_and_its_remedy() {
     for (config, parts) in [
         ("\r\n\r\ndedline = '8ms'", ["a.toml, line 3", "nearest is \"deadline\""]),
+        ("Deadline = '8ms'", ["line 1", "write \"Deadline\" as \"deadline\""]),
+        ("[[Source]]\npath = 'x'", ["line 1", "write \"Source\" as \"source\""]),
+        ("[[source]]\nPATH = 'x'", ["line 2", "write \"PATH\" as \"path\""]),
+        ("Dedline = '8ms'", ["unknown key \"Dedline\"", "nearest is \"deadline\""]),
+        ("fps = 1\rloop = true\r", ["line 1", "LF or CRLF"]),
+        ("\ndeadline = '8M'", ["line 2", "M is ambiguous"]),
+        ("record = '~robot/flights/'", ["line 1", "only ~/ is understood"]),
         ("[[source]]\npth = 'x'", ["line 2", "nearest is \"path\""]),
         ("[[sources]]\npath = 'x'", ["line 1", "nearest is \"source\""]),
         ("[[source]]\npath = 'x'\nrealtime = true", ["line 3", "above the first [[source]]"]),
@@ -80,6 +87,45 @@ fn a_mistake_gets_its_line_and_its_remedy() {
     }
     run("run --config absent.toml").exits(2).says(&["absent.toml", "cannot be read"]);
     run_with(SAMPLE, "--json a.toml").exits(2).says(&["would overwrite"]);
+}
+
+#[test]
+fn a_tilde_is_the_home_folder_in_every_path() {
+    let home = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("clip.y4m"), clip(2)).unwrap();
+    let config = "json = '~/a.json'\nrecord = '~/flights/'\ndump = '~/dump'\nsource = [
+        { path = '~/clip.y4m', save = '~/0.frames' }, 'right=~/clip.y4m,save=~/1.frames']";
+    std::fs::write(folder.path().join("a.toml"), config).unwrap();
+    let mut command = command(folder.path(), &format!("{SMALL} --unpaced --config a.toml"));
+    finish(command.env("HOME", home.path()).spawn().unwrap()).exits(0);
+    for name in ["a.json", "flights", "dump", "0.frames", "1.frames"] {
+        assert!(home.path().join(name).exists(), "{name}");
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_path_with_control_characters_is_escaped_wherever_it_is_printed() {
+    const NAME: &str = "a\x07\x1b[2J\nb";
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join(format!("{NAME}.y4m")), clip(2)).unwrap();
+    std::fs::write(folder.path().join(format!("{NAME}.toml")), "nonsense = 1").unwrap();
+    for arguments in [
+        format!("{SMALL} --source {NAME}.y4m --record {NAME}.sfr"),
+        format!("report {NAME}.sfr"),
+        format!("report {NAME}.y4m"),
+        format!("run --config {NAME}.toml"),
+        format!("run --source {NAME},nonsense"),
+        format!("{SMALL} --json {NAME}/absent"),
+        format!("run {NAME}"),
+        format!("cameras {NAME}"),
+    ] {
+        let Ran { stdout, stderr, .. } = run_in(&folder, &arguments);
+        let said = stdout + &stderr;
+        assert!(said.contains(r"a\u{7}\u{1b}[2J\nb"), "{said}");
+        assert!(!said.contains(['\x07', '\x1b']), "{said:?}");
+    }
 }
 
 #[test]

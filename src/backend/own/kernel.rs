@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Built, Plain};
 use crate::error::{Error, ErrorKind, Result};
+use crate::printable::printable;
 use crate::sys::cuda::Device;
 use crate::sys::nvrtc::{Compiler, File};
 
@@ -100,7 +101,7 @@ impl Kernel {
             Code::Cuda(text) => (text.clone().into(), None, false),
             Code::Ptx(text) => (text.clone().into(), None, true),
         };
-        let label = path.map_or(self.name.clone(), |path| path.display().to_string());
+        let label = path.map_or(self.name.clone(), printable);
         let text = CString::new(tidied(&text, is_ptx)).map_err(|_| {
             Error::input(format!("{label} is not plain text: give CUDA C++ or PTX, saved as UTF-8"))
         })?;

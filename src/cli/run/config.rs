@@ -9,6 +9,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, Parser};
 use steadyframe::flags::source::{Own, Spec, is_name};
+use steadyframe::flags::{parse, printable};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -75,16 +76,34 @@ fn flag<'a>(command: &'a clap::Command, key: &str) -> Option<&'a Arg> {
         .find(|flag| flag.get_long() == Some(key) && !NOT_IN_A_FILE.contains(&key))
 }
 
+fn unknown_key(key: &str, command: &clap::Command, other_keys: &[&str]) -> String {
+    let typed: String = key.chars().take(64).collect();
+    let lower_case = typed.to_lowercase();
+    if other_keys.contains(&lower_case.as_str()) || flag(&flags_of_run(), &lower_case).is_some() {
+        return format!("keys are in lower case: write {typed:?} as {lower_case:?}");
+    }
+    let flags = command.get_arguments().filter_map(Arg::get_long);
+    let known = flags.filter(|key| !NOT_IN_A_FILE.contains(key)).chain(other_keys.iter().copied());
+    let likeness = |name: &&str| (1e6 * strsim::jaro_winkler(&lower_case, name)) as u32;
+    let nearest = known.max_by_key(likeness).unwrap_or_default();
+    format!(
+        "unknown key {typed:?}. The nearest is {nearest:?}; `steadyframe run --help` has them all"
+    )
+}
+
 impl<'a> File<'a> {
     fn fault(&self, at: usize, message: impl std::fmt::Display) -> Error {
         let line = 1 + self.text.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        Exit::Usage(format!("{}, line {line}: {message}", self.path.display())).into()
+        Exit::Usage(format!("{}, line {line}: {message}", printable(self.path))).into()
     }
 
     fn parse(&self) -> Result<Config> {
         let table = DeTable::parse(self.text).map_err(|error| {
-            let advice =
-                r#"Write it as in deadline = "8ms", with its quotes, each key once, and a camera under [[source]]"#;
+            let advice = if self.text.replace("\r\n", "").contains('\r') {
+                "A line of TOML cannot end in a bare carriage return: save the file with LF or CRLF line ends"
+            } else {
+                r#"Write it as in deadline = "8ms", with its quotes, each key once, and a camera under [[source]]"#
+            };
             self.fault(
                 error.span().map_or(0, |span| span.start),
                 format!("{}. {advice}", error.message()),
@@ -164,7 +183,10 @@ impl<'a> File<'a> {
         let (mut name, mut path, mut flags, command) = (None, None, Vec::new(), Own::command());
         for setting in self.settings(table)? {
             match setting.key.as_str() {
-                "path" => path = Some(self.word(setting.value, setting.at)?.into()),
+                "path" => {
+                    let typed = self.word(setting.value, setting.at)?;
+                    path = Some(parse::path(typed).map_err(|why| self.fault(setting.at, why))?);
+                }
                 "name" => {
                     let wrong = || {
                         self.fault(
@@ -213,15 +235,7 @@ impl<'a> File<'a> {
         other_keys: &[&str],
     ) -> Result<Vec<OsString>> {
         let Some(flag) = flag(command, key) else {
-            let known = command
-                .get_arguments()
-                .filter_map(Arg::get_long)
-                .filter(|key| !NOT_IN_A_FILE.contains(key));
-            let start: String = key.chars().take(64).flat_map(char::to_lowercase).collect();
-            let likeness = |name: &&str| (1e6 * strsim::jaro_winkler(&start, name)) as u32;
-            let nearest =
-                known.chain(other_keys.iter().copied()).max_by_key(likeness).unwrap_or_default();
-            return Err(self.fault(*at, format!("unknown key {start:?}. The nearest is {nearest:?}; `steadyframe run --help` has them all")));
+            return Err(self.fault(*at, unknown_key(key, command, other_keys)));
         };
         let is_repeated =
             matches!(flag.get_action(), ArgAction::Append) && flag.get_value_delimiter().is_none();

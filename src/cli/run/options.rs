@@ -73,7 +73,7 @@ pub(super) struct Verdict {
 #[derive(Args)]
 pub(super) struct Files {
     /// Write the report as JSON too; with -, to standard output, and the text to standard error
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = parse::path_option())]
     pub(super) json: Option<PathBuf>,
     /// Serve Prometheus metrics on a port of loopback, as in 9733, or an address, as in 0.0.0.0:9733
     #[arg(long, value_name = "ADDR", value_parser = super::metrics::address)]
@@ -83,20 +83,20 @@ pub(super) struct Files {
     #[arg(long, value_name = "NAME")]
     publish: Option<String>,
     /// Record every frame, for `steadyframe report`; a folder gets a new file for each run
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = parse::path_option())]
     pub(super) record: Option<PathBuf>,
     /// Keep the recording within this size, as in 500MB, by dropping calm frames first
     #[arg(long, value_name = "SIZE", value_parser = parse::bytes, requires = "record")]
     record_limit: Option<u64>,
     /// Save the frames as they came, with their times, for --source to play back; with several
     /// sources, a folder for a file each
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = parse::path_option())]
     pub(super) save: Option<PathBuf>,
     /// Let --record and --save replace their earlier files
     #[arg(long)]
     pub(super) overwrite: bool,
     /// Write frames' pictures and results into this folder
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", value_parser = parse::path_option())]
     pub(super) dump: Option<PathBuf>,
     /// The frames to write, as in 0,100..110, which includes 110 [default: the first]
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse::frame_range, requires = "dump")]

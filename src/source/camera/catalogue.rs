@@ -10,6 +10,7 @@ use super::choice::describe_modes;
 use super::controls::describe_range;
 use super::formats::format_name;
 use crate::error::{Error, Result};
+use crate::printable::printable;
 use crate::sys::v4l2::{self, ControlInfo, Device, Identity, ModeInfo, Opener};
 
 /// A camera's modes and controls. It displays as text for people.
@@ -78,8 +79,8 @@ impl CameraInfo {
 impl fmt::Display for CameraInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Identity { driver, card, bus } = &self.identity;
-        writeln!(f, "{}: {card} ({driver}, {bus})", self.path.display())?;
-        self.stable_path.iter().try_for_each(|path| writeln!(f, "  also {}", path.display()))?;
+        writeln!(f, "{}: {card} ({driver}, {bus})", printable(&self.path))?;
+        self.stable_path.iter().try_for_each(|path| writeln!(f, "  also {}", printable(path)))?;
         let (readable, others): (Vec<_>, Vec<_>) =
             self.modes.iter().partition(|mode| format_name(mode.code).is_some());
         writeln!(f, "  modes")?;

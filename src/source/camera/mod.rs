@@ -44,6 +44,7 @@ use super::{DEFAULT_FPS, Delivery, Helper, Opened, Source, Started};
 use crate::error::{Error, Result};
 use crate::ledger::{Census, RunInfo, SourceInfo, Timestamp};
 use crate::memory::{Allocator, Pool};
+use crate::printable::printable;
 use crate::raw::{Alignment, Origin, Raw};
 use crate::sys::v4l2::{Device, Opener};
 use crate::time::{Nanos, SECOND};
@@ -67,7 +68,7 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
         let offsets = stream.find_data_offsets(keeper::patience(wanted, &mode));
         mode = offsets.and_then(|offsets| mode.with_data_offsets(offsets)).unwrap_or(mode);
     }
-    let name = super::printable(path);
+    let name = printable(path);
     if mode.fps.is_none() {
         warnings.push(format!(
             "{name} does not tell its rate, so {DEFAULT_FPS} fps is assumed: give --fps"

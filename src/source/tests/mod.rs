@@ -230,6 +230,8 @@ fn a_file_that_shrinks_is_an_error_and_no_crash() {
 fn a_name_stays_one_word_in_the_suggested_command() {
     let line = sniff::ffmpeg_line("-re", Some("it's $(here).mp4".as_ref()));
     assert!(line.contains(r"-i 'it'\''s $(here).mp4' "), "{line}");
+    let line = sniff::ffmpeg_line("-re", Some("it's\n\x1b.mp4".as_ref()));
+    assert!(line.contains(r"-i $'it\'s\n\x1b.mp4' "), "{line}");
 }
 
 #[test]

@@ -12,6 +12,7 @@ pub(crate) use api::File;
 
 use super::toolkit::{self, Release};
 use crate::error::{Error, ErrorKind, Result};
+use crate::printable::printable;
 
 /// What follows `libnvrtc.so`. CUDA 11.2 to 11.8 share one name.
 const SUFFIXES: [&str; 7] = ["", ".13", ".12", ".11.2", ".11.1", ".11.0", ".10.2"];
@@ -74,13 +75,13 @@ impl Compiler {
         let target = find_target(&api, capability).map_err(|log| {
             let remedy = match folder {
                 _ if !log.contains("libnvrtc-builtins") => "Install the driver's cuda-nvrtc".into(),
-                Some(folder) => format!("Put {} on LD_LIBRARY_PATH", folder.display()),
+                Some(folder) => format!("Put {} on LD_LIBRARY_PATH", printable(folder)),
                 None => "Put the folder of libnvrtc-builtins on LD_LIBRARY_PATH".into(),
             };
             let message = format!(
                 "NVRTC {release} ({}) cannot compile even an empty kernel for this GPU:\n{log}\n\
                  {remedy}, or give PTX from `nvcc --ptx`",
-                path.display()
+                printable(path)
             );
             Error::new(ErrorKind::Cuda, message)
         })?;
