@@ -55,7 +55,7 @@ pub use backend::own::{Enqueue, Kernel, Plain};
 pub use backend::{Backend, Submit, Wait};
 pub use error::{Error, ErrorKind};
 pub use image::{
-    Gamma, Letterbox, Matrix, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
+    Gamma, Letterbox, Matrix, Padding, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
 };
 pub use ledger::Fates;
 pub use memory::{Branch, DevicePicture};

@@ -7,7 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Gamma, Matrix, PixelFormat, Range, Source};
+use crate::{Gamma, Matrix, Padding, PixelFormat, Range, Source};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, CommandFactory, Parser};
 
@@ -28,6 +28,9 @@ pub struct Input {
     /// From one row of raw frames to the next [default: no padding]
     #[arg(long, value_name = "BYTES")]
     stride: Option<u32>,
+    /// none, or gstreamer for raw frames as GStreamer pads them [default: none]
+    #[arg(long)]
+    padding: Option<Padding>,
     /// Frames a second [default: a camera's best up to 60, the file's own, or 30]
     #[arg(long, value_name = "N", value_parser = parse::rate)]
     fps: Option<f64>,
@@ -149,6 +152,7 @@ impl Input {
                 Format::Mjpeg => source.mjpeg(),
             })
             .with(self.stride, Source::stride)
+            .with(self.padding, Source::padding)
             .with(self.fps, Source::fps)
             .with(self.matrix, Source::matrix)
             .with(self.range, Source::range)

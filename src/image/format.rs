@@ -5,11 +5,22 @@ use std::ops::RangeInclusive;
 
 use super::{Gamma, Matrix, Packing, PixelFormat, Range, View};
 use crate::error::{Error, Result};
+use crate::named::named_enum;
 
 /// The widths and heights that a frame may have.
 const SIDES: RangeInclusive<u32> = 16..=8192;
 /// Keeps every offset in a frame within 32 bits.
 const MAX_STRIDE: u32 = 65536;
+
+named_enum! {
+    /// How the program that wrote raw frames pads their rows and planes.
+    pub enum Padding as "padding" {
+        /// Not at all, as ffmpeg writes them, unless a stride is given.
+        None = "none",
+        /// Each plane's rows to a multiple of 4 bytes, and 4:2:0 luma to an even number of rows.
+        GStreamer = "gstreamer" | "gst",
+    }
+}
 
 impl PixelFormat {
     fn planes(self, width: u32, height: u32, stride: u32) -> Vec<Plane> {
@@ -65,6 +76,9 @@ pub(crate) struct FrameFormat {
     pub(crate) height: u32,
     pub(crate) matrix: Matrix,
     pub(crate) range: Range,
+    /// By the user or by the source. Otherwise it is only the default.
+    is_matrix_stated: bool,
+    is_range_stated: bool,
     /// Of raw samples.
     pub(crate) gamma: Gamma,
     pub(crate) view: View,
@@ -111,6 +125,8 @@ impl FrameFormat {
             height,
             matrix: Matrix::default(),
             range,
+            is_matrix_stated: false,
+            is_range_stated: false,
             gamma: Gamma::Linear,
             view,
             planes,
@@ -189,10 +205,10 @@ impl FrameFormat {
     pub(crate) fn padded_as_gstreamer(&self) -> Self {
         let mut padded = self.clone();
         let mut offset = 0;
+        let is_420 = matches!(self.pixels, PixelFormat::Yuv420 | PixelFormat::Nv12);
         for (index, plane) in padded.planes.iter_mut().enumerate() {
             (plane.offset, plane.stride) = (offset, plane.row_bytes.next_multiple_of(4));
-            let has_spare_row =
-                index == 0 && self.pixels == PixelFormat::Yuv420 && plane.rows % 2 == 1;
+            let has_spare_row = index == 0 && is_420 && plane.rows % 2 == 1;
             offset = plane.end() + usize::from(has_spare_row) * plane.stride;
         }
         padded
@@ -209,8 +225,24 @@ impl FrameFormat {
         Ok(Self {
             matrix: matrix.unwrap_or(self.matrix),
             range: range.unwrap_or(self.range),
+            is_matrix_stated: self.is_matrix_stated || matrix.is_some(),
+            is_range_stated: self.is_range_stated || range.is_some(),
             ..self
         })
+    }
+
+    /// Whether the picture depends on a matrix that nobody stated.
+    pub(crate) fn is_matrix_assumed(&self) -> bool {
+        self.pixels.has_chroma() && !self.is_matrix_stated
+    }
+
+    pub(crate) fn is_range_assumed(&self) -> bool {
+        !self.pixels.is_always_full_range() && !self.is_range_stated
+    }
+
+    /// Larger than any standard-definition picture, and so most likely BT.709.
+    pub(crate) fn is_high_definition(&self) -> bool {
+        self.width.max(self.height) >= 1280 || self.width.min(self.height) >= 720
     }
 
     pub(crate) fn planes(&self) -> &[Plane] {

@@ -11,6 +11,7 @@ mod view;
 pub(crate) use colour::{COLOUR_SHIFT, Colour, luma_of};
 pub use colour::{Matrix, Range};
 pub(crate) use encode::encode;
+pub use format::Padding;
 pub(crate) use format::{FrameFormat, Plane};
 pub use letterbox::{Letterbox, TensorMemory, TensorSpec, TensorType};
 pub(crate) use letterbox::{Tap, WEIGHT_BITS};

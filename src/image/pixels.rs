@@ -153,6 +153,10 @@ impl PixelFormat {
         self.is_bayer() || self.packing() == Packing::DeepGrey
     }
 
+    pub(crate) fn has_chroma(self) -> bool {
+        !self.is_always_full_range() && self != Self::Grey
+    }
+
     pub(crate) fn is_always_full_range(self) -> bool {
         self.is_raw() || matches!(self.packing(), Packing::Packed24 { .. })
     }

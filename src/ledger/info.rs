@@ -46,6 +46,12 @@ pub(crate) struct RunInfo {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SourceInfo {
+    /// Recordings of release 1 lack it: ask [`Self::kind`].
+    #[serde(default)]
+    pub(crate) kind: Option<SourceKind>,
+    /// The settings that neither the user nor the source stated. Release 1 did not keep them.
+    #[serde(default)]
+    pub(crate) assumed: Option<Vec<Assumption>>,
     pub(crate) name: String,
     pub(crate) width: u32,
     pub(crate) height: u32,
@@ -80,6 +86,24 @@ pub(crate) struct SourceInfo {
     pub(crate) published: Option<Published>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum SourceKind {
+    Synthetic,
+    File,
+    Pipe,
+    Camera,
+    Fed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Assumption {
+    Matrix,
+    Range,
+    Fps,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Published {
     pub(crate) name: String,
@@ -111,6 +135,21 @@ impl SourceInfo {
     pub(crate) const MJPEG: &str = "mjpeg";
     /// The route of frames that the program feeds.
     pub(crate) const FED: &str = "fed";
+
+    pub(crate) fn kind(&self) -> SourceKind {
+        self.kind.unwrap_or_else(|| match self.timestamp.point.as_str() {
+            _ if self.driver.is_some() => SourceKind::Camera,
+            _ if self.capture_route == Self::FED => SourceKind::Fed,
+            Timestamp::LAST_BYTE => SourceKind::Pipe,
+            _ if self.name.starts_with("synthetic") => SourceKind::Synthetic,
+            _ => SourceKind::File,
+        })
+    }
+
+    /// `None` if that is not known.
+    pub(crate) fn is_assumed(&self, setting: Assumption) -> Option<bool> {
+        self.assumed.as_ref().map(|assumed| assumed.contains(&setting))
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -18,8 +18,8 @@ pub(crate) use board::{Board, Clock, PowerMode, Process, Temperature, VideoNode}
 pub(crate) use distribution::{Distribution, Figures};
 pub(crate) use gpu_clock::{Calibration, GpuClock};
 pub(crate) use info::{
-    MAX_SOURCES, Machine, Mapping, Names, Published, RawInfo, Role, RunInfo, Scheduling,
-    SourceInfo, Timestamp, WarmUp, Work,
+    Assumption, MAX_SOURCES, Machine, Mapping, Names, Published, RawInfo, Role, RunInfo,
+    Scheduling, SourceInfo, SourceKind, Timestamp, WarmUp, Work,
 };
 pub(crate) use loan::{LoanRecord, LoanSpan};
 pub(crate) use observed::{Observed, SlowRate, Warning};

@@ -11,7 +11,7 @@ use super::shared::{PanicGuard, Shared, cue};
 use super::{Hooks, Pipeline};
 use crate::board;
 use crate::error::Result;
-use crate::ledger::{LoanRecord, Mapping, RunInfo, SourceInfo, Work};
+use crate::ledger::{LoanRecord, Mapping, RunInfo, SourceInfo, SourceKind, Work};
 use crate::memory::{Branch, Layout};
 use crate::report::Metrics;
 use crate::source::{Helper, Opened, Pace, Saver};
@@ -168,6 +168,10 @@ fn describe(
         },
         source: SourceInfo { tensor_to_sensor, ..opened.describe(pace) },
         deadline: settings.deadline.map_or((1e9 / opened.fps) as Nanos, time::nanos),
+        copied_bytes_per_frame: match opened.kind {
+            SourceKind::Pipe => opened.format.frame_bytes() as u64,
+            _ => 0,
+        },
         warnings: opened.warnings.clone(),
         activities: activity_names().into_iter().map(String::from).collect(),
         end_to_end_deadline: settings.end_to_end_deadline.map(time::nanos),

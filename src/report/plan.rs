@@ -5,7 +5,10 @@ use std::fmt::{self, Display, Formatter};
 use super::checkup::{self, Status};
 use super::summary::Summary;
 use super::text::line;
-use crate::ledger::{Machine, Published, RawInfo, RunInfo, SourceInfo, Timestamp};
+use crate::image::PixelFormat;
+use crate::ledger::{
+    Assumption, Machine, Published, RawInfo, RunInfo, SourceInfo, SourceKind, Timestamp,
+};
 use crate::time::Micros;
 
 pub(crate) fn write_plans<'a>(
@@ -108,10 +111,28 @@ pub(super) fn write_board(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
 }
 
 fn write_picture(f: &mut Formatter, source: &SourceInfo) -> fmt::Result {
+    write_colour(f, source)?;
     if let Some(view) = source.view {
         line(f, "view", format_args!("{view}, rotated by {}°", view.rotation))?;
     }
     source.raw.iter().try_for_each(|raw| write_raw(f, raw))
+}
+
+fn write_colour(f: &mut Formatter, source: &SourceInfo) -> fmt::Result {
+    let basis = |setting| match source.is_assumed(setting) {
+        Some(true) => " (assumed)",
+        Some(false) => " (stated)",
+        None => "",
+    };
+    let matrix = format!("{}{}", source.matrix, basis(Assumption::Matrix));
+    let range = format!("{} range{}", source.range, basis(Assumption::Range));
+    let colour = match source.format.parse::<PixelFormat>() {
+        _ if source.format == SourceInfo::MJPEG => "bt601, full range, as JPEG has it".into(),
+        Ok(pixels) if pixels.is_always_full_range() => "full range, with no matrix".into(),
+        Ok(PixelFormat::Grey) => format!("{range}, with no matrix"),
+        _ => format!("{matrix}, {range}"),
+    };
+    line(f, "colour", colour)
 }
 
 /// The lines of the plan that the run has outdated, as they are at its end.
@@ -144,8 +165,13 @@ fn write_raw(f: &mut Formatter, raw: &RawInfo) -> fmt::Result {
 
 fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     let (source, copied) = (&info.source, info.copied_bytes_per_frame);
-    if source.capture_route == SourceInfo::FED {
+    if source.kind() == SourceKind::Fed {
         return line(f, "copies", format_args!("{copied} bytes a frame, which the program feeds"));
+    }
+    if source.kind() == SourceKind::Pipe {
+        // Release 1 recorded that copy as zero bytes.
+        let size = if copied > 0 { format!("{copied} bytes") } else { "one".into() };
+        return line(f, "copies", format_args!("{size} a frame, out of the pipe"));
     }
     let Some(driver) = &source.driver else {
         return line(

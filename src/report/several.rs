@@ -41,6 +41,7 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
     (whole.frames, whole.has_failed) = (frames, has_failed);
     whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
     whole.warnings = labelled(|part| part.warnings.clone());
+    whole.notes = labelled(|part| part.notes.clone());
     whole.copied_bytes_per_frame =
         parts.iter().map(|part| part.copied_bytes_per_frame).max().unwrap_or(0);
     whole.duration_us = longest(|part| Some(part.duration_us)).unwrap_or(0.0);

@@ -12,7 +12,7 @@ use super::watched::{ProcessSummary, Scene};
 use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
     Board, Distribution, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, RunInfo,
-    Scheduling, SourceInfo, Tally, WarmUp, Work,
+    Scheduling, SourceInfo, SourceKind, Tally, WarmUp, Work,
 };
 use crate::recording::{End, LastWords};
 use crate::time::{MILLISECOND, Nanos, micros};
@@ -37,6 +37,8 @@ pub(super) struct Summary {
     pub(super) verdict: Verdict,
     pub(super) error: Option<String>,
     pub(super) warnings: Vec<String>,
+    /// What the figures leave out.
+    pub(super) notes: Vec<String>,
     /// The raw settings as they were at the start.
     #[serde(skip)]
     pub(super) planned_raw: Option<RawInfo>,
@@ -266,6 +268,7 @@ impl Summary {
             has_failed,
             error,
             warnings: info.warnings.iter().cloned().chain(warnings).collect(),
+            notes: Vec::from_iter(unmeasured(&info.source)),
             planned_raw,
             backend: info.backend.clone(),
             device: info.device.clone(),
@@ -312,6 +315,14 @@ impl Summary {
     pub(super) fn unix_ms(&self, moment: Nanos) -> i64 {
         unix_ms(moment, self.unix_offset)
     }
+}
+
+fn unmeasured(source: &SourceInfo) -> Option<String> {
+    (source.kind() == SourceKind::Pipe).then(|| {
+        "a frame is timed from when it was read: any time that it spent queued in the pipe, or \
+         before it, is not measured"
+            .into()
+    })
 }
 
 fn unix_ms(moment: Nanos, unix_offset: i64) -> i64 {

@@ -148,6 +148,7 @@ fn write_figures(f: &mut Formatter, summary: &Summary) -> fmt::Result {
 pub(super) fn notes(summary: &Summary) -> Vec<(&'static str, String)> {
     let mut notes =
         Vec::from_iter(summary.verdict.steadily_late.clone().map(|why| ("too slow", why)));
+    notes.extend(summary.notes.iter().map(|note| ("note", note.clone())));
     let dropped = summary.records_dropped;
     notes.extend((dropped > 0).then(|| {
         (

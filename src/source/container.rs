@@ -4,9 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::input::Input;
 use super::y4m::{self, Header};
-use super::{DEFAULT_FPS, Fetched, Frames, Opened, Source, Timetable, saved, sniff};
+use super::{
+    DEFAULT_FPS, Delivery, Fetched, Frames, Opened, Source, Timetable, headerless, saved, sniff,
+};
 use crate::error::{Error, Result};
-use crate::image::{FrameFormat, PixelFormat};
+use crate::image::FrameFormat;
+use crate::ledger::SourceKind;
 use crate::raw;
 
 /// Of a Y4M header, or of a frame's. Real ones stay under 200 bytes.
@@ -40,7 +43,7 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
         true => {
             read_y4m_header(source, &mut input).map(|(format, header)| (format, Some(header)))?
         }
-        false => (raw_format(source, &input, &mut warnings)?, None),
+        false => (headerless::format(source, &input, &mut warnings)?, None),
     };
     if header.as_ref().is_some_and(|header| header.is_interlaced) {
         warnings.push(format!(
@@ -64,10 +67,11 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     if !is_pipe {
         container.require_one_frame()?;
     }
-    let fps = source.fps.or(header.and_then(|header| header.fps)).unwrap_or(DEFAULT_FPS);
-    let timetable = (!is_pipe).then(|| Timetable::even(fps));
-    let opened =
-        Opened { warnings, ..Opened::filled(name, format, fps, Box::new(container), timetable) };
+    let fps = source.fps.or(header.and_then(|header| header.fps));
+    let timetable = (!is_pipe).then(|| Timetable::even(fps.unwrap_or(DEFAULT_FPS)));
+    let kind = if is_pipe { SourceKind::Pipe } else { SourceKind::File };
+    let delivery = Delivery::Filled { frames: Box::new(container), timetable };
+    let opened = Opened { warnings, ..Opened::new(kind, name, format, fps, delivery) };
     opened.developed(source, &raw::Origin::File, first.as_deref())
 }
 
@@ -103,7 +107,7 @@ fn read_y4m_header(source: &Source, input: &mut Input) -> Result<(FrameFormat, H
         || source.format.is_some_and(|given| given != header.pixels)
     {
         return Err(Error::settings(format!(
-            "{name} is Y4M, and says that it is {format}: leave out --size, --format and --stride"
+            "{name} is Y4M, and says that it is {format}: leave out --size, --format, --stride and --padding"
         )));
     }
     Ok((with_padding_found(format, input)?, header))
@@ -122,61 +126,6 @@ fn with_padding_found(tight: FrameFormat, input: &mut Input) -> Result<FrameForm
         rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(y4m::FRAME_MARKER))
     };
     Ok(if ahead.starts_with(MARKER) && fits(&padded) && !fits(&tight) { padded } else { tight })
-}
-
-fn raw_format(source: &Source, input: &Input, warnings: &mut Vec<String>) -> Result<FrameFormat> {
-    let name = &input.name;
-    let size = source.size.ok_or_else(|| {
-        Error::input(format!(
-            "{name} has no Y4M header. If it holds raw frames, give their --size and --format. \
-             If it is compressed, pipe it in:\n  {}",
-            sniff::ffmpeg_line("-re", input.path.as_deref())
-        ))
-    })?;
-    let named = input.path.as_ref().and_then(|path| path.extension()?.to_str()?.parse().ok());
-    let format = source.frame_format(size, named.unwrap_or(PixelFormat::Yuyv))?;
-    if source.format.or(named).is_none() {
-        warnings.push(format!("{name} is read as yuyv, the default; say what it is with --format"));
-    }
-    match input.length() {
-        Some(length) if length % format.frame_bytes() != 0 => Err(misfit(name, length, &format)),
-        _ => Ok(format),
-    }
-}
-
-fn misfit(name: &str, length: usize, format: &FrameFormat) -> Error {
-    let (frame_bytes, size) = (format.frame_bytes(), (format.width, format.height));
-    let fits = |&&pixels: &&PixelFormat| {
-        FrameFormat::new(pixels, size, None)
-            .is_ok_and(|other| length.is_multiple_of(other.frame_bytes()))
-    };
-    let fitting: Vec<_> = PixelFormat::ALL
-        .iter()
-        .filter(|it| it.is_raw() == format.pixels.is_raw())
-        .filter(fits)
-        .map(|pixels| pixels.name())
-        .collect();
-    let (frames, over) = (length / frame_bytes, length % frame_bytes);
-    let mut message = format!(
-        "{name} does not hold whole frames of {format}: its {length} bytes are {frames} × \
-         {frame_bytes}, and {over} over. Check --size, --format and --stride"
-    );
-    if !fitting.is_empty() {
-        message += &format!(" (at this size it would fit {})", fitting.join(", "));
-    }
-    // Rows are padded to a power of two: GStreamer's to 4 bytes, a Jetson's to 32 or more.
-    let strides =
-        (2..=8).map(|bits| format.planes()[0].row_bytes.next_multiple_of(1 << bits) as u32);
-    let fits_at = |&stride: &u32| {
-        FrameFormat::new(format.pixels, size, Some(stride))
-            .is_ok_and(|other| length.is_multiple_of(other.frame_bytes()))
-    };
-    if let Some(stride) = strides.into_iter().find(fits_at) {
-        message += &format!(". If its rows are padded, --stride {stride} would fit");
-    } else if frames > 0 {
-        message += ". If only its last frame is cut off, pipe it into --source -";
-    }
-    Error::input(message)
 }
 
 struct Container {
@@ -232,7 +181,7 @@ impl Container {
             let remedy = match self.has_markers {
                 true => "let the program that writes it finish, or stop before it with --frames",
                 false => {
-                    "check --size, --format and --stride, for then the others were misread too"
+                    "check --size, --format, --stride and --padding, for then the others were misread too"
                 }
             };
             self.warning = Some(format!(

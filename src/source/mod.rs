@@ -4,6 +4,7 @@ pub(crate) mod camera;
 mod container;
 pub(crate) mod fed;
 mod feed;
+mod headerless;
 mod input;
 mod intake;
 mod saved;
@@ -32,8 +33,8 @@ pub(crate) use timetable::Timetable;
 pub(crate) use vigil::Vigil;
 
 use crate::error::{Error, Result};
-use crate::image::{FrameFormat, PixelFormat, RawSettings, View};
-use crate::ledger::{SourceInfo, Timestamp};
+use crate::image::{FrameFormat, Matrix, Padding, PixelFormat, RawSettings, View};
+use crate::ledger::{Assumption, SourceInfo, SourceKind, Timestamp};
 use crate::printable::printable;
 use crate::raw::{self, Raw};
 use crate::sys::io::place;
@@ -89,18 +90,29 @@ impl Source {
                 "--control, --readout, --triggered and --format mjpeg are for a camera: name one with --source",
             ));
         }
+        if is_camera && self.padding.is_some() {
+            return Err(Error::settings(
+                "a camera's driver tells its padding: leave out --padding",
+            ));
+        }
         let mut opened = match &self.origin {
             Origin::Synthetic => {
                 let format =
                     self.frame_format(self.size.unwrap_or((1280, 720)), PixelFormat::Yuyv)?;
-                let (frames, fps) =
-                    (Box::new(Scene::new(&format)), self.fps.unwrap_or(DEFAULT_FPS));
-                let opened = Opened::filled(
+                // The scene is drawn with this matrix and range, so neither is an assumption.
+                let colour = (Some(format.matrix), Some(format.range));
+                let format = format.with_colour(colour.0, colour.1)?;
+                let fps = self.fps.unwrap_or(DEFAULT_FPS);
+                let delivery = Delivery::Filled {
+                    frames: Box::new(Scene::new(&format)),
+                    timetable: Some(Timetable::even(fps)),
+                };
+                let opened = Opened::new(
+                    SourceKind::Synthetic,
                     "synthetic".into(),
                     format,
-                    fps,
-                    frames,
-                    Some(Timetable::even(fps)),
+                    Some(fps),
+                    delivery,
                 );
                 opened.developed(self, &raw::Origin::Synthetic, None)?
             }
@@ -108,13 +120,10 @@ impl Source {
                 let size = self.size.ok_or_else(|| {
                     Error::settings("a source that is fed needs a --size: give that of its frames")
                 })?;
-                let (format, fps) =
-                    (self.frame_format(size, PixelFormat::Yuyv)?, self.fps.unwrap_or(DEFAULT_FPS));
-                Opened::new("fed".into(), format, fps, Delivery::Fed { is_in_place }).developed(
-                    self,
-                    &raw::Origin::Fed,
-                    None,
-                )?
+                let format = self.frame_format(size, PixelFormat::Yuyv)?;
+                let delivery = Delivery::Fed { is_in_place };
+                let opened = Opened::new(SourceKind::Fed, "fed".into(), format, self.fps, delivery);
+                opened.developed(self, &raw::Origin::Fed, None)?
             }
             Origin::Path(path) => container::open(self, input::Input::open(path)?)?,
             Origin::Camera(path) => camera::open(self, path, opener, root)?,
@@ -129,6 +138,7 @@ impl Source {
             )));
         }
         opened.name = self.name.as_ref().map_or(opened.name, printable);
+        opened.warnings.extend(opened.matrix_warning());
         Ok(opened)
     }
 
@@ -149,16 +159,27 @@ impl Source {
     }
 
     fn frame_format(&self, size: (u32, u32), default: PixelFormat) -> Result<FrameFormat> {
-        FrameFormat::new(self.format.unwrap_or(default), size, self.stride)?
-            .with_colour(self.matrix, self.range)
+        let format = FrameFormat::new(self.format.unwrap_or(default), size, self.stride)?
+            .with_colour(self.matrix, self.range)?;
+        if self.padding != Some(Padding::GStreamer) {
+            return Ok(format);
+        }
+        let padded = format.padded_as_gstreamer();
+        if self.stride.is_some_and(|stride| stride as usize != padded.planes()[0].stride) {
+            return Err(Error::settings("--padding gstreamer sets the stride: leave out --stride"));
+        }
+        Ok(padded)
     }
 }
 
 /// A source that is ready to deliver.
 pub(crate) struct Opened {
+    pub(crate) kind: SourceKind,
     pub(crate) name: String,
     pub(crate) format: FrameFormat,
     pub(crate) fps: f64,
+    /// Neither the user nor the source told the rate.
+    is_fps_assumed: bool,
     pub(crate) warnings: Vec<String>,
     is_saved: bool,
     pub(crate) raw: Option<Raw>,
@@ -179,18 +200,37 @@ pub(crate) enum Delivery {
 }
 
 impl Opened {
-    fn filled(
+    fn new(
+        kind: SourceKind,
         name: String,
         format: FrameFormat,
-        fps: f64,
-        frames: Box<dyn Frames>,
-        timetable: Option<Timetable>,
+        stated_fps: Option<f64>,
+        delivery: Delivery,
     ) -> Self {
-        Self::new(name, format, fps, Delivery::Filled { frames, timetable })
+        Self {
+            kind,
+            name,
+            format,
+            fps: stated_fps.unwrap_or(DEFAULT_FPS),
+            is_fps_assumed: stated_fps.is_none(),
+            warnings: Vec::new(),
+            is_saved: false,
+            raw: None,
+            delivery,
+        }
     }
 
-    fn new(name: String, format: FrameFormat, fps: f64, delivery: Delivery) -> Self {
-        Self { name, format, fps, warnings: Vec::new(), is_saved: false, raw: None, delivery }
+    /// Only for footage: cameras mostly do send BT.601, and saved frames keep their run's matrix.
+    fn matrix_warning(&self) -> Option<String> {
+        let is_footage = matches!(self.kind, SourceKind::File | SourceKind::Pipe) && !self.is_saved;
+        (is_footage && self.format.is_matrix_assumed() && self.format.is_high_definition()).then(|| {
+            format!(
+                "{} is read as {} only by default, and most HD footage is {}: say which with --matrix",
+                self.name,
+                Matrix::Bt601,
+                Matrix::Bt709
+            )
+        })
     }
 
     /// Settles the view, and what becomes of raw samples, with the `first` frame if that is at hand.
@@ -234,7 +274,14 @@ impl Opened {
             Pace::Own => Timestamp::LAST_BYTE,
             Pace::Unpaced => Timestamp::DEQUEUE,
         };
+        let assumptions = [
+            self.format.is_matrix_assumed().then_some(Assumption::Matrix),
+            self.format.is_range_assumed().then_some(Assumption::Range),
+            self.is_fps_assumed.then_some(Assumption::Fps),
+        ];
         SourceInfo {
+            kind: Some(self.kind),
+            assumed: Some(assumptions.into_iter().flatten().collect()),
             name: self.name.clone(),
             width: self.format.width,
             height: self.format.height,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::saved;
-use crate::image::{Gamma, Matrix, PixelFormat, Range};
+use crate::image::{Gamma, Matrix, Padding, PixelFormat, Range};
 use crate::raw::{WindowWish, Wishes};
 use crate::sys;
 
@@ -20,6 +20,7 @@ pub struct Source {
     pub(super) size: Option<(u32, u32)>,
     pub(super) format: Option<PixelFormat>,
     pub(super) stride: Option<u32>,
+    pub(super) padding: Option<Padding>,
     pub(super) fps: Option<f64>,
     pub(super) matrix: Option<Matrix>,
     pub(super) range: Option<Range>,
@@ -136,6 +137,11 @@ impl Source {
     /// Sets the bytes from one row of the first plane to the next. The default is no padding.
     pub fn stride(self, bytes: u32) -> Self {
         Self { stride: Some(bytes), ..self }
+    }
+
+    /// Says how raw frames are padded, where a [`stride`](Self::stride) alone cannot.
+    pub fn padding(self, padding: Padding) -> Self {
+        Self { padding: Some(padding), ..self }
     }
 
     /// Sets the frame rate. For a pipe it only sets the default deadline.

@@ -34,7 +34,7 @@ pub(super) fn ffmpeg_line(input_options: &str, path: Option<&Path>) -> String {
         format!("'{}'", path.replace('\'', r"'\''"))
     };
     format!(
-        "ffmpeg -v error {input_options} -i {quoted} -pix_fmt yuv420p -f yuv4mpegpipe - \
-         | steadyframe run --source -"
+        "ffmpeg -v error {input_options} -i {quoted} -vf scale=out_color_matrix=bt709 \
+         -pix_fmt yuv420p -f yuv4mpegpipe - | steadyframe run --source - --matrix bt709"
     )
 }

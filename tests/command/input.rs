@@ -15,6 +15,27 @@ fn a_pipe_gives_every_frame_when_unpaced() {
 }
 
 #[test]
+fn the_report_tells_what_a_pipe_copies_and_hides_and_which_colours_are_assumed() {
+    let folder = tempfile::tempdir().unwrap();
+    let clip = [b"YUV4MPEG2 W16 H16 XCOLORRANGE=FULL\nFRAME\n".as_slice(), &[9; 384]].concat();
+    for (flags, colour, assumed) in [
+        ("", "bt601 (assumed), full range (stated)", vec!["matrix", "fps"]),
+        (" --matrix 709 --fps 5", "bt709 (stated), full range (stated)", vec![]),
+    ] {
+        let outputs = "--json - --record a.sfr --save a.frames --overwrite";
+        let child = spawn(folder.path(), &format!("{SMALL} --source - {outputs}{flags}"));
+        child.stdin.as_ref().unwrap().write_all(&clip).unwrap();
+        let said = [colour, "384 bytes a frame, out of the pipe", "before it, is not measured"];
+        let report = finish(child).exits(0).says(&said).report();
+        assert_eq!(report["copied_bytes_per_frame"], 384);
+        assert_eq!(report["sources"][0]["assumed"], Value::from(assumed));
+        let page = run_in(&folder, "report a.sfr --html -").exits(0).stdout;
+        assert!(said.iter().all(|part| page.contains(part)), "{page}");
+        run_in(&folder, &format!("{SMALL} --source a.frames --json -")).exits(0).says(&[colour]);
+    }
+}
+
+#[test]
 fn a_file_keeps_its_headers_schedule_and_can_loop() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("clip.y4m"), clip(5)).unwrap();

@@ -42,7 +42,7 @@ use tegra::Chip;
 
 use super::{DEFAULT_FPS, Delivery, Helper, Opened, Source, Started};
 use crate::error::{Error, Result};
-use crate::ledger::{Census, RunInfo, SourceInfo, Timestamp};
+use crate::ledger::{Census, RunInfo, SourceInfo, SourceKind, Timestamp};
 use crate::memory::{Allocator, Pool};
 use crate::printable::printable;
 use crate::raw::{Alignment, Origin, Raw};
@@ -82,7 +82,7 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
     let is_exposed_by_hand = sensor::is_exposed_by_hand(&device, wanted);
     let origin = Origin::Camera { alignment, is_exposed_by_hand };
     let format = mode.format.clone();
-    let fps = mode.fps.unwrap_or(DEFAULT_FPS);
+    let fps = mode.fps;
     let keeper = Keeper {
         modes: device.modes(),
         wanted: wanted.clone(),
@@ -98,7 +98,8 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
         sensor: None,
     };
     let delivery = Delivery::Camera(Box::new(Camera { device, keeper }));
-    Opened { warnings, ..Opened::new(name, format, fps, delivery) }.developed(wanted, &origin, None)
+    let opened = Opened::new(SourceKind::Camera, name, format, fps, delivery);
+    Opened { warnings, ..opened }.developed(wanted, &origin, None)
 }
 
 impl Camera {

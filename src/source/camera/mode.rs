@@ -120,6 +120,7 @@ impl fmt::Display for Mode {
 fn with_colour(format: FrameFormat, granted: &Format, wanted: &Source) -> Result<FrameFormat> {
     let is_full_range = granted.is_full_range.filter(|_| !format.pixels.is_always_full_range());
     let range = is_full_range.map(|is_full| if is_full { Levels::Full } else { Levels::Limited });
-    let matrix = granted.is_bt709.then_some(Matrix::Bt709);
+    let matrix =
+        granted.is_bt709.map(|is_bt709| if is_bt709 { Matrix::Bt709 } else { Matrix::Bt601 });
     format.with_colour(wanted.matrix.or(matrix), wanted.range.or(range))
 }

@@ -10,7 +10,7 @@ pub(crate) use saver::{Offers, Saver, Saving};
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Gains, PixelFormat, RawSettings, Scale, View};
-use crate::ledger::{RawInfo, SourceInfo};
+use crate::ledger::{Assumption, RawInfo, SourceInfo};
 use crate::raw::Origin;
 use crate::time::Nanos;
 
@@ -30,6 +30,9 @@ struct Header {
     frame_bytes: usize,
     matrix: String,
     range: String,
+    /// As in the report of the run that saved it.
+    #[serde(default)]
+    assumed: Vec<Assumption>,
     fps: f64,
     unix_offset_ns: i64,
     view: Option<View>,
@@ -101,6 +104,7 @@ impl Header {
             frame_bytes: format.frame_bytes(),
             matrix: format.matrix.to_string(),
             range: format.range.to_string(),
+            assumed: source.assumed.clone().unwrap_or_default(),
             fps: source.fps,
             unix_offset_ns: crate::time::unix_offset(),
             view: source.view,
@@ -121,9 +125,14 @@ impl Header {
     }
 
     fn frame_format(&self) -> Result<FrameFormat> {
+        // What was assumed is the default, which stays an assumption.
+        let matrix =
+            Some(self.matrix.parse()?).filter(|_| !self.assumed.contains(&Assumption::Matrix));
+        let range =
+            Some(self.range.parse()?).filter(|_| !self.assumed.contains(&Assumption::Range));
         let format = FrameFormat::new(self.format.parse()?, (self.width, self.height), None)?
             .with_planes_at(self.planes.iter().copied())?
-            .with_colour(Some(self.matrix.parse()?), Some(self.range.parse()?))?;
+            .with_colour(matrix, range)?;
         match format.frame_bytes() == self.frame_bytes {
             true => self.view.into_iter().try_fold(format, FrameFormat::with_view),
             false => {

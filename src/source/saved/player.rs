@@ -7,8 +7,9 @@ use serde::de::DeserializeOwned;
 use super::{Header, Label, MAGIC, VERSION};
 use crate::error::{Error, Result};
 use crate::image::RawSettings;
+use crate::ledger::SourceKind;
 use crate::source::input::Input;
-use crate::source::{Fetched, Frames, Opened, RATES, Source, Timetable};
+use crate::source::{Delivery, Fetched, Frames, Opened, RATES, Source, Timetable};
 use crate::time::Nanos;
 
 /// A header has a path in it.
@@ -40,9 +41,10 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     if source.size.is_some_and(|size| size != (format.width, format.height))
         || source.format.is_some_and(|pixels| pixels != format.pixels)
         || source.stride.is_some_and(|stride| stride as usize != format.planes()[0].stride)
+        || source.padding.is_some()
     {
         return Err(Error::settings(format!(
-            "{name} says that it is {format}: leave out --size, --format and --stride"
+            "{name} says that it is {format}: leave out --size, --format, --stride and --padding"
         )));
     }
 
@@ -75,12 +77,13 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     let player = Box::new(Player { input, frames, index: 0, number: 0, looped: source.looped });
     let (format, fps) =
         (format.with_colour(source.matrix, source.range)?, source.fps.unwrap_or(header.fps));
-    Opened {
-        warnings,
-        is_saved: true,
-        ..Opened::filled(name, format, fps, player, Some(timetable))
-    }
-    .developed(source, &header.origin(has_window)?, None)
+    let delivery = Delivery::Filled { frames: player, timetable: Some(timetable) };
+    let opened = Opened::new(SourceKind::File, name, format, Some(fps), delivery);
+    Opened { warnings, is_saved: true, ..opened }.developed(
+        source,
+        &header.origin(has_window)?,
+        None,
+    )
 }
 
 /// `None` unless a whole line comes, and is such a value.

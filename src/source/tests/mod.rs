@@ -6,8 +6,8 @@ use std::io::Write;
 use std::os::fd::AsRawFd;
 
 use super::*;
-use crate::Range;
 use crate::error::ErrorKind;
+use crate::{Padding, Range};
 
 #[derive(Debug, PartialEq)]
 struct Reading {
@@ -153,6 +153,40 @@ fn the_rows_that_gstreamer_pads_are_found() {
 }
 
 #[test]
+fn raw_frames_from_gstreamer_are_refused_with_advice_that_reads_them_rightly() {
+    use PixelFormat::{Nv12, Rgb24, Yuv420};
+    // Lengths, offsets and strides as GStreamer 1.22 writes them.
+    for (pixels, (width, height), bytes, planes) in [
+        (Yuv420, (426, 240), 154_560, vec![(0, 428), (102_720, 216), (128_640, 216)]),
+        (Yuv420, (16, 17), 432, vec![(0, 16), (288, 8), (360, 8)]),
+        (Nv12, (426, 240), 154_080, vec![(0, 428), (102_720, 428)]),
+        (Nv12, (18, 17), 540, vec![(0, 20), (360, 20)]),
+        (Rgb24, (17, 16), 832, vec![(0, 52)]),
+    ] {
+        let sized = |source: Source| source.size(width, height).format(pixels);
+        let clip = frames(bytes).concat();
+        assert_refused(from_file(&clip, sized), &["give --padding gstreamer"]);
+        assert!(from_pipe(&clip[..99], sized).unwrap().warnings == 2, "a pipe has no length");
+
+        let reading = both_ways(&clip, |source| sized(source).padding(Padding::GStreamer));
+        let found = reading.format.planes().iter().map(|plane| (plane.offset, plane.stride));
+        assert_eq!(found.collect::<Vec<_>>(), planes);
+        assert_eq!((reading.frames, reading.warnings), (frames(bytes), 0));
+    }
+}
+
+#[test]
+fn hd_footage_is_warned_of_unless_its_matrix_is_stated_or_needless() {
+    let warnings = |tags: &str, bytes, describe: fn(Source) -> Source| {
+        from_file(&y4m(tags, "FRAME\n", &frames(bytes)), describe).unwrap().warnings
+    };
+    assert_eq!(warnings("W1280 H16", 30720, as_is), 1);
+    assert_eq!(warnings("W1280 H16", 30720, |source| source.matrix(Matrix::Bt601)), 0);
+    assert_eq!(warnings("W1280 H16 Cmono", 20480, as_is), 0);
+    assert_eq!(warnings("W720 H16", 17280, as_is), 0);
+}
+
+#[test]
 fn a_y4m_cut_at_any_byte_gives_its_whole_frames() {
     let whole = y4m("W16 H16 Cmono", "FRAME\n", &frames(256));
     let header = whole.len() - 3 * 262;
@@ -207,8 +241,8 @@ fn input_that_cannot_be_used_gets_its_cause_and_a_remedy() {
         &["2 × 512, and 128 over", "--size", "would fit nv12"],
     );
     assert_refused(
-        from_file(&[9; 3 * 480], |source| source.size(18, 16).format(PixelFormat::Nv12)),
-        &["--stride 20"],
+        from_file(&[9; 3 * 768], |source| source.size(18, 16).format(PixelFormat::Nv12)),
+        &["--stride 24"],
     );
     let clip = y4m("W32 H16 Cmono", "FRAME\n", &frames(512));
     assert_refused(from_file(&clip, sized), &["says that it is 32x16 grey", "leave out --size"]);

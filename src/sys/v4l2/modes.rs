@@ -55,8 +55,8 @@ pub(crate) struct Format {
     pub(crate) code: FourCc,
     pub(crate) size: (u32, u32),
     pub(crate) planes: Vec<PlaneFormat>,
-    pub(crate) is_bt709: bool,
-    /// `None` if the driver leaves it at the default.
+    /// Each is `None` if the driver leaves it at the default.
+    pub(crate) is_bt709: Option<bool>,
     pub(crate) is_full_range: Option<bool>,
     /// A buffer holds one field or two, rather than a progressive frame.
     pub(crate) is_interlaced: bool,
@@ -223,6 +223,9 @@ impl Device {
             ]
             .contains(&encoding),
         };
+        let is_matrix_stated = space != abi::v4l2_colorspace_V4L2_COLORSPACE_DEFAULT
+            || encoding != abi::v4l2_ycbcr_encoding_V4L2_YCBCR_ENC_DEFAULT;
+        let is_bt709 = is_matrix_stated.then_some(is_bt709);
         let is_full_range = match range {
             abi::v4l2_quantization_V4L2_QUANTIZATION_DEFAULT => {
                 (space == abi::v4l2_colorspace_V4L2_COLORSPACE_JPEG).then_some(true)
