@@ -14,7 +14,7 @@ pub(crate) const SECOND: Nanos = 1_000_000_000;
 pub(crate) fn now() -> Nanos {
     let now = read(libc::CLOCK_MONOTONIC);
     #[cfg(test)]
-    let now = now + SKIPPED.get();
+    let now = FROZEN_AT.get().unwrap_or(now) + SKIPPED.get();
     now
 }
 
@@ -60,6 +60,15 @@ fn read(clock: libc::clockid_t) -> Nanos {
 
 #[cfg(test)]
 thread_local!(static SKIPPED: std::cell::Cell<Nanos> = const { std::cell::Cell::new(0) });
+
+#[cfg(test)]
+thread_local!(static FROZEN_AT: std::cell::Cell<Option<Nanos>> = const { std::cell::Cell::new(None) });
+
+/// From now on only [`skip_ahead`] moves this thread's clock.
+#[cfg(test)]
+pub(crate) fn freeze() {
+    FROZEN_AT.set(Some(read(libc::CLOCK_MONOTONIC)));
+}
 
 /// Moves this thread's clock forward: a delay of any length, whatever the machine's speed.
 #[cfg(test)]

@@ -76,7 +76,7 @@ impl Dump {
         let unprocessed = count_below(&self.wanted, total).saturating_sub(self.taken);
         if unprocessed > 0 {
             log::warn!(
-                "{unprocessed} of --dump-frames had no results to write: --unpaced processes every frame"
+                "{unprocessed} of --dump-frames had no results to write: of a file or a pipe, --unpaced processes every frame"
             );
         }
         if self.wanted.iter().any(|range| *range.end() >= total) {

@@ -81,7 +81,20 @@ pub(crate) enum Evidence {
     DeliveredLate {
         late_by_us: f64,
     },
-    /// The kernel threads that hand a camera's frames over.
+    /// A gap: no frame came for so long after one was due.
+    Silent {
+        for_us: f64,
+    },
+    /// The frame was due in a gap, and came after it.
+    CatchingUp,
+    /// The source left these out, and no time that was measured says why.
+    Lost {
+        frames: u64,
+    },
+    Damaged {
+        frames: u64,
+    },
+    /// The kernel threads that hand a camera's frames over, or the thread that reads a pipe.
     DriverRunQueue {
         waited_us: f64,
     },
@@ -168,9 +181,16 @@ impl Cause {
                 Self::Throttled
             }
             Some(NoFreeSlot { .. } | NotTaken { .. } | OwnWork { .. }) => Self::SlowConsumer,
-            Some(DeliveredLate { .. } | SlowDecoding { .. } | NotSaved { .. } | Burst { .. }) => {
-                Self::Camera
-            }
+            Some(
+                DeliveredLate { .. }
+                | Silent { .. }
+                | CatchingUp
+                | Lost { .. }
+                | Damaged { .. }
+                | SlowDecoding { .. }
+                | NotSaved { .. }
+                | Burst { .. },
+            ) => Self::Camera,
             Some(Overrun { .. } | SlowResults { .. }) => Self::Backlog,
             Some(FirstFrame { .. } | FirstTime { .. }) => Self::Startup,
             Some(GivenUp { .. }) => Self::Hang,

@@ -13,8 +13,10 @@ pub(crate) enum Trouble {
     Late,
     NoSlot,
     Failed,
-    /// The frame was on time, but those before it were not processed.
+    /// The frame was on time, but those before it were not processed, or none had come.
     AfterGap,
+    /// The run ended with frames that were not processed, of which this is the last.
+    AtEnd,
     /// The frame was on time, but far slower than this.
     Spike {
         usual: Nanos,
@@ -65,7 +67,13 @@ impl Finding {
     }
 
     pub(super) fn first_frame(&self) -> u64 {
-        self.frame.saturating_sub(self.gap.frames())
+        let is_in_gap = self.trouble == Some(Trouble::AtEnd);
+        (self.frame + u64::from(is_in_gap)).saturating_sub(self.gap.frames())
+    }
+
+    /// The longest time by which a frame was held up.
+    pub(crate) fn delay(&self) -> Nanos {
+        self.latency.max(self.blame.span.took)
     }
 
     /// The first frame that the blamed span held up.

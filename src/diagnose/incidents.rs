@@ -1,15 +1,19 @@
-//! Joins troubled frames that follow one another into one incident. It keeps the worst incidents,
-//! and totals for all.
+//! Joins troubled frames that follow one another into one incident, as long as one cause can answer
+//! for them. It keeps the worst incidents, and totals for all.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Finding};
+use super::{Cause, Evidence, Finding};
+use crate::ledger::Interval;
 use crate::span::Activity;
 use crate::time::Nanos;
 
 const INCIDENTS_KEPT: usize = 1000;
+/// So many misses next to a stall are put down to it, whatever their own evidence: cold caches
+/// and shared counters blur its edges.
+const EDGE_FRAMES: u64 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Incident {
@@ -19,6 +23,9 @@ pub(crate) struct Incident {
     pub(crate) worst_latency: Nanos,
     /// The frame that explains the others.
     pub(crate) culprit: Finding,
+    /// How many more misses of another cause the culprit's delay can answer for.
+    #[serde(default)]
+    reach: u64,
 }
 
 /// What a cause has cost.
@@ -39,13 +46,47 @@ pub(crate) struct Incidents {
 }
 
 impl Incident {
+    fn new(finding: &Finding, period: Option<Nanos>) -> Self {
+        Self {
+            first_frame: finding.first_frame(),
+            last_frame: finding.frame,
+            frames_missed: finding.missed(),
+            worst_latency: finding.latency,
+            culprit: *finding,
+            reach: misses_to_come(finding, period) + EDGE_FRAMES,
+        }
+    }
+
     fn severity(&self) -> (u64, Nanos) {
         (self.frames_missed, self.worst_latency)
+    }
+
+    /// `None` if no one cause can answer for both.
+    fn joined_by(self, finding: &Finding, period: Option<Nanos>) -> Option<Self> {
+        let is_culprit = guilt(finding) > guilt(&self.culprit);
+        let reach = if finding.blame.cause() == self.culprit.blame.cause() {
+            self.reach.max(misses_to_come(finding, period))
+        } else if is_culprit {
+            misses_to_come(finding, period) + EDGE_FRAMES.checked_sub(self.frames_missed)?
+        } else if follows_from(finding, &self.culprit) {
+            self.reach.saturating_sub(finding.missed()).max(self.reach.min(EDGE_FRAMES))
+        } else {
+            self.reach.checked_sub(finding.missed())?
+        };
+        Some(Self {
+            first_frame: self.first_frame,
+            last_frame: finding.frame,
+            frames_missed: self.frames_missed.saturating_add(finding.missed()),
+            worst_latency: self.worst_latency.max(finding.latency),
+            culprit: if is_culprit { *finding } else { self.culprit },
+            reach,
+        })
     }
 }
 
 impl Incidents {
-    pub(super) fn add(&mut self, finding: &Finding) {
+    /// `period` is that of the source, if it has one.
+    pub(super) fn add(&mut self, finding: &Finding, period: Option<Nanos>) {
         // Frames whose records were dropped may have been on time. And a stall in a pipeline that is
         // steadily late answers for its own frames, not for all.
         let is_apart = |open: Incident| {
@@ -55,24 +96,22 @@ impl Incidents {
         if self.open.is_some_and(is_apart) {
             self.close();
         }
-        self.extend(finding);
+        self.extend(finding, period);
     }
 
-    /// Adds it to the incident that is under way, whatever frames lie between.
-    pub(super) fn extend(&mut self, finding: &Finding) {
-        let incident = self.open.get_or_insert(Incident {
-            first_frame: finding.first_frame(),
-            last_frame: finding.frame,
-            frames_missed: 0,
-            worst_latency: 0,
-            culprit: *finding,
-        });
-        incident.last_frame = finding.frame;
-        incident.frames_missed = incident.frames_missed.saturating_add(finding.missed());
-        incident.worst_latency = incident.worst_latency.max(finding.latency);
-        if guilt(finding) > guilt(&incident.culprit) {
-            incident.culprit = *finding;
+    /// The same, whatever frames lie between it and the incident that is under way.
+    pub(super) fn extend(&mut self, finding: &Finding, period: Option<Nanos>) {
+        let joined = self.open.and_then(|open| open.joined_by(finding, period));
+        if joined.is_none() {
+            self.close();
         }
+        self.open = Some(joined.unwrap_or_else(|| Incident::new(finding, period)));
+    }
+
+    /// Of all incidents, the one under way included.
+    pub(crate) fn frames_missed(&self) -> u64 {
+        let closed = self.costs.values().map(|cost| cost.frames_missed);
+        closed.chain(self.open.map(|open| open.frames_missed)).fold(0, u64::saturating_add)
     }
 
     /// Ends the incident that is under way, if there is one.
@@ -119,6 +158,20 @@ impl Incidents {
         costs.sort_by_key(|cost| std::cmp::Reverse((cost.frames_missed, cost.incidents)));
         costs
     }
+}
+
+/// The frames that fell due during its blamed span, less those that it has counted itself.
+fn misses_to_come(finding: &Finding, period: Option<Nanos>) -> u64 {
+    let due = period.and_then(|period| finding.blame.span.took.checked_div(period));
+    due.unwrap_or(0).saturating_sub(finding.missed())
+}
+
+/// Whether it shows the culprit's delay again, or the source making up for that.
+fn follows_from(finding: &Finding, culprit: &Finding) -> bool {
+    let span = finding.blame.span;
+    let shared = Interval::of(&span).overlap(&Interval::of(&culprit.blame.span));
+    let is_only_lost = span.took == 0 && finding.gap.lost > 0;
+    2 * shared > span.took || is_only_lost || finding.blame.evidence == Some(Evidence::CatchingUp)
 }
 
 /// A frame that only waited for the one before it never takes the blame from that one. Of frames

@@ -44,7 +44,7 @@ impl Loans {
             blame: self.blame(loan, &places, deadline),
         });
         match &finding {
-            Some(finding) => self.incidents.extend(finding),
+            Some(finding) => self.incidents.extend(finding, None),
             None => self.incidents.close(),
         }
         self.late += u64::from(finding.is_some());

@@ -1,8 +1,10 @@
 //! From records to incidents. This is a pure function of a run's observations, in their order, so a
 //! recording gives the verdicts of the live run.
 
+mod ending;
 mod evidence;
 mod finding;
+mod gaps;
 mod incidents;
 mod loans;
 mod period;
@@ -14,8 +16,10 @@ mod tests;
 
 use std::sync::Arc;
 
+pub(crate) use ending::{Tail, TailReason};
 pub(crate) use evidence::{Cause, Evidence};
 pub(crate) use finding::{Blame, Finding, Portrait, Trouble};
+pub(crate) use gaps::Gaps;
 pub(crate) use incidents::{Cost, Incident, Incidents};
 pub(crate) use loans::Loans;
 pub(crate) use period::period_between;
@@ -30,8 +34,7 @@ use crate::ledger::{
     Baseline, Conditions, Interval, LoanRecord, Measure, Names, Outcome, Record, RunInfo,
     Statistics, Timeline,
 };
-use crate::span::Span;
-use crate::time::{MICROSECOND, Nanos, micros};
+use crate::time::{MICROSECOND, Nanos};
 
 /// A spike takes at least twice the usual latency, and at least this much more.
 const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
@@ -64,6 +67,8 @@ pub(crate) struct Digest {
     pub(crate) loans: Loans,
     #[serde(default)]
     pub(crate) stalls: Stalls,
+    #[serde(default)]
+    pub(crate) gaps: Gaps,
 }
 
 pub(crate) struct Analysis {
@@ -122,7 +127,7 @@ impl Analysis {
             Outcome::Late => Some(Trouble::Late),
             Outcome::NoSlot => Some(Trouble::NoSlot),
             Outcome::Failed => Some(Trouble::Failed),
-            _ if record.gap.frames() > 0 => Some(Trouble::AfterGap),
+            _ if record.gap.frames() > 0 || record.silence().is_some() => Some(Trouble::AfterGap),
             _ => self.usual_latency().filter(spikes_over).map(|usual| Trouble::Spike { usual }),
         }
     }
@@ -143,19 +148,25 @@ impl Analysis {
 
         let is_usual =
             self.usual_latency().is_some_and(|usual| usual.abs_diff(latency) <= usual / 20);
-        let digest = &mut self.digest;
+        let is_among_worst = record.has_results()
+            && self
+                .digest
+                .worst_frames
+                .get(WORST_FRAMES - 1)
+                .is_none_or(|(it, _)| it.latency < latency);
+        let as_worst = is_among_worst.then(|| with(case.blame(record.own_spans())));
         match &finding {
-            Some(finding) => digest.incidents.add(finding),
-            None => digest.incidents.close(),
+            Some(finding) => self.add(finding),
+            None => self.digest.incidents.close(),
         }
+        let digest = &mut self.digest;
         digest.timeline.add(record);
         if record.has_results() {
             digest.statistics.add(record);
-            let place = digest.worst_frames.partition_point(|(worse, _)| worse.latency >= latency);
-            if place < WORST_FRAMES {
-                digest
-                    .worst_frames
-                    .insert(place, (with(case.blame(record.own_spans())), Portrait::of(record)));
+            if let Some(finding) = as_worst {
+                let place =
+                    digest.worst_frames.partition_point(|(worse, _)| worse.latency >= latency);
+                digest.worst_frames.insert(place, (finding, Portrait::of(record)));
                 digest.worst_frames.truncate(WORST_FRAMES);
             }
             // Renewed ever more seldom, so that it is from the run's middle or later.
@@ -163,21 +174,17 @@ impl Analysis {
                 digest.usual_frame = Some(Portrait::of(record));
             }
         }
-        self.around.calm_before = trouble.is_none().then_some(record.usage);
+        self.around.move_past(record, finding.as_ref());
         finding
+    }
+
+    pub(crate) fn add(&mut self, finding: &Finding) {
+        self.digest.incidents.add(finding, self.info.period());
+        self.digest.gaps.add(finding);
     }
 
     pub(crate) fn observe_loan(&mut self, loan: &LoanRecord) -> Option<Finding> {
         self.digest.loans.observe(loan, self.info.loan_deadline())
-    }
-
-    /// Notes that `span` of this frame has been given up.
-    pub(crate) fn observe_hang(&mut self, frame: u64, span: Span) {
-        let usual = self.around.baseline.of(Measure::Span(span.key));
-        let evidence = Some(Evidence::GivenUp { after_us: micros(span.took) });
-        let blame = Blame { span, usual, evidence, is_steady: false };
-        let (trouble, gap) = (Some(Trouble::Failed), Default::default());
-        self.digest.incidents.add(&Finding { frame, trouble, gap, latency: span.took, blame });
     }
 
     pub(crate) fn finish(mut self) -> Digest {

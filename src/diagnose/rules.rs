@@ -1,9 +1,10 @@
 //! From a frame's spans, kernels and counters to a span and its evidence. Evidence counts only if
 //! it accounts for a good part of the delay: no evidence beats a guess.
 
-use super::{Blame, Evidence};
+use super::{Blame, Cause, Evidence, Finding};
 use crate::ledger::{
-    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo, Timestamp,
+    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo, SourceKind,
+    Timestamp,
 };
 use crate::span::{Activity, Span, SpanKey, UNPACK};
 use crate::sys::usage::Usage;
@@ -14,6 +15,9 @@ const LEAST_INFERRED: Nanos = 100 * MICROSECOND;
 /// The most that a minor fault is taken to cost. It may map sixteen pages, under a hypervisor.
 pub(super) const MINOR_FAULT: Nanos = 25 * MICROSECOND;
 
+/// Tegra's losses are counted once its pace is back, which can take so many frames.
+const STALL_SHADOW: u32 = 8;
+
 /// What is known beside a frame's record.
 #[derive(Default)]
 pub(super) struct Surroundings {
@@ -23,6 +27,22 @@ pub(super) struct Surroundings {
     pub(super) stop: Interval,
     /// The counters of the frame before, if nothing was wrong with that.
     pub(super) calm_before: Option<Usage>,
+    /// When the frame before was complete.
+    pub(super) previous_at: Option<Nanos>,
+    /// For so many more records, lost frames may be the late count of a stall of our own.
+    pub(super) stall_shadow: u32,
+}
+
+impl Surroundings {
+    pub(super) fn move_past(&mut self, record: &Record, finding: Option<&Finding>) {
+        self.calm_before = finding.is_none().then_some(record.usage);
+        self.previous_at = Some(record.complete_at);
+        let is_own_stall = finding.is_some_and(|it| {
+            it.missed() > 0 && it.blame.span.took > 0 && it.blame.cause() != Cause::Camera
+        });
+        self.stall_shadow =
+            if is_own_stall { STALL_SHADOW } else { self.stall_shadow.saturating_sub(1) };
+    }
 }
 
 pub(super) struct Case<'a> {
@@ -54,6 +74,9 @@ impl Case<'_> {
     pub(super) fn blame(&self, spans: impl Iterator<Item = Span>) -> Blame {
         let (record, baseline, nothing) = (self.record, &self.around.baseline, Baseline::default());
         let over_usual = |span: &Span| baseline.excess(Measure::Span(span.key), span.took);
+        if let Some(blame) = self.without_delay() {
+            return blame;
+        }
         // Where the usual times alone miss the deadline or the next frame, a little excess is not
         // the reason.
         let usual_time = |spans: &mut dyn Iterator<Item = Span>| {
@@ -68,7 +91,8 @@ impl Case<'_> {
             .max(usual_time(&mut record.own_spans().filter(is_decoding)));
         let is_too_slow = usual_latency > self.info.deadline
             || self.info.period().is_some_and(|period| usual_work > period);
-        let is_steady = is_too_slow && record.latency() < 2 * usual_latency;
+        let is_steady =
+            is_too_slow && record.latency() < 2 * usual_latency && record.silence().is_none();
         let usual = if is_steady { &nothing } else { baseline };
         let rank = |span: &Span| {
             (
@@ -80,6 +104,33 @@ impl Case<'_> {
 
         let delay = Delay { span, excess: rank(&span).1, usual, is_steady };
         Blame { is_steady, ..self.explain(delay) }
+    }
+
+    /// For misses that no span of this record accounts for.
+    fn without_delay(&self) -> Option<Blame> {
+        let record = self.record;
+        if record.silence().is_some() || record.latency() > self.info.deadline {
+            return None;
+        }
+        let is_only_lost = record.outcome == Outcome::OnTime
+            && record.gap.lost > 0
+            && record.gap.corrupt == 0
+            && !self.info.source.saved
+            && self.time_before_frame() < self.info.period()? / 2;
+        let evidence = match record.outcome {
+            Outcome::Late => Some(Evidence::CatchingUp),
+            _ if !is_only_lost => return None,
+            _ if self.around.stall_shadow > 0 => None,
+            _ => Some(Evidence::Lost { frames: record.gap.lost }),
+        };
+        let span = Span { key: Activity::SOURCE.into(), start: record.complete_at, took: 0 };
+        Some(Blame { span, usual: None, evidence, is_steady: false })
+    }
+
+    /// From when the first frame of those before it was due.
+    fn time_before_frame(&self) -> Nanos {
+        let first_start = self.record.spans.as_slice().iter().map(|span| span.start).min();
+        first_start.map_or(0, |start| self.record.complete_at.saturating_sub(start))
     }
 
     fn explain(&self, delay: Delay) -> Blame {
@@ -101,7 +152,14 @@ impl Case<'_> {
                 span,
                 Some(Evidence::Stopped { at_most_us: micros(self.around.stop.length()) }),
             ),
-            _ if self.burst().is_some() => self.on(span, self.burst()),
+            Activity::SOURCE if record.silence().is_some() => {
+                let silent = Evidence::Silent { for_us: micros(span.took) };
+                self.on(span, Some(self.starved_source(delay).unwrap_or(silent)))
+            }
+            _ if record.outcome == Outcome::OnTime && record.gap.corrupt > record.gap.skipped => {
+                self.on(span, Some(Evidence::Damaged { frames: record.gap.corrupt }))
+            }
+            _ if self.burst(span).is_some() => self.on(span, self.burst(span)),
             Activity::SOURCE => self.on(span, Some(self.delivered_late(delay, span.took))),
             activity if self.names.role(activity) == Role::Decoding => {
                 self.on(span, Some(Evidence::SlowDecoding { by_us: micros(delay.excess) }))
@@ -125,25 +183,46 @@ impl Case<'_> {
         delay.is_explained_by(self.around.stop.overlap(&Interval::of(&delay.span)))
     }
 
-    /// It is the source's doing, unless the threads of its driver were kept from a CPU.
+    /// It is the source's doing, unless the threads that hand its frames over were kept from a CPU.
     fn delivered_late(&self, delay: Delay, by: Nanos) -> Evidence {
-        let waited = self.record.driver_run_queue;
-        if delay.is_explained_by(waited) {
-            Evidence::DriverRunQueue { waited_us: micros(waited) }
-        } else {
-            Evidence::DeliveredLate { late_by_us: micros(by) }
-        }
+        self.starved_source(delay).unwrap_or(Evidence::DeliveredLate { late_by_us: micros(by) })
     }
 
-    /// A pipe's frames were skipped since they came far quicker than its rate.
-    fn burst(&self) -> Option<Evidence> {
-        let (record, skipped) = (self.record, self.record.gap.skipped);
-        let within = record.complete_at.saturating_sub(record.spans.as_slice().first()?.start);
-        let is_pipe = self.info.source.timestamp.point == Timestamp::LAST_BYTE;
-        let is_burst = is_pipe
-            && record.outcome == Outcome::OnTime
-            && within.checked_div(skipped)? < self.info.period()? / 2;
-        is_burst.then(|| Evidence::Burst { frames: skipped + 1, within_us: micros(within) })
+    fn starved_source(&self, delay: Delay) -> Option<Evidence> {
+        let waited = self.record.driver_run_queue;
+        delay
+            .is_explained_by(waited)
+            .then_some(Evidence::DriverRunQueue { waited_us: micros(waited) })
+    }
+
+    /// Frames came far quicker than their rate, and so were skipped or had to wait for one another.
+    fn burst(&self, span: Span) -> Option<Evidence> {
+        let record = self.record;
+        let skipped = record.gap.skipped;
+        let is_quick = |time: Nanos, intervals| {
+            time.checked_div(intervals)
+                .zip(self.info.period())
+                .is_some_and(|(each, period)| each < period / 2)
+        };
+        let has_waited = span.key.activity == Activity::PREVIOUS_FRAME;
+        let has_only_skipped = skipped > 0 && record.outcome == Outcome::OnTime;
+        if !has_waited && !has_only_skipped
+            || self.info.source.timestamp.point == Timestamp::SCHEDULE
+        {
+            return None;
+        }
+        let since_previous =
+            self.around.previous_at.map(|at| record.complete_at.saturating_sub(at));
+        let (frames, within) = match since_previous {
+            _ if self.info.source.kind() == SourceKind::Pipe
+                && is_quick(self.time_before_frame(), skipped) =>
+            {
+                (skipped + 1, self.time_before_frame())
+            }
+            Some(time) if is_quick(time, skipped + 1) => (skipped + 2, time),
+            _ => return None,
+        };
+        Some(Evidence::Burst { frames, within_us: micros(within) })
     }
 
     /// After a calm frame, the time went between its results and the wait for this one.

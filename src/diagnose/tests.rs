@@ -238,6 +238,26 @@ fn one_stall_in_a_steadily_late_run_does_not_answer_for_all_its_frames() {
 }
 
 #[test]
+fn one_stall_in_a_long_steady_loss_answers_only_for_its_own_frames() {
+    let mut run = Run::new(RunInfo { deadline: 999 * MILLISECOND, ..invented::info() }, None);
+    for turn in 0..300 {
+        let stall = if turn == 200 { 500 * MS } else { 0 };
+        run.frame(|frame| {
+            frame.lost_before = 3;
+            frame.waking += stall;
+            frame.run_queue = stall;
+        });
+    }
+    let report = run.close();
+    let ranked = report.details().1.incidents.causes_ranked();
+    let cost = |cause| {
+        ranked.iter().find(|it| it.worst.culprit.blame.cause() == cause).unwrap().frames_missed
+    };
+    assert!((28..=40).contains(&cost(Cause::Preempted)), "{report}");
+    assert_eq!(cost(Cause::Camera) + cost(Cause::Preempted), report.frames().missed());
+}
+
+#[test]
 fn frames_that_a_pipe_sends_in_a_burst_are_the_sources_doing() {
     let cause_at = |nominal_fps| {
         let mut info = RunInfo { deadline: 999 * MILLISECOND, ..invented::info() };

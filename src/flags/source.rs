@@ -49,7 +49,7 @@ pub struct Input {
     /// From a camera's start-of-frame stamp to the frame's end [default: estimated]
     #[arg(long, value_name = "TIME", value_parser = parse::duration)]
     readout: Option<Duration>,
-    /// The camera waits for a trigger, so a pause is no loss
+    /// The camera or the pipe's writer waits for a trigger, so a pause is no loss
     #[arg(long)]
     pub triggered: bool,
     /// Fail if the camera's frames can only be had with a copy

@@ -34,7 +34,13 @@ pub(crate) struct RunInfo {
     pub(crate) device: String,
     pub(crate) submit: String,
     pub(crate) submit_reason: String,
+    /// The driver or a branch rules graphs out.
+    #[serde(default)]
+    pub(crate) needs_streams: bool,
     pub(crate) copied_bytes_per_frame: u64,
+    /// Those that the process may run on. Release 1 did not keep them.
+    #[serde(default)]
+    pub(crate) allowed_cpus: Vec<u32>,
     pub(crate) scheduling: Scheduling,
     pub(crate) warm_up: WarmUp,
     pub(crate) warnings: Vec<String>,
@@ -70,6 +76,9 @@ pub(crate) struct SourceInfo {
     /// Known only at the run's end.
     #[serde(default)]
     pub(crate) slow_rate: Option<SlowRate>,
+    /// No frame of it is ever due.
+    #[serde(default)]
+    pub(crate) triggered: bool,
     /// Saved frames, which may have gaps.
     #[serde(default)]
     pub(crate) saved: bool,

@@ -22,7 +22,7 @@ pub(crate) use info::{
     Scheduling, SourceInfo, SourceKind, Timestamp, WarmUp, Work,
 };
 pub(crate) use loan::{LoanRecord, LoanSpan};
-pub(crate) use observed::{Observed, SlowRate, Warning};
+pub(crate) use observed::{Observed, SHORTEST_GAP, SlowRate, Warning};
 pub(crate) use record::{Conditions, Interval, Kernel, Outcome, Record};
 pub(crate) use statistics::{Overlap, Statistics};
 pub use tally::Fates;

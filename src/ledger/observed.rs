@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{RawInfo, SourceInfo};
-use crate::time::Micros;
+use super::{Interval, RawInfo, SourceInfo};
+use crate::time::{MILLISECOND, Micros, Nanos};
+
+/// A frame that is overdue by less is ordinary unevenness, at any rate.
+pub(crate) const SHORTEST_GAP: Nanos = 100 * MILLISECOND;
 
 /// Its kind, under which it is logged only once, and its text.
 pub(crate) type Warning = (&'static str, String);
@@ -14,11 +17,13 @@ pub(crate) struct Observed {
     /// A camera's stamps that could not be true.
     pub(crate) rejected_stamps: u64,
     pub(crate) slow_rate: Option<SlowRate>,
+    /// The gap that is under way, or that the run ended in.
+    pub(crate) gap: Option<Interval>,
     /// The raw settings at the end.
     pub(crate) raw: Option<RawInfo>,
 }
 
-/// A camera sent fewer frames than it agreed to.
+/// A source sent fewer frames than its rate says.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct SlowRate {
     /// While it did.

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Calibration, Gap, Names, Role};
-use crate::span::{MAX_STAGES, Span, Spans, UNPACK};
+use super::{Calibration, Gap, Names, Role, SHORTEST_GAP};
+use crate::span::{Activity, MAX_STAGES, Span, Spans, UNPACK};
 use crate::sys::usage::Usage;
 use crate::time::Nanos;
 
@@ -84,7 +84,7 @@ pub(crate) struct Record {
     pub(crate) cpu: u32,
     /// Of the CPU backend's branch that ended last.
     pub(crate) helper: Usage,
-    /// The longest that a thread of the camera's driver waited for a CPU, since the last record.
+    /// The longest that a thread of the camera's driver, or a pipe's reader, waited for a CPU, since the last record.
     pub(crate) driver_run_queue: Nanos,
 }
 
@@ -108,6 +108,15 @@ impl Record {
             let before = self.complete_at.saturating_sub(span.start).min(span.took);
             Span { start: span.start + before, took: span.took - before, ..*span }
         })
+    }
+
+    /// How long the source sent nothing after a frame was due, if that makes a gap.
+    pub(crate) fn silence(&self) -> Option<Nanos> {
+        let waiting =
+            self.spans.as_slice().iter().find(|span| span.key == Activity::SOURCE.into())?;
+        let before_frame =
+            Interval::of(waiting).overlap(&Interval { start: 0, end: self.complete_at });
+        (before_frame >= SHORTEST_GAP).then_some(waiting.took)
     }
 
     pub(crate) fn latency(&self) -> Nanos {

@@ -170,11 +170,14 @@ impl Tally {
     }
 
     /// Settles all that is left of a run. A frame that was begun and is not settled has failed.
-    pub(crate) fn close(&mut self, census: Census, begun: Option<u64>) {
+    /// Returns the frames after that.
+    pub(crate) fn close(&mut self, census: Census, begun: Option<u64>) -> Gap {
         if self.unsettled(begun).is_some() {
             self.count(Outcome::Failed);
         }
-        self.pass_over(self.gap_to(census));
+        let tail = self.gap_to(census);
+        self.pass_over(tail);
+        tail
     }
 
     /// The frame, if it has no fate yet.

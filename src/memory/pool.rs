@@ -30,6 +30,9 @@ pub(crate) struct Stamps {
     pub(crate) corrupt_before: u64,
     /// What it was saved with.
     pub(crate) saved: RawSettings,
+    /// Of a pipe: the start and the end of its last gap, and 1 if this frame was due in that.
+    pub(crate) last_gap: [Nanos; 2],
+    pub(crate) is_overdue: u64,
     /// The rest are a decoded camera's, as in its `Arrival`.
     pub(crate) sequence: u64,
     pub(crate) readout: Nanos,

@@ -83,7 +83,8 @@ impl<'a> FrameLoop<'a> {
             let settings = self.tuning.for_frame(arrival.saved);
             let RawSettings { gains, scale } = settings;
             let delivery = Delivery { number, sequence, complete_at, readout, gains, latency: 0 };
-            let processed = self.process(&mut record, delivery, scale.levels(gains));
+            let processed =
+                self.process(&mut record, delivery, scale.levels(gains), arrival.is_overdue);
             // The watchdog has the last word on this frame.
             if matches!(processed, Err((Fault::Abandoned, _))) {
                 return processed;
@@ -147,6 +148,7 @@ impl<'a> FrameLoop<'a> {
         record: &mut Record,
         delivery: Delivery,
         levels: Levels,
+        is_overdue: bool,
     ) -> Result<(), Wreck<'a>> {
         let Delivery { number, complete_at, .. } = delivery;
         let look_ahead = || self.outlook.inspect(|outlook| outlook.end(number, complete_at));
@@ -179,8 +181,8 @@ impl<'a> FrameLoop<'a> {
 
         look_ahead();
         let delivery = Delivery { latency: record.latency(), ..delivery };
-        record.outcome =
-            if delivery.latency <= self.deadline { Outcome::OnTime } else { Outcome::Late };
+        let is_on_time = delivery.latency <= self.deadline && !is_overdue;
+        record.outcome = if is_on_time { Outcome::OnTime } else { Outcome::Late };
         note_kernels(claim.slot(), &self.slots.layout, record);
         claim.publish(delivery, self.is_kept(record.number));
         self.consumer.ring();
@@ -212,6 +214,10 @@ fn tile_the_wait(
         let [from, until] = [delivered_at, decoded_at].map(|at| at.clamp(start, dequeued_at));
         spans.add(Activity::SOURCE.into(), start, from);
         spans.add(v4l2::DECODING.into(), from, until);
+        start = until;
+    } else if arrival.is_free_running && delivered_at > start {
+        let until = delivered_at.min(dequeued_at);
+        spans.add(Activity::SOURCE.into(), start, until);
         start = until;
     }
     // Work on the frame before delays no frame that the driver still holds.

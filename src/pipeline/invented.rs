@@ -19,6 +19,10 @@ const GPU_AHEAD: u64 = 1_800_000_000 * time::SECOND;
 
 /// Times are in microseconds.
 pub(crate) struct Frame {
+    /// Frames that the source leaves out.
+    pub(crate) lost_before: u64,
+    /// How long after the frame is due the source delivers it.
+    pub(crate) delivery: u64,
     pub(crate) waking: u64,
     pub(crate) launch: u64,
     pub(crate) queued: [u64; 4],
@@ -37,6 +41,8 @@ pub(crate) struct Frame {
 }
 
 const USUAL: Frame = Frame {
+    lost_before: 0,
+    delivery: 0,
     waking: 60,
     launch: 50,
     queued: [3; 4],
@@ -122,8 +128,8 @@ impl Run {
         let number =
             (self.timetable.due_by(self.free_at.saturating_sub(self.first_at)) - 1).max(next);
         let record = Record {
-            gap: Gap { skipped: number - next, ..Gap::default() },
-            ..self.record(&frame, number, self.next_due_at())
+            gap: Gap { skipped: number - next, lost: frame.lost_before, corrupt: 0 },
+            ..self.record(&frame, number + frame.lost_before, self.next_due_at())
         };
         self.free_at = record.done_at;
         self.tally.settle(&record);
@@ -134,8 +140,10 @@ impl Run {
         let us = |time: u64| time * MICROSECOND;
         let (mut record, free_at) =
             (Record { number, stages: 4, ..Record::default() }, self.free_at.max(pending_since));
-        record.complete_at = (self.first_at + self.timetable.offset_of(number)).min(free_at);
-        record.dequeued_at = free_at + us(frame.waking);
+        let due_at = self.first_at + self.timetable.offset_of(number);
+        record.complete_at = if frame.lost_before > 0 { due_at } else { due_at.min(free_at) };
+        let delivered_at = free_at.max(record.complete_at + us(frame.delivery));
+        record.dequeued_at = delivered_at + us(frame.waking);
         record.driver_run_queue = us(frame.driver_run_queue);
         let launched_at = record.dequeued_at + us(frame.launch);
         for stage in 0..4 {
@@ -147,17 +155,23 @@ impl Run {
         }
         record.done_at = record.kernels.iter().map(|kernel| kernel.end).max().unwrap() - GPU_AHEAD
             + us(frame.unseen);
-        let edges = [pending_since, free_at, record.dequeued_at, launched_at, record.done_at];
-        for (activity, edges) in
-            [Activity::PREVIOUS_FRAME, Activity::WAKING, LAUNCH, Activity::WAITING]
-                .into_iter()
-                .zip(edges.windows(2))
+        let edges =
+            [pending_since, free_at, delivered_at, record.dequeued_at, launched_at, record.done_at];
+        for (activity, edges) in [
+            Activity::PREVIOUS_FRAME,
+            Activity::SOURCE,
+            Activity::WAKING,
+            LAUNCH,
+            Activity::WAITING,
+        ]
+        .into_iter()
+        .zip(edges.windows(2))
         {
             record.spans.add(activity.into(), edges[0], edges[1]);
         }
         let (on_cpu, (minor_faults, major_faults)) =
             (record.processing() - us(frame.away), frame.faults);
-        let (busy, run_queue) = (record.done_at - free_at, us(frame.run_queue));
+        let (busy, run_queue) = (record.done_at - delivered_at, us(frame.run_queue));
         record.usage = Usage {
             busy,
             on_cpu,

@@ -172,6 +172,7 @@ fn describe(
             SourceKind::Pipe => opened.format.frame_bytes() as u64,
             _ => 0,
         },
+        allowed_cpus: sched::allowed_cpus().into_iter().map(|cpu| cpu as u32).collect(),
         warnings: opened.warnings.clone(),
         activities: activity_names().into_iter().map(String::from).collect(),
         end_to_end_deadline: settings.end_to_end_deadline.map(time::nanos),

@@ -6,7 +6,7 @@ use super::frame_thread::Rig;
 use crate::ledger::{Observed, RunInfo, Warning};
 use crate::raw::RawReporter;
 use crate::source::Supply;
-use crate::time::{self, Nanos, SECOND};
+use crate::time::{self, Micros, Nanos, SECOND};
 
 /// Also the time before the first look, in which a doubt of the first frames may pass.
 const LOOK_EVERY: Nanos = SECOND;
@@ -16,6 +16,8 @@ pub(super) struct Observer {
     supply: Arc<dyn Supply>,
     raw: Option<RawReporter>,
     logged: Vec<&'static str>,
+    /// The start of the last gap that was logged.
+    logged_gap: Option<Nanos>,
     next_look_at: Option<Nanos>,
 }
 
@@ -26,6 +28,7 @@ impl Observer {
             supply: rig.supply.clone(),
             raw: rig.raw.clone(),
             logged: Vec::new(),
+            logged_gap: None,
             next_look_at: None,
         }
     }
@@ -63,7 +66,15 @@ impl Observer {
         }
         warnings.retain(|(kind, _)| !self.logged.contains(kind));
         self.logged.extend(warnings.iter().map(|(kind, _)| kind));
-        warnings.into_iter().map(|(_, warning)| warning).collect()
+        let mut news: Vec<_> = warnings.into_iter().map(|(_, warning)| warning).collect();
+        // A shorter gap is logged with the frame that ends it.
+        if let Some(gap) = observed.gap.filter(|gap| gap.length() >= LOOK_EVERY)
+            && self.logged_gap.replace(gap.start) != Some(gap.start)
+        {
+            let name = &self.info.source.name;
+            news.push(format!("no frame has come from {name} for {}", Micros::of(gap.length())));
+        }
+        news
     }
 
     /// With the warnings for the report. A slow rate is not among them, as the verdict has it.

@@ -14,7 +14,7 @@ use super::messenger::Messenger;
 use super::observer::Observer;
 use super::shared::{Ending, Shared};
 use crate::board::Sensors;
-use crate::diagnose::Circumstance;
+use crate::diagnose::{Analysis, Circumstance, Tail, TailReason};
 use crate::error::Error;
 use crate::ledger::{Fates, Interval, LoanRecord, Outcome, Record, RunInfo, Tally, Timestamp};
 use crate::memory::Slots;
@@ -59,6 +59,8 @@ pub(super) struct Account {
     meters: Meters,
     /// When a stuck call was last noted.
     noted_at: Nanos,
+    /// When the last frame that was examined had its fate.
+    last_done_at: Option<Nanos>,
     closed: Option<(Tally, End, Option<Error>)>,
 }
 
@@ -133,7 +135,10 @@ impl Recorder {
         if account.stop_after.is_some_and(|after| time::now() >= started_at + time::nanos(after)) {
             account.supply.stop();
         }
-        let error = ending.filter(|_| is_open).and_then(|ending| account.close(ending, started_at));
+        let analysis = &examiner.analyses.each[source];
+        let error = ending
+            .filter(|_| is_open)
+            .and_then(|ending| account.close(ending, started_at, analysis));
         if let Some(error) = error.filter(|_| self.accounts.iter().any(|it| it.closed.is_none())) {
             self.messenger.warn(format!(
                 "{}\nThe other sources go on",
@@ -143,7 +148,8 @@ impl Recorder {
     }
 
     fn examine_new_records(&mut self, source: usize, examiner: &mut Examiner) {
-        let Account { records, log, meters, info, shared, .. } = &mut self.accounts[source];
+        let Account { records, log, meters, info, shared, last_done_at, .. } =
+            &mut self.accounts[source];
         let Ok(records) = records.read_chunk(records.slots()) else { return };
         let ((first, second), analysis) = (records.as_slices(), &examiner.analyses.each[source]);
         // A troubled frame is judged by how the board stood after it.
@@ -158,6 +164,8 @@ impl Recorder {
             if record.outcome != Outcome::WarmUp {
                 let under_way = examiner.analyses.each[source].digest.incidents.under_way();
                 meters.observe(info, record, finding.as_ref(), under_way);
+                meters.count_unexamined(info, totals);
+                *last_done_at = Some(record.done_at);
             }
             if let Some(message) =
                 finding.and_then(|finding| log.message(info, &finding, time::now()))
@@ -223,6 +231,7 @@ impl Account {
             saving: None,
             log,
             noted_at: 0,
+            last_done_at: None,
             closed: None,
         }
     }
@@ -254,24 +263,31 @@ impl Account {
     }
 
     /// Returns what ended the source, if that was an error.
-    fn close(&mut self, ending: Ending, started_at: Nanos) -> Option<Error> {
+    fn close(&mut self, ending: Ending, started_at: Nanos, analysis: &Analysis) -> Option<Error> {
         // The tally before the census, which then covers all of it even if a lost thread returns.
         let (mut tally, begun) =
             (self.shared.watched.tally.read(), self.shared.watched.tally.last_begun());
         let (census, mut warnings, source_error) = self.supply.close();
-        tally.close(census, begun);
-        self.meters.follow(&tally);
-        self.meters.count_incident(&self.info);
+        let after_last_frame = tally.close(census, begun);
         let (at, unix_offset) = (time::now(), time::unix_offset());
         warnings.extend(pipe_pace_warning(&self.info, tally.fates(), at - started_at));
         let (observed, observed_warnings) = self.observer.close();
         warnings.extend(observed_warnings);
 
+        let since_last_frame = Interval { start: self.last_done_at.unwrap_or(started_at), end: at };
+        let mut tail = Tail::of_source(after_last_frame, &tally, since_last_frame, observed.gap);
         let (error, hang) = match ending {
             Ending::Finished => (source_error, None),
-            Ending::Failed(error) => (Some(error), None),
-            Ending::Hung(hang) => (Some(hang.error), hang.frame.zip(Some(hang.span))),
+            Ending::Failed(error) => {
+                tail.reason = TailReason::Failure;
+                (Some(error), None)
+            }
+            Ending::Hung(hang) => {
+                tail.reason = TailReason::Hang;
+                (Some(hang.error), hang.frame.zip(Some(hang.span)))
+            }
         };
+        self.meters.close(&self.info, &tally, &analysis.last_findings(hang, tail));
         self.shared.has_failed.store(error.is_some(), SeqCst);
         self.shared.consumer.ring();
         let said = error.as_ref().map(ToString::to_string);
@@ -284,26 +300,26 @@ impl Account {
             hang,
             process: None,
             observed,
+            tail,
         };
         self.closed = Some((tally, end, error.clone()));
         error
     }
 }
 
-/// A pipe has no schedule to miss, so a writer that races or stalls shows only in its rate.
+/// A pipe has no schedule, so a writer that races shows only in its rate.
 fn pipe_pace_warning(info: &RunInfo, fates: Fates, took: Nanos) -> Option<String> {
-    let (fps, nominal) = (fates.total as f64 * 1e9 / took as f64, info.source.fps);
-    let shortfall = nominal * took as f64 / 1e9 - fates.total as f64;
-    let remedy = if info.source.timestamp.point != Timestamp::LAST_BYTE {
-        return None;
-    } else if fates.skipped > 0 && fps > 1.5 * nominal {
-        "pace the writer (ffmpeg -re), or process every frame with --unpaced"
-    } else if fps < 0.9 * nominal && shortfall > nominal.max(2.0) {
-        "the writer was slow or stalled, which counts as no miss; if that is its rate, give --fps"
-    } else {
-        return None;
-    };
-    Some(format!("frames came at {fps:.1} fps rather than {nominal:.1}: {remedy}"))
+    let fps = fates.total as f64 * 1e9 / took as f64;
+    let nominal = info.source.fps;
+    let is_racing = info.source.timestamp.point == Timestamp::LAST_BYTE
+        && fates.skipped > 0
+        && fps > 1.5 * nominal;
+    is_racing.then(|| {
+        format!(
+            "frames came at {fps:.1} fps rather than {nominal:.1}: pace the writer (ffmpeg -re), or \
+             process every frame with --unpaced"
+        )
+    })
 }
 
 #[cfg(test)]
@@ -311,16 +327,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pipe_that_races_or_stalls_is_pointed_out() {
+    fn a_pipe_that_races_is_pointed_out() {
         let mut info = RunInfo::default();
         (info.source.fps, info.source.timestamp.point) = (20.0, Timestamp::LAST_BYTE.into());
         let in_5_s = |total, skipped| {
             pipe_pace_warning(&info, Fates { total, skipped, ..Fates::default() }, 5 * time::SECOND)
         };
         assert_eq!([in_5_s(97, 1), in_5_s(900, 0)], [None, None]);
-        assert!(
-            in_5_s(900, 1).unwrap().contains("ffmpeg -re")
-                && in_5_s(20, 0).unwrap().contains("stalled")
-        );
+        assert!(in_5_s(900, 1).unwrap().contains("ffmpeg -re"));
     }
 }

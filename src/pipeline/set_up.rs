@@ -93,10 +93,12 @@ pub(super) fn set_up(
     settings: &Pipeline,
     hooks: Hooks,
     mut layout: Layout,
-    (Opened { delivery, mut raw, .. }, pace): (Opened, Pace),
+    (opened, pace): (Opened, Pace),
     watched: &Watched,
     info: &mut RunInfo,
 ) -> Result<SetUp> {
+    let rate = opened.rate();
+    let Opened { delivery, mut raw, .. } = opened;
     let context = match hooks.gpu {
         Some(gpu) => {
             gpu.make_current();
@@ -149,11 +151,11 @@ pub(super) fn set_up(
     info.warm_up = rehearsal.finish();
     engine.forget_the_past()?;
     let mut source = match delivery {
-        Delivery::Camera(camera) => camera.start(
+        Delivery::Camera(camera) => camera.realtime(settings.realtime).start(
             &allocator,
             pool,
+            rate,
             settings.frames,
-            settings.realtime,
             raw.as_mut(),
             info,
         )?,
@@ -161,6 +163,7 @@ pub(super) fn set_up(
             &allocator,
             slots.layout.frame.frame_bytes(),
             is_in_place,
+            rate,
             settings.frames,
             info,
         )?,

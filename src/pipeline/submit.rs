@@ -40,6 +40,7 @@ pub(super) fn choose(
     if submit == Submit::Armed && settings.has_company {
         info.warnings.push("where sources share a hardware queue, one's closed gate holds up the others: if they are late, use --submit graph".into());
     }
+    info.needs_streams = settings.has_cuda_branch() || context.api.missing_for_graphs().is_some();
     (info.submit, info.submit_reason) = (submit.to_string(), reason);
     Ok(())
 }

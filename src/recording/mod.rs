@@ -14,7 +14,7 @@ pub(crate) use disk::Destination;
 pub(crate) use reader::{Reader, is_recording};
 pub(crate) use writer::Writer;
 
-use crate::diagnose::{Circumstance, Digest, Stall};
+use crate::diagnose::{Circumstance, Digest, Stall, Tail};
 use crate::ledger::{LoanRecord, Observed, ProcessEnd, Record, RunInfo, Tally};
 use crate::span::Span;
 use crate::time::Nanos;
@@ -69,6 +69,8 @@ pub(crate) struct End {
     pub(crate) process: Option<ProcessEnd>,
     #[serde(default)]
     pub(crate) observed: Observed,
+    #[serde(default)]
+    pub(crate) tail: Tail,
 }
 
 // A box would cost each record an allocation.

@@ -259,8 +259,7 @@ impl Writer {
 
 /// Any miss ranks above any spike, and then the longer delay does.
 fn severity(finding: &Finding) -> u32 {
-    u32::from(finding.missed() > 0) << 31
-        | (finding.latency.max(finding.blame.span.took) / 1000).clamp(1, (1 << 31) - 1) as u32
+    u32::from(finding.missed() > 0) << 31 | (finding.delay() / 1000).clamp(1, (1 << 31) - 1) as u32
 }
 
 fn store(mut disk: Disk, blocks: &Receiver<Block>, progress: &Progress) {

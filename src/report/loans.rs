@@ -53,6 +53,10 @@ impl LoanSummary {
         Self { on_time, late, unfinished, ..self }
     }
 
+    pub(super) fn missed(&self) -> u64 {
+        self.late
+    }
+
     /// For the verdict.
     pub(super) fn sentence(&self, has_one_deadline: bool) -> String {
         let (Self { late, unfinished, .. }, finished) =
@@ -68,8 +72,8 @@ impl LoanSummary {
             String::new()
         };
         match late {
-            0 => format!(" End to end, {finished} frames kept {deadline}{rest}."),
-            _ => format!(" End to end, {late} of {finished} frames missed {deadline}{rest}."),
+            0 => format!("End to end, {finished} frames kept {deadline}{rest}."),
+            _ => format!("End to end, {late} of {finished} frames missed {deadline}{rest}."),
         }
     }
 }

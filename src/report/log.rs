@@ -45,6 +45,9 @@ impl TroubleLog {
         let (frame, latency) = (finding.frame, Micros::of(finding.latency));
         let deadline = Micros::of(info.deadline);
         let mut message = match trouble {
+            Trouble::Late if finding.latency <= info.deadline => {
+                format!("frame {frame} late: it was due in a gap")
+            }
             Trouble::Late => {
                 format!("frame {frame} late: {latency} against a deadline of {deadline}")
             }
@@ -52,6 +55,10 @@ impl TroubleLog {
                 format!("frame {frame} skipped: the consumer has yet to take the kept frames")
             }
             Trouble::Failed => format!("frame {frame} failed after {latency}"),
+            Trouble::AtEnd => format!("the run ended at frame {frame}"),
+            Trouble::AfterGap if finding.gap.frames() == 0 => {
+                format!("frame {frame} came after a gap")
+            }
             Trouble::AfterGap => format!("frame {frame} on time"),
             Trouble::Spike { usual } => {
                 format!(

@@ -42,6 +42,8 @@ pub(crate) struct Meters {
     fates: [IntCounter; FATES.len()],
     records_dropped: IntCounter,
     latency: Histogram,
+    /// The misses that have been counted under a cause.
+    missed: u64,
     /// The incident that is under way, and when it began, unless it has been counted.
     open: Option<(Incident, Option<Nanos>)>,
 }
@@ -147,6 +149,7 @@ impl Metrics {
             fates: FATES.map(|fate| self.frames.with_label_values(&[source, fate])),
             records_dropped: self.records_dropped.with_label_values(&[source]),
             latency: self.latency.with_label_values(&[source]),
+            missed: 0,
             open: None,
         }
     }
@@ -177,13 +180,34 @@ impl Meters {
             self.open = None;
         }
         let Some((finding, incident)) = finding.zip(under_way) else { return };
-        let cause = incident.culprit.blame.cause().to_string();
-        self.all.missed.with_label_values(&[&info.source.name, &cause]).inc_by(finding.missed());
+        self.count_misses(info, incident.culprit.blame.cause(), finding.missed());
         let began_at = self.open.map_or(Some(record.done_at), |(_, began_at)| began_at);
         self.open = Some((incident, began_at));
         if began_at.is_some_and(|at| record.done_at >= at + SETTLED_AFTER) {
             self.count_incident(info);
         }
+    }
+
+    fn count_misses(&mut self, info: &RunInfo, cause: Cause, frames: u64) {
+        self.missed += frames;
+        self.all.missed.with_label_values(&[&info.source.name, &cause.to_string()]).inc_by(frames);
+    }
+
+    /// The misses whose records were dropped. `totals` count the last frame that was observed.
+    pub(crate) fn count_unexamined(&mut self, info: &RunInfo, totals: &Tally) {
+        let unexamined = totals.fates().missed().saturating_sub(self.missed);
+        if unexamined > 0 {
+            self.count_misses(info, Cause::Unknown, unexamined);
+        }
+    }
+
+    pub(crate) fn close(&mut self, info: &RunInfo, tally: &Tally, last_findings: &[Finding]) {
+        self.follow(tally);
+        self.count_incident(info);
+        for finding in last_findings {
+            self.count_misses(info, finding.blame.cause(), finding.missed());
+        }
+        self.count_unexamined(info, tally);
     }
 
     pub(crate) fn observe_loan(&self, info: &RunInfo, loan: &LoanRecord, is_late: bool) {
@@ -195,7 +219,7 @@ impl Meters {
     }
 
     /// The one that is under way, once.
-    pub(crate) fn count_incident(&mut self, info: &RunInfo) {
+    fn count_incident(&mut self, info: &RunInfo) {
         if let Some((Incident { culprit, .. }, began_at @ Some(_))) = &mut self.open {
             let (cause, span) =
                 (culprit.blame.cause().to_string(), info.span_name(culprit.blame.key()));

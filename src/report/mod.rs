@@ -1,16 +1,19 @@
 //! What a run has to say: to people, to scripts and to the log.
 
-mod advice;
 pub(crate) mod checkup;
 mod compare;
 mod csv;
+mod explanation;
+mod gaps;
 mod html;
 mod loans;
 mod log;
 mod metrics;
 mod plan;
+mod remedy;
 mod replay;
 mod several;
+mod steady;
 mod summary;
 #[cfg(test)]
 mod tests;

@@ -1,10 +1,9 @@
 //! Several sources' summaries as one. Its settings are the first source's.
 
-use std::cmp::Reverse;
-
+use super::gaps::GapSummary;
 use super::loans::LoanSummary;
 use super::summary::{RecordingSummary, Row, Summary, Times};
-use super::verdict::{RankedCause, Verdict};
+use super::verdict::{Facts, Verdict};
 use crate::ledger::{Distribution, Fates};
 
 const WORST_FRAMES: usize = 5;
@@ -28,15 +27,25 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
     let digests: Vec<_> = parts.iter().map(|part| (&*part.info, &part.digest)).collect();
 
     let mut whole = parts[0].clone();
-    whole.verdict =
-        Verdict::of(causes(parts), steadily_late, frames, "their source's deadline", has_failed);
-    for part in parts.iter().filter(|part| part.frames.total == 0 && frames.total > 0) {
-        whole.verdict.verdict += &format!(" No frame came from {}.", part.info.source.name);
-    }
     whole.loans = parts.iter().filter_map(|part| part.loans.clone()).reduce(LoanSummary::join);
-    whole.verdict.verdict.extend(whole.loans.as_ref().map(|loans| loans.sentence(false)));
+    whole.gaps = parts.iter().filter_map(|part| part.gaps.clone()).reduce(GapSummary::join);
+    whole.recording = recording(parts);
+    let is_cut_short = whole.recording.as_ref().is_some_and(|it| !it.ended_cleanly);
+    let facts = Facts {
+        frames,
+        loans: whole.loans.as_ref(),
+        gaps: whole.gaps.as_ref(),
+        has_failed,
+        is_cut_short,
+    };
+    let causes = parts.iter().flat_map(|part| part.verdict.causes.clone()).collect();
+    whole.verdict = Verdict::of(causes, steadily_late, facts, None);
     for part in parts {
-        whole.verdict.add_slow_rate(&part.info.source);
+        if part.frames.total == 0 && frames.total > 0 {
+            let verb = if is_cut_short { "was recorded" } else { "came" };
+            whole.verdict.verdict += &format!(" No frame {verb} from {}.", part.info.source.name);
+        }
+        whole.verdict.add_source_faults(&part.info, &part.digest);
     }
     (whole.frames, whole.has_failed) = (frames, has_failed);
     whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
@@ -66,24 +75,7 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
     whole.incidents.sort_by_key(|incident| incident.time_unix_ms);
     whole.incidents_omitted = total(|part| part.incidents_omitted);
     whole.records_dropped = total(|part| part.records_dropped);
-    whole.recording = recording(parts);
     whole
-}
-
-fn causes(parts: &[Summary]) -> Vec<RankedCause> {
-    let mut causes: Vec<_> = parts.iter().flat_map(|part| part.verdict.causes.clone()).collect();
-    // The source that a cause cost most gives its example.
-    causes.sort_by_key(|it| (it.against, it.cause, Reverse((it.frames_missed, it.incidents))));
-    causes.dedup_by(|other, kept| {
-        let is_same = (other.against, other.cause) == (kept.against, kept.cause);
-        if is_same {
-            kept.frames_missed = kept.frames_missed.saturating_add(other.frames_missed);
-            kept.incidents = kept.incidents.saturating_add(other.incidents);
-        }
-        is_same
-    });
-    causes.sort_by_key(|it| (it.against, Reverse((it.frames_missed, it.incidents))));
-    causes
 }
 
 fn rows<'a>(each: impl Iterator<Item = (&'a Row, &'a Distribution)>) -> Vec<Row> {

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::advice;
+use super::gaps::GapSummary;
 use super::loans::{Against, LoanSummary};
-use super::verdict::Verdict;
+use super::verdict::{Facts, Verdict};
 use super::watched::{ProcessSummary, Scene};
+use super::{explanation, remedy};
 use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
-    Board, Distribution, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, RunInfo,
-    Scheduling, SourceInfo, SourceKind, Tally, WarmUp, Work,
+    Assumption, Board, Distribution, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo,
+    RunInfo, Scheduling, SourceInfo, SourceKind, Tally, Timestamp, WarmUp, Work,
 };
 use crate::recording::{End, LastWords};
 use crate::time::{MILLISECOND, Nanos, micros};
@@ -58,6 +59,7 @@ pub(super) struct Summary {
     #[serde(with = "FatesInJson")]
     pub(super) frames: Fates,
     pub(super) longest_miss_run: u64,
+    pub(super) gaps: Option<GapSummary>,
     #[serde(flatten)]
     pub(super) times: Times,
     pub(super) loans: Option<LoanSummary>,
@@ -126,6 +128,7 @@ pub(super) struct SourceSummary {
     #[serde(with = "FatesInJson")]
     frames: Fates,
     longest_miss_run: u64,
+    gaps: Option<GapSummary>,
     #[serde(flatten)]
     times: Times,
     loans: Option<LoanSummary>,
@@ -192,11 +195,15 @@ pub(super) struct IncidentSummary {
 impl Summary {
     pub(super) fn new(mut analysis: Analysis, closing: Closing) -> Self {
         let Closing { tally, started_at, end, recording } = closing;
-        let End { at: ended_at, unix_offset, warnings, error, hang, process, observed, .. } = end;
+        let End {
+            at: ended_at, unix_offset, warnings, error, hang, process, observed, tail, ..
+        } = end;
         let planned_raw = analysis.info.source.raw.clone();
         let mut shared_info = analysis.info.clone();
         observed.amend(&mut Arc::make_mut(&mut shared_info).source);
-        hang.inspect(|&(frame, span)| analysis.observe_hang(frame, span));
+        for finding in analysis.last_findings(hang, tail) {
+            analysis.add(&finding);
+        }
         let (info, digest) = (&*shared_info, analysis.finish());
         let unix_ms = |moment| unix_ms(moment, unix_offset);
         let [max_latency, max_processing] =
@@ -241,10 +248,12 @@ impl Summary {
         let row = |(name, times): (String, &Distribution)| Row { name, took_us: times.figures() };
         let (spans, kernels): (Vec<_>, Vec<_>) =
             (spans.map(row).collect(), kernels.map(row).collect());
-        let (mut verdict, distances) =
-            (Verdict::new(info, &digest, frames, has_failed), digest.skew.distances.figures());
-        verdict.verdict.extend(loans.as_ref().map(|loans| loans.sentence(true)));
-        verdict.add_slow_rate(&info.source);
+        let gaps = GapSummary::new(info, digest.gaps, started_at, unix_offset);
+        let is_cut_short = recording.as_ref().is_some_and(|it| !it.ended_cleanly);
+        let facts =
+            Facts { frames, loans: loans.as_ref(), gaps: gaps.as_ref(), has_failed, is_cut_short };
+        let verdict = Verdict::new(info, &digest, facts);
+        let distances = digest.skew.distances.figures();
         let mean = (digest.skew.sum / distances.count as f64).round() / 1e3;
         let source = SourceSummary {
             info: info.source.clone(),
@@ -255,6 +264,7 @@ impl Summary {
             scheduling: info.scheduling.clone(),
             frames,
             longest_miss_run: tally.longest_miss_run,
+            gaps: gaps.clone(),
             times,
             loans: loans.clone(),
             skew_us: (distances.count > 0).then_some(Skew { mean, distances }),
@@ -268,7 +278,7 @@ impl Summary {
             has_failed,
             error,
             warnings: info.warnings.iter().cloned().chain(warnings).collect(),
-            notes: Vec::from_iter(unmeasured(&info.source)),
+            notes: unmeasured(info),
             planned_raw,
             backend: info.backend.clone(),
             device: info.device.clone(),
@@ -285,6 +295,7 @@ impl Summary {
             duration_us: micros(ended_at.saturating_sub(started_at)),
             frames,
             longest_miss_run: tally.longest_miss_run,
+            gaps: gaps.clone(),
             times,
             loans,
             sources: vec![source],
@@ -317,15 +328,26 @@ impl Summary {
     }
 }
 
-fn unmeasured(source: &SourceInfo) -> Option<String> {
-    (source.kind() == SourceKind::Pipe).then(|| {
-        "a frame is timed from when it was read: any time that it spent queued in the pipe, or \
-         before it, is not measured"
-            .into()
-    })
+fn unmeasured(info: &RunInfo) -> Vec<String> {
+    let source = &info.source;
+    let mut notes = Vec::new();
+    if source.kind() == SourceKind::Pipe {
+        notes.push(
+            "a frame is timed from when it was read: any time that it spent queued in the pipe, or \
+             before it, is not measured",
+        );
+    }
+    let sets_own_pace = info.period().is_some() && source.timestamp.point != Timestamp::SCHEDULE;
+    if sets_own_pace && !source.triggered && source.is_assumed(Assumption::Fps) == Some(true) {
+        notes.push(
+            "no rate was stated, so a gap is found only after half a second of even frames: give \
+             --fps, or --triggered if there is none",
+        );
+    }
+    notes.into_iter().map(String::from).collect()
 }
 
-fn unix_ms(moment: Nanos, unix_offset: i64) -> i64 {
+pub(super) fn unix_ms(moment: Nanos, unix_offset: i64) -> i64 {
     (moment as i64).saturating_add(unix_offset) / MILLISECOND as i64
 }
 
@@ -399,8 +421,8 @@ impl Blamed {
             usual_us: blame.usual.map(micros),
             cause: blame.cause(),
             evidence: blame.evidence,
-            explanation: advice::explanation(blame, info),
-            remedy: advice::remedy(blame, info),
+            explanation: explanation::explanation(blame, info),
+            remedy: remedy::remedy(blame, info),
         }
     }
 }

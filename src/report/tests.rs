@@ -56,6 +56,18 @@ fn a_pipeline_that_is_steadily_late_is_called_so() {
 }
 
 #[test]
+fn a_source_that_is_steadily_late_is_not_a_slow_pipeline() {
+    let report = report_of(100, |_, frame| frame.delivery = 9000);
+    let json = json(&report);
+    assert!(json["steadily_late"].is_null(), "{report}");
+    assert_eq!(
+        json["verdict"],
+        "100 of 100 frames missed the deadline of 8.00 ms. Main cause: camera (100). The source is \
+         steadily late: invented delivers the usual frame 9.00 ms after it is due."
+    );
+}
+
+#[test]
 fn a_comparison_fails_on_what_got_worse_and_on_nothing_else() {
     let run = |launch, late_every| {
         report_of(4000, |number, frame| {

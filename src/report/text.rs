@@ -208,7 +208,9 @@ fn write_causes(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     summary.verdict.causes.iter().try_for_each(|cause| {
         let worst = &cause.worst;
         writeln!(f, "  {:<16}{}", cause.cause, cause.cost())?;
-        writeln!(f, "{:18}see {}: {worst}", "", cause.see)?;
+        if let Some(see) = &cause.see {
+            writeln!(f, "{:18}see {see}: {worst}", "")?;
+        }
         writeln!(f, "{:18}{}. {}", "", worst.explanation, worst.remedy)
     })
 }

@@ -1,16 +1,20 @@
 //! What a whole run comes to: its causes ranked, and the patterns in them.
 
+use std::cmp::Reverse;
+
 use serde::Serialize;
 
-use super::loans::Against;
+use super::gaps::GapSummary;
+use super::loans::{Against, LoanSummary};
+use super::steady;
 use super::summary::Blamed;
 use crate::diagnose::{Cause, Cost, Digest, Incidents, period_between};
-use crate::ledger::{Fates, Names, Role, RunInfo, SourceInfo};
+use crate::ledger::{Fates, RunInfo};
 use crate::time::{Micros, micros};
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Verdict {
-    /// One sentence.
+    /// A few sentences.
     pub(super) verdict: String,
     /// What the usual frame cannot keep, if anything.
     pub(super) steadily_late: Option<String>,
@@ -30,7 +34,7 @@ pub(super) struct RankedCause {
     pub(super) worst_frame: Option<u64>,
     /// That frame or call, in words.
     #[serde(skip)]
-    pub(super) see: String,
+    pub(super) see: Option<String>,
     pub(super) worst: Blamed,
 }
 
@@ -54,98 +58,156 @@ fn ranked(info: &RunInfo, all: &Incidents, against: Against) -> Vec<RankedCause>
             period_us: period.map(micros),
             worst_source: info.source.name.clone(),
             worst_frame: Some(worst.culprit.blamed_frame(info)),
-            see: format!("frame {}", worst.culprit.blamed_frame(info)),
+            see: Some(format!("frame {}", worst.culprit.blamed_frame(info))),
             worst: Blamed::new(info, &worst.culprit),
         }
     };
     all.causes_ranked().into_iter().map(ranked).collect()
 }
 
+/// What a verdict rests on, beside the causes.
+#[derive(Clone, Copy)]
+pub(super) struct Facts<'a> {
+    pub(super) frames: Fates,
+    pub(super) loans: Option<&'a LoanSummary>,
+    pub(super) gaps: Option<&'a GapSummary>,
+    pub(super) has_failed: bool,
+    /// The recording has no end, so its last frames may be missing.
+    pub(super) is_cut_short: bool,
+}
+
 impl Verdict {
-    pub(super) fn new(info: &RunInfo, digest: &Digest, frames: Fates, has_failed: bool) -> Self {
-        let of_loans =
-            ranked(&digest.loans.view_of(info), &digest.loans.incidents, Against::EndToEnd);
-        let causes = [ranked(info, &digest.incidents, Against::Latency), of_loans].concat();
-        let deadline = format!("the deadline of {}", Micros::of(info.deadline));
-        Self::of(causes, steadily_late(info, digest), frames, &deadline, has_failed)
+    pub(super) fn new(info: &RunInfo, digest: &Digest, facts: Facts) -> Self {
+        let mut causes = ranked(info, &digest.incidents, Against::Latency);
+        let unexamined = facts.frames.missed().saturating_sub(digest.incidents.frames_missed());
+        // A watched program's misses have their causes in its stalls.
+        if unexamined > 0 && info.watched.is_none() {
+            causes.push(RankedCause::of_unexamined(info, unexamined));
+        }
+        causes.extend(ranked(
+            &digest.loans.view_of(info),
+            &digest.loans.incidents,
+            Against::EndToEnd,
+        ));
+        let steadily_late =
+            steady::slow_pipeline(info, &digest.statistics).filter(|_| facts.frames.missed() > 0);
+        let mut verdict = Self::of(causes, steadily_late, facts, Some(info));
+        verdict.add_source_faults(info, digest);
+        verdict
     }
 
+    /// `only` is the source, unless there are several.
     pub(super) fn of(
         causes: Vec<RankedCause>,
         steadily_late: Option<String>,
-        frames: Fates,
-        deadline: &str,
-        has_failed: bool,
+        facts: Facts,
+        only: Option<&RunInfo>,
     ) -> Self {
-        let mut verdict = sentence(
-            frames,
-            deadline,
-            causes.first().filter(|first| first.against == Against::Latency),
-        );
-        verdict.extend(steadily_late.as_ref().map(|_| " The pipeline is steadily too slow."));
-        verdict
-            .insert_str(0, if has_failed { "The run did not end well. Until then: " } else { "" });
-        Self { verdict, steadily_late, causes }
+        let causes = rank(causes);
+        let deadline = match only {
+            Some(info) => format!("the deadline of {}", Micros::of(info.deadline)),
+            None => "their source's deadline".into(),
+        };
+        let mut sentences = Vec::new();
+        if facts.has_failed {
+            sentences.push("The run did not end well. Until then:".into());
+        }
+        sentences.extend(facts.loans.map(|loans| loans.sentence(only.is_some())));
+        sentences.push(of_frames(facts, &deadline));
+        if let Some(main) = main_cause(&causes) {
+            sentences.push(format!("Main cause: {} ({}).", main.cause, main.frames_missed));
+        }
+        sentences.extend(facts.gaps.map(GapSummary::sentence));
+        if steadily_late.is_some() {
+            sentences.push("The pipeline is steadily too slow.".into());
+        }
+        Self { verdict: sentences.join(" "), steadily_late, causes }
     }
 
-    /// Frames that a camera never took miss no deadline, so the count alone would hide them.
-    pub(super) fn add_slow_rate(&mut self, source: &SourceInfo) {
-        if let Some(slow_rate) = &source.slow_rate {
-            self.verdict += &format!(" {}", slow_rate.sentence(source));
+    /// Frames that a slow source never took miss no deadline, so the count alone would hide them.
+    pub(super) fn add_source_faults(&mut self, info: &RunInfo, digest: &Digest) {
+        let slow_rate = info.source.slow_rate.as_ref().map(|rate| rate.sentence(&info.source));
+        for sentence in steady::late_source(info, &digest.statistics).into_iter().chain(slow_rate) {
+            self.verdict += &format!(" {sentence}");
         }
     }
 }
 
-fn sentence(frames: Fates, deadline: &str, first: Option<&RankedCause>) -> String {
-    let (total, missed) = (frames.total, frames.missed());
-    match (total, missed) {
+/// Joins those of one cause and one deadline, and ranks all by the frames that they cost.
+fn rank(mut causes: Vec<RankedCause>) -> Vec<RankedCause> {
+    // Of those that are joined, the costliest gives the example.
+    causes.sort_by_key(|it| {
+        (it.against, it.cause, it.see.is_none(), Reverse((it.frames_missed, it.incidents)))
+    });
+    causes.dedup_by(|other, kept| {
+        let is_same = (other.against, other.cause) == (kept.against, kept.cause);
+        if is_same {
+            kept.frames_missed = kept.frames_missed.saturating_add(other.frames_missed);
+            kept.incidents = kept.incidents.saturating_add(other.incidents);
+        }
+        is_same
+    });
+    causes.sort_by_key(|it| (Reverse(it.frames_missed), it.against, Reverse(it.incidents)));
+    causes
+}
+
+fn main_cause(ranked: &[RankedCause]) -> Option<&RankedCause> {
+    let mut costly = ranked.iter().filter(|it| it.frames_missed > 0);
+    // A loan that was late since its results were only points to the cause of those.
+    let is_pointer =
+        |it: &&RankedCause| (it.against, it.cause) == (Against::EndToEnd, Cause::Backlog);
+    let is_of_results = |it: &&RankedCause| it.against == Against::Latency;
+    let first = costly.next()?;
+    Some(if is_pointer(&first) { costly.find(is_of_results).unwrap_or(first) } else { first })
+}
+
+fn of_frames(facts: Facts, deadline: &str) -> String {
+    let total = facts.frames.total;
+    let is_all_well = facts.gaps.is_none() && facts.loans.is_none_or(|loans| loans.missed() == 0);
+    match (total, facts.frames.missed()) {
+        (0, _) if facts.is_cut_short => {
+            "No frame was recorded, so it is not known whether any came.".into()
+        }
         (0, _) => "No frame came.".into(),
+        (_, 0) if !is_all_well => format!("The results themselves kept {deadline}."),
         (1, 0) => format!("The one frame kept {deadline}."),
         (_, 0) => format!("All {total} frames kept {deadline}."),
-        _ => {
-            let cost = first.filter(|first| first.frames_missed > 0);
-            let cost = cost
-                .map(|first| format!(" Main cause: {} ({}).", first.cause, first.frames_missed));
-            format!("{missed} of {total} frames missed {deadline}.{}", cost.unwrap_or_default())
-        }
+        (_, missed) => format!("{missed} of {total} frames missed {deadline}."),
     }
-}
-
-fn steadily_late(info: &RunInfo, digest: &Digest) -> Option<String> {
-    let statistics = &digest.statistics;
-    let (latency, processing) =
-        (statistics.latency.figures().p50?, statistics.processing.figures().p50?);
-    let fault = match info.period().filter(|&period| processing > micros(period)) {
-        Some(period) => format!(
-            "the usual frame takes {}, but one comes every {}",
-            Micros(processing),
-            Micros::of(period)
-        ),
-        None if latency > micros(info.deadline) => {
-            format!("the usual frame takes {}, which is past the deadline", Micros(latency))
-        }
-        None => return None,
-    };
-    let stages = info.stages.iter().cloned().zip(&statistics.kernels);
-    let names = Names::new(info);
-    let decoding =
-        statistics.spans.iter().filter(|(key, _)| names.role(key.activity) == Role::Decoding);
-    let stages = stages
-        .chain(decoding.map(|(key, times)| (info.span_name(*key), times)))
-        .filter_map(|(name, times)| Some((name, times.figures().p50?)));
-    let (stage, took) = stages.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    Some(format!(
-        "{fault}. Its longest stage is {stage}, with {}: give it less work or more time",
-        Micros(took)
-    ))
 }
 
 impl RankedCause {
+    /// For misses that only the totals tell of.
+    fn of_unexamined(info: &RunInfo, frames_missed: u64) -> Self {
+        let worst = Blamed {
+            span: "not recorded".into(),
+            stage: None,
+            took_us: 0.0,
+            usual_us: None,
+            cause: Cause::Unknown,
+            evidence: None,
+            explanation: "these frames have no record to examine".into(),
+            remedy: "The notes and warnings below say why".into(),
+        };
+        Self {
+            cause: Cause::Unknown,
+            against: Against::Latency,
+            frames_missed,
+            incidents: 0,
+            period_us: None,
+            worst_source: info.source.name.clone(),
+            worst_frame: None,
+            see: None,
+            worst,
+        }
+    }
+
     /// "3 frames in 2 incidents, every 1.00 s".
     pub(super) fn cost(&self) -> String {
         let count = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
         let cost = match self.frames_missed {
             0 => format!("no frame, but {}", count(self.incidents, "spike")),
+            frames if self.incidents == 0 => count(frames, "frame"),
             frames => {
                 format!("{} in {}", count(frames, "frame"), count(self.incidents, "incident"))
             }

@@ -7,11 +7,11 @@ use serde::ser::Error;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::advice;
 use super::loans::Against;
 use super::summary::{Blamed, IncidentSummary, Row, Summary};
 use super::text::line;
 use super::verdict::RankedCause;
+use super::{explanation, remedy};
 use crate::diagnose::{Blame, Cause, Evidence, Stall, period_between};
 use crate::ledger::{CallInfo, Process, ProcessEnd, RunInfo};
 use crate::time::{Micros, micros};
@@ -77,7 +77,7 @@ fn explanation(stall: &Stall, info: &RunInfo) -> String {
             let more = if stall.is_steady { "" } else { " more" };
             format!("{}{more} on the CPU in the call", Micros(on_cpu_us))
         }
-        evidence => advice::explanation(&Blame { evidence, ..Blame::default() }, info),
+        evidence => explanation::explanation(&Blame { evidence, ..Blame::default() }, info),
     };
     match (stall.cause(), &stall.outstanding) {
         (Cause::Hang | Cause::SlowKernel, Some(work)) => {
@@ -104,7 +104,7 @@ fn remedy(stall: &Stall, info: &RunInfo) -> String {
         Cause::Hang if stall.outstanding.is_some() => "Look for a kernel that does not end",
         Cause::Hang => "Look for the driver's messages in `sudo dmesg`, and at the other threads",
         Cause::Unknown => "The time is the program's own: try a CPU profiler",
-        _ => return advice::remedy(&Blame { evidence: stall.evidence(), ..Blame::default() }, info),
+        _ => return remedy::remedy(&Blame { evidence: stall.evidence(), ..Blame::default() }, info),
     }
     .into()
 }
@@ -206,7 +206,7 @@ impl Summary {
                 period_us: period_between(&moments, 0).map(micros),
                 worst_source: info.source.name.clone(),
                 worst_frame: cost.worst.frame,
-                see: cost.worst.call.to_string(),
+                see: Some(cost.worst.call.to_string()),
                 worst: blamed(&cost.worst, info),
             }
         });

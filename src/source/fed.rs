@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::time::Duration;
 
+use super::cadence::{Cadence, Rate, SharedCadence};
 use super::{Arrival, Idle, Intake, Started, Supply, Vigil};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::{Census, RunInfo, SourceInfo, Timestamp};
+use crate::ledger::{Census, Observed, RunInfo, SourceInfo, Timestamp};
 use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock};
 use crate::span;
 use crate::sys::bell::Bell;
@@ -32,6 +33,7 @@ struct Handoff {
     offer: [AtomicU64; 4],
     total: AtomicU64,
     lost: AtomicU64,
+    cadence: Arc<SharedCadence>,
     has_feeder: AtomicBool,
     stopped: AtomicBool,
     closed: AtomicBool,
@@ -42,12 +44,15 @@ struct Handoff {
 /// Feeds a [`Source::fed`](crate::Source::fed), from any thread. Dropping it ends that source.
 ///
 /// Each frame has a `sequence` number, in which gaps count as lost frames, and the time at which it
-/// was complete, on `CLOCK_MONOTONIC`; `None` is now. Latency counts from that time.
+/// was complete, on `CLOCK_MONOTONIC`; `None` is now. Latency counts from that time. Unless the source
+/// is [triggered](crate::Source::triggered), the frames that are due while none is fed are missed too.
 pub struct Feeder(Arc<Handoff>);
 
 struct FedIntake {
     handoff: Arc<Handoff>,
     held: Option<ExternalFrame>,
+    cadence: Cadence,
+    is_triggered: bool,
     /// The last frame's sequence number, and its time.
     last: Option<(u64, Nanos)>,
 }
@@ -56,6 +61,7 @@ pub(crate) fn start(
     allocator: &Allocator,
     frame_bytes: usize,
     is_in_place: bool,
+    rate: Rate,
     limit: Option<u64>,
     info: &mut RunInfo,
 ) -> Result<Started> {
@@ -65,7 +71,9 @@ pub(crate) fn start(
         (SourceInfo::FED.into(), Timestamp::END_OF_FRAME.into());
     let ([total, lost], [has_feeder, stopped, closed], [offered, returned]) = Default::default();
     let (limit, state, offer) = (limit.unwrap_or(u64::MAX), EMPTY.into(), Default::default());
+    let cadence = Cadence::new(rate);
     let handoff = Arc::new(Handoff {
+        cadence: cadence.shared(),
         buffer,
         frame_bytes,
         limit,
@@ -79,7 +87,13 @@ pub(crate) fn start(
         offered,
         returned,
     });
-    let intake = Box::new(FedIntake { handoff: handoff.clone(), held: None, last: None });
+    let intake = Box::new(FedIntake {
+        handoff: handoff.clone(),
+        held: None,
+        cadence,
+        is_triggered: rate == Rate::None,
+        last: None,
+    });
     Ok(Started { intake, supply: handoff, helpers: Vec::new() })
 }
 
@@ -207,15 +221,24 @@ impl Intake for FedIntake {
         let [address, sequence, complete_at, delivered_at] =
             handoff.offer.each_ref().map(|word| word.load(SeqCst));
         let last = self.last.replace((sequence, complete_at));
-        let gap = last.and_then(|(last, _)| sequence.checked_sub(last)?.checked_sub(1));
-        let gap = gap.filter(|&gap| gap < LONGEST_GAP).unwrap_or(0).min(handoff.limit - total - 1);
+        let left_out = last.and_then(|(last, _)| sequence.checked_sub(last)?.checked_sub(1));
+        let left_out = left_out.filter(|&frames| frames < LONGEST_GAP).unwrap_or(0);
+        let room = handoff.limit - total - 1;
+        let timing =
+            self.cadence.observe(complete_at, left_out).within(room.saturating_sub(left_out));
+        handoff.cadence.hear(delivered_at);
+        let lost = left_out.min(room) + timing.lost;
         // When the first of those that are missing would have come.
-        let pending_since = last.map_or(complete_at, |(_, at)| {
-            complete_at.min(at + complete_at.saturating_sub(at) / (gap + 1))
-        });
+        let pending_since = match (timing.gap, last) {
+            (Some(gap), _) => gap.start,
+            (None, Some((_, at))) if !self.is_triggered => {
+                complete_at.min(at + complete_at.saturating_sub(at) / (left_out + 1))
+            }
+            _ => complete_at,
+        };
         let before = Census {
-            total: total + gap,
-            lost: handoff.lost.fetch_add(gap, SeqCst) + gap,
+            total: total + lost,
+            lost: handoff.lost.fetch_add(lost, SeqCst) + lost,
             corrupt: 0,
         };
         handoff.total.store(before.total + 1, SeqCst);
@@ -228,6 +251,7 @@ impl Intake for FedIntake {
             pending_since,
             delivered_at,
             dequeued_at,
+            is_overdue: timing.is_overdue,
             ..Arrival::default()
         })
     }
@@ -249,6 +273,7 @@ impl Intake for FedIntake {
 
 impl Supply for Handoff {
     fn stop(&self) {
+        self.cadence.stop(time::now());
         self.stopped.store(true, SeqCst);
         self.offered.ring();
     }
@@ -261,11 +286,15 @@ impl Supply for Handoff {
         self.stop();
         self.closed.store(true, SeqCst);
         self.returned.ring();
-        (
-            Census { total: self.total.load(SeqCst), lost: self.lost.load(SeqCst), corrupt: 0 },
-            Vec::new(),
-            None,
-        )
+        let total = self.total.load(SeqCst);
+        let owed = self.cadence.owed(time::now()).min(self.limit - total);
+        let census =
+            Census { total: total + owed, lost: self.lost.load(SeqCst) + owed, corrupt: 0 };
+        (census, Vec::new(), None)
+    }
+
+    fn observed(&self) -> Observed {
+        self.cadence.observed(time::now())
     }
 
     fn feeder(self: Arc<Self>) -> Option<Feeder> {
@@ -275,6 +304,7 @@ impl Supply for Handoff {
 
 impl Drop for Feeder {
     fn drop(&mut self) {
+        self.0.cadence.end(time::now());
         self.0.stop();
     }
 }

@@ -26,6 +26,10 @@ pub(crate) struct Arrival {
     pub(crate) delivered_at: Nanos,
     /// When that frame was complete, if its driver is known to have handed it over only later.
     pub(crate) withheld_since: Option<Nanos>,
+    /// The source does not wait for the frame thread, so a late delivery is its own.
+    pub(crate) is_free_running: bool,
+    /// It was due in a gap, and so is late whatever its latency.
+    pub(crate) is_overdue: bool,
     /// When it had been decoded. Zero if it needed none.
     pub(crate) decoded_at: Nanos,
     pub(crate) dequeued_at: Nanos,
@@ -58,7 +62,7 @@ pub(crate) trait Intake {
     /// `None` if the source has none to spare.
     fn share(&self) -> Option<Arc<HostBlock>>;
 
-    /// How long a camera driver's own threads have waited for a CPU since the last call.
+    /// How long a camera driver's own threads, or a pipe's reader, have waited for a CPU since the last call.
     fn driver_run_queue(&mut self) -> Nanos {
         0
     }

@@ -1,5 +1,6 @@
 //! Where frames come from.
 
+mod cadence;
 pub(crate) mod camera;
 mod container;
 pub(crate) mod fed;
@@ -7,6 +8,7 @@ mod feed;
 mod headerless;
 mod input;
 mod intake;
+mod rate;
 mod saved;
 mod settings;
 mod sniff;
@@ -22,7 +24,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
+pub(crate) use cadence::Rate;
 pub use fed::Feeder;
+#[cfg(test)]
+pub(crate) use feed::Filler;
 pub(crate) use feed::{Feed, Pace};
 pub(crate) use intake::{Arrival, Helper, Idle, Intake, Started, Supply};
 pub(crate) use saved::{Offers, Saver, Saving};
@@ -39,6 +44,7 @@ use crate::printable::printable;
 use crate::raw::{self, Raw};
 use crate::sys::io::place;
 use crate::sys::v4l2::Opener;
+use crate::time::Nanos;
 
 const DEFAULT_FPS: f64 = 30.0;
 const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
@@ -83,11 +89,10 @@ impl Source {
     /// `root` is that of `/sys`.
     pub(crate) fn open(&self, opener: &Opener, root: &Path) -> Result<Opened> {
         let is_camera = matches!(self.origin, Origin::Camera(_));
-        let camera_settings =
-            [!self.controls.is_empty(), self.readout.is_some(), self.is_triggered, self.is_mjpeg];
+        let camera_settings = [!self.controls.is_empty(), self.readout.is_some(), self.is_mjpeg];
         if !is_camera && camera_settings.contains(&true) {
             return Err(Error::settings(
-                "--control, --readout, --triggered and --format mjpeg are for a camera: name one with --source",
+                "--control, --readout and --format mjpeg are for a camera: name one with --source",
             ));
         }
         if is_camera && self.padding.is_some() {
@@ -138,6 +143,13 @@ impl Source {
             )));
         }
         opened.name = self.name.as_ref().map_or(opened.name, printable);
+        if self.is_triggered && matches!(opened.kind, SourceKind::Synthetic | SourceKind::File) {
+            return Err(Error::settings(format!(
+                "--triggered is for a camera, a pipe or a fed source, and {} keeps a schedule: leave it out",
+                opened.name
+            )));
+        }
+        opened.is_triggered = self.is_triggered;
         opened.warnings.extend(opened.matrix_warning());
         Ok(opened)
     }
@@ -180,6 +192,7 @@ pub(crate) struct Opened {
     pub(crate) fps: f64,
     /// Neither the user nor the source told the rate.
     is_fps_assumed: bool,
+    is_triggered: bool,
     pub(crate) warnings: Vec<String>,
     is_saved: bool,
     pub(crate) raw: Option<Raw>,
@@ -213,6 +226,7 @@ impl Opened {
             format,
             fps: stated_fps.unwrap_or(DEFAULT_FPS),
             is_fps_assumed: stated_fps.is_none(),
+            is_triggered: false,
             warnings: Vec::new(),
             is_saved: false,
             raw: None,
@@ -251,6 +265,16 @@ impl Opened {
         Ok(self)
     }
 
+    pub(crate) fn rate(&self) -> Rate {
+        if self.is_triggered {
+            Rate::None
+        } else if self.is_fps_assumed {
+            Rate::Unstated
+        } else {
+            Rate::Stated((1e9 / self.fps) as Nanos)
+        }
+    }
+
     pub(crate) fn pace(&self, unpaced: bool) -> Result<Pace> {
         match (&self.delivery, unpaced) {
             (Delivery::Camera(_), true) => {
@@ -263,7 +287,7 @@ impl Opened {
             (Delivery::Filled { timetable: Some(timetable), .. }, _) => {
                 Ok(Pace::Scheduled(timetable.clone()))
             }
-            _ => Ok(Pace::Own),
+            _ => Ok(Pace::Own(self.rate())),
         }
     }
 
@@ -271,7 +295,7 @@ impl Opened {
     pub(crate) fn describe(&self, pace: &Pace) -> SourceInfo {
         let point = match pace {
             Pace::Scheduled(_) => Timestamp::SCHEDULE,
-            Pace::Own => Timestamp::LAST_BYTE,
+            Pace::Own(_) => Timestamp::LAST_BYTE,
             Pace::Unpaced => Timestamp::DEQUEUE,
         };
         let assumptions = [
@@ -299,6 +323,7 @@ impl Opened {
             driver: None,
             packed: false,
             slow_rate: None,
+            triggered: self.is_triggered,
             saved: self.is_saved,
             view: Some(self.format.view)
                 .filter(|&view| view != View::whole((self.format.width, self.format.height))),

@@ -109,7 +109,8 @@ impl Source {
         Self { readout: Some(readout), ..self }
     }
 
-    /// Says that a camera takes frames on a trigger, so that a pause is neither a loss nor an outage.
+    /// Says that a camera, a pipe or a fed source sends frames on a trigger, so that a pause is
+    /// neither a loss nor an outage.
     pub fn triggered(self, is_triggered: bool) -> Self {
         Self { is_triggered, ..self }
     }
@@ -144,7 +145,7 @@ impl Source {
         Self { padding: Some(padding), ..self }
     }
 
-    /// Sets the frame rate. For a pipe it only sets the default deadline.
+    /// Sets the frame rate. A pipe or a fed source that falls silent loses the frames that are due by it.
     pub fn fps(self, fps: f64) -> Self {
         Self { fps: Some(fps), ..self }
     }

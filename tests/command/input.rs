@@ -79,6 +79,30 @@ fn input_with_no_frames_exits_with_1() {
 }
 
 #[test]
+fn a_pipe_that_freezes_fails_the_gates_unless_it_is_triggered_or_unpaced() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |flags: &str| {
+        let arguments = format!("{SMALL} --source - --duration 1500ms --json - {flags}");
+        let mut child = spawn(folder.path(), &arguments);
+        let mut still_open = child.stdin.take().unwrap();
+        still_open.write_all(&clip(1)).unwrap();
+        finish(child)
+    };
+    std::thread::scope(|scope| {
+        for gate in ["--max-missed 10", "--max-consecutive-missed 10"] {
+            scope.spawn(move || {
+                let ran =
+                    run(gate).exits(3).says(&["There was a gap: no frame came from standard"]);
+                assert_eq!(ran.report()["causes"][0]["worst"]["evidence"]["kind"], "silent");
+            });
+        }
+        for exempt in ["--max-missed 0 --triggered", "--max-missed 0 --unpaced"] {
+            scope.spawn(move || run(exempt).exits(0).says(&["The one frame kept"]));
+        }
+    });
+}
+
+#[test]
 fn a_silent_pipe_does_not_outlast_the_duration() {
     let folder = tempfile::tempdir().unwrap();
     let mut child = spawn(folder.path(), &format!("{SMALL} --source - --duration 100ms --json -"));

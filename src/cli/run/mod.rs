@@ -34,8 +34,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for (option, path) in saved.chain(record.clone().map(|path| ("record", path))) {
         output.check_apart(option, &path)?;
         if service::is_one() && !options.files.overwrite && !path.is_dir() {
+            let other_way = if option == "record" { ", or record to a folder" } else { "" };
             bail!(Exit::Usage(format!(
-                "--{option} {path:?} would be in the way of the service's next start: allow --overwrite, or record to a folder"
+                "--{option} {path:?} would be in the way of the service's next start: allow --overwrite{other_way}"
             )));
         }
     }

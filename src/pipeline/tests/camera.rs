@@ -37,6 +37,7 @@ pub(super) fn run(
     let device = ScriptedCamera::new(change);
     let ending = prepare(pipeline(source, frames), &device, Hooks::default()).unwrap().run(|_| {});
     assert_adds_up(ending.as_ref().unwrap_or_else(Failure::report).frames());
+    assert_causes_add_up(ending.as_ref().unwrap_or_else(Failure::report));
     assert_eq!(device.state().open_count, 0);
     ending
 }

@@ -75,6 +75,21 @@ fn assert_adds_up(fates: Fates) {
     assert_eq!(sum, Some(total), "{fates:?}");
 }
 
+/// Every miss has a cause, and only one whose record was dropped lacks an incident.
+#[track_caller]
+fn assert_causes_add_up(report: &Report) {
+    let json = json(report);
+    let missed_in = |field: &str| {
+        let of_latency =
+            json[field].as_array().unwrap().iter().filter(|it| it["against"] == "latency");
+        of_latency.map(|it| it["frames_missed"].as_u64().unwrap()).sum::<u64>()
+    };
+    assert_eq!(missed_in("causes"), report.frames().missed(), "{report}");
+    if json["records_dropped"] == 0 && json["incidents_omitted"] == 0 {
+        assert_eq!(missed_in("incidents"), report.frames().missed(), "{report}");
+    }
+}
+
 #[track_caller]
 fn assert_says(text: impl ToString, parts: &[&str]) {
     let text = text.to_string();

@@ -49,6 +49,7 @@ proptest! {
 
         let fates = report.frames();
         assert_adds_up(fates);
+        assert_causes_add_up(report);
         let finished = script.take_log().iter().filter(|step| *step == "kernel(stats)").count() as u64;
         prop_assert_eq!((fates.processed(), report.latency().count), (finished, finished));
         prop_assert_eq!(fates.failed, u64::from(ending.is_err()));

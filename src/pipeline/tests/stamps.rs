@@ -78,7 +78,7 @@ fn an_old_stamp_that_could_be_true_is_the_cameras_delay_and_not_the_threads() {
         let stamps_age = (1..=12).map(|seconds| WrongStamp(-seconds * SECOND as i64));
         state.events = [Frames(1); 10].into_iter().chain(stamps_age).collect();
     });
-    let pipeline = pipeline(camera(), 20).deadline(Duration::from_secs(9));
+    let pipeline = pipeline(camera().triggered(true), 20).deadline(Duration::from_secs(9));
     let report = json(&prepare(pipeline, &device, Hooks::default()).unwrap().run(|_| {}).unwrap());
     let worst = &report["worst_frames"][0];
     assert!(worst["on_time"] == false && worst["cause"] == "camera", "{worst}");

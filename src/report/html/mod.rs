@@ -90,7 +90,7 @@ fn write_verdict(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::Re
     let notes = text::notes(summary);
     let class = if frames.missed() > 0
         || summary.has_failed
-        || summary.loans.as_ref().is_some_and(|it| it.late > 0)
+        || summary.loans.as_ref().is_some_and(|it| it.missed() > 0)
     {
         "bad"
     } else {
@@ -139,7 +139,10 @@ fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
             cause.cause,
             Text(cause.cost())
         )?;
-        let example = format!("See {}: {worst}; {}.", cause.see, worst.explanation);
+        let example = match &cause.see {
+            Some(see) => format!("See {see}: {worst}; {}.", worst.explanation),
+            None => format!("{}.", worst.explanation),
+        };
         writeln!(f, "<td>{}<br><b>{}.</b>", Text(example), Text(&worst.remedy))?;
     }
     writeln!(f, "</table>")

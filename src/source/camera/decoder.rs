@@ -13,11 +13,11 @@ use super::{mjpeg, packed};
 use crate::error::Error;
 use crate::ledger::{Census, Observed};
 use crate::memory::{Pool, Stamps};
-use crate::source::{Arrival, Feed, Helper, Intake, Pace, Started, Supply};
+use crate::source::{Arrival, Feed, Helper, Intake, Pace, Rate, Started, Supply};
 use crate::time;
 
 pub(super) fn start(mut camera: CameraIntake, keeper: Helper, pool: Pool, mode: Mode) -> Started {
-    let (link, feed) = (camera.link.clone(), Feed::new(pool, Pace::Own, None));
+    let (link, feed) = (camera.link.clone(), Feed::new(pool, Pace::Own(Rate::None), None));
     let (intake, supply) = (feed.intake(), Arc::new(Decoded { link, feed: feed.clone() }));
     let decoder = Box::new(move || {
         decode_all(&mut camera, &feed, &mode);
@@ -97,7 +97,13 @@ impl Supply for Decoded {
 
     fn close(&self) -> (Census, Vec<String>, Option<Error>) {
         self.stop();
-        self.link.close()
+        let (mut census, warnings, error) = self.link.close();
+        // A frame that was being decoded at a stop has missed nothing, and is no part of the run.
+        let taken = self.feed.taken();
+        if census == (Census { total: taken.total + 1, ..taken }) {
+            census = taken;
+        }
+        (census, warnings, error)
     }
 
     fn observed(&self) -> Observed {

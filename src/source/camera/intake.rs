@@ -9,8 +9,9 @@ use super::clock::{Placed, Verdict};
 use super::keeper::{Broken, Connection, Outage};
 use super::link::Link;
 use super::stock::Stock;
-use crate::ledger::Census;
+use crate::ledger::{Census, SHORTEST_GAP};
 use crate::memory::{FrameInput, HostBlock};
+use crate::source::cadence::PeriodFinder;
 use crate::source::{Arrival, Idle, Intake, Supply, Vigil};
 use crate::span;
 use crate::sys::v4l2::Dequeued;
@@ -26,6 +27,7 @@ pub(super) struct CameraIntake {
     pub(super) mended: rtrb::Consumer<Box<Connection>>,
     /// The frames numbered so far.
     pub(super) census: Census,
+    pub(super) finder: PeriodFinder,
     /// The buffer that the backend is reading.
     pub(super) held: Option<Dequeued>,
     /// When the last frame, good or bad, was complete. Zero before the run.
@@ -77,7 +79,14 @@ impl CameraIntake {
     }
 
     /// Dequeues all that is ready, and holds the newest good frame.
-    fn take_newest(&mut self, dequeued_at: Nanos, newest: &mut Option<Arrival>) -> io::Result<()> {
+    fn take_newest(
+        &mut self,
+        dequeued_at: Nanos,
+        seen_empty_at: Nanos,
+        newest: &mut Option<Arrival>,
+    ) -> io::Result<()> {
+        // Frames that fell due while this thread was away are in the queue, or counted by the driver.
+        let was_awaited = seen_empty_at >= self.awaited_since + SHORTEST_GAP;
         for _ in 0..self.connection.as_ref().map_or(0, |it| it.stream.buffer_count()) {
             let Some(connection) = self.connection.as_deref_mut() else { break };
             let Connection { stream, stamper, losses, rate, .. } = connection;
@@ -103,8 +112,25 @@ impl CameraIntake {
                 losses.forget_stamps();
             }
             let is_rejected = verdict == Verdict::Rejected;
-            let (lost, is_inferred) =
+            let due = match self.link.gap_rule().filter(|_| is_whole && was_awaited) {
+                Some(rule) => rule
+                    .gap_before_frame(self.census.total, self.last_at, complete_at)
+                    .map_or(0, |gap| rule.frames_in(gap.length())),
+                None => 0,
+            };
+            let earlier = if due > 0 { losses.restart_after_gap() } else { 0 };
+            let (numbered, is_inferred) =
                 losses.before(frame.sequence, (!is_rejected).then_some(frame.stamp));
+            // A sequence that covers most of a gap is exact, and the rest is the error of the rate.
+            let (lost, is_inferred) = if 4 * numbered < 3 * due {
+                (earlier + due, true)
+            } else {
+                (numbered, is_inferred)
+            };
+            if is_whole {
+                self.finder.observe(complete_at.saturating_sub(self.last_at));
+                self.link.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
+            }
             if self.census.total < self.link.limit {
                 self.link.rejected_stamps.fetch_add(is_rejected.into(), SeqCst);
             }
@@ -112,7 +138,7 @@ impl CameraIntake {
                 let window = rate.observe(self.census.total + lost, complete_at, queued_at);
                 self.link.shortfall.add(window);
             }
-            let pending_since = if lost > 0 {
+            let pending_since = if lost > 0 && !self.link.is_triggered {
                 complete_at.min(self.last_at + self.link.period)
             } else {
                 complete_at
@@ -162,6 +188,7 @@ impl CameraIntake {
 
     fn give_up(&mut self, outage: Outage) {
         self.held = None;
+        self.link.silent_since.store(self.last_at + self.link.period, SeqCst);
         self.link.is_out.store(true, SeqCst);
         // The ring is empty, as there is one stream at most.
         self.connection.take().map(|connection| self.broken.push((connection, outage)));
@@ -206,6 +233,7 @@ impl Intake for CameraIntake {
         }
         if self.last_at == 0 {
             self.last_at = idle_since;
+            self.link.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
             self.link.publish(self.census, self.last_at);
             self.discard_waiting_frames()
                 .unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
@@ -244,14 +272,15 @@ impl Intake for CameraIntake {
             }
             span::begin(now);
             let (counted, due_at) = (self.census, self.last_at + self.link.period);
-            let taken = self.take_newest(now, &mut newest);
+            let taken = self.take_newest(now, seen_empty_at, &mut newest);
             self.link.publish(self.census, self.last_at);
             match (taken, newest, self.held, &mut self.connection) {
                 (Err(error), ..) => self.give_up(Outage::Failed(error)),
                 (Ok(()), Some(arrival), Some(frame), Some(connection)) => {
                     connection.stream.prepare(frame.index);
+                    let first_due_at = first_missing_at.filter(|_| !self.link.is_triggered);
                     let pending_since =
-                        arrival.pending_since.min(first_missing_at.unwrap_or(Nanos::MAX));
+                        arrival.pending_since.min(first_due_at.unwrap_or(Nanos::MAX));
                     return Some(Arrival { pending_since, ..arrival }.absent_until(seen_empty_at));
                 }
                 (.., Some(connection)) if connection.stream.device.has_signal_changed() => {

@@ -5,12 +5,16 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 
-use super::rate::Shortfall;
 use crate::error::Error;
-use crate::ledger::{Census, Observed};
+use crate::ledger::{Census, Interval, Observed};
 use crate::source::Supply;
+use crate::source::cadence::GapRule;
+use crate::source::rate::Shortfall;
 use crate::sys::bell::Bell;
-use crate::time::{self, Nanos, SECOND};
+use crate::time::{self, MILLISECOND, Nanos};
+
+/// Longer than for other sources, as a webcam in dim light goes down to 4 fps: that is a slow rate.
+const SHORTEST_GAP: Nanos = 250 * MILLISECOND;
 
 /// What the frame thread, the keeper and whoever ends the run share.
 #[derive(Default)]
@@ -21,6 +25,10 @@ pub(super) struct Link {
     pub(super) longest_silence: Nanos,
     pub(super) limit: u64,
     pub(super) is_out: AtomicBool,
+    /// When the first frame of an outage was due.
+    pub(super) silent_since: AtomicU64,
+    /// The period by which gaps are found. Zero while there is none.
+    pub(super) known_period: AtomicU64,
     pub(super) inferred: AtomicU64,
     pub(super) rejected_stamps: AtomicU64,
     pub(super) shortfall: Shortfall,
@@ -30,6 +38,8 @@ pub(super) struct Link {
     pub(super) counts: [AtomicU64; 4],
     pub(super) outages: AtomicU64,
     pub(super) stopped: AtomicBool,
+    /// Zero until then.
+    pub(super) stopped_at: AtomicU64,
     pub(super) error: Mutex<Option<Error>>,
 }
 
@@ -47,6 +57,11 @@ impl Link {
         *self.error.lock().unwrap_or_else(PoisonError::into_inner) = error;
     }
 
+    /// No frame is due after a stop.
+    fn now_or_stop(&self) -> Nanos {
+        Some(self.stopped_at.load(SeqCst)).filter(|&at| at > 0).unwrap_or_else(time::now)
+    }
+
     pub(super) fn frames_missing_since(&self, last_at: Nanos) -> u64 {
         if self.is_triggered || last_at == 0 {
             0
@@ -54,10 +69,31 @@ impl Link {
             time::now().saturating_sub(last_at) / self.period
         }
     }
+
+    pub(super) fn gap_rule(&self) -> Option<GapRule> {
+        let period = self.known_period.load(SeqCst);
+        (period > 0).then_some(GapRule { period, shortest: SHORTEST_GAP })
+    }
+
+    /// The gap that is under way, or that the run ended in, and the frames of it that have no count.
+    fn lasting_gap(&self) -> Option<(Interval, u64)> {
+        let last_at = Some(self.counts[3].load(SeqCst)).filter(|&at| at > 0)?;
+        let total = self.counts[0].load(SeqCst);
+        let room = self.limit - total;
+        let now = self.now_or_stop();
+        if self.is_out.load(SeqCst) && !self.is_triggered {
+            let gap = Interval { start: self.silent_since.load(SeqCst), end: now };
+            return Some((gap, self.frames_missing_since(last_at).min(room)));
+        }
+        let rule = self.gap_rule().filter(|_| room > 0)?;
+        let gap = rule.lasting_gap(total, last_at, now, false)?;
+        Some((gap, rule.frames_in(gap.length()).min(room)))
+    }
 }
 
 impl Supply for Link {
     fn stop(&self) {
+        let _ = self.stopped_at.compare_exchange(0, time::now(), SeqCst, SeqCst);
         self.stopped.store(true, SeqCst);
         self.keeper.ring();
         self.frame_thread.ring();
@@ -69,13 +105,8 @@ impl Supply for Link {
 
     fn close(&self) -> (Census, Vec<String>, Option<Error>) {
         self.stop();
-        let [last_at, corrupt, lost, total] =
-            [3, 2, 1, 0].map(|index| self.counts[index].load(SeqCst));
-        // A camera that fell silent just before the end has not been given up yet.
-        let is_out = self.is_out.load(SeqCst)
-            || self.frames_missing_since(last_at) * self.period > SECOND && total < self.limit;
-        let missing =
-            if is_out { self.frames_missing_since(last_at).min(self.limit - total) } else { 0 };
+        let [corrupt, lost, total] = [2, 1, 0].map(|index| self.counts[index].load(SeqCst));
+        let missing = self.lasting_gap().map_or(0, |(_, frames)| frames);
         let (outages, inferred, name) =
             (self.outages.load(SeqCst), self.inferred.load(SeqCst) + missing, &self.name);
         let warnings = [
@@ -98,6 +129,7 @@ impl Supply for Link {
         Observed {
             rejected_stamps: self.rejected_stamps.load(SeqCst),
             slow_rate: self.shortfall.slow_rate(),
+            gap: self.lasting_gap().map(|(gap, _)| gap),
             raw: None,
         }
     }

@@ -53,6 +53,12 @@ impl Losses {
         self.unstamped = 0;
     }
 
+    /// For a gap whose frames the caller counts at once. Returns those suspected before it.
+    pub(super) fn restart_after_gap(&mut self) -> u64 {
+        self.forget_stamps();
+        std::mem::take(&mut self.suspected).0
+    }
+
     /// Returns the frames lost, and whether they were only inferred. `stamp` is the driver's own,
     /// or `None` if that cannot be true.
     pub(super) fn before(&mut self, sequence: u32, stamp: Option<Nanos>) -> (u64, bool) {

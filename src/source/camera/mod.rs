@@ -16,10 +16,10 @@ mod mjpeg;
 mod mode;
 mod negotiate;
 mod packed;
-mod rate;
 #[cfg(test)]
 pub(crate) mod scripted;
 mod sensor;
+mod slow_rate;
 mod stock;
 mod stream;
 mod tegra;
@@ -34,13 +34,14 @@ use intake::CameraIntake;
 use keeper::{Connection, Keeper};
 use link::Link;
 use negotiate::Configured;
-use rate::Shortfall;
 use sensor::Sensor;
 use stock::Stock;
 use stream::{Route, Stream};
 use tegra::Chip;
 
-use super::{DEFAULT_FPS, Delivery, Helper, Opened, Source, Started};
+use super::cadence::PeriodFinder;
+use super::rate::Shortfall;
+use super::{DEFAULT_FPS, Delivery, Helper, Opened, Rate, Source, Started};
 use crate::error::{Error, Result};
 use crate::ledger::{Census, RunInfo, SourceInfo, SourceKind, Timestamp};
 use crate::memory::{Allocator, Pool};
@@ -103,23 +104,28 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
 }
 
 impl Camera {
+    /// Has its driver's threads raised too.
+    pub(crate) fn realtime(mut self, is_realtime: bool) -> Self {
+        self.keeper.is_realtime = is_realtime;
+        self
+    }
+
     /// Starts it streaming, and writes in `info` what was found. Only frames that are decoded need
     /// the `pool`.
     pub(crate) fn start(
         self,
         allocator: &Allocator,
         pool: Pool,
+        rate: Rate,
         limit: Option<u64>,
-        is_realtime: bool,
         raw: Option<&mut Raw>,
         info: &mut RunInfo,
     ) -> Result<Started> {
         let Self { device, mut keeper } = self;
-        keeper.is_realtime = is_realtime;
         let is_decoded = keeper.mode.encoding != Encoding::Plain;
         // No kernel reads what is yet to be decoded.
         let stock = Stock::new(if is_decoded { Allocator::Plain } else { allocator.clone() });
-        let shortfall = Shortfall::new(&device, keeper.mode.fps.is_some(), keeper.follows_signal);
+        let remedy = slow_rate::remedy(&device, keeper.mode.fps.is_some(), keeper.follows_signal);
         let connection = connect(&keeper, device, &stock, info)?;
         describe(&keeper, &connection, info);
         info.warnings.extend(keeper.raise_driver_threads(&connection).err());
@@ -139,7 +145,7 @@ impl Camera {
                 LONGEST_SILENCE.max(10 * period)
             },
             limit: limit.unwrap_or(u64::MAX),
-            shortfall,
+            shortfall: Shortfall::new(remedy),
             ..Link::default()
         });
         let (broken, to_mend) = rtrb::RingBuffer::new(1);
@@ -150,6 +156,7 @@ impl Camera {
             broken,
             mended,
             census: Census::default(),
+            finder: PeriodFinder::new(rate),
             held: None,
             last_at: 0,
             awaited_since: 0,

@@ -37,6 +37,8 @@ pub(crate) enum Event {
     Fails(i32),
     /// For an hour of the frame thread's clock.
     Silence,
+    /// A paced sensor takes no frame for so long, and its sequence shows nothing of that.
+    Pause(Nanos),
     /// The waiting thread is kept from its CPU for so long, while the frames go on.
     Stall(Nanos),
     /// One frame, whose stamp is off by so much.
@@ -218,6 +220,7 @@ impl State {
                 self.controls.extend([("Gain", 16), ("Exposure", 2495)]);
             }
             Event::Silence => time::skip_ahead(3600 * SECOND),
+            Event::Pause(length) => self.next_due_at = self.next_due_at.map(|at| at + length),
             Event::Stall(length) => {
                 time::skip_ahead(length);
                 while self.next_due_at.is_some_and(|due_at| due_at <= time::now()) {

@@ -1,15 +1,14 @@
-//! Whether a camera sends as many frames as it agreed to. One that slows down leaves no gap in its
-//! sequence, so no frame counts as lost.
+//! Whether a source sends as many frames as its rate says. One that slows down leaves no gap, so no
+//! frame counts as lost.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::ledger::SlowRate;
-use crate::sys::v4l2::Device;
 use crate::time::{Nanos, SECOND};
 
 /// The rate is judged over windows of this length, so that an hour of dim light shows in a week.
 const WINDOW: Nanos = SECOND;
-/// A slow camera's window has at least this many intervals.
+/// A slow source's window has at least this many intervals.
 const WINDOW_INTERVALS: u64 = 4;
 /// Webcams' clocks and their rounding stay within this share of the agreed rate.
 const LEAST_SHARE: f64 = 0.95;
@@ -17,8 +16,6 @@ const LEAST_SHARE: f64 = 0.95;
 const PAUSE: u64 = 4;
 /// In a longer run, a shortfall is reported once it has lasted so long in all.
 const LEAST_REPORTED: Nanos = 2 * SECOND;
-/// V4L2's `EXPOSURE_AUTO_PRIORITY`, which lets a webcam lower its rate for a longer exposure.
-const DYNAMIC_FRAME_RATE: u32 = 0x009a_0903;
 
 /// A frame's number, and when it was complete.
 type Mark = (u64, Nanos);
@@ -29,7 +26,7 @@ pub(super) struct Window {
     is_slow: bool,
 }
 
-/// The frame thread's part. It allocates nothing.
+/// The part of the thread that takes the frames. It allocates nothing.
 pub(super) struct RateMeter {
     period: Nanos,
     first: Mark,
@@ -93,24 +90,7 @@ pub(super) struct Shortfall {
 }
 
 impl Shortfall {
-    /// `is_agreed` unless the driver does not tell its rate.
-    pub(super) fn new(device: &Device, is_agreed: bool, follows_signal: bool) -> Self {
-        // A driver that tells its rate refuses any other as --fps.
-        let tells_rate = device.set_rate(None).is_some();
-        let remedy = if !is_agreed || follows_signal && !tells_rate {
-            "If that is the rate of its signal or its mode, give it as --fps".into()
-        } else if follows_signal {
-            "Check the rate that its sender is set to".into()
-        } else if let Some(control) = device.control(DYNAMIC_FRAME_RATE) {
-            format!(
-                "In dim light a webcam lengthens its exposure: add light, or give --control {}=0",
-                control.name
-            )
-        } else {
-            "Its exposure may be longer than a frame, as in dim light: add light, or shorten it with \
-             a --control that `steadyframe cameras` lists"
-                .into()
-        };
+    pub(super) fn new(remedy: String) -> Self {
         Self { remedy, ..Self::default() }
     }
 

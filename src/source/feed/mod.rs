@@ -3,28 +3,29 @@
 // The lock is between the feeder and whoever stops it. The frame thread's methods never take it.
 #![allow(clippy::disallowed_types)]
 
+mod filler;
+
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
+pub(crate) use filler::Filler;
+
+use super::cadence::{Rate, SharedCadence};
 use super::timetable::Timetable;
-use super::{Arrival, Fetched, Frames, Idle, Intake, Started, Supply, Vigil};
-use crate::error::{Error, Result};
-use crate::image::RawSettings;
-use crate::ledger::Census;
+use super::{Arrival, Frames, Idle, Intake, Started, Supply, Vigil};
+use crate::error::Error;
+use crate::ledger::{Census, Observed};
 use crate::memory::{Filling, FrameInput, HostBlock, Pool, Shortage, Stamps, Taken, is_shared};
 use crate::span;
 use crate::sys::bell::Bell;
-use crate::time::{self, MILLISECOND, Nanos};
-
-/// The most that the first frame is put off, to let the buffers behind it fill.
-const LONGEST_LEAD: Nanos = 50 * MILLISECOND;
+use crate::time::{self, Nanos};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Pace {
     /// A frame is complete when a camera would have delivered it.
     Scheduled(Timetable),
     /// A frame is complete with its last byte.
-    Own,
+    Own(Rate),
     /// Every frame in turn, each complete when it is taken.
     Unpaced,
 }
@@ -47,12 +48,19 @@ pub(crate) struct Feed {
     pace: Pace,
     /// When a schedule's first frame is due.
     first_at: OnceLock<Nanos>,
+    limit: u64,
     /// No frame from this number on belongs to the run.
     end: AtomicU64,
     /// The number after the last frame taken.
     wanted: AtomicU64,
-    /// The frames lost before that one.
+    /// The frames lost before that one, the corrupt ones, and the end of the last gap before it.
     lost_seen: AtomicU64,
+    corrupt_seen: AtomicU64,
+    gap_seen: AtomicU64,
+    /// Of a pipe, once its feeder runs.
+    cadence: OnceLock<Arc<SharedCadence>>,
+    /// How long the feeder waited for a CPU in a gap, until the frame thread has asked.
+    run_queue: AtomicU64,
     stopped: AtomicBool,
     finished: AtomicBool,
     arrivals: Bell,
@@ -83,6 +91,10 @@ impl Intake for FeedIntake {
         self.held.as_ref().map(|frame| self.feed.pool.block(frame).clone())
     }
 
+    fn driver_run_queue(&mut self) -> Nanos {
+        self.feed.run_queue.swap(0, SeqCst)
+    }
+
     fn release(&mut self) {
         let pool = &self.feed.pool;
         self.owed.extend(self.held.take());
@@ -98,22 +110,27 @@ impl Feed {
         pool: Pool,
         pace: Pace,
         limit: Option<u64>,
-        mut frames: Box<dyn Frames>,
+        frames: Box<dyn Frames>,
     ) -> Started {
         let feed = Self::new(pool, pace, limit);
         let (intake, supply) = (feed.intake(), feed.clone());
-        let fill = Box::new(move || feed.fill_from(frames.as_mut()));
+        let fill = Box::new(move || Filler::new(feed, frames).run());
         Started { intake, supply, helpers: vec![("feeder", fill)] }
     }
 
-    pub(super) fn new(pool: Pool, pace: Pace, limit: Option<u64>) -> Arc<Self> {
+    pub(crate) fn new(pool: Pool, pace: Pace, limit: Option<u64>) -> Arc<Self> {
         Arc::new(Self {
             pool,
             pace,
             first_at: OnceLock::new(),
+            limit: limit.unwrap_or(u64::MAX),
             end: AtomicU64::new(limit.unwrap_or(u64::MAX)),
             wanted: AtomicU64::new(0),
             lost_seen: AtomicU64::new(0),
+            corrupt_seen: AtomicU64::new(0),
+            gap_seen: AtomicU64::new(0),
+            cadence: OnceLock::new(),
+            run_queue: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
             finished: AtomicBool::new(false),
             arrivals: Bell::default(),
@@ -122,12 +139,19 @@ impl Feed {
         })
     }
 
-    pub(super) fn intake(self: &Arc<Self>) -> Box<dyn Intake> {
+    pub(crate) fn intake(self: &Arc<Self>) -> Box<dyn Intake> {
         Box::new(FeedIntake {
             feed: self.clone(),
             held: None,
             owed: Vec::with_capacity(Pool::BUFFERS),
         })
+    }
+
+    /// The frames up to the last one taken.
+    pub(super) fn taken(&self) -> Census {
+        let [total, lost, corrupt] =
+            [&self.wanted, &self.lost_seen, &self.corrupt_seen].map(|count| count.load(SeqCst));
+        Census { total, lost, corrupt }
     }
 
     /// When a frame is due, if there is a schedule and it has begun.
@@ -186,6 +210,10 @@ impl Feed {
         }
         let (lost, corrupt) = (frame.stamps.lost_before, frame.stamps.corrupt_before);
         let before = Census { total: number, lost, corrupt };
+        self.corrupt_seen.store(corrupt, SeqCst);
+        let [gap_start, gap_end] = frame.stamps.last_gap;
+        let ends_gap =
+            self.gap_seen.swap(gap_end, SeqCst) != gap_end && oldest.filled_at >= gap_end;
         // After frames that never came, one that was filled ahead could still not be had before its time.
         let follows_a_loss = self.lost_seen.swap(lost, SeqCst) < oldest.lost_before;
         let delivered_at =
@@ -199,6 +227,8 @@ impl Feed {
             saved,
             delivered_at,
             dequeued_at,
+            is_free_running: true,
+            is_overdue: frame.stamps.is_overdue != 0,
             ..Arrival::default()
         };
         match self.pace {
@@ -209,6 +239,7 @@ impl Feed {
                 let Stamps { pending_since, delivered_at, filled_at, .. } = oldest;
                 Arrival { pending_since, delivered_at, decoded_at: filled_at, ..arrival }
             }
+            _ if ends_gap => Arrival { pending_since: gap_start, ..arrival },
             _ => Arrival {
                 pending_since: self.due_at(first).unwrap_or(oldest.complete_at),
                 ..arrival
@@ -220,67 +251,9 @@ impl Feed {
         self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The feeder thread's body. All of a cold file's page faults land here.
-    fn fill_from(&self, frames: &mut dyn Frames) {
-        let mut number = 0;
-        let ending = self.deliver(frames, &mut number);
-        let mut progress = self.progress();
-        if !self.is_stopped() {
-            progress.whole_frames = Some(number);
-            progress.is_cut_off = matches!(ending, Ok(Fetched::CutOff));
-            progress.error = ending.err();
-        }
-        self.finish();
-    }
-
     pub(super) fn finish(&self) {
         self.finished.store(true, SeqCst);
         self.arrivals.ring();
-    }
-
-    fn deliver(&self, frames: &mut dyn Frames, number: &mut u64) -> Result<Fetched> {
-        while *number < self.end.load(SeqCst) {
-            let Some(mut buffer) = self.claim() else { break };
-            // A camera does not catch up: frames that we were too slow to fill are lost.
-            let (due, end) = (self.due_by_now().unwrap_or(0), self.end.load(SeqCst));
-            *number += frames.pass_missing();
-            while *number + 1 < due.min(end) {
-                match self.fetch(frames, None)? {
-                    Fetched::Frame => *number += 1 + frames.pass_missing(),
-                    ending => return Ok(ending),
-                }
-            }
-            if *number >= end {
-                self.sleep_until(self.due_at(end.saturating_sub(1)));
-                break;
-            }
-            match self.fetch(frames, Some(buffer.bytes_mut()))? {
-                Fetched::Frame => self.publish_next(buffer, *number, frames.saved_settings()),
-                ending => return Ok(ending),
-            }
-            *number += 1;
-        }
-        Ok(Fetched::End)
-    }
-
-    /// Or until a stop.
-    fn sleep_until(&self, moment: Option<Nanos>) {
-        loop {
-            let heard = self.vacancies.listen();
-            if self.is_stopped() || moment.is_none_or(|moment| time::now() >= moment) {
-                return;
-            }
-            self.vacancies.wait(heard, moment);
-        }
-    }
-
-    fn fetch(&self, frames: &mut dyn Frames, into: Option<&mut [u8]>) -> Result<Fetched> {
-        let fetched = frames.next(into, &self.stopped);
-        if let Some(warning) = frames.take_warning() {
-            log::warn!("{warning}");
-            self.progress().warnings.push(warning);
-        }
-        fetched
     }
 
     /// Waits for a buffer to fill, or `None` after a stop.
@@ -308,32 +281,6 @@ impl Feed {
         }
     }
 
-    fn publish_next(&self, buffer: Filling, number: u64, saved: RawSettings) {
-        let mut progress = self.progress();
-        if self.is_stopped() {
-            return;
-        }
-        let filled_at = time::now();
-        if let Pace::Scheduled(timetable) = &self.pace {
-            self.first_at.get_or_init(|| filled_at + LONGEST_LEAD.min(timetable.period()));
-        }
-        let complete_at = self.due_at(number).unwrap_or(filled_at);
-        progress.lost += number - progress.offered;
-        progress.offered = number + 1;
-        self.publish(
-            buffer,
-            Stamps {
-                number,
-                sequence: number,
-                complete_at,
-                filled_at,
-                lost_before: progress.lost,
-                saved,
-                ..Stamps::default()
-            },
-        );
-    }
-
     pub(super) fn publish(&self, buffer: Filling, stamps: Stamps) {
         buffer.publish(stamps);
         // A frame thread that sleeps until an earlier frame is due need not hear of this one.
@@ -347,6 +294,9 @@ impl Supply for Feed {
     /// Ends the source now. Frames that are already complete can still be taken.
     fn stop(&self) {
         let progress = self.progress();
+        if let Some(cadence) = self.cadence.get() {
+            cadence.stop(time::now());
+        }
         let complete = match self.pace {
             // With the frames that a saved run lacks, if the feeder has passed over the last ones.
             Pace::Unpaced if self.finished.load(SeqCst) && self.pool.ready_from(0) == 0 => u64::MAX,
@@ -368,11 +318,17 @@ impl Supply for Feed {
         let filled = (progress.offered - progress.lost).saturating_sub(self.pool.ready_from(whole));
         let lost = whole - filled;
         let corrupt = u64::from(progress.is_cut_off && progress.whole_frames == Some(whole));
-        let census = Census { total: whole + corrupt, lost, corrupt };
+        let owed = self.cadence.get().map_or(0, |cadence| cadence.owed(time::now()));
+        let owed = owed.min(self.limit.saturating_sub(whole + corrupt));
+        let census = Census { total: whole + corrupt + owed, lost: lost + owed, corrupt };
         (census, progress.warnings.clone(), progress.error.clone())
     }
 
     fn is_stopped(&self) -> bool {
         self.stopped.load(SeqCst)
+    }
+
+    fn observed(&self) -> Observed {
+        self.cadence.get().map(|cadence| cadence.observed(time::now())).unwrap_or_default()
     }
 }

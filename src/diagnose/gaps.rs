@@ -1,0 +1,28 @@
+//! The times in which a source sent nothing although frames were due.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Evidence, Finding};
+use crate::ledger::Interval;
+use crate::time::Nanos;
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Gaps {
+    pub(crate) count: u64,
+    pub(crate) total: Nanos,
+    pub(crate) longest: Interval,
+}
+
+impl Gaps {
+    pub(super) fn add(&mut self, finding: &Finding) {
+        if !matches!(finding.blame.evidence, Some(Evidence::Silent { .. })) {
+            return;
+        }
+        let gap = Interval::of(&finding.blame.span);
+        self.count += 1;
+        self.total = self.total.saturating_add(gap.length());
+        if gap.length() > self.longest.length() {
+            self.longest = gap;
+        }
+    }
+}

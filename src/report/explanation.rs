@@ -1,0 +1,131 @@
+//! Evidence in words.
+
+use crate::diagnose::{Blame, Evidence};
+use crate::ledger::{RunInfo, SourceKind};
+use crate::time::Micros;
+
+pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
+    let Some(evidence) = blame.evidence else {
+        return "no counter or stamp accounts for the time".into();
+    };
+    let heat =
+        |celsius: Option<f64>| celsius.map(|heat| format!(", at {heat:.0} °C")).unwrap_or_default();
+    let encoding = if info.source.packed { "packed samples" } else { "MJPEG" };
+    match evidence {
+        Evidence::RunQueue { waited_us, cpu: Some(cpu), .. } => {
+            format!("{} on the run queue of CPU {cpu}", Micros(waited_us))
+        }
+        Evidence::RunQueue { waited_us, .. } => {
+            format!("a branch's thread spent {} on the run queue", Micros(waited_us))
+        }
+        Evidence::Stopped { at_most_us } => {
+            format!("the whole process was stopped, for up to {}", Micros(at_most_us))
+        }
+        Evidence::Away { away_us, preemptions } => {
+            format!(
+                "for {} the thread neither ran nor chose to sleep; involuntary switches: {preemptions}",
+                Micros(away_us)
+            )
+        }
+        Evidence::PageFaults { minor, major } => {
+            format!("page faults: {major} major, {minor} minor")
+        }
+        Evidence::AsleepInCall { asleep_us, .. } => {
+            format!("{} asleep in the call, not waiting for our kernels", Micros(asleep_us))
+        }
+        Evidence::SpinningInCall { on_cpu_us } => format!(
+            "{} more on the CPU in the call, not waiting for our kernels",
+            Micros(on_cpu_us)
+        ),
+        Evidence::StartedLate { late_by_us } => {
+            format!("our kernels waited {} for the GPU", Micros(late_by_us))
+        }
+        Evidence::StretchedTogether { kernels, by_us } => {
+            format!("{kernels} kernels stretched together, by up to {}", Micros(by_us))
+        }
+        Evidence::RanLong { by_us } if blame.is_steady => {
+            format!("it runs for {} of the frame", Micros(by_us))
+        }
+        Evidence::RanLong { by_us } => {
+            format!("it started on time, and ran {} longer", Micros(by_us))
+        }
+        Evidence::GpuClock { mhz, usual_mhz, celsius } => {
+            format!("the GPU ran at {mhz} MHz, usually {usual_mhz}{}", heat(celsius))
+        }
+        Evidence::CpuClock { mhz, usual_mhz, celsius } => {
+            format!("the CPU was capped at {mhz} MHz, usually {usual_mhz}{}", heat(celsius))
+        }
+        Evidence::OverCurrent { events } => {
+            format!("over-current events in the last half second: {events}")
+        }
+        Evidence::RailGated { late_by_us } => {
+            format!("the GPU was powered down, and started {} late", Micros(late_by_us))
+        }
+        Evidence::NoFreeSlot { slots } => format!(
+            "none of the {slots} slots was free of results that the consumer holds or is to get"
+        ),
+        Evidence::DeliveredLate { late_by_us } => {
+            format!("{} delivered {} after the frame was due", info.source.name, Micros(late_by_us))
+        }
+        Evidence::Silent { for_us } => {
+            format!(
+                "{} sent nothing for {} after a frame was due",
+                info.source.name,
+                Micros(for_us)
+            )
+        }
+        Evidence::CatchingUp => "the source is sending the frames that were due in a gap".into(),
+        Evidence::Lost { frames } => format!("frames that were due and never came: {frames}"),
+        Evidence::Damaged { frames } => format!("frames that came cut off or damaged: {frames}"),
+        Evidence::DriverRunQueue { waited_us } if info.source.kind() == SourceKind::Pipe => {
+            format!("the thread that reads the pipe spent {} on the run queue", Micros(waited_us))
+        }
+        Evidence::DriverRunQueue { waited_us } => {
+            format!("a thread of the camera's driver spent {} on the run queue", Micros(waited_us))
+        }
+        Evidence::SlowDecoding { by_us } if blame.is_steady => {
+            format!("decoding {encoding} takes {} of the frame", Micros(by_us))
+        }
+        Evidence::SlowDecoding { by_us } => {
+            format!("decoding {encoding} took {} longer", Micros(by_us))
+        }
+        Evidence::NotSaved { frames } => {
+            format!("the file lacks the {frames} frames before it, or gave them too late")
+        }
+        Evidence::Burst { frames, within_us } => {
+            format!("{frames} frames came within {}", Micros(within_us))
+        }
+        Evidence::Overrun { by_us } => {
+            format!("the frame before was still under way for {}", Micros(by_us))
+        }
+        Evidence::FirstFrame { in_call_us } => {
+            format!("the run's first frame spent {} in the call", Micros(in_call_us))
+        }
+        Evidence::OwnGpuWork { by_us } => {
+            format!("it waited {} for the program's own GPU work", Micros(by_us))
+        }
+        Evidence::SharedGpu { by_us } => {
+            format!("it waited {} longer than usual for the same GPU work", Micros(by_us))
+        }
+        Evidence::FirstTime { in_call_us } => {
+            format!("{} of initialisation, or the first call of its kind", Micros(in_call_us))
+        }
+        Evidence::SlowResults { by_us } => {
+            format!("{} of it had gone before the results were there", Micros(by_us))
+        }
+        Evidence::NotTaken { by_us } => format!("the results lay waiting for {}", Micros(by_us)),
+        Evidence::OwnWork { by_us } if blame.is_steady || blame.usual.is_none() => {
+            format!("the consumer's own work takes {}", Micros(by_us))
+        }
+        Evidence::OwnWork { by_us } => {
+            format!("the consumer's own work took {} longer", Micros(by_us))
+        }
+        Evidence::ConsumerRunQueue { waited_us } => {
+            format!("the consumer's thread spent {} on the run queue", Micros(waited_us))
+        }
+        Evidence::ConsumerPageFaults { minor, major } => {
+            format!("the consumer's page faults: {major} major, {minor} minor")
+        }
+        Evidence::GivenUp { after_us } => format!("it had not ended after {}", Micros(after_us)),
+    }
+}

@@ -1,0 +1,71 @@
+//! The report's part on the times in which a source sent nothing.
+
+use serde::Serialize;
+
+use super::summary::unix_ms;
+use crate::diagnose::Gaps;
+use crate::ledger::RunInfo;
+use crate::time::{Micros, Nanos, micros};
+
+#[derive(Clone, Debug, Serialize)]
+pub(super) struct GapSummary {
+    count: u64,
+    total_us: f64,
+    longest: LongestGap,
+}
+
+#[derive(Clone, Debug, Serialize)]
+struct LongestGap {
+    source: String,
+    /// From the start of the run.
+    start_us: f64,
+    start_unix_ms: i64,
+    length_us: f64,
+}
+
+impl GapSummary {
+    /// `None` if there was no gap.
+    pub(super) fn new(
+        info: &RunInfo,
+        gaps: Gaps,
+        started_at: Nanos,
+        unix_offset: i64,
+    ) -> Option<Self> {
+        let longest = LongestGap {
+            source: info.source.name.clone(),
+            start_us: micros(gaps.longest.start.saturating_sub(started_at)),
+            start_unix_ms: unix_ms(gaps.longest.start, unix_offset),
+            length_us: micros(gaps.longest.length()),
+        };
+        (gaps.count > 0).then_some(Self {
+            count: gaps.count,
+            total_us: micros(gaps.total),
+            longest,
+        })
+    }
+
+    pub(super) fn join(self, other: Self) -> Self {
+        let is_longer = other.longest.length_us > self.longest.length_us;
+        Self {
+            count: self.count.saturating_add(other.count),
+            total_us: self.total_us + other.total_us,
+            longest: if is_longer { other.longest } else { self.longest },
+        }
+    }
+
+    /// For the verdict.
+    pub(super) fn sentence(&self) -> String {
+        let source = &self.longest.source;
+        let length = Micros(self.longest.length_us);
+        let start = Micros(self.longest.start_us);
+        let longest =
+            format!("no frame came from {source} for {length}, starting {start} into the run");
+        match self.count {
+            1 => format!("There was a gap: {longest}."),
+            count => format!(
+                "There were {count} gaps, of {} in all. In the longest, {longest}.",
+                Micros(self.total_us)
+            ),
+        }
+    }
+}

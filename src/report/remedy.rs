@@ -1,0 +1,279 @@
+//! The one thing to try. It allows for the options that the run had, and names none that this
+//! source, these branches or this machine would refuse.
+
+use crate::diagnose::{Blame, Evidence};
+use crate::ledger::{RunInfo, SourceKind};
+use crate::span::Activity;
+
+const CHECK_THE_CAMERA: &str =
+    "Check the camera's cable, and its driver's messages in `sudo dmesg`";
+const HIGHEST_CORNER_THRESHOLD: u8 = 254;
+
+pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
+    use Evidence::*;
+    let is_waking = blame.key().activity == Activity::WAKING;
+    let Some(evidence) = blame.evidence else {
+        let is_in_graph = uses_a_graph(info) && !info.is_before_dequeue(blame.key().activity);
+        return match is_in_graph {
+            true => "Try --submit streams, which times each step",
+            false => "Run for longer, so that a period or a clearer case can show",
+        }
+        .into();
+    };
+    match evidence {
+        RunQueue { cpu, .. } => return for_the_scheduler(info, cpu),
+        Away { preemptions: 1.., .. } => return for_the_scheduler(info, None),
+        Away { .. } if is_waking && info.scheduling.wait != "spin" => {
+            "Try --wait spin, which keeps the CPU out of its idle states"
+        }
+        Away { .. } => "Look for long interrupts or, in a virtual machine, stolen time",
+        Stopped { .. } => "Find what stops it: SIGSTOP, Ctrl-Z, a debugger or a paused container",
+        PageFaults { .. } => for_page_faults(info),
+        AsleepInCall { .. } | SpinningInCall { .. } => for_a_blocked_call(blame, info),
+        OwnGpuWork { .. } => "The driver is not at fault: profile that work, or wait for it later",
+        FirstTime { .. } => "It happens once: make such a call before the frames begin",
+        StartedLate { .. } | StretchedTogether { .. } | SharedGpu { .. } => {
+            "Find the GPU's other users, and shorten their kernels or move them"
+        }
+        RanLong { .. } | Overrun { .. } => return for_less_work(blame, info),
+        GpuClock { .. } | CpuClock { .. } if info.board.as_ref().is_some_and(|it| !it.is_jetson) => {
+            "Check the cooling, and what caps the clocks"
+        }
+        GpuClock { .. } | CpuClock { .. } => {
+            "Hold the clocks with `sudo jetson_clocks`, and check the cooling"
+        }
+        OverCurrent { .. } => "Check the power supply, or choose a lower mode with `nvpmodel`",
+        RailGated { .. } => "Switch rail gating off, as `sudo jetson_clocks` does",
+        NoFreeSlot { .. } => "Keep or dump fewer frames, or have the consumer take them sooner",
+        DeliveredLate { .. } | Silent { .. } | CatchingUp | Lost { .. } => {
+            for_a_late_source(evidence, info)
+        }
+        Damaged { .. } if info.source.kind() == SourceKind::Camera => CHECK_THE_CAMERA,
+        Damaged { .. } => "Let the program that writes the frames finish its last one",
+        DriverRunQueue { .. } if info.source.kind() == SourceKind::Pipe => {
+            "Free a CPU for that thread: look for what keeps all of them busy"
+        }
+        DriverRunQueue { .. } if info.scheduling.realtime_asked => {
+            "Allow --realtime to raise the driver's threads, with CAP_SYS_NICE; if it has, look for \
+             real-time threads of a higher priority"
+        }
+        DriverRunQueue { .. } => {
+            "Try --realtime as root or with CAP_SYS_NICE, which raises the driver's threads too"
+        }
+        SlowDecoding { .. } if info.source.packed => {
+            "Free a CPU for the decoder, or choose a smaller mode"
+        }
+        SlowDecoding { .. } => {
+            "Free a CPU for the decoder, or choose a smaller or an uncompressed mode"
+        }
+        NotSaved { .. } => {
+            "The report of the run that saved it says why; if that missed none, try --unpaced"
+        }
+        Burst { .. } if info.source.kind() == SourceKind::Pipe => {
+            "The writer is unpaced, or catching up after a stall: try ffmpeg -re, or --unpaced"
+        }
+        Burst { .. } => "The source hands its frames over unevenly: look for what queues them there",
+        SlowResults { .. } => "See that frame's own latency, and its incident",
+        NotTaken { .. } => "Shorten the consumer's work on the frames before, or raise max_loans",
+        OwnWork { .. } => "Shorten that work, or allow for it with end_to_end_deadline",
+        ConsumerRunQueue { .. } => {
+            "Give the consumer's thread a CPU of its own, or a real-time priority"
+        }
+        ConsumerPageFaults { .. } => "Have the consumer allocate and touch its memory before the run",
+        FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
+        GivenUp { .. } => {
+            "Look for the driver's messages in `sudo dmesg`; if the work is only slow, raise \
+             --hang-limit"
+        }
+    }
+    .into()
+}
+
+fn uses_a_graph(info: &RunInfo) -> bool {
+    ["graph", "armed"].contains(&info.submit.as_str())
+}
+
+fn for_page_faults(info: &RunInfo) -> &'static str {
+    let scheduling = &info.scheduling;
+    let is_refused = info.board.as_ref().is_some_and(|it| it.may_lock_memory == Some(false));
+    if scheduling.future_memory_locked {
+        "Memory is locked already: look for fork() in this process, or memory compaction"
+    } else if scheduling.memory_locked {
+        "Memory that was mapped after the set-up is not locked: allow that with `ulimit -l \
+         unlimited`. Otherwise look for fork() in this process, or memory compaction"
+    } else if scheduling.realtime_asked || is_refused {
+        "Allow --realtime to lock memory, with `ulimit -l unlimited`"
+    } else {
+        "Try --realtime, which locks memory"
+    }
+}
+
+fn for_a_blocked_call(blame: &Blame, info: &RunInfo) -> &'static str {
+    let call = info.span_name(blame.key());
+    if call.starts_with("VIDIOC") {
+        CHECK_THE_CAMERA
+    } else if call.starts_with("enqueue") {
+        "Look for allocations, pageable copies or a synchronize in that branch's code"
+    } else if uses_a_graph(info) || info.needs_streams {
+        "Move other threads' CUDA allocations, frees and first launches to start-up"
+    } else {
+        "Try --submit graph, which makes one call a frame"
+    }
+}
+
+fn for_a_late_source(evidence: Evidence, info: &RunInfo) -> &'static str {
+    let is_only_late = matches!(evidence, Evidence::DeliveredLate { .. }) || info.source.triggered;
+    match info.source.kind() {
+        SourceKind::Camera => CHECK_THE_CAMERA,
+        SourceKind::Synthetic => "Free a CPU for the thread that draws the scene, or lower --fps",
+        SourceKind::File => "Play the file from a faster disk, or from /dev/shm",
+        SourceKind::Fed if is_only_late => "Feed each frame sooner after its capture",
+        SourceKind::Fed => {
+            "Find what holds up the feeding thread or its camera; if it pauses by design, mark the \
+             source as triggered"
+        }
+        SourceKind::Pipe if is_only_late => "Find what holds up the pipe's writer",
+        SourceKind::Pipe => {
+            "Find what holds up the pipe's writer; if it pauses by design, give --triggered"
+        }
+    }
+}
+
+/// `busy_cpu` is where the thread had to wait.
+fn for_the_scheduler(info: &RunInfo, busy_cpu: Option<u32>) -> String {
+    let scheduling = &info.scheduling;
+    // The first CPU takes most interrupts, and the CPU backend needs all of them.
+    let other_cpu = info.allowed_cpus.iter().rfind(|&&cpu| cpu > 0 && Some(cpu) != busy_cpu);
+    let pin = other_cpu
+        .filter(|_| scheduling.cpu.is_none() && info.is_on_gpu())
+        .map(|cpu| format!(" --cpu {cpu}"));
+    let is_refused = info.board.as_ref().is_some_and(|it| it.may_run_realtime == Some(false));
+    match (scheduling.realtime_asked, scheduling.fifo_priority, pin, scheduling.cpu) {
+        (false, ..) if is_refused => {
+            "Allow real-time priority, as `steadyframe doctor` shows, and then try --realtime"
+                .into()
+        }
+        (false, _, pin, _) => format!("Try --realtime{}", pin.unwrap_or_default()),
+        (true, None, ..) => "Allow --realtime, which was refused, with `ulimit -r 45`".into(),
+        (true, Some(_), Some(pin), _) => format!("Try{pin}"),
+        (true, Some(_), None, Some(cpu)) => {
+            format!("Keep interrupts and other real-time threads off CPU {cpu}")
+        }
+        (true, Some(_), None, None) => {
+            "Look for real-time threads of a higher priority, with `ps -eLo rtprio,comm`".into()
+        }
+    }
+}
+
+fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
+    let threshold = info.work.corner_threshold;
+    let has_several_branches = info.work.branches.len() > 1;
+    let needs_stats = info
+        .source
+        .raw
+        .as_ref()
+        .is_some_and(|raw| raw.auto_exposure || raw.white_balance == "auto");
+    match info.stage_name(blame.key().stage) {
+        Some("tensor") => "Try a smaller --tensor-size".into(),
+        Some("corners") if threshold < HIGHEST_CORNER_THRESHOLD => {
+            format!("Try a --corner-threshold above {threshold}")
+        }
+        Some("stats") if has_several_branches && !needs_stats => {
+            "Leave stats out of --branches".into()
+        }
+        Some("unpack" | "corners" | "stats") | None => {
+            let less_input = match info.source.kind() {
+                SourceKind::Camera => "a smaller or slower mode that `steadyframe cameras` lists",
+                SourceKind::Synthetic | SourceKind::File => "a lower --fps",
+                SourceKind::Pipe | SourceKind::Fed => "smaller or fewer frames from their producer",
+            };
+            let fewer_branches = if has_several_branches { ", fewer --branches" } else { "" };
+            format!("Try a smaller picture with --crop{fewer_branches}, or {less_input}")
+        }
+        Some(own) => format!("Profile {own} with ncu, or give it less work"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ledger::{Board, RawInfo};
+    use crate::pipeline::invented;
+    use crate::span::SpanKey;
+
+    const PREEMPTED: Evidence = Evidence::RunQueue { waited_us: 1.0, cpu: Some(3), preemptions: 0 };
+    const BLOCKED: Evidence = Evidence::SpinningInCall { on_cpu_us: 1.0 };
+
+    fn remedy_for(evidence: Evidence, info: &RunInfo) -> String {
+        remedy(&Blame { evidence: Some(evidence), ..Blame::default() }, info)
+    }
+
+    fn on_streams() -> RunInfo {
+        RunInfo { submit: "streams".into(), allowed_cpus: vec![0, 1, 2, 3], ..invented::info() }
+    }
+
+    #[test]
+    fn an_option_that_was_given_is_not_suggested_again() {
+        let mut info = on_streams();
+        assert_eq!(remedy_for(PREEMPTED, &info), "Try --realtime --cpu 2");
+        info.scheduling.realtime_asked = true;
+        assert!(remedy_for(PREEMPTED, &info).contains("was refused"));
+        info.scheduling.fifo_priority = Some(45);
+        assert_eq!(remedy_for(PREEMPTED, &info), "Try --cpu 2");
+        info.scheduling.cpu = Some(3);
+        assert!(remedy_for(PREEMPTED, &info).ends_with("off CPU 3"));
+
+        assert!(remedy_for(BLOCKED, &info).contains("--submit graph"));
+        info.submit = "graph".into();
+        assert!(!remedy_for(BLOCKED, &info).contains("--submit"));
+    }
+
+    #[test]
+    fn a_step_that_the_machine_or_the_source_would_refuse_is_not_suggested() {
+        let in_cpuset = RunInfo { allowed_cpus: vec![3, 7], ..on_streams() };
+        assert_eq!(remedy_for(PREEMPTED, &in_cpuset), "Try --realtime --cpu 7");
+        let board = Some(Board { may_run_realtime: Some(false), ..Board::default() });
+        assert!(remedy_for(PREEMPTED, &RunInfo { board, ..on_streams() }).starts_with("Allow"));
+        let without_graphs = RunInfo { needs_streams: true, ..on_streams() };
+        assert!(!remedy_for(BLOCKED, &without_graphs).contains("--submit"));
+
+        use SourceKind::*;
+        for (kind, refused) in [
+            (Camera, ["--unpaced", "--fps"]),
+            (Fed, ["--unpaced", "--size"]),
+            (File, ["--triggered", "--size"]),
+            (Pipe, ["/dev/shm", "--size"]),
+        ] {
+            let mut info = on_streams();
+            info.source.kind = Some(kind);
+            for evidence in [
+                Evidence::Burst { frames: 2, within_us: 1.0 },
+                Evidence::Silent { for_us: 1.0 },
+                Evidence::DeliveredLate { late_by_us: 1.0 },
+                Evidence::Overrun { by_us: 1.0 },
+            ] {
+                let remedy = remedy_for(evidence, &info);
+                assert!(!refused.iter().any(|step| remedy.contains(step)), "{kind:?}: {remedy}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_branch_is_not_lightened_beyond_what_a_run_accepts() {
+        let for_stage = |stage, info: &RunInfo| {
+            let mut blame =
+                Blame { evidence: Some(Evidence::RanLong { by_us: 1.0 }), ..Blame::default() };
+            blame.span.key = SpanKey::of_stage(Activity::KERNEL, stage);
+            remedy(&blame, info)
+        };
+        let mut info = on_streams();
+        info.work.branches = vec!["stats".into()];
+        assert!(!for_stage(3, &info).contains("--branches"));
+        info.work.branches.push("corners".into());
+        assert_eq!(for_stage(3, &info), "Leave stats out of --branches");
+        info.source.raw = Some(RawInfo { auto_exposure: true, ..RawInfo::default() });
+        assert!(!for_stage(3, &info).contains("stats"));
+        info.work.corner_threshold = 254;
+        assert!(!for_stage(2, &info).contains("--corner-threshold"));
+    }
+}

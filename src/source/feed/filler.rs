@@ -1,0 +1,159 @@
+//! The feeder thread's work. All of a cold file's page faults land here.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::{Feed, Pace};
+use crate::error::Result;
+use crate::memory::{Filling, Stamps};
+use crate::source::cadence::{Cadence, Timing};
+use crate::source::{Fetched, Frames};
+use crate::sys::usage::Meter;
+use crate::time::{self, MILLISECOND, Nanos};
+
+/// The most that the first frame is put off, to let the buffers behind it fill.
+const LONGEST_LEAD: Nanos = 50 * MILLISECOND;
+
+pub(crate) struct Filler {
+    feed: Arc<Feed>,
+    frames: Box<dyn Frames>,
+    /// Of the next frame.
+    number: u64,
+    pipe: Option<Pipe>,
+}
+
+/// What it takes to find a pipe's gaps, and to tell whether this thread caused one itself.
+struct Pipe {
+    cadence: Cadence,
+    meter: Meter,
+    /// Its start and its end.
+    last_gap: [Nanos; 2],
+}
+
+impl Filler {
+    /// Call this on the thread that is to fill.
+    pub(crate) fn new(feed: Arc<Feed>, frames: Box<dyn Frames>) -> Self {
+        let mut pipe = None;
+        if let Pace::Own(rate) = feed.pace {
+            let cadence = Cadence::new(rate);
+            feed.cadence.get_or_init(|| cadence.shared());
+            pipe = Some(Pipe { cadence, meter: Meter::new(), last_gap: [0; 2] });
+        }
+        Self { feed, frames, number: 0, pipe }
+    }
+
+    pub(super) fn run(mut self) {
+        while self.step().is_continue() {}
+    }
+
+    /// Delivers one frame, or ends the feed.
+    pub(crate) fn step(&mut self) -> ControlFlow<()> {
+        let ending = match self.deliver() {
+            Ok(Fetched::Frame) if self.number < self.feed.end.load(SeqCst) => return Continue(()),
+            ending => ending,
+        };
+        if let Some(cadence) = self.feed.cadence.get() {
+            cadence.end(time::now());
+        }
+        let mut progress = self.feed.progress();
+        if !self.feed.stopped.load(SeqCst) {
+            progress.whole_frames = Some(self.number);
+            progress.is_cut_off = matches!(ending, Ok(Fetched::CutOff));
+            progress.error = ending.err();
+        }
+        self.feed.finish();
+        Break(())
+    }
+
+    fn deliver(&mut self) -> Result<Fetched> {
+        let feed = self.feed.clone();
+        let Some(mut buffer) = feed.claim() else { return Ok(Fetched::End) };
+        // A camera does not catch up: frames that we were too slow to fill are lost.
+        let due = feed.due_by_now().unwrap_or(0);
+        let end = feed.end.load(SeqCst);
+        self.number += self.frames.pass_missing();
+        while self.number + 1 < due.min(end) {
+            match self.fetch(None)? {
+                Fetched::Frame => self.number += 1 + self.frames.pass_missing(),
+                ending => return Ok(ending),
+            }
+        }
+        if self.number >= end {
+            self.sleep_until(feed.due_at(end.saturating_sub(1)));
+            return Ok(Fetched::End);
+        }
+        let fetched = self.fetch(Some(buffer.bytes_mut()))?;
+        if fetched == Fetched::Frame {
+            self.publish(buffer);
+        }
+        Ok(fetched)
+    }
+
+    /// Or until a stop.
+    fn sleep_until(&self, moment: Option<Nanos>) {
+        let feed = &self.feed;
+        loop {
+            let heard = feed.vacancies.listen();
+            if feed.stopped.load(SeqCst) || moment.is_none_or(|moment| time::now() >= moment) {
+                return;
+            }
+            feed.vacancies.wait(heard, moment);
+        }
+    }
+
+    fn fetch(&mut self, into: Option<&mut [u8]>) -> Result<Fetched> {
+        let fetched = self.frames.next(into, &self.feed.stopped);
+        if let Some(warning) = self.frames.take_warning() {
+            log::warn!("{warning}");
+            self.feed.progress().warnings.push(warning);
+        }
+        fetched
+    }
+
+    fn publish(&mut self, buffer: Filling) {
+        let feed = &self.feed;
+        let mut progress = feed.progress();
+        if feed.stopped.load(SeqCst) {
+            return;
+        }
+        let filled_at = time::now();
+        if let Pace::Scheduled(timetable) = &feed.pace {
+            feed.first_at.get_or_init(|| filled_at + LONGEST_LEAD.min(timetable.period()));
+        }
+        let timing =
+            self.pipe.as_mut().map_or(Timing::default(), |pipe| pipe.time(feed, filled_at));
+        let timing = timing.within(feed.limit - self.number - 1);
+        let number = self.number + timing.lost;
+        progress.lost += number - progress.offered;
+        progress.offered = number + 1;
+        self.number = number + 1;
+        let stamps = Stamps {
+            number,
+            sequence: number,
+            complete_at: feed.due_at(number).unwrap_or(filled_at),
+            filled_at,
+            lost_before: progress.lost,
+            saved: self.frames.saved_settings(),
+            last_gap: self.pipe.as_ref().map_or([0; 2], |pipe| pipe.last_gap),
+            is_overdue: timing.is_overdue.into(),
+            ..Stamps::default()
+        };
+        feed.publish(buffer, stamps);
+        // After the frame is out, where reading the counters delays nothing.
+        if let Some(pipe) = &mut self.pipe {
+            pipe.meter.lap();
+        }
+    }
+}
+
+impl Pipe {
+    fn time(&mut self, feed: &Feed, filled_at: Nanos) -> Timing {
+        let timing = self.cadence.observe(filled_at, 0);
+        if let Some(gap) = timing.gap {
+            self.last_gap = [gap.start, gap.end];
+            feed.run_queue.store(self.meter.lap().run_queue, SeqCst);
+        }
+        timing
+    }
+}
