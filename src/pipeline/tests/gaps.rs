@@ -1,0 +1,81 @@
+//! Cameras and fed sources that fall silent. `simulation` has the pipes.
+
+use super::camera::{camera, pipeline, playing, prepare, run};
+use super::stamps::paced_run;
+use super::*;
+use crate::PixelFormat;
+use crate::pipeline::Hooks;
+use crate::source::camera::scripted::Event::{self, *};
+use crate::source::camera::scripted::{Driver, ScriptedCamera};
+use crate::time::{self, SECOND};
+
+#[test]
+fn a_camera_that_pauses_loses_the_frames_that_were_due_unless_it_is_triggered() {
+    for driver in [Driver::Uvc, Driver::Tegra] {
+        let paused = |source| {
+            paced_run(source, &[Pause(6 * SECOND)], Hooks::default(), |it| it.driver = driver)
+        };
+        let report = paused(camera());
+        assert_eq!((report.frames().lost, report.longest_miss_run()), (6, 6), "{report}");
+        assert_eq!(the_miss(&report)["evidence"]["kind"], "silent");
+        assert_says(&report, &["There was a gap: no frame came from /dev/scripted for 6."]);
+
+        let report = paused(camera().triggered(true));
+        assert!(report.frames().missed() == 0 && json(&report)["gaps"].is_null(), "{report}");
+    }
+}
+
+#[test]
+fn frames_that_are_lost_or_damaged_as_the_run_ends_have_their_cause() {
+    let cases: [(&[Event], _); 2] =
+        [(&[Dropped; 3], "lost"), (&[Flagged, Short, Flagged], "damaged")];
+    for (last, kind) in cases {
+        let report = run(camera(), 8, playing(false, &[&[Frames(1); 5], last])).unwrap();
+        let miss = the_miss(&report);
+        assert_eq!(miss["evidence"], serde_json::json!({ "kind": kind, "frames": 3 }));
+        assert_eq!((&miss["first_frame"], &miss["last_frame"]), (&5.into(), &7.into()));
+    }
+}
+
+#[test]
+fn the_metrics_give_the_last_misses_their_cause_too() {
+    let device = ScriptedCamera::new(playing(false, &[&[Frames(1); 5], &[Flagged; 3]]));
+    let ready = prepare(pipeline(camera(), 8), &device, Hooks::default()).unwrap();
+    let metrics = ready.metrics();
+    ready.run(|_| {}).unwrap();
+    assert_says(metrics, &[r#"missed_frames_total{cause="camera",source="/dev/scripted"} 3"#]);
+}
+
+#[test]
+fn a_fed_source_that_pauses_loses_frames_unless_it_is_triggered_or_has_no_rate() {
+    let lost = |source: Source| {
+        let source = source.size(16, 16).format(PixelFormat::Grey);
+        let live = pipeline(source, 99).prepare().unwrap().start();
+        let mut feeder = live.feeder(0).unwrap();
+        let start = Duration::from_nanos(time::now().saturating_sub(20 * SECOND));
+        for (sequence, second) in [0, 1, 2, 3, 13, 14].into_iter().enumerate() {
+            let at = start + Duration::from_secs(second);
+            feeder.feed(&[0; 256], sequence as u64, Some(at)).unwrap();
+        }
+        drop(feeder);
+        let report = live.stop().unwrap();
+        assert_causes_add_up(&report);
+        report.frames().lost
+    };
+    let sources = [Source::fed().fps(1.0), Source::fed().fps(1.0).triggered(true), Source::fed()];
+    assert_eq!(sources.map(lost), [9, 0, 0]);
+}
+
+#[test]
+fn a_fed_source_that_is_silent_until_the_stop_is_named() {
+    let source = Source::fed().size(16, 16).format(PixelFormat::Grey).fps(100.0);
+    let live = pipeline(source, u64::MAX).prepare().unwrap().start();
+    let mut feeder = live.feeder(0).unwrap();
+    (0..5).for_each(|sequence| feeder.feed(&[0; 256], sequence, None).unwrap());
+    // The stop is stamped by this thread's clock.
+    time::skip_ahead(time::nanos(HOUR));
+    let report = live.stop().unwrap();
+    assert!(report.frames().lost >= 359_999, "{report}");
+    assert_causes_add_up(&report);
+    assert_says(&report, &["no frame came from fed for 3"]);
+}
