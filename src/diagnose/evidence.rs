@@ -135,6 +135,10 @@ pub(crate) enum Evidence {
     NotTaken {
         by_us: f64,
     },
+    /// Newer results replaced those of so many frames.
+    NeverTaken {
+        frames: u64,
+    },
     OwnWork {
         by_us: f64,
     },
@@ -180,7 +184,9 @@ impl Cause {
             Some(GpuClock { .. } | CpuClock { .. } | OverCurrent { .. } | RailGated { .. }) => {
                 Self::Throttled
             }
-            Some(NoFreeSlot { .. } | NotTaken { .. } | OwnWork { .. }) => Self::SlowConsumer,
+            Some(NoFreeSlot { .. } | NotTaken { .. } | NeverTaken { .. } | OwnWork { .. }) => {
+                Self::SlowConsumer
+            }
             Some(
                 DeliveredLate { .. }
                 | Silent { .. }

@@ -17,6 +17,8 @@ pub(crate) enum Trouble {
     AfterGap,
     /// The run ended with frames that were not processed, of which this is the last.
     AtEnd,
+    /// The consumer never took some results, of which this frame's are the last.
+    NotTaken,
     /// The frame was on time, but far slower than this.
     Spike {
         usual: Nanos,
@@ -67,7 +69,7 @@ impl Finding {
     }
 
     pub(super) fn first_frame(&self) -> u64 {
-        let is_in_gap = self.trouble == Some(Trouble::AtEnd);
+        let is_in_gap = matches!(self.trouble, Some(Trouble::AtEnd | Trouble::NotTaken));
         (self.frame + u64::from(is_in_gap)).saturating_sub(self.gap.frames())
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Evidence, Finding};
+use super::{Cause, Evidence, Finding, Trouble};
 use crate::ledger::Interval;
 use crate::span::Activity;
 use crate::time::Nanos;
@@ -180,7 +180,8 @@ fn guilt(finding: &Finding) -> (bool, bool, bool, Nanos) {
     let (blame, cause) = (&finding.blame, finding.blame.cause());
     (
         cause == Cause::Hang,
-        blame.key().activity != Activity::PREVIOUS_FRAME,
+        blame.key().activity != Activity::PREVIOUS_FRAME
+            && finding.trouble != Some(Trouble::NotTaken),
         cause == Cause::SlowConsumer,
         if blame.is_steady { Nanos::MAX - finding.latency } else { blame.excess() },
     )

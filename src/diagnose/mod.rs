@@ -183,7 +183,7 @@ impl Analysis {
         self.digest.gaps.add(finding);
     }
 
-    pub(crate) fn observe_loan(&mut self, loan: &LoanRecord) -> Option<Finding> {
+    pub(crate) fn observe_loan(&mut self, loan: &LoanRecord) -> Vec<Finding> {
         self.digest.loans.observe(loan, self.info.loan_deadline())
     }
 

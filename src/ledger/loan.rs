@@ -10,6 +10,10 @@ pub(crate) struct LoanRecord {
     pub(crate) complete_at: Nanos,
     /// They tile the time from then on.
     pub(crate) spans: Vec<LoanSpan>,
+    /// All results that the consumer had never taken when this loan began. Release 1 did not count
+    /// them, so a recording has this after the other fields.
+    #[serde(skip)]
+    pub(crate) untaken: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -78,6 +78,7 @@ pub(crate) struct Slots {
     pub(crate) max_loans: usize,
     /// Loans that have been given back, but for the consumer's work on the GPU.
     pub(super) draining: AtomicU32,
+    untaken: AtomicU64,
 }
 
 impl Slots {
@@ -107,6 +108,7 @@ impl Slots {
             newest: AtomicUsize::new(usize::MAX),
             max_loans,
             draining: 0.into(),
+            untaken: 0.into(),
         })
     }
 
@@ -142,6 +144,11 @@ impl Slots {
     pub(crate) fn is_held_up_by_kept_frames(&self) -> bool {
         self.claimable().is_none()
             && self.states().any(|(_, state)| state >= PUBLISHED && state & KEPT != 0)
+    }
+
+    /// How many results newer ones have replaced before the consumer took them.
+    pub(crate) fn untaken(&self) -> u64 {
+        self.untaken.load(SeqCst)
     }
 
     /// For their signals alone.
@@ -183,8 +190,9 @@ impl InFlight<'_> {
         entry.state.store(PUBLISHED + 2 * delivery.number + u64::from(keep) * KEPT, SeqCst);
         self.slots.newest.store(self.index, SeqCst);
         for (index, state) in self.slots.states() {
-            if index != self.index && state >= PUBLISHED && state & KEPT == 0 {
-                self.slots.entries[index].swap(state, FREE);
+            let is_outdated = index != self.index && state >= PUBLISHED && state & KEPT == 0;
+            if is_outdated && self.slots.entries[index].swap(state, FREE) {
+                self.slots.untaken.fetch_add(1, SeqCst);
             }
         }
     }

@@ -51,7 +51,7 @@ impl Examiner {
         finding
     }
 
-    pub(crate) fn examine_loan(&mut self, source: usize, loan: &LoanRecord) -> Option<Finding> {
+    pub(crate) fn examine_loan(&mut self, source: usize, loan: &LoanRecord) -> Vec<Finding> {
         match &mut self.writer {
             Some(writer) => writer.observe_loan(source, loan, &mut self.analyses),
             None => self.analyses.each[source].observe_loan(loan),

@@ -69,8 +69,12 @@ impl Frame {
 
     pub(super) fn new(loan: Loan, source: usize, Lane { rig, shared, loans, .. }: &Lane) -> Self {
         let info = &rig.info;
-        let journal =
-            Journal::new(loan.delivery, info.end_to_end_deadline.is_some(), loans.clone());
+        let journal = Journal::new(
+            loan.delivery,
+            rig.slots.untaken(),
+            info.end_to_end_deadline.is_some(),
+            loans.clone(),
+        );
         Self { journal: Some(journal.into()), ..Self::unaccounted(loan, source, info, shared) }
     }
 

@@ -35,12 +35,13 @@ fn counters() -> Option<(ThreadId, Usage)> {
 impl Journal {
     pub(super) fn new(
         Delivery { number, complete_at, latency, .. }: Delivery,
+        untaken: u64,
         counts: bool,
         recorder: Sender<LoanRecord>,
     ) -> Self {
         let since = time::now();
         Self {
-            record: LoanRecord { number, complete_at, spans: Vec::new() },
+            record: LoanRecord { number, complete_at, spans: Vec::new(), untaken: Some(untaken) },
             latency,
             waiting: since.saturating_sub(complete_at + latency),
             current: None,

@@ -19,7 +19,7 @@ use crate::error::Error;
 use crate::ledger::{Fates, Interval, LoanRecord, Outcome, Record, RunInfo, Tally, Timestamp};
 use crate::memory::Slots;
 use crate::recording::{End, Entry, LastWords, Writer};
-use crate::report::{Meters, Metrics, Report, TroubleLog};
+use crate::report::{Meters, Metrics, Report, TroubleLog, log_message};
 use crate::source::{Saving, Supply};
 use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
@@ -127,6 +127,9 @@ impl Recorder {
                 writer.flush(analyses);
             }
         }
+        for summary in account.log.summaries_due(time::now()) {
+            self.messenger.warn(account.shared.labelled(summary));
+        }
         if is_open {
             for message in account.observer.news() {
                 self.messenger.warn(account.shared.labelled(message));
@@ -167,8 +170,11 @@ impl Recorder {
                 meters.count_unexamined(info, totals);
                 *last_done_at = Some(record.done_at);
             }
-            if let Some(message) =
-                finding.and_then(|finding| log.message(info, &finding, time::now()))
+            if let Some(finding) = &finding
+                && let Some(message) =
+                    log.offer_finding(finding, info.period(), time::now(), || {
+                        log_message(info, finding)
+                    })
             {
                 self.messenger.warn(shared.labelled(message));
             }
@@ -178,22 +184,27 @@ impl Recorder {
     }
 
     fn examine_loans(&mut self, source: usize, examiner: &mut Examiner) {
-        let Account { loans, log, meters, info, shared, .. } = &mut self.accounts[source];
+        let Account { loans, log, meters, info, shared, slots, .. } = &mut self.accounts[source];
         for loan in loans.try_iter().take(RING_RECORDS) {
-            let finding = examiner.examine_loan(source, &loan);
-            meters.observe_loan(info, &loan, finding.is_some());
+            let findings = examiner.examine_loan(source, &loan);
+            meters.observe_loan(info, &loan);
             let view = || examiner.analyses.each[source].digest.loans.view_of(info);
-            if let Some(message) =
-                finding.and_then(|finding| log.message(&view(), &finding, time::now()))
-            {
-                self.messenger.warn(shared.labelled(format!("end to end, {message}")));
+            for finding in &findings {
+                let message = || format!("end to end, {}", log_message(&view(), finding));
+                if let Some(message) =
+                    log.offer_finding(finding, info.period(), time::now(), message)
+                {
+                    self.messenger.warn(shared.labelled(message));
+                }
             }
         }
+        meters.follow_untaken(info, slots.untaken());
     }
 
     fn close(self, examiner: Examiner, started_at: Nanos) -> Result<Report, Failure> {
         let (mut ends, mut errors) = (Vec::new(), Vec::new());
-        for Account { closed, saving, shared, slots, .. } in self.accounts {
+        for Account { closed, saving, shared, slots, mut log, .. } in self.accounts {
+            log.last_summaries().for_each(|summary| self.messenger.warn(shared.labelled(summary)));
             let (tally, mut end, error) = closed.expect("every account is closed");
             end.warnings.extend(slots.is_draining().then(|| "work on a loan had not ended when the run did, so its memory is not freed: look for a hang or a fault on that stream".into()));
             end.warnings.extend(saving.and_then(|saving| saving.finish(tally.fates().processed())));
@@ -301,6 +312,7 @@ impl Account {
             process: None,
             observed,
             tail,
+            untaken: Some(self.slots.untaken()),
         };
         self.closed = Some((tally, end, error.clone()));
         error

@@ -71,6 +71,9 @@ pub(crate) struct End {
     pub(crate) observed: Observed,
     #[serde(default)]
     pub(crate) tail: Tail,
+    /// The results that newer ones replaced before the consumer took them.
+    #[serde(default)]
+    pub(crate) untaken: Option<u64>,
 }
 
 // A box would cost each record an allocation.

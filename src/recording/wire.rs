@@ -106,7 +106,7 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
             let additions = (record.readout, record.driver_run_queue);
             (RECORD, binary(&(source, source, WireRecord::from(record), additions)))
         }
-        Entry::Loan(loan) => (LOAN, binary(&(source, loan))),
+        Entry::Loan(loan) => (LOAN, binary(&(source, loan, loan.untaken))),
         Entry::Stall(rest) => (STALL, json(&Sourced { source, rest })),
         Entry::LastWords(rest) => (LAST_WORDS, json(&Sourced { source, rest })),
         Entry::Digest(rest) => (DIGEST, json(&Sourced { source, rest })),
@@ -166,7 +166,11 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
                 ..record.checked()?
             })
         }
-        LOAN => Entry::Loan(binary(payload).filter(is_plausible)?),
+        LOAN => {
+            let (loan, rest) = postcard::take_from_bytes(payload).ok()?;
+            let loan = LoanRecord { untaken: binary(rest).flatten(), ..loan };
+            Entry::Loan(Some(loan).filter(is_plausible)?)
+        }
         STALL => Entry::Stall(sourced(payload, &mut source)?),
         LAST_WORDS => Entry::LastWords(sourced(payload, &mut source)?),
         DIGEST => Entry::Digest(sourced(payload, &mut source)?),
@@ -196,6 +200,7 @@ fn is_plausible(loan: &LoanRecord) -> bool {
     let has_fit_names = loan.spans.iter().all(|span| span.name.len() <= LoanRecord::LONGEST_NAME);
     end.and_then(bounded).and(bounded(loan.number)).is_some()
         && loan.spans.len() <= LoanRecord::MOST_SPANS
+        && loan.untaken.is_none_or(|untaken| untaken <= LARGEST)
         && has_fit_names
 }
 

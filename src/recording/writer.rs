@@ -167,9 +167,11 @@ impl Writer {
         source: usize,
         loan: &LoanRecord,
         analyses: &mut Analyses,
-    ) -> Option<Finding> {
+    ) -> Vec<Finding> {
         self.add(source, &Entry::Loan(loan.clone()), analyses);
-        analyses.each[source].observe_loan(loan).inspect(|finding| self.mark(severity(finding)))
+        let findings = analyses.each[source].observe_loan(loan);
+        findings.iter().for_each(|finding| self.mark(severity(finding)));
+        findings
     }
 
     fn mark(&mut self, severity: u32) {

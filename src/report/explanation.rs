@@ -114,6 +114,9 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
             format!("{} of it had gone before the results were there", Micros(by_us))
         }
         Evidence::NotTaken { by_us } => format!("the results lay waiting for {}", Micros(by_us)),
+        Evidence::NeverTaken { frames } => {
+            format!("results that newer ones replaced before the consumer asked: {frames}")
+        }
         Evidence::OwnWork { by_us } if blame.is_steady || blame.usual.is_none() => {
             format!("the consumer's own work takes {}", Micros(by_us))
         }

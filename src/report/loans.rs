@@ -22,6 +22,8 @@ pub(super) struct LoanSummary {
     pub(super) late: u64,
     /// Frames with results that the consumer did not take, or did not finish.
     unfinished: u64,
+    /// Those of them that newer results replaced. Release 1 did not count them.
+    pub(super) not_taken: Option<u64>,
     pub(super) spans: Vec<Row>,
 }
 
@@ -29,11 +31,12 @@ impl LoanSummary {
     /// `None` if loans were never held against a deadline.
     pub(super) fn new(info: &RunInfo, loans: &Loans, frames: Fates) -> Option<Self> {
         let finished = loans.end_to_end.figures().count;
-        (finished > 0 || info.end_to_end_deadline.is_some()).then(|| Self {
+        loans.are_measured(info).then(|| Self {
             deadline_us: micros(info.loan_deadline()),
             on_time: finished.saturating_sub(loans.late),
             late: loans.late,
             unfinished: frames.processed().saturating_sub(finished),
+            not_taken: loans.untaken,
             spans: loans
                 .spans
                 .iter()
@@ -50,27 +53,34 @@ impl LoanSummary {
             (self.unfinished, other.unfinished),
         ]
         .map(|(a, b)| a.saturating_add(b));
-        Self { on_time, late, unfinished, ..self }
+        let not_taken = self.not_taken.zip(other.not_taken).map(|(a, b)| a.saturating_add(b));
+        Self { on_time, late, unfinished, not_taken, ..self }
     }
 
     pub(super) fn missed(&self) -> u64 {
-        self.late
+        self.late.saturating_add(self.not_taken.unwrap_or(0))
     }
 
     /// For the verdict.
     pub(super) fn sentence(&self, has_one_deadline: bool) -> String {
-        let (Self { late, unfinished, .. }, finished) =
-            (self, self.on_time.saturating_add(self.late));
+        let late = self.late;
+        let finished = self.on_time.saturating_add(late);
         let deadline = if has_one_deadline {
             Micros(self.deadline_us).to_string()
         } else {
             "their deadline".into()
         };
-        let rest = if *unfinished > 0 {
-            format!("; {unfinished} more were not finished")
-        } else {
-            String::new()
-        };
+        let not_taken = self.not_taken.unwrap_or(0);
+        let mut rest = String::new();
+        for (count, fate) in [
+            (not_taken, "never taken"),
+            (self.unfinished.saturating_sub(not_taken), "not finished"),
+        ] {
+            if count > 0 {
+                rest +=
+                    &format!("; {count} more {} {fate}", if count == 1 { "was" } else { "were" });
+            }
+        }
         match late {
             0 => format!("End to end, {finished} frames kept {deadline}{rest}."),
             _ => format!("End to end, {late} of {finished} frames missed {deadline}{rest}."),

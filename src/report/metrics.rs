@@ -34,6 +34,7 @@ pub struct Metrics {
     latency: HistogramVec,
     end_to_end: HistogramVec,
     late_loans: IntCounterVec,
+    untaken: IntCounterVec,
 }
 
 /// One source's part of them.
@@ -44,6 +45,8 @@ pub(crate) struct Meters {
     latency: Histogram,
     /// The misses that have been counted under a cause.
     missed: u64,
+    /// Until then a result that is not taken is no miss.
+    are_loans_measured: bool,
     /// The incident that is under way, and when it began, unless it has been counted.
     open: Option<(Incident, Option<Nanos>)>,
 }
@@ -123,6 +126,11 @@ impl Metrics {
                 "Frames that missed the end-to-end deadline.",
                 &["source"],
             ),
+            untaken: counter(
+                "not_taken_total",
+                "Results that newer ones replaced before the consumer took them.",
+                &["source"],
+            ),
             registry,
         }
     }
@@ -140,6 +148,7 @@ impl Metrics {
             .set(u8::from(info.scheduling.fifo_priority.is_some()).into());
         if info.end_to_end_deadline.is_some() {
             self.late_loans.with_label_values(&[source]);
+            self.untaken.with_label_values(&[source]);
         }
         for cause in Cause::ALL {
             self.missed.with_label_values(&[source, &cause.to_string()]);
@@ -150,6 +159,7 @@ impl Metrics {
             records_dropped: self.records_dropped.with_label_values(&[source]),
             latency: self.latency.with_label_values(&[source]),
             missed: 0,
+            are_loans_measured: info.end_to_end_deadline.is_some(),
             open: None,
         }
     }
@@ -210,12 +220,21 @@ impl Meters {
         self.count_unexamined(info, tally);
     }
 
-    pub(crate) fn observe_loan(&self, info: &RunInfo, loan: &LoanRecord, is_late: bool) {
+    pub(crate) fn observe_loan(&mut self, info: &RunInfo, loan: &LoanRecord) {
+        let is_late = loan.end_to_end() > info.loan_deadline();
+        self.are_loans_measured = true;
         self.all
             .end_to_end
             .with_label_values(&[&info.source.name])
             .observe(seconds(loan.end_to_end()));
         self.all.late_loans.with_label_values(&[&info.source.name]).inc_by(is_late.into());
+    }
+
+    pub(crate) fn follow_untaken(&self, info: &RunInfo, total: u64) {
+        if self.are_loans_measured {
+            let counter = self.all.untaken.with_label_values(&[&info.source.name]);
+            counter.inc_by(total.saturating_sub(counter.get()));
+        }
     }
 
     /// The one that is under way, once.

@@ -10,6 +10,7 @@ mod loans;
 mod log;
 mod metrics;
 mod plan;
+mod rate_limit;
 mod remedy;
 mod replay;
 mod several;
@@ -26,7 +27,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub use compare::Comparison;
-pub(crate) use log::TroubleLog;
+pub(crate) use log::{TroubleLog, log_message};
 pub(crate) use metrics::Meters;
 pub use metrics::Metrics;
 pub(crate) use plan::write_plans;

@@ -75,6 +75,10 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Burst { .. } => "The source hands its frames over unevenly: look for what queues them there",
         SlowResults { .. } => "See that frame's own latency, and its incident",
         NotTaken { .. } => "Shorten the consumer's work on the frames before, or raise max_loans",
+        NeverTaken { .. } => {
+            "Have the consumer ask once in each frame period: shorten its work, overlap that with \
+             the next frame's, or lower the source's rate"
+        }
         OwnWork { .. } => "Shorten that work, or allow for it with end_to_end_deadline",
         ConsumerRunQueue { .. } => {
             "Give the consumer's thread a CPU of its own, or a real-time priority"

@@ -1,8 +1,8 @@
 //! Several sources' summaries as one. Its settings are the first source's.
 
 use super::gaps::GapSummary;
-use super::loans::LoanSummary;
-use super::summary::{RecordingSummary, Row, Summary, Times};
+use super::loans::{Against, LoanSummary};
+use super::summary::{RecordingSummary, Row, Summary, Times, WorstFrame};
 use super::verdict::{Facts, Verdict};
 use crate::ledger::{Distribution, Fates};
 
@@ -68,14 +68,21 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
         parts.iter().flat_map(|part| part.kernels.iter().zip(&part.digest.statistics.kernels)),
     );
     whole.overlap = None;
-    whole.worst_frames = parts.iter().flat_map(|part| part.worst_frames.clone()).collect();
-    whole.worst_frames.sort_by(|a, b| b.latency_us.total_cmp(&a.latency_us));
-    whole.worst_frames.truncate(WORST_FRAMES);
+    whole.worst_frames =
+        [Against::Latency, Against::EndToEnd].map(|against| worst_frames(parts, against)).concat();
     whole.incidents = parts.iter().flat_map(|part| part.incidents.clone()).collect();
     whole.incidents.sort_by_key(|incident| incident.time_unix_ms);
     whole.incidents_omitted = total(|part| part.incidents_omitted);
     whole.records_dropped = total(|part| part.records_dropped);
     whole
+}
+
+fn worst_frames(parts: &[Summary], against: Against) -> Vec<WorstFrame> {
+    let all = parts.iter().flat_map(|part| &part.worst_frames);
+    let mut worst: Vec<_> = all.filter(|frame| frame.against == against).cloned().collect();
+    worst.sort_by(|a, b| b.time_us().total_cmp(&a.time_us()));
+    worst.truncate(WORST_FRAMES);
+    worst
 }
 
 fn rows<'a>(each: impl Iterator<Item = (&'a Row, &'a Distribution)>) -> Vec<Row> {

@@ -169,8 +169,11 @@ pub(super) struct Blamed {
 pub(super) struct WorstFrame {
     source: String,
     pub(super) frame: u64,
+    pub(super) against: Against,
     pub(super) on_time: bool,
     pub(super) latency_us: f64,
+    /// Only of one that is listed for that time.
+    pub(super) end_to_end_us: Option<f64>,
     #[serde(flatten)]
     pub(super) blamed: Blamed,
 }
@@ -196,13 +199,27 @@ impl Summary {
     pub(super) fn new(mut analysis: Analysis, closing: Closing) -> Self {
         let Closing { tally, started_at, end, recording } = closing;
         let End {
-            at: ended_at, unix_offset, warnings, error, hang, process, observed, tail, ..
+            at: ended_at,
+            unix_offset,
+            warnings,
+            error,
+            hang,
+            process,
+            observed,
+            tail,
+            untaken,
+            ..
         } = end;
         let planned_raw = analysis.info.source.raw.clone();
         let mut shared_info = analysis.info.clone();
         observed.amend(&mut Arc::make_mut(&mut shared_info).source);
         for finding in analysis.last_findings(hang, tail) {
             analysis.add(&finding);
+        }
+        if analysis.digest.loans.are_measured(&shared_info) {
+            // The newest results are still on offer at the end.
+            let newest = tally.fates().total.saturating_sub(1);
+            analysis.digest.loans.observe_untaken(untaken, newest, ended_at);
         }
         let (info, digest) = (&*shared_info, analysis.finish());
         let unix_ms = |moment| unix_ms(moment, unix_offset);
@@ -236,13 +253,6 @@ impl Summary {
             .map(|it| incident(&loans_view, Against::EndToEnd, it));
         let mut incidents: Vec<_> = of_frames.chain(of_loans).collect();
         incidents.sort_by_key(|incident| incident.first_frame);
-        let worst_frame = |finding: &Finding| WorstFrame {
-            source: info.source.name.clone(),
-            frame: finding.frame,
-            on_time: finding.trouble != Some(Trouble::Late),
-            latency_us: micros(finding.latency),
-            blamed: Blamed::new(info, finding),
-        };
         let spans = statistics.spans.iter().map(|(key, times)| (info.span_name(*key), times));
         let kernels = info.stages.iter().cloned().zip(&statistics.kernels);
         let row = |(name, times): (String, &Distribution)| Row { name, took_us: times.figures() };
@@ -302,11 +312,7 @@ impl Summary {
             spans,
             kernels,
             overlap: statistics.overlap(),
-            worst_frames: digest
-                .worst_frames
-                .iter()
-                .map(|(finding, _)| worst_frame(finding))
-                .collect(),
+            worst_frames: WorstFrame::all(info, &digest),
             incidents,
             incidents_omitted: digest
                 .incidents
@@ -408,6 +414,35 @@ impl Times {
                 deviation: latency.deviation(),
             },
         }
+    }
+}
+
+impl WorstFrame {
+    /// The slowest by their latency, and after them the latest of the loans that were late.
+    fn all(info: &RunInfo, digest: &Digest) -> Vec<Self> {
+        let of_frame = |info: &RunInfo, finding: &Finding| Self {
+            source: info.source.name.clone(),
+            frame: finding.frame,
+            against: Against::Latency,
+            on_time: finding.trouble != Some(Trouble::Late),
+            latency_us: micros(finding.latency),
+            end_to_end_us: None,
+            blamed: Blamed::new(info, finding),
+        };
+        let loans_view = digest.loans.view_of(info);
+        let of_loan = |(finding, latency): &(Finding, Nanos)| Self {
+            against: Against::EndToEnd,
+            latency_us: micros(*latency),
+            end_to_end_us: Some(micros(finding.latency)),
+            ..of_frame(&loans_view, finding)
+        };
+        let slowest = digest.worst_frames.iter().map(|(finding, _)| of_frame(info, finding));
+        slowest.chain(digest.loans.worst.iter().map(of_loan)).collect()
+    }
+
+    /// The time that it is listed for.
+    pub(super) fn time_us(&self) -> f64 {
+        self.end_to_end_us.unwrap_or(self.latency_us)
     }
 }
 

@@ -284,16 +284,14 @@ fn write_worst_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         return Ok(());
     }
     writeln!(f, "\nworst frames")?;
-    summary.worst_frames.iter().try_for_each(|worst| {
-        let cause = worst.blamed.cause;
+    let (of_loans, of_results): (Vec<_>, Vec<_>) =
+        summary.worst_frames.iter().partition(|worst| worst.end_to_end_us.is_some());
+    of_loans.into_iter().chain(of_results).try_for_each(|worst| {
+        let time = Micros(worst.time_us());
         let fate = if worst.on_time { "on time" } else { "late" };
-        writeln!(
-            f,
-            "{:>8}{:>11}  {fate:<7}  {}: {cause}",
-            worst.frame,
-            Micros(worst.latency_us),
-            worst.blamed
-        )
+        let path = if worst.end_to_end_us.is_some() { "end to end, " } else { "" };
+        let blamed = &worst.blamed;
+        writeln!(f, "{:>8}{time:>11}  {fate:<7}  {path}{blamed}: {}", worst.frame, blamed.cause)
     })
 }
 

@@ -97,7 +97,7 @@ fn worth_showing(summary: &Summary) -> Option<Vec<Range<u64>>> {
         .take(INCIDENTS_SHOWN)
         .map(|incident| incident.culprit.frame);
     let frames =
-        incidents.chain(digest.worst_frames.iter().map(|(worst, _)| worst.frame)).chain([0, total]);
+        incidents.chain(summary.worst_frames.iter().map(|worst| worst.frame)).chain([0, total]);
     (total > WHOLE_UP_TO).then(|| {
         frames.map(|frame| frame.saturating_sub(FRAMES_AROUND)..frame + FRAMES_AROUND).collect()
     })

@@ -8,7 +8,7 @@ use super::gaps::GapSummary;
 use super::loans::{Against, LoanSummary};
 use super::steady;
 use super::summary::Blamed;
-use crate::diagnose::{Cause, Cost, Digest, Incidents, period_between};
+use crate::diagnose::{Cause, Cost, Digest, Incidents, Trouble, period_between};
 use crate::ledger::{Fates, RunInfo};
 use crate::time::{Micros, micros};
 
@@ -44,6 +44,8 @@ fn ranked(info: &RunInfo, all: &Incidents, against: Against) -> Vec<RankedCause>
         let cause = worst.culprit.blame.cause();
         let blames = incidents
             .iter()
+            // A consumer that is a little too slow leaves frames out at regular intervals, with no timer.
+            .filter(|incident| incident.culprit.trouble != Some(Trouble::NotTaken))
             .map(|incident| incident.culprit.blame)
             .filter(|blame| blame.cause() == cause);
         let period = period_between(
@@ -112,11 +114,16 @@ impl Verdict {
         if facts.has_failed {
             sentences.push("The run did not end well. Until then:".into());
         }
-        sentences.extend(facts.loans.map(|loans| loans.sentence(only.is_some())));
+        let of_loans = |are_missed: bool| {
+            let loans = facts.loans.filter(|loans| (loans.missed() > 0) == are_missed);
+            loans.map(|loans| loans.sentence(only.is_some()))
+        };
+        sentences.extend(of_loans(true));
         sentences.push(of_frames(facts, &deadline));
         if let Some(main) = main_cause(&causes) {
             sentences.push(format!("Main cause: {} ({}).", main.cause, main.frames_missed));
         }
+        sentences.extend(of_loans(false));
         sentences.extend(facts.gaps.map(GapSummary::sentence));
         if steadily_late.is_some() {
             sentences.push("The pipeline is steadily too slow.".into());

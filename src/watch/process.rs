@@ -20,6 +20,8 @@ use crate::recording::{End, Writer};
 use crate::report::{self, Report, TroubleLog};
 use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
 
+/// In the log, a hang outranks any stall that is not this many times as long.
+const HANG_WEIGHT: u64 = 1000;
 /// A spike takes at least twice its usual time, and this much more.
 const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
 /// With no usual time to go by.
@@ -150,6 +152,7 @@ impl Process {
             self.long_copy = (address, self.memory_at(address));
         }
         self.look_for_hangs(time::nanos(watch.hang_limit), now);
+        self.messages.extend(self.log.summaries_due(now));
         self.threads
             .extract_if(.., |thread| thread.has_ended)
             .collect::<Vec<_>>()
@@ -318,16 +321,12 @@ impl Process {
     fn tell(&mut self, stall: Stall) {
         let stall = Stall { is_early: stall.call.start < self.started_at + START_UP, ..stall };
         let is_grave = stall.frames_missed > 0 || stall.cause() == Cause::Hang;
-        if let Some(held_back) = (is_grave || stall.cause() != Cause::Startup)
-            .then(|| self.log.allow(is_grave, time::now()))
-            .flatten()
-        {
-            let rest = if held_back > 0 {
-                format!("\n({held_back} more were not logged; the report counts them)")
-            } else {
-                String::new()
-            };
-            self.messages.push(report::watched::message(&stall, &self.info) + &rest);
+        if is_grave || stall.cause() != Cause::Startup {
+            // A hang's length is only how long it has lasted so far.
+            let weight = if stall.cause() == Cause::Hang { HANG_WEIGHT } else { 1 };
+            let severity = stall.call.took.max(stall.latency).saturating_mul(weight);
+            let message = || report::watched::message(&stall, &self.info);
+            self.messages.extend(self.log.offer(is_grave, severity, time::now(), message));
         }
         self.examiner
             .writer
@@ -354,6 +353,7 @@ impl Process {
     /// Returns its last messages too.
     pub(super) fn close(mut self, has_ended: bool) -> (Report, Vec<String>) {
         self.release(Nanos::MAX);
+        self.messages.extend(self.log.last_summaries());
         let mut last_calls = Vec::new();
         for thread in std::mem::take(&mut self.threads) {
             last_calls.extend(self.absorb(thread));

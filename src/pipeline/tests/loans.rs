@@ -197,6 +197,40 @@ fn work_that_ends_late_is_blamed_by_its_name_live_and_in_the_recording() {
 }
 
 #[test]
+fn results_that_the_consumer_never_took_are_counted_and_have_a_cause() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let pipeline = fed(Source::fed()).backend(Backend::Cpu).end_to_end_deadline(HOUR);
+    let ready = pipeline.record(file.path()).overwrite(true).prepare().unwrap();
+    let metrics = ready.metrics();
+    let mut live = ready.start();
+    let mut feeder = live.feeder(0).unwrap();
+    let mut feed = |frames| (0..frames).for_each(|_| feeder.feed(&[0; 512], 0, None).unwrap());
+    feed(1);
+    next_frame(&mut live).time("inference", || feed(4));
+    next_frame(&mut live).finish();
+    // The last of these is still on offer at the stop, and so no miss.
+    feed(3);
+    let report = live.stop().unwrap();
+
+    assert_says(metrics, &["not_taken_total{source=\"fed\"} 5"]);
+    for report in [&report, Recording::open(file.path()).unwrap().report()] {
+        let json = json(report);
+        assert_eq!(
+            (&json["loans"]["not_taken"], &json["loans"]["unfinished"]),
+            (&5.into(), &6.into())
+        );
+        let cause = &json["causes"][0];
+        assert_eq!((&cause["against"], &cause["frames_missed"]), (&"end_to_end".into(), &5.into()));
+        assert_eq!(cause["worst"]["evidence"]["kind"], "never_taken");
+        assert_says(
+            &json["verdict"],
+            &["5 more were never taken", "Main cause: slow_consumer (5)"],
+        );
+        assert!(!report.to_string().contains("All 8 frames"));
+    }
+}
+
+#[test]
 fn a_loan_that_is_only_dropped_does_not_count_and_any_number_of_spans_is_bounded() {
     assert_eq!(json(&on_cpu(3).prepare().unwrap().run(|_| {}).unwrap())["loans"], Value::Null);
     let report = on_cpu(3)

@@ -5,7 +5,7 @@ use std::fmt::{self, Formatter};
 use super::Text;
 use crate::diagnose::{Finding, Portrait};
 use crate::ledger::{Interval, RunInfo};
-use crate::report::summary::Summary;
+use crate::report::summary::{Blamed, Summary};
 use crate::span::{Activity, SpanKey};
 use crate::time::{Micros, Nanos};
 
@@ -19,6 +19,15 @@ pub(super) fn write_worst(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         return Ok(());
     }
     writeln!(f, "<h2>The worst frames</h2>")?;
+    for worst in summary.worst_frames.iter().filter(|worst| worst.end_to_end_us.is_some()) {
+        writeln!(
+            f,
+            "<h3>Frame {}: {} end to end, late</h3>",
+            worst.frame,
+            Micros(worst.time_us())
+        )?;
+        write_blame(f, &worst.blamed)?;
+    }
     if let Some(usual) = usual {
         writeln!(
             f,
@@ -28,16 +37,17 @@ pub(super) fn write_worst(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         )?;
     }
     for ((finding, portrait), worst) in digest.worst_frames.iter().zip(&summary.worst_frames) {
-        let (fate, blamed) = (if worst.on_time { "on time" } else { "late" }, &worst.blamed);
+        let fate = if worst.on_time { "on time" } else { "late" };
         writeln!(f, "<h3>Frame {}: {}, {fate}</h3>", worst.frame, Micros(worst.latency_us))?;
-        writeln!(
-            f,
-            "<p>{}</p>",
-            Text(format_args!("{blamed}. Cause: {}; {}.", blamed.cause, blamed.explanation))
-        )?;
+        write_blame(f, &worst.blamed)?;
         draw(f, &summary.info, finding, portrait, usual)?;
     }
     Ok(())
+}
+
+fn write_blame(f: &mut Formatter, blamed: &Blamed) -> fmt::Result {
+    let text = format!("{blamed}. Cause: {}; {}.", blamed.cause, blamed.explanation);
+    writeln!(f, "<p>{}</p>", Text(text))
 }
 
 /// The spans and then the kernels, counted from when the frame was complete.
