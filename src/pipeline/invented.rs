@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use super::examiner::Examiner;
 use crate::diagnose::Finding;
-use crate::ledger::{Gap, Kernel, Outcome, Record, RunInfo, Tally, Timestamp};
+use crate::ledger::{
+    Gap, Kernel, LoanRecord, LoanSpan, Outcome, Record, RunInfo, Tally, Timestamp,
+};
 use crate::recording::{Destination, End, Writer};
 use crate::report::Report;
 use crate::source::Timetable;
@@ -184,6 +186,23 @@ impl Run {
         record.outcome =
             if record.latency() <= self.info.deadline { Outcome::OnTime } else { Outcome::Late };
         record
+    }
+
+    /// A usual frame, on which the consumer spends so many microseconds in each of these spans.
+    pub(crate) fn loan(&mut self, spans: &[(&str, u64)]) {
+        let record = self.dropped_frame(|_| {});
+        self.examiner.examine(0, &record, self.tally);
+        let ours = [(LoanRecord::LATENCY, record.latency()), (LoanRecord::WAITING, 0)];
+        let theirs = spans.iter().map(|&(name, took)| (name, took * MICROSECOND));
+        let span =
+            |(name, took): (&str, _)| LoanSpan { name: name.into(), took, ..LoanSpan::default() };
+        let loan = LoanRecord {
+            number: record.number,
+            complete_at: record.complete_at,
+            spans: ours.into_iter().chain(theirs).map(span).collect(),
+            untaken: Some(0),
+        };
+        self.examiner.examine_loan(0, &loan);
     }
 
     pub(crate) fn close(self) -> Report {

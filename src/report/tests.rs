@@ -88,6 +88,73 @@ fn a_comparison_fails_on_what_got_worse_and_on_nothing_else() {
     assert!(Comparison::new(&before, &run(100, 1000)).regressions().is_empty());
 }
 
+/// One frame is late by its latency, and then each has a loan with these spans.
+fn report_of_loans(deadline_ms: u64, spans: &[(&str, u64)]) -> Report {
+    let mut info = invented::info();
+    info.end_to_end_deadline = Some(deadline_ms * crate::time::MILLISECOND);
+    let mut run = Run::new(info, None);
+    run.usual_frames(20);
+    run.frame(|frame| frame.ran[2] = 9000);
+    (0..200).for_each(|_| run.loan(spans));
+    run.close()
+}
+
+#[test]
+fn end_to_end_misses_are_ranked_with_the_others_and_are_among_the_worst_frames() {
+    let report = report_of_loans(10, &[("inference", 15_000)]);
+    let json = json(&report);
+    let ranked = json["causes"].as_array().unwrap().iter().map(|it| it["cause"].as_str().unwrap());
+    assert_eq!(ranked.collect::<Vec<_>>(), ["slow_consumer", "slow_kernel"]);
+    let verdict = json["verdict"].as_str().unwrap();
+    assert!(verdict.starts_with("End to end, 200 of 200 frames missed 10.00 ms"), "{verdict}");
+    assert!(verdict.ends_with("Main cause: slow_consumer (200)."), "{verdict}");
+
+    // The five slowest by their latency keep their places.
+    let worst = &json["worst_frames"];
+    assert_eq!((&worst[0]["frame"], &worst[0]["against"]), (&20.into(), &"latency".into()));
+    assert_eq!(
+        (&worst[5]["span"], &worst[5]["against"]),
+        (&"inference".into(), &"end_to_end".into())
+    );
+    assert!(worst[5]["end_to_end_us"].as_f64() > Some(15e3) && worst[5]["on_time"] == false);
+    assert!(report.to_string().contains("late     end to end, inference took 15.00 ms"));
+    assert!(report.to_html().contains("end to end, late</h3>"));
+}
+
+#[test]
+fn a_comparison_judges_the_whole_path_and_each_of_the_users_spans() {
+    let before = report_of_loans(20, &[("inference", 10_000), ("tracking", 4000), ("logging", 10)]);
+    let regressions =
+        |after: Report| Comparison::new(&before, &after).allowing(0.1).regressions().to_vec();
+    let with = |inference, tracking, logging| {
+        let spans = [("inference", inference), ("tracking", tracking), ("logging", logging)];
+        regressions(report_of_loans(20, &spans))
+    };
+    assert_eq!(with(10_500, 4000, 30), [""; 0]);
+    assert_eq!(with(12_000, 2000, 10).len(), 1);
+    assert!(with(12_000, 2000, 10)[0].starts_with("loan(inference) p50 rose by 20."));
+    let slower = with(25_000, 4000, 10);
+    assert!(slower[0].starts_with("end to end p50 rose by 105."), "{slower:?}");
+    assert_eq!(slower[3], "200 frames were missed end to end, where 0 were to be expected");
+    assert_eq!(
+        regressions(report_of(200, |_, _| {}))[0],
+        "the later run did not measure its end to end p50"
+    );
+}
+
+#[test]
+fn a_comparison_of_different_sources_says_so_once() {
+    let mut info = invented::info();
+    info.source.name = "other".into();
+    info.source.width = 640;
+    info.source.fps = 30.0;
+    let mut run = Run::new(info, None);
+    run.usual_frames(9);
+    let text = Comparison::new(&report_of(9, |_, _| {}), &run.close()).to_string();
+    let changes: Vec<_> = text.lines().filter(|line| line.starts_with("changed")).collect();
+    assert!(changes.len() == 1 && changes[0].contains("sources: \"invented"), "{text}");
+}
+
 #[test]
 fn names_stay_text_in_the_page_the_csv_and_the_trace() {
     const SCRIPT: &str = "<script>alert('\"')</script>";
