@@ -37,6 +37,7 @@ mod image;
 mod ledger;
 mod memory;
 mod named;
+mod output_file;
 mod pipeline;
 mod printable;
 mod raw;

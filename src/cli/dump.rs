@@ -8,13 +8,16 @@ use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use serde_json::json;
 use steadyframe::{Corner, Frame, Stats, Tensor, TensorType};
+
+use crate::terminal;
 
 /// The most that snapshots may take while they wait for the disk.
 const QUEUE_BYTES: usize = 256 << 20;
 const LONGEST_QUEUE: usize = 1024;
+const PICTURE: &str = "rgb.png";
 
 pub(crate) struct Dump {
     folder: PathBuf,
@@ -34,7 +37,8 @@ struct Snapshot {
 
 impl Dump {
     pub(crate) fn new(folder: &Path, wanted: &[RangeInclusive<u64>]) -> Result<Self> {
-        fs::create_dir_all(folder).with_context(|| {
+        let probed = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+        probed.with_context(|| {
             format!("--dump needs a folder that you can write to, which {folder:?} is not")
         })?;
         Ok(Self { folder: folder.into(), wanted: wanted.to_vec(), taken: 0, writer: None })
@@ -54,8 +58,7 @@ impl Dump {
                     (QUEUE_BYTES / snapshot.bytes()).min(LONGEST_QUEUE),
                 );
                 let folder = self.folder.clone();
-                let write_all =
-                    move || snapshots.iter().try_for_each(|snapshot| snapshot.write(&folder));
+                let write_all = move || write_all(&snapshots, &folder);
                 self.writer = Some((
                     sender,
                     std::thread::Builder::new().name("sf-dump".into()).spawn(write_all)?,
@@ -86,6 +89,27 @@ impl Dump {
         }
         Ok(())
     }
+}
+
+fn write_all(snapshots: &Receiver<Snapshot>, folder: &Path) -> Result<()> {
+    let mut numbers = Vec::new();
+    for snapshot in snapshots {
+        numbers.push(snapshot.number);
+        snapshot.write(folder)?;
+    }
+    let deleted =
+        numbers.iter().filter(|&&number| !path_of(folder, number, PICTURE).exists()).count();
+    if deleted > 0 {
+        terminal::warn(format_args!(
+            "{deleted} of the {} frames in {folder:?} were deleted or moved during the run",
+            numbers.len()
+        ));
+    }
+    Ok(())
+}
+
+fn path_of(folder: &Path, number: u64, ending: &str) -> PathBuf {
+    folder.join(format!("{number:06}.{ending}"))
 }
 
 /// Ranges may overlap.
@@ -120,10 +144,12 @@ impl Snapshot {
     }
 
     fn write(mut self, folder: &Path) -> Result<()> {
-        self.files.push(("rgb.png".into(), png(self.size, &self.rgb)?));
+        self.files.push((PICTURE.into(), png(self.size, &self.rgb)?));
         self.files.iter().try_for_each(|(ending, bytes)| {
-            let path = folder.join(format!("{:06}.{ending}", self.number));
-            fs::write(&path, bytes)
+            let path = path_of(folder, self.number, ending);
+            // The folder may have been deleted since the start.
+            fs::create_dir_all(folder)
+                .and_then(|()| fs::write(&path, bytes))
                 .with_context(|| format!("--dump needs room and the right to write {path:?}"))
         })
     }

@@ -10,6 +10,7 @@ mod report;
 mod run;
 mod selftest;
 mod signals;
+mod spool;
 mod terminal;
 mod watch;
 
@@ -106,6 +107,7 @@ fn main() -> ExitCode {
         }
     };
     let status = result.map_or_else(|error| complain(&error), |()| 0);
+    terminal::flush();
     // After a hang a thread is still inside the driver, whose exit handlers may wait for it.
     if status == 1 {
         signal_hook::low_level::exit(1);

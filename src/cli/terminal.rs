@@ -1,9 +1,17 @@
 //! Standard error: the log, and on a terminal a status line below it.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result};
 use steadyframe::Progress;
+use steadyframe::flags::file_behind;
+
+use crate::spool::Spool;
+
+static SPOOL: OnceLock<Spool> = OnceLock::new();
 
 const REFRESH: Duration = Duration::from_millis(250);
 
@@ -16,7 +24,41 @@ fn eraser() -> &'static str {
 
 /// Unlike `eprint!`, it does not panic if nobody reads.
 pub(crate) fn say(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    let _ = Stderr.write_all(text.as_bytes());
+}
+
+/// Of an output that is not where it was asked to be, which no log level may hide.
+pub(crate) fn warn(warning: impl Display) {
+    say(&format!("warning: {warning}\n"));
+}
+
+/// From now on, nothing waits for a reader of standard error. Call `flush` before the exit.
+pub(crate) fn stop_blocking() -> Result<()> {
+    let spool = file_behind(io::stderr()).and_then(Spool::new);
+    let _ = SPOOL.set(spool.context("cannot start the thread for standard error")?);
+    Ok(())
+}
+
+/// Waits for the reader, unless that has stalled.
+pub(crate) fn flush() {
+    if let Some(spool) = SPOOL.get() {
+        let _ = spool.drain(|| true);
+    }
+}
+
+struct Stderr;
+
+impl Write for Stderr {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        match SPOOL.get() {
+            Some(spool) => spool.write(bytes).map(|()| bytes.len()),
+            None => io::stderr().write(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub(crate) fn start_logging(level: &str) {
@@ -27,6 +69,7 @@ pub(crate) fn start_logging(level: &str) {
             let indent = format!("\n{:width$}", "", width = level.len() + 1);
             writeln!(out, "{eraser}{level} {}", record.args().to_string().replace('\n', &indent))
         })
+        .target(env_logger::Target::Pipe(Box::new(Stderr)))
         .init();
 }
 

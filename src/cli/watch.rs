@@ -71,6 +71,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
     } = options;
     let mut output = Outputs::open(&[("json", &json)], &[])?;
     record.iter().try_for_each(|path| output.check_apart("record", path))?;
+    terminal::stop_blocking()?;
     let frames =
         frame_call.map(FrameMark::Call).or(frame_range.map(FrameMark::Range)).zip(deadline);
     // One that is ignored, as under nohup, stays so for the program.
@@ -106,8 +107,12 @@ pub(crate) fn run(options: Options) -> Result<()> {
         .iter()
         .map(|report| serde_json::from_str(&report.to_json()))
         .collect::<Result<Vec<Value>, _>>()?;
-    let written = output.json(&format!("{:#}", json!({ "schema": 1, "exit_status": status.code(), "signal": status.signal(), "warnings": warnings, "processes": processes })));
+    let json = json!({ "schema": 1, "exit_status": status.code(), "signal": status.signal(), "warnings": warnings, "processes": processes });
+    let written = output.json_unless_blocked(&format!("{json:#}"), || {
+        status.signal().is_some() || caught.pending().next().is_some()
+    });
     written.unwrap_or_else(|error| _ = crate::complain(&error));
+    terminal::flush();
     status.signal().inspect(|&signal| signals::die_of(signal));
     signal_hook::low_level::exit(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
 }

@@ -8,12 +8,12 @@ use super::crew::Crew;
 use super::{Hooks, Ready};
 use crate::backend::own::{Enqueue, Kernel, Own};
 use crate::backend::{Backend, Submit, Wait};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::image::TensorSpec;
 use crate::ledger::{MAX_SOURCES, frame_range};
 use crate::memory::Branch;
 use crate::recording::Destination;
-use crate::source::Source;
+use crate::source::{Saver, Source};
 use crate::span::MAX_STAGES;
 use crate::sys::io::place;
 
@@ -315,6 +315,13 @@ impl Pipeline {
                 )));
             }
             all[..index].iter().try_for_each(|earlier| pipeline.check_beside(earlier))?;
+        }
+        // Before a pipe is waited for, and before any earlier file is replaced.
+        all[0].recording.check_path(ErrorKind::System)?;
+        for pipeline in &all {
+            if let Some(path) = &pipeline.saved_to {
+                Saver::check(path, pipeline.recording.overwrite)?;
+            }
         }
         let hooks = hooks.into_iter().chain(std::iter::repeat_with(Hooks::default));
         Crew::assemble(all.into_iter().zip(hooks).collect()).map(Ready::new)

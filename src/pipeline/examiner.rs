@@ -60,11 +60,7 @@ impl Examiner {
 
     /// Takes each source's totals and end.
     pub(crate) fn close(self, started_at: Nanos, mut ends: Vec<(Tally, End)>) -> Report {
-        let path = self.writer.map(|writer| {
-            let path = writer.path.clone();
-            writer.finish(&mut ends, &self.analyses);
-            path
-        });
+        let path = self.writer.map(|writer| writer.finish(&mut ends, &self.analyses));
         let closing = |(tally, end)| {
             let recording = path.as_ref().map(|path| RecordingSummary::new(path, &end));
             Closing { tally, started_at, end, recording }

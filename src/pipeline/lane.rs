@@ -66,7 +66,7 @@ impl Lane {
             .saved_to
             .as_ref()
             .map(|path| Saver::new(path, settings.recording.overwrite, &opened.format, &info));
-        let ((offers, saver), stop_after) = (saver.transpose()?.unzip(), settings.duration);
+        let ((offers, saver), stop_after) = (saver.unzip(), settings.duration);
 
         let ((records, recorded), (loans, finished)) =
             (recorder::ring(), crossbeam_channel::unbounded());

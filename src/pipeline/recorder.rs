@@ -207,7 +207,9 @@ impl Recorder {
             log.last_summaries().for_each(|summary| self.messenger.warn(shared.labelled(summary)));
             let (tally, mut end, error) = closed.expect("every account is closed");
             end.warnings.extend(slots.is_draining().then(|| "work on a loan had not ended when the run did, so its memory is not freed: look for a hang or a fault on that stream".into()));
-            end.warnings.extend(saving.and_then(|saving| saving.finish(tally.fates().processed())));
+            end.warnings.extend(
+                saving.into_iter().flat_map(|saving| saving.finish(tally.fates().processed())),
+            );
             errors.extend(error.map(|error| Error::new(error.kind(), shared.labelled(error))));
             ends.push((tally, end));
         }

@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::fs;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::is_recording;
 use crate::error::{Error, ErrorKind, Result};
+use crate::output_file::OutputFile;
 use crate::time;
 
 /// For each source. A third of it must hold the largest digest.
@@ -32,6 +34,12 @@ pub(super) struct Block {
     pub(super) has_digest: bool,
 }
 
+impl Block {
+    /// It adds nothing, and has the file checked once more before the run's end is written.
+    pub(super) const LAST_LOOK: Self =
+        Self { bytes: Vec::new(), records: 0, severity: 0, has_digest: false };
+}
+
 #[derive(Clone, Copy)]
 struct Stored {
     length: u32,
@@ -40,14 +48,12 @@ struct Stored {
 }
 
 pub(crate) struct Disk {
-    pub(super) path: PathBuf,
+    pub(super) output: OutputFile,
     pub(super) limit: Option<u64>,
-    file: File,
-    length: u64,
-    /// Of the preamble and the headers.
-    start_length: u64,
     /// Only kept under a limit.
     blocks: Vec<Stored>,
+    /// What has befallen the file, until the writer has been told.
+    pub(super) warnings: Vec<String>,
 }
 
 impl Destination {
@@ -82,9 +88,10 @@ impl Destination {
 
     /// Whether there is a file to replace. One that must stay is an error.
     fn replaces(&self, path: &Path) -> Result<bool> {
-        let Ok(existing) = path.symlink_metadata() else { return Ok(false) };
-        let is_ours = is_recording(path) || existing.is_file() && existing.len() == 0;
-        let remedy = match (is_ours, self.overwrite) {
+        if path.symlink_metadata().is_err() {
+            return Ok(false);
+        }
+        let remedy = match (is_recording_or_empty(path), self.overwrite) {
             (true, true) => return Ok(true),
             (true, false) => "add --overwrite, or name another file",
             (false, _) => "it is no recording, so name another file",
@@ -94,13 +101,13 @@ impl Destination {
         )))
     }
 
-    /// Refuses now what `create` would refuse later, and leaves any earlier file as it is.
-    #[cfg(feature = "watch")]
-    pub(crate) fn check_path(&self) -> Result<()> {
+    /// Refuses now what `create` would refuse later, and leaves any earlier file as it is. A folder
+    /// that cannot be written to is an error of this `kind`.
+    pub(crate) fn check_path(&self, kind: ErrorKind) -> Result<()> {
         let Some(path) = self.file_of(std::process::id()) else { return Ok(()) };
         self.replaces(&path)?;
         crate::sys::io::check_creatable(&path)
-            .map_err(|error| Error::settings(cannot_create(&path, &error)))
+            .map_err(|error| Error::new(kind, cannot_create(&path, &error)))
     }
 
     /// `None` if the run is not to be recorded.
@@ -115,7 +122,7 @@ impl Destination {
             // Not truncated: a run that still writes to it must not write into ours.
             fs::remove_file(&path).map_err(cannot)?;
         }
-        Ok(Some(Disk::new(create_new(&path).map_err(cannot)?, path, self.limit)))
+        Ok(Some(Disk::new(OutputFile::create(&path).map_err(cannot)?, self.limit)))
     }
 }
 
@@ -123,89 +130,78 @@ fn cannot_create(path: &Path, error: &io::Error) -> String {
     format!("cannot create {path:?}: {error}; --record needs a folder that you can write to")
 }
 
-fn create_new(path: &Path) -> io::Result<File> {
-    File::options().read(true).append(true).create_new(true).open(path)
-}
-
 impl Disk {
-    pub(super) fn new(file: File, path: PathBuf, limit: Option<u64>) -> Self {
-        Self { path, limit, file, length: 0, start_length: 0, blocks: Vec::new() }
+    pub(super) fn new(output: OutputFile, limit: Option<u64>) -> Self {
+        Self { output, limit, blocks: Vec::new(), warnings: Vec::new() }
     }
 
-    pub(super) fn has_start(&self) -> bool {
-        self.start_length > 0
-    }
-
-    pub(super) fn write_start(&mut self, start: &[u8]) -> io::Result<()> {
-        self.write(start).map(|()| self.start_length = self.length)
-    }
-
-    fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
-        // Half a block would look like damage, once there is room again.
-        self.file.write_all(bytes).inspect_err(|_| _ = self.file.set_len(self.length))?;
-        self.length += bytes.len() as u64;
-        Ok(())
+    /// See [`OutputFile::recover`].
+    pub(super) fn recover(&mut self, on_progress: impl Fn()) {
+        let Some(recovery) = self.output.recover(on_progress) else { return };
+        if recovery.is_emptied {
+            self.blocks.clear();
+        }
+        self.warnings.push(recovery.warning);
     }
 
     /// The file takes up to two thirds of the limit, and its thinned copy the rest.
     pub(super) fn append(&mut self, block: &Block) -> io::Result<()> {
-        let Some(limit) = self.limit else { return self.write(&block.bytes) };
+        let Some(limit) = self.limit else { return self.output.append(&block.bytes) };
         if block.has_digest {
             return self.thin_out(block, limit / 3);
         }
-        if self.length + block.bytes.len() as u64 > limit / 3 * 2 {
+        if self.output.length + block.bytes.len() as u64 > limit / 3 * 2 {
             return Err(io::Error::other("it is at its limit, and could not be thinned out"));
         }
-        self.write(&block.bytes).map(|()| self.blocks.push(Stored::of(block)))
+        self.output.append(&block.bytes).map(|()| self.blocks.push(Stored::of(block)))
     }
 
     /// Replaces the file with one of at most `size` that ends in `digest`. Until the rename, a crash
     /// leaves the old one whole.
     fn thin_out(&mut self, digest: &Block, size: u64) -> io::Result<()> {
-        let keeps = worth_keeping(
-            &self.blocks,
-            size.saturating_sub(self.start_length + digest.bytes.len() as u64),
-        );
-        let mut name = self.path.clone().into_os_string();
+        let taken = (self.output.start().len() + digest.bytes.len()) as u64;
+        let keeps = worth_keeping(&self.blocks, size.saturating_sub(taken));
+        let mut name = self.output.absolute_path.clone().into_os_string();
         name.push(".thinned");
-        let _ = fs::remove_file(&name);
-        let mut thinned = Self {
-            start_length: self.start_length,
-            ..Self::new(create_new(name.as_ref())?, self.path.clone(), self.limit)
-        };
-        let copied = self.copy_to(&mut thinned, &keeps).and_then(|()| {
-            thinned.write(&digest.bytes)?;
-            thinned.file.set_permissions(self.file.metadata()?.permissions())?;
+        let path = Path::new(&name);
+        // Only what a crash at this step has left.
+        if is_recording_or_empty(path) {
+            fs::remove_file(path)?;
+        }
+        let mut thinned = OutputFile::create(path)?;
+        let replaced = self.copy_to(&mut thinned, &keeps).and_then(|mut kept| {
+            thinned.append(&digest.bytes)?;
+            kept.push(Stored::of(digest));
+            thinned.file.set_permissions(self.output.file.metadata()?.permissions())?;
             thinned.file.sync_data()?;
-            fs::rename(&name, &self.path)
+            // Another run may have taken the path during the copy.
+            self.recover(|| {});
+            self.output.replace_with(thinned).map(|()| kept)
         });
-        copied.inspect_err(|_| _ = fs::remove_file(&name))?;
-        thinned.blocks.push(Stored::of(digest));
-        *self = thinned;
+        self.blocks = replaced.inspect_err(|_| _ = fs::remove_file(path))?;
         Ok(())
     }
 
-    fn copy_to(&mut self, thinned: &mut Self, keeps: &[bool]) -> io::Result<()> {
-        let mut copy = |thinned: &mut Self, offset, length: u64| {
-            let mut bytes = vec![0; length as usize];
-            self.file.seek(SeekFrom::Start(offset))?;
-            self.file.read_exact(&mut bytes).and_then(|()| thinned.write(&bytes))
-        };
-        copy(thinned, 0, self.start_length)?;
-        let mut offset = self.start_length;
+    /// Returns the blocks that it has copied.
+    fn copy_to(&self, thinned: &mut OutputFile, keeps: &[bool]) -> io::Result<Vec<Stored>> {
+        thinned.write_start(self.output.start())?;
+        let mut offset = thinned.length;
+        let mut kept = Vec::new();
         for (block, &is_kept) in self.blocks.iter().zip(keeps) {
             if is_kept {
-                copy(thinned, offset, block.length.into())?;
-                thinned.blocks.push(*block);
+                let mut bytes = vec![0; block.length as usize];
+                self.output.file.read_exact_at(&mut bytes, offset)?;
+                thinned.append(&bytes)?;
+                kept.push(*block);
             }
             offset += u64::from(block.length);
         }
-        Ok(())
+        Ok(kept)
     }
+}
 
-    pub(super) fn sync(&self) {
-        let _ = self.file.sync_data();
-    }
+fn is_recording_or_empty(path: &Path) -> bool {
+    is_recording(path) || path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() == 0)
 }
 
 impl Stored {

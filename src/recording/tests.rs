@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::disk::Disk;
 use super::framing::{self, Deframer, MARKER, Piece};
 use super::*;
+use crate::output_file::OutputFile;
 use crate::pipeline::invented::{self, Run};
 use crate::report::replay;
 use crate::{Comparison, Error, Recording, Report};
@@ -251,7 +252,7 @@ fn a_limit_holds_and_keeps_the_totals_and_the_frames_around_incidents() {
 #[test]
 fn a_disk_that_stalls_costs_records_and_they_are_counted() {
     let (mut unread, stalled) = std::io::pipe().unwrap();
-    let disk = Disk::new(OwnedFd::from(stalled).into(), "stalled".into(), None);
+    let disk = Disk::new(OutputFile::new(OwnedFd::from(stalled).into(), "stalled".into()), None);
     let mut run = Run::new(invented::info(), Some(Writer::new(disk).unwrap()));
     run.usual_frames(120_000);
     let warning = run.examiner.writer.as_mut().unwrap().tick(&run.examiner.analyses).unwrap();
@@ -268,6 +269,30 @@ fn a_disk_that_stalls_costs_records_and_they_are_counted() {
     let (report, numbers) = read(&reader.join().unwrap()).unwrap();
     assert!(live["records_unwritten"].as_u64() > Some(0) && report.frames().on_time == 120_000);
     assert_eq!(live["records_unwritten"], 120_000 - numbers.len());
+}
+
+#[test]
+fn a_limited_recording_whose_path_another_run_has_taken_is_kept_beside_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("run.sfr");
+    let mut run = Run::new(invented::info(), invented::writer(&path, Some(3_000_000)));
+    frames(&mut run, 0..2000, 999);
+    std::fs::remove_file(&path).and_then(|()| std::fs::write(&path, "theirs")).unwrap();
+    frames(&mut run, 2000..40_000, 999);
+    let live = run.close();
+
+    let kept = folder.path().join("run.kept-1.sfr");
+    assert_eq!(std::fs::read(&path).unwrap(), b"theirs");
+    assert_eq!(json(&live).1["path"], kept.to_str().unwrap());
+    assert!(live.warnings()[0].contains("during the run: all of it is kept"), "{live}");
+    assert_eq!(json(Recording::open(kept).unwrap().report()).0, json(&live).0);
+}
+
+#[test]
+fn a_recording_that_ends_before_its_first_record_does_not_claim_that_no_frame_came() {
+    let bytes = small_recording(1);
+    let text = read(&bytes[..entries(&bytes)[1].2]).unwrap().0.to_string();
+    assert!(text.contains("it is not known whether any came") && !text.contains("No frame came"));
 }
 
 fn fixture(name: &str) -> std::path::PathBuf {

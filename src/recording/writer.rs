@@ -19,23 +19,33 @@ use crate::time::{self, MILLISECOND, Nanos};
 
 /// A kill loses the open block, and a little more for the write.
 const LONGEST_BLOCK: Nanos = 500 * MILLISECOND;
+/// The first blocks are shorter, so that a run that is killed early has most of its frames too.
+const SHORTEST_BLOCK: Nanos = 10 * MILLISECOND;
 const LARGEST_BLOCK: usize = 32 << 10;
 /// At a camera's pace, two minutes of a stalled disk.
 const QUEUE_BLOCKS: usize = 256;
 /// How long the end of a run waits for the disk, twice over.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Of a file that is deleted again and again, the report tells only of the last times.
+const RECOVERIES_KEPT: usize = 4;
 
 /// What the disk's thread tells of its work.
 #[derive(Default)]
 struct Progress {
     blocks_done: AtomicU64,
+    /// It rises while a file that was deleted is being copied.
+    pieces_copied: AtomicU64,
     records_written: AtomicU64,
     records_unwritten: AtomicU64,
     error: OnceLock<String>,
 }
 
 pub(crate) struct Writer {
-    pub(crate) path: PathBuf,
+    path: PathBuf,
+    started_at: Nanos,
+    /// Where the file is now, and the warning that says why.
+    recoveries: Receiver<(PathBuf, String)>,
+    recovery_warnings: Vec<String>,
     queue: Sender<Block>,
     progress: Arc<Progress>,
     open: Option<(Block, Nanos)>,
@@ -55,15 +65,19 @@ impl Writer {
             (crossbeam_channel::bounded(QUEUE_BLOCKS), crossbeam_channel::bounded(0));
         // A block may pass the mark before the digest follows it.
         let third = disk.limit.map(|limit| (limit / 3).saturating_sub(2 * LARGEST_BLOCK as u64));
-        let (path, progress) = (disk.path.clone(), Arc::<Progress>::default());
+        let (path, progress) = (disk.output.path.clone(), Arc::<Progress>::default());
         let theirs = progress.clone();
+        let (recovered, recoveries) = crossbeam_channel::unbounded();
         sched::spawn("disk", move || {
             let _alive: Sender<()> = alive;
-            store(disk, &blocks, &theirs);
+            store(disk, &blocks, &theirs, &recovered);
         })?;
         let (totals, digest_every) = (Vec::new(), third.map(|bytes| (bytes, 2 * bytes)));
         Ok(Self {
             path,
+            started_at: 0,
+            recoveries,
+            recovery_warnings: Vec::new(),
             queue,
             progress,
             open: None,
@@ -88,6 +102,7 @@ impl Writer {
             process_id: std::process::id(),
             thread_id,
         };
+        self.started_at = started_at;
         self.totals = vec![Tally::default(); analyses.each.len()];
         let header = Entry::Header(Header {
             started_at,
@@ -178,14 +193,31 @@ impl Writer {
         self.open.iter_mut().for_each(|(block, _)| block.severity = block.severity.max(severity));
     }
 
-    /// Call this often. It returns a warning, once, if records are being lost.
+    /// Call this often. It returns a warning if something befell the file, and once if records are
+    /// being lost.
     pub(crate) fn tick(&mut self, analyses: &Analyses) -> Option<String> {
-        if self.open.as_ref().is_some_and(|&(_, since)| time::now() >= since + LONGEST_BLOCK) {
+        let length_from = |since: Nanos| {
+            (since.saturating_sub(self.started_at) / 4).clamp(SHORTEST_BLOCK, LONGEST_BLOCK)
+        };
+        if self.open.as_ref().is_some_and(|&(_, since)| time::now() >= since + length_from(since)) {
             self.flush(analyses);
+        }
+        if let Some(warning) = self.next_recovery() {
+            return Some(warning);
         }
         let is_news = !self.has_warned && self.progress.records_unwritten.load(SeqCst) > 0;
         self.has_warned |= is_news;
         is_news.then(|| self.loss("records are"))
+    }
+
+    fn next_recovery(&mut self) -> Option<String> {
+        let (path, warning) = self.recoveries.try_recv().ok()?;
+        self.path = path;
+        if self.recovery_warnings.len() == RECOVERIES_KEPT {
+            self.recovery_warnings.remove(0);
+        }
+        self.recovery_warnings.push(warning.clone());
+        Some(warning)
     }
 
     fn loss(&self, what: &str) -> String {
@@ -234,15 +266,24 @@ impl Writer {
     /// Flushes, and waits a while for the disk.
     pub(crate) fn drain(&mut self, analyses: &Analyses) {
         self.flush(analyses);
-        let give_up_at = Instant::now() + PATIENCE;
+        let mut give_up_at = Instant::now() + PATIENCE;
+        let mut pieces_seen = self.progress.pieces_copied.load(SeqCst);
         while self.is_behind() && Instant::now() < give_up_at {
             std::thread::sleep(Duration::from_millis(1));
+            let pieces = self.progress.pieces_copied.load(SeqCst);
+            if std::mem::replace(&mut pieces_seen, pieces) != pieces {
+                give_up_at = Instant::now() + PATIENCE;
+            }
         }
     }
 
-    /// Writes each source's end, and adds to the first what was lost.
-    pub(crate) fn finish(mut self, ends: &mut [(Tally, End)], analyses: &Analyses) {
+    /// Writes each source's end, and adds to the first what was lost. Returns where the file is.
+    pub(crate) fn finish(mut self, ends: &mut [(Tally, End)], analyses: &Analyses) -> PathBuf {
+        self.flush(analyses);
+        self.send(Block::LAST_LOOK);
         self.drain(analyses);
+        while self.next_recovery().is_some() {}
+        ends[0].1.warnings.append(&mut self.recovery_warnings);
         let unwritten = self.records - self.progress.records_written.load(SeqCst);
         ends[0]
             .1
@@ -256,6 +297,7 @@ impl Writer {
         self.open.take().map(|(block, _)| self.queue.try_send(block));
         drop(self.queue);
         let _ = self.gone.recv_timeout(PATIENCE);
+        self.path
     }
 }
 
@@ -264,15 +306,29 @@ fn severity(finding: &Finding) -> u32 {
     u32::from(finding.missed() > 0) << 31 | (finding.delay() / 1000).clamp(1, (1 << 31) - 1) as u32
 }
 
-fn store(mut disk: Disk, blocks: &Receiver<Block>, progress: &Progress) {
+fn store(
+    mut disk: Disk,
+    blocks: &Receiver<Block>,
+    progress: &Progress,
+    recovered: &Sender<(PathBuf, String)>,
+) {
     signals::block_all();
     let Ok(Block { bytes: start, .. }) = blocks.recv() else { return };
     // If there is no room now, each block tries again.
-    let _ = disk.write_start(&start);
+    let _ = disk.output.write_start(&start);
     progress.blocks_done.fetch_add(1, SeqCst);
     for block in blocks {
-        let started = if disk.has_start() { Ok(()) } else { disk.write_start(&start) };
+        let is_last_look = block.bytes.is_empty();
+        if is_last_look {
+            disk.output.try_again();
+        }
+        disk.recover(|| _ = progress.pieces_copied.fetch_add(1, SeqCst));
+        let has_start = !disk.output.start().is_empty();
+        let started = if has_start { Ok(()) } else { disk.output.write_start(&start) };
         let stored = started.and_then(|()| disk.append(&block));
+        for warning in disk.warnings.drain(..) {
+            let _ = recovered.send((disk.output.path.clone(), warning));
+        }
         let counter =
             if stored.is_ok() { &progress.records_written } else { &progress.records_unwritten };
         if let Err(error) = stored {
@@ -281,5 +337,5 @@ fn store(mut disk: Disk, blocks: &Receiver<Block>, progress: &Progress) {
         counter.fetch_add(block.records, SeqCst);
         progress.blocks_done.fetch_add(1, SeqCst);
     }
-    disk.sync();
+    let _ = disk.output.file.sync_data();
 }

@@ -154,6 +154,22 @@ impl fmt::Display for Report {
     }
 }
 
+/// The JSON of a run that was ended, for this `reason`, before any of its sources was ready.
+#[cfg(feature = "flags")]
+pub fn unstarted_json(reason: &str) -> String {
+    use crate::{board, recording::End, time};
+
+    let machine = board::describe("/".as_ref());
+    let info = RunInfo { version: env!("CARGO_PKG_VERSION").into(), machine, ..RunInfo::default() };
+    let at = time::now();
+    let end =
+        End { at, unix_offset: time::unix_offset(), error: Some(reason.into()), ..End::default() };
+    let closing = Closing { tally: Default::default(), started_at: at, end, recording: None };
+    let mut report = Report::new(Analyses::new(&[info.into()]), [closing].into_iter());
+    report.whole.sources.clear();
+    report.to_json()
+}
+
 fn percentiles(Figures { count, p50, p90, p99, p99_9, p99_99, max }: Figures) -> Percentiles {
     let duration = |us: Option<f64>| us.map(|us| Duration::from_nanos((us * 1e3).round() as u64));
     let [p50, p90, p99, p99_9, p99_99, max] = [p50, p90, p99, p99_9, p99_99, max].map(duration);

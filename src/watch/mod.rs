@@ -147,7 +147,7 @@ impl Watch {
                 .into()
         } else {
             let destination = self.destination();
-            return destination.check(1).and_then(|()| destination.check_path());
+            return destination.check(1).and_then(|()| destination.check_path(ErrorKind::Settings));
         };
         Err(Error::settings(fault))
     }

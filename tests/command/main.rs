@@ -8,6 +8,7 @@ mod config;
 mod dump;
 mod fleet;
 mod input;
+mod outputs;
 mod page;
 mod recording;
 mod report;

@@ -179,21 +179,3 @@ fn the_report_says_whether_mappings_made_after_the_set_up_are_locked() {
     assert_eq!(report["scheduling"]["future_memory_locked"], are_all_locked);
     assert_eq!(are_all_locked, is_unlimited);
 }
-
-#[test]
-fn a_json_file_is_replaced_only_by_a_report_and_the_source_never() {
-    let folder = tempfile::tempdir().unwrap();
-    let read = |name| std::fs::read(folder.path().join(name)).unwrap();
-    std::fs::write(folder.path().join("clip.y4m"), clip(2)).unwrap();
-    std::fs::write(folder.path().join("old.json"), [b'x'; 99_999]).unwrap();
-    let run = |options| run_in(&folder, &format!("{SMALL} --unpaced {options}"));
-
-    run("--source clip.y4m --json ./clip.y4m").exits(2).says(&["overwrite the source"]);
-    run("--source clip.y4m --json absent/new.json")
-        .exits(1)
-        .says(&["--json needs", "absent/new.json"]);
-    run("--source absent.y4m --json old.json").exits(1);
-    assert_eq!((read("clip.y4m"), read("old.json").len()), (clip(2), 99_999));
-    assert!(run("--source clip.y4m --json old.json").exits(0).stdout.contains("2 on time"));
-    assert_eq!(serde_json::from_slice::<Value>(&read("old.json")).unwrap()["frames"]["total"], 2);
-}

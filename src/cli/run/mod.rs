@@ -9,12 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
+use crossbeam_channel::RecvTimeoutError;
 pub(crate) use options::Options;
 use options::{Files, Verdict};
 
 use service::Service;
 use steadyframe::flags::source::Spec;
-use steadyframe::{Live, Next, Report};
+use steadyframe::flags::unstarted_json;
+use steadyframe::{Live, Next, Pipeline, Ready, Report};
 
 use crate::dump::Dump;
 use crate::output::Outputs;
@@ -23,6 +25,8 @@ use crate::{Exit, signals};
 
 /// How soon a signal is noticed when no frames come.
 const POLL: Duration = Duration::from_millis(50);
+/// After a signal, a set-up that ends within this gives the run its whole report.
+const SET_UP_GRACE: Duration = Duration::from_millis(500);
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let (Files { json, record, save, dump, dump_frames, .. }, sources) =
@@ -30,6 +34,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let config = options.config.as_ref().and_then(|path| path.metadata().ok());
     let inputs: Vec<_> = options.sources.iter().filter_map(Spec::metadata).chain(config).collect();
     let mut output = Outputs::open(&[("json", json)], &inputs)?;
+    output.probe_devices()?;
     let saved = sources.clone().filter_map(|index| Some(("save", options.saved_to(index)?)));
     for (option, path) in saved.chain(record.clone().map(|path| ("record", path))) {
         output.check_apart(option, &path)?;
@@ -49,12 +54,18 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let mut dumps =
         folders.map(|folder| Dump::new(&folder, dump_frames)).collect::<Result<Vec<_>>>()?;
     let listener = options.files.metrics.map(metrics::listen).transpose()?;
-    let ready = options.pipeline().prepare()?;
+    output.stop_blocking()?;
+    let interrupted = signals::catch_interruptions()?;
+    let is_interrupted = || interrupted.load(Relaxed);
+    let Some(ready) = prepare(options.pipeline(), is_interrupted)? else {
+        const REASON: &str =
+            "no frame was processed: the run was stopped before its source was ready";
+        output.json_unless_blocked(&unstarted_json(REASON), is_interrupted)?;
+        bail!(REASON);
+    };
     if record.is_some() {
         signals::note_crashes(ready.crash_note());
     }
-    // Until here there is nothing to report, so a signal simply ends the process.
-    let interrupted = signals::catch_interruptions()?;
     output.text(ready.plan())?;
     if let Some(listener) = listener {
         output.text(format_args!("metrics   http://{}/metrics\n", listener.local_addr()?))?;
@@ -68,13 +79,34 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let ending = live.stop();
     let report = ending.as_ref().unwrap_or_else(|failure| failure.report());
     // Each of these happens even if another fails.
-    let (json, text) = (output.json(&report.to_json()), output.text(format_args!("\n{report:#}")));
+    let json = output.json_unless_blocked(&report.to_json(), is_interrupted);
+    let text = output.last_text(&format!("\n{report:#}"));
     let totals = sources.filter_map(|index| Some(report.of_source(index)?.frames().total));
     let dumped: Vec<_> =
         dumps.into_iter().zip(totals).map(|(dump, total)| dump.finish(total)).collect();
     let report = ending.map_err(steadyframe::Error::from)?;
     consumed.and(json).and(text).and(dumped.into_iter().collect::<Result<()>>())?;
     options.verdict.judge(&report)
+}
+
+/// Prepares on a thread of its own, since a pipe's first bytes may never come. `None` after a signal.
+fn prepare(pipeline: Pipeline, is_interrupted: impl Fn() -> bool) -> Result<Option<Ready>> {
+    let (answer, answered) = crossbeam_channel::bounded(1);
+    let thread = std::thread::Builder::new().name("sf-prepare".into());
+    thread
+        .spawn(move || answer.send(pipeline.prepare()).is_ok())
+        .context("cannot start the thread for the set-up")?;
+    loop {
+        let was_interrupted = is_interrupted();
+        match answered.recv_timeout(if was_interrupted { SET_UP_GRACE } else { POLL }) {
+            // Ctrl-C ends a pipe's writer too, which leaves the pipe empty.
+            Ok(Err(_)) if is_interrupted() => return Ok(None),
+            Ok(ready) => return Ok(Some(ready?)),
+            Err(RecvTimeoutError::Disconnected) => bail!("the set-up panicked: please report this"),
+            Err(RecvTimeoutError::Timeout) if was_interrupted => return Ok(None),
+            Err(RecvTimeoutError::Timeout) => {}
+        }
+    }
 }
 
 fn consume(

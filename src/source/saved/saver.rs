@@ -2,8 +2,7 @@
 //! another waits for the disk.
 #![allow(unsafe_code)]
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
@@ -16,6 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::image::{FrameFormat, PixelFormat, RawSettings};
 use crate::ledger::{Record, RunInfo, SourceInfo};
 use crate::memory::HostBlock;
+use crate::output_file::OutputFile;
 use crate::source::Source;
 use crate::sys::bell::Bell;
 use crate::sys::{self, sched, signals};
@@ -34,6 +34,8 @@ struct Progress {
     offers: Bell,
     has_ended: AtomicBool,
     written: AtomicU64,
+    /// It rises while a file that was deleted is being copied.
+    pieces_copied: AtomicU64,
     error: OnceLock<String>,
 }
 
@@ -63,18 +65,15 @@ impl Offers {
 /// The other end, which has yet to get its file.
 pub(crate) struct Saver {
     path: PathBuf,
+    overwrite: bool,
     format: FrameFormat,
     ring: rtrb::Consumer<(Label, Arc<HostBlock>)>,
     progress: Arc<Progress>,
 }
 
 impl Saver {
-    pub(crate) fn new(
-        path: &Path,
-        overwrite: bool,
-        format: &FrameFormat,
-        info: &RunInfo,
-    ) -> Result<(Offers, Self)> {
+    /// Refuses a path that cannot be written, or whose file must stay.
+    pub(crate) fn check(path: &Path, overwrite: bool) -> Result<()> {
         if let Ok(existing) = path.symlink_metadata() {
             let is_ours = existing.is_file() && (existing.len() == 0 || Source::is_saved_at(path));
             if !(is_ours && overwrite) {
@@ -85,44 +84,64 @@ impl Saver {
                 )));
             }
         }
+        sys::io::check_creatable(path).map_err(|error| cannot_create(path, &error))
+    }
 
-        // Now, before the run has replaced any other file.
-        sys::io::check_creatable(path).map_err(|error| cannot_create(path, &error))?;
+    /// The most memory that frames take while they wait for the disk.
+    pub(crate) fn queue_bytes(frame_bytes: usize) -> usize {
+        // One is being copied, and one is being written.
+        (queue_length(frame_bytes) + 2) * frame_bytes
+    }
+
+    pub(crate) fn new(
+        path: &Path,
+        overwrite: bool,
+        format: &FrameFormat,
+        info: &RunInfo,
+    ) -> (Offers, Self) {
         let ((producer, ring), progress) =
             (rtrb::RingBuffer::new(BUFFERS_LENT), Arc::<Progress>::default());
         let period = info.period().is_none().then_some((1e9 / info.source.fps) as Nanos);
         let offers =
             Offers { ring: producer, progress: progress.clone(), period, pixels: format.pixels };
-        Ok((offers, Self { path: path.into(), format: format.clone(), ring, progress }))
+        (offers, Self { path: path.into(), overwrite, format: format.clone(), ring, progress })
     }
 
     /// Creates the file, and starts the threads.
     pub(crate) fn start(self, source: &SourceInfo) -> Result<Saving> {
-        let Self { path, format, ring, progress } = self;
+        let Self { path, overwrite, format, ring, progress } = self;
         let (start, frame_bytes) = (
             [MAGIC, &line(&VERSION), &line(&Header::new(source, &format))].concat(),
             format.frame_bytes(),
         );
-        // Not truncated: another run may be playing it.
-        let _ = std::fs::remove_file(&path);
+        // Again, as another run may have put its file there during the set-up.
+        Self::check(&path, overwrite)?;
+        if overwrite {
+            // Not truncated: another run may be playing it.
+            let _ = std::fs::remove_file(&path);
+        }
         let file =
-            File::create_new(&path).and_then(|mut file| file.write_all(&start).map(|()| file));
+            OutputFile::create(&path).and_then(|mut file| file.write_start(&start).map(|()| file));
         let file = file.map_err(|error| cannot_create(&path, &error))?;
-        let (copies, copied) =
-            crossbeam_channel::bounded((QUEUE_BYTES / frame_bytes).clamp(1, LONGEST_QUEUE));
+        let (copies, copied) = crossbeam_channel::bounded(queue_length(frame_bytes));
+        let (recovered, recovery) = crossbeam_channel::unbounded();
         let ((alive, gone), theirs, disks) =
             (crossbeam_channel::bounded(0), progress.clone(), progress.clone());
-        let saving = Saving { path: path.clone(), progress, gone };
+        let saving = Saving { path: path.clone(), progress, recovery, gone };
         sched::spawn("copier", move || copy(ring, frame_bytes, &copies, &theirs))?;
         sched::spawn("saver", move || {
             let _alive: Sender<()> = alive;
-            if let Err(error) = store(file, start.len() as u64, &copied, &disks) {
+            if let Err(error) = store(file, &copied, &disks, &recovered) {
                 log::warn!("no more frames are saved to {path:?}: {error}");
                 disks.error.get_or_init(|| error.to_string());
             }
         })?;
         Ok(saving)
     }
+}
+
+fn queue_length(frame_bytes: usize) -> usize {
+    (QUEUE_BYTES / frame_bytes).clamp(1, LONGEST_QUEUE)
 }
 
 fn cannot_create(path: &Path, error: &io::Error) -> Error {
@@ -149,33 +168,46 @@ fn copy(
 }
 
 fn store(
-    mut file: File,
-    mut length: u64,
+    mut file: OutputFile,
     copies: &Receiver<Vec<u8>>,
     progress: &Progress,
+    recovered: &Sender<String>,
 ) -> io::Result<()> {
     signals::block_all();
-    copies.iter().try_for_each(|copy| {
-        file.write_all(&copy).inspect_err(|_| _ = file.set_len(length))?;
-        length += copy.len() as u64;
+    let recover = |file: &mut OutputFile| {
+        if let Some(recovery) = file.recover(|| _ = progress.pieces_copied.fetch_add(1, SeqCst)) {
+            log::warn!("{}", recovery.warning);
+            let _ = recovered.send(recovery.warning);
+        }
+    };
+    for copy in copies {
+        recover(&mut file);
+        file.append(&copy)?;
         progress.written.fetch_add(1, SeqCst);
-        Ok(())
-    })
+    }
+    file.try_again();
+    recover(&mut file);
+    Ok(())
 }
 
 /// Dropping it lets the threads end.
 pub(crate) struct Saving {
     path: PathBuf,
     progress: Arc<Progress>,
+    /// Warnings of what befell the file.
+    recovery: Receiver<String>,
     gone: Receiver<()>,
 }
 
 impl Saving {
-    /// Waits for the disk. It returns a warning unless all of the `processed` frames were saved.
-    pub(crate) fn finish(self, processed: u64) -> Option<String> {
+    /// Waits for the disk. It warns of what last befell the file, and unless all of the `processed`
+    /// frames were saved.
+    pub(crate) fn finish(self, processed: u64) -> Vec<String> {
         self.end();
-        let (written, mut seen) = (|| self.progress.written.load(SeqCst), None);
-        while seen.replace(written()) != Some(written())
+        let written = || self.progress.written.load(SeqCst);
+        let steps = || written() + self.progress.pieces_copied.load(SeqCst);
+        let mut seen = None;
+        while seen.replace(steps()) != Some(steps())
             && self.gone.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout)
         {}
         let reason = self
@@ -183,9 +215,10 @@ impl Saving {
             .error
             .get()
             .map_or("they came faster than the disk or the CPU could take them", String::as_str);
-        (written() < processed).then(|| {
+        let unsaved = (written() < processed).then(|| {
             format!("{} of {processed} frames were not saved to {:?}: {reason}. Save to a faster or larger disk, or fewer frames", processed - written(), self.path)
-        })
+        });
+        self.recovery.try_iter().last().into_iter().chain(unsaved).collect()
     }
 
     fn end(&self) {
