@@ -3,6 +3,7 @@
 mod cgroups;
 mod clocks;
 mod machine;
+pub(crate) mod memory;
 mod places;
 mod processes;
 mod sensors;

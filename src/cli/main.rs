@@ -4,6 +4,7 @@ mod bench;
 mod cameras;
 mod doctor;
 mod dump;
+mod heap;
 mod manual;
 mod output;
 mod report;
@@ -78,6 +79,7 @@ fn with_work(pipeline: Pipeline, work: &Work) -> Pipeline {
 }
 
 fn main() -> ExitCode {
+    heap::share_one_arena_if_limited();
     let subcommand = match parse_with_config() {
         Ok(subcommand) => subcommand,
         Err(error) => return complain(&error).into(),

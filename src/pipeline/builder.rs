@@ -4,6 +4,7 @@ use std::ops::{Range, RangeBounds, RangeInclusive};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::budget::Budget;
 use super::crew::Crew;
 use super::{Hooks, Ready};
 use crate::backend::own::{Enqueue, Kernel, Own};
@@ -11,13 +12,15 @@ use crate::backend::{Backend, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::TensorSpec;
 use crate::ledger::{MAX_SOURCES, frame_range};
-use crate::memory::Branch;
+use crate::memory::{Branch, Layout};
 use crate::recording::Destination;
-use crate::source::{Saver, Source};
+use crate::source::{Opened, Saver, Source};
 use crate::span::MAX_STAGES;
 use crate::sys::io::place;
 
 const LOANS: RangeInclusive<usize> = 1..=64;
+/// Beside the loans: the newest results, and those being computed.
+const WORKING_SLOTS: usize = 2;
 const SHORTEST_HANG_LIMIT: Duration = Duration::from_millis(10);
 
 /// Describes a pipeline. Nothing is checked, opened or allocated until
@@ -51,6 +54,8 @@ pub struct Pipeline {
     pub(super) kept: Vec<Range<u64>>,
     pub(super) recording: Destination,
     pub(super) saved_to: Option<PathBuf>,
+    /// Of the whole run. The first source checks it.
+    pub(super) budget: Option<Budget>,
     others: Vec<Pipeline>,
 }
 
@@ -86,6 +91,7 @@ impl Pipeline {
             kept: Vec::new(),
             recording: Destination::default(),
             saved_to: None,
+            budget: None,
             others: Vec::new(),
         }
     }
@@ -354,6 +360,15 @@ impl Pipeline {
             return Ok(());
         };
         Err(Error::settings(fault))
+    }
+
+    /// Without the user's own branches, whose results' sizes are known once they are compiled.
+    pub(super) fn layout_for(&self, source: &Opened) -> Result<Layout> {
+        Layout::new(source.format.clone(), &self.branches, self.tensor, self.corner_threshold)
+    }
+
+    pub(super) fn slot_count(&self) -> usize {
+        self.max_loans + WORKING_SLOTS + usize::from(self.published_as.is_some())
     }
 
     pub(super) fn has_cuda_branch(&self) -> bool {

@@ -5,6 +5,7 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::Sender;
 
+use super::budget::Budget;
 use super::lane::Lane;
 use super::messenger::Messenger;
 use super::recorder::Recorder;
@@ -33,7 +34,7 @@ pub(super) struct Crew {
 }
 
 impl Crew {
-    pub(super) fn assemble(parts: Vec<(Pipeline, Hooks)>) -> Result<Self> {
+    pub(super) fn assemble(mut parts: Vec<(Pipeline, Hooks)>) -> Result<Self> {
         let destination = parts[0].0.recording.clone();
         let root = parts[0].1.root.clone();
         // All of them first, so that a wrong setting is found before any slow set-up.
@@ -42,6 +43,8 @@ impl Crew {
         };
         let mut opened = parts.iter().map(open).collect::<Result<Vec<_>>>()?;
         tell_apart(&mut opened);
+        let budget = Budget::of_run(parts.iter().map(|(settings, _)| settings).zip(&opened))?;
+        parts[0].0.budget = Some(budget);
 
         let ((go, started), are_several) = (cue(), parts.len() > 1);
         let mut crew = Self {

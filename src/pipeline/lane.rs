@@ -42,12 +42,7 @@ impl Lane {
         started: &Receiver<()>,
         metrics: &Metrics,
     ) -> Result<(Self, Vec<Helper>, Account, Option<Saver>)> {
-        let layout = Layout::new(
-            opened.format.clone(),
-            &settings.branches,
-            settings.tensor,
-            settings.corner_threshold,
-        )?;
+        let layout = settings.layout_for(&opened)?;
         let pace = opened.pace(settings.unpaced)?;
         let has_stats = layout.place_of(Branch::Stats).is_some();
         opened

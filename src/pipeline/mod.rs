@@ -8,6 +8,7 @@
 //!
 //! Each source has a lane of its own, up to the consumer and the recorder.
 
+mod budget;
 pub(crate) mod builder;
 mod crash;
 mod crew;

@@ -29,6 +29,7 @@ use crate::time::{self, MILLISECOND, Nanos};
 const PERIOD: Duration = Duration::from_millis(10);
 /// At 1000 frames a second, the recorder may fall four seconds behind.
 const RING_RECORDS: usize = 4096;
+pub(super) const RING_BYTES: usize = RING_RECORDS * size_of::<Settled>();
 /// A call that takes this long is noted in the recording, and again each time as much has passed.
 const STUCK: Nanos = 200 * MILLISECOND;
 

@@ -21,9 +21,6 @@ use crate::sys::cuda::{Api, Context, Waiting};
 use crate::sys::sched::{self, LockedMappings};
 use crate::sys::v4l2::{self, Opener};
 
-/// Beside the loans: the newest results, and those being computed.
-const WORKING_SLOTS: usize = 2;
-
 /// Where tests put a scripted driver or a board's files, drills a fault, and `bench` its own ways.
 pub(crate) struct Hooks {
     pub(crate) load: Box<dyn FnOnce() -> Result<Option<Api>> + Send>,
@@ -107,6 +104,9 @@ pub(super) fn set_up(
         }
         None => open_gpu(settings.backend, settings.wait, hooks.load, watched)?,
     };
+    if let Some(budget) = settings.budget {
+        budget.check(&hooks.root, context.as_ref().is_none_or(|gpu| gpu.device.is_integrated))?;
+    }
     describe_sensors(&hooks.root, info);
     let own = build_own_branches(settings, context.as_deref(), &mut layout)?;
     describe_stages(&layout, info);
@@ -118,7 +118,7 @@ pub(super) fn set_up(
     let layout = Arc::new(layout);
     let allocator = context.clone().map_or(Allocator::Plain, Allocator::Cuda);
     let mut pool = Pool::new(&allocator, layout.frame.frame_bytes())?;
-    let count = settings.max_loans + WORKING_SLOTS + usize::from(settings.published_as.is_some());
+    let count = settings.slot_count();
     let slots = Arc::new(Slots::new(&allocator, layout.clone(), count, settings.max_loans)?);
     info.work.slots = count as u32;
     watched.slots.get_or_init(|| Arc::downgrade(&slots));
@@ -167,7 +167,8 @@ pub(super) fn set_up(
             settings.frames,
             info,
         )?,
-        Delivery::Filled { frames, .. } => {
+        Delivery::Filled { mut frames, .. } => {
+            frames.prepare();
             let frames = hooks.wrap_frames.into_iter().fold(frames, |frames, wrap| wrap(frames));
             Feed::start(pool, pace, settings.frames, frames)
         }

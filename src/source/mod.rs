@@ -336,6 +336,9 @@ impl Opened {
 
 /// A run of frames in one format. It is read on the source's own thread, so it may block.
 pub(crate) trait Frames: Send {
+    /// Takes what memory and time the first frame would otherwise have to.
+    fn prepare(&mut self) {}
+
     /// Copies the next frame `into` a buffer, or passes over it. A wait ends soon after `stop`.
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched>;
 

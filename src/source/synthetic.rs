@@ -1,11 +1,12 @@
 //! A street, seen from a moving vehicle. It is drawn once, as a strip that repeats, and each frame
 //! scrolls it: the nearer the band, the faster. So a frame costs no more than a copy.
 
+use std::cell::OnceCell;
 use std::sync::atomic::AtomicBool;
 
 use super::{Fetched, Frames};
 use crate::error::Result;
-use crate::image::{self, FrameFormat, Plane};
+use crate::image::{self, FrameFormat};
 
 const STRIP_WIDTH: u32 = 1024;
 /// The strip moves in steps that split no format's chroma.
@@ -13,30 +14,35 @@ const STEP: u32 = 4;
 
 pub(crate) struct Scene {
     format: FrameFormat,
-    strip_planes: Vec<Plane>,
-    strip: Vec<u8>,
+    strip_format: FrameFormat,
+    /// Drawn when it is first needed, so that a run that is refused has not paid for it.
+    strip: OnceCell<Vec<u8>>,
     number: u64,
 }
 
 impl Scene {
     pub(crate) fn new(format: &FrameFormat) -> Self {
         let strip_format = format.at_width(STRIP_WIDTH);
-        let strip = image::encode(&strip_format, |x, y| colour_at(x, y, format.height));
-        Self {
-            format: format.clone(),
-            strip_planes: strip_format.planes().to_vec(),
-            strip,
-            number: 0,
-        }
+        Self { format: format.clone(), strip_format, strip: OnceCell::new(), number: 0 }
+    }
+
+    /// The memory that a scene takes.
+    pub(crate) fn bytes(format: &FrameFormat) -> usize {
+        format.at_width(STRIP_WIDTH).frame_bytes()
+    }
+
+    fn strip(&self) -> &[u8] {
+        let colour = |x, y| colour_at(x, y, self.format.height);
+        self.strip.get_or_init(|| image::encode(&self.strip_format, colour))
     }
 
     pub(crate) fn draw(&self, number: u64, frame: &mut [u8]) {
         let steps = (STRIP_WIDTH / STEP) as usize;
-        for (plane, strip_plane) in self.format.planes().iter().zip(&self.strip_planes) {
+        for (plane, strip_plane) in self.format.planes().iter().zip(self.strip_format.planes()) {
             for row in 0..plane.rows {
                 let y = row * self.format.height.div_ceil(plane.rows as u32) as usize;
                 let speed = Band::at(y as u32, self.format.height) as usize;
-                let strip_row = &self.strip[strip_plane.row(row)];
+                let strip_row = &self.strip()[strip_plane.row(row)];
                 let shift = number as usize % steps * speed % steps * (strip_row.len() / steps);
                 let (tail, head) = strip_row.split_at(shift);
                 for repeat in frame[plane.row(row)].chunks_mut(strip_row.len()) {
@@ -50,6 +56,10 @@ impl Scene {
 }
 
 impl Frames for Scene {
+    fn prepare(&mut self) {
+        self.strip();
+    }
+
     fn next(&mut self, into: Option<&mut [u8]>, _stop: &AtomicBool) -> Result<Fetched> {
         if let Some(frame) = into {
             self.draw(self.number, frame);

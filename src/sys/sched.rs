@@ -13,7 +13,7 @@ pub(crate) fn spawn<T: Send + 'static>(
     body: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     thread::Builder::new().name(format!("sf-{name}")).spawn(body).map_err(|error| {
-        let remedy = "raise the limit on processes (ulimit -u, or TasksMax= in a systemd unit)";
+        let remedy = "raise the limit on processes (ulimit -u, or TasksMax= in a systemd unit) or on memory (ulimit -v)";
         Error::new(ErrorKind::System, format!("cannot start the {name} thread: {error}; {remedy}"))
     })
 }

@@ -8,6 +8,7 @@ mod config;
 mod dump;
 mod fleet;
 mod input;
+mod memory;
 mod outputs;
 mod page;
 mod recording;

@@ -4,6 +4,7 @@
 
 mod armed;
 mod boards;
+mod budget;
 mod calls;
 mod camera;
 mod consumer;

@@ -36,6 +36,7 @@ use link::Link;
 use negotiate::Configured;
 use sensor::Sensor;
 use stock::Stock;
+pub(crate) use stream::BUFFERS;
 use stream::{Route, Stream};
 use tegra::Chip;
 

@@ -16,7 +16,7 @@ use crate::sys::v4l2::{self, DataOffsets, Dequeued, Device, Memory};
 use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 
 /// One is being read, and a stall may last for the others before a frame is lost.
-const BUFFERS: u32 = 6;
+pub(crate) const BUFFERS: u32 = 6;
 /// A chip that joins its signal in mid-frame writes only a part of its first frames. A route is
 /// refused once so many have not arrived whole.
 const FRAMES_BEFORE_REFUSAL: u32 = 8;

@@ -27,7 +27,7 @@ pub(crate) struct Device {
     pub(crate) capability: u32,
     pub(crate) driver: Release,
     /// It shares its memory with the CPU, as on a Jetson.
-    is_integrated: bool,
+    pub(crate) is_integrated: bool,
 }
 
 impl Device {
