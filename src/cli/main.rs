@@ -37,6 +37,9 @@ struct Command {
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed, or no frame was processed; 2 wrong usage; \
                            3 too many frames were not on time, or a regression.";
 
+const NO_THREAD: &str =
+    "cannot start a thread, which a higher `ulimit -u` or `ulimit -v` may allow";
+
 #[derive(Subcommand)]
 enum Subcommands {
     /// Process frames, and report their latency and jitter

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use steadyframe::Progress;
 use steadyframe::flags::file_behind;
 
+use crate::NO_THREAD;
 use crate::spool::Spool;
 
 static SPOOL: OnceLock<Spool> = OnceLock::new();
@@ -35,7 +36,7 @@ pub(crate) fn warn(warning: impl Display) {
 /// From now on, nothing waits for a reader of standard error. Call `flush` before the exit.
 pub(crate) fn stop_blocking() -> Result<()> {
     let spool = file_behind(io::stderr()).and_then(Spool::new);
-    let _ = SPOOL.set(spool.context("cannot start the thread for standard error")?);
+    let _ = SPOOL.set(spool.context(NO_THREAD)?);
     Ok(())
 }
 

@@ -144,7 +144,7 @@ impl Analysis {
         let case = Case { record, info: &self.info, names: &self.names, around: &self.around };
         let (frame, gap, latency) = (record.number, record.gap, record.latency());
         let with = |blame| Finding { frame, trouble, gap, latency, blame };
-        let finding = trouble.map(|_| with(case.blame(record.spans.as_slice().iter().copied())));
+        let finding = trouble.map(|_| with(case.blame_for_trouble()));
 
         let is_usual =
             self.usual_latency().is_some_and(|usual| usual.abs_diff(latency) <= usual / 20);
@@ -154,7 +154,7 @@ impl Analysis {
                 .worst_frames
                 .get(WORST_FRAMES - 1)
                 .is_none_or(|(it, _)| it.latency < latency);
-        let as_worst = is_among_worst.then(|| with(case.blame(record.own_spans())));
+        let as_worst = is_among_worst.then(|| with(case.blame_for_latency()));
         match &finding {
             Some(finding) => self.add(finding),
             None => self.digest.incidents.close(),

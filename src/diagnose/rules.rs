@@ -70,13 +70,21 @@ impl Delay<'_> {
 }
 
 impl Case<'_> {
+    /// For what was wrong with this frame, and with those that were missed just before it.
+    pub(super) fn blame_for_trouble(&self) -> Blame {
+        let all_spans = self.record.spans.as_slice().iter().copied();
+        self.overdue().or_else(|| self.only_lost()).unwrap_or_else(|| self.blame(all_spans))
+    }
+
+    /// For this frame alone.
+    pub(super) fn blame_for_latency(&self) -> Blame {
+        self.overdue().unwrap_or_else(|| self.blame(self.record.own_spans()))
+    }
+
     /// Picks one of `spans`: the one with the largest excess over its usual time.
-    pub(super) fn blame(&self, spans: impl Iterator<Item = Span>) -> Blame {
+    fn blame(&self, spans: impl Iterator<Item = Span>) -> Blame {
         let (record, baseline, nothing) = (self.record, &self.around.baseline, Baseline::default());
         let over_usual = |span: &Span| baseline.excess(Measure::Span(span.key), span.took);
-        if let Some(blame) = self.without_delay() {
-            return blame;
-        }
         // Where the usual times alone miss the deadline or the next frame, a little excess is not
         // the reason.
         let usual_time = |spans: &mut dyn Iterator<Item = Span>| {
@@ -106,25 +114,31 @@ impl Case<'_> {
         Blame { is_steady, ..self.explain(delay) }
     }
 
-    /// For misses that no span of this record accounts for.
-    fn without_delay(&self) -> Option<Blame> {
+    /// A frame that is late within its deadline was due in a gap.
+    fn overdue(&self) -> Option<Blame> {
         let record = self.record;
-        if record.silence().is_some() || record.latency() > self.info.deadline {
-            return None;
-        }
+        let is_overdue = record.outcome == Outcome::Late
+            && record.latency() <= self.info.deadline
+            && record.silence().is_none();
+        is_overdue.then(|| self.without_delay(Some(Evidence::CatchingUp)))
+    }
+
+    /// For lost frames whose time no span covers, as they were counted after it.
+    fn only_lost(&self) -> Option<Blame> {
+        let record = self.record;
         let is_only_lost = record.outcome == Outcome::OnTime
             && record.gap.lost > 0
             && record.gap.corrupt == 0
             && !self.info.source.saved
+            && record.silence().is_none()
             && self.time_before_frame() < self.info.period()? / 2;
-        let evidence = match record.outcome {
-            Outcome::Late => Some(Evidence::CatchingUp),
-            _ if !is_only_lost => return None,
-            _ if self.around.stall_shadow > 0 => None,
-            _ => Some(Evidence::Lost { frames: record.gap.lost }),
-        };
-        let span = Span { key: Activity::SOURCE.into(), start: record.complete_at, took: 0 };
-        Some(Blame { span, usual: None, evidence, is_steady: false })
+        let evidence = Some(Evidence::Lost { frames: record.gap.lost });
+        is_only_lost.then(|| self.without_delay(evidence.filter(|_| self.around.stall_shadow == 0)))
+    }
+
+    fn without_delay(&self, evidence: Option<Evidence>) -> Blame {
+        let span = Span { key: Activity::SOURCE.into(), start: self.record.complete_at, took: 0 };
+        Blame { span, usual: None, evidence, is_steady: false }
     }
 
     /// From when the first frame of those before it was due.

@@ -182,7 +182,7 @@ impl Pipeline {
     }
 
     /// Sets the longest time from a complete frame to the [end of its loan](crate::Frame::finish), and has
-    /// every loan count. The default is the [`deadline`](Self::deadline), for those that do count.
+    /// every loan count, and every result that is never taken. The default is the [`deadline`](Self::deadline), for those that do count.
     pub fn end_to_end_deadline(self, deadline: Duration) -> Self {
         Self { end_to_end_deadline: Some(deadline), ..self }
     }

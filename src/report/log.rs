@@ -2,7 +2,7 @@
 
 use super::rate_limit::RateLimit;
 use super::summary::Blamed;
-use crate::diagnose::{Finding, Trouble};
+use crate::diagnose::{Evidence, Finding, Trouble};
 use crate::ledger::{Gap, RunInfo};
 use crate::time::{Micros, Nanos};
 
@@ -36,6 +36,10 @@ impl TroubleLog {
         now: Nanos,
         message: impl FnOnce() -> String,
     ) -> Option<String> {
+        // Their gap has had its message.
+        if finding.blame.evidence == Some(Evidence::CatchingUp) {
+            return None;
+        }
         let is_miss = !matches!(finding.trouble?, Trouble::Spike { .. } | Trouble::NotTaken);
         let time_of_gap = finding.gap.frames().saturating_mul(period.unwrap_or(0));
         self.offer(is_miss, finding.delay().max(time_of_gap), now, message)
@@ -56,9 +60,6 @@ pub(crate) fn log_message(info: &RunInfo, finding: &Finding) -> String {
     let latency = Micros::of(finding.latency);
     let deadline = Micros::of(info.deadline);
     let mut message = match finding.trouble {
-        Some(Trouble::Late) if finding.latency <= info.deadline => {
-            format!("frame {frame} late: it was due in a gap")
-        }
         Some(Trouble::Late) => {
             format!("frame {frame} late: {latency} against a deadline of {deadline}")
         }
@@ -83,10 +84,12 @@ pub(crate) fn log_message(info: &RunInfo, finding: &Finding) -> String {
         }
     }
     let blamed = Blamed::new(info, finding);
-    message += &format!("\n{blamed}");
-    let first = finding.blamed_frame(info);
-    if first < frame {
-        message += &format!(", counted from frame {first}");
+    if blamed.took_us > 0.0 {
+        message += &format!("\n{blamed}");
+        let first = finding.blamed_frame(info);
+        if first < frame {
+            message += &format!(", counted from frame {first}");
+        }
     }
     message + &format!("\ncause: {}, {}. {}", blamed.cause, blamed.explanation, blamed.remedy)
 }

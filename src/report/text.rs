@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::Report;
 use super::plan::{write_amendments, write_board, write_missing_evidence, write_plans};
 use super::summary::{Blamed, RecordingSummary, Row, Skew, Summary};
+use crate::diagnose::Evidence;
 use crate::ledger::Figures;
 use crate::printable::printable;
 use crate::time::Micros;
@@ -297,6 +298,11 @@ fn write_worst_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
 
 impl Display for Blamed {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        match self.evidence {
+            Some(Evidence::CatchingUp) => return f.write_str("it was due in a gap"),
+            _ if self.took_us == 0.0 => return f.write_str("no measured delay goes with it"),
+            _ => {}
+        }
         write!(f, "{} took {}", self.span, Micros(self.took_us))?;
         self.usual_us.map_or(Ok(()), |usual| write!(f, ", usually {}", Micros(usual)))
     }

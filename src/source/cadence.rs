@@ -73,6 +73,12 @@ impl GapRule {
     }
 }
 
+/// Of the frames that were `due` in a gap, those beyond the ones that the source `numbered` as lost.
+/// A numbering that covers most of the gap is exact, and the rest is the error of the rate.
+pub(super) fn left_unnumbered(due: u64, numbered: u64) -> u64 {
+    if 4 * numbered < 3 * due { due - numbered } else { 0 }
+}
+
 /// A source's period: the stated one, or that of its last run of even intervals.
 pub(super) struct PeriodFinder {
     rate: Rate,
@@ -148,7 +154,7 @@ pub(crate) struct SharedCadence {
     heard_at: AtomicU64,
     /// Zero while no frame is due.
     period: AtomicU64,
-    /// How far the source is behind since a gap.
+    /// The frames of its last gap that it has not made up for.
     arrears: AtomicU64,
     /// When it ended by itself, and when it was stopped. Each is zero until then.
     ended_at: AtomicU64,
@@ -210,18 +216,14 @@ impl Cadence {
         gap: Option<Interval>,
         known_lost: u64,
     ) -> Timing {
-        let arrears = self.shared.arrears.load(SeqCst);
-        let owed = rule.frames_in(arrears);
+        let owed = self.shared.arrears.load(SeqCst);
         let is_rushing = interval < rule.period / 4 * 3 && known_lost == 0;
         if owed > 0 && is_rushing {
-            self.shared.arrears.store(arrears.saturating_sub(rule.period - interval), SeqCst);
+            self.shared.arrears.store(owed - 1, SeqCst);
             return Timing { is_overdue: true, ..Timing::default() };
         }
-        let numbered = known_lost.saturating_mul(rule.period);
-        let unnumbered = gap.map_or(0, |gap| gap.length().saturating_sub(numbered));
-        // Where the source's own numbering covers the gap, the rest is the error of its rate.
-        let is_covered = known_lost > 0 && unnumbered < numbered / 4 + rule.shortest;
-        self.shared.arrears.store(if is_covered { 0 } else { unnumbered }, SeqCst);
+        let due = gap.map_or(0, |gap| rule.frames_in(gap.length()));
+        self.shared.arrears.store(left_unnumbered(due, known_lost), SeqCst);
         Timing { lost: owed, gap, is_overdue: false }
     }
 }
@@ -260,7 +262,7 @@ impl SharedCadence {
     pub(crate) fn owed(&self, now: Nanos) -> u64 {
         let Some(rule) = self.rule() else { return 0 };
         let in_gap = self.gap(now).map_or(0, |gap| rule.frames_in(gap.length()));
-        rule.frames_in(self.arrears.load(SeqCst)) + in_gap
+        self.arrears.load(SeqCst) + in_gap
     }
 
     pub(crate) fn observed(&self, now: Nanos) -> Observed {

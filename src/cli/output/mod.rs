@@ -15,7 +15,7 @@ use steadyframe::flags::{create_at_or_near, file_behind};
 use steadyframe::{Recording, Source};
 
 use crate::spool::Spool;
-use crate::{Exit, terminal};
+use crate::{Exit, NO_THREAD, terminal};
 
 pub(crate) struct Outputs {
     files: Vec<Output>,
@@ -71,7 +71,7 @@ impl Outputs {
     /// From now on, text waits for no reader. Call `last_text` at the end.
     pub(crate) fn stop_blocking(&mut self) -> Result<()> {
         let spool = file_behind(io::stdout()).and_then(Spool::new);
-        self.stdout = Some(spool.context("cannot start the thread for standard output")?);
+        self.stdout = Some(spool.context(NO_THREAD)?);
         terminal::stop_blocking()
     }
 
@@ -98,7 +98,7 @@ impl Outputs {
                 terminal::warn("nobody reads standard output, so the report is only in its JSON");
                 Ok(())
             }
-            Err(error) => Err(rescue(&error, "standard output", "txt", text)),
+            Err(error) => Err(rescue(&error, "to standard output", "txt", text)),
             Ok(()) => Ok(()),
         }
     }
@@ -125,7 +125,8 @@ impl Outputs {
             let spool = Spool::new(file.try_clone()?)?;
             spool.write(json.as_bytes()).and_then(|()| spool.drain(may_give_up))
         });
-        written.map_err(|error| rescue(&error, &format!("--json {:?}", output.path), "json", &json))
+        written
+            .map_err(|error| rescue(&error, &format!("--json to {:?}", output.path), "json", &json))
     }
 
     /// Does nothing if the option was not given.
@@ -168,9 +169,9 @@ fn rescue(error: &io::Error, destination: &str, extension: &str, report: &str) -
     let keep = |(path, mut file): (PathBuf, File)| file.write_all(report.as_bytes()).map(|()| path);
     match create_at_or_near(&std::env::temp_dir().join(name)).and_then(keep) {
         Ok(path) => {
-            anyhow!("cannot write to {destination}: {error}. The report is kept in {path:?}")
+            anyhow!("cannot write {destination}: {error}. The report is kept in {path:?}")
         }
-        Err(_) => anyhow!("cannot write to {destination}: {error}"),
+        Err(_) => anyhow!("cannot write {destination}: {error}"),
     }
 }
 

@@ -21,7 +21,7 @@ use steadyframe::{Live, Next, Pipeline, Ready, Report};
 use crate::dump::Dump;
 use crate::output::Outputs;
 use crate::terminal::StatusLine;
-use crate::{Exit, signals};
+use crate::{Exit, NO_THREAD, signals};
 
 /// How soon a signal is noticed when no frames come.
 const POLL: Duration = Duration::from_millis(50);
@@ -93,9 +93,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 fn prepare(pipeline: Pipeline, is_interrupted: impl Fn() -> bool) -> Result<Option<Ready>> {
     let (answer, answered) = crossbeam_channel::bounded(1);
     let thread = std::thread::Builder::new().name("sf-prepare".into());
-    thread
-        .spawn(move || answer.send(pipeline.prepare()).is_ok())
-        .context("cannot start the thread for the set-up")?;
+    thread.spawn(move || answer.send(pipeline.prepare()).is_ok()).context(NO_THREAD)?;
     loop {
         let was_interrupted = is_interrupted();
         match answered.recv_timeout(if was_interrupted { SET_UP_GRACE } else { POLL }) {

@@ -11,7 +11,7 @@ use super::link::Link;
 use super::stock::Stock;
 use crate::ledger::{Census, SHORTEST_GAP};
 use crate::memory::{FrameInput, HostBlock};
-use crate::source::cadence::PeriodFinder;
+use crate::source::cadence::{PeriodFinder, left_unnumbered};
 use crate::source::{Arrival, Idle, Intake, Supply, Vigil};
 use crate::span;
 use crate::sys::v4l2::Dequeued;
@@ -121,12 +121,8 @@ impl CameraIntake {
             let earlier = if due > 0 { losses.restart_after_gap() } else { 0 };
             let (numbered, is_inferred) =
                 losses.before(frame.sequence, (!is_rejected).then_some(frame.stamp));
-            // A sequence that covers most of a gap is exact, and the rest is the error of the rate.
-            let (lost, is_inferred) = if 4 * numbered < 3 * due {
-                (earlier + due, true)
-            } else {
-                (numbered, is_inferred)
-            };
+            let unnumbered = earlier + left_unnumbered(due, numbered);
+            let lost = numbered + unnumbered;
             if is_whole {
                 self.finder.observe(complete_at.saturating_sub(self.last_at));
                 self.link.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
@@ -143,7 +139,8 @@ impl CameraIntake {
             } else {
                 complete_at
             };
-            self.count(lost, is_inferred);
+            self.count(numbered, is_inferred);
+            self.count(unnumbered, true);
 
             let (before, is_in_run) = (self.census, self.census.total < self.link.limit);
             // A damaged frame stands for one period, so that a driver's timeouts hide no lost frames.
