@@ -173,10 +173,12 @@ impl OutputFile {
 
     /// Puts `other` in this file's place, under its name.
     pub(crate) fn replace_with(&mut self, other: Self) -> io::Result<()> {
+        if !is_at(&self.file.metadata()?, &self.absolute_path) {
+            return Err(io::Error::other("another file has taken its path"));
+        }
         fs::rename(&other.absolute_path, &self.absolute_path)?;
         self.file = other.file;
         self.length = other.length;
-        self.is_lost = false;
         Ok(())
     }
 }
@@ -211,6 +213,18 @@ mod tests {
         let mut files: Vec<_> = folder.read_dir().unwrap().map(describe).collect();
         files.sort();
         (warning, files)
+    }
+
+    #[test]
+    fn a_file_that_has_lost_its_path_is_not_put_back_there() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a");
+        let mut file = OutputFile::create(&path).unwrap();
+        fs::remove_file(&path).and_then(|()| fs::write(&path, "theirs")).unwrap();
+        assert!(
+            file.replace_with(OutputFile::create(&path.with_extension("new")).unwrap()).is_err()
+        );
+        assert_eq!(fs::read(path).unwrap(), b"theirs");
     }
 
     #[test]

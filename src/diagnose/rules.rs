@@ -236,7 +236,20 @@ impl Case<'_> {
             Some(time) if is_quick(time, skipped + 1) => (skipped + 2, time),
             _ => return None,
         };
-        Some(Evidence::Burst { frames, within_us: micros(within) })
+        Some(self.unread(frames).unwrap_or(Evidence::Burst { frames, within_us: micros(within) }))
+    }
+
+    /// A burst of so many `frames` is not their writer's doing, if they lay in the pipe while we
+    /// could not read it.
+    fn unread(&self, frames: u64) -> Option<Evidence> {
+        let due_in = self.info.period()?.saturating_mul(frames);
+        let end = self.record.complete_at;
+        let stop = self.around.stop;
+        let waited = self.record.driver_run_queue;
+        if stop.overlap(&Interval { start: end.saturating_sub(due_in), end }) > due_in / 2 {
+            return Some(Evidence::Stopped { at_most_us: micros(stop.length()) });
+        }
+        (waited > due_in / 2).then_some(Evidence::DriverRunQueue { waited_us: micros(waited) })
     }
 
     /// After a calm frame, the time went between its results and the wait for this one.

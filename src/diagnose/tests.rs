@@ -258,6 +258,19 @@ fn one_stall_in_a_long_steady_loss_answers_only_for_its_own_frames() {
 }
 
 #[test]
+fn a_burst_that_queued_while_the_process_was_stopped_is_not_the_writers_doing() {
+    let mut info = RunInfo { deadline: 999 * MILLISECOND, ..invented::info() };
+    info.source.fps = 10.0;
+    info.source.timestamp.point = crate::ledger::Timestamp::LAST_BYTE.into();
+    let mut run = Run::new(info, None);
+    run.usual_frames(20);
+    let end = run.next_due_at();
+    run.frame(|frame| frame.ran[0] = 60 * MS);
+    run.examiner.note(Circumstance::Stop(Interval { start: end - 300 * MILLISECOND, end }));
+    assert_eq!(run.frame(|_| {}).unwrap().blame.cause(), Cause::Preempted);
+}
+
+#[test]
 fn frames_that_a_pipe_sends_in_a_burst_are_the_sources_doing() {
     let cause_at = |nominal_fps| {
         let mut info = RunInfo { deadline: 999 * MILLISECOND, ..invented::info() };

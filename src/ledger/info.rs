@@ -76,6 +76,9 @@ pub(crate) struct SourceInfo {
     /// Known only at the run's end.
     #[serde(default)]
     pub(crate) slow_rate: Option<SlowRate>,
+    /// The same: the longest time without a frame, while no rate was known.
+    #[serde(default)]
+    pub(crate) early_silence_us: Option<f64>,
     /// No frame of it is ever due.
     #[serde(default)]
     pub(crate) triggered: bool,

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Interval, RawInfo, SourceInfo};
-use crate::time::{MILLISECOND, Micros, Nanos};
+use crate::time::{MILLISECOND, Micros, Nanos, micros};
 
 /// A frame that is overdue by less is ordinary unevenness, at any rate.
 pub(crate) const SHORTEST_GAP: Nanos = 100 * MILLISECOND;
@@ -19,6 +19,10 @@ pub(crate) struct Observed {
     pub(crate) slow_rate: Option<SlowRate>,
     /// The gap that is under way, or that the run ended in.
     pub(crate) gap: Option<Interval>,
+    /// The longest time without a frame, from before the source's rate was known.
+    pub(crate) early_silence: Option<Nanos>,
+    /// A long one after the first frame, which was taken for the producer's start-up.
+    pub(crate) start_up_pause: Option<Nanos>,
     /// The raw settings at the end.
     pub(crate) raw: Option<RawInfo>,
 }
@@ -37,6 +41,7 @@ impl Observed {
     pub(crate) fn amend(self, source: &mut SourceInfo) {
         source.timestamp.rejected = self.rejected_stamps;
         source.timestamp.estimated |= self.rejected_stamps > 0;
+        source.early_silence_us = self.early_silence.map(micros);
         source.slow_rate = self.slow_rate;
         source.raw = self.raw.or(source.raw.take());
     }

@@ -16,13 +16,16 @@ use super::shared::{Ending, Shared};
 use crate::board::Sensors;
 use crate::diagnose::{Analysis, Circumstance, Tail, TailReason};
 use crate::error::Error;
-use crate::ledger::{Fates, Interval, LoanRecord, Outcome, Record, RunInfo, Tally, Timestamp};
+use crate::ledger::{
+    Assumption, Fates, Interval, LoanRecord, Outcome, Record, RunInfo, Tally, Timestamp,
+};
 use crate::memory::Slots;
 use crate::recording::{End, Entry, LastWords, Writer};
 use crate::report::{Meters, Metrics, Report, TroubleLog, log_message};
 use crate::source::{Saving, Supply};
 use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
+use crate::sys::usage::Meter;
 use crate::time::{self, MILLISECOND, Nanos};
 
 /// Waking this thread would cost the frame thread a system call, so it looks by itself.
@@ -32,6 +35,8 @@ const RING_RECORDS: usize = 4096;
 pub(super) const RING_BYTES: usize = RING_RECORDS * size_of::<Settled>();
 /// A call that takes this long is noted in the recording, and again each time as much has passed.
 const STUCK: Nanos = 200 * MILLISECOND;
+/// No timer is this late.
+const UNSEEN_STOP: Nanos = 100 * MILLISECOND;
 
 /// A record, and the totals that count it.
 pub(super) type Settled = (Record, Tally);
@@ -86,6 +91,7 @@ impl Recorder {
             let threads = self.accounts.iter().map(|it| it.shared.crash.frame_thread.load(SeqCst));
             writer.start(started_at, &examiner.analyses, threads);
         }
+        let mut meter = Meter::new();
         loop {
             let is_over = self
                 .halted_at
@@ -101,7 +107,7 @@ impl Recorder {
             let (now, is_calm) = (time::now(), |it: &Account| {
                 it.closed.is_some() || it.records.slots() < RING_RECORDS / 8
             });
-            if self.accounts.iter().all(is_calm) && signals::sleep_noticing_a_stop(PERIOD) {
+            if self.accounts.iter().all(is_calm) && was_stopped_in_sleep(&mut meter) {
                 examiner.note(Circumstance::Stop(Interval { start: now, end: time::now() }));
             }
         }
@@ -136,7 +142,9 @@ impl Recorder {
                 self.messenger.warn(account.shared.labelled(message));
             }
         }
-        if account.stop_after.is_some_and(|after| time::now() >= started_at + time::nanos(after)) {
+        let is_time_up =
+            account.stop_after.is_some_and(|after| time::now() >= started_at + time::nanos(after));
+        if is_time_up || account.supply.is_past_its_limit() {
             account.supply.stop();
         }
         let analysis = &examiner.analyses.each[source];
@@ -322,19 +330,37 @@ impl Account {
     }
 }
 
-/// A pipe has no schedule, so a writer that races shows only in its rate.
+/// Sleeps for a period. A stop does not interrupt a sleep whose time is up while the thread still
+/// waits for a CPU, but it shows as time that is neither sleep nor wait.
+fn was_stopped_in_sleep(meter: &mut Meter) -> bool {
+    meter.lap();
+    let since = time::now();
+    if signals::sleep_noticing_a_stop(PERIOD) {
+        return true;
+    }
+    let overslept = (time::now() - since).saturating_sub(time::nanos(PERIOD));
+    overslept >= UNSEEN_STOP && meter.counts_run_queue() && meter.lap().run_queue < overslept / 2
+}
+
+/// A pipe has no schedule, so a writer that races shows only in its rate. So does a slow one, if no
+/// rate was stated for it to fall short of.
 fn pipe_pace_warning(info: &RunInfo, fates: Fates, took: Nanos) -> Option<String> {
+    let source = &info.source;
+    if source.timestamp.point != Timestamp::LAST_BYTE {
+        return None;
+    }
+    let nominal = source.fps;
     let fps = fates.total as f64 * 1e9 / took as f64;
-    let nominal = info.source.fps;
-    let is_racing = info.source.timestamp.point == Timestamp::LAST_BYTE
-        && fates.skipped > 0
-        && fps > 1.5 * nominal;
-    is_racing.then(|| {
-        format!(
-            "frames came at {fps:.1} fps rather than {nominal:.1}: pace the writer (ffmpeg -re), or \
-             process every frame with --unpaced"
-        )
-    })
+    let shortfall = nominal * took as f64 / 1e9 - fates.total as f64;
+    let has_assumed_rate = source.is_assumed(Assumption::Fps) == Some(true) && !source.triggered;
+    let remedy = if fates.skipped > 0 && fps > 1.5 * nominal {
+        "pace the writer (ffmpeg -re), or process every frame with --unpaced"
+    } else if has_assumed_rate && fps < 0.9 * nominal && shortfall > nominal {
+        "give the rate that the writer is to keep as --fps"
+    } else {
+        return None;
+    };
+    Some(format!("frames came at {fps:.1} fps rather than {nominal:.1}: {remedy}"))
 }
 
 #[cfg(test)]
@@ -342,13 +368,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pipe_that_races_is_pointed_out() {
+    fn a_pipe_that_races_or_is_slower_than_assumed_is_pointed_out() {
         let mut info = RunInfo::default();
         (info.source.fps, info.source.timestamp.point) = (20.0, Timestamp::LAST_BYTE.into());
+        info.source.assumed = Some(vec![Assumption::Fps]);
         let in_5_s = |total, skipped| {
             pipe_pace_warning(&info, Fates { total, skipped, ..Fates::default() }, 5 * time::SECOND)
         };
         assert_eq!([in_5_s(97, 1), in_5_s(900, 0)], [None, None]);
         assert!(in_5_s(900, 1).unwrap().contains("ffmpeg -re"));
+        assert!(in_5_s(20, 0).unwrap().contains("as --fps"));
     }
 }

@@ -9,6 +9,7 @@ mod html;
 mod loans;
 mod log;
 mod metrics;
+mod notes;
 mod plan;
 mod rate_limit;
 mod remedy;

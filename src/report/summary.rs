@@ -7,13 +7,14 @@ use serde::Serialize;
 
 use super::gaps::GapSummary;
 use super::loans::{Against, LoanSummary};
+use super::notes::unmeasured;
 use super::verdict::{Facts, Verdict};
 use super::watched::{ProcessSummary, Scene};
 use super::{explanation, remedy};
 use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
 use crate::ledger::{
-    Assumption, Board, Distribution, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo,
-    RunInfo, Scheduling, SourceInfo, SourceKind, Tally, Timestamp, WarmUp, Work,
+    Board, Distribution, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, RunInfo,
+    Scheduling, SourceInfo, Tally, WarmUp, Work,
 };
 use crate::recording::{End, LastWords};
 use crate::time::{MILLISECOND, Nanos, micros};
@@ -212,6 +213,7 @@ impl Summary {
         } = end;
         let planned_raw = analysis.info.source.raw.clone();
         let mut shared_info = analysis.info.clone();
+        let start_up_pause = observed.start_up_pause;
         observed.amend(&mut Arc::make_mut(&mut shared_info).source);
         for finding in analysis.last_findings(hang, tail) {
             analysis.add(&finding);
@@ -288,7 +290,7 @@ impl Summary {
             has_failed,
             error,
             warnings: info.warnings.iter().cloned().chain(warnings).collect(),
-            notes: unmeasured(info),
+            notes: unmeasured(info, start_up_pause),
             planned_raw,
             backend: info.backend.clone(),
             device: info.device.clone(),
@@ -332,25 +334,6 @@ impl Summary {
     pub(super) fn unix_ms(&self, moment: Nanos) -> i64 {
         unix_ms(moment, self.unix_offset)
     }
-}
-
-fn unmeasured(info: &RunInfo) -> Vec<String> {
-    let source = &info.source;
-    let mut notes = Vec::new();
-    if source.kind() == SourceKind::Pipe {
-        notes.push(
-            "a frame is timed from when it was read: any time that it spent queued in the pipe, or \
-             before it, is not measured",
-        );
-    }
-    let sets_own_pace = info.period().is_some() && source.timestamp.point != Timestamp::SCHEDULE;
-    if sets_own_pace && !source.triggered && source.is_assumed(Assumption::Fps) == Some(true) {
-        notes.push(
-            "no rate was stated, so a gap is found only after half a second of even frames: give \
-             --fps, or --triggered if there is none",
-        );
-    }
-    notes.into_iter().map(String::from).collect()
 }
 
 pub(super) fn unix_ms(moment: Nanos, unix_offset: i64) -> i64 {

@@ -134,7 +134,15 @@ impl Verdict {
     /// Frames that a slow source never took miss no deadline, so the count alone would hide them.
     pub(super) fn add_source_faults(&mut self, info: &RunInfo, digest: &Digest) {
         let slow_rate = info.source.slow_rate.as_ref().map(|rate| rate.sentence(&info.source));
-        for sentence in steady::late_source(info, &digest.statistics).into_iter().chain(slow_rate) {
+        let early_silence = info.source.early_silence_us.map(|silence| {
+            format!(
+                "While its rate was not known, no frame came from {} for {}: give --fps, or --triggered.",
+                info.source.name,
+                Micros(silence)
+            )
+        });
+        let late_source = steady::late_source(info, &digest.statistics);
+        for sentence in [late_source, slow_rate, early_silence].into_iter().flatten() {
             self.verdict += &format!(" {sentence}");
         }
     }

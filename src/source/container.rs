@@ -5,15 +5,19 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::input::Input;
 use super::y4m::{self, Header};
 use super::{
-    DEFAULT_FPS, Delivery, Fetched, Frames, Opened, Source, Timetable, headerless, saved, sniff,
+    Backlog, DEFAULT_FPS, Delivery, Fetched, Frames, Opened, Source, Timetable, headerless, saved,
+    sniff,
 };
 use crate::error::{Error, Result};
 use crate::image::FrameFormat;
 use crate::ledger::SourceKind;
 use crate::raw;
+use crate::time::{self, Nanos, SECOND};
 
 /// Of a Y4M header, or of a frame's. Real ones stay under 200 bytes.
 const MAX_LINE: usize = 4096;
+/// A writer may begin with this much of its frames at once: ffmpeg 6.1 sends half a second.
+const FIRST_BURST: Nanos = SECOND;
 static NEVER_STOP: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
@@ -53,7 +57,10 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     }
     let first = format.pixels.is_raw().then(|| input.peek(format.frame_bytes())).transpose()?;
     let has_alpha = header.as_ref().is_some_and(|header| header.has_alpha);
+    let fps = source.fps.or(header.as_ref().and_then(|header| header.fps));
     let mut container = Container {
+        opened_at: time::now(),
+        period: (1e9 / fps.unwrap_or(DEFAULT_FPS)) as Nanos,
         first_frame_at: input.position,
         input,
         has_markers: header.is_some(),
@@ -67,7 +74,6 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     if !is_pipe {
         container.require_one_frame()?;
     }
-    let fps = source.fps.or(header.and_then(|header| header.fps));
     let timetable = (!is_pipe).then(|| Timetable::even(fps.unwrap_or(DEFAULT_FPS)));
     let kind = if is_pipe { SourceKind::Pipe } else { SourceKind::File };
     let delivery = Delivery::Filled { frames: Box::new(container), timetable };
@@ -130,6 +136,8 @@ fn with_padding_found(tight: FrameFormat, input: &mut Input) -> Result<FrameForm
 
 struct Container {
     input: Input,
+    opened_at: Nanos,
+    period: Nanos,
     first_frame_at: usize,
     has_markers: bool,
     frame_bytes: usize,
@@ -227,6 +235,11 @@ impl Frames for Container {
             }
             fetched => Ok(fetched),
         }
+    }
+
+    fn backlog(&self) -> Backlog {
+        let unread_for = time::now() - self.opened_at;
+        Backlog { frames: (unread_for + FIRST_BURST) / self.period + 2, period: self.period }
     }
 
     fn take_warning(&mut self) -> Option<String> {

@@ -226,7 +226,6 @@ impl Intake for FedIntake {
         let room = handoff.limit - total - 1;
         let timing =
             self.cadence.observe(complete_at, left_out).within(room.saturating_sub(left_out));
-        handoff.cadence.hear(delivered_at);
         let lost = left_out.min(room) + timing.lost;
         // When the first of those that are missing would have come.
         let pending_since = match (timing.gap, last) {
@@ -266,6 +265,8 @@ impl Intake for FedIntake {
 
     fn release(&mut self) {
         self.held = None;
+        // The program could feed no frame until now.
+        self.handoff.cadence.hear(time::now());
         self.handoff.state.store(EMPTY, SeqCst);
         self.handoff.returned.ring();
     }
@@ -291,6 +292,10 @@ impl Supply for Handoff {
         let census =
             Census { total: total + owed, lost: self.lost.load(SeqCst) + owed, corrupt: 0 };
         (census, Vec::new(), None)
+    }
+
+    fn is_past_its_limit(&self) -> bool {
+        self.cadence.has_missed(self.limit - self.total.load(SeqCst), time::now())
     }
 
     fn observed(&self) -> Observed {

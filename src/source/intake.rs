@@ -81,6 +81,11 @@ pub(crate) trait Supply: Send + Sync {
     /// needs no other thread to be alive.
     fn close(&self) -> (Census, Vec<String>, Option<Error>);
 
+    /// Whether the run's last frame has been due, in a gap that goes on.
+    fn is_past_its_limit(&self) -> bool {
+        false
+    }
+
     /// What the source has shown of itself so far.
     fn observed(&self) -> Observed {
         Observed::default()

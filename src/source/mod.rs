@@ -323,6 +323,7 @@ impl Opened {
             driver: None,
             packed: false,
             slow_rate: None,
+            early_silence_us: None,
             triggered: self.is_triggered,
             saved: self.is_saved,
             view: Some(self.format.view)
@@ -342,6 +343,11 @@ pub(crate) trait Frames: Send {
     /// Copies the next frame `into` a buffer, or passes over it. A wait ends soon after `stop`.
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched>;
 
+    /// Of a pipe, as the run starts.
+    fn backlog(&self) -> Backlog {
+        Backlog::default()
+    }
+
     /// Passes over the frames that the input lacks before its next one, and says how many.
     fn pass_missing(&mut self) -> u64 {
         0
@@ -356,6 +362,13 @@ pub(crate) trait Frames: Send {
     fn take_warning(&mut self) -> Option<String> {
         None
     }
+}
+
+/// The frames that may come at once at the start, although their writer keeps its pace.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Backlog {
+    pub(crate) frames: u64,
+    pub(crate) period: Nanos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

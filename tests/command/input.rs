@@ -103,6 +103,25 @@ fn a_pipe_that_freezes_fails_the_gates_unless_it_is_triggered_or_unpaced() {
 }
 
 #[test]
+fn frames_that_a_pipe_queued_before_the_start_are_not_skipped() {
+    // A period is 100 s, so no machine is too slow for the second frame to wait its turn.
+    let folder = tempfile::tempdir().unwrap();
+    let child = spawn(folder.path(), &format!("{SMALL} --source - --fps 0.01 --max-missed 0"));
+    child.stdin.as_ref().unwrap().write_all(&clip(2)).unwrap();
+    assert!(finish(child).exits(0).stdout.contains("All 2 frames kept"));
+}
+
+#[test]
+fn a_silent_pipe_ends_a_run_once_all_its_frames_have_been_due() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut child = spawn(folder.path(), &format!("{SMALL} --source - --frames 600 --json -"));
+    let mut still_open = child.stdin.take().unwrap();
+    still_open.write_all(&clip(3)).unwrap();
+    let frames = finish(child).exits(0).report()["frames"].take();
+    assert_eq!((&frames["total"], &frames["lost"]), (&600.into(), &597.into()));
+}
+
+#[test]
 fn a_silent_pipe_does_not_outlast_the_duration() {
     let folder = tempfile::tempdir().unwrap();
     let mut child = spawn(folder.path(), &format!("{SMALL} --source - --duration 100ms --json -"));

@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -51,10 +51,22 @@ fn cannot_write(option: &str, path: &Path) -> String {
     )
 }
 
+/// Opening a named pipe waits for its reader. The result must live until then, as that reader would
+/// take its closing for the end.
+fn warn_unless_read(option: &str, path: &Path) -> Option<File> {
+    path.metadata().ok().filter(|it| it.file_type().is_fifo())?;
+    let opened = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path);
+    if opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENXIO)) {
+        log::warn!("waiting for a reader of --{option} {path:?}");
+    }
+    opened.ok()
+}
+
 impl Output {
     pub(super) fn open(option: &'static str, path: &Path) -> Result<Self> {
         let [is_stdout, is_stderr] = is_standard_stream(path);
         let is_new = !is_stdout && !path.exists();
+        let _first_opening = (!is_stdout).then(|| warn_unless_read(option, path));
         let file = match is_stdout {
             true => file_behind(io::stdout()),
             false => File::options().append(true).create(true).open(path),

@@ -6,7 +6,7 @@ mod options;
 mod service;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use crossbeam_channel::RecvTimeoutError;
@@ -27,6 +27,8 @@ use crate::{Exit, NO_THREAD, signals};
 const POLL: Duration = Duration::from_millis(50);
 /// After a signal, a set-up that ends within this gives the run its whole report.
 const SET_UP_GRACE: Duration = Duration::from_millis(500);
+/// How long after its --duration a run waits for a reader of its JSON.
+const JSON_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     let (Files { json, record, save, dump, dump_frames, .. }, sources) =
@@ -79,7 +81,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let ending = live.stop();
     let report = ending.as_ref().unwrap_or_else(|failure| failure.report());
     // Each of these happens even if another fails.
-    let json = output.json_unless_blocked(&report.to_json(), is_interrupted);
+    let ended = Instant::now();
+    let is_overdue = || options.has_duration() && ended.elapsed() >= JSON_PATIENCE;
+    let json = output.json_unless_blocked(&report.to_json(), || is_interrupted() || is_overdue());
     let text = output.last_text(&format!("\n{report:#}"));
     let totals = sources.filter_map(|index| Some(report.of_source(index)?.frames().total));
     let dumped: Vec<_> =

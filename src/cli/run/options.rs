@@ -113,6 +113,10 @@ impl Options {
             .with(self.files.record_limit, Pipeline::record_limit)
     }
 
+    pub(super) fn has_duration(&self) -> bool {
+        self.length.duration.is_some()
+    }
+
     pub(super) fn are_all_triggered(&self) -> bool {
         self.input.triggered || self.sources.iter().all(|source| source.own.input.triggered)
     }

@@ -8,7 +8,7 @@ use crate::report::{Report, plan, text};
 use crate::time::micros;
 
 /// These say how a setting came about, or what the run found, and release 1 has none of them.
-const NO_SETTINGS: [&str; 3] = ["kind", "assumed", "slow_rate"];
+const NO_SETTINGS: [&str; 4] = ["kind", "assumed", "slow_rate", "early_silence_us"];
 
 pub(super) fn have_same_sources([before, after]: [&Report; 2]) -> bool {
     let names = |report: &Report| -> Vec<_> {

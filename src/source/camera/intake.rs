@@ -114,7 +114,7 @@ impl CameraIntake {
             let is_rejected = verdict == Verdict::Rejected;
             let due = match self.link.gap_rule().filter(|_| is_whole && was_awaited) {
                 Some(rule) => rule
-                    .gap_before_frame(self.census.total, self.last_at, complete_at)
+                    .gap_after(self.census.total, self.last_at, complete_at)
                     .map_or(0, |gap| rule.frames_in(gap.length())),
                 None => 0,
             };

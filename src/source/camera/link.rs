@@ -86,7 +86,10 @@ impl Link {
             return Some((gap, self.frames_missing_since(last_at).min(room)));
         }
         let rule = self.gap_rule().filter(|_| room > 0)?;
-        let gap = rule.lasting_gap(total, last_at, now, false)?;
+        let gap = match self.is_stopped() {
+            true => rule.last_gap(total, last_at, now, false)?,
+            false => rule.gap_after(total, last_at, now)?,
+        };
         Some((gap, rule.frames_in(gap.length()).min(room)))
     }
 }
@@ -130,7 +133,7 @@ impl Supply for Link {
             rejected_stamps: self.rejected_stamps.load(SeqCst),
             slow_rate: self.shortfall.slow_rate(),
             gap: self.lasting_gap().map(|(gap, _)| gap),
-            raw: None,
+            ..Observed::default()
         }
     }
 }

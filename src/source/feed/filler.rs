@@ -8,7 +8,7 @@ use super::{Feed, Pace};
 use crate::error::Result;
 use crate::memory::{Filling, Stamps};
 use crate::source::cadence::{Cadence, Timing};
-use crate::source::{Fetched, Frames};
+use crate::source::{Backlog, Fetched, Frames};
 use crate::sys::usage::Meter;
 use crate::time::{self, MILLISECOND, Nanos};
 
@@ -27,6 +27,7 @@ pub(crate) struct Filler {
 struct Pipe {
     cadence: Cadence,
     meter: Meter,
+    backlog: Backlog,
     /// Its start and its end.
     last_gap: [Nanos; 2],
 }
@@ -38,7 +39,12 @@ impl Filler {
         if let Pace::Own(rate) = feed.pace {
             let cadence = Cadence::new(rate);
             feed.cadence.get_or_init(|| cadence.shared());
-            pipe = Some(Pipe { cadence, meter: Meter::new(), last_gap: [0; 2] });
+            pipe = Some(Pipe {
+                cadence,
+                meter: Meter::new(),
+                backlog: frames.backlog(),
+                last_gap: [0; 2],
+            });
         }
         Self { feed, frames, number: 0, pipe }
     }
@@ -85,9 +91,28 @@ impl Filler {
         }
         let fetched = self.fetch(Some(buffer.bytes_mut()))?;
         if fetched == Fetched::Frame {
+            self.take_turns_at_start();
             self.publish(buffer);
         }
         Ok(fetched)
+    }
+
+    /// The frames that a pipe queued during the set-up come at once, and would overtake one another.
+    /// So each waits until the one before has been processed, unless that takes more than a period.
+    fn take_turns_at_start(&mut self) {
+        let Some(Pipe { backlog, .. }) = &mut self.pipe else { return };
+        let give_up_at = time::now() + backlog.period;
+        while self.number < backlog.frames {
+            let heard = self.feed.vacancies.listen();
+            if self.feed.released.load(SeqCst) >= self.number || self.feed.stopped.load(SeqCst) {
+                return;
+            }
+            if time::now() >= give_up_at {
+                backlog.frames = 0;
+                return;
+            }
+            self.feed.vacancies.wait(heard, Some(give_up_at));
+        }
     }
 
     /// Or until a stop.
@@ -142,7 +167,7 @@ impl Filler {
         feed.publish(buffer, stamps);
         // After the frame is out, where reading the counters delays nothing.
         if let Some(pipe) = &mut self.pipe {
-            pipe.meter.lap();
+            feed.run_queue.fetch_max(pipe.meter.lap().run_queue, SeqCst);
         }
     }
 }

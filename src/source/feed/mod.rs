@@ -53,13 +53,15 @@ pub(crate) struct Feed {
     end: AtomicU64,
     /// The number after the last frame taken.
     wanted: AtomicU64,
-    /// The frames lost before that one, the corrupt ones, and the end of the last gap before it.
+    /// The number after the last frame that has been handed back.
+    released: AtomicU64,
+    /// The frames lost before the last one taken, the corrupt ones, and the end of the last gap before it.
     lost_seen: AtomicU64,
     corrupt_seen: AtomicU64,
     gap_seen: AtomicU64,
     /// Of a pipe, once its feeder runs.
     cadence: OnceLock<Arc<SharedCadence>>,
-    /// How long the feeder waited for a CPU in a gap, until the frame thread has asked.
+    /// How long the feeder waited for a CPU, until the frame thread has asked.
     run_queue: AtomicU64,
     stopped: AtomicBool,
     finished: AtomicBool,
@@ -101,6 +103,7 @@ impl Intake for FeedIntake {
         self.owed
             .extract_if(.., |frame| !is_shared(pool.block(frame)))
             .for_each(|frame| pool.release(frame));
+        self.feed.released.store(self.feed.wanted.load(SeqCst), SeqCst);
         self.feed.vacancies.ring();
     }
 }
@@ -126,6 +129,7 @@ impl Feed {
             limit: limit.unwrap_or(u64::MAX),
             end: AtomicU64::new(limit.unwrap_or(u64::MAX)),
             wanted: AtomicU64::new(0),
+            released: AtomicU64::new(0),
             lost_seen: AtomicU64::new(0),
             corrupt_seen: AtomicU64::new(0),
             gap_seen: AtomicU64::new(0),
@@ -326,6 +330,11 @@ impl Supply for Feed {
 
     fn is_stopped(&self) -> bool {
         self.stopped.load(SeqCst)
+    }
+
+    fn is_past_its_limit(&self) -> bool {
+        let frames_left = self.limit.saturating_sub(self.wanted.load(SeqCst));
+        self.cadence.get().is_some_and(|cadence| cadence.has_missed(frames_left, time::now()))
     }
 
     fn observed(&self) -> Observed {

@@ -1,0 +1,29 @@
+//! What a report's figures leave out.
+
+use crate::ledger::{Assumption, RunInfo, SourceKind, Timestamp};
+use crate::time::{Micros, Nanos};
+
+pub(super) fn unmeasured(info: &RunInfo, start_up_pause: Option<Nanos>) -> Vec<String> {
+    let source = &info.source;
+    let mut notes = Vec::new();
+    if source.kind() == SourceKind::Pipe {
+        notes.push(
+            "a frame is timed from when it was read: any time that it spent queued in the pipe, or \
+             before it, is not measured",
+        );
+    }
+    let sets_own_pace = info.period().is_some() && source.timestamp.point != Timestamp::SCHEDULE;
+    if sets_own_pace && !source.triggered && source.is_assumed(Assumption::Fps) == Some(true) {
+        notes.push(
+            "no rate was stated, so a gap is found only after half a second of even frames: give \
+             --fps, or --triggered if there is none",
+        );
+    }
+    let start_up = start_up_pause.filter(|_| !source.triggered).map(|pause| {
+        format!(
+            "a pause of {} after the first frame was taken for a start-up, and is no gap",
+            Micros::of(pause)
+        )
+    });
+    notes.into_iter().map(String::from).chain(start_up).collect()
+}
