@@ -25,6 +25,34 @@ fn a_camera_that_pauses_loses_the_frames_that_were_due_unless_it_is_triggered() 
     }
 }
 
+/// The run's 40 frames end wherever they happen to, in a pause too.
+#[test]
+fn a_cameras_fates_follow_its_own_clock_and_the_causes_add_up_under_seeded_faults() {
+    for seed in 0..24 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut events = Vec::new();
+        // Each frame's fate, in the order of the sensor's clock.
+        let mut fates = vec!["on_time"; 12];
+        for _ in 0..random.usize(..9) {
+            let seconds = random.u64(4..9);
+            let (event, fate, frames) = match random.u8(..3) {
+                0 => (Pause(seconds * SECOND), "lost", seconds as usize),
+                1 => (Dropped, "lost", 1),
+                _ => (Flagged, "corrupt", 1),
+            };
+            events.extend([event, Frames(1)]);
+            fates.extend([vec![fate; frames], vec!["on_time"]].concat());
+        }
+        fates.resize(40, "on_time");
+        let report = paced_run(camera(), &events, Hooks::default(), |_| {});
+        for fate in ["on_time", "lost", "corrupt"] {
+            let expected = fates.iter().filter(|&&other| other == fate).count();
+            assert_eq!(json(&report)["frames"][fate], expected, "seed {seed}: {report}");
+        }
+        assert_causes_add_up(&report);
+    }
+}
+
 #[test]
 fn frames_that_are_lost_or_damaged_as_the_run_ends_have_their_cause() {
     let cases: [(&[Event], _); 2] =
