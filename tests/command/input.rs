@@ -82,7 +82,7 @@ fn input_with_no_frames_exits_with_1() {
 fn a_pipe_that_freezes_fails_the_gates_unless_it_is_triggered_or_unpaced() {
     let folder = tempfile::tempdir().unwrap();
     let run = |flags: &str| {
-        let arguments = format!("{SMALL} --source - --duration 1500ms --json - {flags}");
+        let arguments = format!("{SMALL} --source - --duration 4s --json - {flags}");
         let mut child = spawn(folder.path(), &arguments);
         let mut still_open = child.stdin.take().unwrap();
         still_open.write_all(&clip(1)).unwrap();

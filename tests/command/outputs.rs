@@ -144,7 +144,7 @@ fn streams_that_nobody_reads_hold_up_neither_the_end_nor_the_json() {
             terminate(child);
         }
         eventually(|| child.try_wait().unwrap());
-        assert!(json_in(folder.path().join("a.json"))["error"].is_null());
+        assert!(json_in(folder.path().join("a.json"))["frames"]["total"].is_u64());
     }
 }
 

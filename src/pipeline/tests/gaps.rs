@@ -18,7 +18,9 @@ fn a_camera_that_pauses_loses_the_frames_that_were_due_unless_it_is_triggered() 
         let report = paused(camera());
         assert_eq!((report.frames().lost, report.longest_miss_run()), (6, 6), "{report}");
         assert_eq!(the_miss(&report)["evidence"]["kind"], "silent");
-        assert_says(&report, &["There was a gap: no frame came from /dev/scripted for 6."]);
+        assert_says(&report, &["There was a gap: no frame came from /dev/scripted for"]);
+        let length_us = json(&report)["gaps"]["longest"]["length_us"].as_f64().unwrap();
+        assert!((5.5e6..7e6).contains(&length_us), "{report}");
 
         let report = paused(camera().triggered(true));
         assert!(report.frames().missed() == 0 && json(&report)["gaps"].is_null(), "{report}");
