@@ -40,7 +40,7 @@ use crate::time::{MICROSECOND, Nanos};
 const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
 /// So few frames say too little of the usual latency.
 const FRAMES_BEFORE_SPIKES: u64 = 8;
-const WORST_FRAMES: usize = 5;
+pub(crate) const WORST_FRAMES: usize = 5;
 
 /// What bears on the frames that follow.
 #[derive(Clone, Debug, PartialEq)]
@@ -127,7 +127,7 @@ impl Analysis {
             Outcome::Late => Some(Trouble::Late),
             Outcome::NoSlot => Some(Trouble::NoSlot),
             Outcome::Failed => Some(Trouble::Failed),
-            _ if record.gap.frames() > 0 || record.silence().is_some() => Some(Trouble::AfterGap),
+            _ if record.gap.frames() > 0 || record.follows_silence() => Some(Trouble::AfterGap),
             _ => self.usual_latency().filter(spikes_over).map(|usual| Trouble::Spike { usual }),
         }
     }

@@ -100,7 +100,7 @@ impl Case<'_> {
         let is_too_slow = usual_latency > self.info.deadline
             || self.info.period().is_some_and(|period| usual_work > period);
         let is_steady =
-            is_too_slow && record.latency() < 2 * usual_latency && record.silence().is_none();
+            is_too_slow && record.latency() < 2 * usual_latency && !record.follows_silence();
         let usual = if is_steady { &nothing } else { baseline };
         let rank = |span: &Span| {
             (
@@ -119,7 +119,7 @@ impl Case<'_> {
         let record = self.record;
         let is_overdue = record.outcome == Outcome::Late
             && record.latency() <= self.info.deadline
-            && record.silence().is_none();
+            && !record.follows_silence();
         is_overdue.then(|| self.without_delay(Some(Evidence::CatchingUp)))
     }
 
@@ -130,7 +130,7 @@ impl Case<'_> {
             && record.gap.lost > 0
             && record.gap.corrupt == 0
             && !self.info.source.saved
-            && record.silence().is_none()
+            && !record.follows_silence()
             && self.time_before_frame() < self.info.period()? / 2;
         let evidence = Some(Evidence::Lost { frames: record.gap.lost });
         is_only_lost.then(|| self.without_delay(evidence.filter(|_| self.around.stall_shadow == 0)))
@@ -151,6 +151,7 @@ impl Case<'_> {
         let (record, span) = (self.record, delay.span);
         let is_wait = span.key.activity == Activity::WAITING
             || self.names.role(span.key.activity) == Role::Synchronize;
+        let burst = self.burst(span);
         match span.key.activity {
             _ if record.outcome == Outcome::Failed => self.on(span, None),
             Activity::NO_SLOT => {
@@ -166,14 +167,14 @@ impl Case<'_> {
                 span,
                 Some(Evidence::Stopped { at_most_us: micros(self.around.stop.length()) }),
             ),
-            Activity::SOURCE if record.silence().is_some() => {
+            Activity::SOURCE if record.follows_silence() => {
                 let silent = Evidence::Silent { for_us: micros(span.took) };
                 self.on(span, Some(self.starved_source(delay).unwrap_or(silent)))
             }
             _ if record.outcome == Outcome::OnTime && record.gap.corrupt > record.gap.skipped => {
                 self.on(span, Some(Evidence::Damaged { frames: record.gap.corrupt }))
             }
-            _ if self.burst(span).is_some() => self.on(span, self.burst(span)),
+            _ if burst.is_some() => self.on(span, burst),
             Activity::SOURCE => self.on(span, Some(self.delivered_late(delay, span.took))),
             activity if self.names.role(activity) == Role::Decoding => {
                 self.on(span, Some(Evidence::SlowDecoding { by_us: micros(delay.excess) }))

@@ -84,7 +84,8 @@ pub(crate) struct Record {
     pub(crate) cpu: u32,
     /// Of the CPU backend's branch that ended last.
     pub(crate) helper: Usage,
-    /// The longest that a thread of the camera's driver, or a pipe's reader, waited for a CPU, since the last record.
+    /// The longest that a thread of the camera's driver, or a pipe's reader, waited for a CPU,
+    /// since the last record.
     pub(crate) driver_run_queue: Nanos,
 }
 
@@ -110,13 +111,11 @@ impl Record {
         })
     }
 
-    /// How long the source sent nothing after a frame was due, if that makes a gap.
-    pub(crate) fn silence(&self) -> Option<Nanos> {
-        let waiting =
-            self.spans.as_slice().iter().find(|span| span.key == Activity::SOURCE.into())?;
-        let before_frame =
-            Interval::of(waiting).overlap(&Interval { start: 0, end: self.complete_at });
-        (before_frame >= SHORTEST_GAP).then_some(waiting.took)
+    /// Whether the source sent nothing, after a frame was due, for long enough to make a gap.
+    pub(crate) fn follows_silence(&self) -> bool {
+        let waiting = self.spans.as_slice().iter().find(|span| span.key == Activity::SOURCE.into());
+        let before_frame = Interval { start: 0, end: self.complete_at };
+        waiting.is_some_and(|span| Interval::of(span).overlap(&before_frame) >= SHORTEST_GAP)
     }
 
     pub(crate) fn latency(&self) -> Nanos {

@@ -21,6 +21,8 @@ pub(crate) const GUARD: [u8; ALIGNMENT] = [0xa5; ALIGNMENT];
 /// order: the largest word is the best corner, and the first of equals. Zero means no corner.
 pub(crate) const PLACE_BITS: u32 = 10;
 
+pub(crate) const HIGHEST_CORNER_THRESHOLD: u8 = 254;
+
 named_enum! {
     /// A stage that runs beside the others, on the unpacked picture.
     pub enum Branch as "branch" {
@@ -141,8 +143,10 @@ impl Layout {
     ) -> Result<Self> {
         tensor.check()?;
 
-        if !(1..=254).contains(&corner_threshold) {
-            return Err(Error::settings("--corner-threshold can be 1 to 254"));
+        if !(1..=HIGHEST_CORNER_THRESHOLD).contains(&corner_threshold) {
+            return Err(Error::settings(format!(
+                "--corner-threshold can be 1 to {HIGHEST_CORNER_THRESHOLD}"
+            )));
         }
         let (width, height) = (frame.view.width, frame.view.height);
         let pitch = width.next_multiple_of(CELL);

@@ -181,8 +181,9 @@ impl Pipeline {
         Self { tells_overdue, ..self }
     }
 
-    /// Sets the longest time from a complete frame to the [end of its loan](crate::Frame::finish), and has
-    /// every loan count, and every result that is never taken. The default is the [`deadline`](Self::deadline), for those that do count.
+    /// Sets the longest time from a complete frame to the [end of its loan](crate::Frame::finish).
+    /// Every loan then counts, and so does every result that is never taken. The default is the
+    /// [`deadline`](Self::deadline), for the loans that do count.
     pub fn end_to_end_deadline(self, deadline: Duration) -> Self {
         Self { end_to_end_deadline: Some(deadline), ..self }
     }

@@ -35,7 +35,7 @@ const RING_RECORDS: usize = 4096;
 pub(super) const RING_BYTES: usize = RING_RECORDS * size_of::<Settled>();
 /// A call that takes this long is noted in the recording, and again each time as much has passed.
 const STUCK: Nanos = 200 * MILLISECOND;
-/// No timer is this late.
+/// A wait that overruns by this much means that the process was stopped: no timer is so late.
 const UNSEEN_STOP: Nanos = 100 * MILLISECOND;
 
 /// A record, and the totals that count it.

@@ -3,11 +3,11 @@
 
 use crate::diagnose::{Blame, Evidence};
 use crate::ledger::{RunInfo, SourceKind};
+use crate::memory::HIGHEST_CORNER_THRESHOLD;
 use crate::span::Activity;
 
 const CHECK_THE_CAMERA: &str =
     "Check the camera's cable, and its driver's messages in `sudo dmesg`";
-const HIGHEST_CORNER_THRESHOLD: u8 = 254;
 
 pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
     use Evidence::*;

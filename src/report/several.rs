@@ -4,9 +4,8 @@ use super::gaps::GapSummary;
 use super::loans::{Against, LoanSummary};
 use super::summary::{RecordingSummary, Row, Summary, Times, WorstFrame};
 use super::verdict::{Facts, Verdict};
+use crate::diagnose::WORST_FRAMES;
 use crate::ledger::{Distribution, Fates};
-
-const WORST_FRAMES: usize = 5;
 
 pub(super) fn join(parts: &[Summary]) -> Summary {
     let labelled = |of: fn(&Summary) -> Vec<String>| -> Vec<_> {

@@ -20,7 +20,7 @@ pub struct Comparison {
     settings: Vec<Change<Value>>,
     frames: Change<u64>,
     missed: Change<u64>,
-    /// If both runs measured its loans.
+    /// If both runs measured their loans.
     missed_end_to_end: Option<Change<u64>>,
     times: Vec<Change<Time>>,
     /// The frames that each cause cost.
