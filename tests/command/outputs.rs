@@ -93,6 +93,33 @@ fn an_output_that_cannot_be_written_is_refused_before_the_source_is_waited_for()
 }
 
 #[test]
+fn every_subcommand_refuses_a_full_device_before_its_work() {
+    for arguments in [
+        "bench --json /dev/full",
+        "cameras --json /dev/full",
+        "doctor --json /dev/full",
+        "report absent.sfr --html /dev/full",
+        "selftest --json /dev/full",
+        "watch --json /dev/full echo started",
+    ] {
+        let ran = run(arguments).exits(1).says(&["needs a file that you can write to"]);
+        assert_eq!(ran.stdout, "", "{arguments}");
+    }
+}
+
+#[test]
+fn a_watched_programs_status_stands_even_if_the_json_is_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    let outputs = folder.path().join("outputs");
+    fs::create_dir(&outputs).unwrap();
+    // A file takes the folder's place, so neither the JSON nor a temporary copy can be made.
+    fs::write(folder.path().join("spoil.sh"), "rm -r outputs; touch outputs; exit 7").unwrap();
+    let mut watch = command(folder.path(), "watch --json outputs/a.json sh spoil.sh");
+    watch.env("TMPDIR", outputs);
+    finish(watch.spawn().unwrap()).exits(7).says(&["cannot write --json"]);
+}
+
+#[test]
 fn outputs_that_are_deleted_during_the_run_are_kept_or_said_to_be_lost() {
     let folder = tempfile::tempdir().unwrap();
     let inner = folder.path().join("v");

@@ -54,7 +54,6 @@ fn output_and_status_pass_through_and_a_program_without_cuda_is_told() {
     assert_eq!(run("watch -- echo hello").exits(0).says(&["never used CUDA"]).stdout, "hello\n");
     run("watch false").exits(1);
     run("watch ./absent").exits(127).says(&["cannot start"]);
-    run("watch --json /dev/full true").exits(0).says(&["cannot write --json"]);
     run("watch --record absent/a.sfr true").exits(2).says(&["--record needs"]);
     run("watch --frame-call a true").exits(2).says(&["--deadline"]);
     run("watch --cupti absent true").exits(2).says(&["--cupti needs"]);

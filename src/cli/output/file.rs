@@ -93,13 +93,9 @@ impl Output {
             self.file.write_all(b"\n")?;
             self.file.set_len(0)?;
         }
-        Ok(())
-    }
-
-    /// A device that takes no data refuses even an empty write.
-    pub(super) fn probe_device(&mut self) -> Result<()> {
+        // A device that takes no data refuses even an empty write.
         if self.file.metadata()?.file_type().is_char_device() {
-            self.file.write(&[]).with_context(|| cannot_write(self.option, &self.path))?;
+            let _ = self.file.write(&[])?;
         }
         Ok(())
     }

@@ -64,10 +64,6 @@ impl Outputs {
         Ok(())
     }
 
-    pub(crate) fn probe_devices(&mut self) -> Result<()> {
-        self.files.iter_mut().try_for_each(Output::probe_device)
-    }
-
     /// From now on, text waits for no reader. Call `last_text` at the end.
     pub(crate) fn stop_blocking(&mut self) -> Result<()> {
         let spool = file_behind(io::stdout()).and_then(Spool::new);

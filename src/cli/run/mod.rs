@@ -36,7 +36,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let config = options.config.as_ref().and_then(|path| path.metadata().ok());
     let inputs: Vec<_> = options.sources.iter().filter_map(Spec::metadata).chain(config).collect();
     let mut output = Outputs::open(&[("json", json)], &inputs)?;
-    output.probe_devices()?;
     let saved = sources.clone().filter_map(|index| Some(("save", options.saved_to(index)?)));
     for (option, path) in saved.chain(record.clone().map(|path| ("record", path))) {
         output.check_apart(option, &path)?;
