@@ -40,7 +40,7 @@ lay_out() {
     install -D -m 644 -t "$2/etc/steadyframe" jetson/steadyframe.toml
     install -D -m 644 -t "$1/share/steadyframe/prometheus" jetson/prometheus/rules.yml
     install -D -m 644 -t "$doc" README.md LICENSE-*
-    install -D -m 644 -t "$doc/docs" docs/*
+    find docs -type f -exec install -D -m 644 {} "$doc"/{} \;
     write_copyright >"$doc/copyright"
     as_aarch64 "$BINARY" write-manual "$1/share"
     gzip -9n "$1"/share/man/man1/*.1

@@ -4,7 +4,7 @@ pip install numpy iceoryx2==0.10.0
 python3 reader.py NAME
 
 It needs Python 3.9 and NumPy 1.21, or later ones. On a Jetson pip has to compile iceoryx2: see
-docs/publishing.md.
+docs/api/publishing.md.
 """
 
 import ctypes

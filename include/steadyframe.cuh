@@ -1,4 +1,4 @@
-// A kernel of your own as a branch of steadyframe: see docs/own-kernels.md. It needs no other header.
+// A kernel of your own as a branch of steadyframe: see docs/api/custom-branches.md. It needs no other header.
 //
 //     struct Brightest : steadyframe::Branch {
 //         struct Result { unsigned luma; };

@@ -1,4 +1,4 @@
-/* The C interface of steadyframe: see docs/c.md. It is generated from capi/src by `make header`. */
+/* The C interface of steadyframe: see docs/api/c.md. It is generated from capi/src by `make header`. */
 
 #pragma once
 

@@ -37,14 +37,15 @@ done
 crate=$scratch/outside
 cargo new --quiet --vcs none "$crate"
 ln -s "$PWD" "$scratch/steadyframe"
-grep '^steadyframe = ' docs/library.md >>"$crate/Cargo.toml"
+grep '^steadyframe = ' docs/api/rust.md >>"$crate/Cargo.toml"
 printf '[profile.dev]\nopt-level = 1\ndebug = "line-tables-only"\n' >>"$crate/Cargo.toml"
 cp Cargo.lock "$crate"
+mapfile -t pages < <(find docs -name '*.md')
 awk 'BEGIN { print "#![allow(unused)]\nfn main() {}" }
     /^```$/ && inside { print "Ok(()) }"; inside = 0 }
     inside { print }
     /^```rust$/ { print "fn example_" ++count "() -> Result<(), Box<dyn std::error::Error>> {"; inside = 1 }' \
-    docs/*.md >"$crate/src/main.rs"
+    "${pages[@]}" >"$crate/src/main.rs"
 (cd "$crate" && cargo run --quiet --config profile.dev.package.steadyframe.opt-level=0)
 if grep -E '^name = "(clap|anyhow|toml|iceoryx2)"' "$crate/Cargo.lock"; then
     die "the library brings the command's dependencies along"

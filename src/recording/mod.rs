@@ -1,4 +1,4 @@
-//! The flight recorder's file: `docs/recording-format.md` describes it byte for byte.
+//! The flight recorder's file: `docs/reference/recording-format.md` describes it byte for byte.
 
 mod disk;
 mod framing;

@@ -123,7 +123,7 @@ fn prometheus_answers_the_manuals_queries_for_two_boards() {
     let _prometheus =
         Running(prometheus.current_dir(&folder).stderr(Stdio::null()).spawn().unwrap());
 
-    let manual = include_str!("../../docs/fleet.md").split("```promql\n").skip(1);
+    let manual = include_str!("../../docs/deploy/metrics.md").split("```promql\n").skip(1);
     let answer = |query: &str| {
         eventually(|| {
             let ran = promtool(

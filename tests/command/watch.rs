@@ -429,7 +429,7 @@ fn each_process_gets_a_recording_of_its_own() {
 fn the_json_has_only_what_was_measured() {
     let folder = built();
     let of_frames = ["deadline_us", "frames", "longest_miss_run", "latency_us", "jitter_us"];
-    let documented = include_str!("../../docs/watch.md");
+    let documented = include_str!("../../docs/guide/watch.md");
     for (options, has_frames) in [("--hang-limit 1h", false), (TIMED, true)] {
         run_in(&folder, &format!("{WATCH} {options} ./program frames")).exits(0);
         let report = &json_in(&folder)["processes"][0];

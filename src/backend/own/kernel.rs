@@ -14,7 +14,7 @@ const HEADER: &str = include_str!("../../../include/steadyframe.cuh");
 const LONGEST_FILE: u64 = 64 << 20;
 
 /// A kernel of your own, to run as a branch. It is written against `steadyframe.cuh`, which
-/// `docs/own-kernels.md` explains. Nothing is read or compiled until the pipeline is prepared.
+/// `docs/api/custom-branches.md` explains. Nothing is read or compiled until the pipeline is prepared.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Kernel {

@@ -1,4 +1,4 @@
-//! What is published of a frame: `docs/publishing.md` has it byte for byte.
+//! What is published of a frame: `docs/api/publishing.md` has it byte for byte.
 
 use std::time::SystemTime;
 
