@@ -1,4 +1,5 @@
-# For a Prometheus that scrapes each board in a job called steadyframe.
+# Recording and alerting rules. They assume that Prometheus scrapes the boards in a job that is
+# called steadyframe.
 groups:
   - name: steadyframe-fleet
     rules:
@@ -19,7 +20,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer. See `journalctl -u steadyframe` there."
-      # Leave triggered cameras out of this one.
+      # A triggered camera may rightly pause. If you have any, exclude them from this alert.
       - alert: SteadyframeNoFrames
         expr: sum by (instance, source) (rate(steadyframe_frames_total{fate=~"on_time|late"}[2m])) == 0
         for: 1m
