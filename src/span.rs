@@ -133,7 +133,7 @@ impl Spans {
 /// Where a thread posts the call that it is in, for a watchdog to read. One word holds the span
 /// and its start, so a reader never sees half of a change.
 #[derive(Debug, Default)]
-pub(crate) struct CallBoard(AtomicU64);
+pub(crate) struct CurrentCall(AtomicU64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CallInProgress {
@@ -141,7 +141,7 @@ pub(crate) struct CallInProgress {
     pub(crate) since: Nanos,
 }
 
-impl CallBoard {
+impl CurrentCall {
     pub(crate) fn post(&self, call: Option<CallInProgress>) {
         let word =
             |call: CallInProgress| (call.since / MICROSECOND) << 12 | call.key.index() as u64;
@@ -162,7 +162,7 @@ struct Trace {
     current: Option<CallInProgress>,
     /// The spans account for all time up to here.
     covered_until: Nanos,
-    board: Option<Arc<CallBoard>>,
+    board: Option<Arc<CurrentCall>>,
 }
 
 impl Trace {
@@ -186,7 +186,7 @@ thread_local!(static TRACE: RefCell<Trace> = const {
 thread_local!(pub(crate) static IS_ON: std::cell::Cell<bool> = const { std::cell::Cell::new(true) });
 
 /// From now on this thread's calls show on `board`.
-pub(crate) fn post_calls_on(board: Arc<CallBoard>) {
+pub(crate) fn post_calls_on(board: Arc<CurrentCall>) {
     TRACE.with_borrow_mut(|trace| trace.board = Some(board));
 }
 
@@ -237,7 +237,7 @@ mod tests {
     #[test]
     fn spans_tile_the_time_and_an_inner_one_takes_from_the_outer() {
         let inner = SpanKey::of_stage(Activity(20), 3);
-        let board = Arc::new(CallBoard::default());
+        let board = Arc::new(CurrentCall::default());
         post_calls_on(board.clone());
         let start = time::now();
         begin(start);

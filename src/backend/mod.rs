@@ -101,7 +101,7 @@ pub(crate) trait Engine {
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault>;
 
     /// Puts back all state that lasts from one job to the next.
-    fn forget_the_past(&mut self) -> Result<(), CallError> {
+    fn reset_state(&mut self) -> Result<(), CallError> {
         Ok(())
     }
 

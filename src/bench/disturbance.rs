@@ -48,7 +48,7 @@ pub(super) fn during(
             Some(gpu.clone()),
             Default::default(),
         )?;
-        let _ = ready.send(saboteur.rig(pipeline, &mut Default::default()));
+        let _ = ready.send(saboteur.resources(pipeline, &mut Default::default()));
         while !is_over.load(SeqCst) {
             match disturbance {
                 Disturbance::Malloc => DeviceMemory::allocate_and_free(&gpu, ALLOCATION)?,

@@ -15,9 +15,9 @@ fn verdict(change: impl Fn(&mut Frame)) -> (String, Cause) {
 
 fn verdict_in(conditions: Option<Conditions>, change: impl Fn(&mut Frame)) -> (String, Cause) {
     let mut run = Run::new(invented::info(), None);
-    run.examiner.note(Circumstance::Conditions(COOL));
+    run.analyzer.note(Circumstance::Conditions(COOL));
     run.usual_frames(200);
-    conditions.into_iter().for_each(|it| run.examiner.note(Circumstance::Conditions(it)));
+    conditions.into_iter().for_each(|it| run.analyzer.note(Circumstance::Conditions(it)));
     run.frame(change);
     run.usual_frames(3);
     let report = run.close();
@@ -174,7 +174,7 @@ fn a_stop_of_the_process_is_not_laid_at_the_drivers_door() {
     let mut run = Run::new(invented::info(), None);
     run.usual_frames(100);
     let start = run.next_due_at();
-    run.examiner.note(Circumstance::Stop(Interval { start, end: start + 12 * MILLISECOND }));
+    run.analyzer.note(Circumstance::Stop(Interval { start, end: start + 12 * MILLISECOND }));
     let asleep =
         |frame: &mut Frame| (frame.launch, frame.away, frame.sleeps) = (11 * MS, 11 * MS, 1);
     assert_eq!(
@@ -266,7 +266,7 @@ fn a_burst_that_queued_while_the_process_was_stopped_is_not_the_writers_doing() 
     run.usual_frames(20);
     let end = run.next_due_at();
     run.frame(|frame| frame.ran[0] = 60 * MS);
-    run.examiner.note(Circumstance::Stop(Interval { start: end - 300 * MILLISECOND, end }));
+    run.analyzer.note(Circumstance::Stop(Interval { start: end - 300 * MILLISECOND, end }));
     assert_eq!(run.frame(|_| {}).unwrap().blame.cause(), Cause::Preempted);
 }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::budget::Budget;
-use super::crew::Crew;
+use super::runtime::Runtime;
 use super::{Hooks, Ready};
 use crate::backend::own::{Enqueue, Kernel, Own};
 use crate::backend::{Backend, Submit, Wait};
@@ -331,7 +331,7 @@ impl Pipeline {
             }
         }
         let hooks = hooks.into_iter().chain(std::iter::repeat_with(Hooks::default));
-        Crew::assemble(all.into_iter().zip(hooks).collect()).map(Ready::new)
+        Runtime::assemble(all.into_iter().zip(hooks).collect()).map(Ready::new)
     }
 
     fn is_saved_to(&self, path: &Option<PathBuf>) -> bool {

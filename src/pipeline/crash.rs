@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::S
 use std::time::Duration;
 
 use super::shared::Shared;
-use crate::span::{CallBoard, CallInProgress};
+use crate::span::{CallInProgress, CurrentCall};
 use crate::sys::sched;
 
 const NAPS: u32 = 1000;
@@ -23,7 +23,7 @@ pub struct CrashNote {
 #[derive(Default)]
 pub(super) struct Crash {
     pub(super) frame_thread: AtomicU32,
-    call: CallBoard,
+    call: CurrentCall,
     /// The number after the frame thread's last frame, if it is that thread which crashed.
     begun: AtomicU64,
     signal: AtomicI32,
@@ -41,7 +41,7 @@ impl CrashNote {
         }
         for Shared { crash, watched, .. } in self.shared.iter().map(Arc::as_ref) {
             if sched::thread_id() == crash.frame_thread.load(SeqCst) {
-                crash.call.post(watched.board.read());
+                crash.call.post(watched.current_call.read());
                 crash.begun.store(watched.tally.last_begun().map_or(0, |frame| frame + 1), SeqCst);
             }
             crash.signal.store(signal, SeqCst);

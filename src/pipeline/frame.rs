@@ -7,9 +7,9 @@ use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use super::journal::Journal;
-use super::lane::Lane;
+use super::loan_timer::LoanTimer;
 use super::shared::Shared;
+use super::source_runtime::SourceRuntime;
 use super::{Corner, Stats, Tensor};
 use crate::backend::own::Plain;
 use crate::error::{Error, Result};
@@ -34,17 +34,17 @@ use crate::time;
 /// ```
 pub struct Frame {
     /// Before the loan, so that its record is sent before the slot is free. An early result has none.
-    journal: Option<Mutex<Journal>>,
+    timer: Option<Mutex<LoanTimer>>,
     loan: Loan,
     source: usize,
     pub(super) info: Arc<RunInfo>,
     /// After the loan, so that a consumer that is waiting for room finds it.
-    _consumer: RingAtEnd,
+    _consumer: NotifyOnDrop,
 }
 
-struct RingAtEnd(Arc<Bell>);
+struct NotifyOnDrop(Arc<Bell>);
 
-impl Drop for RingAtEnd {
+impl Drop for NotifyOnDrop {
     fn drop(&mut self) {
         self.0.ring();
     }
@@ -59,23 +59,27 @@ impl Frame {
         shared: &Shared,
     ) -> Self {
         Self {
-            journal: None,
+            timer: None,
             loan,
             source,
             info: info.clone(),
-            _consumer: RingAtEnd(shared.consumer.clone()),
+            _consumer: NotifyOnDrop(shared.consumer.clone()),
         }
     }
 
-    pub(super) fn new(loan: Loan, source: usize, Lane { rig, shared, loans, .. }: &Lane) -> Self {
-        let info = &rig.info;
-        let journal = Journal::new(
+    pub(super) fn new(
+        loan: Loan,
+        source: usize,
+        SourceRuntime { resources, shared, loans, .. }: &SourceRuntime,
+    ) -> Self {
+        let info = &resources.info;
+        let timer = LoanTimer::new(
             loan.delivery,
-            rig.slots.untaken(),
+            resources.slots.untaken(),
             info.end_to_end_deadline.is_some(),
             loans.clone(),
         );
-        Self { journal: Some(journal.into()), ..Self::unaccounted(loan, source, info, shared) }
+        Self { timer: Some(timer.into()), ..Self::unaccounted(loan, source, info, shared) }
     }
 
     /// Which source it is from, counted from 0 in the order in which they were given.
@@ -216,7 +220,7 @@ impl Frame {
     }
 
     fn switch_to(&self, span: Option<&str>) -> Option<String> {
-        self.journal.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).switch_to(span)
+        self.timer.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).switch_to(span)
     }
 
     /// Runs `work` as a span of this loan, which can take the blame if that ends late.

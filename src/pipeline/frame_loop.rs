@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use super::outlook::Outlook;
+use super::deadline_tracker::DeadlineTracker;
 use super::recorder::Settled;
 use crate::backend::{Engine, Fault, Job, Readiness};
 use crate::error::Result;
@@ -34,7 +34,7 @@ pub(super) struct FrameLoop<'a> {
     pub(super) shared_tally: &'a SharedTally,
     pub(super) consumer: &'a Bell,
     /// If the consumer is to hear of late frames at their deadline.
-    pub(super) outlook: Option<&'a Outlook>,
+    pub(super) deadline_tracker: Option<&'a DeadlineTracker>,
     pub(super) deadline: Nanos,
     pub(super) vigil: Vigil,
     pub(super) is_unpaced: bool,
@@ -45,7 +45,7 @@ pub(super) struct FrameLoop<'a> {
 }
 
 /// A fault, and the slot that it happened in.
-type Wreck<'a> = (Fault, InFlight<'a>);
+type FailedJob<'a> = (Fault, InFlight<'a>);
 
 impl<'a> FrameLoop<'a> {
     /// Runs until the feed ends. After an error the engine must be dropped.
@@ -56,7 +56,7 @@ impl<'a> FrameLoop<'a> {
         Ok(self.engine.stand_down()?)
     }
 
-    fn take_frames(&mut self) -> Result<(), Wreck<'a>> {
+    fn take_frames(&mut self) -> Result<(), FailedJob<'a>> {
         let (mut tally, mut armed) = (Tally::default(), None);
         self.meter.lap();
         loop {
@@ -73,7 +73,10 @@ impl<'a> FrameLoop<'a> {
             (record.number, record.complete_at, record.dequeued_at) =
                 (number, complete_at, dequeued_at);
             self.shared_tally.begin(number);
-            if self.outlook.is_some_and(|outlook| outlook.begin(number, complete_at)) {
+            if self
+                .deadline_tracker
+                .is_some_and(|deadline_tracker| deadline_tracker.begin(number, complete_at))
+            {
                 self.consumer.ring();
             }
             let is_sampled = self.tuning.scaler.as_ref().is_some_and(Scaler::is_in_doubt);
@@ -149,9 +152,12 @@ impl<'a> FrameLoop<'a> {
         delivery: Delivery,
         levels: Levels,
         is_overdue: bool,
-    ) -> Result<(), Wreck<'a>> {
+    ) -> Result<(), FailedJob<'a>> {
         let Delivery { number, complete_at, .. } = delivery;
-        let look_ahead = || self.outlook.inspect(|outlook| outlook.end(number, complete_at));
+        let look_ahead = || {
+            self.deadline_tracker
+                .inspect(|deadline_tracker| deadline_tracker.end(number, complete_at))
+        };
         let Some(claim) = self.slots.claim() else {
             look_ahead();
             span::timed(Activity::NO_SLOT, || {});

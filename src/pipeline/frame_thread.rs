@@ -7,8 +7,8 @@ use std::thread::JoinHandle;
 
 use crossbeam_channel::{Receiver, Sender};
 
+use super::deadline_tracker::DeadlineTracker;
 use super::frame_loop::FrameLoop;
-use super::outlook::Outlook;
 use super::recorder::Settled;
 use super::set_up::{SetUp, set_up};
 use super::shared::{Ending, PanicGuard, Shared, cue, thread_died};
@@ -26,17 +26,17 @@ use crate::time;
 
 /// What the frame thread has set up, and the other threads use.
 #[derive(Clone)]
-pub(super) struct Rig {
+pub(super) struct SourceResources {
     pub(super) info: Arc<RunInfo>,
     pub(super) slots: Arc<Slots>,
     pub(super) supply: Arc<dyn Supply>,
     /// Of a Bayer source.
     pub(super) dials: Option<Arc<Dials>>,
     pub(super) raw: Option<RawReporter>,
-    pub(super) outlook: Option<Arc<Outlook>>,
+    pub(super) deadline_tracker: Option<Arc<DeadlineTracker>>,
 }
 
-pub(super) type Answer = Result<(Rig, Vec<Helper>)>;
+pub(super) type Answer = Result<(SourceResources, Vec<Helper>)>;
 
 /// Dropping it has the frame thread free everything, and waits for that or a hang.
 pub(super) struct FrameThreadHandle {
@@ -110,7 +110,7 @@ impl FrameThread {
         let meter = Meter::new();
         info.missing_evidence.extend((!meter.counts_run_queue()).then(|| "run_queue".into()));
         // Declared before the engine, so that its work has ended when this memory is freed.
-        let (rig, mut intake);
+        let (resources, mut intake);
         let (mut engine, helpers, tuning) = match set_up(
             &self.settings,
             hooks,
@@ -134,34 +134,45 @@ impl FrameThread {
                 let dials = slots.layout.frame.pixels.is_bayer().then(|| tuning.dials.clone());
                 let keeps_a_rate = self.settings.source.keeps_a_rate()
                     && info.source.timestamp.point != Timestamp::LAST_BYTE;
-                let outlook = self.settings.tells_overdue.then(|| {
-                    Arc::new(Outlook::new(info.deadline, info.period().filter(|_| keeps_a_rate)))
+                let deadline_tracker = self.settings.tells_overdue.then(|| {
+                    Arc::new(DeadlineTracker::new(
+                        info.deadline,
+                        info.period().filter(|_| keeps_a_rate),
+                    ))
                 });
-                rig = Rig { info: Arc::new(info), slots, supply, dials, raw, outlook };
+                resources = SourceResources {
+                    info: Arc::new(info),
+                    slots,
+                    supply,
+                    dials,
+                    raw,
+                    deadline_tracker,
+                };
                 intake = ours;
                 (engine, helpers, tuning)
             }
             Err(error) => return drop(answer.send(Err(error))),
         };
         watched.is_set_up.store(true, SeqCst);
-        if answer.send(Ok((rig.clone(), helpers))).is_err() || self.shared.ending().is_some() {
+        if answer.send(Ok((resources.clone(), helpers))).is_err() || self.shared.ending().is_some()
+        {
             return watched.is_shutting_down.store(true, SeqCst);
         }
         let _ = self.started.recv();
 
         let frame_loop = FrameLoop {
             intake: intake.as_mut(),
-            supply: rig.supply.as_ref(),
-            slots: &rig.slots,
+            supply: resources.supply.as_ref(),
+            slots: &resources.slots,
             engine: engine.as_mut(),
             records: &mut self.records,
             offers: self.offers.as_mut(),
             shared_tally: &watched.tally,
             consumer: &self.shared.consumer,
-            outlook: rig.outlook.as_deref(),
-            deadline: rig.info.deadline,
+            deadline_tracker: resources.deadline_tracker.as_deref(),
+            deadline: resources.info.deadline,
             vigil: match self.settings.wait {
-                Wait::Hybrid => rig.info.period().map(Vigil::early).unwrap_or_default(),
+                Wait::Hybrid => resources.info.period().map(Vigil::early).unwrap_or_default(),
                 Wait::Sleep => Vigil::default(),
                 Wait::Spin => Vigil::SLEEPLESS,
             },

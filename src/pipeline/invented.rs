@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::examiner::Examiner;
+use super::analyzer::Analyzer;
 use crate::diagnose::Finding;
 use crate::ledger::{
     Gap, Kernel, LoanRecord, LoanSpan, Outcome, Record, RunInfo, Tally, Timestamp,
@@ -80,7 +80,7 @@ pub(crate) fn writer(path: &Path, limit: Option<u64>) -> Option<Writer> {
 
 pub(crate) struct Run {
     info: Arc<RunInfo>,
-    pub(crate) examiner: Examiner,
+    pub(crate) analyzer: Analyzer,
     first_at: Nanos,
     timetable: Timetable,
     tally: Tally,
@@ -90,13 +90,13 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn new(info: RunInfo, writer: Option<Writer>) -> Self {
         let (info, first_at) = (Arc::new(info), time::now());
-        let mut examiner = Examiner::new(std::slice::from_ref(&info), writer);
-        examiner
+        let mut analyzer = Analyzer::new(std::slice::from_ref(&info), writer);
+        analyzer
             .writer
             .iter_mut()
-            .for_each(|writer| writer.start(first_at, &examiner.analyses, 1..2));
+            .for_each(|writer| writer.start(first_at, &analyzer.analyses, 1..2));
         let mut run = Self {
-            examiner,
+            analyzer,
             info,
             first_at,
             timetable: Timetable::even(60.0),
@@ -105,7 +105,7 @@ impl Run {
         };
         let warm_up =
             Record { outcome: Outcome::WarmUp, ..run.record(&USUAL, 0, first_at - MILLISECOND) };
-        run.examiner.examine(0, &warm_up, run.tally);
+        run.analyzer.examine(0, &warm_up, run.tally);
         run
     }
 
@@ -120,7 +120,7 @@ impl Run {
     /// Takes the newest frame, as the frame thread would.
     pub(crate) fn frame(&mut self, change: impl Fn(&mut Frame)) -> Option<Finding> {
         let record = self.dropped_frame(change);
-        self.examiner.examine(0, &record, self.tally)
+        self.analyzer.examine(0, &record, self.tally)
     }
 
     /// It has its fate, but its record is not examined.
@@ -191,7 +191,7 @@ impl Run {
     /// A usual frame, on which the consumer spends so many microseconds in each of these spans.
     pub(crate) fn loan(&mut self, spans: &[(&str, u64)]) {
         let record = self.dropped_frame(|_| {});
-        self.examiner.examine(0, &record, self.tally);
+        self.analyzer.examine(0, &record, self.tally);
         let ours = [(LoanRecord::LATENCY, record.latency()), (LoanRecord::WAITING, 0)];
         let theirs = spans.iter().map(|&(name, took)| (name, took * MICROSECOND));
         let span =
@@ -202,11 +202,11 @@ impl Run {
             spans: ours.into_iter().chain(theirs).map(span).collect(),
             untaken: Some(0),
         };
-        self.examiner.examine_loan(0, &loan);
+        self.analyzer.examine_loan(0, &loan);
     }
 
     pub(crate) fn close(self) -> Report {
         let end = End { at: self.free_at, ..End::default() };
-        self.examiner.close(self.first_at, vec![(self.tally, end)])
+        self.analyzer.close(self.first_at, vec![(self.tally, end)])
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::crew::Crew;
-use super::lender::{Answer, Lender};
+use super::result_poller::{Answer, ResultPoller};
+use super::runtime::Runtime;
 use super::{CrashNote, Frame, Overdue};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Fates, RunInfo, Tally};
@@ -17,15 +17,15 @@ use crate::time::{self, Nanos};
 
 /// A pipeline that has all it needs, and has yet to take a frame.
 #[must_use]
-pub struct Ready(Crew);
+pub struct Ready(Runtime);
 
 /// A running pipeline. Dropping it stops the run, as [`stop`](Self::stop) does.
 #[must_use]
 pub struct Live {
-    pub(super) crew: Crew,
+    pub(super) runtime: Runtime,
     /// The source that is looked at first, so that none can crowd out another.
     turn: usize,
-    lenders: Vec<Lender>,
+    pollers: Vec<ResultPoller>,
 }
 
 /// What a pipeline was granted: each source's mode, backend, way to submit and scheduling. It
@@ -73,23 +73,34 @@ pub struct Failure {
 }
 
 impl Ready {
-    pub(super) fn new(crew: Crew) -> Self {
-        Self(crew)
+    pub(super) fn new(runtime: Runtime) -> Self {
+        Self(runtime)
     }
 
     /// What was granted.
     pub fn plan(&self) -> Plan {
-        Plan(self.0.lanes.iter().map(|lane| lane.rig.info.clone()).collect())
+        Plan(
+            self.0
+                .source_runtimes
+                .iter()
+                .map(|source_runtime| source_runtime.resources.info.clone())
+                .collect(),
+        )
     }
 
     pub(crate) fn first_source(&self) -> (&RunInfo, &Layout) {
-        let rig = &self.0.lanes[0].rig;
-        (&rig.info, &rig.slots.layout)
+        let resources = &self.0.source_runtimes[0].resources;
+        (&resources.info, &resources.slots.layout)
     }
 
     /// For a handler of fatal signals, in a run that is recorded.
     pub fn crash_note(&self) -> CrashNote {
-        let shared = self.0.lanes.iter().map(|lane| lane.shared.clone()).collect();
+        let shared = self
+            .0
+            .source_runtimes
+            .iter()
+            .map(|source_runtime| source_runtime.shared.clone())
+            .collect();
         CrashNote { shared, is_recorded: self.0.is_recorded }
     }
 
@@ -101,14 +112,18 @@ impl Ready {
     /// Starts the sources.
     pub fn start(mut self) -> Live {
         self.0.start();
-        Live { lenders: vec![Lender::default(); self.0.lanes.len()], crew: self.0, turn: 0 }
+        Live {
+            pollers: vec![ResultPoller::default(); self.0.source_runtimes.len()],
+            runtime: self.0,
+            turn: 0,
+        }
     }
 
     /// Runs to the end, and shows `each` the newest results whenever it is free for more. A source that
     /// is fed needs [`start`](Self::start) instead.
     pub fn run(self, mut each: impl FnMut(&Frame)) -> Result<Report, Failure> {
         let mut live = self.start();
-        if (0..live.lenders.len()).any(|source| live.feeder(source).is_ok()) {
+        if (0..live.pollers.len()).any(|source| live.feeder(source).is_ok()) {
             let error = Error::settings(
                 "nothing can feed this source: use start, and its feeder, in place of run",
             );
@@ -139,18 +154,20 @@ impl Live {
     /// [finished on a stream](Frame::finish_on), it waits instead, and gives [`ErrorKind::Hang`] each time
     /// that this has lasted the hang limit.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
-        let (Crew { lanes, consumer, .. }, until) =
-            (&self.crew, time::now() + time::nanos(timeout));
+        let (Runtime { source_runtimes, consumer, .. }, until) =
+            (&self.runtime, time::now() + time::nanos(timeout));
         loop {
             let (heard, mut held, mut wake_at) = (consumer.listen(), None, None);
-            for source in (self.turn..lanes.len()).chain(0..self.turn) {
-                match self.lenders[source].ask(&lanes[source], source)? {
+            for source in (self.turn..source_runtimes.len()).chain(0..self.turn) {
+                match self.pollers[source].ask(&source_runtimes[source], source)? {
                     Answer::Here(next) => {
                         self.turn = source + 1;
                         return Ok(next);
                     }
                     Answer::Later(at) => wake_at = Some(at.min(wake_at.unwrap_or(until))),
-                    Answer::AtLoanCap => held = Some(lanes[source].rig.slots.max_loans),
+                    Answer::AtLoanCap => {
+                        held = Some(source_runtimes[source].resources.slots.max_loans)
+                    }
                     Answer::Closed => {}
                 }
             }
@@ -169,14 +186,22 @@ impl Live {
 
     /// The one feeder of a [`Source::fed`](crate::Source::fed). Sources are counted from 0.
     pub fn feeder(&self, source: usize) -> Result<Feeder> {
-        let feeder = self.crew.lanes.get(source).and_then(|lane| lane.rig.supply.clone().feeder());
+        let feeder = self
+            .runtime
+            .source_runtimes
+            .get(source)
+            .and_then(|source_runtime| source_runtime.resources.supply.clone().feeder());
         feeder.ok_or_else(|| Error::settings(format!("source {source} is not one that is fed, or its feeder has been taken: each Source::fed has one")))
     }
 
     /// Sets the gains of a Bayer source's red, green and blue, each 0.125 to 8, from its next frame
     /// on. That ends its automatic white balance.
     pub fn set_white_balance(&self, source: usize, gains: [f32; 3]) -> Result<()> {
-        let dials = self.crew.lanes.get(source).and_then(|lane| lane.rig.dials.as_ref());
+        let dials = self
+            .runtime
+            .source_runtimes
+            .get(source)
+            .and_then(|source_runtime| source_runtime.resources.dials.as_ref());
         let no_such = || {
             Error::settings(format!("there is no Bayer source {source}: they are counted from 0"))
         };
@@ -185,13 +210,22 @@ impl Live {
 
     /// How the run stands. Asking costs the frame thread nothing.
     pub fn progress(&self) -> Progress {
-        let tallies = || self.crew.lanes.iter().map(|lane| lane.shared.watched.tally.read());
+        let tallies = || {
+            self.runtime
+                .source_runtimes
+                .iter()
+                .map(|source_runtime| source_runtime.shared.watched.tally.read())
+        };
         let longest =
             |of: fn(Tally) -> Nanos| Duration::from_nanos(tallies().map(of).max().unwrap_or(0));
         let (last_latency, max_latency) =
             (longest(|it| it.last_latency), longest(|it| it.max_latency));
-        let failed_sources =
-            self.crew.lanes.iter().filter(|lane| lane.shared.has_failed.load(SeqCst)).count();
+        let failed_sources = self
+            .runtime
+            .source_runtimes
+            .iter()
+            .filter(|source_runtime| source_runtime.shared.has_failed.load(SeqCst))
+            .count();
         Progress {
             failed_sources,
             frames: tallies().map(|tally| tally.fates()).sum(),
@@ -205,7 +239,7 @@ impl Live {
     /// After a hang the stuck thread and its memory are left behind, and the driver may block the
     /// process's normal exit: leave through `_exit`.
     pub fn stop(self) -> Result<Report, Failure> {
-        self.crew.finish()
+        self.runtime.finish()
     }
 }
 

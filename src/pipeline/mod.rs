@@ -8,31 +8,31 @@
 //!
 //! Each source has a lane of its own, up to the consumer and the recorder.
 
+pub(crate) mod analyzer;
 mod budget;
 pub(crate) mod builder;
 mod crash;
-mod crew;
-pub(crate) mod examiner;
+mod deadline_tracker;
 mod frame;
 mod frame_loop;
 mod frame_thread;
 #[cfg(test)]
 pub(crate) mod invented;
-mod journal;
-mod lane;
-mod lender;
 mod live;
-pub(crate) mod messenger;
+mod loan_timer;
+pub(crate) mod logger;
 mod observer;
-mod outlook;
 #[cfg(feature = "bench")]
 pub(crate) mod overhead;
 #[cfg(feature = "publish")]
 mod publish;
 mod recorder;
+mod result_poller;
 mod results;
+mod runtime;
 mod set_up;
 mod shared;
+mod source_runtime;
 mod submit;
 #[cfg(test)]
 mod tests;
@@ -42,8 +42,8 @@ pub(crate) mod watchdog;
 
 pub use builder::Pipeline;
 pub use crash::CrashNote;
+pub use deadline_tracker::Overdue;
 pub use frame::Frame;
 pub use live::{Failure, Live, Next, Plan, Progress, Ready};
-pub use outlook::Overdue;
 pub use results::{Corner, Stats, Tensor};
 pub(crate) use set_up::{Hooks, open_gpu};

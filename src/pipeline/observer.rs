@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::frame_thread::Rig;
+use super::frame_thread::SourceResources;
 use crate::ledger::{Observed, RunInfo, Warning};
 use crate::raw::RawReporter;
 use crate::source::Supply;
@@ -22,11 +22,11 @@ pub(super) struct Observer {
 }
 
 impl Observer {
-    pub(super) fn new(rig: &Rig) -> Self {
+    pub(super) fn new(resources: &SourceResources) -> Self {
         Self {
-            info: rig.info.clone(),
-            supply: rig.supply.clone(),
-            raw: rig.raw.clone(),
+            info: resources.info.clone(),
+            supply: resources.supply.clone(),
+            raw: resources.raw.clone(),
             logged: Vec::new(),
             logged_gap: None,
             next_look_at: None,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::frame_loop::FrameLoop;
 use super::open_gpu;
-use super::warm_up::Rehearsal;
+use super::warm_up::WarmUpRun;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::{Backend, Engine, Fault, Job, Wait};
 use crate::error::{Error, Result};
@@ -67,7 +67,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
         Pool::new(&allocator, format.frame_bytes())?,
         Slots::new(&allocator, layout.clone(), 4, 2)?,
     );
-    let mut rehearsal = Rehearsal::new(&mut pool, &slots);
+    let mut warm_up_run = WarmUpRun::new(&mut pool, &slots);
     let engine = |index| {
         let mut engine = CudaEngine::new(
             &gpu,
@@ -75,12 +75,12 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             Wait::Hybrid,
             if index == 1 { without_stamps } else { |_: &mut [Launch]| {} },
         )?;
-        rehearsal.round(&mut engine)?;
+        warm_up_run.round(&mut engine)?;
         engine.capture_graph()?;
-        rehearsal.round(&mut engine).map(|_| engine)
+        warm_up_run.round(&mut engine).map(|_| engine)
     };
     let engines = (0..3).map(engine).collect::<Result<_>>()?;
-    rehearsal.finish();
+    warm_up_run.finish();
 
     let mut order: Vec<_> = (0..=frames).map(|frame| frame % ARMS.len()).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut order[1..]);
@@ -104,7 +104,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             engine,
             records,
             offers: None,
-            outlook: None,
+            deadline_tracker: None,
             shared_tally,
             consumer,
             deadline: 0,

@@ -8,9 +8,9 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::Failure;
-use super::examiner::Examiner;
-use super::frame_thread::Rig;
-use super::messenger::Messenger;
+use super::analyzer::Analyzer;
+use super::frame_thread::SourceResources;
+use super::logger::AsyncLogger;
 use super::observer::Observer;
 use super::shared::{Ending, Shared};
 use crate::board::Sensors;
@@ -73,7 +73,7 @@ pub(super) struct Account {
 pub(super) struct Recorder {
     pub(super) accounts: Vec<Account>,
     pub(super) sensors: Sensors,
-    pub(super) messenger: Messenger,
+    pub(super) logger: AsyncLogger,
     /// When the consumer ended the run. Until then it may still finish loans.
     pub(super) halted_at: Arc<OnceLock<Nanos>>,
 }
@@ -86,10 +86,10 @@ impl Recorder {
     ) -> Result<Report, Failure> {
         signals::block_all();
         let sources: Vec<_> = self.accounts.iter().map(|account| account.info.clone()).collect();
-        let mut examiner = Examiner::new(&sources, writer);
-        if let Some(writer) = &mut examiner.writer {
+        let mut analyzer = Analyzer::new(&sources, writer);
+        if let Some(writer) = &mut analyzer.writer {
             let threads = self.accounts.iter().map(|it| it.shared.crash.frame_thread.load(SeqCst));
-            writer.start(started_at, &examiner.analyses, threads);
+            writer.start(started_at, &analyzer.analyses, threads);
         }
         let mut meter = Meter::new();
         loop {
@@ -97,32 +97,32 @@ impl Recorder {
                 .halted_at
                 .get()
                 .is_some_and(|&at| self.accounts.iter().all(|account| !account.awaits_loans(at)));
-            (0..sources.len()).for_each(|source| self.attend_to(source, &mut examiner, started_at));
+            (0..sources.len()).for_each(|source| self.attend_to(source, &mut analyzer, started_at));
             let warning =
-                examiner.writer.as_mut().and_then(|writer| writer.tick(&examiner.analyses));
-            warning.into_iter().for_each(|warning| self.messenger.warn(warning));
+                analyzer.writer.as_mut().and_then(|writer| writer.tick(&analyzer.analyses));
+            warning.into_iter().for_each(|warning| self.logger.warn(warning));
             if is_over && self.accounts.iter().all(|account| account.closed.is_some()) {
-                return self.close(examiner, started_at);
+                return self.close(analyzer, started_at);
             }
             let (now, is_calm) = (time::now(), |it: &Account| {
                 it.closed.is_some() || it.records.slots() < RING_RECORDS / 8
             });
             if self.accounts.iter().all(is_calm) && was_stopped_in_sleep(&mut meter) {
-                examiner.note(Circumstance::Stop(Interval { start: now, end: time::now() }));
+                analyzer.note(Circumstance::Stop(Interval { start: now, end: time::now() }));
             }
         }
     }
 
-    fn attend_to(&mut self, source: usize, examiner: &mut Examiner, started_at: Nanos) {
+    fn attend_to(&mut self, source: usize, analyzer: &mut Analyzer, started_at: Nanos) {
         let Account { shared, closed, .. } = &self.accounts[source];
         let (ending, crash, is_open) =
             (shared.ending().cloned(), shared.crash.take(), closed.is_none());
         if is_open {
-            self.examine_new_records(source, examiner);
+            self.examine_new_records(source, analyzer);
         }
-        self.examine_loans(source, examiner);
+        self.examine_loans(source, analyzer);
         let account = &mut self.accounts[source];
-        if let Examiner { writer: Some(writer), analyses, .. } = examiner {
+        if let Analyzer { writer: Some(writer), analyses, .. } = analyzer {
             if let Some((signal, frame, call)) = crash {
                 writer.add(source, &account.last_words(Some(signal), frame, call), analyses);
                 writer.drain(analyses);
@@ -135,11 +135,11 @@ impl Recorder {
             }
         }
         for summary in account.log.summaries_due(time::now()) {
-            self.messenger.warn(account.shared.labelled(summary));
+            self.logger.warn(account.shared.labelled(summary));
         }
         if is_open {
             for message in account.observer.news() {
-                self.messenger.warn(account.shared.labelled(message));
+                self.logger.warn(account.shared.labelled(message));
             }
         }
         let is_time_up =
@@ -147,34 +147,34 @@ impl Recorder {
         if is_time_up || account.supply.is_past_its_limit() {
             account.supply.stop();
         }
-        let analysis = &examiner.analyses.each[source];
+        let analysis = &analyzer.analyses.each[source];
         let error = ending
             .filter(|_| is_open)
             .and_then(|ending| account.close(ending, started_at, analysis));
         if let Some(error) = error.filter(|_| self.accounts.iter().any(|it| it.closed.is_none())) {
-            self.messenger.warn(format!(
+            self.logger.warn(format!(
                 "{}\nThe other sources go on",
                 self.accounts[source].shared.labelled(error)
             ));
         }
     }
 
-    fn examine_new_records(&mut self, source: usize, examiner: &mut Examiner) {
+    fn examine_new_records(&mut self, source: usize, analyzer: &mut Analyzer) {
         let Account { records, log, meters, info, shared, last_done_at, .. } =
             &mut self.accounts[source];
         let Ok(records) = records.read_chunk(records.slots()) else { return };
-        let ((first, second), analysis) = (records.as_slices(), &examiner.analyses.each[source]);
+        let ((first, second), analysis) = (records.as_slices(), &analyzer.analyses.each[source]);
         // A troubled frame is judged by how the board stood after it.
         let is_urgent =
             first.iter().chain(second).any(|(record, _)| analysis.trouble_with(record).is_some());
         let conditions = self.sensors.sample(time::now(), is_urgent);
         if let Some(changed) = conditions.filter(|conditions| conditions != analysis.conditions()) {
-            examiner.note(Circumstance::Conditions(changed));
+            analyzer.note(Circumstance::Conditions(changed));
         }
         for (record, totals) in first.iter().chain(second) {
-            let finding = examiner.examine(source, record, *totals);
+            let finding = analyzer.examine(source, record, *totals);
             if record.outcome != Outcome::WarmUp {
-                let under_way = examiner.analyses.each[source].digest.incidents.under_way();
+                let under_way = analyzer.analyses.each[source].digest.incidents.under_way();
                 meters.observe(info, record, finding.as_ref(), under_way);
                 meters.count_unexamined(info, totals);
                 *last_done_at = Some(record.done_at);
@@ -185,35 +185,35 @@ impl Recorder {
                         log_message(info, finding)
                     })
             {
-                self.messenger.warn(shared.labelled(message));
+                self.logger.warn(shared.labelled(message));
             }
         }
         records.commit_all();
         meters.follow(&shared.watched.tally.read());
     }
 
-    fn examine_loans(&mut self, source: usize, examiner: &mut Examiner) {
+    fn examine_loans(&mut self, source: usize, analyzer: &mut Analyzer) {
         let Account { loans, log, meters, info, shared, slots, .. } = &mut self.accounts[source];
         for loan in loans.try_iter().take(RING_RECORDS) {
-            let findings = examiner.examine_loan(source, &loan);
+            let findings = analyzer.examine_loan(source, &loan);
             meters.observe_loan(info, &loan);
-            let view = || examiner.analyses.each[source].digest.loans.view_of(info);
+            let view = || analyzer.analyses.each[source].digest.loans.view_of(info);
             for finding in &findings {
                 let message = || format!("end to end, {}", log_message(&view(), finding));
                 if let Some(message) =
                     log.offer_finding(finding, info.period(), time::now(), message)
                 {
-                    self.messenger.warn(shared.labelled(message));
+                    self.logger.warn(shared.labelled(message));
                 }
             }
         }
         meters.follow_untaken(info, slots.untaken());
     }
 
-    fn close(self, examiner: Examiner, started_at: Nanos) -> Result<Report, Failure> {
+    fn close(self, analyzer: Analyzer, started_at: Nanos) -> Result<Report, Failure> {
         let (mut ends, mut errors) = (Vec::new(), Vec::new());
         for Account { closed, saving, shared, slots, mut log, .. } in self.accounts {
-            log.last_summaries().for_each(|summary| self.messenger.warn(shared.labelled(summary)));
+            log.last_summaries().for_each(|summary| self.logger.warn(shared.labelled(summary)));
             let (tally, mut end, error) = closed.expect("every account is closed");
             end.warnings.extend(slots.is_draining().then(|| "work on a loan had not ended when the run did, so its memory is not freed: look for a hang or a fault on that stream".into()));
             end.warnings.extend(
@@ -222,7 +222,7 @@ impl Recorder {
             errors.extend(error.map(|error| Error::new(error.kind(), shared.labelled(error))));
             ends.push((tally, end));
         }
-        let report = examiner.close(started_at, ends);
+        let report = analyzer.close(started_at, ends);
         match errors.into_iter().next() {
             Some(error) => Err(Failure { error, report }),
             None => Ok(report),
@@ -233,21 +233,22 @@ impl Recorder {
 impl Account {
     pub(super) fn new(
         shared: Arc<Shared>,
-        rig: &Rig,
+        resources: &SourceResources,
         (records, loans): (rtrb::Consumer<Settled>, Receiver<LoanRecord>),
         (stop_after, hang_limit): (Option<Duration>, Duration),
         metrics: &Metrics,
     ) -> Self {
-        let (info, supply, log) = (rig.info.clone(), rig.supply.clone(), TroubleLog::new());
+        let (info, supply, log) =
+            (resources.info.clone(), resources.supply.clone(), TroubleLog::new());
         Self {
             meters: metrics.of_source(&info),
-            observer: Observer::new(rig),
+            observer: Observer::new(resources),
             info,
             shared,
             supply,
             records,
             loans,
-            slots: rig.slots.clone(),
+            slots: resources.slots.clone(),
             stop_after,
             hang_limit,
             saving: None,
@@ -265,7 +266,7 @@ impl Account {
     }
 
     fn stuck_call(&self) -> Option<CallInProgress> {
-        let call = self.shared.watched.board.read().filter(|_| self.closed.is_none());
+        let call = self.shared.watched.current_call.read().filter(|_| self.closed.is_none());
         call.filter(|call| time::now() >= call.since.max(self.noted_at) + STUCK)
     }
 

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::warm_up::Rehearsal;
+use super::warm_up::WarmUpRun;
 use super::watchdog::Watched;
 use super::{Pipeline, submit, uncached};
 use crate::backend::cpu::CpuEngine;
@@ -123,7 +123,7 @@ pub(super) fn set_up(
     info.work.slots = count as u32;
     watched.slots.get_or_init(|| Arc::downgrade(&slots));
 
-    let mut rehearsal = Rehearsal::new(&mut pool, &slots);
+    let mut warm_up_run = WarmUpRun::new(&mut pool, &slots);
     let mut engine: Box<dyn Engine> = match &context {
         Some(context) => {
             if context.device.has_uncached_host_memory() {
@@ -132,8 +132,8 @@ pub(super) fn set_up(
             let mut engine = CudaEngine::new(context, layout, settings.wait, hooks.edit_launches)?;
             own.into_iter().try_for_each(|built| engine.add_stage(built))?;
             // Kernels load on their first launch, which is not allowed during a capture.
-            rehearsal.round(&mut engine)?;
-            submit::choose(settings, context, &mut engine, &mut rehearsal, info)?;
+            warm_up_run.round(&mut engine)?;
+            submit::choose(settings, context, &mut engine, &mut warm_up_run, info)?;
             if hooks.copies {
                 engine.copy_from_now_on()?;
             }
@@ -147,9 +147,9 @@ pub(super) fn set_up(
             Box::new(CpuEngine::new(layout, settings.realtime)?)
         }
     };
-    let warm_up = rehearsal.round(engine.as_mut())?;
-    info.warm_up = rehearsal.finish();
-    engine.forget_the_past()?;
+    let warm_up = warm_up_run.round(engine.as_mut())?;
+    info.warm_up = warm_up_run.finish();
+    engine.reset_state()?;
     let mut source = match delivery {
         Delivery::Camera(camera) => camera.realtime(settings.realtime).start(
             &allocator,

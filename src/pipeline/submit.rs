@@ -1,7 +1,7 @@
 //! Settles on a way to submit, by what was asked and what this driver proves able to do.
 
 use super::Pipeline;
-use super::warm_up::Rehearsal;
+use super::warm_up::WarmUpRun;
 use crate::backend::Submit;
 use crate::backend::cuda::CudaEngine;
 use crate::error::{Error, ErrorKind, Result};
@@ -12,7 +12,7 @@ pub(super) fn choose(
     settings: &Pipeline,
     context: &Context,
     engine: &mut CudaEngine,
-    rehearsal: &mut Rehearsal,
+    warm_up_run: &mut WarmUpRun,
     info: &mut RunInfo,
 ) -> Result<()> {
     let (submit, mut reason) = match (settings.submit, context.api.missing_for_graphs()) {
@@ -30,7 +30,7 @@ pub(super) fn choose(
         }
         (_, None) => {
             engine.capture_graph()?;
-            rehearsal.probe_visibility(engine)?;
+            warm_up_run.probe_visibility(engine)?;
             graph_or_armed(settings, engine)?
         }
     };

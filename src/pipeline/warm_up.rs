@@ -15,7 +15,7 @@ use crate::time::{self, Nanos};
 const PROBES: usize = 3;
 
 /// Holds all buffers and slots, so that its jobs are their only users.
-pub(super) struct Rehearsal<'a> {
+pub(super) struct WarmUpRun<'a> {
     layout: &'a Layout,
     inputs: Vec<&'a HostBlock>,
     slots: Vec<InFlight<'a>>,
@@ -23,7 +23,7 @@ pub(super) struct Rehearsal<'a> {
     slowest: Nanos,
 }
 
-impl<'a> Rehearsal<'a> {
+impl<'a> WarmUpRun<'a> {
     pub(super) fn new(pool: &'a mut Pool, slots: &'a Slots) -> Self {
         let scene = Scene::new(&slots.layout.frame);
         let draw = |(block, number): (&'a mut HostBlock, u64)| {

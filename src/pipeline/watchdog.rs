@@ -8,21 +8,21 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 
-use super::messenger::Messenger;
+use super::logger::AsyncLogger;
 use crate::backend::{unfinished_stages, unfinished_work};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::SharedTally;
 use crate::memory::{Slots, StageState};
-use crate::span::{self, Activity, CallBoard, CallInProgress, Span, SpanKey};
+use crate::span::{self, Activity, CallInProgress, CurrentCall, Span, SpanKey};
 use crate::sys::cuda::Context;
 use crate::sys::{activity_names, sched};
 use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 
 /// The first start on a slow board has the driver compile our kernels.
-const SET_UP: Patience = Patience { warn_after: 5 * SECOND, limit: 60 * SECOND };
+const SET_UP: Timeouts = Timeouts { warn_after: 5 * SECOND, limit: 60 * SECOND };
 
 #[derive(Clone, Copy)]
-struct Patience {
+struct Timeouts {
     warn_after: Nanos,
     limit: Nanos,
 }
@@ -30,7 +30,7 @@ struct Patience {
 /// What the watched thread shows of itself.
 #[derive(Default)]
 pub(crate) struct Watched {
-    pub(super) board: Arc<CallBoard>,
+    pub(super) current_call: Arc<CurrentCall>,
     pub(super) tally: SharedTally,
     pub(super) slots: OnceLock<Weak<Slots>>,
     pub(super) context: OnceLock<Weak<Context>>,
@@ -58,11 +58,11 @@ pub(crate) fn guard(
     on_hang: impl FnOnce(&Hang) + Send + 'static,
 ) -> Result<JoinHandle<Option<Hang>>> {
     let (alive, lifeline) = crossbeam_channel::bounded::<()>(0);
-    let (board, messenger) = (watched.board.clone(), Messenger::new()?);
+    let (board, logger) = (watched.current_call.clone(), AsyncLogger::new()?);
     let watchdog = sched::spawn("watchdog", move || {
-        let hang = watch(&watched, time::nanos(limit), &lifeline, &messenger);
+        let hang = watch(&watched, time::nanos(limit), &lifeline, &logger);
         // The warnings come before the verdict.
-        drop(messenger);
+        drop(logger);
         hang.inspect(on_hang)
     })?;
     sched::spawn(name, move || {
@@ -77,10 +77,10 @@ fn watch(
     watched: &Watched,
     limit: Nanos,
     lifeline: &Receiver<()>,
-    messenger: &Messenger,
+    logger: &AsyncLogger,
 ) -> Option<Hang> {
-    let running = Patience { warn_after: (limit / 4).min(500 * MILLISECOND), limit };
-    let set_up = Patience { limit: limit.max(SET_UP.limit), ..SET_UP };
+    let running = Timeouts { warn_after: (limit / 4).min(500 * MILLISECOND), limit };
+    let set_up = Timeouts { limit: limit.max(SET_UP.limit), ..SET_UP };
     let period = running.warn_after / 4;
     let (mut looked_at, mut awake_since) = (time::now(), 0);
     let mut warned: Option<(CallInProgress, Nanos)> = None;
@@ -92,7 +92,7 @@ fn watch(
             awake_since = now;
         }
         let patience = if watched.is_set_up.load(SeqCst) { running } else { set_up };
-        let Some(call) = watched.board.read() else { continue };
+        let Some(call) = watched.current_call.read() else { continue };
         let stuck_for = now.saturating_sub(call.since.max(awake_since));
         if stuck_for >= patience.limit {
             return Some(watched.give_up(call, now));
@@ -102,7 +102,7 @@ fn watch(
             _ => patience.warn_after,
         };
         if stuck_for >= warn_after {
-            messenger.warn(watched.labelled(watched.describe(call, now)));
+            logger.warn(watched.labelled(watched.describe(call, now)));
             warned = Some((call, stuck_for));
         }
     }

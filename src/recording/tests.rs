@@ -29,7 +29,7 @@ fn frames(run: &mut Run, numbers: std::ops::Range<u64>, every: u64) {
 }
 
 fn flush(run: &mut Run) {
-    run.examiner.writer.iter_mut().for_each(|writer| writer.drain(&run.examiner.analyses));
+    run.analyzer.writer.iter_mut().for_each(|writer| writer.drain(&run.analyzer.analyses));
 }
 
 /// Blocks of ten frames.
@@ -255,14 +255,14 @@ fn a_disk_that_stalls_costs_records_and_they_are_counted() {
     let disk = Disk::new(OutputFile::new(OwnedFd::from(stalled).into(), "stalled".into()), None);
     let mut run = Run::new(invented::info(), Some(Writer::new(disk).unwrap()));
     run.usual_frames(120_000);
-    let warning = run.examiner.writer.as_mut().unwrap().tick(&run.examiner.analyses).unwrap();
+    let warning = run.analyzer.writer.as_mut().unwrap().tick(&run.analyzer.analyses).unwrap();
     assert!(warning.contains("too slow"));
 
     let reader = std::thread::spawn(move || {
         let mut bytes = Vec::new();
         unread.read_to_end(&mut bytes).map(|_| bytes).unwrap()
     });
-    while run.examiner.writer.as_ref().unwrap().is_behind() {
+    while run.analyzer.writer.as_ref().unwrap().is_behind() {
         flush(&mut run);
     }
     let live = json(&run.close()).1;

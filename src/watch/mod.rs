@@ -25,7 +25,7 @@ use tempfile::TempDir;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{self, RunInfo, Timestamp};
 use crate::pipeline::builder::check_times;
-use crate::pipeline::messenger::Messenger;
+use crate::pipeline::logger::AsyncLogger;
 use crate::recording::{Destination, Writer};
 use crate::report::Report;
 use crate::sys::{self, children, cupti};
@@ -90,7 +90,7 @@ pub struct Watching {
     passed_over: HashSet<u32>,
     has_recorded: bool,
     outcome: Outcome,
-    messenger: Messenger,
+    logger: AsyncLogger,
 }
 
 /// What came of it.
@@ -187,7 +187,7 @@ impl Watch {
         if let Some((FrameMark::Range(name), _)) = &self.frames {
             command.env("NVTX_INJECTION64_PATH", &path).env(ring::RANGE_VARIABLE, name);
         }
-        let (template, messenger) = (self.template(), Messenger::new()?);
+        let (template, logger) = (self.template(), AsyncLogger::new()?);
         children::ignore_in(&mut command, self.ignored.clone());
         children::adopt_orphans();
         let child = command.spawn().map_err(|error| Error::input(format!("cannot start {program:?}: {error}; name a program, with ./ if it is in this folder")))?.id();
@@ -203,7 +203,7 @@ impl Watch {
             passed_over,
             has_recorded: false,
             outcome,
-            messenger,
+            logger,
         })
     }
 
@@ -254,7 +254,7 @@ impl Watching {
             for (id, mut process) in std::mem::take(&mut self.processes) {
                 let has_ended = ended.contains_key(&id);
                 process.follow(&self.watch);
-                process.messages.drain(..).for_each(|message| self.messenger.warn(message));
+                process.messages.drain(..).for_each(|message| self.logger.warn(message));
                 process.status = ended.get(&id).copied().flatten();
                 if has_ended || is_over {
                     self.close(process, has_ended)
@@ -284,7 +284,7 @@ impl Watching {
 
     fn warn(&mut self, warning: String) {
         if !self.outcome.warnings.contains(&warning) && self.outcome.warnings.len() < REPORTS_KEPT {
-            self.messenger.warn(warning.clone());
+            self.logger.warn(warning.clone());
             self.outcome.warnings.push(warning);
         }
     }
@@ -357,7 +357,7 @@ impl Watching {
 
     fn close(&mut self, process: Process, has_ended: bool) {
         let (report, messages) = process.close(has_ended);
-        messages.into_iter().for_each(|message| self.messenger.warn(message));
+        messages.into_iter().for_each(|message| self.logger.warn(message));
         match self.outcome.reports.len() < REPORTS_KEPT {
             true => self.outcome.reports.push(report),
             false => self.warn(format!("only the first {REPORTS_KEPT} processes are reported: pick some with --only, or use --record")),

@@ -15,7 +15,7 @@ use crate::diagnose::{CallKind, Cause, Stall};
 use crate::ledger::{
     self, CallInfo, Distribution, Interval, Outcome, ProcessEnd, Record, RunInfo, Tally,
 };
-use crate::pipeline::examiner::Examiner;
+use crate::pipeline::analyzer::Analyzer;
 use crate::recording::{End, Writer};
 use crate::report::{self, Report, TroubleLog};
 use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
@@ -42,7 +42,7 @@ pub(super) struct Process {
     pub(super) own: Option<Reader>,
     pub(super) threads: Vec<Thread>,
     pub(super) status: Option<ExitStatus>,
-    examiner: Examiner,
+    analyzer: Analyzer,
     started_at: Nanos,
     /// When it was last followed, and since when neither it nor we have been stopped.
     followed_at: Nanos,
@@ -78,11 +78,11 @@ fn is_spike(stall: &Stall) -> bool {
 impl Process {
     pub(super) fn new(id: u32, info: RunInfo, writer: Option<Writer>) -> Self {
         let (info, started_at) = (Arc::new(info), time::now());
-        let mut examiner = Examiner::new(std::slice::from_ref(&info), writer);
-        examiner
+        let mut analyzer = Analyzer::new(std::slice::from_ref(&info), writer);
+        analyzer
             .writer
             .iter_mut()
-            .for_each(|writer| writer.start(started_at, &examiner.analyses, [id].into_iter()));
+            .for_each(|writer| writer.start(started_at, &analyzer.analyses, [id].into_iter()));
         let (threads, tally, held, registered, gpu_users, messages, end, ended_threads, times) =
             Default::default();
         Self {
@@ -91,7 +91,7 @@ impl Process {
             own: None,
             threads,
             status: None,
-            examiner,
+            analyzer,
             started_at,
             followed_at: started_at,
             awake_since: 0,
@@ -159,7 +159,7 @@ impl Process {
             .into_iter()
             .for_each(|thread| self.retire(thread));
         self.messages.extend(
-            self.examiner.writer.as_mut().and_then(|writer| writer.tick(&self.examiner.analyses)),
+            self.analyzer.writer.as_mut().and_then(|writer| writer.tick(&self.analyzer.analyses)),
         );
     }
 
@@ -242,7 +242,7 @@ impl Process {
             ..Record::default()
         };
         self.tally.settle(&record);
-        self.examiner.examine(0, &record, self.tally);
+        self.analyzer.examine(0, &record, self.tally);
 
         let is_in_it = |stall: &mut Stall| {
             stall.call.thread_id == thread
@@ -328,11 +328,11 @@ impl Process {
             let message = || report::watched::message(&stall, &self.info);
             self.messages.extend(self.log.offer(is_grave, severity, time::now(), message));
         }
-        self.examiner
+        self.analyzer
             .writer
             .iter_mut()
-            .for_each(|writer| writer.add_stall(&stall, &self.examiner.analyses));
-        self.examiner.analyses.each[0].digest.stalls.add(stall);
+            .for_each(|writer| writer.add_stall(&stall, &self.analyzer.analyses));
+        self.analyzer.analyses.each[0].digest.stalls.add(stall);
     }
 
     fn retire(&mut self, thread: Thread) {
@@ -385,6 +385,6 @@ impl Process {
             process,
             ..End::default()
         };
-        (self.examiner.close(self.started_at, vec![(self.tally, end)]), self.messages)
+        (self.analyzer.close(self.started_at, vec![(self.tally, end)]), self.messages)
     }
 }

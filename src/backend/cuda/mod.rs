@@ -271,7 +271,7 @@ impl Engine for CudaEngine {
         }
     }
 
-    fn forget_the_past(&mut self) -> Result<(), CallError> {
+    fn reset_state(&mut self) -> Result<(), CallError> {
         self.reset_states()
     }
 

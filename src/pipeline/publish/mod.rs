@@ -8,7 +8,7 @@ use iceoryx2::port::publisher::{Publisher, PublisherCreateError};
 use iceoryx2::prelude::*;
 
 use super::Frame;
-use super::frame_thread::Rig;
+use super::frame_thread::SourceResources;
 use super::shared::Shared;
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::Published;
@@ -95,7 +95,7 @@ fn open(name: &str, bytes: usize) -> Result<Port> {
 
 /// `None` unless the source is published.
 pub(super) fn helper(
-    Rig { info, slots, .. }: &Rig,
+    SourceResources { info, slots, .. }: &SourceResources,
     shared: &Arc<Shared>,
 ) -> Result<Option<Helper>> {
     let Some(Published { name, .. }) = info.source.published.clone() else { return Ok(None) };

@@ -141,16 +141,14 @@ fn each_call_failing_in_turn_is_named_and_leaks_nothing() {
 
 #[test]
 fn a_sticky_error_names_the_kernel_and_frees_nothing() {
-    for (submit, messenger) in
-        WAYS.into_iter().zip(["cuStreamSynchronize(tensor)", "cuStreamQuery"])
-    {
+    for (submit, logger) in WAYS.into_iter().zip(["cuStreamSynchronize(tensor)", "cuStreamQuery"]) {
         let script = Script::new(|step| {
             if (step.text, step.repeat) == ("kernel(corners)", 12) { ILLEGAL_ADDRESS } else { OK }
         });
         let failure = run_scripted(small(20).submit(submit), script).unwrap_err();
         assert_says(
             &failure,
-            &["while corners was running", messenger, "ILLEGAL_ADDRESS", "restart the process"],
+            &["while corners was running", logger, "ILLEGAL_ADDRESS", "restart the process"],
         );
         assert_eq!((failure.report().frames().on_time, failure.report().frames().failed), (12, 1));
         assert!(!script.take_log().iter().any(|call| call.contains("Free")));

@@ -330,7 +330,7 @@ fn a_consumer_behind_a_stream_that_never_ends_is_told_and_one_that_gains_room_is
     assert_eq!(error.kind(), ErrorKind::Hang);
     assert_says(error, &["for work on a loan"]);
 
-    let bell = live.crew.consumer.clone();
+    let bell = live.runtime.consumer.clone();
     let heard = bell.listen();
     drop(held);
     assert_ne!(bell.listen(), heard);

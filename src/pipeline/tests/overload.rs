@@ -78,7 +78,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
         source.helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
         let frame_loop = FrameLoop {
             offers: None,
-            outlook: None,
+            deadline_tracker: None,
             tuning: Default::default(),
             intake: source.intake.as_mut(),
             supply: source.supply.as_ref(),

@@ -16,7 +16,7 @@ use crate::error::Result;
 use crate::image::FrameFormat;
 use crate::ledger::{Interval, SharedTally, SourceKind, Timestamp};
 use crate::memory::{Allocator, FrameInput, HostBlock, Layout, Pool, Slots};
-use crate::pipeline::examiner::Examiner;
+use crate::pipeline::analyzer::Analyzer;
 use crate::pipeline::frame_loop::FrameLoop;
 use crate::pipeline::invented;
 use crate::recording::End;
@@ -207,7 +207,7 @@ fn simulate(story: &Story) -> Report {
         offers: None,
         shared_tally: &shared_tally,
         consumer: &Default::default(),
-        outlook: None,
+        deadline_tracker: None,
         deadline: PERIOD,
         vigil: Vigil::default(),
         is_unpaced: false,
@@ -224,11 +224,11 @@ fn simulate(story: &Story) -> Report {
     info.source.fps = 1e9 / PERIOD as f64;
     info.source.timestamp.point = Timestamp::LAST_BYTE.into();
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut examiner = Examiner::new(&[Arc::new(info)], invented::writer(file.path(), None));
-    examiner.writer.as_mut().unwrap().start(started_at, &examiner.analyses, 1..2);
+    let mut analyzer = Analyzer::new(&[Arc::new(info)], invented::writer(file.path(), None));
+    analyzer.writer.as_mut().unwrap().start(started_at, &analyzer.analyses, 1..2);
     let mut since_last_frame = Interval { start: started_at, end: time::now() };
     while let Ok((record, totals)) = recorded.pop() {
-        examiner.examine(0, &record, totals);
+        analyzer.examine(0, &record, totals);
         since_last_frame.start = record.done_at;
     }
     let mut tally = shared_tally.read();
@@ -236,7 +236,7 @@ fn simulate(story: &Story) -> Report {
     let observed = feed.observed();
     let tail = Tail::of_source(after_last_frame, &tally, since_last_frame, observed.gap);
     let end = End { at: time::now(), observed, tail, ..End::default() };
-    let report = examiner.close(started_at, vec![(tally, end)]);
+    let report = analyzer.close(started_at, vec![(tally, end)]);
 
     let replayed = json(Recording::open(file.path()).unwrap().report());
     for field in ["verdict", "frames", "causes", "incidents", "gaps"] {

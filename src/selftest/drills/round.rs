@@ -46,7 +46,7 @@ pub(super) fn play(
         .wait(wait);
     let (mut hooks, mut saboteur) =
         (Hooks::default(), Saboteur::new(drill, gpu, path.with_extension("swap"))?);
-    let pipeline = saboteur.rig(pipeline.record(path).overwrite(true), &mut hooks);
+    let pipeline = saboteur.resources(pipeline.record(path).overwrite(true), &mut hooks);
     let (mut live, is_over) = (pipeline.prepare_with(hooks)?.start(), AtomicBool::new(false));
 
     let consumer = saboteur.consumer_nap();

@@ -78,7 +78,7 @@ impl Saboteur {
         })
     }
 
-    pub(crate) fn rig(&self, pipeline: Pipeline, hooks: &mut Hooks) -> Pipeline {
+    pub(crate) fn resources(&self, pipeline: Pipeline, hooks: &mut Hooks) -> Pipeline {
         match self {
             Self::Spinners { cpu } => pipeline.cpu(*cpu),
             Self::Consumer(_) => pipeline.keep(..),

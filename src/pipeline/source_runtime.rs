@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::frame_thread::{FrameThread, FrameThreadHandle, Rig};
+use super::frame_thread::{FrameThread, FrameThreadHandle, SourceResources};
 use super::recorder::{self, Account};
 use super::shared::{PanicGuard, Shared, cue};
 use super::{Hooks, Pipeline};
@@ -22,9 +22,9 @@ use crate::time::{self, Nanos};
 const HELPERS_PATIENCE: Duration = Duration::from_secs(1);
 
 /// The fields drop in their order, which has the frame thread free the memory, under its watchdog.
-pub(super) struct Lane {
+pub(super) struct SourceRuntime {
     pub(super) shared: Arc<Shared>,
-    pub(super) rig: Rig,
+    pub(super) resources: SourceResources,
     pub(super) loans: Sender<LoanRecord>,
     pub(super) hang_limit: Duration,
 
@@ -32,7 +32,7 @@ pub(super) struct Lane {
     pub(super) frame_thread: Option<FrameThreadHandle>,
 }
 
-impl Lane {
+impl SourceRuntime {
     /// Its threads wait until `started` is given.
     pub(super) fn assemble(
         mut settings: Pipeline,
@@ -75,11 +75,15 @@ impl Lane {
             started: started.clone(),
         };
         let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened, info)?;
-        let (rig, helpers) = answer?;
-        rig.info.warnings.iter().for_each(|warning| log::warn!("{}", shared.labelled(warning)));
+        let (resources, helpers) = answer?;
+        resources
+            .info
+            .warnings
+            .iter()
+            .for_each(|warning| log::warn!("{}", shared.labelled(warning)));
         let account = Account::new(
             shared.clone(),
-            &rig,
+            &resources,
             (recorded, finished),
             (stop_after, hang_limit),
             metrics,
@@ -87,7 +91,7 @@ impl Lane {
         Ok((
             Self {
                 shared,
-                rig,
+                resources,
                 loans,
                 hang_limit,
                 helpers_gone: cue().1,
@@ -106,7 +110,8 @@ impl Lane {
         started: &Receiver<()>,
     ) -> Result<()> {
         #[cfg(feature = "publish")]
-        let helpers = helpers.into_iter().chain(super::publish::helper(&self.rig, &self.shared)?);
+        let helpers =
+            helpers.into_iter().chain(super::publish::helper(&self.resources, &self.shared)?);
         let alive;
         (alive, self.helpers_gone) = cue();
         IntoIterator::into_iter(helpers).try_for_each(|(name, body)| {
@@ -122,7 +127,7 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for SourceRuntime {
     fn drop(&mut self) {
         let _ = self.helpers_gone.recv_timeout(HELPERS_PATIENCE);
     }

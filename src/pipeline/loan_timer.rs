@@ -13,7 +13,7 @@ use crate::time::{self, Nanos};
 
 thread_local!(static METER: RefCell<Meter> = RefCell::new(Meter::new()));
 
-pub(super) struct Journal {
+pub(super) struct LoanTimer {
     /// Its spans are empty until the first switch.
     record: LoanRecord,
     latency: Nanos,
@@ -32,7 +32,7 @@ fn counters() -> Option<(ThreadId, Usage)> {
     METER.try_with(|meter| (std::thread::current().id(), meter.borrow_mut().totals())).ok()
 }
 
-impl Journal {
+impl LoanTimer {
     pub(super) fn new(
         Delivery { number, complete_at, latency, .. }: Delivery,
         untaken: u64,
@@ -93,7 +93,7 @@ fn printable(name: &str) -> String {
     fitting.map(|(_, c)| if c.is_control() { ' ' } else { c }).collect()
 }
 
-impl Drop for Journal {
+impl Drop for LoanTimer {
     fn drop(&mut self) {
         if self.counts {
             self.switch_to(None);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::lane::Lane;
+use super::source_runtime::SourceRuntime;
 use super::{Frame, Next};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::AtLoanCap;
@@ -11,7 +11,7 @@ use crate::time::{self, Micros, Nanos};
 const NEVER: Nanos = Nanos::MAX;
 
 #[derive(Clone, Default)]
-pub(super) struct Lender {
+pub(super) struct ResultPoller {
     last_early_offer: u64,
     /// The first frame that has not been called overdue.
     next_overdue: u64,
@@ -30,25 +30,25 @@ pub(super) enum Answer {
     Closed,
 }
 
-impl Lender {
-    pub(super) fn ask(&mut self, lane: &Lane, source: usize) -> Result<Answer> {
-        let Lane { rig, shared, hang_limit, .. } = lane;
+impl ResultPoller {
+    pub(super) fn ask(&mut self, source_runtime: &SourceRuntime, source: usize) -> Result<Answer> {
+        let SourceRuntime { resources, shared, hang_limit, .. } = source_runtime;
         if self.is_closed {
             return Ok(Answer::Closed);
         }
         // Before the slots are looked at, so that the last results are not missed.
         let has_ended = shared.ending().is_some();
-        match rig.slots.lend() {
+        match resources.slots.lend() {
             Ok(Some(loan)) => {
                 self.blocked_since = None;
-                return Ok(Answer::Here(Next::Frame(Frame::new(loan, source, lane))));
+                return Ok(Answer::Here(Next::Frame(Frame::new(loan, source, source_runtime))));
             }
             Ok(None) => {}
             Err(AtLoanCap) => return Ok(Answer::AtLoanCap),
         }
 
         let (now, limit) = (time::now(), time::nanos(*hang_limit));
-        let is_blocked = rig.slots.has_published() && !shared.has_failed.load(SeqCst);
+        let is_blocked = resources.slots.has_published() && !shared.has_failed.load(SeqCst);
         let gives_up_at =
             if is_blocked { *self.blocked_since.get_or_insert(now) + limit } else { NEVER };
         if has_ended {
@@ -64,12 +64,18 @@ impl Lender {
             return Err(Error::new(ErrorKind::Hang, shared.labelled(message)));
         }
 
-        if let Some(loan) = rig.slots.lend_early(&mut self.last_early_offer) {
+        if let Some(loan) = resources.slots.lend_early(&mut self.last_early_offer) {
             return Ok(Answer::Here(Next::Early(Frame::unaccounted(
-                loan, source, &rig.info, shared,
+                loan,
+                source,
+                &resources.info,
+                shared,
             ))));
         }
-        let awaited = rig.outlook.as_ref().and_then(|outlook| outlook.read(source));
+        let awaited = resources
+            .deadline_tracker
+            .as_ref()
+            .and_then(|deadline_tracker| deadline_tracker.read(source));
         Ok(match awaited.filter(|(frame, _)| frame.number >= self.next_overdue) {
             Some((frame, due_at)) if now > due_at => {
                 self.next_overdue = frame.number + 1;

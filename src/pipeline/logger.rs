@@ -15,13 +15,13 @@ const BACKLOG: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Dropping it waits until all messages have been logged.
-pub(crate) struct Messenger {
+pub(crate) struct AsyncLogger {
     messages: Option<Sender<String>>,
     lost: Arc<AtomicU64>,
     gone: Receiver<()>,
 }
 
-impl Messenger {
+impl AsyncLogger {
     pub(crate) fn new() -> Result<Self> {
         let (sender, messages) = crossbeam_channel::bounded::<String>(BACKLOG);
         let (alive, gone) = crossbeam_channel::bounded(0);
@@ -49,7 +49,7 @@ impl Messenger {
     }
 }
 
-impl Drop for Messenger {
+impl Drop for AsyncLogger {
     fn drop(&mut self) {
         self.messages = None;
         let _ = self.gone.recv_timeout(PATIENCE);

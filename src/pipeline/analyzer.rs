@@ -8,13 +8,13 @@ use crate::recording::{End, Entry, Writer};
 use crate::report::{Closing, RecordingSummary, Report};
 use crate::time::Nanos;
 
-pub(crate) struct Examiner {
+pub(crate) struct Analyzer {
     learners: Vec<Learner>,
     pub(crate) analyses: Analyses,
     pub(crate) writer: Option<Writer>,
 }
 
-impl Examiner {
+impl Analyzer {
     pub(crate) fn new(sources: &[Arc<RunInfo>], writer: Option<Writer>) -> Self {
         let learners = sources.iter().map(|info| Learner::new(info)).collect();
         Self { learners, analyses: Analyses::new(sources), writer }

@@ -6,10 +6,10 @@ use std::thread::JoinHandle;
 use crossbeam_channel::Sender;
 
 use super::budget::Budget;
-use super::lane::Lane;
-use super::messenger::Messenger;
+use super::logger::AsyncLogger;
 use super::recorder::Recorder;
 use super::shared::{PanicGuard, Shared, cue};
+use super::source_runtime::SourceRuntime;
 use super::watchdog::Hang;
 use super::{Failure, Hooks, Pipeline};
 use crate::board::Sensors;
@@ -21,8 +21,8 @@ use crate::sys::bell::Bell;
 use crate::sys::sched;
 use crate::time::{self, Nanos};
 
-pub(super) struct Crew {
-    pub(super) lanes: Vec<Lane>,
+pub(super) struct Runtime {
+    pub(super) source_runtimes: Vec<SourceRuntime>,
     pub(super) consumer: Arc<Bell>,
     pub(super) is_recorded: bool,
     pub(super) metrics: Metrics,
@@ -33,7 +33,7 @@ pub(super) struct Crew {
     recorder: Option<JoinHandle<Result<Report, Failure>>>,
 }
 
-impl Crew {
+impl Runtime {
     pub(super) fn assemble(mut parts: Vec<(Pipeline, Hooks)>) -> Result<Self> {
         let destination = parts[0].0.recording.clone();
         let root = parts[0].1.root.clone();
@@ -47,8 +47,8 @@ impl Crew {
         parts[0].0.budget = Some(budget);
 
         let ((go, started), are_several) = (cue(), parts.len() > 1);
-        let mut crew = Self {
-            lanes: Vec::new(),
+        let mut runtime = Self {
+            source_runtimes: Vec::new(),
             consumer: Arc::default(),
             is_recorded: false,
             metrics: Metrics::new(),
@@ -60,34 +60,53 @@ impl Crew {
         let (mut accounts, mut savers) = (Vec::new(), Vec::new());
         for ((settings, hooks), opened) in parts.into_iter().zip(opened) {
             let shared =
-                Shared::new(crew.consumer.clone(), are_several.then(|| opened.name.clone()));
-            let (lane, helpers, account, saver) =
-                Lane::assemble(settings, opened, hooks, shared, &started, &crew.metrics)?;
-            crew.lanes.push(lane);
-            crew.lanes.last_mut().map_or(Ok(()), |lane| lane.spawn_helpers(helpers, &started))?;
+                Shared::new(runtime.consumer.clone(), are_several.then(|| opened.name.clone()));
+            let (source_runtime, helpers, account, saver) = SourceRuntime::assemble(
+                settings,
+                opened,
+                hooks,
+                shared,
+                &started,
+                &runtime.metrics,
+            )?;
+            runtime.source_runtimes.push(source_runtime);
+            runtime
+                .source_runtimes
+                .last_mut()
+                .map_or(Ok(()), |source_runtime| source_runtime.spawn_helpers(helpers, &started))?;
             accounts.push(account);
             savers.push(saver);
         }
         // After the lanes have opened CUDA, as the GPU's sensors can be absent until then.
         let sensors = Sensors::find(&root);
-        let messenger = Messenger::new()?;
+        let logger = AsyncLogger::new()?;
         // Last, so that a run that cannot start leaves no file.
         let writer = destination.create()?.map(Writer::new).transpose()?;
-        for ((account, saver), lane) in accounts.iter_mut().zip(savers).zip(&crew.lanes) {
-            account.saving = saver.map(|saver| saver.start(&lane.rig.info.source)).transpose()?;
+        for ((account, saver), source_runtime) in
+            accounts.iter_mut().zip(savers).zip(&runtime.source_runtimes)
+        {
+            account.saving = saver
+                .map(|saver| saver.start(&source_runtime.resources.info.source))
+                .transpose()?;
         }
-        crew.is_recorded = writer.is_some();
-        let guard = PanicGuard(crew.lanes.iter().map(|lane| lane.shared.clone()).collect());
-        let (recorder, started_at) = (
-            Recorder { accounts, sensors, messenger, halted_at: crew.halted_at.clone() },
-            crew.started_at.clone(),
+        runtime.is_recorded = writer.is_some();
+        let guard = PanicGuard(
+            runtime
+                .source_runtimes
+                .iter()
+                .map(|source_runtime| source_runtime.shared.clone())
+                .collect(),
         );
-        crew.recorder = Some(sched::spawn("recorder", move || {
+        let (recorder, started_at) = (
+            Recorder { accounts, sensors, logger, halted_at: runtime.halted_at.clone() },
+            runtime.started_at.clone(),
+        );
+        runtime.recorder = Some(sched::spawn("recorder", move || {
             let _guard = guard;
             let _ = started.recv();
             recorder.run(*started_at.get_or_init(time::now), writer)
         })?);
-        Ok(crew)
+        Ok(runtime)
     }
 
     pub(super) fn start(&mut self) {
@@ -97,7 +116,9 @@ impl Crew {
 
     /// Stops the sources, and waits for the recorder, which waits for the last frames or a hang.
     fn halt(&mut self) -> Option<std::thread::Result<Result<Report, Failure>>> {
-        self.lanes.iter().for_each(|lane| lane.rig.supply.stop());
+        self.source_runtimes
+            .iter()
+            .for_each(|source_runtime| source_runtime.resources.supply.stop());
         self.start();
         self.halted_at.get_or_init(time::now);
         self.recorder.take().map(JoinHandle::join)
@@ -105,8 +126,11 @@ impl Crew {
 
     pub(super) fn finish(mut self) -> Result<Report, Failure> {
         let joined = self.halt().expect("an assembled crew has a recorder");
-        let mut frame_threads: Vec<_> =
-            self.lanes.iter_mut().filter_map(|lane| lane.frame_thread.take()).collect();
+        let mut frame_threads: Vec<_> = self
+            .source_runtimes
+            .iter_mut()
+            .filter_map(|source_runtime| source_runtime.frame_thread.take())
+            .collect();
         drop(self);
         // All at once, as behind a kernel that hangs each would wait out its limit.
         frame_threads.iter_mut().for_each(|thread| thread.dismiss());
@@ -125,7 +149,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for Runtime {
     fn drop(&mut self) {
         self.halt();
     }

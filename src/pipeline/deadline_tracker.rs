@@ -21,7 +21,7 @@ pub struct Overdue {
     pub has_begun: bool,
 }
 
-pub(super) struct Outlook {
+pub(super) struct DeadlineTracker {
     deadline: Nanos,
     /// If the source keeps one.
     period: Option<Nanos>,
@@ -30,7 +30,7 @@ pub(super) struct Outlook {
     number: AtomicU64,
 }
 
-impl Outlook {
+impl DeadlineTracker {
     pub(super) fn new(deadline: Nanos, period: Option<Nanos>) -> Self {
         Self { deadline, period, due: 0.into(), number: 0.into() }
     }
@@ -74,14 +74,14 @@ mod tests {
         for (number, complete_at, wakes) in
             [(1, 2 * SECOND, false), (1, 3 * SECOND / 2, true), (5, 6 * SECOND, true)]
         {
-            let outlook = Outlook::new(7, Some(SECOND));
-            assert!(outlook.begin(0, SECOND));
-            outlook.end(0, SECOND);
+            let deadline_tracker = DeadlineTracker::new(7, Some(SECOND));
+            assert!(deadline_tracker.begin(0, SECOND));
+            deadline_tracker.end(0, SECOND);
             assert_eq!(
-                outlook.read(0),
+                deadline_tracker.read(0),
                 Some((Overdue { source: 0, number: 1, has_begun: false }, 2 * SECOND + 7))
             );
-            assert_eq!(outlook.begin(number, complete_at), wakes);
+            assert_eq!(deadline_tracker.begin(number, complete_at), wakes);
         }
     }
 }
