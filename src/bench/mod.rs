@@ -21,7 +21,7 @@ use crate::image::RawSettings;
 use crate::named::named_enum;
 use crate::pipeline::{Hooks, Pipeline, open_gpu};
 use crate::report::Report;
-use crate::source::{Fetched, Frames};
+use crate::source::{Fetched, FrameReader};
 use crate::sys::cuda::{Api, Context};
 use crate::{Branch, time};
 
@@ -160,7 +160,7 @@ fn take_turn(row: &mut WayRow, pipeline: Pipeline, gpu: &Arc<Context>) -> Result
 fn play(pipeline: Pipeline, mut hooks: Hooks) -> Result<Round> {
     let filling = Arc::new(AtomicU64::new(0));
     let theirs = filling.clone();
-    hooks.wrap_frames = Some(Box::new(|frames| Box::new(Metered(frames, theirs))));
+    hooks.wrap_reader = Some(Box::new(|frames| Box::new(Metered(frames, theirs))));
     let mut live = pipeline.prepare_with(hooks)?.start();
     let (began_at, used_before) = (time::now(), time::process_on_cpu());
     while !matches!(live.wait(std::time::Duration::MAX)?, crate::Next::End) {}
@@ -170,9 +170,9 @@ fn play(pipeline: Pipeline, mut hooks: Hooks) -> Result<Round> {
 }
 
 /// Adds up the CPU time of filling buffers, which a camera would not take.
-struct Metered(Box<dyn Frames>, Arc<AtomicU64>);
+struct Metered(Box<dyn FrameReader>, Arc<AtomicU64>);
 
-impl Frames for Metered {
+impl FrameReader for Metered {
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
         let before = time::on_cpu();
         self.0.next(into, stop).inspect(|_| _ = self.1.fetch_add(time::on_cpu() - before, SeqCst))

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::slots::{Entry, FREE, LOANED, PUBLISHED};
-use super::{Delivery, DevicePicture, Layout, Place, Slots};
+use super::{DevicePicture, FrameMeta, Layout, Place, Slots};
 use crate::error::Result;
 use crate::span::MAX_STAGES;
 
@@ -24,7 +24,7 @@ pub(crate) struct Loan {
     pub(super) index: usize,
     hold: Hold,
     is_draining: bool,
-    pub(crate) delivery: Delivery,
+    pub(crate) meta: FrameMeta,
 }
 
 impl Slots {
@@ -46,7 +46,7 @@ impl Slots {
             index,
             hold,
             is_draining: false,
-            delivery: self.entries[index].delivery(),
+            meta: self.entries[index].meta(),
         }
     }
 

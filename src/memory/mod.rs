@@ -18,4 +18,4 @@ pub(crate) use layout::{Geometry, HIGHEST_CORNER_THRESHOLD, Layout, PLACE_BITS, 
 pub(crate) use loan::{AtLoanCap, Loan};
 pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken};
 pub(crate) use slot::{Slot, StageState};
-pub(crate) use slots::{Delivery, InFlight, Slots};
+pub(crate) use slots::{FrameMeta, InFlight, Slots};

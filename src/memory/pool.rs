@@ -33,7 +33,7 @@ pub(crate) struct Stamps {
     /// Of a pipe: the start and the end of its last gap, and 1 if this frame was due in that.
     pub(crate) last_gap: [Nanos; 2],
     pub(crate) is_overdue: u64,
-    /// The rest are a decoded camera's, as in its `Arrival`.
+    /// The rest are a decoded camera's, as in its `CapturedFrame`.
     pub(crate) sequence: u64,
     pub(crate) readout: Nanos,
     pub(crate) pending_since: Nanos,

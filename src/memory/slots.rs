@@ -31,7 +31,7 @@ const KEPT: u64 = 1;
 /// What the consumer is told of a frame.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Delivery {
+pub(crate) struct FrameMeta {
     pub(crate) number: u64,
     pub(crate) sequence: u64,
     pub(crate) complete_at: Nanos,
@@ -40,12 +40,12 @@ pub(crate) struct Delivery {
     pub(crate) gains: Gains,
 }
 
-type Words<T> = [T; size_of::<Delivery>() / size_of::<u64>()];
+type Words<T> = [T; size_of::<FrameMeta>() / size_of::<u64>()];
 
 pub(super) struct Entry {
     pub(super) slot: Slot,
     pub(super) state: AtomicU64,
-    delivery: Words<AtomicU64>,
+    meta: Words<AtomicU64>,
     /// While it is in flight: a bit for each stage that is on offer, and above those the frame's number.
     pub(super) early: AtomicU64,
     pub(super) early_pins: AtomicU32,
@@ -58,13 +58,13 @@ impl Entry {
     }
 
     /// The store that offers the slot orders these.
-    fn describe(&self, delivery: Delivery) {
-        let words: Words<u64> = bytemuck::cast(delivery);
-        self.delivery.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
+    fn describe(&self, meta: FrameMeta) {
+        let words: Words<u64> = bytemuck::cast(meta);
+        self.meta.iter().zip(words).for_each(|(word, value)| word.store(value, Relaxed));
     }
 
-    pub(super) fn delivery(&self) -> Delivery {
-        bytemuck::cast(self.delivery.each_ref().map(|word| word.load(Relaxed)))
+    pub(super) fn meta(&self) -> FrameMeta {
+        bytemuck::cast(self.meta.each_ref().map(|word| word.load(Relaxed)))
     }
 }
 
@@ -94,7 +94,7 @@ impl Slots {
             Ok(Entry {
                 slot,
                 state: FREE.into(),
-                delivery: Default::default(),
+                meta: Default::default(),
                 early: 0.into(),
                 early_pins,
                 copy_pins,
@@ -176,18 +176,18 @@ impl InFlight<'_> {
     }
 
     /// Offers the result of a stage that is done, ahead of the rest. Any thread may.
-    pub(crate) fn offer_early(&self, stage: usize, delivery: Delivery) {
+    pub(crate) fn offer_early(&self, stage: usize, meta: FrameMeta) {
         let entry = &self.slots.entries[self.index];
-        entry.describe(delivery);
-        entry.early.fetch_or(delivery.number << MAX_STAGES | 1 << stage, SeqCst);
+        entry.describe(meta);
+        entry.early.fetch_or(meta.number << MAX_STAGES | 1 << stage, SeqCst);
     }
 
     /// Offers the results, and reclaims those that nobody took, unless they are to be kept.
-    pub(crate) fn publish(self, delivery: Delivery, keep: bool) {
+    pub(crate) fn publish(self, meta: FrameMeta, keep: bool) {
         let entry = &self.slots.entries[self.index];
         entry.early.store(0, SeqCst);
-        entry.describe(delivery);
-        entry.state.store(PUBLISHED + 2 * delivery.number + u64::from(keep) * KEPT, SeqCst);
+        entry.describe(meta);
+        entry.state.store(PUBLISHED + 2 * meta.number + u64::from(keep) * KEPT, SeqCst);
         self.slots.newest.store(self.index, SeqCst);
         for (index, state) in self.slots.states() {
             let is_outdated = index != self.index && state >= PUBLISHED && state & KEPT == 0;
@@ -218,7 +218,7 @@ mod tests {
     fn publish(slots: &Slots, number: u64, keep: bool) -> Option<usize> {
         let claim = slots.claim()?;
         let index = claim.index;
-        claim.publish(Delivery { number, ..Delivery::default() }, keep);
+        claim.publish(FrameMeta { number, ..FrameMeta::default() }, keep);
         Some(index)
     }
 
@@ -236,7 +236,7 @@ mod tests {
         }
         assert!(slots.lend().is_err());
         drop(loans);
-        assert_eq!(lend(&slots).unwrap().delivery.number, 99);
+        assert_eq!(lend(&slots).unwrap().meta.number, 99);
         assert!(lend(&slots).is_none());
     }
 
@@ -248,8 +248,7 @@ mod tests {
             publish(&slots, number, keep).unwrap();
         }
         assert!(slots.claim().is_none() && slots.is_held_up_by_kept_frames());
-        let numbers: Vec<_> =
-            std::iter::from_fn(|| lend(&slots)).map(|l| l.delivery.number).collect();
+        let numbers: Vec<_> = std::iter::from_fn(|| lend(&slots)).map(|l| l.meta.number).collect();
         assert_eq!(numbers, [1, 3, 4, 5]);
     }
 
@@ -268,7 +267,7 @@ mod tests {
         let (copy, _held) =
             (slots.lend_for_copy().unwrap(), publish(&slots, 1, false).and(lend(&slots)));
         assert!((2..10).all(|number| publish(&slots, number, false).unwrap() != copy.index));
-        assert_eq!(slots.lend_for_copy().unwrap().delivery.number, 9);
+        assert_eq!(slots.lend_for_copy().unwrap().meta.number, 9);
     }
 
     #[test]

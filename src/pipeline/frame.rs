@@ -74,7 +74,7 @@ impl Frame {
     ) -> Self {
         let info = &resources.info;
         let timer = LoanTimer::new(
-            loan.delivery,
+            loan.meta,
             resources.slots.untaken(),
             info.end_to_end_deadline.is_some(),
             loans.clone(),
@@ -94,19 +94,17 @@ impl Frame {
 
     /// The source's number for the frame, from 0. Skipped and lost frames leave gaps.
     pub fn number(&self) -> u64 {
-        self.loan.delivery.number
+        self.loan.meta.number
     }
 
     /// The camera's own number for it, or the one that it was fed with; else the same as `number`.
     pub fn sequence(&self) -> u64 {
-        self.loan.delivery.sequence
+        self.loan.meta.sequence
     }
 
     /// The source's stamp, on `CLOCK_MONOTONIC`.
     pub fn captured_at_monotonic(&self) -> Duration {
-        Duration::from_nanos(
-            self.loan.delivery.complete_at.saturating_sub(self.loan.delivery.readout),
-        )
+        Duration::from_nanos(self.loan.meta.complete_at.saturating_sub(self.loan.meta.readout))
     }
 
     /// The same moment on the real-time clock, as that stands now.
@@ -118,12 +116,12 @@ impl Frame {
 
     /// From the moment the frame was complete until these results were visible.
     pub fn latency(&self) -> Duration {
-        Duration::from_nanos(self.loan.delivery.latency)
+        Duration::from_nanos(self.loan.meta.latency)
     }
 
     /// Whether the latency was within the deadline.
     pub fn is_on_time(&self) -> bool {
-        self.loan.delivery.latency <= self.info.deadline
+        self.loan.meta.latency <= self.info.deadline
     }
 
     /// Maps a point of the picture back to the sensor's pixels, before the crop and the rotation.
@@ -134,7 +132,7 @@ impl Frame {
 
     /// The gains that this frame's red, green and blue had. `None` unless it is Bayer.
     pub fn white_balance(&self) -> Option<[f32; 3]> {
-        self.loan.layout().frame.pixels.is_bayer().then(|| self.loan.delivery.gains.to_rgb())
+        self.loan.layout().frame.pixels.is_bayer().then(|| self.loan.meta.gains.to_rgb())
     }
 
     /// The picture's width and height, after any crop.

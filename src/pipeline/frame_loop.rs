@@ -10,9 +10,9 @@ use crate::backend::{Engine, Fault, Job, Readiness};
 use crate::error::Result;
 use crate::image::{Levels, RawSettings};
 use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
-use crate::memory::{Delivery, FrameInput, InFlight, Layout, Slot, Slots};
+use crate::memory::{FrameInput, FrameMeta, InFlight, Layout, Slot, Slots};
 use crate::raw::{Scaler, Tuning};
-use crate::source::{Arrival, Intake, Offers, Supply, Vigil};
+use crate::source::{CapturedFrame, FrameReceiver, FrameWait, SaveQueue, SourceControl};
 use crate::span::{self, Activity, Spans};
 use crate::sys::bell::Bell;
 use crate::sys::sched;
@@ -24,19 +24,19 @@ use crate::time::{self, Nanos};
 const NAP: Duration = Duration::from_micros(200);
 
 pub(super) struct FrameLoop<'a> {
-    pub(super) intake: &'a mut dyn Intake,
-    pub(super) supply: &'a dyn Supply,
+    pub(super) receiver: &'a mut dyn FrameReceiver,
+    pub(super) control: &'a dyn SourceControl,
     pub(super) slots: &'a Slots,
     pub(super) engine: &'a mut dyn Engine,
     pub(super) records: &'a mut rtrb::Producer<Settled>,
     /// If frames are saved.
-    pub(super) offers: Option<&'a mut Offers>,
+    pub(super) save_queue: Option<&'a mut SaveQueue>,
     pub(super) shared_tally: &'a SharedTally,
     pub(super) consumer: &'a Bell,
     /// If the consumer is to hear of late frames at their deadline.
     pub(super) deadline_tracker: Option<&'a DeadlineTracker>,
     pub(super) deadline: Nanos,
-    pub(super) vigil: Vigil,
+    pub(super) frame_wait: FrameWait,
     pub(super) is_unpaced: bool,
     /// Sorted by their starts.
     pub(super) kept: &'a [Range<u64>],
@@ -60,16 +60,20 @@ impl<'a> FrameLoop<'a> {
         let (mut tally, mut armed) = (Tally::default(), None);
         self.meter.lap();
         loop {
-            while self.is_unpaced && self.is_ahead_of_others() && !self.supply.is_stopped() {
+            while self.is_unpaced && self.is_ahead_of_others() && !self.control.is_stopped() {
                 std::thread::sleep(NAP);
                 self.meter.lap();
             }
-            let (mut record, mut vigil, idle_since) = (Record::default(), self.vigil, time::now());
+            let (mut record, mut frame_wait, idle_since) =
+                (Record::default(), self.frame_wait, time::now());
             let mut stand_by =
                 || self.engine.stand_by().inspect(|&it| armed = Some(it)).map(|it| it.until);
-            let Some(arrival) = self.intake.next(&mut vigil, &mut stand_by) else { return Ok(()) };
-            let Arrival { number, sequence, before, complete_at, readout, dequeued_at, .. } =
-                arrival;
+            let Some(captured) = self.receiver.next(&mut frame_wait, &mut stand_by) else {
+                return Ok(());
+            };
+            let CapturedFrame {
+                number, sequence, before, complete_at, readout, dequeued_at, ..
+            } = captured;
             (record.number, record.complete_at, record.dequeued_at) =
                 (number, complete_at, dequeued_at);
             self.shared_tally.begin(number);
@@ -83,11 +87,11 @@ impl<'a> FrameLoop<'a> {
             if is_sampled {
                 span::timed(sys::SAMPLING, || self.sample_frame(number));
             }
-            let settings = self.tuning.for_frame(arrival.saved);
+            let settings = self.tuning.for_frame(captured.saved);
             let RawSettings { gains, scale } = settings;
-            let delivery = Delivery { number, sequence, complete_at, readout, gains, latency: 0 };
+            let meta = FrameMeta { number, sequence, complete_at, readout, gains, latency: 0 };
             let processed =
-                self.process(&mut record, delivery, scale.levels(gains), arrival.is_overdue);
+                self.process(&mut record, meta, scale.levels(gains), captured.is_overdue);
             // The watchdog has the last word on this frame.
             if matches!(processed, Err((Fault::Abandoned, _))) {
                 return processed;
@@ -95,24 +99,24 @@ impl<'a> FrameLoop<'a> {
 
             // The rest of the accounting comes after the results, where it delays nothing.
             (record.gap, record.readout) = (tally.gap_to(before), readout);
-            let due_at = tile_the_wait(&mut record.spans, &arrival, idle_since, armed);
+            let due_at = tile_the_wait(&mut record.spans, &captured, idle_since, armed);
             span::end(record.done_at, &mut record.spans);
-            let asleep = vigil.slept.min(due_at.saturating_sub(idle_since));
+            let asleep = frame_wait.slept.min(due_at.saturating_sub(idle_since));
             (record.usage, record.cpu) =
-                (self.meter.lap().without_idling(asleep, vigil.sleeps), sched::current_cpu());
-            record.driver_run_queue = self.intake.driver_run_queue();
+                (self.meter.lap().without_idling(asleep, frame_wait.sleeps), sched::current_cpu());
+            record.driver_run_queue = self.receiver.driver_run_queue();
             self.settle(&record, &mut tally);
             processed?;
-            if let Some(offers) = self.offers.as_mut().filter(|_| record.has_results()) {
-                self.intake
+            if let Some(save_queue) = self.save_queue.as_mut().filter(|_| record.has_results()) {
+                self.receiver
                     .share()
                     .into_iter()
-                    .for_each(|block| offers.offer(&record, settings, block));
+                    .for_each(|block| save_queue.offer(&record, settings, block));
             }
             if !is_sampled && self.tuning.scaler.as_ref().is_some_and(Scaler::is_sample_due) {
                 self.sample_frame(number + 1);
             }
-            self.intake.release();
+            self.receiver.release();
             if record.has_results() {
                 self.tuning.report(number, gains, || self.slots.newest_totals());
             }
@@ -122,7 +126,7 @@ impl<'a> FrameLoop<'a> {
     /// Shows the scaler the frame that is held. What it finds holds from frame `number` on.
     fn sample_frame(&mut self, number: u64) {
         if let (Some(scaler), FrameInput::Block(block)) =
-            (&mut self.tuning.scaler, self.intake.input())
+            (&mut self.tuning.scaler, self.receiver.input())
         {
             // SAFETY: nothing writes to a frame while it is held.
             scaler.examine(unsafe { block.bytes() }, number);
@@ -132,7 +136,7 @@ impl<'a> FrameLoop<'a> {
     fn is_ahead_of_others(&self) -> bool {
         self.slots.is_held_up_by_kept_frames()
             || self.tuning.is_busy()
-            || self.offers.as_ref().is_some_and(|offers| offers.is_full())
+            || self.save_queue.as_ref().is_some_and(|save_queue| save_queue.is_full())
     }
 
     fn settle(&mut self, record: &Record, tally: &mut Tally) {
@@ -149,11 +153,11 @@ impl<'a> FrameLoop<'a> {
     fn process(
         &mut self,
         record: &mut Record,
-        delivery: Delivery,
+        meta: FrameMeta,
         levels: Levels,
         is_overdue: bool,
     ) -> Result<(), FailedJob<'a>> {
-        let Delivery { number, complete_at, .. } = delivery;
+        let FrameMeta { number, complete_at, .. } = meta;
         let look_ahead = || {
             self.deadline_tracker
                 .inspect(|deadline_tracker| deadline_tracker.end(number, complete_at))
@@ -169,12 +173,12 @@ impl<'a> FrameLoop<'a> {
             if stage.checked_sub(1).is_some_and(|branch| places[branch].is_early) {
                 claim.offer_early(
                     stage,
-                    Delivery { latency: time::now().saturating_sub(complete_at), ..delivery },
+                    FrameMeta { latency: time::now().saturating_sub(complete_at), ..meta },
                 );
                 consumer.ring();
             }
         };
-        let (input, slot, previous) = (self.intake.input(), claim.slot(), claim.previous());
+        let (input, slot, previous) = (self.receiver.input(), claim.slot(), claim.previous());
         let job = Job { input, slot, previous, levels, number: Some(number), on_done };
         // SAFETY: the buffer is taken and the slot claimed, and only this thread could write to the
         // previous one. After an error neither is handed back, and the loop ends.
@@ -186,11 +190,11 @@ impl<'a> FrameLoop<'a> {
         }
 
         look_ahead();
-        let delivery = Delivery { latency: record.latency(), ..delivery };
-        let is_on_time = delivery.latency <= self.deadline && !is_overdue;
+        let meta = FrameMeta { latency: record.latency(), ..meta };
+        let is_on_time = meta.latency <= self.deadline && !is_overdue;
         record.outcome = if is_on_time { Outcome::OnTime } else { Outcome::Late };
         note_kernels(claim.slot(), &self.slots.layout, record);
-        claim.publish(delivery, self.is_kept(record.number));
+        claim.publish(meta, self.is_kept(record.number));
         self.consumer.ring();
         let last_branch = (1..record.stages).max_by_key(|&stage| record.kernels[stage].end);
         record.helper = last_branch.map(|stage| self.engine.usage_of(stage)).unwrap_or_default();
@@ -210,24 +214,24 @@ impl<'a> FrameLoop<'a> {
 /// thread should have woken.
 fn tile_the_wait(
     spans: &mut Spans,
-    arrival: &Arrival,
+    captured: &CapturedFrame,
     idle_since: Nanos,
     armed: Option<Readiness>,
 ) -> Nanos {
-    let Arrival { pending_since, delivered_at, decoded_at, dequeued_at, .. } = *arrival;
+    let CapturedFrame { pending_since, delivered_at, decoded_at, dequeued_at, .. } = *captured;
     let mut start = pending_since.min(dequeued_at);
     if decoded_at > 0 {
         let [from, until] = [delivered_at, decoded_at].map(|at| at.clamp(start, dequeued_at));
         spans.add(Activity::SOURCE.into(), start, from);
         spans.add(v4l2::DECODING.into(), from, until);
         start = until;
-    } else if arrival.is_free_running && delivered_at > start {
+    } else if captured.is_free_running && delivered_at > start {
         let until = delivered_at.min(dequeued_at);
         spans.add(Activity::SOURCE.into(), start, until);
         start = until;
     }
     // Work on the frame before delays no frame that the driver still holds.
-    let free_at = arrival.withheld_since.map_or(idle_since, |since| since.min(idle_since));
+    let free_at = captured.withheld_since.map_or(idle_since, |since| since.min(idle_since));
     let free_at = free_at.clamp(start, dequeued_at);
     let due_at = delivered_at.clamp(free_at, dequeued_at);
     spans.add(Activity::PREVIOUS_FRAME.into(), start, free_at);
@@ -278,15 +282,15 @@ mod tests {
 
     #[test]
     fn a_renewal_answers_only_for_its_own_calls() {
-        let arrival = Arrival {
+        let captured = CapturedFrame {
             pending_since: 100,
             delivered_at: 100,
             dequeued_at: 200,
-            ..Arrival::default()
+            ..CapturedFrame::default()
         };
         let (mut spans, renewal) =
             (Spans::default(), Readiness { began: 110, disarmed: 150, since: 180, until: 999 });
-        tile_the_wait(&mut spans, &arrival, 0, Some(renewal));
+        tile_the_wait(&mut spans, &captured, 0, Some(renewal));
         let took = |activity: Activity| {
             spans.as_slice().iter().find(|span| span.key == activity.into()).unwrap().took
         };

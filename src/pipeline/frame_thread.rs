@@ -19,7 +19,7 @@ use crate::error::{ErrorKind, Result};
 use crate::ledger::{RunInfo, Tally, Timestamp};
 use crate::memory::{Layout, Slots};
 use crate::raw::{Dials, RawReporter};
-use crate::source::{Helper, Offers, Opened, Pace, Started, Supply, Vigil};
+use crate::source::{FrameWait, Helper, Opened, Pace, SaveQueue, SourceControl, Started};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::time;
@@ -29,7 +29,7 @@ use crate::time;
 pub(super) struct SourceResources {
     pub(super) info: Arc<RunInfo>,
     pub(super) slots: Arc<Slots>,
-    pub(super) supply: Arc<dyn Supply>,
+    pub(super) control: Arc<dyn SourceControl>,
     /// Of a Bayer source.
     pub(super) dials: Option<Arc<Dials>>,
     pub(super) raw: Option<RawReporter>,
@@ -66,7 +66,7 @@ pub(super) struct FrameThread {
     pub(super) pace: Pace,
     pub(super) shared: Arc<Shared>,
     pub(super) records: rtrb::Producer<Settled>,
-    pub(super) offers: Option<Offers>,
+    pub(super) save_queue: Option<SaveQueue>,
     pub(super) started: Receiver<()>,
 }
 
@@ -110,7 +110,7 @@ impl FrameThread {
         let meter = Meter::new();
         info.missing_evidence.extend((!meter.counts_run_queue()).then(|| "run_queue".into()));
         // Declared before the engine, so that its work has ended when this memory is freed.
-        let (resources, mut intake);
+        let (resources, mut receiver);
         let (mut engine, helpers, tuning) = match set_up(
             &self.settings,
             hooks,
@@ -122,7 +122,7 @@ impl FrameThread {
             Ok(SetUp {
                 engine,
                 slots,
-                source: Started { intake: ours, supply, helpers },
+                source: Started { receiver: ours, control, helpers },
                 warm_up,
                 tuning,
                 raw,
@@ -143,12 +143,12 @@ impl FrameThread {
                 resources = SourceResources {
                     info: Arc::new(info),
                     slots,
-                    supply,
+                    control,
                     dials,
                     raw,
                     deadline_tracker,
                 };
-                intake = ours;
+                receiver = ours;
                 (engine, helpers, tuning)
             }
             Err(error) => return drop(answer.send(Err(error))),
@@ -161,20 +161,20 @@ impl FrameThread {
         let _ = self.started.recv();
 
         let frame_loop = FrameLoop {
-            intake: intake.as_mut(),
-            supply: resources.supply.as_ref(),
+            receiver: receiver.as_mut(),
+            control: resources.control.as_ref(),
             slots: &resources.slots,
             engine: engine.as_mut(),
             records: &mut self.records,
-            offers: self.offers.as_mut(),
+            save_queue: self.save_queue.as_mut(),
             shared_tally: &watched.tally,
             consumer: &self.shared.consumer,
             deadline_tracker: resources.deadline_tracker.as_deref(),
             deadline: resources.info.deadline,
-            vigil: match self.settings.wait {
-                Wait::Hybrid => resources.info.period().map(Vigil::early).unwrap_or_default(),
-                Wait::Sleep => Vigil::default(),
-                Wait::Spin => Vigil::SLEEPLESS,
+            frame_wait: match self.settings.wait {
+                Wait::Hybrid => resources.info.period().map(FrameWait::early).unwrap_or_default(),
+                Wait::Sleep => FrameWait::default(),
+                Wait::Spin => FrameWait::ALWAYS_SPIN,
             },
             is_unpaced: self.pace == Pace::Unpaced,
             kept: &self.settings.kept,

@@ -190,7 +190,7 @@ impl Live {
             .runtime
             .source_runtimes
             .get(source)
-            .and_then(|source_runtime| source_runtime.resources.supply.clone().feeder());
+            .and_then(|source_runtime| source_runtime.resources.control.clone().feeder());
         feeder.ok_or_else(|| Error::settings(format!("source {source} is not one that is fed, or its feeder has been taken: each Source::fed has one")))
     }
 

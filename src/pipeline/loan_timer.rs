@@ -7,7 +7,7 @@ use std::thread::ThreadId;
 use crossbeam_channel::Sender;
 
 use crate::ledger::{LoanRecord, LoanSpan};
-use crate::memory::Delivery;
+use crate::memory::FrameMeta;
 use crate::sys::usage::{Meter, Usage};
 use crate::time::{self, Nanos};
 
@@ -34,7 +34,7 @@ fn counters() -> Option<(ThreadId, Usage)> {
 
 impl LoanTimer {
     pub(super) fn new(
-        Delivery { number, complete_at, latency, .. }: Delivery,
+        FrameMeta { number, complete_at, latency, .. }: FrameMeta,
         untaken: u64,
         counts: bool,
         recorder: Sender<LoanRecord>,

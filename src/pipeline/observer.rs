@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::frame_thread::SourceResources;
 use crate::ledger::{Observed, RunInfo, Warning};
 use crate::raw::RawReporter;
-use crate::source::Supply;
+use crate::source::SourceControl;
 use crate::time::{self, Micros, Nanos, SECOND};
 
 /// Also the time before the first look, in which a doubt of the first frames may pass.
@@ -13,7 +13,7 @@ const LOOK_EVERY: Nanos = SECOND;
 
 pub(super) struct Observer {
     info: Arc<RunInfo>,
-    supply: Arc<dyn Supply>,
+    control: Arc<dyn SourceControl>,
     raw: Option<RawReporter>,
     logged: Vec<&'static str>,
     /// The start of the last gap that was logged.
@@ -25,7 +25,7 @@ impl Observer {
     pub(super) fn new(resources: &SourceResources) -> Self {
         Self {
             info: resources.info.clone(),
-            supply: resources.supply.clone(),
+            control: resources.control.clone(),
             raw: resources.raw.clone(),
             logged: Vec::new(),
             logged_gap: None,
@@ -34,7 +34,7 @@ impl Observer {
     }
 
     fn look(&mut self) -> (Observed, Vec<Warning>) {
-        let mut observed = self.supply.observed();
+        let mut observed = self.control.observed();
         let mut warnings = Vec::new();
         if let Some(raw) = &mut self.raw {
             raw.catch_up();

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat, TensorSpec};
 use crate::ledger::Record;
 use crate::memory::{Allocator, Branch, Layout, Pool, Slots};
-use crate::source::{Feed, Pace, Scene, Started, Timetable};
+use crate::source::{Pace, Playback, Scene, Started, Timetable};
 use crate::sys::cuda::Api;
 use crate::sys::usage::Meter;
 use crate::{span, sys, time};
@@ -85,8 +85,8 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
     let mut order: Vec<_> = (0..=frames).map(|frame| frame % ARMS.len()).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut order[1..]);
     let (scene, mut engine) = (Box::new(Scene::new(&format)), InTurn { engines, order, done: 0 });
-    let Started { mut intake, supply, helpers } =
-        Feed::start(pool, Pace::Scheduled(Timetable::even(fps)), Some(frames as u64), scene);
+    let Started { mut receiver, control, helpers } =
+        Playback::start(pool, Pace::Scheduled(Timetable::even(fps)), Some(frames as u64), scene);
     let (mut records, recorded) = rtrb::RingBuffer::new(frames);
     span::post_calls_on(Arc::default());
     span::IS_ON.set(true);
@@ -95,27 +95,27 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
         helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
         let (shared_tally, consumer, meter) =
             (&Default::default(), &Default::default(), Meter::new());
-        let (intake, supply) = (intake.as_mut(), supply.as_ref());
+        let (receiver, control) = (receiver.as_mut(), control.as_ref());
         let (slots, engine, records) = (&slots, &mut engine, &mut records);
         FrameLoop {
-            intake,
-            supply,
+            receiver,
+            control,
             slots,
             engine,
             records,
-            offers: None,
+            save_queue: None,
             deadline_tracker: None,
             shared_tally,
             consumer,
             deadline: 0,
-            vigil: Default::default(),
+            frame_wait: Default::default(),
             is_unpaced: false,
             kept: &[],
             meter,
             tuning: Default::default(),
         }
         .run()
-        .inspect_err(|_| supply.stop())
+        .inspect_err(|_| control.stop())
     })?;
     Ok(format!(
         "{}, {frames} frames at {fps} fps\n{}",

@@ -22,7 +22,7 @@ use crate::ledger::{
 use crate::memory::Slots;
 use crate::recording::{End, Entry, LastWords, Writer};
 use crate::report::{Meters, Metrics, Report, TroubleLog, log_message};
-use crate::source::{Saving, Supply};
+use crate::source::{Saving, SourceControl};
 use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
 use crate::sys::usage::Meter;
@@ -53,7 +53,7 @@ pub(super) fn ring() -> (rtrb::Producer<Settled>, rtrb::Consumer<Settled>) {
 pub(super) struct Account {
     info: Arc<RunInfo>,
     shared: Arc<Shared>,
-    supply: Arc<dyn Supply>,
+    control: Arc<dyn SourceControl>,
     records: rtrb::Consumer<Settled>,
     loans: Receiver<LoanRecord>,
     slots: Arc<Slots>,
@@ -144,8 +144,8 @@ impl Recorder {
         }
         let is_time_up =
             account.stop_after.is_some_and(|after| time::now() >= started_at + time::nanos(after));
-        if is_time_up || account.supply.is_past_its_limit() {
-            account.supply.stop();
+        if is_time_up || account.control.is_past_its_limit() {
+            account.control.stop();
         }
         let analysis = &analyzer.analyses.each[source];
         let error = ending
@@ -238,14 +238,14 @@ impl Account {
         (stop_after, hang_limit): (Option<Duration>, Duration),
         metrics: &Metrics,
     ) -> Self {
-        let (info, supply, log) =
-            (resources.info.clone(), resources.supply.clone(), TroubleLog::new());
+        let (info, control, log) =
+            (resources.info.clone(), resources.control.clone(), TroubleLog::new());
         Self {
             meters: metrics.of_source(&info),
             observer: Observer::new(resources),
             info,
             shared,
-            supply,
+            control,
             records,
             loans,
             slots: resources.slots.clone(),
@@ -290,7 +290,7 @@ impl Account {
         // The tally before the census, which then covers all of it even if a lost thread returns.
         let (mut tally, begun) =
             (self.shared.watched.tally.read(), self.shared.watched.tally.last_begun());
-        let (census, mut warnings, source_error) = self.supply.close();
+        let (census, mut warnings, source_error) = self.control.close();
         let after_last_frame = tally.close(census, begun);
         let (at, unix_offset) = (time::now(), time::unix_offset());
         warnings.extend(pipe_pace_warning(&self.info, tally.fates(), at - started_at));

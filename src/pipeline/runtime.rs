@@ -118,7 +118,7 @@ impl Runtime {
     fn halt(&mut self) -> Option<std::thread::Result<Result<Report, Failure>>> {
         self.source_runtimes
             .iter()
-            .for_each(|source_runtime| source_runtime.resources.supply.stop());
+            .for_each(|source_runtime| source_runtime.resources.control.stop());
         self.start();
         self.halted_at.get_or_init(time::now);
         self.recorder.take().map(JoinHandle::join)

@@ -16,7 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Record, RunInfo, Scheduling};
 use crate::memory::{Allocator, Layout, Pool, Slots};
 use crate::raw::{Raw, RawReporter, Tuning};
-use crate::source::{Delivery, Feed, Frames, Opened, Pace, Started, fed};
+use crate::source::{FrameReader, Opened, Pace, Playback, SourceBackend, Started, fed};
 use crate::sys::cuda::{Api, Context, Waiting};
 use crate::sys::sched::{self, LockedMappings};
 use crate::sys::v4l2::{self, Opener};
@@ -29,14 +29,14 @@ pub(crate) struct Hooks {
     /// With `streams`: the copying way.
     pub(crate) copies: bool,
     pub(crate) edit_launches: EditLaunches,
-    pub(crate) wrap_frames: Option<WrapFrames>,
+    pub(crate) wrap_reader: Option<WrapReader>,
     pub(crate) open_camera: Opener,
     /// Of `/sys` and `/proc`.
     pub(crate) root: PathBuf,
 }
 
 type EditLaunches = Box<dyn FnOnce(&mut [Launch]) + Send>;
-type WrapFrames = Box<dyn FnOnce(Box<dyn Frames>) -> Box<dyn Frames> + Send>;
+type WrapReader = Box<dyn FnOnce(Box<dyn FrameReader>) -> Box<dyn FrameReader> + Send>;
 
 impl Default for Hooks {
     fn default() -> Self {
@@ -45,7 +45,7 @@ impl Default for Hooks {
             gpu: None,
             copies: false,
             edit_launches: Box::new(|_| {}),
-            wrap_frames: None,
+            wrap_reader: None,
             open_camera: v4l2::real_opener(),
             root: "/".into(),
         }
@@ -95,7 +95,7 @@ pub(super) fn set_up(
     info: &mut RunInfo,
 ) -> Result<SetUp> {
     let rate = opened.rate();
-    let Opened { delivery, mut raw, .. } = opened;
+    let Opened { backend, mut raw, .. } = opened;
     let context = match hooks.gpu {
         Some(gpu) => {
             gpu.make_current();
@@ -150,8 +150,8 @@ pub(super) fn set_up(
     let warm_up = warm_up_run.round(engine.as_mut())?;
     info.warm_up = warm_up_run.finish();
     engine.reset_state()?;
-    let mut source = match delivery {
-        Delivery::Camera(camera) => camera.realtime(settings.realtime).start(
+    let mut source = match backend {
+        SourceBackend::Camera(camera) => camera.realtime(settings.realtime).start(
             &allocator,
             pool,
             rate,
@@ -159,7 +159,7 @@ pub(super) fn set_up(
             raw.as_mut(),
             info,
         )?,
-        Delivery::Fed { is_in_place } => fed::start(
+        SourceBackend::Fed { is_in_place } => fed::start(
             &allocator,
             slots.layout.frame.frame_bytes(),
             is_in_place,
@@ -167,10 +167,10 @@ pub(super) fn set_up(
             settings.frames,
             info,
         )?,
-        Delivery::Filled { mut frames, .. } => {
+        SourceBackend::Filled { mut frames, .. } => {
             frames.prepare();
-            let frames = hooks.wrap_frames.into_iter().fold(frames, |frames, wrap| wrap(frames));
-            Feed::start(pool, pace, settings.frames, frames)
+            let frames = hooks.wrap_reader.into_iter().fold(frames, |frames, wrap| wrap(frames));
+            Playback::start(pool, pace, settings.frames, frames)
         }
     };
     let (tuning, raw) = raw.map(|raw| start_tuning(raw, &mut source, info)).unzip();
@@ -229,10 +229,10 @@ fn describe_stages(layout: &Layout, info: &mut RunInfo) {
 fn start_tuning(raw: Raw, source: &mut Started, info: &mut RunInfo) -> (Tuning, RawReporter) {
     let (tuning, tuner, reporter) = raw.start();
     let name = info.source.name.clone();
-    let supply = source.supply.clone();
+    let control = source.control.clone();
     info.source.raw = Some(reporter.info());
     if let Some(tuner) = tuner {
-        source.helpers.push(("tuner", Box::new(move || tuner.run(&name, || supply.is_stopped()))));
+        source.helpers.push(("tuner", Box::new(move || tuner.run(&name, || control.is_stopped()))));
     }
     (tuning, reporter)
 }

@@ -61,7 +61,7 @@ impl SourceRuntime {
             .saved_to
             .as_ref()
             .map(|path| Saver::new(path, settings.recording.overwrite, &opened.format, &info));
-        let ((offers, saver), stop_after) = (saver.unzip(), settings.duration);
+        let ((save_queue, saver), stop_after) = (saver.unzip(), settings.duration);
 
         let ((records, recorded), (loans, finished)) =
             (recorder::ring(), crossbeam_channel::unbounded());
@@ -71,7 +71,7 @@ impl SourceRuntime {
             pace,
             shared: shared.clone(),
             records,
-            offers,
+            save_queue,
             started: started.clone(),
         };
         let (frame_thread, answer) = frame_thread.spawn(hooks, layout, opened, info)?;

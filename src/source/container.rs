@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::input::Input;
 use super::y4m::{self, Header};
 use super::{
-    Backlog, DEFAULT_FPS, Delivery, Fetched, Frames, Opened, Source, Timetable, headerless, saved,
-    sniff,
+    Backlog, DEFAULT_FPS, Fetched, FrameReader, Opened, Source, SourceBackend, Timetable,
+    headerless, saved, sniff,
 };
 use crate::error::{Error, Result};
 use crate::image::FrameFormat;
@@ -76,8 +76,8 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     }
     let timetable = (!is_pipe).then(|| Timetable::even(fps.unwrap_or(DEFAULT_FPS)));
     let kind = if is_pipe { SourceKind::Pipe } else { SourceKind::File };
-    let delivery = Delivery::Filled { frames: Box::new(container), timetable };
-    let opened = Opened { warnings, ..Opened::new(kind, name, format, fps, delivery) };
+    let backend = SourceBackend::Filled { frames: Box::new(container), timetable };
+    let opened = Opened { warnings, ..Opened::new(kind, name, format, fps, backend) };
     opened.developed(source, &raw::Origin::File, first.as_deref())
 }
 
@@ -226,7 +226,7 @@ impl Container {
     }
 }
 
-impl Frames for Container {
+impl FrameReader for Container {
     fn next(&mut self, mut into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
         match self.read(into.as_deref_mut(), stop)? {
             Fetched::End | Fetched::CutOff if self.looped => {

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::cadence::{Cadence, Rate, SharedCadence};
-use super::{Arrival, Idle, Intake, Started, Supply, Vigil};
+use super::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl, Started};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ledger::{Census, Observed, RunInfo, SourceInfo, Timestamp};
 use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock};
@@ -48,7 +48,7 @@ struct Handoff {
 /// is [triggered](crate::Source::triggered), the frames that are due while none is fed are missed too.
 pub struct Feeder(Arc<Handoff>);
 
-struct FedIntake {
+struct FedReceiver {
     handoff: Arc<Handoff>,
     held: Option<ExternalFrame>,
     cadence: Cadence,
@@ -87,14 +87,14 @@ pub(crate) fn start(
         offered,
         returned,
     });
-    let intake = Box::new(FedIntake {
+    let receiver = Box::new(FedReceiver {
         handoff: handoff.clone(),
         held: None,
         cadence,
         is_triggered: rate == Rate::None,
         last: None,
     });
-    Ok(Started { intake, supply: handoff, helpers: Vec::new() })
+    Ok(Started { receiver, control: handoff, helpers: Vec::new() })
 }
 
 impl Feeder {
@@ -200,8 +200,8 @@ impl Handoff {
     }
 }
 
-impl Intake for FedIntake {
-    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival> {
+impl FrameReceiver for FedReceiver {
+    fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
         let handoff = &*self.handoff;
         loop {
             let heard = handoff.offered.listen();
@@ -211,9 +211,9 @@ impl Intake for FedIntake {
             if handoff.swap(OFFERED, TAKEN) {
                 break;
             }
-            match (vigil.patience(time::now(), None), idle()) {
+            match (frame_wait.patience(time::now(), None), idle()) {
                 (0, _) => std::hint::spin_loop(),
-                (_, wanted_at) => vigil.sleep(|| handoff.offered.wait(heard, wanted_at)),
+                (_, wanted_at) => frame_wait.sleep(|| handoff.offered.wait(heard, wanted_at)),
             }
         }
         let (dequeued_at, total) = (time::now(), handoff.total.load(SeqCst));
@@ -242,7 +242,7 @@ impl Intake for FedIntake {
         };
         handoff.total.store(before.total + 1, SeqCst);
         self.held = Some(ExternalFrame { address, bytes: handoff.frame_bytes });
-        Some(Arrival {
+        Some(CapturedFrame {
             number: before.total,
             sequence,
             before,
@@ -251,7 +251,7 @@ impl Intake for FedIntake {
             delivered_at,
             dequeued_at,
             is_overdue: timing.is_overdue,
-            ..Arrival::default()
+            ..CapturedFrame::default()
         })
     }
 
@@ -272,7 +272,7 @@ impl Intake for FedIntake {
     }
 }
 
-impl Supply for Handoff {
+impl SourceControl for Handoff {
     fn stop(&self) {
         self.cadence.stop(time::now());
         self.stopped.store(true, SeqCst);

@@ -4,11 +4,12 @@ mod cadence;
 pub(crate) mod camera;
 mod container;
 pub(crate) mod fed;
-mod feed;
+mod frame_wait;
 mod headerless;
 mod input;
-mod intake;
+mod playback;
 mod rate;
+mod receiver;
 mod saved;
 mod settings;
 mod sniff;
@@ -16,7 +17,6 @@ mod synthetic;
 #[cfg(test)]
 mod tests;
 mod timetable;
-mod vigil;
 mod y4m;
 
 use std::ops::RangeInclusive;
@@ -26,16 +26,16 @@ use std::sync::atomic::AtomicBool;
 
 pub(crate) use cadence::Rate;
 pub use fed::Feeder;
+pub(crate) use frame_wait::FrameWait;
 #[cfg(test)]
-pub(crate) use feed::Filler;
-pub(crate) use feed::{Feed, Pace};
-pub(crate) use intake::{Arrival, Helper, Idle, Intake, Started, Supply};
-pub(crate) use saved::{Offers, Saver, Saving};
+pub(crate) use playback::Filler;
+pub(crate) use playback::{Pace, Playback};
+pub(crate) use receiver::{CapturedFrame, FrameReceiver, Helper, Idle, SourceControl, Started};
+pub(crate) use saved::{SaveQueue, Saver, Saving};
 use settings::Origin;
 pub use settings::Source;
 pub(crate) use synthetic::Scene;
 pub(crate) use timetable::Timetable;
-pub(crate) use vigil::Vigil;
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Matrix, Padding, PixelFormat, RawSettings, View};
@@ -108,7 +108,7 @@ impl Source {
                 let colour = (Some(format.matrix), Some(format.range));
                 let format = format.with_colour(colour.0, colour.1)?;
                 let fps = self.fps.unwrap_or(DEFAULT_FPS);
-                let delivery = Delivery::Filled {
+                let backend = SourceBackend::Filled {
                     frames: Box::new(Scene::new(&format)),
                     timetable: Some(Timetable::even(fps)),
                 };
@@ -117,7 +117,7 @@ impl Source {
                     "synthetic".into(),
                     format,
                     Some(fps),
-                    delivery,
+                    backend,
                 );
                 opened.developed(self, &raw::Origin::Synthetic, None)?
             }
@@ -126,8 +126,8 @@ impl Source {
                     Error::settings("a source that is fed needs a --size: give that of its frames")
                 })?;
                 let format = self.frame_format(size, PixelFormat::Yuyv)?;
-                let delivery = Delivery::Fed { is_in_place };
-                let opened = Opened::new(SourceKind::Fed, "fed".into(), format, self.fps, delivery);
+                let backend = SourceBackend::Fed { is_in_place };
+                let opened = Opened::new(SourceKind::Fed, "fed".into(), format, self.fps, backend);
                 opened.developed(self, &raw::Origin::Fed, None)?
             }
             Origin::Path(path) => container::open(self, input::Input::open(path)?)?,
@@ -196,13 +196,13 @@ pub(crate) struct Opened {
     pub(crate) warnings: Vec<String>,
     is_saved: bool,
     pub(crate) raw: Option<Raw>,
-    pub(crate) delivery: Delivery,
+    pub(crate) backend: SourceBackend,
 }
 
-pub(crate) enum Delivery {
+pub(crate) enum SourceBackend {
     /// A thread of ours fills the capture buffers.
     Filled {
-        frames: Box<dyn Frames>,
+        frames: Box<dyn FrameReader>,
         /// A pipe has none.
         timetable: Option<Timetable>,
     },
@@ -218,7 +218,7 @@ impl Opened {
         name: String,
         format: FrameFormat,
         stated_fps: Option<f64>,
-        delivery: Delivery,
+        backend: SourceBackend,
     ) -> Self {
         Self {
             kind,
@@ -230,7 +230,7 @@ impl Opened {
             warnings: Vec::new(),
             is_saved: false,
             raw: None,
-            delivery,
+            backend,
         }
     }
 
@@ -276,15 +276,15 @@ impl Opened {
     }
 
     pub(crate) fn pace(&self, unpaced: bool) -> Result<Pace> {
-        match (&self.delivery, unpaced) {
-            (Delivery::Camera(_), true) => {
+        match (&self.backend, unpaced) {
+            (SourceBackend::Camera(_), true) => {
                 Err(Error::settings("a camera keeps its own pace: leave out --unpaced"))
             }
-            (Delivery::Fed { .. }, true) => Err(Error::settings(
+            (SourceBackend::Fed { .. }, true) => Err(Error::settings(
                 "a source that is fed keeps the program's pace: leave out --unpaced",
             )),
             (_, true) => Ok(Pace::Unpaced),
-            (Delivery::Filled { timetable: Some(timetable), .. }, _) => {
+            (SourceBackend::Filled { timetable: Some(timetable), .. }, _) => {
                 Ok(Pace::Scheduled(timetable.clone()))
             }
             _ => Ok(Pace::Own(self.rate())),
@@ -336,7 +336,7 @@ impl Opened {
 }
 
 /// A run of frames in one format. It is read on the source's own thread, so it may block.
-pub(crate) trait Frames: Send {
+pub(crate) trait FrameReader: Send {
     /// Takes what memory and time the first frame would otherwise have to.
     fn prepare(&mut self) {}
 

@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 use std::sync::atomic::AtomicBool;
 
-use super::{Fetched, Frames};
+use super::{Fetched, FrameReader};
 use crate::error::Result;
 use crate::image::{self, FrameFormat};
 
@@ -55,7 +55,7 @@ impl Scene {
     }
 }
 
-impl Frames for Scene {
+impl FrameReader for Scene {
     fn prepare(&mut self) {
         self.strip();
     }

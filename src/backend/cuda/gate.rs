@@ -33,7 +33,7 @@ struct Shared {
 
 pub(super) struct Gate {
     shared: Arc<Shared>,
-    keeper: Option<JoinHandle<()>>,
+    reconnector: Option<JoinHandle<()>>,
 }
 
 impl Gate {
@@ -44,7 +44,7 @@ impl Gate {
             Arc::new(Shared { word, state: OPEN.into(), opened, is_over: false.into(), over });
         shared.store(1);
         let theirs = shared.clone();
-        Ok(Self { shared, keeper: Some(sched::spawn("gate", move || theirs.keep())?) })
+        Ok(Self { shared, reconnector: Some(sched::spawn("gate", move || theirs.keep())?) })
     }
 
     pub(super) fn address(&self) -> u64 {
@@ -113,6 +113,6 @@ impl Drop for Gate {
     fn drop(&mut self) {
         self.shared.is_over.store(true, SeqCst);
         self.shared.over.ring();
-        self.keeper.take().map(JoinHandle::join);
+        self.reconnector.take().map(JoinHandle::join);
     }
 }

@@ -107,8 +107,8 @@ pub(super) fn helper(
         let (mut next, mut has_warned) = (0, false);
         shared.consumer.wait_for(|| {
             let has_ended = shared.ending().is_some();
-            if let Some(loan) = slots.lend_for_copy().filter(|loan| loan.delivery.number >= next) {
-                next = loan.delivery.number + 1;
+            if let Some(loan) = slots.lend_for_copy().filter(|loan| loan.meta.number >= next) {
+                next = loan.meta.number + 1;
                 let sent = send(&port, &plan, Frame::unaccounted(loan, 0, &info, &shared));
                 if let Some(why) = sent.err().filter(|_| !std::mem::replace(&mut has_warned, true))
                 {

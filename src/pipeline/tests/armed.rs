@@ -104,7 +104,7 @@ fn with_no_frame_the_gate_is_renewed_and_a_stop_is_clean() {
 fn frames_that_come_early_or_after_an_outage_are_processed_all_the_same() {
     let unpaced = run_scripted(small(200).submit(Submit::Armed), Script::new(|_| OK));
     assert_eq!(unpaced.unwrap().frames().on_time, 200);
-    let device = ScriptedCamera::new(playing(false, &[&[Frames(1), Fails(libc::ENODEV)]]));
+    let device = ScriptedCamera::new(playing(false, &[&[FrameReader(1), Fails(libc::ENODEV)]]));
     let fates = run_armed(Script::new(|_| OK), &device, 400).unwrap().frames();
     assert!(fates.on_time > 1 && fates.on_time + fates.lost == 400, "{fates}");
 }

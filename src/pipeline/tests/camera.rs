@@ -99,7 +99,7 @@ fn each_route_gives_the_right_picture_with_the_real_kernels() {
 
 #[test]
 fn the_kernel_reads_the_drivers_buffer_which_is_not_requeued_meanwhile() {
-    let device = ScriptedCamera::new(playing(false, &[&[Frames(3); 20]]));
+    let device = ScriptedCamera::new(playing(false, &[&[FrameReader(3); 20]]));
     let (theirs, script) =
         (device.clone(), std::sync::Arc::new(std::sync::OnceLock::<&Script>::new()));
     let own = script.clone();
@@ -161,10 +161,10 @@ fn a_route_is_believed_only_if_a_frame_arrives_and_a_copy_can_be_refused() {
 fn damaged_and_dropped_frames_get_their_fates_with_or_without_a_gap_in_the_sequence() {
     for is_tegra in [false, true] {
         let events = [
-            &[Frames(1); 12][..],
+            &[FrameReader(1); 12][..],
             &[Dropped, Dropped],
-            &[Frames(1); 3],
-            &[Flagged, Frames(1), Short],
+            &[FrameReader(1); 3],
+            &[Flagged, FrameReader(1), Short],
         ];
         let report = run(camera(), 30, playing(is_tegra, &events)).unwrap();
         assert_eq!(
@@ -175,7 +175,7 @@ fn damaged_and_dropped_frames_get_their_fates_with_or_without_a_gap_in_the_seque
         assert!(report.latency().max < Some(Duration::from_secs(600)));
     }
     let triggered =
-        run(camera().triggered(true), 30, playing(true, &[&[Frames(1); 12], &[Dropped]]));
+        run(camera().triggered(true), 30, playing(true, &[&[FrameReader(1); 12], &[Dropped]]));
     assert_eq!(triggered.unwrap().frames().on_time, 30);
 }
 
@@ -229,7 +229,7 @@ fn what_the_driver_would_swap_is_refused_with_the_modes_that_it_has() {
 fn a_camera_that_fails_is_opened_again_with_its_controls() {
     logged();
     for error in [libc::ENODEV, libc::EIO] {
-        let device = ScriptedCamera::new(playing(false, &[&[Frames(1); 5], &[Fails(error)]]));
+        let device = ScriptedCamera::new(playing(false, &[&[FrameReader(1); 5], &[Fails(error)]]));
         // A name of its own, as all tests share the log.
         let source = Source::camera("/dev/flaky").control("gain", 99);
         let mut live =
@@ -252,13 +252,13 @@ fn an_outage_ends_the_run_if_asked_and_silence_counts_its_frames_as_lost() {
     let failure = run(
         camera().reconnect(false),
         u64::MAX,
-        playing(false, &[&[Frames(1); 5], &[Fails(libc::EIO)]]),
+        playing(false, &[&[FrameReader(1); 5], &[Fails(libc::EIO)]]),
     )
     .unwrap_err();
     assert_eq!((failure.error().kind(), failure.report().frames().on_time), (ErrorKind::Input, 5));
     assert_says(failure, &["failed: Input/output error", "--no-reconnect"]);
 
-    let events = [&[Frames(1); 5][..], &[Silence]];
+    let events = [&[FrameReader(1); 5][..], &[Silence]];
     assert_eq!(
         run(camera(), 50, playing(false, &events)).unwrap().frames(),
         Fates { total: 50, on_time: 5, lost: 45, ..Fates::default() }

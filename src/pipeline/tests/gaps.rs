@@ -42,7 +42,7 @@ fn a_cameras_fates_follow_its_own_clock_and_the_causes_add_up_under_seeded_fault
                 1 => (Dropped, "lost", 1),
                 _ => (Flagged, "corrupt", 1),
             };
-            events.extend([event, Frames(1)]);
+            events.extend([event, FrameReader(1)]);
             fates.extend([vec![fate; frames], vec!["on_time"]].concat());
         }
         fates.resize(40, "on_time");
@@ -60,7 +60,7 @@ fn frames_that_are_lost_or_damaged_as_the_run_ends_have_their_cause() {
     let cases: [(&[Event], _); 2] =
         [(&[Dropped; 3], "lost"), (&[Flagged, Short, Flagged], "damaged")];
     for (last, kind) in cases {
-        let report = run(camera(), 8, playing(false, &[&[Frames(1); 5], last])).unwrap();
+        let report = run(camera(), 8, playing(false, &[&[FrameReader(1); 5], last])).unwrap();
         let miss = the_miss(&report);
         assert_eq!(miss["evidence"], serde_json::json!({ "kind": kind, "frames": 3 }));
         assert_eq!((&miss["first_frame"], &miss["last_frame"]), (&5.into(), &7.into()));
@@ -69,7 +69,7 @@ fn frames_that_are_lost_or_damaged_as_the_run_ends_have_their_cause() {
 
 #[test]
 fn the_metrics_give_the_last_misses_their_cause_too() {
-    let device = ScriptedCamera::new(playing(false, &[&[Frames(1); 5], &[Flagged; 3]]));
+    let device = ScriptedCamera::new(playing(false, &[&[FrameReader(1); 5], &[Flagged; 3]]));
     let ready = prepare(pipeline(camera(), 8), &device, Hooks::default()).unwrap();
     let metrics = ready.metrics();
     ready.run(|_| {}).unwrap();

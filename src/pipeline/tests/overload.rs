@@ -66,29 +66,29 @@ fn a_full_record_queue_loses_detail_but_no_count() {
     use crate::ledger::SharedTally;
     use crate::memory::{Allocator, Layout, Pool, Slots};
     use crate::pipeline::frame_loop::FrameLoop;
-    use crate::source::{Feed, Pace, Scene};
+    use crate::source::{Pace, Playback, Scene};
 
     let format = FrameFormat::new(crate::PixelFormat::Grey, (16, 16), None).unwrap();
     let layout = Layout::new(format.clone(), &[crate::Branch::Stats], TensorSpec::default(), 20);
     let layout = std::sync::Arc::new(layout.unwrap());
     let (pool, scene) = (Pool::new(&Allocator::Plain, 256).unwrap(), Box::new(Scene::new(&format)));
-    let mut source = Feed::start(pool, Pace::Unpaced, Some(100), scene);
+    let mut source = Playback::start(pool, Pace::Unpaced, Some(100), scene);
     let ((mut records, unread), tally) = (rtrb::RingBuffer::new(8), SharedTally::default());
     std::thread::scope(|scope| {
         source.helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
         let frame_loop = FrameLoop {
-            offers: None,
+            save_queue: None,
             deadline_tracker: None,
             tuning: Default::default(),
-            intake: source.intake.as_mut(),
-            supply: source.supply.as_ref(),
+            receiver: source.receiver.as_mut(),
+            control: source.control.as_ref(),
             slots: &Slots::new(&Allocator::Plain, layout.clone(), 3, 1).unwrap(),
             engine: &mut CpuEngine::new(layout.clone(), false).unwrap(),
             records: &mut records,
             shared_tally: &tally,
             consumer: &Default::default(),
             deadline: u64::MAX,
-            vigil: Default::default(),
+            frame_wait: Default::default(),
             is_unpaced: true,
             kept: &[],
             meter: crate::sys::usage::Meter::new(),

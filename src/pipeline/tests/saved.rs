@@ -25,7 +25,7 @@ fn a_cameras_frames_play_back_under_their_numbers_with_the_same_results_from_eac
     for refusals in 0..3 {
         let file = tempfile::NamedTempFile::new().unwrap();
         let device = ScriptedCamera::new(|state| {
-            playing(false, &[&[Dropped, Frames(1), Dropped, Frames(2), Flagged]])(state);
+            playing(false, &[&[Dropped, FrameReader(1), Dropped, FrameReader(2), Flagged]])(state);
             (state.refusals, state.numbers_its_frames) = (refusals, true);
         });
         let live = pipeline(camera().stride(1728), 12)

@@ -57,8 +57,9 @@ fn each_source_has_its_own_settings_and_the_recording_gives_the_one_report() {
 
 #[test]
 fn a_camera_that_fails_or_stays_away_does_not_hold_up_the_others() {
-    let cameras = [(); 2]
-        .map(|()| ScriptedCamera::new(playing(false, &[&[Frames(1); 3], &[Fails(libc::ENODEV)]])));
+    let cameras = [(); 2].map(|()| {
+        ScriptedCamera::new(playing(false, &[&[FrameReader(1); 3], &[Fails(libc::ENODEV)]]))
+    });
     let fails = pipeline(camera().name("fails").reconnect(false), u64::MAX);
     let away = pipeline(Source::camera("/dev/other").name("away"), u64::MAX);
     let hooks =
@@ -82,7 +83,7 @@ fn a_camera_that_fails_or_stays_away_does_not_hold_up_the_others() {
 #[test]
 fn an_outage_allocates_and_frees_no_pinned_memory() {
     let (device, driver) = (
-        ScriptedCamera::new(playing(false, &[&[Frames(1), Fails(libc::EIO)]])),
+        ScriptedCamera::new(playing(false, &[&[FrameReader(1), Fails(libc::EIO)]])),
         Script::new(|_| OK),
     );
     let hooks = Hooks { open_camera: device.opener(), ..driver.driver() };

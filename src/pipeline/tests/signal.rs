@@ -53,7 +53,7 @@ fn a_signal_that_stays_in_another_mode_fails_the_run() {
         // Two minutes of frames, so that a run which only waits does end.
         let failure = run(source, 3600, |state| {
             receiving(SMALL, lacks_timings)(state);
-            state.events = [Event::Frames(1), Event::Signal(Some(changed))].into();
+            state.events = [Event::FrameReader(1), Event::Signal(Some(changed))].into();
         });
         let failure = failure.unwrap_err();
         assert_eq!(failure.error().kind(), ErrorKind::Input);
@@ -69,7 +69,7 @@ fn only_damaged_frames_are_an_outage_as_when_a_signal_shrinks_unannounced() {
             run(camera().reconnect(false), 60, |state| {
                 state.modes = vec![Mode::new(b"GREY", (64, 64), 1)];
                 state.interval = Some(SECOND);
-                state.events = [vec![Event::Frames(1)], vec![damaged; count]].concat().into();
+                state.events = [vec![Event::FrameReader(1)], vec![damaged; count]].concat().into();
             })
         };
         assert_eq!(ending(2).unwrap().frames().corrupt, 2);
@@ -82,7 +82,7 @@ fn a_change_that_leaves_the_mode_as_it_was_is_only_an_outage() {
     logged();
     let device = ScriptedCamera::new(|state| {
         receiving(SMALL, false)(state);
-        state.events = [Event::Frames(1), Event::Signal(None)].into();
+        state.events = [Event::FrameReader(1), Event::Signal(None)].into();
     });
     let source = Source::camera("/dev/grabber");
     let mut live = prepare(pipeline(source, u64::MAX), &device, Hooks::default()).unwrap().start();

@@ -21,7 +21,8 @@ use crate::pipeline::frame_loop::FrameLoop;
 use crate::pipeline::invented;
 use crate::recording::End;
 use crate::source::{
-    Arrival, Feed, Fetched, Filler, Frames, Idle, Intake, Pace, Rate, Supply, Vigil,
+    CapturedFrame, Fetched, Filler, FrameReader, FrameReceiver, FrameWait, Idle, Pace, Playback,
+    Rate, SourceControl,
 };
 use crate::span::{self, Activity};
 use crate::time::{self, MILLISECOND, Nanos, SECOND};
@@ -107,7 +108,7 @@ struct Writer {
     ending: Fetched,
 }
 
-impl Frames for Writer {
+impl FrameReader for Writer {
     fn next(&mut self, _: Option<&mut [u8]>, _: &AtomicBool) -> Result<Fetched> {
         let Some(fewer) = self.frames_left.checked_sub(1) else { return Ok(self.ending) };
         self.frames_left = fewer;
@@ -117,7 +118,7 @@ impl Frames for Writer {
 
 /// The clock, and the feeder's side of the pipe.
 struct World {
-    feed: Arc<Feed>,
+    playback: Arc<Playback>,
     filler: Filler,
     /// Of each frame, and last of the end.
     moments: VecDeque<Nanos>,
@@ -131,7 +132,7 @@ impl World {
             self.moments.pop_front();
             time::skip_ahead(moment - time::now());
             if self.moments.is_empty() && self.is_stopped_at_end {
-                self.feed.stop();
+                self.playback.stop();
             }
             let _ = self.filler.step();
             self.has_news = true;
@@ -140,16 +141,16 @@ impl World {
     }
 }
 
-struct WaitingIntake<'a>(Box<dyn Intake>, &'a RefCell<World>);
+struct WaitingReceiver<'a>(Box<dyn FrameReceiver>, &'a RefCell<World>);
 
-impl Intake for WaitingIntake<'_> {
-    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival> {
+impl FrameReceiver for WaitingReceiver<'_> {
+    fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
         let mut world = self.1.borrow_mut();
         if let Some(&moment) = world.moments.front().filter(|_| !world.has_news) {
             world.pass_until(moment);
         }
         world.has_news = false;
-        self.0.next(vigil, idle)
+        self.0.next(frame_wait, idle)
     }
 
     fn input(&self) -> FrameInput<'_> {
@@ -182,7 +183,7 @@ fn simulate(story: &Story) -> Report {
     let format = FrameFormat::new(PixelFormat::Grey, (16, 16), None).unwrap();
     let layout = Layout::new(format, &[Branch::Stats], TensorSpec::new(1, 1), 20).unwrap();
     let pool = Pool::new(&Allocator::Plain, 256).unwrap();
-    let feed = Feed::new(pool, Pace::Own(Rate::Stated(PERIOD)), None);
+    let playback = Playback::new(pool, Pace::Own(Rate::Stated(PERIOD)), None);
     let ending = if story.ending == Ending::CutOff { Fetched::CutOff } else { Fetched::End };
     let writer = Box::new(Writer { frames_left: story.intervals.len(), ending });
     let moments = story.intervals.iter().chain([&story.last_silence]).scan(started_at, |at, by| {
@@ -190,8 +191,8 @@ fn simulate(story: &Story) -> Report {
         Some(*at)
     });
     let world = RefCell::new(World {
-        filler: Filler::new(feed.clone(), writer),
-        feed: feed.clone(),
+        filler: Filler::new(playback.clone(), writer),
+        playback: playback.clone(),
         moments: moments.collect(),
         is_stopped_at_end: story.ending == Ending::Stopped,
         has_news: false,
@@ -199,17 +200,17 @@ fn simulate(story: &Story) -> Report {
     let (mut records, mut recorded) = rtrb::RingBuffer::new(story.ring_records);
     let shared_tally = SharedTally::default();
     let frame_loop = FrameLoop {
-        intake: &mut WaitingIntake(feed.intake(), &world),
-        supply: feed.as_ref(),
+        receiver: &mut WaitingReceiver(playback.receiver(), &world),
+        control: playback.as_ref(),
         slots: &Slots::new(&Allocator::Plain, Arc::new(layout), 3, 1).unwrap(),
         engine: &mut TimedEngine(story.work.iter().copied().cycle(), &world),
         records: &mut records,
-        offers: None,
+        save_queue: None,
         shared_tally: &shared_tally,
         consumer: &Default::default(),
         deadline_tracker: None,
         deadline: PERIOD,
-        vigil: Vigil::default(),
+        frame_wait: FrameWait::default(),
         is_unpaced: false,
         kept: &[],
         meter: crate::sys::usage::Meter::new(),
@@ -232,8 +233,8 @@ fn simulate(story: &Story) -> Report {
         since_last_frame.start = record.done_at;
     }
     let mut tally = shared_tally.read();
-    let after_last_frame = tally.close(feed.close().0, shared_tally.last_begun());
-    let observed = feed.observed();
+    let after_last_frame = tally.close(playback.close().0, shared_tally.last_begun());
+    let observed = playback.observed();
     let tail = Tail::of_source(after_last_frame, &tally, since_last_frame, observed.gap);
     let end = End { at: time::now(), observed, tail, ..End::default() };
     let report = analyzer.close(started_at, vec![(tally, end)]);

@@ -21,7 +21,7 @@ pub(super) fn paced_run(
     let device = ScriptedCamera::new(|state| {
         state.modes = vec![Mode::new(b"GREY", (64, 64), 1)];
         state.interval = Some(SECOND);
-        state.events = [&[Frames(1); 12], events].concat().into();
+        state.events = [&[FrameReader(1); 12], events].concat().into();
         change(state);
     });
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -76,7 +76,7 @@ fn an_old_stamp_that_could_be_true_is_the_cameras_delay_and_not_the_threads() {
         state.interval = Some(8 * SECOND);
         // The driver falls behind by a second a frame, until that is more than an interval.
         let stamps_age = (1..=12).map(|seconds| WrongStamp(-seconds * SECOND as i64));
-        state.events = [Frames(1); 10].into_iter().chain(stamps_age).collect();
+        state.events = [FrameReader(1); 10].into_iter().chain(stamps_age).collect();
     });
     let pipeline = pipeline(camera().triggered(true), 20).deadline(Duration::from_secs(9));
     let report = json(&prepare(pipeline, &device, Hooks::default()).unwrap().run(|_| {}).unwrap());

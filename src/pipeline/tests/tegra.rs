@@ -126,7 +126,7 @@ fn only_a_triggered_stream_waits_without_a_timeout_and_none_stops_under_a_long_o
         let device = ScriptedCamera::new(|state| {
             state.driver = Driver::Tegra;
             state.controls.insert(TIMEOUT, before);
-            state.events = [Event::Frames(1), Event::Fails(libc::EIO)].into();
+            state.events = [Event::FrameReader(1), Event::Fails(libc::EIO)].into();
         });
         let mut live =
             prepare(pipeline(source, u64::MAX), &device, Hooks::default()).unwrap().start();

@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::pipeline::watchdog::Watched;
 use crate::pipeline::{Hooks, open_gpu};
 use crate::selftest::faulty::{Fault, FaultSwitch, Hog};
-use crate::source::{Fetched, Frames};
+use crate::source::{Fetched, FrameReader};
 use crate::sys::cuda::{Api, Context, DeviceMemory};
 use crate::sys::{paging, sched};
 use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
@@ -89,12 +89,12 @@ impl Saboteur {
             }
             Self::Source(nap) => {
                 let nap = nap.clone();
-                hooks.wrap_frames = Some(Box::new(|frames| Box::new(Drowsy(frames, nap))));
+                hooks.wrap_reader = Some(Box::new(|frames| Box::new(Drowsy(frames, nap))));
                 pipeline
             }
             Self::BufferEvictor { order, swap } => {
                 let (order, swap) = (order.clone(), swap.clone());
-                hooks.wrap_frames =
+                hooks.wrap_reader =
                     Some(Box::new(|frames| Box::new(Swapped { frames, order, swap })));
                 pipeline
             }
@@ -169,9 +169,9 @@ impl Nap {
     }
 }
 
-struct Drowsy(Box<dyn Frames>, Arc<Nap>);
+struct Drowsy(Box<dyn FrameReader>, Arc<Nap>);
 
-impl Frames for Drowsy {
+impl FrameReader for Drowsy {
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
         self.1.take();
         self.0.next(into, stop)
@@ -180,12 +180,12 @@ impl Frames for Drowsy {
 
 /// Swaps a frame out once it is filled: the longer the ordered stall, the more of it.
 struct Swapped {
-    frames: Box<dyn Frames>,
+    frames: Box<dyn FrameReader>,
     order: Arc<Nap>,
     swap: PathBuf,
 }
 
-impl Frames for Swapped {
+impl FrameReader for Swapped {
     #[allow(unsafe_code)]
     fn next(&mut self, mut into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
         let fetched = self.frames.next(into.as_deref_mut(), stop);

@@ -6,32 +6,41 @@
 use std::sync::Arc;
 
 use super::formats::Encoding;
-use super::intake::CameraIntake;
-use super::link::Link;
 use super::mode::Mode;
+use super::receiver::CameraReceiver;
+use super::state::CameraState;
 use super::{mjpeg, packed};
 use crate::error::Error;
 use crate::ledger::{Census, Observed};
 use crate::memory::{Pool, Stamps};
-use crate::source::{Arrival, Feed, Helper, Intake, Pace, Rate, Started, Supply};
+use crate::source::{
+    CapturedFrame, FrameReceiver, Helper, Pace, Playback, Rate, SourceControl, Started,
+};
 use crate::time;
 
-pub(super) fn start(mut camera: CameraIntake, keeper: Helper, pool: Pool, mode: Mode) -> Started {
-    let (link, feed) = (camera.link.clone(), Feed::new(pool, Pace::Own(Rate::None), None));
-    let (intake, supply) = (feed.intake(), Arc::new(Decoded { link, feed: feed.clone() }));
+pub(super) fn start(
+    mut camera: CameraReceiver,
+    reconnector: Helper,
+    pool: Pool,
+    mode: Mode,
+) -> Started {
+    let (state, playback) =
+        (camera.state.clone(), Playback::new(pool, Pace::Own(Rate::None), None));
+    let (receiver, control) =
+        (playback.receiver(), Arc::new(Decoded { state, playback: playback.clone() }));
     let decoder = Box::new(move || {
-        decode_all(&mut camera, &feed, &mode);
-        feed.finish();
+        decode_all(&mut camera, &playback, &mode);
+        playback.finish();
     });
-    Started { intake, supply, helpers: vec![keeper, ("decoder", decoder)] }
+    Started { receiver, control, helpers: vec![reconnector, ("decoder", decoder)] }
 }
 
-fn decode_all(camera: &mut CameraIntake, feed: &Feed, mode: &Mode) -> Option<()> {
+fn decode_all(camera: &mut CameraReceiver, playback: &Playback, mode: &Mode) -> Option<()> {
     let mut has_warned = false;
     loop {
         // Before the frame, so that waiting for a buffer cannot make that an old one.
-        let (mut buffer, mut first) = (feed.claim()?, None);
-        let Arrival { number, sequence, before, complete_at, readout, .. } = loop {
+        let (mut buffer, mut first) = (playback.claim()?, None);
+        let CapturedFrame { number, sequence, before, complete_at, readout, .. } = loop {
             let arrival = camera.next(&mut Default::default(), &mut || None)?;
             first.get_or_insert(arrival);
             // SAFETY: a camera's frame is in a block. It is held, so the driver does not write to it.
@@ -45,13 +54,13 @@ fn decode_all(camera: &mut CameraIntake, feed: &Feed, mode: &Mode) -> Option<()>
                 log::warn!(
                     "frame {} of {} cannot be decoded: {error}. Such frames count as corrupt; check the cable, or try another mode",
                     arrival.number,
-                    camera.link.name
+                    camera.state.name
                 );
             }
         };
-        let (Arrival { pending_since, delivered_at, .. }, filled_at) = (first?, time::now());
+        let (CapturedFrame { pending_since, delivered_at, .. }, filled_at) = (first?, time::now());
         let (lost_before, corrupt_before) = (before.lost, before.corrupt);
-        feed.publish(
+        playback.publish(
             buffer,
             Stamps {
                 number,
@@ -81,25 +90,25 @@ fn decode(sent: &[u8], mode: &Mode, decoded: &mut [u8]) -> Result<(), String> {
 
 /// The camera keeps the count, but a stop must not wait for a decoder that is stuck in its driver.
 struct Decoded {
-    link: Arc<Link>,
-    feed: Arc<Feed>,
+    state: Arc<CameraState>,
+    playback: Arc<Playback>,
 }
 
-impl Supply for Decoded {
+impl SourceControl for Decoded {
     fn stop(&self) {
-        self.link.stop();
-        self.feed.stop();
+        self.state.stop();
+        self.playback.stop();
     }
 
     fn is_stopped(&self) -> bool {
-        self.link.is_stopped()
+        self.state.is_stopped()
     }
 
     fn close(&self) -> (Census, Vec<String>, Option<Error>) {
         self.stop();
-        let (mut census, warnings, error) = self.link.close();
+        let (mut census, warnings, error) = self.state.close();
         // A frame that was being decoded at a stop has missed nothing, and is no part of the run.
-        let taken = self.feed.taken();
+        let taken = self.playback.taken();
         if census == (Census { total: taken.total + 1, ..taken }) {
             census = taken;
         }
@@ -107,6 +116,6 @@ impl Supply for Decoded {
     }
 
     fn observed(&self) -> Observed {
-        self.link.observed()
+        self.state.observed()
     }
 }

@@ -2,25 +2,25 @@
 //! comes between a frame and its results.
 
 mod arrival;
+mod buffer_cache;
 mod catalogue;
 mod choice;
 mod clock;
 mod controls;
 mod decoder;
 mod formats;
-mod intake;
-mod keeper;
-mod link;
 mod losses;
 mod mjpeg;
 mod mode;
 mod negotiate;
 mod packed;
+mod receiver;
+mod reconnector;
 #[cfg(test)]
 pub(crate) mod scripted;
 mod sensor;
 mod slow_rate;
-mod stock;
+mod state;
 mod stream;
 mod tegra;
 
@@ -28,21 +28,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use buffer_cache::BufferCache;
 pub use catalogue::CameraInfo;
 use formats::Encoding;
-use intake::CameraIntake;
-use keeper::{Connection, Keeper};
-use link::Link;
 use negotiate::Configured;
+use receiver::CameraReceiver;
+use reconnector::{Connection, Reconnector};
 use sensor::Sensor;
-use stock::Stock;
+use state::CameraState;
 pub(crate) use stream::BUFFERS;
 use stream::{Route, Stream};
 use tegra::Chip;
 
 use super::cadence::PeriodFinder;
 use super::rate::Shortfall;
-use super::{DEFAULT_FPS, Delivery, Helper, Opened, Rate, Source, Started};
+use super::{DEFAULT_FPS, Helper, Opened, Rate, Source, SourceBackend, Started};
 use crate::error::{Error, Result};
 use crate::ledger::{Census, RunInfo, SourceInfo, SourceKind, Timestamp};
 use crate::memory::{Allocator, Pool};
@@ -57,7 +57,7 @@ const LONGEST_SILENCE: Nanos = 3 * SECOND;
 /// A camera whose mode is set, and which has yet to stream.
 pub(crate) struct Camera {
     device: Device,
-    keeper: Keeper,
+    reconnector: Reconnector,
 }
 
 pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -> Result<Opened> {
@@ -66,8 +66,8 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
         negotiate::configure(&device, device.adopt_signal(), path, wanted)?;
     if device.is_multi_planar && mode.has_room_for_offsets {
         // If no frame comes, starting it will say why.
-        let stream = Stream::new(device.clone(), mode.clone(), Stock::new(Allocator::Plain));
-        let offsets = stream.find_data_offsets(keeper::patience(wanted, &mode));
+        let stream = Stream::new(device.clone(), mode.clone(), BufferCache::new(Allocator::Plain));
+        let offsets = stream.find_data_offsets(reconnector::patience(wanted, &mode));
         mode = offsets.and_then(|offsets| mode.with_data_offsets(offsets)).unwrap_or(mode);
     }
     let name = printable(path);
@@ -85,7 +85,7 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
     let origin = Origin::Camera { alignment, is_exposed_by_hand };
     let format = mode.format.clone();
     let fps = mode.fps;
-    let keeper = Keeper {
+    let reconnector = Reconnector {
         modes: device.modes(),
         wanted: wanted.clone(),
         path: path.into(),
@@ -99,15 +99,15 @@ pub(super) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
         root: root.into(),
         sensor: None,
     };
-    let delivery = Delivery::Camera(Box::new(Camera { device, keeper }));
-    let opened = Opened::new(SourceKind::Camera, name, format, fps, delivery);
+    let backend = SourceBackend::Camera(Box::new(Camera { device, reconnector }));
+    let opened = Opened::new(SourceKind::Camera, name, format, fps, backend);
     Opened { warnings, ..opened }.developed(wanted, &origin, None)
 }
 
 impl Camera {
     /// Has its driver's threads raised too.
     pub(crate) fn realtime(mut self, is_realtime: bool) -> Self {
-        self.keeper.is_realtime = is_realtime;
+        self.reconnector.is_realtime = is_realtime;
         self
     }
 
@@ -122,21 +122,22 @@ impl Camera {
         raw: Option<&mut Raw>,
         info: &mut RunInfo,
     ) -> Result<Started> {
-        let Self { device, mut keeper } = self;
-        let is_decoded = keeper.mode.encoding != Encoding::Plain;
+        let Self { device, mut reconnector } = self;
+        let is_decoded = reconnector.mode.encoding != Encoding::Plain;
         // No kernel reads what is yet to be decoded.
-        let stock = Stock::new(if is_decoded { Allocator::Plain } else { allocator.clone() });
-        let remedy = slow_rate::remedy(&device, keeper.mode.fps.is_some(), keeper.follows_signal);
-        let connection = connect(&keeper, device, &stock, info)?;
-        describe(&keeper, &connection, info);
-        info.warnings.extend(keeper.raise_driver_threads(&connection).err());
+        let cache = BufferCache::new(if is_decoded { Allocator::Plain } else { allocator.clone() });
+        let remedy =
+            slow_rate::remedy(&device, reconnector.mode.fps.is_some(), reconnector.follows_signal);
+        let connection = connect(&reconnector, device, &cache, info)?;
+        describe(&reconnector, &connection, info);
+        info.warnings.extend(reconnector.raise_driver_threads(&connection).err());
         if let Some(raw) = raw {
-            keeper.sensor = start_raw(&keeper, &connection.stream, raw, info)?;
+            reconnector.sensor = start_raw(&reconnector, &connection.stream, raw, info)?;
         }
 
-        let period = keeper.mode.period();
-        let is_triggered = keeper.wanted.is_triggered;
-        let link = Arc::new(Link {
+        let period = reconnector.mode.period();
+        let is_triggered = reconnector.wanted.is_triggered;
+        let state = Arc::new(CameraState {
             name: info.source.name.clone(),
             period,
             is_triggered,
@@ -147,12 +148,12 @@ impl Camera {
             },
             limit: limit.unwrap_or(u64::MAX),
             shortfall: Shortfall::new(remedy),
-            ..Link::default()
+            ..CameraState::default()
         });
         let (broken, to_mend) = rtrb::RingBuffer::new(1);
         let (returned, mended) = rtrb::RingBuffer::new(1);
-        let intake = CameraIntake {
-            link: link.clone(),
+        let receiver = CameraReceiver {
+            state: state.clone(),
             connection: Some(connection),
             broken,
             mended,
@@ -162,33 +163,33 @@ impl Camera {
             last_at: 0,
             awaited_since: 0,
             was_last_corrupt: false,
-            _stock: stock.clone(),
+            _cache: cache.clone(),
         };
-        let mode = keeper.mode.clone();
-        let supply = link.clone();
-        let keeper: Helper =
-            ("keeper", Box::new(move || keeper.keep(&link, &stock, to_mend, returned)));
+        let mode = reconnector.mode.clone();
+        let control = state.clone();
+        let reconnector: Helper =
+            ("keeper", Box::new(move || reconnector.keep(&state, &cache, to_mend, returned)));
         Ok(if is_decoded {
-            decoder::start(intake, keeper, pool, mode)
+            decoder::start(receiver, reconnector, pool, mode)
         } else {
-            Started { intake: Box::new(intake), supply, helpers: vec![keeper] }
+            Started { receiver: Box::new(receiver), control, helpers: vec![reconnector] }
         })
     }
 }
 
 /// On the best route that is safe and allowed. A copy that is made comes with a warning.
 fn connect(
-    keeper: &Keeper,
+    reconnector: &Reconnector,
     device: Device,
-    stock: &Arc<Stock>,
+    cache: &Arc<BufferCache>,
     info: &mut RunInfo,
 ) -> Result<Box<Connection>> {
     const STALE: &str = "its driver may write through the CPU's cache, which this GPU does not see";
     let name = &info.source.name;
     // Tegra's own input writes by DMA. USB drivers, among others, copy with the CPU and clean no
     // cache, so lines of an older frame could show, too seldom for any probe to find.
-    let could_be_stale = stock.allocator.bypasses_cpu_caches() && !device.is_tegra();
-    let routes = match (could_be_stale, keeper.wanted.is_strictly_zero_copy) {
+    let could_be_stale = cache.allocator.bypasses_cpu_caches() && !device.is_tegra();
+    let routes = match (could_be_stale, reconnector.wanted.is_strictly_zero_copy) {
         (false, false) => &[Route::UserPointer, Route::Mapped, Route::Copied][..],
         (false, true) => &[Route::UserPointer, Route::Mapped],
         (true, false) => &[Route::Copied],
@@ -198,8 +199,9 @@ fn connect(
             )));
         }
     };
-    let (connection, reasons) = keeper.connect(device, routes, stock, &AtomicBool::new(false))?;
-    if connection.stream.route == Route::Copied && keeper.mode.encoding == Encoding::Plain {
+    let (connection, reasons) =
+        reconnector.connect(device, routes, cache, &AtomicBool::new(false))?;
+    if connection.stream.route == Route::Copied && reconnector.mode.encoding == Encoding::Plain {
         let why = if could_be_stale {
             STALE.into()
         } else {
@@ -210,38 +212,38 @@ fn connect(
     Ok(connection)
 }
 
-fn describe(keeper: &Keeper, connection: &Connection, info: &mut RunInfo) {
+fn describe(reconnector: &Reconnector, connection: &Connection, info: &mut RunInfo) {
     let route = connection.stream.route;
     let source = &mut info.source;
     source.capture_route = route.name().into();
     source.timestamp = connection.stamper.describe();
-    source.driver = Some(keeper.identity.driver.clone());
-    source.packed = keeper.mode.encoding == Encoding::Packed;
-    if keeper.mode.encoding == Encoding::Jpeg {
+    source.driver = Some(reconnector.identity.driver.clone());
+    source.packed = reconnector.mode.encoding == Encoding::Packed;
+    if reconnector.mode.encoding == Encoding::Jpeg {
         source.format = SourceInfo::MJPEG.into();
     }
-    if keeper.mode.encoding != Encoding::Plain || route == Route::Copied {
-        info.copied_bytes_per_frame = keeper.mode.format.frame_bytes() as u64;
+    if reconnector.mode.encoding != Encoding::Plain || route == Route::Copied {
+        info.copied_bytes_per_frame = reconnector.mode.format.frame_bytes() as u64;
     }
-    if source.timestamp.point == Timestamp::ARMING && keeper.wanted.readout.is_some() {
+    if source.timestamp.point == Timestamp::ARMING && reconnector.wanted.readout.is_some() {
         info.warnings.push(format!(
             "--readout is ignored, as the stamps of {} do not mark a frame's start: leave it out",
             source.name
         ));
     }
-    if keeper.chip.is_some() && !connection.driver_threads.is_measured() {
+    if reconnector.chip.is_some() && !connection.driver_threads.is_measured() {
         info.missing_evidence.push("camera_threads".into());
     }
 }
 
 /// Shows `raw` the first frames. Returns the sensor, if its exposure is automatic.
 fn start_raw(
-    keeper: &Keeper,
+    reconnector: &Reconnector,
     stream: &Stream,
     raw: &mut Raw,
     info: &mut RunInfo,
 ) -> Result<Option<Arc<Sensor>>> {
-    let mode = &keeper.mode;
+    let mode = &reconnector.mode;
     let mut unpacked = Vec::new();
     let examine = |sent: &[u8]| {
         let frame = if mode.encoding == Encoding::Packed {
@@ -253,7 +255,7 @@ fn start_raw(
         };
         raw.scaler.examine(frame, 0)
     };
-    stream.preview(examine).map_err(|error| catalogue::cannot_open(&keeper.path, &error))?;
+    stream.preview(examine).map_err(|error| catalogue::cannot_open(&reconnector.path, &error))?;
     if !raw.exposes {
         return Ok(None);
     }

@@ -6,9 +6,9 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use super::buffer_cache::BufferCache;
 use super::formats::Encoding;
 use super::mode::Mode;
-use super::stock::Stock;
 use crate::image::Plane;
 use crate::memory::{Allocator, HostBlock, is_shared};
 use crate::span;
@@ -41,14 +41,14 @@ impl Route {
     }
 
     fn memory(self) -> Memory {
-        if self == Self::UserPointer { Memory::Ours } else { Memory::Drivers }
+        if self == Self::UserPointer { Memory::UserPtr } else { Memory::Mmap }
     }
 }
 
 pub(super) struct Stream {
     pub(super) route: Route,
     mode: Mode,
-    stock: Arc<Stock>,
+    cache: Arc<BufferCache>,
     buffers: Vec<Arc<HostBlock>>,
     /// When each buffer was last given to the driver.
     queued_at: Vec<Cell<Nanos>>,
@@ -75,11 +75,11 @@ pub(super) struct Proof {
 }
 
 impl Stream {
-    pub(super) fn new(device: Device, mode: Mode, stock: Arc<Stock>) -> Self {
+    pub(super) fn new(device: Device, mode: Mode, cache: Arc<BufferCache>) -> Self {
         Self {
             route: Route::UserPointer,
             mode,
-            stock,
+            cache,
             buffers: Vec::new(),
             queued_at: Vec::new(),
             owed: 0,
@@ -133,12 +133,12 @@ impl Stream {
             });
         // Decoding is the one copy of a frame that needs it.
         self.copy = (route == Route::Copied && self.mode.encoding == Encoding::Plain)
-            .then(|| self.stock.take(bytes))
+            .then(|| self.cache.take(bytes))
             .transpose()
             .map_err(no_memory)?;
         for index in 0..count {
             let block = match route {
-                Route::UserPointer => self.stock.take(bytes),
+                Route::UserPointer => self.cache.take(bytes),
                 _ => Allocator::Plain.host(bytes),
             };
             let mut block = block.map_err(no_memory)?;
@@ -151,7 +151,7 @@ impl Stream {
                 block.bytes_mut()[mark..][..POISON.len()].copy_from_slice(&POISON)
             });
             if route == Route::Mapped {
-                block = self.stock.allocator.adopt(block).map_err(no_memory)?;
+                block = self.cache.allocator.adopt(block).map_err(no_memory)?;
             }
             self.buffers.push(Arc::new(block));
         }
@@ -294,7 +294,7 @@ impl Stream {
     fn halt(&mut self) {
         let _ = self.device.set_streaming(false);
         let ours = self.buffers.drain(..).filter(|_| self.route == Route::UserPointer);
-        self.stock.put_back(ours.chain(self.copy.take().map(Arc::new)));
+        self.cache.put_back(ours.chain(self.copy.take().map(Arc::new)));
         let _ = self.device.request_buffers(self.route.memory(), 0);
     }
 }

@@ -6,7 +6,7 @@ mod saver;
 use serde::{Deserialize, Serialize};
 
 pub(super) use player::open;
-pub(crate) use saver::{Offers, Saver, Saving};
+pub(crate) use saver::{SaveQueue, Saver, Saving};
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Gains, PixelFormat, RawSettings, Scale, View};

@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::image::RawSettings;
 use crate::ledger::SourceKind;
 use crate::source::input::Input;
-use crate::source::{Delivery, Fetched, Frames, Opened, RATES, Source, Timetable};
+use crate::source::{Fetched, FrameReader, Opened, RATES, Source, SourceBackend, Timetable};
 use crate::time::Nanos;
 
 /// A header has a path in it.
@@ -77,8 +77,8 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     let player = Box::new(Player { input, frames, index: 0, number: 0, looped: source.looped });
     let (format, fps) =
         (format.with_colour(source.matrix, source.range)?, source.fps.unwrap_or(header.fps));
-    let delivery = Delivery::Filled { frames: player, timetable: Some(timetable) };
-    let opened = Opened::new(SourceKind::File, name, format, Some(fps), delivery);
+    let backend = SourceBackend::Filled { frames: player, timetable: Some(timetable) };
+    let opened = Opened::new(SourceKind::File, name, format, Some(fps), backend);
     Opened { warnings, is_saved: true, ..opened }.developed(
         source,
         &header.origin(has_window)?,
@@ -111,7 +111,7 @@ struct Player {
     looped: bool,
 }
 
-impl Frames for Player {
+impl FrameReader for Player {
     fn pass_missing(&mut self) -> u64 {
         if self.looped && self.index == self.frames.len() {
             (self.index, self.number) = (0, 0);

@@ -40,7 +40,7 @@ struct Progress {
 }
 
 /// The frame thread's end. No method allocates, or takes a lock.
-pub(crate) struct Offers {
+pub(crate) struct SaveQueue {
     ring: rtrb::Producer<(Label, Arc<HostBlock>)>,
     progress: Arc<Progress>,
     /// Unpaced frames have no times of their own, and are saved this far apart.
@@ -48,7 +48,7 @@ pub(crate) struct Offers {
     pixels: PixelFormat,
 }
 
-impl Offers {
+impl SaveQueue {
     pub(crate) fn is_full(&self) -> bool {
         self.ring.is_full()
     }
@@ -98,12 +98,12 @@ impl Saver {
         overwrite: bool,
         format: &FrameFormat,
         info: &RunInfo,
-    ) -> (Offers, Self) {
+    ) -> (SaveQueue, Self) {
         let ((producer, ring), progress) =
             (rtrb::RingBuffer::new(BUFFERS_LENT), Arc::<Progress>::default());
         let period = info.period().is_none().then_some((1e9 / info.source.fps) as Nanos);
         let offers =
-            Offers { ring: producer, progress: progress.clone(), period, pixels: format.pixels };
+            SaveQueue { ring: producer, progress: progress.clone(), period, pixels: format.pixels };
         (offers, Self { path: path.into(), overwrite, format: format.clone(), ring, progress })
     }
 

@@ -1,6 +1,6 @@
 //! One suite for files and pipes: each case is read both ways, and must come out the same.
 
-mod feed;
+mod playback;
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
@@ -22,14 +22,14 @@ fn open(source: &Source) -> Result<Opened> {
     source.open(&crate::sys::v4l2::real_opener(), "/".as_ref())
 }
 
-fn frames_of(delivery: Delivery) -> Box<dyn Frames> {
-    let Delivery::Filled { frames, .. } = delivery else { panic!("it is a camera") };
+fn frames_of(backend: SourceBackend) -> Box<dyn FrameReader> {
+    let SourceBackend::Filled { frames, .. } = backend else { panic!("it is a camera") };
     frames
 }
 
 fn read(source: &Source) -> Result<Reading> {
-    let Opened { format, fps, warnings, delivery, .. } = open(source)?;
-    let mut reader = frames_of(delivery);
+    let Opened { format, fps, warnings, backend, .. } = open(source)?;
+    let mut reader = frames_of(backend);
     let (mut frames, mut frame) = (Vec::new(), vec![0; format.frame_bytes()]);
     let last = loop {
         match reader.next(Some(&mut frame), &AtomicBool::new(false))? {
@@ -254,7 +254,7 @@ fn a_file_that_shrinks_is_an_error_and_no_crash() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, vec![0; 4 << 16]).unwrap();
     let source = Source::file(file.path()).size(256, 256).format(PixelFormat::Grey);
-    let mut frames = frames_of(open(&source).unwrap().delivery);
+    let mut frames = frames_of(open(&source).unwrap().backend);
     file.as_file().set_len(0).unwrap();
     let error = frames.next(Some(&mut [0; 1 << 16]), &AtomicBool::new(false)).unwrap_err();
     assert!(error.to_string().contains("shrank"));

@@ -14,8 +14,8 @@ const MAX_PLANES: usize = abi::VIDEO_MAX_PLANES as usize;
 /// Whose the buffers are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Memory {
-    Ours,
-    Drivers,
+    UserPtr,
+    Mmap,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +39,8 @@ type Planes = [abi::v4l2_plane; MAX_PLANES];
 impl Memory {
     fn code(self) -> u32 {
         match self {
-            Self::Ours => abi::v4l2_memory_V4L2_MEMORY_USERPTR,
-            Self::Drivers => abi::v4l2_memory_V4L2_MEMORY_MMAP,
+            Self::UserPtr => abi::v4l2_memory_V4L2_MEMORY_USERPTR,
+            Self::Mmap => abi::v4l2_memory_V4L2_MEMORY_MMAP,
         }
     }
 }
@@ -106,7 +106,7 @@ impl Device {
         // SAFETY: no address is given; the caller vouches for the pages, and no more are mapped.
         unsafe {
             let (_, planes) =
-                self.with_buffer(vidioc::VIDIOC_QUERYBUF, Memory::Drivers, index, |_| {})?;
+                self.with_buffer(vidioc::VIDIOC_QUERYBUF, Memory::Mmap, index, |_| {})?;
             let map = |(plane, place): (&abi::v4l2_plane, &Range<usize>)| {
                 self.node.map(
                     plane.m.mem_offset,
@@ -129,7 +129,9 @@ impl Device {
         places: &[Range<usize>],
     ) -> io::Result<()> {
         let fill = |planes: &mut Planes| {
-            for (plane, place) in planes.iter_mut().zip(places).filter(|_| memory == Memory::Ours) {
+            for (plane, place) in
+                planes.iter_mut().zip(places).filter(|_| memory == Memory::UserPtr)
+            {
                 (plane.m.userptr, plane.length) =
                     ((start.expose_provenance() + place.start) as _, place.len() as u32);
             }

@@ -30,7 +30,7 @@ const ROOM: usize = 1 << 20;
 /// What happens in one wait, once the script has begun. Good frames follow its end.
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
-    Frames(usize),
+    FrameReader(usize),
     Dropped,
     Flagged,
     Short,
@@ -209,7 +209,7 @@ impl State {
 
     fn play(&mut self, event: Event) {
         match event {
-            Event::Frames(count) => (0..count).for_each(|_| self.capture(0, 0, 0)),
+            Event::FrameReader(count) => (0..count).for_each(|_| self.capture(0, 0, 0)),
             Event::Dropped => _ = self.next_sensor_frame(),
             Event::Flagged => self.capture(abi::V4L2_BUF_FLAG_ERROR, 0, 0),
             Event::Short => self.capture(0, 1, 0),
@@ -262,7 +262,7 @@ impl Node for Handle {
             // A stream's first whole frame is its proof, which is no part of the script.
             let is_proven = state.stamps.len() > state.partial_frames as usize;
             let event = is_proven.then(|| state.events.pop_front()).flatten();
-            state.play(event.unwrap_or(Event::Frames(1)));
+            state.play(event.unwrap_or(Event::FrameReader(1)));
             state.error.is_some() || state.has_event || !state.done.is_empty()
         })
     }

@@ -12,7 +12,7 @@ pub(crate) use filler::Filler;
 
 use super::cadence::{Rate, SharedCadence};
 use super::timetable::Timetable;
-use super::{Arrival, Frames, Idle, Intake, Started, Supply, Vigil};
+use super::{CapturedFrame, FrameReader, FrameReceiver, FrameWait, Idle, SourceControl, Started};
 use crate::error::Error;
 use crate::ledger::{Census, Observed};
 use crate::memory::{Filling, FrameInput, HostBlock, Pool, Shortage, Stamps, Taken, is_shared};
@@ -43,7 +43,7 @@ struct Progress {
     error: Option<Error>,
 }
 
-pub(crate) struct Feed {
+pub(crate) struct Playback {
     pool: Pool,
     pace: Pace,
     /// When a schedule's first frame is due.
@@ -70,55 +70,55 @@ pub(crate) struct Feed {
     progress: Mutex<Progress>,
 }
 
-struct FeedIntake {
-    feed: Arc<Feed>,
+struct PlaybackReceiver {
+    playback: Arc<Playback>,
     held: Option<Taken>,
     /// Frames that another thread was still reading.
     owed: Vec<Taken>,
 }
 
-impl Intake for FeedIntake {
-    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival> {
-        let (frame, arrival) = self.feed.next(vigil, idle)?;
+impl FrameReceiver for PlaybackReceiver {
+    fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
+        let (frame, arrival) = self.playback.next(frame_wait, idle)?;
         span::begin(arrival.dequeued_at);
         self.held = Some(frame);
         Some(arrival)
     }
 
     fn input(&self) -> FrameInput<'_> {
-        FrameInput::Block(self.feed.pool.block(self.held.as_ref().expect("a frame is held")))
+        FrameInput::Block(self.playback.pool.block(self.held.as_ref().expect("a frame is held")))
     }
 
     fn share(&self) -> Option<Arc<HostBlock>> {
-        self.held.as_ref().map(|frame| self.feed.pool.block(frame).clone())
+        self.held.as_ref().map(|frame| self.playback.pool.block(frame).clone())
     }
 
     fn driver_run_queue(&mut self) -> Nanos {
-        self.feed.run_queue.swap(0, SeqCst)
+        self.playback.run_queue.swap(0, SeqCst)
     }
 
     fn release(&mut self) {
-        let pool = &self.feed.pool;
+        let pool = &self.playback.pool;
         self.owed.extend(self.held.take());
         self.owed
             .extract_if(.., |frame| !is_shared(pool.block(frame)))
             .for_each(|frame| pool.release(frame));
-        self.feed.released.store(self.feed.wanted.load(SeqCst), SeqCst);
-        self.feed.vacancies.ring();
+        self.playback.released.store(self.playback.wanted.load(SeqCst), SeqCst);
+        self.playback.vacancies.ring();
     }
 }
 
-impl Feed {
+impl Playback {
     pub(crate) fn start(
         pool: Pool,
         pace: Pace,
         limit: Option<u64>,
-        frames: Box<dyn Frames>,
+        frames: Box<dyn FrameReader>,
     ) -> Started {
-        let feed = Self::new(pool, pace, limit);
-        let (intake, supply) = (feed.intake(), feed.clone());
-        let fill = Box::new(move || Filler::new(feed, frames).run());
-        Started { intake, supply, helpers: vec![("feeder", fill)] }
+        let playback = Self::new(pool, pace, limit);
+        let (receiver, control) = (playback.receiver(), playback.clone());
+        let fill = Box::new(move || Filler::new(playback, frames).run());
+        Started { receiver, control, helpers: vec![("feeder", fill)] }
     }
 
     pub(crate) fn new(pool: Pool, pace: Pace, limit: Option<u64>) -> Arc<Self> {
@@ -143,9 +143,9 @@ impl Feed {
         })
     }
 
-    pub(crate) fn intake(self: &Arc<Self>) -> Box<dyn Intake> {
-        Box::new(FeedIntake {
-            feed: self.clone(),
+    pub(crate) fn receiver(self: &Arc<Self>) -> Box<dyn FrameReceiver> {
+        Box::new(PlaybackReceiver {
+            playback: self.clone(),
             held: None,
             owed: Vec::with_capacity(Pool::BUFFERS),
         })
@@ -175,7 +175,7 @@ impl Feed {
     }
 
     /// For the frame thread: waits for a frame, or `None` at the end. No lock, no allocation.
-    fn next(&self, vigil: &mut Vigil, idle: Idle) -> Option<(Taken, Arrival)> {
+    fn next(&self, frame_wait: &mut FrameWait, idle: Idle) -> Option<(Taken, CapturedFrame)> {
         let first = self.wanted.load(SeqCst);
         loop {
             let heard = self.arrivals.listen();
@@ -192,12 +192,12 @@ impl Feed {
                 }
                 Err(Shortage { until: None }) if is_over => return None,
                 Err(Shortage { until }) => {
-                    match (vigil.patience(now, until.map(|at| at.max(now))), idle()) {
+                    match (frame_wait.patience(now, until.map(|at| at.max(now))), idle()) {
                         (0, _) => std::hint::spin_loop(),
                         (patience, wanted_at) => {
                             let until =
                                 until.map(|_| now + patience).into_iter().chain(wanted_at).min();
-                            vigil.sleep(|| self.arrivals.wait(heard, until));
+                            frame_wait.sleep(|| self.arrivals.wait(heard, until));
                         }
                     }
                 }
@@ -205,7 +205,7 @@ impl Feed {
         }
     }
 
-    fn arrival(&self, frame: &Taken, first: u64, dequeued_at: Nanos) -> Arrival {
+    fn arrival(&self, frame: &Taken, first: u64, dequeued_at: Nanos) -> CapturedFrame {
         let (Stamps { number, complete_at, readout, saved, .. }, oldest) =
             (frame.stamps, frame.oldest);
         self.wanted.store(number + 1, SeqCst);
@@ -222,7 +222,7 @@ impl Feed {
         let follows_a_loss = self.lost_seen.swap(lost, SeqCst) < oldest.lost_before;
         let delivered_at =
             oldest.filled_at.max(if follows_a_loss { oldest.complete_at } else { 0 });
-        let arrival = Arrival {
+        let arrival = CapturedFrame {
             number,
             sequence: frame.stamps.sequence,
             before,
@@ -233,18 +233,18 @@ impl Feed {
             dequeued_at,
             is_free_running: true,
             is_overdue: frame.stamps.is_overdue != 0,
-            ..Arrival::default()
+            ..CapturedFrame::default()
         };
         match self.pace {
             Pace::Unpaced => {
-                Arrival { complete_at: dequeued_at, pending_since: dequeued_at, ..arrival }
+                CapturedFrame { complete_at: dequeued_at, pending_since: dequeued_at, ..arrival }
             }
             _ if oldest.delivered_at > 0 => {
                 let Stamps { pending_since, delivered_at, filled_at, .. } = oldest;
-                Arrival { pending_since, delivered_at, decoded_at: filled_at, ..arrival }
+                CapturedFrame { pending_since, delivered_at, decoded_at: filled_at, ..arrival }
             }
-            _ if ends_gap => Arrival { pending_since: gap_start, ..arrival },
-            _ => Arrival {
+            _ if ends_gap => CapturedFrame { pending_since: gap_start, ..arrival },
+            _ => CapturedFrame {
                 pending_since: self.due_at(first).unwrap_or(oldest.complete_at),
                 ..arrival
             },
@@ -294,7 +294,7 @@ impl Feed {
     }
 }
 
-impl Supply for Feed {
+impl SourceControl for Playback {
     /// Ends the source now. Frames that are already complete can still be taken.
     fn stop(&self) {
         let progress = self.progress();

@@ -21,7 +21,7 @@ fn dawdle(delays_us: &[u64], frame: u64) {
     std::thread::sleep(Duration::from_micros(delays_us[frame as usize % delays_us.len()]));
 }
 
-impl Frames for Numbered {
+impl FrameReader for Numbered {
     fn next(&mut self, into: Option<&mut [u8]>, _: &AtomicBool) -> Result<Fetched> {
         if self.next == self.count {
             return Ok(self.ending);
@@ -50,23 +50,23 @@ proptest! {
         (delays_us, reading_us) in (delays_us(), delays_us()),
     ) {
         let (pool, frames) = (Pool::new(&Allocator::Plain, 64).unwrap(), Box::new(Numbered { next: 0, count, ending, delays_us }));
-        let Started { mut intake, supply, mut helpers } = Feed::start(pool, pace.clone(), limit, frames);
+        let Started { mut receiver, control, mut helpers } = Playback::start(pool, pace.clone(), limit, frames);
         let (mut tally, mut taken) = (Tally::default(), Vec::new());
         std::thread::scope(|scope| {
             scope.spawn(helpers.remove(0).1);
-            while let Some(arrival) = intake.next(&mut Default::default(), &mut || None) {
+            while let Some(arrival) = receiver.next(&mut Default::default(), &mut || None) {
                 let (number, gap) = (arrival.number, tally.gap_to(arrival.before));
                 dawdle(&reading_us, arrival.number);
                 #[allow(unsafe_code)]
                 // SAFETY: a taken buffer has no writer, which is what this tests.
-                let is_intact = unsafe { intake.input().host_bytes() } == [arrival.number as u8; 64];
+                let is_intact = unsafe { receiver.input().host_bytes() } == [arrival.number as u8; 64];
                 let is_timely = arrival.pending_since <= arrival.complete_at && arrival.complete_at <= arrival.dequeued_at;
                 taken.push((arrival.number, is_intact && is_timely));
                 tally.settle(&Record { number, gap, outcome: Outcome::OnTime, ..Record::default() });
-                intake.release();
+                receiver.release();
             }
         });
-        tally.close(supply.close().0, None);
+        tally.close(control.close().0, None);
 
         let (fates, limit) = (tally.fates(), limit.unwrap_or(u64::MAX));
         let (whole, is_cut) = (count.min(limit), ending == Fetched::CutOff && count < limit);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Feeder, Vigil};
+use super::{Feeder, FrameWait};
 use crate::error::Error;
 use crate::image::RawSettings;
 use crate::ledger::{Census, Observed};
@@ -11,7 +11,7 @@ use crate::time::Nanos;
 
 /// A frame in the frame thread's hands.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Arrival {
+pub(crate) struct CapturedFrame {
     pub(crate) number: u64,
     /// The camera's own number for it, or else the same.
     pub(crate) sequence: u64,
@@ -37,7 +37,7 @@ pub(crate) struct Arrival {
     pub(crate) saved: RawSettings,
 }
 
-impl Arrival {
+impl CapturedFrame {
     /// The same, given that no frame could be had at that moment, whatever its stamp says.
     pub(crate) fn absent_until(self, moment: Nanos) -> Self {
         let withheld_since = (self.delivered_at < moment).then_some(self.delivered_at);
@@ -49,10 +49,10 @@ impl Arrival {
 pub(crate) type Idle<'a> = &'a mut dyn FnMut() -> Option<Nanos>;
 
 /// The frame thread's end. No method allocates, or takes a lock.
-pub(crate) trait Intake {
+pub(crate) trait FrameReceiver {
     /// Waits for the newest frame, and holds it; or `None` at the end. The thread's spans begin
     /// afresh at the dequeue.
-    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival>;
+    fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame>;
 
     /// The frame that is held. The backend can read it, and nothing writes to it, until it is
     /// released.
@@ -72,7 +72,7 @@ pub(crate) trait Intake {
 }
 
 /// The other threads' end.
-pub(crate) trait Supply: Send + Sync {
+pub(crate) trait SourceControl: Send + Sync {
     fn stop(&self);
 
     fn is_stopped(&self) -> bool;
@@ -98,8 +98,8 @@ pub(crate) trait Supply: Send + Sync {
 }
 
 pub(crate) struct Started {
-    pub(crate) intake: Box<dyn Intake>,
-    pub(crate) supply: Arc<dyn Supply>,
+    pub(crate) receiver: Box<dyn FrameReceiver>,
+    pub(crate) control: Arc<dyn SourceControl>,
     pub(crate) helpers: Vec<Helper>,
 }
 

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::error::Error;
 use crate::ledger::{Census, Interval, Observed};
-use crate::source::Supply;
+use crate::source::SourceControl;
 use crate::source::cadence::GapRule;
 use crate::source::rate::Shortfall;
 use crate::sys::bell::Bell;
@@ -18,7 +18,7 @@ const SHORTEST_GAP: Nanos = 250 * MILLISECOND;
 
 /// What the frame thread, the keeper and whoever ends the run share.
 #[derive(Default)]
-pub(super) struct Link {
+pub(super) struct CameraState {
     pub(super) name: String,
     pub(super) period: Nanos,
     pub(super) is_triggered: bool,
@@ -32,7 +32,7 @@ pub(super) struct Link {
     pub(super) inferred: AtomicU64,
     pub(super) rejected_stamps: AtomicU64,
     pub(super) shortfall: Shortfall,
-    pub(super) keeper: Bell,
+    pub(super) reconnector: Bell,
     pub(super) frame_thread: Bell,
     /// The census's total, lost and corrupt, and when the last frame came.
     pub(super) counts: [AtomicU64; 4],
@@ -43,7 +43,7 @@ pub(super) struct Link {
     pub(super) error: Mutex<Option<Error>>,
 }
 
-impl Link {
+impl CameraState {
     /// The total first, and it is read last, so that it always covers the other two.
     pub(super) fn publish(&self, Census { total, lost, corrupt }: Census, last_at: Nanos) {
         self.counts
@@ -94,11 +94,11 @@ impl Link {
     }
 }
 
-impl Supply for Link {
+impl SourceControl for CameraState {
     fn stop(&self) {
         let _ = self.stopped_at.compare_exchange(0, time::now(), SeqCst, SeqCst);
         self.stopped.store(true, SeqCst);
-        self.keeper.ring();
+        self.reconnector.ring();
         self.frame_thread.ring();
     }
 

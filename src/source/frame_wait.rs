@@ -9,15 +9,15 @@ const LEADS_IN_A_PERIOD: Nanos = 64;
 
 /// One frame's wait. The default never spins.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Vigil {
+pub(crate) struct FrameWait {
     /// It spins for so long before a frame is due, and after.
     lead: Nanos,
     pub(crate) sleeps: u64,
     pub(crate) slept: Nanos,
 }
 
-impl Vigil {
-    pub(crate) const SLEEPLESS: Self = Self { lead: Nanos::MAX, sleeps: 0, slept: 0 };
+impl FrameWait {
+    pub(crate) const ALWAYS_SPIN: Self = Self { lead: Nanos::MAX, sleeps: 0, slept: 0 };
 
     pub(crate) fn early(period: Nanos) -> Self {
         Self { lead: LONGEST_LEAD.min(period / LEADS_IN_A_PERIOD), ..Self::default() }
@@ -29,7 +29,7 @@ impl Vigil {
             Some(due_at) if now <= due_at.saturating_add(self.lead) => {
                 due_at.saturating_sub(now).saturating_sub(self.lead)
             }
-            None if self.lead == Self::SLEEPLESS.lead => 0,
+            None if self.lead == Self::ALWAYS_SPIN.lead => 0,
             _ => Nanos::MAX,
         }
     }
@@ -49,19 +49,20 @@ mod tests {
 
     #[test]
     fn it_spins_only_around_the_moment_when_a_frame_is_due() {
-        let patience = |vigil: Vigil| {
+        let patience = |frame_wait: FrameWait| {
             [999_000, 999_900, 1_000_100, 1_001_000]
-                .map(|now| vigil.patience(now * MICROSECOND, Some(SECOND)))
+                .map(|now| frame_wait.patience(now * MICROSECOND, Some(SECOND)))
         };
-        assert_eq!(patience(Vigil::early(SECOND / 60)), [800_000, 0, 0, Nanos::MAX]);
+        assert_eq!(patience(FrameWait::early(SECOND / 60)), [800_000, 0, 0, Nanos::MAX]);
         assert_eq!(
-            patience(Vigil::early(64 * MICROSECOND)),
+            patience(FrameWait::early(64 * MICROSECOND)),
             [999_000, 99_000, Nanos::MAX, Nanos::MAX]
         );
-        assert_eq!(patience(Vigil::default()), [MILLISECOND, 100_000, Nanos::MAX, Nanos::MAX]);
-        assert_eq!(patience(Vigil::SLEEPLESS), [0; 4]);
+        assert_eq!(patience(FrameWait::default()), [MILLISECOND, 100_000, Nanos::MAX, Nanos::MAX]);
+        assert_eq!(patience(FrameWait::ALWAYS_SPIN), [0; 4]);
         assert_eq!(
-            [Vigil::early(SECOND), Vigil::SLEEPLESS].map(|vigil| vigil.patience(0, None)),
+            [FrameWait::early(SECOND), FrameWait::ALWAYS_SPIN]
+                .map(|frame_wait| frame_wait.patience(0, None)),
             [Nanos::MAX, 0]
         );
     }

@@ -6,20 +6,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use super::buffer_cache::BufferCache;
 use super::catalogue::{self, cannot_open};
 use super::choice::is_same_rate;
 use super::clock::{Point, Stamper};
-use super::link::Link;
 use super::losses::{LossEvidence, Losses};
 use super::mode::Mode;
 use super::negotiate::{self, Unconfigured};
 use super::sensor::Sensor;
-use super::stock::Stock;
+use super::state::CameraState;
 use super::stream::{Proof, Refusal, Route, Stream};
 use super::tegra::{CaptureTimeout, Chip};
 use crate::error::{Error, Result};
 use crate::source::rate::RateMeter;
-use crate::source::{Source, Supply};
+use crate::source::{Source, SourceControl};
 use crate::sys::kthreads::KernelThreads;
 use crate::sys::v4l2::{Device, Identity, ModeInfo, Opener, Signal};
 use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
@@ -58,7 +58,7 @@ pub(super) enum Outage {
 
 pub(super) type Broken = (Box<Connection>, Outage);
 
-pub(super) struct Keeper {
+pub(super) struct Reconnector {
     pub(super) wanted: Source,
     pub(super) path: PathBuf,
     pub(super) stable_path: Option<PathBuf>,
@@ -77,18 +77,18 @@ pub(super) struct Keeper {
     pub(super) sensor: Option<Arc<Sensor>>,
 }
 
-impl Keeper {
+impl Reconnector {
     /// Tries each of `routes`, and returns also why the earlier ones failed.
     pub(super) fn connect(
         &self,
         device: Device,
         routes: &[Route],
-        stock: &Arc<Stock>,
+        cache: &Arc<BufferCache>,
         stop: &AtomicBool,
     ) -> Result<(Box<Connection>, String)> {
         let wanted = &self.wanted;
         let timeout = CaptureTimeout::set(&device, wanted);
-        let mut stream = Stream::new(device, self.mode.clone(), stock.clone());
+        let mut stream = Stream::new(device, self.mode.clone(), cache.clone());
         let mut reasons = String::new();
         for &route in routes {
             match stream.start(route, patience(wanted, &self.mode), stop) {
@@ -162,8 +162,8 @@ impl Keeper {
     fn reconnect(
         &self,
         route: Route,
-        stock: &Arc<Stock>,
-        link: &Link,
+        cache: &Arc<BufferCache>,
+        state: &CameraState,
     ) -> Result<Box<Connection>, Unconfigured> {
         let absent = || Unconfigured::Unavailable(Error::input("it is not there"));
         let device = self.find_again().ok_or_else(absent)?;
@@ -172,7 +172,7 @@ impl Keeper {
             Some(Signal::Absent) => Unconfigured::Unavailable(Error::input("it has no signal")),
             _ => why,
         })?;
-        let connected = self.connect(device, &[route], stock, &link.stopped);
+        let connected = self.connect(device, &[route], cache, &state.stopped);
         connected.map(|(connection, _)| connection).map_err(Unconfigured::Unavailable)
     }
 
@@ -191,23 +191,23 @@ impl Keeper {
 
     pub(super) fn keep(
         &self,
-        link: &Arc<Link>,
-        stock: &Arc<Stock>,
+        state: &Arc<CameraState>,
+        cache: &Arc<BufferCache>,
         mut broken: rtrb::Consumer<Broken>,
         mut mended: rtrb::Producer<Box<Connection>>,
     ) {
         loop {
-            link.keeper.wait_for(|| link.is_stopped() || !broken.is_empty());
+            state.reconnector.wait_for(|| state.is_stopped() || !broken.is_empty());
             let Ok((connection, outage)) = broken.pop() else { return };
-            let (name, route, began_at) = (&link.name, connection.stream.route, time::now());
-            stock.allocator.serve_this_thread();
+            let (name, route, began_at) = (&state.name, connection.stream.route, time::now());
+            cache.allocator.serve_this_thread();
             self.sensor.iter().for_each(|sensor| sensor.detach());
             drop(connection);
             let what = match outage {
                 Outage::Silent => {
                     format!(
                         "{name} has sent no good frame for {}",
-                        Micros::of(link.longest_silence)
+                        Micros::of(state.longest_silence)
                     )
                 }
                 Outage::SignalChanged => format!("the signal of {name} changed"),
@@ -216,13 +216,13 @@ impl Keeper {
                 }
                 Outage::Failed(error) => format!("{name} failed: {error}"),
             };
-            let outages = link.outages.fetch_add(1, SeqCst) + 1;
+            let outages = state.outages.fetch_add(1, SeqCst) + 1;
             if self.wanted.fails_on_outage {
                 let error = Error::input(format!(
                     "{what}. Check its cable and power; without --no-reconnect the run waits for it"
                 ));
-                link.set_error(Some(error));
-                return link.stop();
+                state.set_error(Some(error));
+                return state.stop();
             }
             let level = if outages <= OUTAGES_LOGGED || outages.is_power_of_two() {
                 log::Level::Warn
@@ -233,14 +233,14 @@ impl Keeper {
                 level,
                 "{what} (outage {outages}). Its frames count as lost until it is back"
             );
-            let Some(connection) = self.await_return(route, stock, link, level) else { return };
+            let Some(connection) = self.await_return(route, cache, state, level) else { return };
             log::log!(level, "{name} is back, after {}", Micros::of(time::now() - began_at));
             // A refusal was reported for the first stream.
             let _ = self.raise_driver_threads(&connection);
             // If that is refused, so will the next change be, which the tuner logs.
             self.sensor.iter().for_each(|sensor| _ = sensor.attach(&connection.stream.device));
             let _ = mended.push(connection);
-            link.frame_thread.ring();
+            state.frame_thread.ring();
         }
     }
 
@@ -248,8 +248,8 @@ impl Keeper {
     fn await_return(
         &self,
         route: Route,
-        stock: &Arc<Stock>,
-        link: &Link,
+        cache: &Arc<BufferCache>,
+        state: &CameraState,
         level: log::Level,
     ) -> Option<Box<Connection>> {
         let (mut pause, mut has_said_why) = (*BACK_OFF.start(), false);
@@ -257,34 +257,34 @@ impl Keeper {
         loop {
             let until = time::now() + pause;
             while time::now() < until {
-                let heard = link.keeper.listen();
-                if link.is_stopped() {
+                let heard = state.reconnector.listen();
+                if state.is_stopped() {
                     return None;
                 }
-                link.keeper.wait(heard, Some(until));
+                state.reconnector.wait(heard, Some(until));
             }
-            let attempt = self.reconnect(route, stock, link);
+            let attempt = self.reconnect(route, cache, state);
             if let Err(Unconfigured::Unsuited(why)) = attempt {
                 // At once, so that a run which ends meanwhile fails too.
-                link.set_error(Some(Error::input(format!(
+                state.set_error(Some(Error::input(format!(
                     "{} is back, but a run cannot change its mode, so start it again: {why}",
-                    link.name
+                    state.name
                 ))));
                 let since = *unsuited_since.get_or_insert(time::now());
                 if time::now() - since >= LONGEST_IN_ANOTHER_MODE {
-                    link.stop();
+                    state.stop();
                 }
                 pause = *BACK_OFF.start();
                 continue;
             }
             unsuited_since = None;
-            link.set_error(None);
+            state.set_error(None);
             match attempt.map_err(Error::from) {
                 Ok(connection) => return Some(connection),
                 Err(error)
                     if pause == *BACK_OFF.end() && !std::mem::replace(&mut has_said_why, true) =>
                 {
-                    log::log!(level, "still waiting for {}: {error}", link.name);
+                    log::log!(level, "still waiting for {}: {error}", state.name);
                 }
                 Err(_) => {}
             }

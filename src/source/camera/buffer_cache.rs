@@ -8,13 +8,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use crate::error::Result;
 use crate::memory::{Allocator, HostBlock, is_shared};
 
-pub(super) struct Stock {
+pub(super) struct BufferCache {
     pub(super) allocator: Allocator,
     /// All of one size.
     spare: Mutex<Vec<Arc<HostBlock>>>,
 }
 
-impl Stock {
+impl BufferCache {
     pub(super) fn new(allocator: Allocator) -> Arc<Self> {
         Arc::new(Self { allocator, spare: Mutex::default() })
     }

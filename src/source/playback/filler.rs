@@ -4,11 +4,11 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Feed, Pace};
+use super::{Pace, Playback};
 use crate::error::Result;
 use crate::memory::{Filling, Stamps};
 use crate::source::cadence::{Cadence, Timing};
-use crate::source::{Backlog, Fetched, Frames};
+use crate::source::{Backlog, Fetched, FrameReader};
 use crate::sys::usage::Meter;
 use crate::time::{self, MILLISECOND, Nanos};
 
@@ -16,8 +16,8 @@ use crate::time::{self, MILLISECOND, Nanos};
 const LONGEST_LEAD: Nanos = 50 * MILLISECOND;
 
 pub(crate) struct Filler {
-    feed: Arc<Feed>,
-    frames: Box<dyn Frames>,
+    playback: Arc<Playback>,
+    frames: Box<dyn FrameReader>,
     /// Of the next frame.
     number: u64,
     pipe: Option<Pipe>,
@@ -34,11 +34,11 @@ struct Pipe {
 
 impl Filler {
     /// Call this on the thread that is to fill.
-    pub(crate) fn new(feed: Arc<Feed>, frames: Box<dyn Frames>) -> Self {
+    pub(crate) fn new(playback: Arc<Playback>, frames: Box<dyn FrameReader>) -> Self {
         let mut pipe = None;
-        if let Pace::Own(rate) = feed.pace {
+        if let Pace::Own(rate) = playback.pace {
             let cadence = Cadence::new(rate);
-            feed.cadence.get_or_init(|| cadence.shared());
+            playback.cadence.get_or_init(|| cadence.shared());
             pipe = Some(Pipe {
                 cadence,
                 meter: Meter::new(),
@@ -46,7 +46,7 @@ impl Filler {
                 last_gap: [0; 2],
             });
         }
-        Self { feed, frames, number: 0, pipe }
+        Self { playback, frames, number: 0, pipe }
     }
 
     pub(super) fn run(mut self) {
@@ -56,28 +56,30 @@ impl Filler {
     /// Delivers one frame, or ends the feed.
     pub(crate) fn step(&mut self) -> ControlFlow<()> {
         let ending = match self.deliver() {
-            Ok(Fetched::Frame) if self.number < self.feed.end.load(SeqCst) => return Continue(()),
+            Ok(Fetched::Frame) if self.number < self.playback.end.load(SeqCst) => {
+                return Continue(());
+            }
             ending => ending,
         };
-        if let Some(cadence) = self.feed.cadence.get() {
+        if let Some(cadence) = self.playback.cadence.get() {
             cadence.end(time::now());
         }
-        let mut progress = self.feed.progress();
-        if !self.feed.stopped.load(SeqCst) {
+        let mut progress = self.playback.progress();
+        if !self.playback.stopped.load(SeqCst) {
             progress.whole_frames = Some(self.number);
             progress.is_cut_off = matches!(ending, Ok(Fetched::CutOff));
             progress.error = ending.err();
         }
-        self.feed.finish();
+        self.playback.finish();
         Break(())
     }
 
     fn deliver(&mut self) -> Result<Fetched> {
-        let feed = self.feed.clone();
-        let Some(mut buffer) = feed.claim() else { return Ok(Fetched::End) };
+        let playback = self.playback.clone();
+        let Some(mut buffer) = playback.claim() else { return Ok(Fetched::End) };
         // A camera does not catch up: frames that we were too slow to fill are lost.
-        let due = feed.due_by_now().unwrap_or(0);
-        let end = feed.end.load(SeqCst);
+        let due = playback.due_by_now().unwrap_or(0);
+        let end = playback.end.load(SeqCst);
         self.number += self.frames.pass_missing();
         while self.number + 1 < due.min(end) {
             match self.fetch(None)? {
@@ -86,7 +88,7 @@ impl Filler {
             }
         }
         if self.number >= end {
-            self.sleep_until(feed.due_at(end.saturating_sub(1)));
+            self.sleep_until(playback.due_at(end.saturating_sub(1)));
             return Ok(Fetched::End);
         }
         let fetched = self.fetch(Some(buffer.bytes_mut()))?;
@@ -103,52 +105,54 @@ impl Filler {
         let Some(Pipe { backlog, .. }) = &mut self.pipe else { return };
         let give_up_at = time::now() + backlog.period;
         while self.number < backlog.frames {
-            let heard = self.feed.vacancies.listen();
-            if self.feed.released.load(SeqCst) >= self.number || self.feed.stopped.load(SeqCst) {
+            let heard = self.playback.vacancies.listen();
+            if self.playback.released.load(SeqCst) >= self.number
+                || self.playback.stopped.load(SeqCst)
+            {
                 return;
             }
             if time::now() >= give_up_at {
                 backlog.frames = 0;
                 return;
             }
-            self.feed.vacancies.wait(heard, Some(give_up_at));
+            self.playback.vacancies.wait(heard, Some(give_up_at));
         }
     }
 
     /// Or until a stop.
     fn sleep_until(&self, moment: Option<Nanos>) {
-        let feed = &self.feed;
+        let playback = &self.playback;
         loop {
-            let heard = feed.vacancies.listen();
-            if feed.stopped.load(SeqCst) || moment.is_none_or(|moment| time::now() >= moment) {
+            let heard = playback.vacancies.listen();
+            if playback.stopped.load(SeqCst) || moment.is_none_or(|moment| time::now() >= moment) {
                 return;
             }
-            feed.vacancies.wait(heard, moment);
+            playback.vacancies.wait(heard, moment);
         }
     }
 
     fn fetch(&mut self, into: Option<&mut [u8]>) -> Result<Fetched> {
-        let fetched = self.frames.next(into, &self.feed.stopped);
+        let fetched = self.frames.next(into, &self.playback.stopped);
         if let Some(warning) = self.frames.take_warning() {
             log::warn!("{warning}");
-            self.feed.progress().warnings.push(warning);
+            self.playback.progress().warnings.push(warning);
         }
         fetched
     }
 
     fn publish(&mut self, buffer: Filling) {
-        let feed = &self.feed;
-        let mut progress = feed.progress();
-        if feed.stopped.load(SeqCst) {
+        let playback = &self.playback;
+        let mut progress = playback.progress();
+        if playback.stopped.load(SeqCst) {
             return;
         }
         let filled_at = time::now();
-        if let Pace::Scheduled(timetable) = &feed.pace {
-            feed.first_at.get_or_init(|| filled_at + LONGEST_LEAD.min(timetable.period()));
+        if let Pace::Scheduled(timetable) = &playback.pace {
+            playback.first_at.get_or_init(|| filled_at + LONGEST_LEAD.min(timetable.period()));
         }
         let timing =
-            self.pipe.as_mut().map_or(Timing::default(), |pipe| pipe.time(feed, filled_at));
-        let timing = timing.within(feed.limit - self.number - 1);
+            self.pipe.as_mut().map_or(Timing::default(), |pipe| pipe.time(playback, filled_at));
+        let timing = timing.within(playback.limit - self.number - 1);
         let number = self.number + timing.lost;
         progress.lost += number - progress.offered;
         progress.offered = number + 1;
@@ -156,7 +160,7 @@ impl Filler {
         let stamps = Stamps {
             number,
             sequence: number,
-            complete_at: feed.due_at(number).unwrap_or(filled_at),
+            complete_at: playback.due_at(number).unwrap_or(filled_at),
             filled_at,
             lost_before: progress.lost,
             saved: self.frames.saved_settings(),
@@ -164,20 +168,20 @@ impl Filler {
             is_overdue: timing.is_overdue.into(),
             ..Stamps::default()
         };
-        feed.publish(buffer, stamps);
+        playback.publish(buffer, stamps);
         // After the frame is out, where reading the counters delays nothing.
         if let Some(pipe) = &mut self.pipe {
-            feed.run_queue.fetch_max(pipe.meter.lap().run_queue, SeqCst);
+            playback.run_queue.fetch_max(pipe.meter.lap().run_queue, SeqCst);
         }
     }
 }
 
 impl Pipe {
-    fn time(&mut self, feed: &Feed, filled_at: Nanos) -> Timing {
+    fn time(&mut self, playback: &Playback, filled_at: Nanos) -> Timing {
         let timing = self.cadence.observe(filled_at, 0);
         if let Some(gap) = timing.gap {
             self.last_gap = [gap.start, gap.end];
-            feed.run_queue.store(self.meter.lap().run_queue, SeqCst);
+            playback.run_queue.store(self.meter.lap().run_queue, SeqCst);
         }
         timing
     }

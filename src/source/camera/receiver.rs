@@ -5,14 +5,14 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use super::buffer_cache::BufferCache;
 use super::clock::{Placed, Verdict};
-use super::keeper::{Broken, Connection, Outage};
-use super::link::Link;
-use super::stock::Stock;
+use super::reconnector::{Broken, Connection, Outage};
+use super::state::CameraState;
 use crate::ledger::{Census, SHORTEST_GAP};
 use crate::memory::{FrameInput, HostBlock};
 use crate::source::cadence::{PeriodFinder, left_unnumbered};
-use crate::source::{Arrival, Idle, Intake, Supply, Vigil};
+use crate::source::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl};
 use crate::span;
 use crate::sys::v4l2::Dequeued;
 use crate::time::{self, MILLISECOND, Nanos};
@@ -20,8 +20,8 @@ use crate::time::{self, MILLISECOND, Nanos};
 /// How soon a stop is noticed.
 const LONGEST_WAIT: Nanos = 50 * MILLISECOND;
 
-pub(super) struct CameraIntake {
-    pub(super) link: Arc<Link>,
+pub(super) struct CameraReceiver {
+    pub(super) state: Arc<CameraState>,
     pub(super) connection: Option<Box<Connection>>,
     pub(super) broken: rtrb::Producer<Broken>,
     pub(super) mended: rtrb::Consumer<Box<Connection>>,
@@ -37,14 +37,14 @@ pub(super) struct CameraIntake {
     /// The frame that was taken last did not decode, so that wait goes on.
     pub(super) was_last_corrupt: bool,
     /// So that it is freed with the run, and not when this camera fails.
-    pub(super) _stock: Arc<Stock>,
+    pub(super) _cache: Arc<BufferCache>,
 }
 
-impl CameraIntake {
+impl CameraReceiver {
     fn count(&mut self, lost: u64, is_inferred: bool) {
-        let lost = lost.min(self.link.limit - self.census.total);
+        let lost = lost.min(self.state.limit - self.census.total);
         (self.census.total, self.census.lost) = (self.census.total + lost, self.census.lost + lost);
-        self.link.inferred.fetch_add(if is_inferred { lost } else { 0 }, SeqCst);
+        self.state.inferred.fetch_add(if is_inferred { lost } else { 0 }, SeqCst);
     }
 
     pub(super) fn bytes_used(&self) -> usize {
@@ -54,7 +54,7 @@ impl CameraIntake {
     /// For a frame that was taken, and then proved to be damaged.
     pub(super) fn count_last_as_corrupt(&mut self) {
         self.census.corrupt += 1;
-        self.link.publish(self.census, self.last_at);
+        self.state.publish(self.census, self.last_at);
         self.was_last_corrupt = true;
         if self.is_silent(time::now()) {
             self.give_up(Outage::Silent);
@@ -63,7 +63,7 @@ impl CameraIntake {
 
     /// Damaged frames do not break a silence: a grabber whose signal has shrunk sends only those.
     fn is_silent(&self, now: Nanos) -> bool {
-        now.saturating_sub(self.awaited_since) > self.link.longest_silence
+        now.saturating_sub(self.awaited_since) > self.state.longest_silence
     }
 
     /// Frames from before the start, or from a new stream's proof, are no part of the run.
@@ -83,7 +83,7 @@ impl CameraIntake {
         &mut self,
         dequeued_at: Nanos,
         seen_empty_at: Nanos,
-        newest: &mut Option<Arrival>,
+        newest: &mut Option<CapturedFrame>,
     ) -> io::Result<()> {
         // Frames that fell due while this thread was away are in the queue, or counted by the driver.
         let was_awaited = seen_empty_at >= self.awaited_since + SHORTEST_GAP;
@@ -95,7 +95,7 @@ impl CameraIntake {
                 break;
             };
             let is_whole = stream.is_whole(&frame);
-            if !is_whole && self.link.is_triggered && losses.is_stale(frame.stamp) {
+            if !is_whole && self.state.is_triggered && losses.is_stale(frame.stamp) {
                 // The driver tired of waiting for the trigger.
                 self.requeue(Some(frame))?;
                 continue;
@@ -112,7 +112,7 @@ impl CameraIntake {
                 losses.forget_stamps();
             }
             let is_rejected = verdict == Verdict::Rejected;
-            let due = match self.link.gap_rule().filter(|_| is_whole && was_awaited) {
+            let due = match self.state.gap_rule().filter(|_| is_whole && was_awaited) {
                 Some(rule) => rule
                     .gap_after(self.census.total, self.last_at, complete_at)
                     .map_or(0, |gap| rule.frames_in(gap.length())),
@@ -125,29 +125,29 @@ impl CameraIntake {
             let lost = numbered + unnumbered;
             if is_whole {
                 self.finder.observe(complete_at.saturating_sub(self.last_at));
-                self.link.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
+                self.state.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
             }
-            if self.census.total < self.link.limit {
-                self.link.rejected_stamps.fetch_add(is_rejected.into(), SeqCst);
+            if self.census.total < self.state.limit {
+                self.state.rejected_stamps.fetch_add(is_rejected.into(), SeqCst);
             }
-            if is_whole && !self.link.is_triggered {
+            if is_whole && !self.state.is_triggered {
                 let window = rate.observe(self.census.total + lost, complete_at, queued_at);
-                self.link.shortfall.add(window);
+                self.state.shortfall.add(window);
             }
-            let pending_since = if lost > 0 && !self.link.is_triggered {
-                complete_at.min(self.last_at + self.link.period)
+            let pending_since = if lost > 0 && !self.state.is_triggered {
+                complete_at.min(self.last_at + self.state.period)
             } else {
                 complete_at
             };
             self.count(numbered, is_inferred);
             self.count(unnumbered, true);
 
-            let (before, is_in_run) = (self.census, self.census.total < self.link.limit);
+            let (before, is_in_run) = (self.census, self.census.total < self.state.limit);
             // A damaged frame stands for one period, so that a driver's timeouts hide no lost frames.
             self.last_at = if is_whole {
                 complete_at
             } else {
-                complete_at.min(self.last_at + self.link.period)
+                complete_at.min(self.last_at + self.state.period)
             };
             self.census.total += u64::from(is_in_run);
             self.census.corrupt += u64::from(is_in_run && !is_whole);
@@ -157,7 +157,7 @@ impl CameraIntake {
                         .map_or((pending_since, complete_at), |it| {
                             (it.pending_since, it.delivered_at)
                         });
-                    *newest = Some(Arrival {
+                    *newest = Some(CapturedFrame {
                         number: before.total,
                         sequence: frame.sequence.into(),
                         before,
@@ -166,7 +166,7 @@ impl CameraIntake {
                         pending_since,
                         delivered_at,
                         dequeued_at,
-                        ..Arrival::default()
+                        ..CapturedFrame::default()
                     });
                     self.held.replace(frame)
                 }
@@ -185,53 +185,53 @@ impl CameraIntake {
 
     fn give_up(&mut self, outage: Outage) {
         self.held = None;
-        self.link.silent_since.store(self.last_at + self.link.period, SeqCst);
-        self.link.is_out.store(true, SeqCst);
+        self.state.silent_since.store(self.last_at + self.state.period, SeqCst);
+        self.state.is_out.store(true, SeqCst);
         // The ring is empty, as there is one stream at most.
         self.connection.take().map(|connection| self.broken.push((connection, outage)));
-        self.link.keeper.ring();
+        self.state.reconnector.ring();
     }
 
     /// Returns when the stream is back, or it is time to look at the limits again.
     fn await_stream(&mut self) {
-        let heard = self.link.frame_thread.listen();
+        let heard = self.state.frame_thread.listen();
         self.connection = self.mended.pop().ok();
         if self.connection.is_none() {
-            return self.link.frame_thread.wait(heard, Some(time::now() + LONGEST_WAIT));
+            return self.state.frame_thread.wait(heard, Some(time::now() + LONGEST_WAIT));
         }
         let discarded = self.discard_waiting_frames();
         self.count_outage();
         self.awaited_since = time::now();
-        self.link.is_out.store(false, SeqCst);
+        self.state.is_out.store(false, SeqCst);
         discarded.unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
     }
 
     fn count_outage(&mut self) {
-        self.count(self.link.frames_missing_since(self.last_at), true);
+        self.count(self.state.frames_missing_since(self.last_at), true);
         self.last_at = time::now();
-        self.link.publish(self.census, self.last_at);
+        self.state.publish(self.census, self.last_at);
     }
 
     fn is_over(&self) -> bool {
         let missing = if self.connection.is_none() {
-            self.link.frames_missing_since(self.last_at)
+            self.state.frames_missing_since(self.last_at)
         } else {
             0
         };
-        self.link.is_stopped() || self.census.total + missing >= self.link.limit
+        self.state.is_stopped() || self.census.total + missing >= self.state.limit
     }
 }
 
-impl Intake for CameraIntake {
-    fn next(&mut self, vigil: &mut Vigil, idle: Idle) -> Option<Arrival> {
+impl FrameReceiver for CameraReceiver {
+    fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
         let (idle_since, mut first_missing_at) = (time::now(), None);
         if !std::mem::take(&mut self.was_last_corrupt) {
             self.awaited_since = idle_since;
         }
         if self.last_at == 0 {
             self.last_at = idle_since;
-            self.link.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
-            self.link.publish(self.census, self.last_at);
+            self.state.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
+            self.state.publish(self.census, self.last_at);
             self.discard_waiting_frames()
                 .unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
         }
@@ -240,14 +240,14 @@ impl Intake for CameraIntake {
         let mut seen_empty_at = 0;
         while !self.is_over() {
             let Some(connection) = &mut self.connection else {
-                first_missing_at.get_or_insert(self.last_at + self.link.period);
-                vigil.sleep(|| self.await_stream());
+                first_missing_at.get_or_insert(self.last_at + self.state.period);
+                frame_wait.sleep(|| self.await_stream());
                 continue;
             };
             let timeout = patience.min(connection.stamper.longest_wait());
             let look = || connection.stream.device.wait(timeout);
             let timed_out_at = time::now() + timeout;
-            let is_ready = if timeout == 0 { look() } else { vigil.sleep(look) };
+            let is_ready = if timeout == 0 { look() } else { frame_wait.sleep(look) };
             let (now, mut newest) = (time::now(), None);
             if is_ready {
                 connection.stamper.arrivals.note_wake_up(timeout, now);
@@ -260,25 +260,28 @@ impl Intake for CameraIntake {
             let is_silent = self.is_silent(now);
             if !is_ready {
                 let wanted_in = idle().map_or(LONGEST_WAIT, |at| at.saturating_sub(time::now()));
-                let due_at = (!self.link.is_triggered).then(|| self.last_at + self.link.period);
-                patience = vigil.patience(time::now(), due_at).min(wanted_in).min(LONGEST_WAIT);
+                let due_at = (!self.state.is_triggered).then(|| self.last_at + self.state.period);
+                patience =
+                    frame_wait.patience(time::now(), due_at).min(wanted_in).min(LONGEST_WAIT);
                 if is_silent {
                     self.give_up(Outage::Silent);
                 }
                 continue;
             }
             span::begin(now);
-            let (counted, due_at) = (self.census, self.last_at + self.link.period);
+            let (counted, due_at) = (self.census, self.last_at + self.state.period);
             let taken = self.take_newest(now, seen_empty_at, &mut newest);
-            self.link.publish(self.census, self.last_at);
+            self.state.publish(self.census, self.last_at);
             match (taken, newest, self.held, &mut self.connection) {
                 (Err(error), ..) => self.give_up(Outage::Failed(error)),
                 (Ok(()), Some(arrival), Some(frame), Some(connection)) => {
                     connection.stream.prepare(frame.index);
-                    let first_due_at = first_missing_at.filter(|_| !self.link.is_triggered);
+                    let first_due_at = first_missing_at.filter(|_| !self.state.is_triggered);
                     let pending_since =
                         arrival.pending_since.min(first_due_at.unwrap_or(Nanos::MAX));
-                    return Some(Arrival { pending_since, ..arrival }.absent_until(seen_empty_at));
+                    return Some(
+                        CapturedFrame { pending_since, ..arrival }.absent_until(seen_empty_at),
+                    );
                 }
                 (.., Some(connection)) if connection.stream.device.has_signal_changed() => {
                     self.give_up(Outage::SignalChanged)
@@ -286,7 +289,7 @@ impl Intake for CameraIntake {
                 _ if is_silent => self.give_up(Outage::Silent),
                 _ if self.census != counted => _ = first_missing_at.get_or_insert(due_at),
                 // A driver that says "ready" with nothing to give must not make us spin.
-                _ => vigil.sleep(|| std::thread::sleep(std::time::Duration::from_micros(200))),
+                _ => frame_wait.sleep(|| std::thread::sleep(std::time::Duration::from_micros(200))),
             }
         }
         if self.connection.is_none() {
