@@ -8,11 +8,11 @@ use std::time::Duration;
 use crate::backend::{Backend, Wait};
 use crate::board;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::{Board, Machine};
 use crate::pipeline::open_gpu;
 use crate::pipeline::watchdog::{self, Hang, Watched};
 use crate::report::checkup::{self, Finding, Status};
 use crate::sys::cuda::Api;
+use crate::timing::{Board, Machine};
 
 const HANG_LIMIT: Duration = Duration::from_secs(60);
 

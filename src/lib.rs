@@ -34,7 +34,6 @@ mod error;
 #[doc(hidden)]
 pub mod flags;
 mod image;
-mod ledger;
 mod memory;
 mod named;
 mod output_file;
@@ -48,6 +47,7 @@ mod source;
 mod span;
 mod sys;
 mod time;
+mod timing;
 #[cfg(feature = "watch")]
 #[doc(hidden)]
 pub mod watch;
@@ -58,7 +58,6 @@ pub use error::{Error, ErrorKind};
 pub use image::{
     Gamma, Letterbox, Matrix, Padding, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
 };
-pub use ledger::Fates;
 pub use memory::{Branch, DevicePicture};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
@@ -70,6 +69,7 @@ pub use pipeline::{
 pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
 pub use source::camera::CameraInfo;
 pub use source::{Feeder, Source};
+pub use timing::Fates;
 
 #[cfg(test)]
 #[global_allocator]

@@ -5,8 +5,8 @@ use std::hint::black_box;
 
 use super::table::TimingRow;
 use crate::error::Result;
-use crate::ledger::Distribution;
 use crate::pipeline::{Hooks, Pipeline};
+use crate::timing::Distribution;
 use crate::{Tensor, TensorMemory, TensorSpec, time};
 
 struct Way {

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::{Disturbance, Part};
 use crate::image::TensorSpec;
-use crate::ledger::{Distribution, Fates, FatesInJson, Figures, RunInfo};
 use crate::memory::Layout;
 use crate::pipeline::Ready;
 use crate::report::Report;
 use crate::time::{Micros, micros};
+use crate::timing::{Distribution, Fates, FatesInJson, Figures, RunInfo};
 
 /// It displays as text for people.
 #[derive(Debug)]

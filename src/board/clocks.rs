@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::places::{self, under};
 use super::{count, flag, text};
-use crate::ledger::Clock;
+use crate::timing::Clock;
 
 /// The first file is that of JetPack 4 and 5, and the second that of JetPack 6.
 const MEMORY_CAPS: [&str; 2] =

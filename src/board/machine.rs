@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::text;
-use crate::ledger::Machine;
+use crate::timing::Machine;
 
 pub(crate) fn describe(root: &Path) -> Machine {
     let read = |path| text(root.join(path));

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::{entries, text};
-use crate::ledger::Process;
 use crate::sys::sched;
+use crate::timing::Process;
 
 const CAP_IPC_LOCK: u64 = 1 << 14;
 const CAP_SYS_NICE: u64 = 1 << 23;

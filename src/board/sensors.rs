@@ -4,8 +4,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{number, places, text};
-use crate::ledger::Conditions;
 use crate::time::{MILLISECOND, Nanos};
+use crate::timing::Conditions;
 
 const PERIOD: Nanos = 250 * MILLISECOND;
 /// A sensor that is switched off reads as -256 °C.

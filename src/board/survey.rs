@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::{cgroups, clocks, count, places, processes, text, thermal};
-use crate::ledger::{Board, Machine, PowerMode, VideoNode};
 use crate::sys;
+use crate::timing::{Board, Machine, PowerMode, VideoNode};
 
 /// Each release of Linux for Tegra, up to its revision, and the JetPack that has it.
 const JETPACKS: [(&str, &str); 12] = [

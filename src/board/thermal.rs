@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::sensors::COLDEST;
 use super::{entries, number, places, text};
-use crate::ledger::Temperature;
+use crate::timing::Temperature;
 
 struct Zone {
     name: String,

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Analysis, Blame, Evidence, Finding, Trouble};
-use crate::ledger::{Gap, Interval, Measure, Tally};
 use crate::span::{Activity, Span};
 use crate::time::micros;
+use crate::timing::{FrameCounters, Gap, Interval, Measure};
 
 /// The frames after the last one that was taken.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -31,15 +31,15 @@ pub(crate) enum TailReason {
 }
 
 impl Tail {
-    /// Of a source whose frame thread ended well. The `tally` has counted the `frames`.
+    /// Of a source whose frame thread ended well. The `counters` has counted the `frames`.
     pub(crate) fn of_source(
         frames: Gap,
-        tally: &Tally,
+        counters: &FrameCounters,
         since_last_frame: Interval,
         gap: Option<Interval>,
     ) -> Self {
         let reason = if gap.is_some() { TailReason::Gap } else { TailReason::Source };
-        Self { frames, end: tally.fates().total, time: gap.unwrap_or(since_last_frame), reason }
+        Self { frames, end: counters.fates().total, time: gap.unwrap_or(since_last_frame), reason }
     }
 }
 

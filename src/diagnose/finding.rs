@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Evidence};
-use crate::ledger::{Gap, Kernel, Record, RunInfo};
 use crate::span::{Span, SpanKey};
 use crate::time::Nanos;
+use crate::timing::{Gap, Kernel, Record, RunInfo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -90,7 +90,7 @@ impl Finding {
 
 /// One frame's spans and kernels, to be drawn. All times are on the host's clock.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Portrait {
+pub(crate) struct FrameTimeline {
     pub(crate) frame: u64,
     pub(crate) complete_at: Nanos,
     pub(crate) latency: Nanos,
@@ -98,7 +98,7 @@ pub(crate) struct Portrait {
     pub(crate) kernels: Vec<Kernel>,
 }
 
-impl Portrait {
+impl FrameTimeline {
     pub(super) fn of(record: &Record) -> Self {
         let (frame, complete_at, latency) = (record.number, record.complete_at, record.latency());
         Self {

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Evidence, Finding};
-use crate::ledger::Interval;
 use crate::time::Nanos;
+use crate::timing::Interval;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Gaps {

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Evidence, Finding, Trouble};
-use crate::ledger::Interval;
 use crate::span::Activity;
 use crate::time::Nanos;
+use crate::timing::Interval;
 
 const INCIDENTS_KEPT: usize = 1000;
 /// So many misses next to a stall are put down to it, whatever their own evidence: cold caches

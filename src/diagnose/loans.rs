@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::MINOR_FAULT;
 use super::{Blame, Evidence, Finding, Incidents, Trouble, WORST_FRAMES};
-use crate::ledger::{Distribution, Gap, LoanRecord, LoanSpan, RunInfo};
 use crate::span::{Activity, Span};
 use crate::time::{Nanos, micros};
+use crate::timing::{Distribution, Gap, LoanRecord, LoanSpan, RunInfo};
 
 /// A span's activity is its place in `Loans::spans`, which begins with these. The second has the
 /// number of `Activity::PREVIOUS_FRAME`, so it never takes the blame from the loan that it waited for.

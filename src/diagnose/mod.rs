@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use ending::{Tail, TailReason};
 pub(crate) use evidence::{Cause, Evidence};
-pub(crate) use finding::{Blame, Finding, Portrait, Trouble};
+pub(crate) use finding::{Blame, Finding, FrameTimeline, Trouble};
 pub(crate) use gaps::Gaps;
 pub(crate) use incidents::{Cost, Incident, Incidents};
 pub(crate) use loans::Loans;
@@ -30,11 +30,11 @@ pub(crate) use sources::{Analyses, Skew};
 pub(crate) use stalls::CallKind;
 pub(crate) use stalls::{Stall, Stalls};
 
-use crate::ledger::{
+use crate::time::{MICROSECOND, Nanos};
+use crate::timing::{
     Baseline, Conditions, Interval, LoanRecord, Measure, Names, Outcome, Record, RunInfo,
     Statistics, Timeline,
 };
-use crate::time::{MICROSECOND, Nanos};
 
 /// A spike takes at least twice the usual latency, and at least this much more.
 const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
@@ -53,14 +53,14 @@ pub(crate) enum Circumstance {
 
 /// All that a report needs of the frames so far, in bounded memory.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Digest {
+pub(crate) struct Aggregates {
     pub(crate) statistics: Statistics,
     pub(crate) timeline: Timeline,
     pub(crate) incidents: Incidents,
     /// By latency, the worst first.
-    pub(crate) worst_frames: Vec<(Finding, Portrait)>,
+    pub(crate) worst_frames: Vec<(Finding, FrameTimeline)>,
     /// One whose latency was the usual.
-    pub(crate) usual_frame: Option<Portrait>,
+    pub(crate) usual_frame: Option<FrameTimeline>,
     #[serde(default)]
     pub(crate) skew: Skew,
     #[serde(default)]
@@ -75,7 +75,7 @@ pub(crate) struct Analysis {
     pub(crate) info: Arc<RunInfo>,
     names: Names,
     around: Surroundings,
-    pub(crate) digest: Digest,
+    pub(crate) aggregates: Aggregates,
 }
 
 impl Analysis {
@@ -84,7 +84,7 @@ impl Analysis {
             names: Names::new(&info),
             info,
             around: Surroundings::default(),
-            digest: Digest::default(),
+            aggregates: Aggregates::default(),
         }
     }
 
@@ -136,8 +136,8 @@ impl Analysis {
     fn observe(&mut self, record: &Record) -> Option<Finding> {
         // Its stalls take the blame.
         if self.info.watched.is_some() {
-            self.digest.timeline.add(record);
-            self.digest.statistics.add(record);
+            self.aggregates.timeline.add(record);
+            self.aggregates.statistics.add(record);
             return None;
         }
         let (record, trouble) = (&self.on_host_clock(record), self.trouble_with(record));
@@ -150,28 +150,30 @@ impl Analysis {
             self.usual_latency().is_some_and(|usual| usual.abs_diff(latency) <= usual / 20);
         let is_among_worst = record.has_results()
             && self
-                .digest
+                .aggregates
                 .worst_frames
                 .get(WORST_FRAMES - 1)
                 .is_none_or(|(it, _)| it.latency < latency);
         let as_worst = is_among_worst.then(|| with(case.blame_for_latency()));
         match &finding {
             Some(finding) => self.add(finding),
-            None => self.digest.incidents.close(),
+            None => self.aggregates.incidents.close(),
         }
-        let digest = &mut self.digest;
-        digest.timeline.add(record);
+        let aggregates = &mut self.aggregates;
+        aggregates.timeline.add(record);
         if record.has_results() {
-            digest.statistics.add(record);
+            aggregates.statistics.add(record);
             if let Some(finding) = as_worst {
                 let place =
-                    digest.worst_frames.partition_point(|(worse, _)| worse.latency >= latency);
-                digest.worst_frames.insert(place, (finding, Portrait::of(record)));
-                digest.worst_frames.truncate(WORST_FRAMES);
+                    aggregates.worst_frames.partition_point(|(worse, _)| worse.latency >= latency);
+                aggregates.worst_frames.insert(place, (finding, FrameTimeline::of(record)));
+                aggregates.worst_frames.truncate(WORST_FRAMES);
             }
             // Renewed ever more seldom, so that it is from the run's middle or later.
-            if is_usual && digest.usual_frame.as_ref().is_none_or(|usual| frame / 2 > usual.frame) {
-                digest.usual_frame = Some(Portrait::of(record));
+            if is_usual
+                && aggregates.usual_frame.as_ref().is_none_or(|usual| frame / 2 > usual.frame)
+            {
+                aggregates.usual_frame = Some(FrameTimeline::of(record));
             }
         }
         self.around.move_past(record, finding.as_ref());
@@ -179,17 +181,17 @@ impl Analysis {
     }
 
     pub(crate) fn add(&mut self, finding: &Finding) {
-        self.digest.incidents.add(finding, self.info.period());
-        self.digest.gaps.add(finding);
+        self.aggregates.incidents.add(finding, self.info.period());
+        self.aggregates.gaps.add(finding);
     }
 
     pub(crate) fn observe_loan(&mut self, loan: &LoanRecord) -> Vec<Finding> {
-        self.digest.loans.observe(loan, self.info.loan_deadline())
+        self.aggregates.loans.observe(loan, self.info.loan_deadline())
     }
 
-    pub(crate) fn finish(mut self) -> Digest {
-        self.digest.incidents.close();
-        self.digest.loans.incidents.close();
-        self.digest
+    pub(crate) fn finish(mut self) -> Aggregates {
+        self.aggregates.incidents.close();
+        self.aggregates.loans.incidents.close();
+        self.aggregates
     }
 }

@@ -2,13 +2,13 @@
 //! it accounts for a good part of the delay: no evidence beats a guess.
 
 use super::{Blame, Cause, Evidence, Finding};
-use crate::ledger::{
-    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo, SourceKind,
-    Timestamp,
-};
 use crate::span::{Activity, Span, SpanKey, UNPACK};
 use crate::sys::usage::Usage;
 use crate::time::{MICROSECOND, Nanos, micros};
+use crate::timing::{
+    Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo, SourceKind,
+    Timestamp,
+};
 
 /// A smaller delay is within the noise of cold caches, so only a counter can explain it.
 const LEAST_INFERRED: Nanos = 100 * MICROSECOND;

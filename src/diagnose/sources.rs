@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Analysis, Circumstance, Finding};
-use crate::ledger::{Distribution, Record, RunInfo};
 use crate::time::Nanos;
+use crate::timing::{Distribution, Record, RunInfo};
 
 /// How many stamps of one source wait for those of another.
 const STAMPS_KEPT: usize = 4096;
@@ -61,8 +61,8 @@ impl Analyses {
                 let around = first.iter().skip(after.saturating_sub(1)).take(2);
                 let nearest = around.min_by_key(|other| other.abs_diff(stamp));
                 if let Some(&other) = nearest.filter(|other| other.abs_diff(stamp) <= reach) {
-                    analysis.digest.skew.distances.add(other.abs_diff(stamp));
-                    analysis.digest.skew.sum += stamp.wrapping_sub(other) as i64 as f64;
+                    analysis.aggregates.skew.distances.add(other.abs_diff(stamp));
+                    analysis.aggregates.skew.sum += stamp.wrapping_sub(other) as i64 as f64;
                 }
             }
         }

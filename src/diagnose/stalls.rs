@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::MINOR_FAULT;
 use super::{Cause, Evidence};
-use crate::ledger::{CallInfo, Interval, Process};
 use crate::sys::usage::Usage;
 use crate::time::{Nanos, micros};
+use crate::timing::{CallInfo, Interval, Process};
 
 const KEPT: usize = 1000;
 

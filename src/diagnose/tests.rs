@@ -1,10 +1,10 @@
 //! The rules, on invented records. `selftest::drills` holds them to recorded ones.
 
 use super::*;
-use crate::ledger::Kernel;
 use crate::pipeline::invented::{self, Frame, Run};
 use crate::span::Activity;
 use crate::time::MILLISECOND;
+use crate::timing::Kernel;
 
 const MS: u64 = 1000;
 
@@ -21,8 +21,8 @@ fn verdict_in(conditions: Option<Conditions>, change: impl Fn(&mut Frame)) -> (S
     run.frame(change);
     run.usual_frames(3);
     let report = run.close();
-    let (info, digest) = report.details();
-    let [incident] = digest.incidents.worst_first() else { panic!("{report}") };
+    let (info, aggregates) = report.details();
+    let [incident] = aggregates.incidents.worst_first() else { panic!("{report}") };
     (info.span_name(incident.culprit.blame.key()), incident.culprit.blame.cause())
 }
 
@@ -208,7 +208,7 @@ fn the_worst_incidents_are_kept_and_all_are_counted() {
         run.frame(|frame| frame.launch = 12 * MS - turn);
     }
     let report = run.close();
-    let Digest { incidents, worst_frames, .. } = report.details().1;
+    let Aggregates { incidents, worst_frames, .. } = report.details().1;
     assert_eq!((incidents.in_order()[999].first_frame, incidents.omitted()), (3999, 500));
     assert_eq!(
         incidents.causes_ranked().iter().map(|cost| cost.frames_missed).collect::<Vec<_>>(),
@@ -261,7 +261,7 @@ fn one_stall_in_a_long_steady_loss_answers_only_for_its_own_frames() {
 fn a_burst_that_queued_while_the_process_was_stopped_is_not_the_writers_doing() {
     let mut info = RunInfo { deadline: 999 * MILLISECOND, ..invented::info() };
     info.source.fps = 10.0;
-    info.source.timestamp.point = crate::ledger::Timestamp::LAST_BYTE.into();
+    info.source.timestamp.point = crate::timing::Timestamp::LAST_BYTE.into();
     let mut run = Run::new(info, None);
     run.usual_frames(20);
     let end = run.next_due_at();
@@ -275,7 +275,7 @@ fn frames_that_a_pipe_sends_in_a_burst_are_the_sources_doing() {
     let cause_at = |nominal_fps| {
         let mut info = RunInfo { deadline: 999 * MILLISECOND, ..invented::info() };
         (info.source.fps, info.source.timestamp.point) =
-            (nominal_fps, crate::ledger::Timestamp::LAST_BYTE.into());
+            (nominal_fps, crate::timing::Timestamp::LAST_BYTE.into());
         let mut run = Run::new(info, None);
         run.usual_frames(20);
         run.frame(|frame| frame.ran[0] = 60 * MS);

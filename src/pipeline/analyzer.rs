@@ -3,21 +3,21 @@
 use std::sync::Arc;
 
 use crate::diagnose::{Analyses, Circumstance, Finding};
-use crate::ledger::{Learner, LoanRecord, Outcome, Record, RunInfo, Tally};
 use crate::recording::{End, Entry, Writer};
 use crate::report::{Closing, RecordingSummary, Report};
 use crate::time::Nanos;
+use crate::timing::{BaselineEstimator, FrameCounters, LoanRecord, Outcome, Record, RunInfo};
 
 pub(crate) struct Analyzer {
-    learners: Vec<Learner>,
+    estimators: Vec<BaselineEstimator>,
     pub(crate) analyses: Analyses,
     pub(crate) writer: Option<Writer>,
 }
 
 impl Analyzer {
     pub(crate) fn new(sources: &[Arc<RunInfo>], writer: Option<Writer>) -> Self {
-        let learners = sources.iter().map(|info| Learner::new(info)).collect();
-        Self { learners, analyses: Analyses::new(sources), writer }
+        let estimators = sources.iter().map(|info| BaselineEstimator::new(info)).collect();
+        Self { estimators, analyses: Analyses::new(sources), writer }
     }
 
     /// For what bears on all sources.
@@ -36,7 +36,7 @@ impl Analyzer {
         &mut self,
         source: usize,
         record: &Record,
-        totals: Tally,
+        totals: FrameCounters,
     ) -> Option<Finding> {
         let finding = match &mut self.writer {
             _ if record.outcome == Outcome::WarmUp => None,
@@ -44,7 +44,7 @@ impl Analyzer {
             None => self.analyses.observe(source, record),
         };
         if let Some(baseline) =
-            self.learners[source].learn(record, self.analyses.each[source].conditions())
+            self.estimators[source].learn(record, self.analyses.each[source].conditions())
         {
             self.note_for(source, Circumstance::Baseline(baseline));
         }
@@ -59,11 +59,11 @@ impl Analyzer {
     }
 
     /// Takes each source's totals and end.
-    pub(crate) fn close(self, started_at: Nanos, mut ends: Vec<(Tally, End)>) -> Report {
+    pub(crate) fn close(self, started_at: Nanos, mut ends: Vec<(FrameCounters, End)>) -> Report {
         let path = self.writer.map(|writer| writer.finish(&mut ends, &self.analyses));
-        let closing = |(tally, end)| {
+        let closing = |(counters, end)| {
             let recording = path.as_ref().map(|path| RecordingSummary::new(path, &end));
-            Closing { tally, started_at, end, recording }
+            Closing { counters, started_at, end, recording }
         };
         Report::new(self.analyses, ends.into_iter().map(closing))
     }

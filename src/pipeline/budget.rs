@@ -5,9 +5,9 @@ use std::path::Path;
 use super::{Pipeline, recorder};
 use crate::board::memory::{self, Limit};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::SourceKind;
 use crate::memory::{Layout, Pool};
 use crate::source::{Opened, Saver, Scene, camera};
+use crate::timing::SourceKind;
 
 const MB: u64 = 1_000_000;
 /// For the statistics, the report and all other small things.

@@ -11,12 +11,12 @@ use crate::backend::own::{Enqueue, Kernel, Own};
 use crate::backend::{Backend, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::TensorSpec;
-use crate::ledger::{MAX_SOURCES, frame_range};
 use crate::memory::{Branch, Layout};
 use crate::recording::Destination;
 use crate::source::{Opened, Saver, Source};
 use crate::span::MAX_STAGES;
 use crate::sys::io::place;
+use crate::timing::{MAX_SOURCES, frame_range};
 
 const LOANS: RangeInclusive<usize> = 1..=64;
 /// Beside the loans: the newest results, and those being computed.

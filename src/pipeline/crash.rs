@@ -42,7 +42,9 @@ impl CrashNote {
         for Shared { crash, watched, .. } in self.shared.iter().map(Arc::as_ref) {
             if sched::thread_id() == crash.frame_thread.load(SeqCst) {
                 crash.call.post(watched.current_call.read());
-                crash.begun.store(watched.tally.last_begun().map_or(0, |frame| frame + 1), SeqCst);
+                crash
+                    .begun
+                    .store(watched.counters.last_begun().map_or(0, |frame| frame + 1), SeqCst);
             }
             crash.signal.store(signal, SeqCst);
         }

@@ -14,11 +14,11 @@ use super::{Corner, Stats, Tensor};
 use crate::backend::own::Plain;
 use crate::error::{Error, Result};
 use crate::image::CELL;
-use crate::ledger::{LoanRecord, RunInfo};
 use crate::memory::{Allocator, Branch, DevicePicture, Loan, PLACE_BITS, Totals};
 use crate::sys::bell::Bell;
 use crate::sys::{cuda, sched};
 use crate::time;
+use crate::timing::{LoanRecord, RunInfo};
 
 /// A loan of one frame's results. They do not change while it lives, on whatever thread, even
 /// after the pipeline has stopped. Dropping it gives them back.

@@ -9,7 +9,6 @@ use super::recorder::Settled;
 use crate::backend::{Engine, Fault, Job, Readiness};
 use crate::error::Result;
 use crate::image::{Levels, RawSettings};
-use crate::ledger::{Kernel, Outcome, Record, SharedTally, Tally};
 use crate::memory::{FrameInput, FrameMeta, InFlight, Layout, Slot, Slots};
 use crate::raw::{Scaler, Tuning};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, SaveQueue, SourceControl};
@@ -19,6 +18,7 @@ use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::sys::{self, v4l2};
 use crate::time::{self, Nanos};
+use crate::timing::{FrameCounters, Kernel, Outcome, Record, SharedCounters};
 
 /// How often an unpaced run looks whether those that it waits for have caught up.
 const NAP: Duration = Duration::from_micros(200);
@@ -31,7 +31,7 @@ pub(super) struct FrameLoop<'a> {
     pub(super) records: &'a mut rtrb::Producer<Settled>,
     /// If frames are saved.
     pub(super) save_queue: Option<&'a mut SaveQueue>,
-    pub(super) shared_tally: &'a SharedTally,
+    pub(super) shared_counters: &'a SharedCounters,
     pub(super) consumer: &'a Bell,
     /// If the consumer is to hear of late frames at their deadline.
     pub(super) deadline_tracker: Option<&'a DeadlineTracker>,
@@ -57,7 +57,7 @@ impl<'a> FrameLoop<'a> {
     }
 
     fn take_frames(&mut self) -> Result<(), FailedJob<'a>> {
-        let (mut tally, mut armed) = (Tally::default(), None);
+        let (mut counters, mut armed) = (FrameCounters::default(), None);
         self.meter.lap();
         loop {
             while self.is_unpaced && self.is_ahead_of_others() && !self.control.is_stopped() {
@@ -76,7 +76,7 @@ impl<'a> FrameLoop<'a> {
             } = captured;
             (record.number, record.complete_at, record.dequeued_at) =
                 (number, complete_at, dequeued_at);
-            self.shared_tally.begin(number);
+            self.shared_counters.begin(number);
             if self
                 .deadline_tracker
                 .is_some_and(|deadline_tracker| deadline_tracker.begin(number, complete_at))
@@ -98,14 +98,14 @@ impl<'a> FrameLoop<'a> {
             }
 
             // The rest of the accounting comes after the results, where it delays nothing.
-            (record.gap, record.readout) = (tally.gap_to(before), readout);
+            (record.gap, record.readout) = (counters.gap_to(before), readout);
             let due_at = tile_the_wait(&mut record.spans, &captured, idle_since, armed);
             span::end(record.done_at, &mut record.spans);
             let asleep = frame_wait.slept.min(due_at.saturating_sub(idle_since));
             (record.usage, record.cpu) =
                 (self.meter.lap().without_idling(asleep, frame_wait.sleeps), sched::current_cpu());
             record.driver_run_queue = self.receiver.driver_run_queue();
-            self.settle(&record, &mut tally);
+            self.settle(&record, &mut counters);
             processed?;
             if let Some(save_queue) = self.save_queue.as_mut().filter(|_| record.has_results()) {
                 self.receiver
@@ -139,13 +139,13 @@ impl<'a> FrameLoop<'a> {
             || self.save_queue.as_ref().is_some_and(|save_queue| save_queue.is_full())
     }
 
-    fn settle(&mut self, record: &Record, tally: &mut Tally) {
-        tally.settle(record);
+    fn settle(&mut self, record: &Record, counters: &mut FrameCounters) {
+        counters.settle(record);
         // The tally first: a record is never counted in a report that lacks its fate.
-        self.shared_tally.publish(tally);
-        if self.records.push((*record, *tally)).is_err() {
-            tally.records_dropped += 1;
-            self.shared_tally.publish(tally);
+        self.shared_counters.publish(counters);
+        if self.records.push((*record, *counters)).is_err() {
+            counters.records_dropped += 1;
+            self.shared_counters.publish(counters);
         }
     }
 

@@ -16,13 +16,13 @@ use super::watchdog::{self, Hang};
 use super::{Hooks, Pipeline};
 use crate::backend::Wait;
 use crate::error::{ErrorKind, Result};
-use crate::ledger::{RunInfo, Tally, Timestamp};
 use crate::memory::{Layout, Slots};
 use crate::raw::{Dials, RawReporter};
 use crate::source::{FrameWait, Helper, Opened, Pace, SaveQueue, SourceControl, Started};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::time;
+use crate::timing::{FrameCounters, RunInfo, Timestamp};
 
 /// What the frame thread has set up, and the other threads use.
 #[derive(Clone)]
@@ -129,7 +129,7 @@ impl FrameThread {
             }) => {
                 warm_up
                     .into_iter()
-                    .for_each(|record| _ = self.records.push((record, Tally::default())));
+                    .for_each(|record| _ = self.records.push((record, FrameCounters::default())));
                 info.warm_up.set_up_us = time::micros(time::now() - began_at);
                 let dials = slots.layout.frame.pixels.is_bayer().then(|| tuning.dials.clone());
                 let keeps_a_rate = self.settings.source.keeps_a_rate()
@@ -167,7 +167,7 @@ impl FrameThread {
             engine: engine.as_mut(),
             records: &mut self.records,
             save_queue: self.save_queue.as_mut(),
-            shared_tally: &watched.tally,
+            shared_counters: &watched.counters,
             consumer: &self.shared.consumer,
             deadline_tracker: resources.deadline_tracker.as_deref(),
             deadline: resources.info.deadline,

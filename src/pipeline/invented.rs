@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use super::analyzer::Analyzer;
 use crate::diagnose::Finding;
-use crate::ledger::{
-    Gap, Kernel, LoanRecord, LoanSpan, Outcome, Record, RunInfo, Tally, Timestamp,
-};
 use crate::recording::{Destination, End, Writer};
 use crate::report::Report;
 use crate::source::Timetable;
 use crate::span::Activity;
 use crate::sys::usage::Usage;
 use crate::time::{self, MICROSECOND, MILLISECOND, Nanos};
+use crate::timing::{
+    FrameCounters, Gap, Kernel, LoanRecord, LoanSpan, Outcome, Record, RunInfo, Timestamp,
+};
 
 const LAUNCH: Activity = Activity(Activity::NAMES.len() as u8);
 /// The GPU's clock is far from the host's.
@@ -83,7 +83,7 @@ pub(crate) struct Run {
     pub(crate) analyzer: Analyzer,
     first_at: Nanos,
     timetable: Timetable,
-    tally: Tally,
+    counters: FrameCounters,
     free_at: Nanos,
 }
 
@@ -100,17 +100,17 @@ impl Run {
             info,
             first_at,
             timetable: Timetable::even(60.0),
-            tally: Tally::default(),
+            counters: FrameCounters::default(),
             free_at: 0,
         };
         let warm_up =
             Record { outcome: Outcome::WarmUp, ..run.record(&USUAL, 0, first_at - MILLISECOND) };
-        run.analyzer.examine(0, &warm_up, run.tally);
+        run.analyzer.examine(0, &warm_up, run.counters);
         run
     }
 
     pub(crate) fn next_due_at(&self) -> Nanos {
-        self.first_at + self.timetable.offset_of(self.tally.fates().total)
+        self.first_at + self.timetable.offset_of(self.counters.fates().total)
     }
 
     pub(crate) fn usual_frames(&mut self, count: u64) {
@@ -120,12 +120,12 @@ impl Run {
     /// Takes the newest frame, as the frame thread would.
     pub(crate) fn frame(&mut self, change: impl Fn(&mut Frame)) -> Option<Finding> {
         let record = self.dropped_frame(change);
-        self.analyzer.examine(0, &record, self.tally)
+        self.analyzer.examine(0, &record, self.counters)
     }
 
     /// It has its fate, but its record is not examined.
     pub(crate) fn dropped_frame(&mut self, change: impl Fn(&mut Frame)) -> Record {
-        let (mut frame, next) = (USUAL, self.tally.fates().total);
+        let (mut frame, next) = (USUAL, self.counters.fates().total);
         change(&mut frame);
         let number =
             (self.timetable.due_by(self.free_at.saturating_sub(self.first_at)) - 1).max(next);
@@ -134,7 +134,7 @@ impl Run {
             ..self.record(&frame, number + frame.lost_before, self.next_due_at())
         };
         self.free_at = record.done_at;
-        self.tally.settle(&record);
+        self.counters.settle(&record);
         record
     }
 
@@ -191,7 +191,7 @@ impl Run {
     /// A usual frame, on which the consumer spends so many microseconds in each of these spans.
     pub(crate) fn loan(&mut self, spans: &[(&str, u64)]) {
         let record = self.dropped_frame(|_| {});
-        self.analyzer.examine(0, &record, self.tally);
+        self.analyzer.examine(0, &record, self.counters);
         let ours = [(LoanRecord::LATENCY, record.latency()), (LoanRecord::WAITING, 0)];
         let theirs = spans.iter().map(|&(name, took)| (name, took * MICROSECOND));
         let span =
@@ -207,6 +207,6 @@ impl Run {
 
     pub(crate) fn close(self) -> Report {
         let end = End { at: self.free_at, ..End::default() };
-        self.analyzer.close(self.first_at, vec![(self.tally, end)])
+        self.analyzer.close(self.first_at, vec![(self.counters, end)])
     }
 }

@@ -9,11 +9,11 @@ use super::result_poller::{Answer, ResultPoller};
 use super::runtime::Runtime;
 use super::{CrashNote, Frame, Overdue};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::{Fates, RunInfo, Tally};
 use crate::memory::Layout;
 use crate::report::{self, Metrics, Report};
 use crate::source::Feeder;
 use crate::time::{self, Nanos};
+use crate::timing::{Fates, FrameCounters, RunInfo};
 
 /// A pipeline that has all it needs, and has yet to take a frame.
 #[must_use]
@@ -210,14 +210,15 @@ impl Live {
 
     /// How the run stands. Asking costs the frame thread nothing.
     pub fn progress(&self) -> Progress {
-        let tallies = || {
+        let all_counters = || {
             self.runtime
                 .source_runtimes
                 .iter()
-                .map(|source_runtime| source_runtime.shared.watched.tally.read())
+                .map(|source_runtime| source_runtime.shared.watched.counters.read())
         };
-        let longest =
-            |of: fn(Tally) -> Nanos| Duration::from_nanos(tallies().map(of).max().unwrap_or(0));
+        let longest = |of: fn(FrameCounters) -> Nanos| {
+            Duration::from_nanos(all_counters().map(of).max().unwrap_or(0))
+        };
         let (last_latency, max_latency) =
             (longest(|it| it.last_latency), longest(|it| it.max_latency));
         let failed_sources = self
@@ -228,7 +229,7 @@ impl Live {
             .count();
         Progress {
             failed_sources,
-            frames: tallies().map(|tally| tally.fates()).sum(),
+            frames: all_counters().map(|counters| counters.fates()).sum(),
             last_latency,
             max_latency,
         }

@@ -6,10 +6,10 @@ use std::thread::ThreadId;
 
 use crossbeam_channel::Sender;
 
-use crate::ledger::{LoanRecord, LoanSpan};
 use crate::memory::FrameMeta;
 use crate::sys::usage::{Meter, Usage};
 use crate::time::{self, Nanos};
+use crate::timing::{LoanRecord, LoanSpan};
 
 thread_local!(static METER: RefCell<Meter> = RefCell::new(Meter::new()));
 

@@ -12,11 +12,11 @@ use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::{Backend, Engine, Fault, Job, Wait};
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat, TensorSpec};
-use crate::ledger::Record;
 use crate::memory::{Allocator, Branch, Layout, Pool, Slots};
 use crate::source::{Pace, Playback, Scene, Started, Timetable};
 use crate::sys::cuda::Api;
 use crate::sys::usage::Meter;
+use crate::timing::Record;
 use crate::{span, sys, time};
 
 /// Each is an engine, and whether spans are taken. Engine 1 reads no timer in its kernels, and
@@ -93,7 +93,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
     sys::sched::wake_punctually();
     std::thread::scope(|scope| {
         helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
-        let (shared_tally, consumer, meter) =
+        let (shared_counters, consumer, meter) =
             (&Default::default(), &Default::default(), Meter::new());
         let (receiver, control) = (receiver.as_mut(), control.as_ref());
         let (slots, engine, records) = (&slots, &mut engine, &mut records);
@@ -105,7 +105,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             records,
             save_queue: None,
             deadline_tracker: None,
-            shared_tally,
+            shared_counters,
             consumer,
             deadline: 0,
             frame_wait: Default::default(),
@@ -125,7 +125,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
 }
 
 fn tabulate(
-    mut recorded: rtrb::Consumer<(Record, crate::ledger::Tally)>,
+    mut recorded: rtrb::Consumer<(Record, crate::timing::FrameCounters)>,
     order: &[usize],
 ) -> String {
     let mut times = ARMS.map(|_| Vec::new());

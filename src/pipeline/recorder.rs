@@ -16,17 +16,17 @@ use super::shared::{Ending, Shared};
 use crate::board::Sensors;
 use crate::diagnose::{Analysis, Circumstance, Tail, TailReason};
 use crate::error::Error;
-use crate::ledger::{
-    Assumption, Fates, Interval, LoanRecord, Outcome, Record, RunInfo, Tally, Timestamp,
-};
 use crate::memory::Slots;
-use crate::recording::{End, Entry, LastWords, Writer};
+use crate::recording::{CrashRecord, End, Entry, Writer};
 use crate::report::{Meters, Metrics, Report, TroubleLog, log_message};
 use crate::source::{Saving, SourceControl};
 use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
 use crate::sys::usage::Meter;
 use crate::time::{self, MILLISECOND, Nanos};
+use crate::timing::{
+    Assumption, Fates, FrameCounters, Interval, LoanRecord, Outcome, Record, RunInfo, Timestamp,
+};
 
 /// Waking this thread would cost the frame thread a system call, so it looks by itself.
 const PERIOD: Duration = Duration::from_millis(10);
@@ -39,7 +39,7 @@ const STUCK: Nanos = 200 * MILLISECOND;
 const UNSEEN_STOP: Nanos = 100 * MILLISECOND;
 
 /// A record, and the totals that count it.
-pub(super) type Settled = (Record, Tally);
+pub(super) type Settled = (Record, FrameCounters);
 
 /// The ring for records, with all its pages touched.
 pub(super) fn ring() -> (rtrb::Producer<Settled>, rtrb::Consumer<Settled>) {
@@ -67,7 +67,7 @@ pub(super) struct Account {
     noted_at: Nanos,
     /// When the last frame that was examined had its fate.
     last_done_at: Option<Nanos>,
-    closed: Option<(Tally, End, Option<Error>)>,
+    closed: Option<(FrameCounters, End, Option<Error>)>,
 }
 
 pub(super) struct Recorder {
@@ -124,13 +124,13 @@ impl Recorder {
         let account = &mut self.accounts[source];
         if let Analyzer { writer: Some(writer), analyses, .. } = analyzer {
             if let Some((signal, frame, call)) = crash {
-                writer.add(source, &account.last_words(Some(signal), frame, call), analyses);
+                writer.add(source, &account.crash_record(Some(signal), frame, call), analyses);
                 writer.drain(analyses);
                 account.shared.crash.is_written.store(true, SeqCst);
             } else if let Some(call) = account.stuck_call() {
                 account.noted_at = time::now();
-                let begun = account.shared.watched.tally.last_begun();
-                writer.add(source, &account.last_words(None, begun, Some(call)), analyses);
+                let begun = account.shared.watched.counters.last_begun();
+                writer.add(source, &account.crash_record(None, begun, Some(call)), analyses);
                 writer.flush(analyses);
             }
         }
@@ -174,7 +174,7 @@ impl Recorder {
         for (record, totals) in first.iter().chain(second) {
             let finding = analyzer.examine(source, record, *totals);
             if record.outcome != Outcome::WarmUp {
-                let under_way = analyzer.analyses.each[source].digest.incidents.under_way();
+                let under_way = analyzer.analyses.each[source].aggregates.incidents.under_way();
                 meters.observe(info, record, finding.as_ref(), under_way);
                 meters.count_unexamined(info, totals);
                 *last_done_at = Some(record.done_at);
@@ -189,7 +189,7 @@ impl Recorder {
             }
         }
         records.commit_all();
-        meters.follow(&shared.watched.tally.read());
+        meters.follow(&shared.watched.counters.read());
     }
 
     fn examine_loans(&mut self, source: usize, analyzer: &mut Analyzer) {
@@ -197,7 +197,7 @@ impl Recorder {
         for loan in loans.try_iter().take(RING_RECORDS) {
             let findings = analyzer.examine_loan(source, &loan);
             meters.observe_loan(info, &loan);
-            let view = || analyzer.analyses.each[source].digest.loans.view_of(info);
+            let view = || analyzer.analyses.each[source].aggregates.loans.view_of(info);
             for finding in &findings {
                 let message = || format!("end to end, {}", log_message(&view(), finding));
                 if let Some(message) =
@@ -214,13 +214,13 @@ impl Recorder {
         let (mut ends, mut errors) = (Vec::new(), Vec::new());
         for Account { closed, saving, shared, slots, mut log, .. } in self.accounts {
             log.last_summaries().for_each(|summary| self.logger.warn(shared.labelled(summary)));
-            let (tally, mut end, error) = closed.expect("every account is closed");
+            let (counters, mut end, error) = closed.expect("every account is closed");
             end.warnings.extend(slots.is_draining().then(|| "work on a loan had not ended when the run did, so its memory is not freed: look for a hang or a fault on that stream".into()));
             end.warnings.extend(
-                saving.into_iter().flat_map(|saving| saving.finish(tally.fates().processed())),
+                saving.into_iter().flat_map(|saving| saving.finish(counters.fates().processed())),
             );
             errors.extend(error.map(|error| Error::new(error.kind(), shared.labelled(error))));
-            ends.push((tally, end));
+            ends.push((counters, end));
         }
         let report = analyzer.close(started_at, ends);
         match errors.into_iter().next() {
@@ -270,35 +270,35 @@ impl Account {
         call.filter(|call| time::now() >= call.since.max(self.noted_at) + STUCK)
     }
 
-    fn last_words(
+    fn crash_record(
         &self,
         signal: Option<i32>,
         begun: Option<u64>,
         call: Option<CallInProgress>,
     ) -> Entry {
-        let (at, frame) = (time::now(), self.shared.watched.tally.read().unsettled(begun));
+        let (at, frame) = (time::now(), self.shared.watched.counters.read().unsettled(begun));
         let call = call.map(|call| Span {
             key: call.key,
             start: call.since,
             took: at.saturating_sub(call.since),
         });
-        Entry::LastWords(LastWords { at, signal, frame, call })
+        Entry::CrashRecord(CrashRecord { at, signal, frame, call })
     }
 
     /// Returns what ended the source, if that was an error.
     fn close(&mut self, ending: Ending, started_at: Nanos, analysis: &Analysis) -> Option<Error> {
         // The tally before the census, which then covers all of it even if a lost thread returns.
-        let (mut tally, begun) =
-            (self.shared.watched.tally.read(), self.shared.watched.tally.last_begun());
-        let (census, mut warnings, source_error) = self.control.close();
-        let after_last_frame = tally.close(census, begun);
+        let (mut counters, begun) =
+            (self.shared.watched.counters.read(), self.shared.watched.counters.last_begun());
+        let (source_counts, mut warnings, source_error) = self.control.close();
+        let after_last_frame = counters.close(source_counts, begun);
         let (at, unix_offset) = (time::now(), time::unix_offset());
-        warnings.extend(pipe_pace_warning(&self.info, tally.fates(), at - started_at));
+        warnings.extend(pipe_pace_warning(&self.info, counters.fates(), at - started_at));
         let (observed, observed_warnings) = self.observer.close();
         warnings.extend(observed_warnings);
 
         let since_last_frame = Interval { start: self.last_done_at.unwrap_or(started_at), end: at };
-        let mut tail = Tail::of_source(after_last_frame, &tally, since_last_frame, observed.gap);
+        let mut tail = Tail::of_source(after_last_frame, &counters, since_last_frame, observed.gap);
         let (error, hang) = match ending {
             Ending::Finished => (source_error, None),
             Ending::Failed(error) => {
@@ -310,7 +310,7 @@ impl Account {
                 (Some(hang.error), hang.frame.zip(Some(hang.span)))
             }
         };
-        self.meters.close(&self.info, &tally, &analysis.last_findings(hang, tail));
+        self.meters.close(&self.info, &counters, &analysis.last_findings(hang, tail));
         self.shared.has_failed.store(error.is_some(), SeqCst);
         self.shared.consumer.ring();
         let said = error.as_ref().map(ToString::to_string);
@@ -326,7 +326,7 @@ impl Account {
             tail,
             untaken: Some(self.slots.untaken()),
         };
-        self.closed = Some((tally, end, error.clone()));
+        self.closed = Some((counters, end, error.clone()));
         error
     }
 }

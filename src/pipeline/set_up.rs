@@ -13,13 +13,13 @@ use crate::backend::own::{Built, Own};
 use crate::backend::{Backend, Engine, Submit, Wait};
 use crate::board::{self, Sensors};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::{Record, RunInfo, Scheduling};
 use crate::memory::{Allocator, Layout, Pool, Slots};
 use crate::raw::{Raw, RawReporter, Tuning};
 use crate::source::{FrameReader, Opened, Pace, Playback, SourceBackend, Started, fed};
 use crate::sys::cuda::{Api, Context, Waiting};
 use crate::sys::sched::{self, LockedMappings};
 use crate::sys::v4l2::{self, Opener};
+use crate::timing::{Record, RunInfo, Scheduling};
 
 /// Where tests put a scripted driver or a board's files, drills a fault, and `bench` its own ways.
 pub(crate) struct Hooks {

@@ -11,12 +11,12 @@ use super::shared::{PanicGuard, Shared, cue};
 use super::{Hooks, Pipeline};
 use crate::board;
 use crate::error::Result;
-use crate::ledger::{LoanRecord, Mapping, RunInfo, SourceInfo, SourceKind, Work};
 use crate::memory::{Branch, Layout};
 use crate::report::Metrics;
 use crate::source::{Helper, Opened, Pace, Saver};
 use crate::sys::{activity_names, sched};
 use crate::time::{self, Nanos};
+use crate::timing::{LoanRecord, Mapping, RunInfo, SourceInfo, SourceKind, Work};
 
 /// A source's thread that is stuck on a dead disk or in a driver is left behind after this long.
 const HELPERS_PATIENCE: Duration = Duration::from_secs(1);

@@ -5,8 +5,8 @@ use super::warm_up::WarmUpRun;
 use crate::backend::Submit;
 use crate::backend::cuda::CudaEngine;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::RunInfo;
 use crate::sys::cuda::Context;
+use crate::timing::RunInfo;
 
 pub(super) fn choose(
     settings: &Pipeline,

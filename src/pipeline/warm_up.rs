@@ -6,11 +6,11 @@ use crate::backend::cuda::CudaEngine;
 use crate::backend::{Engine, Job};
 use crate::error::Result;
 use crate::image::{Gains, Scale};
-use crate::ledger::{Record, WarmUp};
 use crate::memory::{FrameInput, HostBlock, InFlight, Layout, Pool, Slots};
 use crate::source::Scene;
 use crate::span;
 use crate::time::{self, Nanos};
+use crate::timing::{Record, WarmUp};
 
 const PROBES: usize = 3;
 

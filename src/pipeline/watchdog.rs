@@ -11,12 +11,12 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use super::logger::AsyncLogger;
 use crate::backend::{unfinished_stages, unfinished_work};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::SharedTally;
 use crate::memory::{Slots, StageState};
 use crate::span::{self, Activity, CallInProgress, CurrentCall, Span, SpanKey};
 use crate::sys::cuda::Context;
 use crate::sys::{activity_names, sched};
 use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
+use crate::timing::SharedCounters;
 
 /// The first start on a slow board has the driver compile our kernels.
 const SET_UP: Timeouts = Timeouts { warn_after: 5 * SECOND, limit: 60 * SECOND };
@@ -31,7 +31,7 @@ struct Timeouts {
 #[derive(Default)]
 pub(crate) struct Watched {
     pub(super) current_call: Arc<CurrentCall>,
-    pub(super) tally: SharedTally,
+    pub(super) counters: SharedCounters,
     pub(super) slots: OnceLock<Weak<Slots>>,
     pub(super) context: OnceLock<Weak<Context>>,
     pub(super) is_set_up: AtomicBool,
@@ -116,7 +116,7 @@ impl Watched {
 
     /// Not in the shutdown, when the watchdog could be left as their last owner.
     fn slots(&self) -> Option<Arc<Slots>> {
-        let is_in_use = !self.is_set_up.load(SeqCst) || self.tally.frame_in_flight().is_some();
+        let is_in_use = !self.is_set_up.load(SeqCst) || self.counters.frame_in_flight().is_some();
         self.slots.get().filter(|_| is_in_use)?.upgrade()
     }
 
@@ -125,7 +125,7 @@ impl Watched {
         let stages = slots.as_ref().map_or(Vec::new(), |slots| slots.layout.stage_names());
         let (name, took) =
             (call.key.name(&activity_names(), &stages), Micros::of(now - call.since));
-        let subject = match self.tally.frame_in_flight() {
+        let subject = match self.counters.frame_in_flight() {
             Some(frame) => format!("frame {frame}"),
             None if name.starts_with("VIDIOC") => "the camera".into(),
             None if self.is_shutting_down.load(SeqCst) => "the shutdown".into(),
@@ -154,7 +154,7 @@ impl Watched {
         let key = SpanKey { stage: call.key.stage.or_else(|| self.running_stage()), ..call.key };
         Hang {
             error: Error::new(ErrorKind::Hang, message),
-            frame: self.tally.frame_in_flight(),
+            frame: self.counters.frame_in_flight(),
             span: Span { key, start: call.since, took: now - call.since },
         }
     }

@@ -4,7 +4,7 @@ use crossbeam_channel::Receiver;
 
 use super::shift::ShiftCheck;
 use super::window::{UsedRange, WindowFit};
-use crate::ledger::{RawInfo, Warning};
+use crate::timing::{RawInfo, Warning};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ShiftChange {

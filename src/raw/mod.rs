@@ -26,7 +26,7 @@ pub(crate) use wishes::Wishes;
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Gains, Gamma, PixelFormat, Scale};
-use crate::ledger::RawInfo;
+use crate::timing::RawInfo;
 
 /// Where the samples come from, which gives the defaults.
 pub(crate) enum Origin {

@@ -31,20 +31,20 @@ pub(super) struct Block {
     /// Of its worst frame. Zero if all were calm.
     pub(super) severity: u32,
     /// It stands for the blocks before it, which may then be dropped.
-    pub(super) has_digest: bool,
+    pub(super) has_aggregates: bool,
 }
 
 impl Block {
     /// It adds nothing, and has the file checked once more before the run's end is written.
     pub(super) const LAST_LOOK: Self =
-        Self { bytes: Vec::new(), records: 0, severity: 0, has_digest: false };
+        Self { bytes: Vec::new(), records: 0, severity: 0, has_aggregates: false };
 }
 
 #[derive(Clone, Copy)]
 struct Stored {
     length: u32,
     severity: u32,
-    has_digest: bool,
+    has_aggregates: bool,
 }
 
 pub(crate) struct Disk {
@@ -147,7 +147,7 @@ impl Disk {
     /// The file takes up to two thirds of the limit, and its thinned copy the rest.
     pub(super) fn append(&mut self, block: &Block) -> io::Result<()> {
         let Some(limit) = self.limit else { return self.output.append(&block.bytes) };
-        if block.has_digest {
+        if block.has_aggregates {
             return self.thin_out(block, limit / 3);
         }
         if self.output.length + block.bytes.len() as u64 > limit / 3 * 2 {
@@ -156,10 +156,10 @@ impl Disk {
         self.output.append(&block.bytes).map(|()| self.blocks.push(Stored::of(block)))
     }
 
-    /// Replaces the file with one of at most `size` that ends in `digest`. Until the rename, a crash
+    /// Replaces the file with one of at most `size` that ends in `aggregates`. Until the rename, a crash
     /// leaves the old one whole.
-    fn thin_out(&mut self, digest: &Block, size: u64) -> io::Result<()> {
-        let taken = (self.output.start().len() + digest.bytes.len()) as u64;
+    fn thin_out(&mut self, aggregates: &Block, size: u64) -> io::Result<()> {
+        let taken = (self.output.start().len() + aggregates.bytes.len()) as u64;
         let keeps = worth_keeping(&self.blocks, size.saturating_sub(taken));
         let mut name = self.output.absolute_path.clone().into_os_string();
         name.push(".thinned");
@@ -170,8 +170,8 @@ impl Disk {
         }
         let mut thinned = OutputFile::create(path)?;
         let replaced = self.copy_to(&mut thinned, &keeps).and_then(|mut kept| {
-            thinned.append(&digest.bytes)?;
-            kept.push(Stored::of(digest));
+            thinned.append(&aggregates.bytes)?;
+            kept.push(Stored::of(aggregates));
             thinned.file.set_permissions(self.output.file.metadata()?.permissions())?;
             thinned.file.sync_data()?;
             // Another run may have taken the path during the copy.
@@ -209,7 +209,7 @@ impl Stored {
         Self {
             length: block.bytes.len() as u32,
             severity: block.severity,
-            has_digest: block.has_digest,
+            has_aggregates: block.has_aggregates,
         }
     }
 }
@@ -228,7 +228,7 @@ fn worth_keeping(blocks: &[Stored], room: u64) -> Vec<bool> {
         }
     };
     let newest: Vec<_> =
-        (0..blocks.len()).rev().filter(|&index| !blocks[index].has_digest).collect();
+        (0..blocks.len()).rev().filter(|&index| !blocks[index].has_aggregates).collect();
     let with_worst_nearby = |(place, &index): (usize, &usize)| {
         let nearby =
             &newest[place.saturating_sub(NEIGHBOURS)..newest.len().min(place + NEIGHBOURS + 1)];

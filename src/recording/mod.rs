@@ -14,10 +14,10 @@ pub(crate) use disk::Destination;
 pub(crate) use reader::{Reader, is_recording};
 pub(crate) use writer::Writer;
 
-use crate::diagnose::{Circumstance, Digest, Stall, Tail};
-use crate::ledger::{LoanRecord, Observed, ProcessEnd, Record, RunInfo, Tally};
+use crate::diagnose::{Aggregates, Circumstance, Stall, Tail};
 use crate::span::Span;
 use crate::time::Nanos;
+use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Record, RunInfo};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Header {
@@ -48,7 +48,7 @@ pub(crate) struct Checkpoint {
 
 /// Written while a call is stuck, and at a crash, in case nothing follows.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LastWords {
+pub(crate) struct CrashRecord {
     pub(crate) at: Nanos,
     pub(crate) signal: Option<i32>,
     pub(crate) frame: Option<u64>,
@@ -83,13 +83,13 @@ pub(crate) enum Entry {
     Header(Header),
     Checkpoint(Checkpoint),
     /// A record that these totals already count adds nothing to them.
-    Totals(Tally),
+    Totals(FrameCounters),
     Circumstance(Circumstance),
     Record(Record),
     Loan(LoanRecord),
     Stall(Box<Stall>),
-    LastWords(LastWords),
+    CrashRecord(CrashRecord),
     /// It stands for all records before it, of which some may have been dropped.
-    Digest(Box<Digest>),
+    Aggregates(Box<Aggregates>),
     End(End),
 }

@@ -236,8 +236,8 @@ fn a_limit_holds_and_keeps_the_totals_and_the_frames_around_incidents() {
     }
     let live = run.close();
     let mut bytes = std::fs::read(&path).unwrap();
-    let digest = bytes.windows(10).position(|window| window == b"statistics").unwrap();
-    bytes[digest] = b'?';
+    let aggregates = bytes.windows(10).position(|window| window == b"statistics").unwrap();
+    bytes[aggregates] = b'?';
     let (replayed, numbers) = read(&bytes).unwrap();
     assert_eq!(json(&live).0, json(&replayed).0);
     assert!(numbers.len() < 30_000 && folder.path().read_dir().unwrap().count() == 1);

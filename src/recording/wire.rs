@@ -8,12 +8,12 @@ use serde_json::Value;
 use super::framing::{self, DIGEST};
 use super::{Checkpoint, Entry};
 use crate::diagnose::Circumstance;
-use crate::ledger::{
-    Baseline, Calibration, Conditions, Gap, Interval, Kernel, LoanRecord, Measure, Outcome, Record,
-    Tally,
-};
 use crate::span::{Activity, MAX_SPANS, MAX_STAGES, SpanKey};
 use crate::sys::usage::Usage;
+use crate::timing::{
+    Baseline, Calibration, Conditions, FrameCounters, Gap, Interval, Kernel, LoanRecord, Measure,
+    Outcome, Record,
+};
 
 const HEADER: u8 = 1;
 const CHECKPOINT: u8 = 2;
@@ -84,8 +84,8 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
         Entry::Checkpoint(it) => {
             (CHECKPOINT, binary(&(it.at, it.unix_offset, it.records_unwritten)))
         }
-        Entry::Totals(tally) => {
-            (TOTALS, binary(&(source, bytemuck::cast::<_, [u64; Tally::WORDS]>(*tally))))
+        Entry::Totals(counters) => {
+            (TOTALS, binary(&(source, bytemuck::cast::<_, [u64; FrameCounters::WORDS]>(*counters))))
         }
         Entry::Circumstance(Circumstance::Baseline(baseline)) => {
             (BASELINE, binary(&(source, WireBaseline::from(baseline))))
@@ -108,8 +108,8 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
         }
         Entry::Loan(loan) => (LOAN, binary(&(source, loan, loan.untaken))),
         Entry::Stall(rest) => (STALL, json(&Sourced { source, rest })),
-        Entry::LastWords(rest) => (LAST_WORDS, json(&Sourced { source, rest })),
-        Entry::Digest(rest) => (DIGEST, json(&Sourced { source, rest })),
+        Entry::CrashRecord(rest) => (LAST_WORDS, json(&Sourced { source, rest })),
+        Entry::Aggregates(rest) => (DIGEST, json(&Sourced { source, rest })),
         Entry::End(rest) => (END, json(&Sourced { source, rest })),
     };
     framing::append_entry(block, kind, &payload);
@@ -137,7 +137,7 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
             let (at, unix_offset, records_unwritten) = binary(payload)?;
             Entry::Checkpoint(Checkpoint { at: bounded(at)?, unix_offset, records_unwritten })
         }
-        TOTALS => Entry::Totals(Tally::from_words(all_bounded(binary(payload)?)?)?),
+        TOTALS => Entry::Totals(FrameCounters::from_words(all_bounded(binary(payload)?)?)?),
         BASELINE => {
             Entry::Circumstance(Circumstance::Baseline(binary::<WireBaseline>(payload)?.checked()?))
         }
@@ -172,8 +172,8 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
             Entry::Loan(Some(loan).filter(is_plausible)?)
         }
         STALL => Entry::Stall(sourced(payload, &mut source)?),
-        LAST_WORDS => Entry::LastWords(sourced(payload, &mut source)?),
-        DIGEST => Entry::Digest(sourced(payload, &mut source)?),
+        LAST_WORDS => Entry::CrashRecord(sourced(payload, &mut source)?),
+        DIGEST => Entry::Aggregates(sourced(payload, &mut source)?),
         END => Entry::End(sourced(payload, &mut source)?),
         _ => return None,
     };

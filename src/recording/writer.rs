@@ -13,9 +13,9 @@ use super::framing::{self, MARKER};
 use super::{Checkpoint, End, Entry, Header, Thread, wire};
 use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::error::Result;
-use crate::ledger::{LoanRecord, Record, Tally};
 use crate::sys::{sched, signals};
 use crate::time::{self, MILLISECOND, Nanos};
+use crate::timing::{FrameCounters, LoanRecord, Record};
 
 /// A kill loses the open block, and a little more for the write.
 const LONGEST_BLOCK: Nanos = 500 * MILLISECOND;
@@ -50,11 +50,11 @@ pub(crate) struct Writer {
     progress: Arc<Progress>,
     open: Option<(Block, Nanos)>,
     /// Each source's, as a reader will have them.
-    totals: Vec<Tally>,
+    totals: Vec<FrameCounters>,
     records: u64,
     blocks_sent: u64,
     /// Under a limit: the bytes between two digests, and how many are left until the next.
-    digest_every: Option<(u64, u64)>,
+    aggregates_every: Option<(u64, u64)>,
     has_warned: bool,
     gone: Receiver<()>,
 }
@@ -72,7 +72,7 @@ impl Writer {
             let _alive: Sender<()> = alive;
             store(disk, &blocks, &theirs, &recovered);
         })?;
-        let (totals, digest_every) = (Vec::new(), third.map(|bytes| (bytes, 2 * bytes)));
+        let (totals, aggregates_every) = (Vec::new(), third.map(|bytes| (bytes, 2 * bytes)));
         Ok(Self {
             path,
             started_at: 0,
@@ -84,7 +84,7 @@ impl Writer {
             totals,
             records: 0,
             blocks_sent: 0,
-            digest_every,
+            aggregates_every,
             has_warned: false,
             gone,
         })
@@ -103,7 +103,7 @@ impl Writer {
             thread_id,
         };
         self.started_at = started_at;
-        self.totals = vec![Tally::default(); analyses.each.len()];
+        self.totals = vec![FrameCounters::default(); analyses.each.len()];
         let header = Entry::Header(Header {
             started_at,
             unix_offset: time::unix_offset(),
@@ -116,7 +116,7 @@ impl Writer {
             bytes.extend(MARKER);
             wire::append(&mut bytes, 0, &header);
         }
-        self.send(Block { bytes, records: 0, severity: 0, has_digest: false });
+        self.send(Block { bytes, records: 0, severity: 0, has_aggregates: false });
     }
 
     /// `analyses` have yet to see the entry. A new block begins with all that is in force there.
@@ -146,7 +146,7 @@ impl Writer {
                 .chain(circumstances)
                 .for_each(|entry| wire::append(&mut bytes, source, &entry));
         }
-        Block { bytes, records: 0, severity: 0, has_digest: false }
+        Block { bytes, records: 0, severity: 0, has_aggregates: false }
     }
 
     /// Has `analyses` observe a frame, and records it. `totals` count the frame.
@@ -154,7 +154,7 @@ impl Writer {
         &mut self,
         source: usize,
         record: &Record,
-        totals: Tally,
+        totals: FrameCounters,
         analyses: &mut Analyses,
     ) -> Option<Finding> {
         let mut implied = self.totals[source];
@@ -232,15 +232,15 @@ impl Writer {
         let Some((block, _)) = self.open.take() else { return };
         let bytes = block.bytes.len() as u64;
         let sent = if self.send(block) { bytes } else { 0 };
-        let Some((every, left)) = self.digest_every else { return };
+        let Some((every, left)) = self.aggregates_every else { return };
         let mut left = left.saturating_sub(sent);
         if left == 0 && !self.queue.is_full() {
-            let mut block = Block { has_digest: true, ..self.new_block(analyses) };
+            let mut block = Block { has_aggregates: true, ..self.new_block(analyses) };
             for (source, analysis) in analyses.each.iter().enumerate() {
                 wire::append(
                     &mut block.bytes,
                     source,
-                    &Entry::Digest(Box::new(analysis.digest.clone())),
+                    &Entry::Aggregates(Box::new(analysis.aggregates.clone())),
                 );
             }
             // The history before it has no other copy.
@@ -248,7 +248,7 @@ impl Writer {
             self.send(block);
             left = every;
         }
-        self.digest_every = Some((every, left));
+        self.aggregates_every = Some((every, left));
     }
 
     fn send(&mut self, block: Block) -> bool {
@@ -278,7 +278,11 @@ impl Writer {
     }
 
     /// Writes each source's end, and adds to the first what was lost. Returns where the file is.
-    pub(crate) fn finish(mut self, ends: &mut [(Tally, End)], analyses: &Analyses) -> PathBuf {
+    pub(crate) fn finish(
+        mut self,
+        ends: &mut [(FrameCounters, End)],
+        analyses: &Analyses,
+    ) -> PathBuf {
         self.flush(analyses);
         self.send(Block::LAST_LOOK);
         self.drain(analyses);

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use super::{Recording, Report};
 use crate::diagnose::Finding;
 use crate::error::Result;
-use crate::ledger::{LoanRecord, Outcome, Record};
 use crate::time::Nanos;
+use crate::timing::{LoanRecord, Outcome, Record};
 
 const COLUMNS: [&str; 18] = [
     "source",
@@ -64,7 +64,8 @@ pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
 
     // What each source has under each of those columns.
     let columns = recording.report().parts().iter().map(|part| {
-        let (info, keys) = (&part.info, part.digest.statistics.spans.iter().map(|(key, _)| *key));
+        let (info, keys) =
+            (&part.info, part.aggregates.statistics.spans.iter().map(|(key, _)| *key));
         let keys: Vec<_> = spans
             .clone()
             .map(|name| keys.clone().find(|&key| info.span_name(key) == *name))

@@ -1,8 +1,8 @@
 //! Evidence in words.
 
 use crate::diagnose::{Blame, Evidence};
-use crate::ledger::{RunInfo, SourceKind};
 use crate::time::Micros;
+use crate::timing::{RunInfo, SourceKind};
 
 pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
     let Some(evidence) = blame.evidence else {

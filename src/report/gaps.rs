@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::summary::unix_ms;
 use crate::diagnose::Gaps;
-use crate::ledger::RunInfo;
 use crate::time::{Micros, Nanos, micros};
+use crate::timing::RunInfo;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct GapSummary {

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::summary::Row;
 use crate::diagnose::Loans;
-use crate::ledger::{Fates, RunInfo};
 use crate::time::{Micros, micros};
+use crate::timing::{Fates, RunInfo};
 
 /// Which of the two deadlines a miss was against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]

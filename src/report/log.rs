@@ -3,8 +3,8 @@
 use super::rate_limit::RateLimit;
 use super::summary::Blamed;
 use crate::diagnose::{Evidence, Finding, Trouble};
-use crate::ledger::{Gap, RunInfo};
 use crate::time::{Micros, Nanos};
+use crate::timing::{Gap, RunInfo};
 
 pub(crate) struct TroubleLog {
     misses: RateLimit,

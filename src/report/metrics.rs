@@ -10,8 +10,8 @@ use prometheus::{
 };
 
 use crate::diagnose::{Cause, Finding, Incident};
-use crate::ledger::{Fates, LoanRecord, Record, RunInfo, Tally};
 use crate::time::{Nanos, SECOND};
+use crate::timing::{Fates, FrameCounters, LoanRecord, Record, RunInfo};
 
 /// Ten buckets to a decade. They are the same on every board, so that a fleet's can be added up.
 const STEPS: [u64; 10] = [100, 125, 160, 200, 250, 315, 400, 500, 630, 800];
@@ -166,10 +166,10 @@ impl Metrics {
 }
 
 impl Meters {
-    pub(crate) fn follow(&self, tally: &Tally) {
-        let Fates { on_time, late, skipped, lost, corrupt, failed, .. } = tally.fates();
+    pub(crate) fn follow(&self, counters: &FrameCounters) {
+        let Fates { on_time, late, skipped, lost, corrupt, failed, .. } = counters.fates();
         let totals = self.fates.iter().zip([on_time, late, skipped, lost, corrupt, failed]);
-        for (counter, total) in totals.chain([(&self.records_dropped, tally.records_dropped)]) {
+        for (counter, total) in totals.chain([(&self.records_dropped, counters.records_dropped)]) {
             counter.inc_by(total.saturating_sub(counter.get()));
         }
     }
@@ -204,20 +204,25 @@ impl Meters {
     }
 
     /// The misses whose records were dropped. `totals` count the last frame that was observed.
-    pub(crate) fn count_unexamined(&mut self, info: &RunInfo, totals: &Tally) {
+    pub(crate) fn count_unexamined(&mut self, info: &RunInfo, totals: &FrameCounters) {
         let unexamined = totals.fates().missed().saturating_sub(self.missed);
         if unexamined > 0 {
             self.count_misses(info, Cause::Unknown, unexamined);
         }
     }
 
-    pub(crate) fn close(&mut self, info: &RunInfo, tally: &Tally, last_findings: &[Finding]) {
-        self.follow(tally);
+    pub(crate) fn close(
+        &mut self,
+        info: &RunInfo,
+        counters: &FrameCounters,
+        last_findings: &[Finding],
+    ) {
+        self.follow(counters);
         self.count_incident(info);
         for finding in last_findings {
             self.count_misses(info, finding.blame.cause(), finding.missed());
         }
-        self.count_unexamined(info, tally);
+        self.count_unexamined(info, counters);
     }
 
     pub(crate) fn observe_loan(&mut self, info: &RunInfo, loan: &LoanRecord) {

@@ -38,9 +38,9 @@ pub(crate) use replay::replay;
 use summary::Summary;
 pub(crate) use summary::{Closing, RecordingSummary};
 
-use crate::diagnose::{Analyses, Digest};
+use crate::diagnose::{Aggregates, Analyses};
 use crate::error::Error;
-use crate::ledger::{Fates, Figures, RunInfo};
+use crate::timing::{Fates, Figures, RunInfo};
 
 /// The closing report of a run. It displays as text for people; `{:#}` leaves out the
 /// [`Plan`](crate::Plan) at its top, but for any lines of it that have changed.
@@ -99,8 +99,8 @@ impl Report {
         self
     }
 
-    pub(crate) fn details(&self) -> (&RunInfo, &Digest) {
-        (&self.whole.info, &self.whole.digest)
+    pub(crate) fn details(&self) -> (&RunInfo, &Aggregates) {
+        (&self.whole.info, &self.whole.aggregates)
     }
 
     /// What became of the frames.
@@ -165,7 +165,7 @@ pub fn unstarted_json(reason: &str) -> String {
     let at = time::now();
     let end =
         End { at, unix_offset: time::unix_offset(), error: Some(reason.into()), ..End::default() };
-    let closing = Closing { tally: Default::default(), started_at: at, end, recording: None };
+    let closing = Closing { counters: Default::default(), started_at: at, end, recording: None };
     let mut report = Report::new(Analyses::new(&[info.into()]), [closing].into_iter());
     report.whole.sources.clear();
     report.to_json()

@@ -1,7 +1,7 @@
 //! What a report's figures leave out.
 
-use crate::ledger::{Assumption, RunInfo, SourceKind, Timestamp};
 use crate::time::{Micros, Nanos};
+use crate::timing::{Assumption, RunInfo, SourceKind, Timestamp};
 
 pub(super) fn unmeasured(info: &RunInfo, start_up_pause: Option<Nanos>) -> Vec<String> {
     let source = &info.source;

@@ -6,10 +6,10 @@ use super::checkup::{self, Status};
 use super::summary::Summary;
 use super::text::line;
 use crate::image::PixelFormat;
-use crate::ledger::{
+use crate::time::Micros;
+use crate::timing::{
     Assumption, Machine, Published, RawInfo, RunInfo, SourceInfo, SourceKind, Timestamp,
 };
-use crate::time::Micros;
 
 pub(crate) fn write_plans<'a>(
     f: &mut Formatter,

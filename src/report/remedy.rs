@@ -2,9 +2,9 @@
 //! source, these branches or this machine would refuse.
 
 use crate::diagnose::{Blame, Evidence};
-use crate::ledger::{RunInfo, SourceKind};
 use crate::memory::HIGHEST_CORNER_THRESHOLD;
 use crate::span::Activity;
+use crate::timing::{RunInfo, SourceKind};
 
 const CHECK_THE_CAMERA: &str =
     "Check the camera's cable, and its driver's messages in `sudo dmesg`";
@@ -201,9 +201,9 @@ fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::{Board, RawInfo};
     use crate::pipeline::invented;
     use crate::span::SpanKey;
+    use crate::timing::{Board, RawInfo};
 
     const PREEMPTED: Evidence = Evidence::RunQueue { waited_us: 1.0, cpu: Some(3), preemptions: 0 };
     const BLOCKED: Evidence = Evidence::SpinningInCall { on_cpu_us: 1.0 };

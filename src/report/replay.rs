@@ -9,8 +9,8 @@ use super::summary::{Closing, RecordingSummary};
 use super::{Report, csv, trace};
 use crate::diagnose::{Analyses, Finding};
 use crate::error::Result;
-use crate::ledger::{LoanRecord, Record, Tally};
-use crate::recording::{self, End, Entry, LastWords, Reader};
+use crate::recording::{self, CrashRecord, End, Entry, Reader};
+use crate::timing::{FrameCounters, LoanRecord, Record};
 
 /// A file that a run recorded. It may be cut off, damaged, or still growing.
 ///
@@ -43,7 +43,7 @@ impl Recording {
     /// Narrows the CSV and the trace to these frames of each source.
     #[must_use]
     pub fn frames(self, frames: impl RangeBounds<u64>) -> Self {
-        Self { frames: Some(crate::ledger::frame_range(frames)), ..self }
+        Self { frames: Some(crate::timing::frame_range(frames)), ..self }
     }
 
     /// Whether it can have a CSV and a trace, which that of a watched program cannot.
@@ -118,11 +118,11 @@ impl From<crate::Error> for io::Error {
 /// What has been read of one source.
 #[derive(Clone, Default)]
 struct Account {
-    tally: Tally,
+    counters: FrameCounters,
     end: End,
     has_ended: bool,
     records_read: u64,
-    last_words: Option<LastWords>,
+    crash_record: Option<CrashRecord>,
 }
 
 pub(crate) fn replay<E: From<crate::Error>>(
@@ -150,40 +150,40 @@ pub(crate) fn replay<E: From<crate::Error>>(
                         (it.at, it.unix_offset, it.records_unwritten);
                 }
             }
-            Entry::Totals(totals) => account.tally = totals,
+            Entry::Totals(totals) => account.counters = totals,
             Entry::Circumstance(circumstance) => analyses.note(source, circumstance),
             Entry::Record(record) => {
-                account.tally.settle(&record);
+                account.counters.settle(&record);
                 let finding = analyses.observe(source, &record);
                 each(source, &analyses.each[source].on_host_clock(&record), finding.as_ref())?;
                 account.records_read += 1;
                 account.end.at = account.end.at.max(record.done_at);
                 // A call that was stuck has come back after all.
                 account
-                    .last_words
+                    .crash_record
                     .take_if(|words| words.signal.is_none() && words.frame <= Some(record.number));
             }
             Entry::Loan(loan) => _ = analyses.each[source].observe_loan(&loan),
-            Entry::Stall(stall) => analyses.each[source].digest.stalls.add(*stall),
-            Entry::LastWords(words) => {
-                (account.last_words, account.end.at) = (Some(words), words.at)
+            Entry::Stall(stall) => analyses.each[source].aggregates.stalls.add(*stall),
+            Entry::CrashRecord(words) => {
+                (account.crash_record, account.end.at) = (Some(words), words.at)
             }
-            Entry::Digest(digest) => analyses.each[source].digest = *digest,
+            Entry::Aggregates(aggregates) => analyses.each[source].aggregates = *aggregates,
             Entry::End(end) => (account.end, account.has_ended) = (end, true),
         }
         damaged_blocks = reader.damaged_blocks;
     }
     let closing = |(account, info): (Account, &Arc<_>)| {
-        let Account { tally, end, has_ended, records_read, last_words } = account;
+        let Account { counters, end, has_ended, records_read, crash_record } = account;
         let recording = RecordingSummary {
             ended_cleanly: has_ended,
             records_read: Some(records_read),
             // What comes after the end has cost nothing.
             damaged_blocks: if has_ended { damaged_blocks } else { reader.damaged_blocks },
             ..RecordingSummary::new(path, &end)
-                .with_last_words(info, last_words.filter(|_| !has_ended))
+                .with_crash_record(info, crash_record.filter(|_| !has_ended))
         };
-        Closing { tally, started_at, end, recording: Some(recording) }
+        Closing { counters, started_at, end, recording: Some(recording) }
     };
     Ok(Report::new(analyses, accounts.into_iter().zip(&sources).map(closing)))
 }

@@ -5,7 +5,7 @@ use super::loans::{Against, LoanSummary};
 use super::summary::{RecordingSummary, Row, Summary, Times, WorstFrame};
 use super::verdict::{Facts, Verdict};
 use crate::diagnose::WORST_FRAMES;
-use crate::ledger::{Distribution, Fates};
+use crate::timing::{Distribution, Fates};
 
 pub(super) fn join(parts: &[Summary]) -> Summary {
     let labelled = |of: fn(&Summary) -> Vec<String>| -> Vec<_> {
@@ -23,7 +23,7 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
         (parts.iter().map(|part| part.frames).sum(), parts.iter().any(|part| part.has_failed));
     let steadily_late =
         labelled(|part| Vec::from_iter(part.verdict.steadily_late.clone())).into_iter().next();
-    let digests: Vec<_> = parts.iter().map(|part| (&*part.info, &part.digest)).collect();
+    let aggregates: Vec<_> = parts.iter().map(|part| (&*part.info, &part.aggregates)).collect();
 
     let mut whole = parts[0].clone();
     whole.loans = parts.iter().filter_map(|part| part.loans.clone()).reduce(LoanSummary::join);
@@ -44,7 +44,7 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
             let verb = if is_cut_short { "was recorded" } else { "came" };
             whole.verdict.verdict += &format!(" No frame {verb} from {}.", part.info.source.name);
         }
-        whole.verdict.add_source_faults(&part.info, &part.digest);
+        whole.verdict.add_source_faults(&part.info, &part.aggregates);
     }
     (whole.frames, whole.has_failed) = (frames, has_failed);
     whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
@@ -55,16 +55,16 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
     whole.duration_us = longest(|part| Some(part.duration_us)).unwrap_or(0.0);
     whole.longest_miss_run = parts.iter().map(|part| part.longest_miss_run).max().unwrap_or(0);
     whole.times = Times::of(
-        &digests,
+        &aggregates,
         longest(|it| it.times.latency_us.max),
         longest(|it| it.times.processing_us.max),
     );
     whole.sources = parts.iter().flat_map(|part| part.sources.clone()).collect();
     whole.spans = rows(parts.iter().flat_map(|part| {
-        part.spans.iter().zip(part.digest.statistics.spans.iter().map(|(_, times)| times))
+        part.spans.iter().zip(part.aggregates.statistics.spans.iter().map(|(_, times)| times))
     }));
     whole.kernels = rows(
-        parts.iter().flat_map(|part| part.kernels.iter().zip(&part.digest.statistics.kernels)),
+        parts.iter().flat_map(|part| part.kernels.iter().zip(&part.aggregates.statistics.kernels)),
     );
     whole.overlap = None;
     whole.worst_frames =

@@ -1,8 +1,8 @@
 //! Whether the usual frame is late, and whether that is the pipeline's doing or the source's.
 
-use crate::ledger::{Names, Role, RunInfo, Statistics};
 use crate::span::Activity;
 use crate::time::{Micros, micros};
+use crate::timing::{Names, Role, RunInfo, Statistics};
 
 fn usual_time_in(activity: Activity, statistics: &Statistics) -> f64 {
     let times = statistics.spans.iter().find(|(key, _)| *key == activity.into());

@@ -11,19 +11,19 @@ use super::notes::unmeasured;
 use super::verdict::{Facts, Verdict};
 use super::watched::{ProcessSummary, Scene};
 use super::{explanation, remedy};
-use crate::diagnose::{Analysis, Cause, Digest, Evidence, Finding, Incident, Trouble};
-use crate::ledger::{
-    Board, Distribution, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, RunInfo,
-    Scheduling, SourceInfo, Tally, WarmUp, Work,
-};
-use crate::recording::{End, LastWords};
+use crate::diagnose::{Aggregates, Analysis, Cause, Evidence, Finding, Incident, Trouble};
+use crate::recording::{CrashRecord, End};
 use crate::time::{MILLISECOND, Nanos, micros};
+use crate::timing::{
+    Board, Distribution, Fates, FatesInJson, Figures, FrameCounters, Machine, Overlap, RawInfo,
+    RunInfo, Scheduling, SourceInfo, WarmUp, Work,
+};
 
 const SCHEMA: u32 = 1;
 
 /// What is only known once a run has ended.
 pub(crate) struct Closing {
-    pub(crate) tally: Tally,
+    pub(crate) counters: FrameCounters,
     pub(crate) started_at: Nanos,
     pub(crate) end: End,
     pub(crate) recording: Option<RecordingSummary>,
@@ -79,7 +79,7 @@ pub(super) struct Summary {
     #[serde(skip)]
     pub(super) info: Arc<RunInfo>,
     #[serde(skip)]
-    pub(super) digest: Digest,
+    pub(super) aggregates: Aggregates,
     #[serde(skip)]
     pub(super) started_at: Nanos,
     #[serde(skip)]
@@ -198,7 +198,7 @@ pub(super) struct IncidentSummary {
 
 impl Summary {
     pub(super) fn new(mut analysis: Analysis, closing: Closing) -> Self {
-        let Closing { tally, started_at, end, recording } = closing;
+        let Closing { counters, started_at, end, recording } = closing;
         let End {
             at: ended_at,
             unix_offset,
@@ -218,19 +218,19 @@ impl Summary {
         for finding in analysis.last_findings(hang, tail) {
             analysis.add(&finding);
         }
-        if analysis.digest.loans.are_measured(&shared_info) {
+        if analysis.aggregates.loans.are_measured(&shared_info) {
             // The newest results are still on offer at the end.
-            let newest = tally.fates().total.saturating_sub(1);
-            analysis.digest.loans.observe_untaken(untaken, newest, ended_at);
+            let newest = counters.fates().total.saturating_sub(1);
+            analysis.aggregates.loans.observe_untaken(untaken, newest, ended_at);
         }
-        let (info, digest) = (&*shared_info, analysis.finish());
+        let (info, aggregates) = (&*shared_info, analysis.finish());
         let unix_ms = |moment| unix_ms(moment, unix_offset);
         let [max_latency, max_processing] =
-            [tally.max_latency, tally.max_processing].map(|max| Some(micros(max)));
+            [counters.max_latency, counters.max_processing].map(|max| Some(micros(max)));
         let (frames, times) =
-            (tally.fates(), Times::of(&[(info, &digest)], max_latency, max_processing));
+            (counters.fates(), Times::of(&[(info, &aggregates)], max_latency, max_processing));
         let has_failed = error.is_some() || recording.as_ref().is_some_and(|it| !it.ended_cleanly);
-        let statistics = &digest.statistics;
+        let statistics = &aggregates.statistics;
         let incident = |info: &RunInfo, against, incident: Incident| IncidentSummary {
             against,
             source: info.source.name.clone(),
@@ -244,10 +244,13 @@ impl Summary {
             scene: None,
         };
         let (loans, loans_view) =
-            (LoanSummary::new(info, &digest.loans, frames), digest.loans.view_of(info));
-        let of_frames =
-            digest.incidents.in_order().into_iter().map(|it| incident(info, Against::Latency, it));
-        let of_loans = digest
+            (LoanSummary::new(info, &aggregates.loans, frames), aggregates.loans.view_of(info));
+        let of_frames = aggregates
+            .incidents
+            .in_order()
+            .into_iter()
+            .map(|it| incident(info, Against::Latency, it));
+        let of_loans = aggregates
             .loans
             .incidents
             .in_order()
@@ -260,13 +263,13 @@ impl Summary {
         let row = |(name, times): (String, &Distribution)| Row { name, took_us: times.figures() };
         let (spans, kernels): (Vec<_>, Vec<_>) =
             (spans.map(row).collect(), kernels.map(row).collect());
-        let gaps = GapSummary::new(info, digest.gaps, started_at, unix_offset);
+        let gaps = GapSummary::new(info, aggregates.gaps, started_at, unix_offset);
         let is_cut_short = recording.as_ref().is_some_and(|it| !it.ended_cleanly);
         let facts =
             Facts { frames, loans: loans.as_ref(), gaps: gaps.as_ref(), has_failed, is_cut_short };
-        let verdict = Verdict::new(info, &digest, facts);
-        let distances = digest.skew.distances.figures();
-        let mean = (digest.skew.sum / distances.count as f64).round() / 1e3;
+        let verdict = Verdict::new(info, &aggregates, facts);
+        let distances = aggregates.skew.distances.figures();
+        let mean = (aggregates.skew.sum / distances.count as f64).round() / 1e3;
         let source = SourceSummary {
             info: info.source.clone(),
             deadline_us: micros(info.deadline),
@@ -275,7 +278,7 @@ impl Summary {
             copied_bytes_per_frame: info.copied_bytes_per_frame,
             scheduling: info.scheduling.clone(),
             frames,
-            longest_miss_run: tally.longest_miss_run,
+            longest_miss_run: counters.longest_miss_run,
             gaps: gaps.clone(),
             times,
             loans: loans.clone(),
@@ -306,7 +309,7 @@ impl Summary {
             started_unix_ms: unix_ms(started_at),
             duration_us: micros(ended_at.saturating_sub(started_at)),
             frames,
-            longest_miss_run: tally.longest_miss_run,
+            longest_miss_run: counters.longest_miss_run,
             gaps: gaps.clone(),
             times,
             loans,
@@ -314,17 +317,17 @@ impl Summary {
             spans,
             kernels,
             overlap: statistics.overlap(),
-            worst_frames: WorstFrame::all(info, &digest),
+            worst_frames: WorstFrame::all(info, &aggregates),
             incidents,
-            incidents_omitted: digest
+            incidents_omitted: aggregates
                 .incidents
                 .omitted()
-                .saturating_add(digest.loans.incidents.omitted()),
-            records_dropped: tally.records_dropped,
+                .saturating_add(aggregates.loans.incidents.omitted()),
+            records_dropped: counters.records_dropped,
             recording,
             started_at,
             unix_offset,
-            digest,
+            aggregates,
             info: shared_info,
             process: None,
         }
@@ -355,8 +358,8 @@ impl RecordingSummary {
         }
     }
 
-    pub(super) fn with_last_words(self, info: &RunInfo, words: Option<LastWords>) -> Self {
-        let Some(LastWords { signal, frame, call, .. }) = words else { return self };
+    pub(super) fn with_crash_record(self, info: &RunInfo, words: Option<CrashRecord>) -> Self {
+        let Some(CrashRecord { signal, frame, call, .. }) = words else { return self };
         let (call_in_progress, in_progress_for_us) =
             call.map(|call| (info.span_name(call.key), micros(call.took))).unzip();
         Self { signal, frame_in_progress: frame, call_in_progress, in_progress_for_us, ..self }
@@ -366,12 +369,12 @@ impl RecordingSummary {
 impl Times {
     /// The maxima are exact, as the tally has those of dropped records too.
     pub(super) fn of(
-        parts: &[(&RunInfo, &Digest)],
+        parts: &[(&RunInfo, &Aggregates)],
         max_latency: Option<f64>,
         max_processing: Option<f64>,
     ) -> Self {
         let [mut latency, mut processing, mut age, mut end_to_end] = <[Distribution; 4]>::default();
-        for (info, Digest { statistics, loans, .. }) in parts {
+        for (info, Aggregates { statistics, loans, .. }) in parts {
             end_to_end.join(&loans.end_to_end);
             latency.join(&statistics.latency);
             processing.join(&statistics.processing);
@@ -402,7 +405,7 @@ impl Times {
 
 impl WorstFrame {
     /// The slowest by their latency, and after them the latest of the loans that were late.
-    fn all(info: &RunInfo, digest: &Digest) -> Vec<Self> {
+    fn all(info: &RunInfo, aggregates: &Aggregates) -> Vec<Self> {
         let of_frame = |info: &RunInfo, finding: &Finding| Self {
             source: info.source.name.clone(),
             frame: finding.frame,
@@ -412,15 +415,15 @@ impl WorstFrame {
             end_to_end_us: None,
             blamed: Blamed::new(info, finding),
         };
-        let loans_view = digest.loans.view_of(info);
+        let loans_view = aggregates.loans.view_of(info);
         let of_loan = |(finding, latency): &(Finding, Nanos)| Self {
             against: Against::EndToEnd,
             latency_us: micros(*latency),
             end_to_end_us: Some(micros(finding.latency)),
             ..of_frame(&loans_view, finding)
         };
-        let slowest = digest.worst_frames.iter().map(|(finding, _)| of_frame(info, finding));
-        slowest.chain(digest.loans.worst.iter().map(of_loan)).collect()
+        let slowest = aggregates.worst_frames.iter().map(|(finding, _)| of_frame(info, finding));
+        slowest.chain(aggregates.loans.worst.iter().map(of_loan)).collect()
     }
 
     /// The time that it is listed for.

@@ -6,9 +6,9 @@ use super::Report;
 use super::plan::{write_amendments, write_board, write_missing_evidence, write_plans};
 use super::summary::{Blamed, RecordingSummary, Row, Skew, Summary};
 use crate::diagnose::Evidence;
-use crate::ledger::Figures;
 use crate::printable::printable;
 use crate::time::Micros;
+use crate::timing::Figures;
 
 const NAME_WIDTH: usize = 30;
 /// Of a watched program's.

@@ -8,9 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::summary::{Blamed, Summary};
 use super::{Recording, csv};
-use crate::ledger::Interval;
 use crate::span::Activity;
 use crate::time::{Nanos, micros};
+use crate::timing::Interval;
 
 /// A longer trace is too large for a browser.
 const WHOLE_UP_TO: u64 = 20_000;
@@ -89,8 +89,8 @@ fn first_track(pid: usize) -> usize {
 
 /// `None` for all frames.
 fn worth_showing(summary: &Summary) -> Option<Vec<Range<u64>>> {
-    let (digest, total) = (&summary.digest, summary.frames.total);
-    let incidents = digest
+    let (aggregates, total) = (&summary.aggregates, summary.frames.total);
+    let incidents = aggregates
         .incidents
         .worst_first()
         .iter()

@@ -8,9 +8,9 @@ use super::gaps::GapSummary;
 use super::loans::{Against, LoanSummary};
 use super::steady;
 use super::summary::Blamed;
-use crate::diagnose::{Cause, Cost, Digest, Incidents, Trouble, period_between};
-use crate::ledger::{Fates, RunInfo};
+use crate::diagnose::{Aggregates, Cause, Cost, Incidents, Trouble, period_between};
 use crate::time::{Micros, micros};
+use crate::timing::{Fates, RunInfo};
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Verdict {
@@ -79,22 +79,22 @@ pub(super) struct Facts<'a> {
 }
 
 impl Verdict {
-    pub(super) fn new(info: &RunInfo, digest: &Digest, facts: Facts) -> Self {
-        let mut causes = ranked(info, &digest.incidents, Against::Latency);
-        let unexamined = facts.frames.missed().saturating_sub(digest.incidents.frames_missed());
+    pub(super) fn new(info: &RunInfo, aggregates: &Aggregates, facts: Facts) -> Self {
+        let mut causes = ranked(info, &aggregates.incidents, Against::Latency);
+        let unexamined = facts.frames.missed().saturating_sub(aggregates.incidents.frames_missed());
         // A watched program's misses have their causes in its stalls.
         if unexamined > 0 && info.watched.is_none() {
             causes.push(RankedCause::of_unexamined(info, unexamined));
         }
         causes.extend(ranked(
-            &digest.loans.view_of(info),
-            &digest.loans.incidents,
+            &aggregates.loans.view_of(info),
+            &aggregates.loans.incidents,
             Against::EndToEnd,
         ));
-        let steadily_late =
-            steady::slow_pipeline(info, &digest.statistics).filter(|_| facts.frames.missed() > 0);
+        let steadily_late = steady::slow_pipeline(info, &aggregates.statistics)
+            .filter(|_| facts.frames.missed() > 0);
         let mut verdict = Self::of(causes, steadily_late, facts, Some(info));
-        verdict.add_source_faults(info, digest);
+        verdict.add_source_faults(info, aggregates);
         verdict
     }
 
@@ -132,7 +132,7 @@ impl Verdict {
     }
 
     /// Frames that a slow source never took miss no deadline, so the count alone would hide them.
-    pub(super) fn add_source_faults(&mut self, info: &RunInfo, digest: &Digest) {
+    pub(super) fn add_source_faults(&mut self, info: &RunInfo, aggregates: &Aggregates) {
         let slow_rate = info.source.slow_rate.as_ref().map(|rate| rate.sentence(&info.source));
         let early_silence = info.source.early_silence_us.map(|silence| {
             format!(
@@ -141,7 +141,7 @@ impl Verdict {
                 Micros(silence)
             )
         });
-        let late_source = steady::late_source(info, &digest.statistics);
+        let late_source = steady::late_source(info, &aggregates.statistics);
         for sentence in [late_source, slow_rate, early_silence].into_iter().flatten() {
             self.verdict += &format!(" {sentence}");
         }

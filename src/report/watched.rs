@@ -13,8 +13,8 @@ use super::text::line;
 use super::verdict::RankedCause;
 use super::{explanation, remedy};
 use crate::diagnose::{Blame, Cause, Evidence, Stall, period_between};
-use crate::ledger::{CallInfo, Process, ProcessEnd, RunInfo};
 use crate::time::{Micros, micros};
+use crate::timing::{CallInfo, Process, ProcessEnd, RunInfo};
 
 /// The fields of a summary that are measured in a watched process.
 const FIELDS: [&str; 15] = [
@@ -166,7 +166,7 @@ impl Serialize for Summary {
 impl Summary {
     /// Puts a watched process's stalls and calls in the place of the pipeline's.
     pub(super) fn with_process(mut self, end: Option<ProcessEnd>) -> Self {
-        let (info, stalls) = (&*self.info, &self.digest.stalls);
+        let (info, stalls) = (&*self.info, &self.aggregates.stalls);
         let Some(process) = info.watched.clone() else { return self };
         let mut kept: Vec<_> = stalls.kept.iter().collect();
         kept.sort_by_key(|stall| stall.call.start);

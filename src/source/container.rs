@@ -10,9 +10,9 @@ use super::{
 };
 use crate::error::{Error, Result};
 use crate::image::FrameFormat;
-use crate::ledger::SourceKind;
 use crate::raw;
 use crate::time::{self, Nanos, SECOND};
+use crate::timing::SourceKind;
 
 /// Of a Y4M header, or of a frame's. Real ones stay under 200 bytes.
 const MAX_LINE: usize = 4096;

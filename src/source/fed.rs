@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::cadence::{Cadence, Rate, SharedCadence};
 use super::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl, Started};
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::{Census, Observed, RunInfo, SourceInfo, Timestamp};
 use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock};
 use crate::span;
 use crate::sys::bell::Bell;
 use crate::time::{self, Nanos, SECOND};
+use crate::timing::{Observed, RunInfo, SourceCounts, SourceInfo, Timestamp};
 
 const EMPTY: u8 = 0;
 const OFFERED: u8 = 1;
@@ -235,7 +235,7 @@ impl FrameReceiver for FedReceiver {
             }
             _ => complete_at,
         };
-        let before = Census {
+        let before = SourceCounts {
             total: total + lost,
             lost: handoff.lost.fetch_add(lost, SeqCst) + lost,
             corrupt: 0,
@@ -283,15 +283,15 @@ impl SourceControl for Handoff {
         self.stopped.load(SeqCst)
     }
 
-    fn close(&self) -> (Census, Vec<String>, Option<Error>) {
+    fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
         self.stop();
         self.closed.store(true, SeqCst);
         self.returned.ring();
         let total = self.total.load(SeqCst);
         let owed = self.cadence.owed(time::now()).min(self.limit - total);
-        let census =
-            Census { total: total + owed, lost: self.lost.load(SeqCst) + owed, corrupt: 0 };
-        (census, Vec::new(), None)
+        let source_counts =
+            SourceCounts { total: total + owed, lost: self.lost.load(SeqCst) + owed, corrupt: 0 };
+        (source_counts, Vec::new(), None)
     }
 
     fn is_past_its_limit(&self) -> bool {

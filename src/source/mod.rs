@@ -39,12 +39,12 @@ pub(crate) use timetable::Timetable;
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Matrix, Padding, PixelFormat, RawSettings, View};
-use crate::ledger::{Assumption, SourceInfo, SourceKind, Timestamp};
 use crate::printable::printable;
 use crate::raw::{self, Raw};
 use crate::sys::io::place;
 use crate::sys::v4l2::Opener;
 use crate::time::Nanos;
+use crate::timing::{Assumption, SourceInfo, SourceKind, Timestamp};
 
 const DEFAULT_FPS: f64 = 30.0;
 const RATES: RangeInclusive<f64> = 0.001..=100_000.0;

@@ -3,8 +3,8 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::ledger::SlowRate;
 use crate::time::{Nanos, SECOND};
+use crate::timing::SlowRate;
 
 /// The rate is judged over windows of this length, so that an hour of dim light shows in a week.
 const WINDOW: Nanos = SECOND;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::{Feeder, FrameWait};
 use crate::error::Error;
 use crate::image::RawSettings;
-use crate::ledger::{Census, Observed};
 use crate::memory::{FrameInput, HostBlock};
 use crate::time::Nanos;
+use crate::timing::{Observed, SourceCounts};
 
 /// A frame in the frame thread's hands.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,7 +16,7 @@ pub(crate) struct CapturedFrame {
     /// The camera's own number for it, or else the same.
     pub(crate) sequence: u64,
     /// The frames before this one.
-    pub(crate) before: Census,
+    pub(crate) before: SourceCounts,
     pub(crate) complete_at: Nanos,
     /// How long before that it was stamped.
     pub(crate) readout: Nanos,
@@ -79,7 +79,7 @@ pub(crate) trait SourceControl: Send + Sync {
 
     /// Stops the source, and returns its own count of its frames, its warnings and its error. It
     /// needs no other thread to be alive.
-    fn close(&self) -> (Census, Vec<String>, Option<Error>);
+    fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>);
 
     /// Whether the run's last frame has been due, in a gap that goes on.
     fn is_past_its_limit(&self) -> bool {

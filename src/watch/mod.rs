@@ -23,12 +23,12 @@ use reader::Reader;
 use tempfile::TempDir;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::{self, RunInfo, Timestamp};
 use crate::pipeline::builder::check_times;
 use crate::pipeline::logger::AsyncLogger;
 use crate::recording::{Destination, Writer};
 use crate::report::Report;
 use crate::sys::{self, children, cupti};
+use crate::timing::{self, RunInfo, Timestamp};
 use crate::{board, time};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libinjected.so"));
@@ -339,7 +339,7 @@ impl Watching {
             return;
         }
         let (process, mut info) =
-            (ledger::Process { pid: id, name: proc::name(id, id) }, self.template.clone());
+            (timing::Process { pid: id, name: proc::name(id, id) }, self.template.clone());
         (info.source.name, info.watched) = (process.to_string(), Some(process));
         // The first process has the file that was named, and the others their ids in its name.
         let mut destination = self.watch.destination();

@@ -4,8 +4,8 @@ use std::fs::read_to_string;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use crate::ledger::CallInfo;
 use crate::sys::stat::Stat;
+use crate::timing::CallInfo;
 
 /// What lies at an address.
 #[derive(Clone)]

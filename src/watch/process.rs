@@ -12,13 +12,13 @@ use super::reader::{Call, Reader};
 use super::thread::{Sighting, Thread};
 use super::{Watch, proc};
 use crate::diagnose::{CallKind, Cause, Stall};
-use crate::ledger::{
-    self, CallInfo, Distribution, Interval, Outcome, ProcessEnd, Record, RunInfo, Tally,
-};
 use crate::pipeline::analyzer::Analyzer;
 use crate::recording::{End, Writer};
 use crate::report::{self, Report, TroubleLog};
 use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use crate::timing::{
+    self, CallInfo, Distribution, FrameCounters, Interval, Outcome, ProcessEnd, Record, RunInfo,
+};
 
 /// In the log, a hang outranks any stall that is not this many times as long.
 const HANG_WEIGHT: u64 = 1000;
@@ -47,13 +47,13 @@ pub(super) struct Process {
     /// When it was last followed, and since when neither it nor we have been stopped.
     followed_at: Nanos,
     awake_since: Nanos,
-    tally: Tally,
+    counters: FrameCounters,
     /// Slow calls whose frames have yet to end.
     held: Vec<Stall>,
     registered: BTreeMap<u64, u64>,
     /// The address and the kind of memory of a long copy, which may be gone once that has returned.
     long_copy: (u64, Option<Memory>),
-    gpu_users: (Nanos, Vec<ledger::Process>),
+    gpu_users: (Nanos, Vec<timing::Process>),
     log: TroubleLog,
     pub(super) messages: Vec<String>,
     /// For its report and its recording.
@@ -83,7 +83,7 @@ impl Process {
             .writer
             .iter_mut()
             .for_each(|writer| writer.start(started_at, &analyzer.analyses, [id].into_iter()));
-        let (threads, tally, held, registered, gpu_users, messages, end, ended_threads, times) =
+        let (threads, counters, held, registered, gpu_users, messages, end, ended_threads, times) =
             Default::default();
         Self {
             id,
@@ -95,7 +95,7 @@ impl Process {
             started_at,
             followed_at: started_at,
             awake_since: 0,
-            tally,
+            counters,
             held,
             registered,
             long_copy: (0, None),
@@ -230,7 +230,7 @@ impl Process {
     }
 
     fn end_frame(&mut self, thread: u32, Interval { start, end }: Interval) {
-        let (number, latency) = (self.tally.fates().total, end.saturating_sub(start));
+        let (number, latency) = (self.counters.fates().total, end.saturating_sub(start));
         let is_late = latency > self.info.deadline;
         let outcome = if is_late { Outcome::Late } else { Outcome::OnTime };
         let record = Record {
@@ -241,8 +241,8 @@ impl Process {
             done_at: start + latency,
             ..Record::default()
         };
-        self.tally.settle(&record);
-        self.analyzer.examine(0, &record, self.tally);
+        self.counters.settle(&record);
+        self.analyzer.examine(0, &record, self.counters);
 
         let is_in_it = |stall: &mut Stall| {
             stall.call.thread_id == thread
@@ -332,7 +332,7 @@ impl Process {
             .writer
             .iter_mut()
             .for_each(|writer| writer.add_stall(&stall, &self.analyzer.analyses));
-        self.analyzer.analyses.each[0].digest.stalls.add(stall);
+        self.analyzer.analyses.each[0].aggregates.stalls.add(stall);
     }
 
     fn retire(&mut self, thread: Thread) {
@@ -385,6 +385,6 @@ impl Process {
             process,
             ..End::default()
         };
-        (self.analyzer.close(self.started_at, vec![(self.tally, end)]), self.messages)
+        (self.analyzer.close(self.started_at, vec![(self.counters, end)]), self.messages)
     }
 }

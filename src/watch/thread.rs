@@ -8,9 +8,9 @@ use super::ring::SLOW;
 use super::usual::{Key, Usual};
 use super::{FrameMark, proc};
 use crate::diagnose::{CallKind, Stall};
-use crate::ledger::{CallInfo, Distribution, Interval};
 use crate::sys::usage::Usage;
 use crate::time::Nanos;
+use crate::timing::{CallInfo, Distribution, Interval};
 
 const LAST_CALLS: usize = 8;
 const LONG_CALLS: usize = 64;

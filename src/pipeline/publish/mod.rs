@@ -11,10 +11,10 @@ use super::Frame;
 use super::frame_thread::SourceResources;
 use super::shared::Shared;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ledger::Published;
 use crate::memory::Layout;
 use crate::source::Helper;
 use crate::sys::{io, signals};
+use crate::timing::Published;
 
 const MOST_READERS: usize = 8;
 /// A reader can hold one sample while it takes the next.

@@ -6,10 +6,10 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 
 use crate::error::Result;
 use crate::image::TensorType;
-use crate::ledger::Mapping;
 use crate::memory::{Branch, Layout};
 use crate::pipeline::Frame;
 use crate::time;
+use crate::timing::Mapping;
 
 const VERSION: u32 = 1;
 const ALIGNMENT: usize = 64;

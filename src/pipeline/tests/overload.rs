@@ -63,17 +63,17 @@ proptest! {
 fn a_full_record_queue_loses_detail_but_no_count() {
     use crate::backend::cpu::CpuEngine;
     use crate::image::FrameFormat;
-    use crate::ledger::SharedTally;
     use crate::memory::{Allocator, Layout, Pool, Slots};
     use crate::pipeline::frame_loop::FrameLoop;
     use crate::source::{Pace, Playback, Scene};
+    use crate::timing::SharedCounters;
 
     let format = FrameFormat::new(crate::PixelFormat::Grey, (16, 16), None).unwrap();
     let layout = Layout::new(format.clone(), &[crate::Branch::Stats], TensorSpec::default(), 20);
     let layout = std::sync::Arc::new(layout.unwrap());
     let (pool, scene) = (Pool::new(&Allocator::Plain, 256).unwrap(), Box::new(Scene::new(&format)));
     let mut source = Playback::start(pool, Pace::Unpaced, Some(100), scene);
-    let ((mut records, unread), tally) = (rtrb::RingBuffer::new(8), SharedTally::default());
+    let ((mut records, unread), counters) = (rtrb::RingBuffer::new(8), SharedCounters::default());
     std::thread::scope(|scope| {
         source.helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
         let frame_loop = FrameLoop {
@@ -85,7 +85,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
             slots: &Slots::new(&Allocator::Plain, layout.clone(), 3, 1).unwrap(),
             engine: &mut CpuEngine::new(layout.clone(), false).unwrap(),
             records: &mut records,
-            shared_tally: &tally,
+            shared_counters: &counters,
             consumer: &Default::default(),
             deadline: u64::MAX,
             frame_wait: Default::default(),
@@ -96,7 +96,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
         frame_loop.run().unwrap();
     });
     assert_eq!(
-        (tally.read().fates().on_time, unread.slots(), tally.read().records_dropped),
+        (counters.read().fates().on_time, unread.slots(), counters.read().records_dropped),
         (100, 8, 92)
     );
 }

@@ -29,7 +29,7 @@ fn found_after(die: fn(&CrashNote, &std::path::Path)) -> Report {
     Recording::open(copy).unwrap().report().clone()
 }
 
-fn wait_for_last_words(path: &std::path::Path) {
+fn wait_for_crash_record(path: &std::path::Path) {
     while !Recording::open(path)
         .is_ok_and(|it| it.report().to_string().contains("had been in progress"))
     {
@@ -41,7 +41,7 @@ fn wait_for_last_words(path: &std::path::Path) {
 fn a_crash_inside_a_call_leaves_every_record_and_the_call() {
     let report = found_after(|note, path| {
         note.write(11);
-        wait_for_last_words(path);
+        wait_for_crash_record(path);
     });
     assert_eq!(report.latency().count, 40);
     assert_says(
@@ -57,7 +57,7 @@ fn a_crash_inside_a_call_leaves_every_record_and_the_call() {
 
 #[test]
 fn a_kill_while_a_call_is_stuck_leaves_that_call() {
-    let report = found_after(|_, path| wait_for_last_words(path));
+    let report = found_after(|_, path| wait_for_crash_record(path));
     assert_eq!(report.latency().count, 40);
     assert_says(
         report,

@@ -4,11 +4,11 @@ use super::camera::{camera, pipeline, playing};
 use super::*;
 use crate::backend::cuda::scripted::OK;
 use crate::diagnose::Analyses;
-use crate::ledger::{Outcome, Record};
 use crate::pipeline::{Hooks, invented};
 use crate::source::camera::scripted::Event::*;
 use crate::source::camera::scripted::ScriptedCamera;
 use crate::time::{MICROSECOND, MILLISECOND};
+use crate::timing::{Outcome, Record};
 use crate::{ErrorKind, Next, Recording};
 
 #[test]
@@ -117,7 +117,7 @@ fn skew_pairs_each_stamp_with_the_nearest_and_passes_over_those_that_lost_their_
             analyses.observe(source as usize, &record);
         }
     }
-    let skew = analyses.finish().remove(1).digest.skew;
+    let skew = analyses.finish().remove(1).aggregates.skew;
     assert_eq!(
         (skew.distances.figures().count, skew.distances.figures().max, skew.sum),
         (90, Some(250.0), 90.0 * -250e3)

@@ -14,7 +14,6 @@ use crate::backend::{Engine, Fault, Job};
 use crate::diagnose::Tail;
 use crate::error::Result;
 use crate::image::FrameFormat;
-use crate::ledger::{Interval, SharedTally, SourceKind, Timestamp};
 use crate::memory::{Allocator, FrameInput, HostBlock, Layout, Pool, Slots};
 use crate::pipeline::analyzer::Analyzer;
 use crate::pipeline::frame_loop::FrameLoop;
@@ -26,6 +25,7 @@ use crate::source::{
 };
 use crate::span::{self, Activity};
 use crate::time::{self, MILLISECOND, Nanos, SECOND};
+use crate::timing::{Interval, SharedCounters, SourceKind, Timestamp};
 use crate::{Branch, PixelFormat, Recording};
 
 const PERIOD: Nanos = 20 * MILLISECOND;
@@ -198,7 +198,7 @@ fn simulate(story: &Story) -> Report {
         has_news: false,
     });
     let (mut records, mut recorded) = rtrb::RingBuffer::new(story.ring_records);
-    let shared_tally = SharedTally::default();
+    let shared_counters = SharedCounters::default();
     let frame_loop = FrameLoop {
         receiver: &mut WaitingReceiver(playback.receiver(), &world),
         control: playback.as_ref(),
@@ -206,7 +206,7 @@ fn simulate(story: &Story) -> Report {
         engine: &mut TimedEngine(story.work.iter().copied().cycle(), &world),
         records: &mut records,
         save_queue: None,
-        shared_tally: &shared_tally,
+        shared_counters: &shared_counters,
         consumer: &Default::default(),
         deadline_tracker: None,
         deadline: PERIOD,
@@ -232,12 +232,12 @@ fn simulate(story: &Story) -> Report {
         analyzer.examine(0, &record, totals);
         since_last_frame.start = record.done_at;
     }
-    let mut tally = shared_tally.read();
-    let after_last_frame = tally.close(playback.close().0, shared_tally.last_begun());
+    let mut counters = shared_counters.read();
+    let after_last_frame = counters.close(playback.close().0, shared_counters.last_begun());
     let observed = playback.observed();
-    let tail = Tail::of_source(after_last_frame, &tally, since_last_frame, observed.gap);
+    let tail = Tail::of_source(after_last_frame, &counters, since_last_frame, observed.gap);
     let end = End { at: time::now(), observed, tail, ..End::default() };
-    let report = analyzer.close(started_at, vec![(tally, end)]);
+    let report = analyzer.close(started_at, vec![(counters, end)]);
 
     let replayed = json(Recording::open(file.path()).unwrap().report());
     for field in ["verdict", "frames", "causes", "incidents", "gaps"] {

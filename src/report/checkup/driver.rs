@@ -1,8 +1,8 @@
 //! The findings on NVIDIA's libraries: CUDA's driver, and CUPTI.
 
 use super::{Finding, finding};
-use crate::ledger::Board;
 use crate::sys::cupti::{MISSING, explain};
+use crate::timing::Board;
 
 /// One group at a time, as JetPack 4 has no `render`, and `usermod` would then add neither.
 const JOIN_GPU_GROUPS: &str =

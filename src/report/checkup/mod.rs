@@ -9,7 +9,7 @@ pub(crate) use driver::cupti;
 pub(crate) use rights::service_realtime;
 use serde::Serialize;
 
-use crate::ledger::{Board, Clock, Machine};
+use crate::timing::{Board, Clock, Machine};
 
 const TUNE: &str = "sudo steadyframe-tune apply";
 const AS_ROOT: &str = "sudo steadyframe doctor";

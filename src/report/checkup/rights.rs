@@ -1,8 +1,8 @@
 //! The findings on real-time priority and locked memory.
 
 use super::{Finding, Reading, finding};
-use crate::ledger::Board;
 use crate::sys::sched::PRIORITY;
+use crate::timing::Board;
 
 /// The kernel checks a cgroup's budget only while real-time throttling is on.
 const END_THROTTLING: &str = "sudo sysctl -w kernel.sched_rt_runtime_us=-1";

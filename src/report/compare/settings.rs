@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::ledger::SourceInfo;
 use crate::report::summary::Summary;
 use crate::report::{Report, plan, text};
 use crate::time::micros;
+use crate::timing::SourceInfo;
 
 /// These say how a setting came about, or what the run found, and release 1 has none of them.
 const NO_SETTINGS: [&str; 4] = ["kind", "assumed", "slow_rate", "early_silence_us"];

@@ -1,7 +1,7 @@
 //! The times of a run, as they are compared.
 
-use crate::ledger::{Figures, LoanRecord};
 use crate::report::summary::{Row, Summary};
+use crate::timing::{Figures, LoanRecord};
 
 /// A span of the user's is judged only if it rises by this share of the whole path. Shorter ones
 /// move by more than any allowance through chance alone.

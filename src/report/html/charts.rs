@@ -24,7 +24,7 @@ impl Axis {
         title: &str,
         height: f64,
     ) -> Result<Self, fmt::Error> {
-        let buckets = summary.digest.timeline.buckets.iter().filter(|bucket| bucket.frames > 0);
+        let buckets = summary.aggregates.timeline.buckets.iter().filter(|bucket| bucket.frames > 0);
         let (least, most) = buckets.fold((u64::MAX, 0), |(least, most), bucket| {
             (least.min(bucket.min), most.max(bucket.max))
         });
@@ -88,7 +88,7 @@ fn round_time(us: f64) -> String {
 /// The line runs from the least to the greatest latency of each stretch of time, so no spike is lost.
 pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     let (axis, timeline) =
-        (Axis::begin(f, summary, "Latency over time", 270.0)?, &summary.digest.timeline);
+        (Axis::begin(f, summary, "Latency over time", 270.0)?, &summary.aggregates.timeline);
     let length = micros(timeline.bucket_length()) * timeline.buckets.len().max(1) as f64;
     let x = |share: f64| LEFT + share * (RIGHT - LEFT);
     let steps = [1e3, 1e6, 60e6, 3600e6, 86_400e6].into_iter().flat_map(|unit| {
@@ -161,7 +161,7 @@ pub(super) fn tail(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     let points = samples.filter_map(|one_in| {
         Some((
             x(one_in.log10()),
-            summary.digest.statistics.latency.exceeded_by_one_in(one_in as u64)?,
+            summary.aggregates.statistics.latency.exceeded_by_one_in(one_in as u64)?,
         ))
     });
     write!(f, r#"<polyline class="curve" points=""#)?;

@@ -3,19 +3,19 @@
 use std::fmt::{self, Formatter};
 
 use super::Text;
-use crate::diagnose::{Finding, Portrait};
-use crate::ledger::{Interval, RunInfo};
+use crate::diagnose::{Finding, FrameTimeline};
 use crate::report::summary::{Blamed, Summary};
 use crate::span::{Activity, SpanKey};
 use crate::time::{Micros, Nanos};
+use crate::timing::{Interval, RunInfo};
 
 const LEFT: f64 = 215.0;
 const WIDTH: f64 = 610.0;
 const ROW: f64 = 20.0;
 
 pub(super) fn write_worst(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let (digest, usual) = (&summary.digest, summary.digest.usual_frame.as_ref());
-    if digest.worst_frames.is_empty() {
+    let (aggregates, usual) = (&summary.aggregates, summary.aggregates.usual_frame.as_ref());
+    if aggregates.worst_frames.is_empty() {
         return Ok(());
     }
     writeln!(f, "<h2>The worst frames</h2>")?;
@@ -36,11 +36,11 @@ pub(super) fn write_worst(f: &mut Formatter, summary: &Summary) -> fmt::Result {
             Micros::of(usual.latency)
         )?;
     }
-    for ((finding, portrait), worst) in digest.worst_frames.iter().zip(&summary.worst_frames) {
+    for ((finding, timeline), worst) in aggregates.worst_frames.iter().zip(&summary.worst_frames) {
         let fate = if worst.on_time { "on time" } else { "late" };
         writeln!(f, "<h3>Frame {}: {}, {fate}</h3>", worst.frame, Micros(worst.latency_us))?;
         write_blame(f, &worst.blamed)?;
-        draw(f, &summary.info, finding, portrait, usual)?;
+        draw(f, &summary.info, finding, timeline, usual)?;
     }
     Ok(())
 }
@@ -51,18 +51,18 @@ fn write_blame(f: &mut Formatter, blamed: &Blamed) -> fmt::Result {
 }
 
 /// The spans and then the kernels, counted from when the frame was complete.
-fn bars(portrait: &Portrait) -> Vec<(SpanKey, Interval)> {
+fn bars(timeline: &FrameTimeline) -> Vec<(SpanKey, Interval)> {
     // Our own code is many small pieces, with no one place.
-    let spans = portrait.spans.iter().filter(|span| {
+    let spans = timeline.spans.iter().filter(|span| {
         span.took > 0
-            && (span.key.activity != Activity::OWN_CODE || span.took > portrait.latency / 4)
+            && (span.key.activity != Activity::OWN_CODE || span.took > timeline.latency / 4)
     });
-    let kernels = portrait
+    let kernels = timeline
         .kernels
         .iter()
         .enumerate()
         .map(|(stage, kernel)| (SpanKey::of_stage(Activity::KERNEL, stage), kernel.interval()));
-    let from_start = |moment: Nanos| moment.saturating_sub(portrait.complete_at);
+    let from_start = |moment: Nanos| moment.saturating_sub(timeline.complete_at);
     let all = spans.map(|span| (span.key, Interval::of(span))).chain(kernels);
     all.map(|(key, time)| {
         (key, Interval { start: from_start(time.start), end: from_start(time.end) })
@@ -74,8 +74,8 @@ fn draw(
     f: &mut Formatter,
     info: &RunInfo,
     finding: &Finding,
-    frame: &Portrait,
-    usual: Option<&Portrait>,
+    frame: &FrameTimeline,
+    usual: Option<&FrameTimeline>,
 ) -> fmt::Result {
     let (rows, usual_rows) = (bars(frame), usual.map(bars).unwrap_or_default());
     let scale = WIDTH / frame.latency.max(usual.map_or(1, |usual| usual.latency)) as f64;

@@ -10,7 +10,7 @@ use super::plan::Setting;
 use super::summary::Summary;
 use super::text::{self, time};
 use super::verdict::RankedCause;
-use crate::ledger::Figures;
+use crate::timing::Figures;
 
 pub(super) struct Page<'a>(pub(super) &'a Report);
 

@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::stalls::Saboteur;
 use super::{Drill, cannot};
 use crate::error::{ErrorKind, Result};
-use crate::ledger::Interval;
 use crate::pipeline::watchdog::Watched;
 use crate::pipeline::{Hooks, open_gpu};
 use crate::sys::cuda::Api;
 use crate::time::{self, MILLISECOND, Nanos, SECOND};
+use crate::timing::Interval;
 use crate::{Backend, Live, Next, Pipeline, Source, Submit, TensorSpec, Wait};
 
 pub(super) const PERIOD: Nanos = 5 * MILLISECOND;

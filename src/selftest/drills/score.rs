@@ -11,8 +11,8 @@ use super::{Drill, cannot};
 use crate::Recording;
 use crate::diagnose::{Blame, Cause, Incident};
 use crate::error::Result;
-use crate::ledger::{Interval, Names, Role, RunInfo};
 use crate::span::Activity;
+use crate::timing::{Interval, Names, Role, RunInfo};
 
 const LEAST_RIGHT: f64 = 0.95;
 const MOST_WRONG: f64 = 0.01;
@@ -72,8 +72,8 @@ impl Row {
             .and_then(|json| Ok(serde_json::from_slice::<Vec<Interval>>(&json)?));
         let (stalls, recording) =
             (times.map_err(cannot("read the stalls' times"))?, Recording::open(path)?);
-        let (info, digest) = recording.report().details();
-        let mut incidents = digest.incidents.worst_first().to_vec();
+        let (info, aggregates) = recording.report().details();
+        let mut incidents = aggregates.incidents.worst_first().to_vec();
         // With a margin, so that blaming a span beside the stall counts as a mistake.
         let is_during = |incident: &Incident, stall: &Interval| {
             let Interval { start, end } = Interval::of(&incident.culprit.blame.span);

@@ -14,8 +14,8 @@ pub(crate) use rule::{GapRule, left_unnumbered};
 use rule::{LONGEST_SHUTDOWN, start_up_pause};
 
 use super::rate::{RateMeter, Shortfall};
-use crate::ledger::{Interval, Observed, SHORTEST_GAP};
 use crate::time::{Nanos, SECOND};
+use crate::timing::{Interval, Observed, SHORTEST_GAP};
 
 /// A rush is over after more slow intervals than this in a row. A key frame or a wait for a CPU
 /// makes one.

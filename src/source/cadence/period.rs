@@ -1,7 +1,7 @@
 //! A source's rate, stated or learned.
 
-use crate::ledger::SHORTEST_GAP;
 use crate::time::{MILLISECOND, Nanos};
+use crate::timing::SHORTEST_GAP;
 
 /// A rate that nobody stated is known after so many even intervals, if they last this long.
 const EVEN_INTERVALS: u64 = 8;

@@ -1,7 +1,7 @@
 //! Tells a gap from ordinary unevenness, from a start-up and from a shutdown.
 
-use crate::ledger::Interval;
 use crate::time::{Nanos, SECOND};
+use crate::timing::Interval;
 
 /// A frame that is overdue by fewer periods is ordinary unevenness.
 const GAP_PERIODS: u64 = 3;

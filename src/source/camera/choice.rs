@@ -2,9 +2,9 @@
 
 use super::formats::{Encoding, format_name, rank, reading_of};
 use crate::image::PixelFormat;
-use crate::ledger::SourceInfo;
 use crate::source::Source;
 use crate::sys::v4l2::{Device, Format, ModeInfo, Rates, SizeSteps};
+use crate::timing::SourceInfo;
 
 type Size = (u32, u32);
 

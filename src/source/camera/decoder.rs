@@ -11,12 +11,12 @@ use super::receiver::CameraReceiver;
 use super::state::CameraState;
 use super::{mjpeg, packed};
 use crate::error::Error;
-use crate::ledger::{Census, Observed};
 use crate::memory::{Pool, Stamps};
 use crate::source::{
     CapturedFrame, FrameReceiver, Helper, Pace, Playback, Rate, SourceControl, Started,
 };
 use crate::time;
+use crate::timing::{Observed, SourceCounts};
 
 pub(super) fn start(
     mut camera: CameraReceiver,
@@ -104,15 +104,15 @@ impl SourceControl for Decoded {
         self.state.is_stopped()
     }
 
-    fn close(&self) -> (Census, Vec<String>, Option<Error>) {
+    fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
         self.stop();
-        let (mut census, warnings, error) = self.state.close();
+        let (mut source_counts, warnings, error) = self.state.close();
         // A frame that was being decoded at a stop has missed nothing, and is no part of the run.
         let taken = self.playback.taken();
-        if census == (Census { total: taken.total + 1, ..taken }) {
-            census = taken;
+        if source_counts == (SourceCounts { total: taken.total + 1, ..taken }) {
+            source_counts = taken;
         }
-        (census, warnings, error)
+        (source_counts, warnings, error)
     }
 
     fn observed(&self) -> Observed {

@@ -1,8 +1,8 @@
 //! The formats that we read, by their V4L2 codes.
 
 use crate::image::PixelFormat;
-use crate::ledger::SourceInfo;
 use crate::sys::v4l2::FourCc;
+use crate::timing::SourceInfo;
 
 /// The best first.
 const FORMATS: [(&[u8; 4], PixelFormat); 35] = [

@@ -44,12 +44,12 @@ use super::cadence::PeriodFinder;
 use super::rate::Shortfall;
 use super::{DEFAULT_FPS, Helper, Opened, Rate, Source, SourceBackend, Started};
 use crate::error::{Error, Result};
-use crate::ledger::{Census, RunInfo, SourceInfo, SourceKind, Timestamp};
 use crate::memory::{Allocator, Pool};
 use crate::printable::printable;
 use crate::raw::{Alignment, Origin, Raw};
 use crate::sys::v4l2::{Device, Opener};
 use crate::time::{Nanos, SECOND};
+use crate::timing::{RunInfo, SourceCounts, SourceInfo, SourceKind, Timestamp};
 
 /// Longer than Tegra's own timeout, after which its driver recovers by itself.
 const LONGEST_SILENCE: Nanos = 3 * SECOND;
@@ -157,7 +157,7 @@ impl Camera {
             connection: Some(connection),
             broken,
             mended,
-            census: Census::default(),
+            source_counts: SourceCounts::default(),
             finder: PeriodFinder::new(rate),
             held: None,
             last_at: 0,

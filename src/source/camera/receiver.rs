@@ -9,13 +9,13 @@ use super::buffer_cache::BufferCache;
 use super::clock::{Placed, Verdict};
 use super::reconnector::{Broken, Connection, Outage};
 use super::state::CameraState;
-use crate::ledger::{Census, SHORTEST_GAP};
 use crate::memory::{FrameInput, HostBlock};
 use crate::source::cadence::{PeriodFinder, left_unnumbered};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl};
 use crate::span;
 use crate::sys::v4l2::Dequeued;
 use crate::time::{self, MILLISECOND, Nanos};
+use crate::timing::{SHORTEST_GAP, SourceCounts};
 
 /// How soon a stop is noticed.
 const LONGEST_WAIT: Nanos = 50 * MILLISECOND;
@@ -26,7 +26,7 @@ pub(super) struct CameraReceiver {
     pub(super) broken: rtrb::Producer<Broken>,
     pub(super) mended: rtrb::Consumer<Box<Connection>>,
     /// The frames numbered so far.
-    pub(super) census: Census,
+    pub(super) source_counts: SourceCounts,
     pub(super) finder: PeriodFinder,
     /// The buffer that the backend is reading.
     pub(super) held: Option<Dequeued>,
@@ -42,8 +42,9 @@ pub(super) struct CameraReceiver {
 
 impl CameraReceiver {
     fn count(&mut self, lost: u64, is_inferred: bool) {
-        let lost = lost.min(self.state.limit - self.census.total);
-        (self.census.total, self.census.lost) = (self.census.total + lost, self.census.lost + lost);
+        let lost = lost.min(self.state.limit - self.source_counts.total);
+        (self.source_counts.total, self.source_counts.lost) =
+            (self.source_counts.total + lost, self.source_counts.lost + lost);
         self.state.inferred.fetch_add(if is_inferred { lost } else { 0 }, SeqCst);
     }
 
@@ -53,8 +54,8 @@ impl CameraReceiver {
 
     /// For a frame that was taken, and then proved to be damaged.
     pub(super) fn count_last_as_corrupt(&mut self) {
-        self.census.corrupt += 1;
-        self.state.publish(self.census, self.last_at);
+        self.source_counts.corrupt += 1;
+        self.state.publish(self.source_counts, self.last_at);
         self.was_last_corrupt = true;
         if self.is_silent(time::now()) {
             self.give_up(Outage::Silent);
@@ -114,7 +115,7 @@ impl CameraReceiver {
             let is_rejected = verdict == Verdict::Rejected;
             let due = match self.state.gap_rule().filter(|_| is_whole && was_awaited) {
                 Some(rule) => rule
-                    .gap_after(self.census.total, self.last_at, complete_at)
+                    .gap_after(self.source_counts.total, self.last_at, complete_at)
                     .map_or(0, |gap| rule.frames_in(gap.length())),
                 None => 0,
             };
@@ -127,11 +128,11 @@ impl CameraReceiver {
                 self.finder.observe(complete_at.saturating_sub(self.last_at));
                 self.state.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
             }
-            if self.census.total < self.state.limit {
+            if self.source_counts.total < self.state.limit {
                 self.state.rejected_stamps.fetch_add(is_rejected.into(), SeqCst);
             }
             if is_whole && !self.state.is_triggered {
-                let window = rate.observe(self.census.total + lost, complete_at, queued_at);
+                let window = rate.observe(self.source_counts.total + lost, complete_at, queued_at);
                 self.state.shortfall.add(window);
             }
             let pending_since = if lost > 0 && !self.state.is_triggered {
@@ -142,15 +143,16 @@ impl CameraReceiver {
             self.count(numbered, is_inferred);
             self.count(unnumbered, true);
 
-            let (before, is_in_run) = (self.census, self.census.total < self.state.limit);
+            let (before, is_in_run) =
+                (self.source_counts, self.source_counts.total < self.state.limit);
             // A damaged frame stands for one period, so that a driver's timeouts hide no lost frames.
             self.last_at = if is_whole {
                 complete_at
             } else {
                 complete_at.min(self.last_at + self.state.period)
             };
-            self.census.total += u64::from(is_in_run);
-            self.census.corrupt += u64::from(is_in_run && !is_whole);
+            self.source_counts.total += u64::from(is_in_run);
+            self.source_counts.corrupt += u64::from(is_in_run && !is_whole);
             let unwanted = match is_whole && is_in_run {
                 true => {
                     let (pending_since, delivered_at) = newest
@@ -209,7 +211,7 @@ impl CameraReceiver {
     fn count_outage(&mut self) {
         self.count(self.state.frames_missing_since(self.last_at), true);
         self.last_at = time::now();
-        self.state.publish(self.census, self.last_at);
+        self.state.publish(self.source_counts, self.last_at);
     }
 
     fn is_over(&self) -> bool {
@@ -218,7 +220,7 @@ impl CameraReceiver {
         } else {
             0
         };
-        self.state.is_stopped() || self.census.total + missing >= self.state.limit
+        self.state.is_stopped() || self.source_counts.total + missing >= self.state.limit
     }
 }
 
@@ -231,7 +233,7 @@ impl FrameReceiver for CameraReceiver {
         if self.last_at == 0 {
             self.last_at = idle_since;
             self.state.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
-            self.state.publish(self.census, self.last_at);
+            self.state.publish(self.source_counts, self.last_at);
             self.discard_waiting_frames()
                 .unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
         }
@@ -269,9 +271,9 @@ impl FrameReceiver for CameraReceiver {
                 continue;
             }
             span::begin(now);
-            let (counted, due_at) = (self.census, self.last_at + self.state.period);
+            let (counted, due_at) = (self.source_counts, self.last_at + self.state.period);
             let taken = self.take_newest(now, seen_empty_at, &mut newest);
-            self.state.publish(self.census, self.last_at);
+            self.state.publish(self.source_counts, self.last_at);
             match (taken, newest, self.held, &mut self.connection) {
                 (Err(error), ..) => self.give_up(Outage::Failed(error)),
                 (Ok(()), Some(arrival), Some(frame), Some(connection)) => {
@@ -287,7 +289,7 @@ impl FrameReceiver for CameraReceiver {
                     self.give_up(Outage::SignalChanged)
                 }
                 _ if is_silent => self.give_up(Outage::Silent),
-                _ if self.census != counted => _ = first_missing_at.get_or_insert(due_at),
+                _ if self.source_counts != counted => _ = first_missing_at.get_or_insert(due_at),
                 // A driver that says "ready" with nothing to give must not make us spin.
                 _ => frame_wait.sleep(|| std::thread::sleep(std::time::Duration::from_micros(200))),
             }

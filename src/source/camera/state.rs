@@ -6,12 +6,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 
 use crate::error::Error;
-use crate::ledger::{Census, Interval, Observed};
 use crate::source::SourceControl;
 use crate::source::cadence::GapRule;
 use crate::source::rate::Shortfall;
 use crate::sys::bell::Bell;
 use crate::time::{self, MILLISECOND, Nanos};
+use crate::timing::{Interval, Observed, SourceCounts};
 
 /// Longer than for other sources, as a webcam in dim light goes down to 4 fps: that is a slow rate.
 const SHORTEST_GAP: Nanos = 250 * MILLISECOND;
@@ -45,7 +45,11 @@ pub(super) struct CameraState {
 
 impl CameraState {
     /// The total first, and it is read last, so that it always covers the other two.
-    pub(super) fn publish(&self, Census { total, lost, corrupt }: Census, last_at: Nanos) {
+    pub(super) fn publish(
+        &self,
+        SourceCounts { total, lost, corrupt }: SourceCounts,
+        last_at: Nanos,
+    ) {
         self.counts
             .iter()
             .zip([total, lost, corrupt, last_at])
@@ -106,7 +110,7 @@ impl SourceControl for CameraState {
         self.stopped.load(SeqCst)
     }
 
-    fn close(&self) -> (Census, Vec<String>, Option<Error>) {
+    fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
         self.stop();
         let [corrupt, lost, total] = [2, 1, 0].map(|index| self.counts[index].load(SeqCst));
         let missing = self.lasting_gap().map_or(0, |(_, frames)| frames);
@@ -122,7 +126,7 @@ impl SourceControl for CameraState {
         ];
         let error = self.error.lock().unwrap_or_else(PoisonError::into_inner).clone();
         (
-            Census { total: total + missing, lost: lost + missing, corrupt },
+            SourceCounts { total: total + missing, lost: lost + missing, corrupt },
             warnings.into_iter().flatten().collect(),
             error,
         )

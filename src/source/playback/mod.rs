@@ -14,11 +14,11 @@ use super::cadence::{Rate, SharedCadence};
 use super::timetable::Timetable;
 use super::{CapturedFrame, FrameReader, FrameReceiver, FrameWait, Idle, SourceControl, Started};
 use crate::error::Error;
-use crate::ledger::{Census, Observed};
 use crate::memory::{Filling, FrameInput, HostBlock, Pool, Shortage, Stamps, Taken, is_shared};
 use crate::span;
 use crate::sys::bell::Bell;
 use crate::time::{self, Nanos};
+use crate::timing::{Observed, SourceCounts};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Pace {
@@ -152,10 +152,10 @@ impl Playback {
     }
 
     /// The frames up to the last one taken.
-    pub(super) fn taken(&self) -> Census {
+    pub(super) fn taken(&self) -> SourceCounts {
         let [total, lost, corrupt] =
             [&self.wanted, &self.lost_seen, &self.corrupt_seen].map(|count| count.load(SeqCst));
-        Census { total, lost, corrupt }
+        SourceCounts { total, lost, corrupt }
     }
 
     /// When a frame is due, if there is a schedule and it has begun.
@@ -213,7 +213,7 @@ impl Playback {
             self.vacancies.ring();
         }
         let (lost, corrupt) = (frame.stamps.lost_before, frame.stamps.corrupt_before);
-        let before = Census { total: number, lost, corrupt };
+        let before = SourceCounts { total: number, lost, corrupt };
         self.corrupt_seen.store(corrupt, SeqCst);
         let [gap_start, gap_end] = frame.stamps.last_gap;
         let ends_gap =
@@ -314,7 +314,7 @@ impl SourceControl for Playback {
         self.vacancies.ring();
     }
 
-    fn close(&self) -> (Census, Vec<String>, Option<Error>) {
+    fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
         self.stop();
         let progress = self.progress();
         let whole = self.end.load(SeqCst).max(self.wanted.load(SeqCst));
@@ -324,8 +324,9 @@ impl SourceControl for Playback {
         let corrupt = u64::from(progress.is_cut_off && progress.whole_frames == Some(whole));
         let owed = self.cadence.get().map_or(0, |cadence| cadence.owed(time::now()));
         let owed = owed.min(self.limit.saturating_sub(whole + corrupt));
-        let census = Census { total: whole + corrupt + owed, lost: lost + owed, corrupt };
-        (census, progress.warnings.clone(), progress.error.clone())
+        let source_counts =
+            SourceCounts { total: whole + corrupt + owed, lost: lost + owed, corrupt };
+        (source_counts, progress.warnings.clone(), progress.error.clone())
     }
 
     fn is_stopped(&self) -> bool {

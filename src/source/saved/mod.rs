@@ -10,9 +10,9 @@ pub(crate) use saver::{SaveQueue, Saver, Saving};
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Gains, PixelFormat, RawSettings, Scale, View};
-use crate::ledger::{Assumption, RawInfo, SourceInfo};
 use crate::raw::Origin;
 use crate::time::Nanos;
+use crate::timing::{Assumption, RawInfo, SourceInfo};
 
 /// The version and a line end follow it.
 pub(super) const MAGIC: &[u8] = b"steadyframe frames ";

@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use super::{Header, Label, MAGIC, VERSION};
 use crate::error::{Error, Result};
 use crate::image::RawSettings;
-use crate::ledger::SourceKind;
 use crate::source::input::Input;
 use crate::source::{Fetched, FrameReader, Opened, RATES, Source, SourceBackend, Timetable};
 use crate::time::Nanos;
+use crate::timing::SourceKind;
 
 /// A header has a path in it.
 const LONGEST_HEADER: usize = 64 << 10;

@@ -13,13 +13,13 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use super::{Header, Label, MAGIC, VERSION, line};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::{FrameFormat, PixelFormat, RawSettings};
-use crate::ledger::{Record, RunInfo, SourceInfo};
 use crate::memory::HostBlock;
 use crate::output_file::OutputFile;
 use crate::source::Source;
 use crate::sys::bell::Bell;
 use crate::sys::{self, sched, signals};
 use crate::time::Nanos;
+use crate::timing::{Record, RunInfo, SourceInfo};
 
 /// The source must keep some buffers to fill.
 const BUFFERS_LENT: usize = 2;

@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::ledger::{Outcome, Record, Tally};
 use crate::memory::{Allocator, Pool};
+use crate::timing::{FrameCounters, Outcome, Record};
 
 /// Each frame is filled with its own number.
 struct Numbered {
@@ -51,24 +51,24 @@ proptest! {
     ) {
         let (pool, frames) = (Pool::new(&Allocator::Plain, 64).unwrap(), Box::new(Numbered { next: 0, count, ending, delays_us }));
         let Started { mut receiver, control, mut helpers } = Playback::start(pool, pace.clone(), limit, frames);
-        let (mut tally, mut taken) = (Tally::default(), Vec::new());
+        let (mut counters, mut taken) = (FrameCounters::default(), Vec::new());
         std::thread::scope(|scope| {
             scope.spawn(helpers.remove(0).1);
             while let Some(arrival) = receiver.next(&mut Default::default(), &mut || None) {
-                let (number, gap) = (arrival.number, tally.gap_to(arrival.before));
+                let (number, gap) = (arrival.number, counters.gap_to(arrival.before));
                 dawdle(&reading_us, arrival.number);
                 #[allow(unsafe_code)]
                 // SAFETY: a taken buffer has no writer, which is what this tests.
                 let is_intact = unsafe { receiver.input().host_bytes() } == [arrival.number as u8; 64];
                 let is_timely = arrival.pending_since <= arrival.complete_at && arrival.complete_at <= arrival.dequeued_at;
                 taken.push((arrival.number, is_intact && is_timely));
-                tally.settle(&Record { number, gap, outcome: Outcome::OnTime, ..Record::default() });
+                counters.settle(&Record { number, gap, outcome: Outcome::OnTime, ..Record::default() });
                 receiver.release();
             }
         });
-        tally.close(control.close().0, None);
+        counters.close(control.close().0, None);
 
-        let (fates, limit) = (tally.fates(), limit.unwrap_or(u64::MAX));
+        let (fates, limit) = (counters.fates(), limit.unwrap_or(u64::MAX));
         let (whole, is_cut) = (count.min(limit), ending == Fetched::CutOff && count < limit);
         prop_assert!(taken.is_sorted_by(|a, b| a.0 < b.0) && taken.iter().all(|&(_, is_sound)| is_sound));
         prop_assert_eq!((fates.total, fates.corrupt), (whole + u64::from(is_cut), u64::from(is_cut)));

@@ -9,8 +9,8 @@ use std::path::Path;
 use super::arrival::Arrivals;
 use super::stream::Proof;
 use super::tegra::Chip;
-use crate::ledger::Timestamp;
 use crate::time::{self, MILLISECOND, Nanos, SECOND};
+use crate::timing::Timestamp;
 
 const OLDEST_PLAUSIBLE: i64 = SECOND as i64;
 /// What rounding, and an offset that was read once, may put a stamp off by.

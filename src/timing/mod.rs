@@ -2,6 +2,7 @@
 
 mod baseline;
 mod board;
+mod counters;
 mod distribution;
 mod gpu_clock;
 mod info;
@@ -9,12 +10,14 @@ mod loan;
 mod observed;
 mod record;
 mod statistics;
-mod tally;
 mod timeline;
 mod watched;
 
-pub(crate) use baseline::{Baseline, Learner, Measure};
+pub(crate) use baseline::{Baseline, BaselineEstimator, Measure};
 pub(crate) use board::{Board, Clock, PowerMode, Process, Temperature, VideoNode};
+pub use counters::Fates;
+pub(crate) use counters::FatesInJson;
+pub(crate) use counters::{FrameCounters, Gap, SharedCounters, SourceCounts, frame_range};
 pub(crate) use distribution::{Distribution, Figures};
 pub(crate) use gpu_clock::{Calibration, GpuClock};
 pub(crate) use info::{
@@ -25,8 +28,5 @@ pub(crate) use loan::{LoanRecord, LoanSpan};
 pub(crate) use observed::{Observed, SHORTEST_GAP, SlowRate, Warning};
 pub(crate) use record::{Conditions, Interval, Kernel, Outcome, Record};
 pub(crate) use statistics::{Overlap, Statistics};
-pub use tally::Fates;
-pub(crate) use tally::FatesInJson;
-pub(crate) use tally::{Census, Gap, SharedTally, Tally, frame_range};
 pub(crate) use timeline::Timeline;
 pub(crate) use watched::{CallInfo, ProcessEnd};

@@ -49,14 +49,14 @@ impl Baseline {
     }
 }
 
-pub(crate) struct Learner {
+pub(crate) struct BaselineEstimator {
     names: Names,
     frames: u64,
     clock: Option<GpuClock>,
     recent: BTreeMap<Measure, Recent>,
 }
 
-impl Learner {
+impl BaselineEstimator {
     pub(crate) fn new(info: &RunInfo) -> Self {
         Self {
             names: Names::new(info),

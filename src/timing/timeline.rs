@@ -73,7 +73,7 @@ impl Timeline {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ledger::Outcome;
+    use crate::timing::Outcome;
 
     #[test]
     fn one_spike_in_a_million_frames_survives() {

@@ -96,7 +96,7 @@ pub(crate) fn frame_range(frames: impl RangeBounds<u64>) -> Range<u64> {
 
 /// A source's own count of its frames, up to some point.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Census {
+pub(crate) struct SourceCounts {
     pub(crate) total: u64,
     pub(crate) lost: u64,
     pub(crate) corrupt: u64,
@@ -119,7 +119,7 @@ impl Gap {
 /// Recordings hold these words, in this order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Tally {
+pub(crate) struct FrameCounters {
     /// The first frame that has no fate yet.
     next: u64,
     on_time: u64,
@@ -136,23 +136,24 @@ pub(crate) struct Tally {
     pub(crate) records_dropped: u64,
 }
 
-impl Tally {
+impl FrameCounters {
     pub(crate) const WORDS: usize = size_of::<Self>() / size_of::<u64>();
 
     /// `None` unless the fates add up.
     pub(crate) fn from_words(words: [u64; Self::WORDS]) -> Option<Self> {
-        let tally: Self = bytemuck::cast(words);
-        let Fates { total, on_time, late, skipped, lost, corrupt, failed } = tally.fates();
+        let counters: Self = bytemuck::cast(words);
+        let Fates { total, on_time, late, skipped, lost, corrupt, failed } = counters.fates();
         let sum = [on_time, late, skipped, lost, corrupt, failed]
             .into_iter()
             .try_fold(0, u64::checked_add);
-        (sum == Some(total) && tally.miss_run <= total).then_some(tally)
+        (sum == Some(total) && counters.miss_run <= total).then_some(counters)
     }
 
-    /// The frames of `census` that have no fate yet.
-    pub(crate) fn gap_to(&self, census: Census) -> Gap {
-        let (lost, corrupt) = (census.lost - self.lost, census.corrupt - self.corrupt);
-        Gap { skipped: census.total - self.next - lost - corrupt, lost, corrupt }
+    /// The frames of `source_counts` that have no fate yet.
+    pub(crate) fn gap_to(&self, source_counts: SourceCounts) -> Gap {
+        let (lost, corrupt) =
+            (source_counts.lost - self.lost, source_counts.corrupt - self.corrupt);
+        Gap { skipped: source_counts.total - self.next - lost - corrupt, lost, corrupt }
     }
 
     /// Settles a frame and the gap before it, if those are the next ones.
@@ -171,11 +172,11 @@ impl Tally {
 
     /// Settles all that is left of a run. A frame that was begun and is not settled has failed.
     /// Returns the frames after that.
-    pub(crate) fn close(&mut self, census: Census, begun: Option<u64>) -> Gap {
+    pub(crate) fn close(&mut self, source_counts: SourceCounts, begun: Option<u64>) -> Gap {
         if self.unsettled(begun).is_some() {
             self.count(Outcome::Failed);
         }
-        let tail = self.gap_to(census);
+        let tail = self.gap_to(source_counts);
         self.pass_over(tail);
         tail
     }
@@ -219,11 +220,11 @@ impl Tally {
     }
 }
 
-const WORDS: usize = Tally::WORDS;
+const WORDS: usize = FrameCounters::WORDS;
 
 /// A tally that one thread writes without ever waiting, and others read whole: a sequence lock.
 #[derive(Default)]
-pub(crate) struct SharedTally {
+pub(crate) struct SharedCounters {
     /// Odd during a write.
     version: AtomicU64,
     words: [AtomicU64; WORDS],
@@ -231,7 +232,7 @@ pub(crate) struct SharedTally {
     begun: AtomicU64,
 }
 
-impl SharedTally {
+impl SharedCounters {
     /// One store, as it comes between a frame and its results.
     pub(crate) fn begin(&self, frame: u64) {
         self.begun.store(frame + 1, Release);
@@ -245,16 +246,16 @@ impl SharedTally {
         self.read().unsettled(self.last_begun())
     }
 
-    pub(crate) fn publish(&self, tally: &Tally) {
+    pub(crate) fn publish(&self, counters: &FrameCounters) {
         let version = self.version.load(Relaxed);
         self.version.store(version + 1, Relaxed);
         fence(Release);
-        let values: &[u64; WORDS] = bytemuck::cast_ref(tally);
+        let values: &[u64; WORDS] = bytemuck::cast_ref(counters);
         self.words.iter().zip(values).for_each(|(word, &value)| word.store(value, Relaxed));
         self.version.store(version + 2, Release);
     }
 
-    pub(crate) fn read(&self) -> Tally {
+    pub(crate) fn read(&self) -> FrameCounters {
         loop {
             let version = self.version.load(Acquire);
             let values = self.words.each_ref().map(|word| word.load(Relaxed));
@@ -297,9 +298,9 @@ mod tests {
         frames.iter().filter(|&&other| other == fate).count() as u64
     }
 
-    fn census(frames: &[Fate]) -> Census {
+    fn source_counts(frames: &[Fate]) -> SourceCounts {
         let (lost, corrupt) = (count(frames, Fate::Lost), count(frames, Fate::Corrupt));
-        Census { total: frames.len() as u64, lost, corrupt }
+        SourceCounts { total: frames.len() as u64, lost, corrupt }
     }
 
     proptest! {
@@ -309,29 +310,29 @@ mod tests {
         fn each_frame_is_counted_once_under_its_own_fate(
             frames in prop::collection::vec(prop::sample::select(&FATES[..]), 0..80),
         ) {
-            let mut tally = Tally::default();
+            let mut counters = FrameCounters::default();
             let last_taken = frames.iter().rposition(|fate| matches!(fate, Fate::Taken(_)));
             for (number, &fate) in frames.iter().enumerate() {
                 let Fate::Taken(outcome) = fate else { continue };
-                let (number, gap) = (number as u64, tally.gap_to(census(&frames[..number])));
+                let (number, gap) = (number as u64, counters.gap_to(source_counts(&frames[..number])));
                 let hangs = outcome == Outcome::Failed && Some(number as usize) == last_taken;
                 if !hangs {
-                    tally.settle(&Record { number, outcome, gap, ..Record::default() });
+                    counters.settle(&Record { number, outcome, gap, ..Record::default() });
                 }
             }
-            tally.close(census(&frames), last_taken.map(|number| number as u64));
+            counters.close(source_counts(&frames), last_taken.map(|number| number as u64));
 
             let [on_time, late, no_slot, failed, overtaken, lost, corrupt] = FATES.map(|fate| count(&frames, fate));
             let (total, skipped) = (frames.len() as u64, no_slot + overtaken);
-            prop_assert_eq!(tally.fates(), Fates { total, on_time, late, skipped, lost, corrupt, failed });
+            prop_assert_eq!(counters.fates(), Fates { total, on_time, late, skipped, lost, corrupt, failed });
             let longest = frames.split(|&fate| fate == FATES[0]).map(<[_]>::len).max();
-            prop_assert_eq!(Some(tally.longest_miss_run as usize), longest);
+            prop_assert_eq!(Some(counters.longest_miss_run as usize), longest);
         }
     }
 
     #[test]
     fn a_reader_never_sees_half_of_a_write() {
-        let shared = SharedTally::default();
+        let shared = SharedCounters::default();
         std::thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 (1..200_000).for_each(|n| shared.publish(&bytemuck::cast([n as u64; WORDS])))
