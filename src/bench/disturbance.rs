@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::error::{Error, ErrorKind, Result};
 use crate::named::named_enum;
 use crate::pipeline::Pipeline;
-use crate::selftest::drills::{Drill, Saboteur};
+use crate::selftest::drills::{Drill, FaultInjector};
 use crate::sys::cuda::{Context, DeviceMemory};
 use crate::sys::sched;
 use crate::time::{MILLISECOND, Nanos};
@@ -43,16 +43,16 @@ pub(super) fn during(
     let (gpu, is_over) = (gpu.clone(), stop.clone());
     let disturb = move || {
         gpu.make_current();
-        let mut saboteur = Saboteur::new(
+        let mut injector = FaultInjector::new(
             disturbance.name().parse::<Drill>()?,
             Some(gpu.clone()),
             Default::default(),
         )?;
-        let _ = ready.send(saboteur.resources(pipeline, &mut Default::default()));
+        let _ = ready.send(injector.resources(pipeline, &mut Default::default()));
         while !is_over.load(SeqCst) {
             match disturbance {
                 Disturbance::Malloc => DeviceMemory::allocate_and_free(&gpu, ALLOCATION)?,
-                _ => saboteur.stall(BURST, &mut fastrand::Rng::with_seed(1))?,
+                _ => injector.stall(BURST, &mut fastrand::Rng::with_seed(1))?,
             }
             std::thread::sleep(PAUSE);
         }

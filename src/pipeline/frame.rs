@@ -15,7 +15,7 @@ use crate::backend::own::Plain;
 use crate::error::{Error, Result};
 use crate::image::CELL;
 use crate::memory::{Allocator, Branch, DevicePicture, Loan, PLACE_BITS, Totals};
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::sys::{cuda, sched};
 use crate::time;
 use crate::timing::{LoanRecord, RunInfo};
@@ -42,11 +42,11 @@ pub struct Frame {
     _consumer: NotifyOnDrop,
 }
 
-struct NotifyOnDrop(Arc<Bell>);
+struct NotifyOnDrop(Arc<EventCount>);
 
 impl Drop for NotifyOnDrop {
     fn drop(&mut self) {
-        self.0.ring();
+        self.0.notify();
     }
 }
 

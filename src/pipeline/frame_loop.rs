@@ -13,7 +13,7 @@ use crate::memory::{FrameInput, FrameMeta, InFlight, Layout, Slot, Slots};
 use crate::raw::{Scaler, Tuning};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, SaveQueue, SourceControl};
 use crate::span::{self, Activity, Spans};
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::sys::{self, v4l2};
@@ -32,7 +32,7 @@ pub(super) struct FrameLoop<'a> {
     /// If frames are saved.
     pub(super) save_queue: Option<&'a mut SaveQueue>,
     pub(super) shared_counters: &'a SharedCounters,
-    pub(super) consumer: &'a Bell,
+    pub(super) consumer: &'a EventCount,
     /// If the consumer is to hear of late frames at their deadline.
     pub(super) deadline_tracker: Option<&'a DeadlineTracker>,
     pub(super) deadline: Nanos,
@@ -81,7 +81,7 @@ impl<'a> FrameLoop<'a> {
                 .deadline_tracker
                 .is_some_and(|deadline_tracker| deadline_tracker.begin(number, complete_at))
             {
-                self.consumer.ring();
+                self.consumer.notify();
             }
             let is_sampled = self.tuning.scaler.as_ref().is_some_and(Scaler::is_in_doubt);
             if is_sampled {
@@ -175,7 +175,7 @@ impl<'a> FrameLoop<'a> {
                     stage,
                     FrameMeta { latency: time::now().saturating_sub(complete_at), ..meta },
                 );
-                consumer.ring();
+                consumer.notify();
             }
         };
         let (input, slot, previous) = (self.receiver.input(), claim.slot(), claim.previous());
@@ -195,7 +195,7 @@ impl<'a> FrameLoop<'a> {
         record.outcome = if is_on_time { Outcome::OnTime } else { Outcome::Late };
         note_kernels(claim.slot(), &self.slots.layout, record);
         claim.publish(meta, self.is_kept(record.number));
-        self.consumer.ring();
+        self.consumer.notify();
         let last_branch = (1..record.stages).max_by_key(|&stage| record.kernels[stage].end);
         record.helper = last_branch.map(|stage| self.engine.usage_of(stage)).unwrap_or_default();
         Ok(())

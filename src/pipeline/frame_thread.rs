@@ -17,7 +17,7 @@ use super::{Hooks, Pipeline};
 use crate::backend::Wait;
 use crate::error::{ErrorKind, Result};
 use crate::memory::{Layout, Slots};
-use crate::raw::{Dials, RawReporter};
+use crate::raw::{RawControls, RawReporter};
 use crate::source::{FrameWait, Helper, Opened, Pace, SaveQueue, SourceControl, Started};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
@@ -31,7 +31,7 @@ pub(super) struct SourceResources {
     pub(super) slots: Arc<Slots>,
     pub(super) control: Arc<dyn SourceControl>,
     /// Of a Bayer source.
-    pub(super) dials: Option<Arc<Dials>>,
+    pub(super) raw_controls: Option<Arc<RawControls>>,
     pub(super) raw: Option<RawReporter>,
     pub(super) deadline_tracker: Option<Arc<DeadlineTracker>>,
 }
@@ -131,7 +131,8 @@ impl FrameThread {
                     .into_iter()
                     .for_each(|record| _ = self.records.push((record, FrameCounters::default())));
                 info.warm_up.set_up_us = time::micros(time::now() - began_at);
-                let dials = slots.layout.frame.pixels.is_bayer().then(|| tuning.dials.clone());
+                let raw_controls =
+                    slots.layout.frame.pixels.is_bayer().then(|| tuning.raw_controls.clone());
                 let keeps_a_rate = self.settings.source.keeps_a_rate()
                     && info.source.timestamp.point != Timestamp::LAST_BYTE;
                 let deadline_tracker = self.settings.tells_overdue.then(|| {
@@ -144,7 +145,7 @@ impl FrameThread {
                     info: Arc::new(info),
                     slots,
                     control,
-                    dials,
+                    raw_controls,
                     raw,
                     deadline_tracker,
                 };

@@ -157,7 +157,7 @@ impl Live {
         let (Runtime { source_runtimes, consumer, .. }, until) =
             (&self.runtime, time::now() + time::nanos(timeout));
         loop {
-            let (heard, mut held, mut wake_at) = (consumer.listen(), None, None);
+            let (epoch, mut held, mut wake_at) = (consumer.epoch(), None, None);
             for source in (self.turn..source_runtimes.len()).chain(0..self.turn) {
                 match self.pollers[source].ask(&source_runtimes[source], source)? {
                     Answer::Here(next) => {
@@ -179,7 +179,7 @@ impl Live {
                 }
                 (_, None) => return Ok(Next::End),
                 _ if time::now() >= until => return Ok(Next::Timeout),
-                _ => consumer.wait(heard, wake_at),
+                _ => consumer.wait(epoch, wake_at),
             }
         }
     }
@@ -197,15 +197,15 @@ impl Live {
     /// Sets the gains of a Bayer source's red, green and blue, each 0.125 to 8, from its next frame
     /// on. That ends its automatic white balance.
     pub fn set_white_balance(&self, source: usize, gains: [f32; 3]) -> Result<()> {
-        let dials = self
+        let raw_controls = self
             .runtime
             .source_runtimes
             .get(source)
-            .and_then(|source_runtime| source_runtime.resources.dials.as_ref());
+            .and_then(|source_runtime| source_runtime.resources.raw_controls.as_ref());
         let no_such = || {
             Error::settings(format!("there is no Bayer source {source}: they are counted from 0"))
         };
-        dials.ok_or_else(no_such)?.set_by_hand(gains)
+        raw_controls.ok_or_else(no_such)?.set_by_hand(gains)
     }
 
     /// How the run stands. Asking costs the frame thread nothing.

@@ -312,7 +312,7 @@ impl Account {
         };
         self.meters.close(&self.info, &counters, &analysis.last_findings(hang, tail));
         self.shared.has_failed.store(error.is_some(), SeqCst);
-        self.shared.consumer.ring();
+        self.shared.consumer.notify();
         let said = error.as_ref().map(ToString::to_string);
         let end = End {
             at,

@@ -17,13 +17,13 @@ use crate::error::Result;
 use crate::recording::Writer;
 use crate::report::{Metrics, Report};
 use crate::source::Opened;
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::sys::sched;
 use crate::time::{self, Nanos};
 
 pub(super) struct Runtime {
     pub(super) source_runtimes: Vec<SourceRuntime>,
-    pub(super) consumer: Arc<Bell>,
+    pub(super) consumer: Arc<EventCount>,
     pub(super) is_recorded: bool,
     pub(super) metrics: Metrics,
     /// Set before any thread is let go.

@@ -9,7 +9,7 @@ use super::crash::Crash;
 use super::watchdog::{Hang, Watched};
 use crate::error::{Error, ErrorKind};
 
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 
 #[derive(Clone)]
 pub(super) enum Ending {
@@ -21,7 +21,7 @@ pub(super) enum Ending {
 pub(super) struct Shared {
     pub(super) watched: Arc<Watched>,
     /// Rings for each result, and at the end. All sources have the same.
-    pub(super) consumer: Arc<Bell>,
+    pub(super) consumer: Arc<EventCount>,
     pub(super) crash: Crash,
     /// Set by the recorder, which alone hears of a source's own error.
     pub(super) has_failed: AtomicBool,
@@ -31,7 +31,7 @@ pub(super) struct Shared {
 
 impl Shared {
     /// `label` is the source's name, in a run that has several.
-    pub(super) fn new(consumer: Arc<Bell>, label: Option<String>) -> Arc<Self> {
+    pub(super) fn new(consumer: Arc<EventCount>, label: Option<String>) -> Arc<Self> {
         let watched = Arc::new(Watched { label, ..Watched::default() });
         Arc::new(Self {
             watched,
@@ -53,7 +53,7 @@ impl Shared {
     /// The first ending stands.
     pub(super) fn end(&self, ending: Ending) {
         self.ending.get_or_init(|| ending);
-        self.consumer.ring();
+        self.consumer.notify();
     }
 }
 

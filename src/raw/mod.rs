@@ -4,6 +4,7 @@
 mod balance;
 mod exposure;
 mod findings;
+mod options;
 mod sample;
 mod scaler;
 mod shift;
@@ -11,18 +12,17 @@ mod shift;
 mod tests;
 mod tuner;
 mod window;
-mod wishes;
 
 pub(crate) use exposure::{Exposure, Knob, Setting};
 use findings::Findings;
 pub(crate) use findings::RawReporter;
+pub(crate) use options::RawOptions;
 use scaler::KeptScale;
 pub(crate) use scaler::Scaler;
 use shift::ShiftCheck;
-pub(crate) use tuner::{Control, Dials, Tuner, Tuning};
-pub(crate) use window::WindowWish;
+pub(crate) use tuner::{Control, RawControls, Tuner, Tuning};
+pub(crate) use window::WindowOption;
 use window::{UsedRange, WindowFit};
-pub(crate) use wishes::Wishes;
 
 use crate::error::{Error, Result};
 use crate::image::{FrameFormat, Gains, Gamma, PixelFormat, Scale};
@@ -81,7 +81,7 @@ impl Origin {
 
 /// What was decided.
 pub(crate) struct Raw {
-    wishes: Wishes,
+    raw_options: RawOptions,
     pixels: PixelFormat,
     pub(crate) scaler: Scaler,
     /// Before any frame was seen.
@@ -97,48 +97,55 @@ pub(crate) struct Raw {
 impl Raw {
     /// `None` for a format that is not raw.
     pub(crate) fn new(
-        wishes: Wishes,
+        raw_options: RawOptions,
         format: &FrameFormat,
         origin: &Origin,
     ) -> Result<Option<Self>> {
         let pixels = format.pixels;
-        wishes.check(pixels, origin)?;
+        raw_options.check(pixels, origin)?;
         if !pixels.is_raw() {
             return Ok(None);
         }
-        let is_automatic = origin.is_camera() && pixels.is_bayer() && !wishes.is_neutral;
+        let is_automatic = origin.is_camera() && pixels.is_bayer() && !raw_options.is_neutral;
         let is_saved = matches!(origin, Origin::Saved { .. });
         let kept = KeptScale {
-            shift: is_saved && wishes.shift.is_none(),
-            levels: is_saved && !wishes.sets_levels(),
+            shift: is_saved && raw_options.shift.is_none(),
+            levels: is_saved && !raw_options.sets_levels(),
         };
-        let (shift, shift_reason) = match wishes.shift {
+        let (shift, shift_reason) = match raw_options.shift {
             Some(shift) => (shift, "as asked".into()),
             None => origin.default_shift(pixels.bits()),
         };
         let (saved_black, default_gamma) = match *origin {
-            Origin::Saved { black_level, gamma, .. } if !wishes.is_neutral => (black_level, gamma),
+            Origin::Saved { black_level, gamma, .. } if !raw_options.is_neutral => {
+                (black_level, gamma)
+            }
             _ => (0, if is_automatic { Gamma::Srgb } else { Gamma::Linear }),
         };
-        let black_level = match wishes.window_in_use() {
+        let black_level = match raw_options.window_in_use() {
             Some(_) => 0,
-            None => wishes.black_level.unwrap_or(saved_black),
+            None => raw_options.black_level.unwrap_or(saved_black),
         };
         let mut scale = Scale { shift, black: black_level, ..Scale::plain(pixels.bits()) };
         check_scale(scale, pixels)?;
         let mut level_window = None;
-        if let Some(WindowWish::Fixed { low, high }) = wishes.window {
+        if let Some(WindowOption::Fixed { low, high }) = raw_options.window {
             [scale.black, scale.white] = [low, high];
             level_window = Some(format!("{low}:{high}"));
         } else if kept.levels && matches!(origin, Origin::Saved { has_window: true, .. }) {
             level_window = Some("saved".into());
         }
-        let gamma = wishes.gamma.unwrap_or(default_gamma);
+        let gamma = raw_options.gamma.unwrap_or(default_gamma);
         let is_by_hand = matches!(origin, Origin::Camera { is_exposed_by_hand: true, .. });
         Ok(Some(Self {
-            wishes,
+            raw_options,
             pixels,
-            scaler: Scaler::new(format, scale, kept, to_be_found(wishes, pixels, origin, shift)),
+            scaler: Scaler::new(
+                format,
+                scale,
+                kept,
+                to_be_found(raw_options, pixels, origin, shift),
+            ),
             initial: RawInfo {
                 shift,
                 shift_reason,
@@ -148,12 +155,13 @@ impl Raw {
                 ..RawInfo::default()
             },
             gamma,
-            gains: wishes.gains.map_or(Ok(Gains::NEUTRAL), Gains::new)?,
+            gains: raw_options.gains.map_or(Ok(Gains::NEUTRAL), Gains::new)?,
             keeps_saved_gains: is_saved
                 && pixels.is_bayer()
-                && (wishes.gains, wishes.balances, wishes.is_neutral) == (None, None, false),
-            balances: wishes.balances.unwrap_or(is_automatic && wishes.gains.is_none()),
-            exposes: wishes.exposes.unwrap_or(is_automatic && !is_by_hand),
+                && (raw_options.gains, raw_options.balances, raw_options.is_neutral)
+                    == (None, None, false),
+            balances: raw_options.balances.unwrap_or(is_automatic && raw_options.gains.is_none()),
+            exposes: raw_options.exposes.unwrap_or(is_automatic && !is_by_hand),
             exposure: None,
         }))
     }
@@ -165,7 +173,7 @@ impl Raw {
         }
         let fault = "automatic exposure and white balance need the stats branch: add it to --branches, or give --neutral";
         (self.balances, self.exposes) = (false, false);
-        match [self.wishes.balances, self.wishes.exposes].contains(&Some(true)) {
+        match [self.raw_options.balances, self.raw_options.exposes].contains(&Some(true)) {
             true => Err(Error::settings(fault)),
             false => Ok(Some(fault.into())),
         }
@@ -194,30 +202,37 @@ impl Raw {
 }
 
 /// The findings before the first frame, which say what is to be looked for.
-fn to_be_found(wishes: Wishes, pixels: PixelFormat, origin: &Origin, shift: u32) -> Findings {
+fn to_be_found(
+    raw_options: RawOptions,
+    pixels: PixelFormat,
+    origin: &Origin,
+    shift: u32,
+) -> Findings {
     let bits = pixels.bits();
     let is_unpacked = matches!(origin, Origin::Camera { alignment: Alignment::Unpacked, .. });
     let may_be_wrong = !is_unpacked || shift > 0;
     let checks_shift = origin.is_examined() && may_be_wrong && !bits.is_multiple_of(8);
-    let has_fixed_window = matches!(wishes.window, Some(WindowWish::Fixed { .. }));
-    let has_window = wishes.window_in_use().is_some();
+    let has_fixed_window = matches!(raw_options.window, Some(WindowOption::Fixed { .. }));
+    let has_window = raw_options.window_in_use().is_some();
     let finds_black = origin.is_camera()
         && pixels.is_bayer()
-        && !(wishes.is_neutral || wishes.black_level.is_some() || has_window);
-    let watches_range =
-        origin.is_examined() && bits == 16 && wishes.window.is_none() && !wishes.is_neutral;
+        && !(raw_options.is_neutral || raw_options.black_level.is_some() || has_window);
+    let watches_range = origin.is_examined()
+        && bits == 16
+        && raw_options.window.is_none()
+        && !raw_options.is_neutral;
     Findings {
         check: checks_shift.then(|| ShiftCheck::new(bits, shift)),
-        is_shift_given: wishes.shift.is_some(),
+        is_shift_given: raw_options.shift.is_some(),
         found_black: finds_black.then_some(0),
         used_range: watches_range.then_some(UsedRange::Unknown),
         window_fit: (origin.is_examined() && has_fixed_window).then_some(WindowFit::Unknown),
-        is_window_asked_for: wishes.window == Some(WindowWish::Automatic),
+        is_window_asked_for: raw_options.window == Some(WindowOption::Automatic),
         may_start_window: watches_range
             && origin.is_camera()
             && !pixels.is_bayer()
-            && wishes.black_level.is_none()
-            && wishes.exposes != Some(true),
+            && raw_options.black_level.is_none()
+            && raw_options.exposes != Some(true),
         ..Findings::default()
     }
 }

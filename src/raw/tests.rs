@@ -34,9 +34,9 @@ type Seen = (Setting, f64, [f64; 3]);
 impl Simulation {
     fn new(light: f64, scene: fn(u32, u32) -> f64, gain: Knob, law: fn(i64) -> f64) -> Self {
         let origin = Origin::Camera { alignment: Alignment::V4l2, is_exposed_by_hand: false };
-        let wishes = Wishes { black_level: Some(BLACK), ..Wishes::default() };
+        let raw_options = RawOptions { black_level: Some(BLACK), ..RawOptions::default() };
         let format = FrameFormat::new(PixelFormat::Rggb10, SIZE, None).unwrap();
-        let mut raw = Raw::new(wishes, &format, &origin).unwrap().unwrap();
+        let mut raw = Raw::new(raw_options, &format, &origin).unwrap().unwrap();
         let exposure = Exposure::new(
             Knob { range: 19..=PERIOD_US, step: 19 },
             gain,
@@ -184,7 +184,7 @@ fn in_the_dark_the_controls_rest_at_their_limits_and_gains_set_by_hand_stay() {
     let mut simulation = Simulation::linear(0.0, SCENES[0]);
     assert_eq!(simulation.frames(30)[29].0, Setting { time: 33_326, gain: 256 });
     assert_eq!(simulation.tuning.for_frame(RawSettings::default()).gains, Gains::NEUTRAL);
-    simulation.tuning.dials.set_by_hand([2.0, 1.0, 0.5]).unwrap();
+    simulation.tuning.raw_controls.set_by_hand([2.0, 1.0, 0.5]).unwrap();
     simulation.light = 1.0;
     simulation.frames(30);
     assert_eq!(simulation.tuning.for_frame(RawSettings::default()).gains.to_rgb(), [2.0, 1.0, 0.5]);

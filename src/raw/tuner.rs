@@ -9,7 +9,7 @@ use super::{Exposure, Scaler, Setting};
 use crate::error::Result;
 use crate::image::{Gains, Gamma, RawSettings, Scale};
 use crate::memory::Totals;
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::time::{self, MILLISECOND, Nanos};
 
 /// How soon the thread notices the end of the run.
@@ -22,13 +22,13 @@ const BY_HAND: u64 = 1 << 63;
 pub(crate) type Control = Box<dyn FnMut(Setting) -> io::Result<()> + Send>;
 
 /// What the frame thread, the tuner and the user share.
-pub(crate) struct Dials {
+pub(crate) struct RawControls {
     gains: AtomicU64,
     newest_frame: AtomicU64,
-    readings: Bell,
+    readings: EventCount,
 }
 
-impl Dials {
+impl RawControls {
     pub(crate) fn set_by_hand(&self, gains: [f32; 3]) -> Result<()> {
         Gains::new(gains).map(|gains| self.gains.store(gains.0 | BY_HAND, SeqCst))
     }
@@ -44,14 +44,14 @@ struct Reading {
 pub(crate) struct Tuning {
     /// Of a raw format.
     pub(crate) scaler: Option<Scaler>,
-    pub(crate) dials: Arc<Dials>,
+    pub(crate) raw_controls: Arc<RawControls>,
     /// Whether saved frames keep the gains that they had.
     keeps_saved_gains: bool,
     readings: Option<rtrb::Producer<Reading>>,
 }
 
 pub(crate) struct Tuner {
-    dials: Arc<Dials>,
+    raw_controls: Arc<RawControls>,
     readings: rtrb::Consumer<Reading>,
     gamma: Gamma,
     balances: bool,
@@ -67,12 +67,12 @@ impl Default for Tuning {
 
 impl Tuning {
     pub(super) fn new(scaler: Option<Scaler>, gains: Gains, keeps_saved_gains: bool) -> Self {
-        let dials = Arc::new(Dials {
+        let raw_controls = Arc::new(RawControls {
             gains: gains.0.into(),
             newest_frame: 0.into(),
-            readings: Bell::default(),
+            readings: EventCount::default(),
         });
-        Self { scaler, dials, keeps_saved_gains, readings: None }
+        Self { scaler, raw_controls, keeps_saved_gains, readings: None }
     }
 
     pub(super) fn tuner(
@@ -84,12 +84,12 @@ impl Tuning {
         // One, so that the tuner never works on old frames.
         let (producer, readings) = rtrb::RingBuffer::new(1);
         self.readings = Some(producer);
-        Tuner { dials: self.dials.clone(), readings, gamma, balances, exposure }
+        Tuner { raw_controls: self.raw_controls.clone(), readings, gamma, balances, exposure }
     }
 
     /// For a frame that may have been `saved` with settings of its own.
     pub(crate) fn for_frame(&mut self, saved: RawSettings) -> RawSettings {
-        let word = self.dials.gains.load(SeqCst);
+        let word = self.raw_controls.gains.load(SeqCst);
         let keeps_gains = self.keeps_saved_gains && word & BY_HAND == 0;
         let gains = saved.gains.given().filter(|_| keeps_gains).unwrap_or(Gains(word & !BY_HAND));
         let scale = match &mut self.scaler {
@@ -113,12 +113,12 @@ impl Tuning {
         totals: impl FnOnce() -> Option<Totals>,
     ) {
         let Some(readings) = &mut self.readings else { return };
-        self.dials.newest_frame.store(frame, SeqCst);
+        self.raw_controls.newest_frame.store(frame, SeqCst);
         if !readings.is_full()
             && let Some(totals) = totals()
         {
             let _ = readings.push(Reading { frame, gains, totals });
-            self.dials.readings.ring();
+            self.raw_controls.readings.notify();
         }
     }
 }
@@ -127,10 +127,12 @@ impl Tuner {
     pub(crate) fn run(mut self, source: &str, is_over: impl Fn() -> bool) {
         let mut has_warned = false;
         while !is_over() {
-            let heard = self.dials.readings.listen();
+            let epoch = self.raw_controls.readings.epoch();
             match self.tune() {
                 Ok(true) => {}
-                Ok(false) => self.dials.readings.wait(heard, Some(time::now() + LONGEST_WAIT)),
+                Ok(false) => {
+                    self.raw_controls.readings.wait(epoch, Some(time::now() + LONGEST_WAIT))
+                }
                 Err(_) if std::mem::replace(&mut has_warned, true) => {}
                 Err(error) => log::warn!(
                     "{source} refused a change of exposure: {error}. Set it by hand, with --control"
@@ -154,7 +156,7 @@ impl Tuner {
             rebalanced(gains, of_channels).filter(|_| self.balances && !is_mostly_clipped)
         {
             let _ = self
-                .dials
+                .raw_controls
                 .gains
                 .fetch_update(SeqCst, SeqCst, |word| (word & BY_HAND == 0).then_some(new));
         }
@@ -165,7 +167,7 @@ impl Tuner {
             / pixels;
         let sent = self.exposure.as_mut().and_then(|(exposure, control)| {
             let sent = control(exposure.consider(frame, light, is_mostly_clipped)?);
-            exposure.sent_during(self.dials.newest_frame.load(SeqCst));
+            exposure.sent_during(self.raw_controls.newest_frame.load(SeqCst));
             Some(sent)
         });
         // Only now, so that an unpaced run's next frame has the new gains.

@@ -15,7 +15,7 @@ const WIDE_FRAMES_TO_SETTLE: u32 = 12;
 
 /// What the user asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WindowWish {
+pub(crate) enum WindowOption {
     Off,
     Automatic,
     Fixed { low: u32, high: u32 },

@@ -11,7 +11,7 @@ use super::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl, Starte
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock};
 use crate::span;
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::time::{self, Nanos, SECOND};
 use crate::timing::{Observed, RunInfo, SourceCounts, SourceInfo, Timestamp};
 
@@ -37,8 +37,8 @@ struct Handoff {
     has_feeder: AtomicBool,
     stopped: AtomicBool,
     closed: AtomicBool,
-    offered: Bell,
-    returned: Bell,
+    offered: EventCount,
+    returned: EventCount,
 }
 
 /// Feeds a [`Source::fed`](crate::Source::fed), from any thread. Dropping it ends that source.
@@ -185,7 +185,7 @@ impl Handoff {
         if self.is_stopped() || !self.swap(EMPTY, OFFERED) {
             return Err(ended());
         }
-        self.offered.ring();
+        self.offered.notify();
         self.returned.wait_for(|| self.state.load(SeqCst) == EMPTY || self.closed.load(SeqCst));
         if self.swap(OFFERED, EMPTY) || self.state.load(SeqCst) == EMPTY {
             return if self.total.load(SeqCst) > before { Ok(()) } else { Err(ended()) };
@@ -204,7 +204,7 @@ impl FrameReceiver for FedReceiver {
     fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
         let handoff = &*self.handoff;
         loop {
-            let heard = handoff.offered.listen();
+            let epoch = handoff.offered.epoch();
             if handoff.is_stopped() || handoff.total.load(SeqCst) >= handoff.limit {
                 return None;
             }
@@ -213,7 +213,7 @@ impl FrameReceiver for FedReceiver {
             }
             match (frame_wait.patience(time::now(), None), idle()) {
                 (0, _) => std::hint::spin_loop(),
-                (_, wanted_at) => frame_wait.sleep(|| handoff.offered.wait(heard, wanted_at)),
+                (_, wanted_at) => frame_wait.sleep(|| handoff.offered.wait(epoch, wanted_at)),
             }
         }
         let (dequeued_at, total) = (time::now(), handoff.total.load(SeqCst));
@@ -268,7 +268,7 @@ impl FrameReceiver for FedReceiver {
         // The program could feed no frame until now.
         self.handoff.cadence.hear(time::now());
         self.handoff.state.store(EMPTY, SeqCst);
-        self.handoff.returned.ring();
+        self.handoff.returned.notify();
     }
 }
 
@@ -276,7 +276,7 @@ impl SourceControl for Handoff {
     fn stop(&self) {
         self.cadence.stop(time::now());
         self.stopped.store(true, SeqCst);
-        self.offered.ring();
+        self.offered.notify();
     }
 
     fn is_stopped(&self) -> bool {
@@ -286,7 +286,7 @@ impl SourceControl for Handoff {
     fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
         self.stop();
         self.closed.store(true, SeqCst);
-        self.returned.ring();
+        self.returned.notify();
         let total = self.total.load(SeqCst);
         let owed = self.cadence.owed(time::now()).min(self.limit - total);
         let source_counts =

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::saved;
 use crate::image::{Gamma, Matrix, Padding, PixelFormat, Range};
-use crate::raw::{WindowWish, Wishes};
+use crate::raw::{RawOptions, WindowOption};
 use crate::sys;
 
 /// Says where frames come from. Nothing is opened until the pipeline is prepared.
@@ -32,7 +32,7 @@ pub struct Source {
     pub(super) fails_on_outage: bool,
     pub(super) crop: Option<[u32; 4]>,
     pub(super) rotation: Option<u32>,
-    pub(super) raw: Wishes,
+    pub(super) raw: RawOptions,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -199,14 +199,14 @@ impl Source {
     /// Stretches the raw samples from `low` to `high`, after the shift, to run from black to white. It
     /// takes the place of a [`black_level`](Self::black_level).
     pub fn level_window(mut self, low: u32, high: u32) -> Self {
-        self.raw.window = Some(WindowWish::Fixed { low, high });
+        self.raw.window = Some(WindowOption::Fixed { low, high });
         self
     }
 
     /// Whether a [`level_window`](Self::level_window) follows the scene of a grey sensor. The default
     /// is on for a Y16 camera that uses a small part of its range, as a thermal one does.
     pub fn auto_level_window(mut self, is_on: bool) -> Self {
-        self.raw.window = Some(if is_on { WindowWish::Automatic } else { WindowWish::Off });
+        self.raw.window = Some(if is_on { WindowOption::Automatic } else { WindowOption::Off });
         self
     }
 

@@ -1,11 +1,11 @@
 //! Everything foreign, behind safe owning types.
 #![allow(unsafe_code)]
 
-pub(crate) mod bell;
 #[cfg(feature = "watch")]
 pub(crate) mod children;
 pub(crate) mod cuda;
 pub(crate) mod cupti;
+pub(crate) mod event_count;
 pub(crate) mod fence;
 pub(crate) mod io;
 pub(crate) mod kthreads;

@@ -16,7 +16,7 @@ use super::{Engine, Fault, Job};
 use crate::error::Result;
 use crate::memory::{Branch, Geometry, Layout, Slot};
 use crate::span::{self, Activity, MAX_STAGES, SpanKey, UNPACK};
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::sys::sched;
 use crate::sys::usage::{Meter, Usage};
 use crate::time;
@@ -39,8 +39,8 @@ struct Handover {
     /// For each stage, since its last job.
     usage: [[AtomicU64; Usage::WORDS]; MAX_STAGES],
     closing: AtomicBool,
-    given: Bell,
-    finished: Bell,
+    given: EventCount,
+    finished: EventCount,
 }
 
 pub(crate) struct CpuEngine {
@@ -94,7 +94,7 @@ impl Engine for CpuEngine {
             handover.job.store(std::ptr::from_ref(&order).cast_mut().cast(), SeqCst);
             handover.working.store(self.threads.len(), SeqCst);
             handover.jobs_given.fetch_add(1, SeqCst);
-            handover.given.ring();
+            handover.given.notify();
             handover.finished.wait_for(|| handover.working.load(SeqCst) == 0);
         });
         Ok(())
@@ -108,7 +108,7 @@ impl Engine for CpuEngine {
 impl Drop for CpuEngine {
     fn drop(&mut self) {
         self.handover.closing.store(true, SeqCst);
-        self.handover.given.ring();
+        self.handover.given.notify();
         self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }
@@ -148,7 +148,7 @@ fn serve(layout: &Layout, index: usize, branch: Branch, handover: &Handover) {
             .zip(usage)
             .for_each(|(word, value)| word.store(value, Relaxed));
         if handover.working.fetch_sub(1, SeqCst) == 1 {
-            handover.finished.ring();
+            handover.finished.notify();
         }
     }
 }

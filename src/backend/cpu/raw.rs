@@ -2,7 +2,7 @@
 
 use crate::image::{FrameFormat, Levels, Packing, Plane, Tones};
 
-pub(super) struct Developer {
+pub(super) struct Demosaicer {
     plane: Plane,
     packing: Packing,
     is_deep: bool,
@@ -11,7 +11,7 @@ pub(super) struct Developer {
     rows: [(Option<usize>, Vec<u16>); 3],
 }
 
-impl Developer {
+impl Demosaicer {
     pub(super) fn new(format: &FrameFormat) -> Self {
         Self {
             plane: format.planes()[0],

@@ -1,7 +1,7 @@
 //! `unpack`. Each row is first spread into three rows of samples, one for every pixel, so that a
 //! single loop without branches converts all formats.
 
-use super::raw::Developer;
+use super::raw::Demosaicer;
 use crate::image::{COLOUR_SHIFT, Colour, FrameFormat, Levels, Packing, luma_of};
 use crate::memory::Geometry;
 
@@ -18,17 +18,17 @@ struct RowReader {
     colour: Colour,
     us: Vec<u8>,
     vs: Vec<u8>,
-    developer: Developer,
+    demosaicer: Demosaicer,
 }
 
 impl Unpacker {
     pub(super) fn new(format: &FrameFormat) -> Self {
         let format = format.part_in_view();
-        let (width, developer) = (format.width as usize, Developer::new(&format));
+        let (width, demosaicer) = (format.width as usize, Demosaicer::new(&format));
         // Neutral, which is how grey leaves them, and long enough for a last group of four.
         let (chroma, colour) =
             (vec![128; width.next_multiple_of(4)], Colour::new(format.matrix, format.range));
-        let rows = RowReader { format, colour, us: chroma.clone(), vs: chroma, developer };
+        let rows = RowReader { format, colour, us: chroma.clone(), vs: chroma, demosaicer };
         Self { rows, luma: vec![0; width], rgb: vec![0; width] }
     }
 
@@ -41,7 +41,7 @@ impl Unpacker {
         rgb: &mut [u32],
     ) {
         let (view, width) = (self.rows.format.view, geometry.width as usize);
-        self.rows.developer.begin_frame();
+        self.rows.demosaicer.begin_frame();
         for y in 0..view.height {
             let at =
                 (geometry.pitch * if view.is_turned() { view.height - 1 - y } else { y }) as usize;
@@ -64,14 +64,14 @@ impl Unpacker {
 
 impl RowReader {
     fn read(&mut self, frame: &[u8], levels: &Levels, y: usize, luma: &mut [u8], rgb: &mut [u32]) {
-        let Self { format, colour, us, vs, developer } = self;
+        let Self { format, colour, us, vs, demosaicer } = self;
         let row = |plane: usize, y: usize| &frame[format.planes()[plane].row(y)];
         match format.pixels.packing() {
             Packing::Bayer { .. } => {
-                developer.demosaic(frame, levels, y, rgb);
+                demosaicer.demosaic(frame, levels, y, rgb);
                 return add_luma(rgb, luma);
             }
-            Packing::DeepGrey => developer.grey(row(0, y), levels, luma),
+            Packing::DeepGrey => demosaicer.grey(row(0, y), levels, luma),
             Packing::Packed24 { red_first: true } => return from_rgb::<0, 2>(row(0, y), luma, rgb),
             Packing::Packed24 { red_first: false } => {
                 return from_rgb::<2, 0>(row(0, y), luma, rgb);

@@ -11,7 +11,7 @@ use std::thread::JoinHandle;
 
 use crate::error::Result;
 use crate::memory::{Allocator, HostBlock};
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::sys::{fence, sched, signals};
 use crate::time::{self, MILLISECOND, Nanos};
 
@@ -26,9 +26,9 @@ const OPENING: u64 = 1;
 struct Shared {
     word: HostBlock,
     state: AtomicU64,
-    opened: Bell,
+    opened: EventCount,
     is_over: AtomicBool,
-    over: Bell,
+    over: EventCount,
 }
 
 pub(super) struct Gate {
@@ -91,19 +91,18 @@ impl Shared {
     fn keep(&self) {
         signals::block_all();
         loop {
-            let (heard, now, closed_at) =
-                (self.over.listen(), time::now(), self.state.load(SeqCst));
+            let (epoch, now, closed_at) = (self.over.epoch(), time::now(), self.state.load(SeqCst));
             if self.is_over.load(SeqCst) {
                 return;
             }
             // A gate that is closed later is due later.
             let due_at = if closed_at == OPEN { now } else { closed_at.min(now) } + LONGEST_CLOSED;
             if now < due_at {
-                self.over.wait(heard, Some(due_at));
+                self.over.wait(epoch, Some(due_at));
             } else if self.state.compare_exchange(closed_at, OPENING, SeqCst, SeqCst).is_ok() {
                 self.store(1);
                 self.state.store(OPEN, SeqCst);
-                self.opened.ring();
+                self.opened.notify();
             }
         }
     }
@@ -112,7 +111,7 @@ impl Shared {
 impl Drop for Gate {
     fn drop(&mut self) {
         self.shared.is_over.store(true, SeqCst);
-        self.shared.over.ring();
+        self.shared.over.notify();
         self.reconnector.take().map(JoinHandle::join);
     }
 }

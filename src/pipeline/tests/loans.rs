@@ -330,10 +330,10 @@ fn a_consumer_behind_a_stream_that_never_ends_is_told_and_one_that_gains_room_is
     assert_eq!(error.kind(), ErrorKind::Hang);
     assert_says(error, &["for work on a loan"]);
 
-    let bell = live.runtime.consumer.clone();
-    let heard = bell.listen();
+    let event_count = live.runtime.consumer.clone();
+    let epoch = event_count.epoch();
     drop(held);
-    assert_ne!(bell.listen(), heard);
+    assert_ne!(event_count.epoch(), epoch);
     assert_eq!(next_frame(&mut live).number(), 2);
 }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 pub use score::{Row, Table};
-pub(crate) use stalls::Saboteur;
+pub(crate) use stalls::FaultInjector;
 
 use crate::backend::Backend;
 use crate::diagnose::Cause;

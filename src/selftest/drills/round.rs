@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::stalls::Saboteur;
+use super::stalls::FaultInjector;
 use super::{Drill, cannot};
 use crate::error::{ErrorKind, Result};
 use crate::pipeline::watchdog::Watched;
@@ -44,15 +44,15 @@ pub(super) fn play(
         .submit(if submit == Submit::Armed { Submit::Auto } else { submit })
         .alone_on_gpu(true)
         .wait(wait);
-    let (mut hooks, mut saboteur) =
-        (Hooks::default(), Saboteur::new(drill, gpu, path.with_extension("swap"))?);
-    let pipeline = saboteur.resources(pipeline.record(path).overwrite(true), &mut hooks);
+    let (mut hooks, mut injector) =
+        (Hooks::default(), FaultInjector::new(drill, gpu, path.with_extension("swap"))?);
+    let pipeline = injector.resources(pipeline.record(path).overwrite(true), &mut hooks);
     let (mut live, is_over) = (pipeline.prepare_with(hooks)?.start(), AtomicBool::new(false));
 
-    let consumer = saboteur.consumer_nap();
+    let consumer = injector.consumer_nap();
     let times = std::thread::scope(|scope| {
         scope.spawn(|| consume(&mut live, &is_over, || consumer.take()));
-        let times = provoke(&mut saboteur, stalls);
+        let times = provoke(&mut injector, stalls);
         is_over.store(true, SeqCst);
         times
     });
@@ -73,7 +73,7 @@ fn consume(live: &mut Live, is_over: &AtomicBool, dawdle: impl Fn()) {
     }
 }
 
-fn provoke(saboteur: &mut Saboteur, stalls: u64) -> Result<Vec<Interval>> {
+fn provoke(injector: &mut FaultInjector, stalls: u64) -> Result<Vec<Interval>> {
     let mut random = fastrand::Rng::with_seed(time::now());
     let pause = |nanos| std::thread::sleep(Duration::from_nanos(nanos));
     // Time to learn what is usual.
@@ -81,7 +81,7 @@ fn provoke(saboteur: &mut Saboteur, stalls: u64) -> Result<Vec<Interval>> {
     let stall = |_| {
         // From 1.5 ms to 30 ms, with as many short as long.
         let (start, length) = (time::now(), (1.5e6 * 20_f64.powf(random.f64())) as Nanos);
-        saboteur.stall(length, &mut random)?;
+        injector.stall(length, &mut random)?;
         let end = time::now();
         pause(random.u64(6 * PERIOD..10 * PERIOD));
         Ok(Interval { start, end })

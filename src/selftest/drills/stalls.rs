@@ -26,11 +26,11 @@ const SPINNERS: usize = 4;
 /// The frames that the capture buffers, or the slots, hold. A shorter sleep delays none.
 const BUFFERED: Nanos = 4 * PERIOD;
 
-pub(crate) enum Saboteur {
+pub(crate) enum FaultInjector {
     Spinners {
         cpu: usize,
     },
-    Stopper(Accomplice),
+    Stopper(ChildProcess),
     /// The GPU's buffers are pinned, so there it is code that is evicted.
     CodeEvictor,
     BufferEvictor {
@@ -39,7 +39,7 @@ pub(crate) enum Saboteur {
     },
     Allocator(Arc<Context>),
     Stream(Hog),
-    Process(Accomplice),
+    Process(ChildProcess),
     Kernel {
         switch: Arc<FaultSwitch>,
         hangs: bool,
@@ -52,7 +52,7 @@ fn sleep(time: Nanos) {
     std::thread::sleep(Duration::from_nanos(time));
 }
 
-impl Saboteur {
+impl FaultInjector {
     pub(crate) fn new(drill: Drill, gpu: Option<Arc<Context>>, scratch: PathBuf) -> Result<Self> {
         let has_gpu = gpu.is_some();
         let gpu = || gpu.clone().ok_or_else(|| Error::settings(format!("{drill} needs a GPU")));
@@ -62,13 +62,13 @@ impl Saboteur {
                 // It must outlive a Ctrl-C, or we might never be continued.
                 let script = r#"trap '' INT TERM HUP; echo; while read -r us; do
                     kill -STOP $PPID; sleep "${us}e-6"; kill -CONT $PPID; echo; done"#;
-                Self::Stopper(Accomplice::new(Command::new("sh").args(["-c", script]))?)
+                Self::Stopper(ChildProcess::new(Command::new("sh").args(["-c", script]))?)
             }
             Drill::EvictedPages if has_gpu => Self::CodeEvictor,
             Drill::EvictedPages => Self::BufferEvictor { order: Arc::default(), swap: scratch },
             Drill::Malloc => Self::Allocator(gpu()?),
             Drill::OtherStream => Self::Stream(Hog::new(&gpu()?)?),
-            Drill::OtherProcess => Self::Process(Accomplice::new(helper_command()?.arg("hog"))?),
+            Drill::OtherProcess => Self::Process(ChildProcess::new(helper_command()?.arg("hog"))?),
             Drill::SlowKernel | Drill::StuckCall => Self::Kernel {
                 switch: Arc::new(FaultSwitch::new(&gpu()?)?),
                 hangs: drill == Drill::StuckCall,
@@ -113,7 +113,9 @@ impl Saboteur {
             Self::Spinners { cpu } => std::thread::scope(|scope| {
                 (0..SPINNERS).for_each(|_| _ = scope.spawn(|| spin_on(*cpu, until)))
             }),
-            Self::Stopper(accomplice) | Self::Process(accomplice) => accomplice.act_for(length)?,
+            Self::Stopper(child_process) | Self::Process(child_process) => {
+                child_process.act_for(length)?
+            }
             Self::BufferEvictor { order, .. } => {
                 order.impose(length);
                 sleep(BUFFERED + PERIOD);
@@ -203,20 +205,20 @@ impl FrameReader for Swapped {
 
 /// A process that is sent microseconds, a line each, and answers with a line when it is ready for
 /// more. It ends with its input.
-pub(crate) struct Accomplice {
+pub(crate) struct ChildProcess {
     child: Child,
     answers: Option<BufReader<ChildStdout>>,
 }
 
-impl Accomplice {
+impl ChildProcess {
     fn new(command: &mut Command) -> Result<Self> {
         let mut child = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
             .map_err(cannot("start a process"))?;
-        let mut accomplice = Self { answers: child.stdout.take().map(BufReader::new), child };
-        accomplice.await_answer().map(|()| accomplice)
+        let mut child_process = Self { answers: child.stdout.take().map(BufReader::new), child };
+        child_process.await_answer().map(|()| child_process)
     }
 
     fn act_for(&mut self, length: Nanos) -> Result<()> {
@@ -238,7 +240,7 @@ impl Accomplice {
     }
 }
 
-impl Drop for Accomplice {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
         // This closes its input first.
         let _ = self.child.wait();

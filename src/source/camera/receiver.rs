@@ -191,15 +191,15 @@ impl CameraReceiver {
         self.state.is_out.store(true, SeqCst);
         // The ring is empty, as there is one stream at most.
         self.connection.take().map(|connection| self.broken.push((connection, outage)));
-        self.state.reconnector.ring();
+        self.state.reconnector.notify();
     }
 
     /// Returns when the stream is back, or it is time to look at the limits again.
     fn await_stream(&mut self) {
-        let heard = self.state.frame_thread.listen();
+        let epoch = self.state.frame_thread.epoch();
         self.connection = self.mended.pop().ok();
         if self.connection.is_none() {
-            return self.state.frame_thread.wait(heard, Some(time::now() + LONGEST_WAIT));
+            return self.state.frame_thread.wait(epoch, Some(time::now() + LONGEST_WAIT));
         }
         let discarded = self.discard_waiting_frames();
         self.count_outage();

@@ -240,7 +240,7 @@ impl Reconnector {
             // If that is refused, so will the next change be, which the tuner logs.
             self.sensor.iter().for_each(|sensor| _ = sensor.attach(&connection.stream.device));
             let _ = mended.push(connection);
-            state.frame_thread.ring();
+            state.frame_thread.notify();
         }
     }
 
@@ -257,11 +257,11 @@ impl Reconnector {
         loop {
             let until = time::now() + pause;
             while time::now() < until {
-                let heard = state.reconnector.listen();
+                let epoch = state.reconnector.epoch();
                 if state.is_stopped() {
                     return None;
                 }
-                state.reconnector.wait(heard, Some(until));
+                state.reconnector.wait(epoch, Some(until));
             }
             let attempt = self.reconnect(route, cache, state);
             if let Err(Unconfigured::Unsuited(why)) = attempt {

@@ -9,7 +9,7 @@ use crate::error::Error;
 use crate::source::SourceControl;
 use crate::source::cadence::GapRule;
 use crate::source::rate::Shortfall;
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::time::{self, MILLISECOND, Nanos};
 use crate::timing::{Interval, Observed, SourceCounts};
 
@@ -32,8 +32,8 @@ pub(super) struct CameraState {
     pub(super) inferred: AtomicU64,
     pub(super) rejected_stamps: AtomicU64,
     pub(super) shortfall: Shortfall,
-    pub(super) reconnector: Bell,
-    pub(super) frame_thread: Bell,
+    pub(super) reconnector: EventCount,
+    pub(super) frame_thread: EventCount,
     /// The census's total, lost and corrupt, and when the last frame came.
     pub(super) counts: [AtomicU64; 4],
     pub(super) outages: AtomicU64,
@@ -102,8 +102,8 @@ impl SourceControl for CameraState {
     fn stop(&self) {
         let _ = self.stopped_at.compare_exchange(0, time::now(), SeqCst, SeqCst);
         self.stopped.store(true, SeqCst);
-        self.reconnector.ring();
-        self.frame_thread.ring();
+        self.reconnector.notify();
+        self.frame_thread.notify();
     }
 
     fn is_stopped(&self) -> bool {

@@ -105,7 +105,7 @@ impl Filler {
         let Some(Pipe { backlog, .. }) = &mut self.pipe else { return };
         let give_up_at = time::now() + backlog.period;
         while self.number < backlog.frames {
-            let heard = self.playback.vacancies.listen();
+            let epoch = self.playback.vacancies.epoch();
             if self.playback.released.load(SeqCst) >= self.number
                 || self.playback.stopped.load(SeqCst)
             {
@@ -115,7 +115,7 @@ impl Filler {
                 backlog.frames = 0;
                 return;
             }
-            self.playback.vacancies.wait(heard, Some(give_up_at));
+            self.playback.vacancies.wait(epoch, Some(give_up_at));
         }
     }
 
@@ -123,11 +123,11 @@ impl Filler {
     fn sleep_until(&self, moment: Option<Nanos>) {
         let playback = &self.playback;
         loop {
-            let heard = playback.vacancies.listen();
+            let epoch = playback.vacancies.epoch();
             if playback.stopped.load(SeqCst) || moment.is_none_or(|moment| time::now() >= moment) {
                 return;
             }
-            playback.vacancies.wait(heard, moment);
+            playback.vacancies.wait(epoch, moment);
         }
     }
 

@@ -16,7 +16,7 @@ use super::{CapturedFrame, FrameReader, FrameReceiver, FrameWait, Idle, SourceCo
 use crate::error::Error;
 use crate::memory::{Filling, FrameInput, HostBlock, Pool, Shortage, Stamps, Taken, is_shared};
 use crate::span;
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::time::{self, Nanos};
 use crate::timing::{Observed, SourceCounts};
 
@@ -65,8 +65,8 @@ pub(crate) struct Playback {
     run_queue: AtomicU64,
     stopped: AtomicBool,
     finished: AtomicBool,
-    arrivals: Bell,
-    vacancies: Bell,
+    arrivals: EventCount,
+    vacancies: EventCount,
     progress: Mutex<Progress>,
 }
 
@@ -104,7 +104,7 @@ impl FrameReceiver for PlaybackReceiver {
             .extract_if(.., |frame| !is_shared(pool.block(frame)))
             .for_each(|frame| pool.release(frame));
         self.playback.released.store(self.playback.wanted.load(SeqCst), SeqCst);
-        self.playback.vacancies.ring();
+        self.playback.vacancies.notify();
     }
 }
 
@@ -137,8 +137,8 @@ impl Playback {
             run_queue: AtomicU64::new(0),
             stopped: AtomicBool::new(false),
             finished: AtomicBool::new(false),
-            arrivals: Bell::default(),
-            vacancies: Bell::default(),
+            arrivals: EventCount::default(),
+            vacancies: EventCount::default(),
             progress: Mutex::default(),
         })
     }
@@ -178,7 +178,7 @@ impl Playback {
     fn next(&self, frame_wait: &mut FrameWait, idle: Idle) -> Option<(Taken, CapturedFrame)> {
         let first = self.wanted.load(SeqCst);
         loop {
-            let heard = self.arrivals.listen();
+            let epoch = self.arrivals.epoch();
             let is_over = self.finished.load(SeqCst) || self.is_stopped();
             let reach = match self.pace {
                 Pace::Unpaced => self.pool.oldest().map_or(0, |oldest| oldest + 1),
@@ -197,7 +197,7 @@ impl Playback {
                         (patience, wanted_at) => {
                             let until =
                                 until.map(|_| now + patience).into_iter().chain(wanted_at).min();
-                            frame_wait.sleep(|| self.arrivals.wait(heard, until));
+                            frame_wait.sleep(|| self.arrivals.wait(epoch, until));
                         }
                     }
                 }
@@ -210,7 +210,7 @@ impl Playback {
             (frame.stamps, frame.oldest);
         self.wanted.store(number + 1, SeqCst);
         if frame.freed > 0 {
-            self.vacancies.ring();
+            self.vacancies.notify();
         }
         let (lost, corrupt) = (frame.stamps.lost_before, frame.stamps.corrupt_before);
         let before = SourceCounts { total: number, lost, corrupt };
@@ -257,13 +257,13 @@ impl Playback {
 
     pub(super) fn finish(&self) {
         self.finished.store(true, SeqCst);
-        self.arrivals.ring();
+        self.arrivals.notify();
     }
 
     /// Waits for a buffer to fill, or `None` after a stop.
     pub(super) fn claim(&self) -> Option<Filling<'_>> {
         loop {
-            let heard = self.vacancies.listen();
+            let epoch = self.vacancies.epoch();
             if self.is_stopped() {
                 return None;
             }
@@ -277,10 +277,10 @@ impl Playback {
             match overtaken {
                 Ok(buffer) => {
                     // The frame thread may have been counting on that frame.
-                    self.arrivals.ring();
+                    self.arrivals.notify();
                     return Some(buffer);
                 }
-                Err(Shortage { until }) => self.vacancies.wait(heard, until),
+                Err(Shortage { until }) => self.vacancies.wait(epoch, until),
             }
         }
     }
@@ -289,7 +289,7 @@ impl Playback {
         buffer.publish(stamps);
         // A frame thread that sleeps until an earlier frame is due need not hear of this one.
         if stamps.complete_at <= stamps.filled_at || self.pool.ready_from(0) == 1 {
-            self.arrivals.ring();
+            self.arrivals.notify();
         }
     }
 }
@@ -310,8 +310,8 @@ impl SourceControl for Playback {
         let complete = complete.min(progress.whole_frames.unwrap_or(u64::MAX));
         self.end.fetch_min(complete, SeqCst);
         self.stopped.store(true, SeqCst);
-        self.arrivals.ring();
-        self.vacancies.ring();
+        self.arrivals.notify();
+        self.vacancies.notify();
     }
 
     fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {

@@ -16,7 +16,7 @@ use crate::image::{FrameFormat, PixelFormat, RawSettings};
 use crate::memory::HostBlock;
 use crate::output_file::OutputFile;
 use crate::source::Source;
-use crate::sys::bell::Bell;
+use crate::sys::event_count::EventCount;
 use crate::sys::{self, sched, signals};
 use crate::time::Nanos;
 use crate::timing::{Record, RunInfo, SourceInfo};
@@ -31,7 +31,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Progress {
-    offers: Bell,
+    offers: EventCount,
     has_ended: AtomicBool,
     written: AtomicU64,
     /// It rises while a file that was deleted is being copied.
@@ -58,7 +58,7 @@ impl SaveQueue {
         let at_ns =
             self.period.map_or(record.complete_at, |period| period.saturating_mul(record.number));
         let _ = self.ring.push((Label::new(record.number, at_ns, self.pixels, settings), block));
-        self.progress.offers.ring();
+        self.progress.offers.notify();
     }
 }
 
@@ -223,7 +223,7 @@ impl Saving {
 
     fn end(&self) {
         self.progress.has_ended.store(true, SeqCst);
-        self.progress.offers.ring();
+        self.progress.offers.notify();
     }
 }
 

@@ -27,7 +27,7 @@ macro_rules! entry_points {
         const SYMBOLS: &[&[&str]] = &[$(entry_points!(@symbols $call $($($symbol)+)?),)+];
 
         #[allow(non_snake_case, clippy::too_many_arguments)]
-        impl Door<'_> {
+        impl TimedApi<'_> {
             $(pub(super) unsafe fn $call(self, $($argument: $type),*) -> Result<(), CallError> {
                 self.call(Call::$call, |entry| {
                     type Function = unsafe extern "C" fn($($type),*) -> u32;
@@ -189,18 +189,18 @@ impl Api {
     }
 
     /// The way to make a call, timed under the name of the stage that it serves.
-    pub(super) fn door(&self, stage: Option<u8>) -> Door<'_> {
-        Door { api: self, stage }
+    pub(super) fn timed(&self, stage: Option<u8>) -> TimedApi<'_> {
+        TimedApi { api: self, stage }
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Door<'a> {
+pub(super) struct TimedApi<'a> {
     api: &'a Api,
     stage: Option<u8>,
 }
 
-impl Door<'_> {
+impl TimedApi<'_> {
     fn call(self, call: Call, make: impl FnOnce(*mut c_void) -> u32) -> Result<(), CallError> {
         let key = SpanKey { activity: call.activity(), stage: self.stage };
         let code = match self.api.entries[call as usize] {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use cudarc::driver::sys::{CUcontext, CUctx_flags, CUdevice, CUdevice_attribute};
 
-use super::api::{Door, Resource};
+use super::api::{Resource, TimedApi};
 use super::{Api, CallError};
 use crate::sys::toolkit::Release;
 
@@ -63,21 +63,21 @@ unsafe impl Sync for Context {}
 impl Context {
     /// Opens the first visible GPU, and makes its context this thread's.
     pub(crate) fn open(api: Api, waiting: Waiting) -> Result<Arc<Self>, CallError> {
-        let door = api.door(None);
+        let cuda = api.timed(None);
         let (mut ordinal, mut handle) = (0, null_mut());
         // SAFETY: `ordinal` is valid for writing.
         unsafe {
-            door.cuInit(0)?;
-            door.cuDeviceGet(&mut ordinal, 0)?;
+            cuda.cuInit(0)?;
+            cuda.cuDeviceGet(&mut ordinal, 0)?;
         }
-        let device = describe(door, ordinal)?;
-        choose_waiting(door, ordinal, waiting)?;
+        let device = describe(cuda, ordinal)?;
+        choose_waiting(cuda, ordinal, waiting)?;
         // SAFETY: `handle` is valid for writing.
-        unsafe { door.cuDevicePrimaryCtxRetain(&mut handle, ordinal) }?;
+        unsafe { cuda.cuDevicePrimaryCtxRetain(&mut handle, ordinal) }?;
         let context =
             Self { api, device, ordinal, handle, abandoned: AtomicBool::new(false), part_of: None };
         // SAFETY: the context is retained.
-        unsafe { context.door().cuCtxSetCurrent(handle) }?;
+        unsafe { context.timed().cuCtxSetCurrent(handle) }?;
         Ok(Arc::new(context))
     }
 
@@ -90,12 +90,12 @@ impl Context {
         const WITH_DEFAULT_STREAM: u32 = 1;
         /// The word of a resource that holds their count.
         const COUNT: usize = 24;
-        let (door, mut whole, mut part) = (self.door(), Resource([0; 128]), Resource([0; 128]));
+        let (cuda, mut whole, mut part) = (self.timed(), Resource([0; 128]), Resource([0; 128]));
         let (mut description, mut green, mut handle) = (null_mut(), null_mut(), null_mut());
         // SAFETY: each output is valid for writing, and each input comes from the call before.
         unsafe {
-            door.cuDeviceGetDevResource(self.ordinal, &mut whole, MULTIPROCESSORS)?;
-            door.cuDevSmResourceSplitByCount(
+            cuda.cuDeviceGetDevResource(self.ordinal, &mut whole, MULTIPROCESSORS)?;
+            cuda.cuDevSmResourceSplitByCount(
                 &mut part,
                 &mut 1,
                 &whole,
@@ -103,10 +103,10 @@ impl Context {
                 0,
                 multiprocessors,
             )?;
-            door.cuDevResourceGenerateDesc(&mut description, &mut part, 1)?;
-            door.cuGreenCtxCreate(&mut green, description, self.ordinal, WITH_DEFAULT_STREAM)?;
-            door.cuCtxFromGreenCtx(&mut handle, green)
-                .inspect_err(|_| _ = door.cuGreenCtxDestroy(green))?;
+            cuda.cuDevResourceGenerateDesc(&mut description, &mut part, 1)?;
+            cuda.cuGreenCtxCreate(&mut green, description, self.ordinal, WITH_DEFAULT_STREAM)?;
+            cuda.cuCtxFromGreenCtx(&mut handle, green)
+                .inspect_err(|_| _ = cuda.cuGreenCtxDestroy(green))?;
         }
         let (api, device) =
             (self.api.clone(), Device { multiprocessors: part.0[COUNT], ..self.device.clone() });
@@ -117,7 +117,7 @@ impl Context {
     /// For a thread of ours. Should this fail, so will its next call.
     pub(crate) fn make_current(&self) {
         // SAFETY: the context is retained.
-        let _ = unsafe { self.door().cuCtxSetCurrent(self.handle) };
+        let _ = unsafe { self.timed().cuCtxSetCurrent(self.handle) };
     }
 
     /// For when GPU work may never finish: from now on nothing is freed, since a kernel might
@@ -130,29 +130,29 @@ impl Context {
         self.abandoned.load(SeqCst)
     }
 
-    pub(super) fn door(&self) -> Door<'_> {
-        self.api.door(None)
+    pub(super) fn timed(&self) -> TimedApi<'_> {
+        self.api.timed(None)
     }
 
     /// Makes calls from any thread, and leaves it with the context that it had.
     pub(super) fn enter(
         &self,
-        calls: impl FnOnce(Door) -> Result<(), CallError>,
+        calls: impl FnOnce(TimedApi) -> Result<(), CallError>,
     ) -> Result<(), CallError> {
-        let (door, mut theirs) = (self.door(), null_mut());
+        let (cuda, mut theirs) = (self.timed(), null_mut());
         // SAFETY: `theirs` is valid for writing, and each context set is retained or was current.
         unsafe {
-            door.cuCtxGetCurrent(&mut theirs)?;
+            cuda.cuCtxGetCurrent(&mut theirs)?;
             if theirs == self.handle {
-                return calls(door);
+                return calls(cuda);
             }
-            door.cuCtxSetCurrent(self.handle)?;
-            calls(door).and(door.cuCtxSetCurrent(theirs))
+            cuda.cuCtxSetCurrent(self.handle)?;
+            calls(cuda).and(cuda.cuCtxSetCurrent(theirs))
         }
     }
 
     /// Frees something. A failure leaves nothing to be done, and the run's own error says more.
-    pub(super) fn release(&self, free: impl FnOnce(Door) -> Result<(), CallError>) {
+    pub(super) fn release(&self, free: impl FnOnce(TimedApi) -> Result<(), CallError>) {
         if !self.is_abandoned()
             && let Err(error) = self.enter(free)
         {
@@ -167,15 +167,15 @@ impl Drop for Context {
         let _ = unsafe {
             match &self.part_of {
                 Some((_, whole)) if self.is_abandoned() => return whole.abandon(),
-                Some((green, _)) => self.door().cuGreenCtxDestroy(*green),
+                Some((green, _)) => self.timed().cuGreenCtxDestroy(*green),
                 None if self.is_abandoned() => return,
-                None => self.door().cuDevicePrimaryCtxRelease(self.ordinal),
+                None => self.timed().cuDevicePrimaryCtxRelease(self.ordinal),
             }
         };
     }
 }
 
-fn describe(door: Door, ordinal: CUdevice) -> Result<Device, CallError> {
+fn describe(cuda: TimedApi, ordinal: CUdevice) -> Result<Device, CallError> {
     const MULTIPROCESSORS: u32 =
         CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
     const MAJOR: u32 = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32;
@@ -186,12 +186,12 @@ fn describe(door: Door, ordinal: CUdevice) -> Result<Device, CallError> {
         ([0_u8; 256], [0; 4]);
     // SAFETY: each output is valid for writing, and the name's capacity is not overstated.
     unsafe {
-        door.cuDeviceGetName(name.as_mut_ptr().cast(), 255, ordinal)?;
-        door.cuDeviceGetAttribute(&mut multiprocessors, MULTIPROCESSORS, ordinal)?;
-        door.cuDeviceGetAttribute(&mut major, MAJOR, ordinal)?;
-        door.cuDeviceGetAttribute(&mut minor, MINOR, ordinal)?;
-        door.cuDeviceGetAttribute(&mut integrated, INTEGRATED, ordinal)?;
-        door.cuDriverGetVersion(&mut version)?;
+        cuda.cuDeviceGetName(name.as_mut_ptr().cast(), 255, ordinal)?;
+        cuda.cuDeviceGetAttribute(&mut multiprocessors, MULTIPROCESSORS, ordinal)?;
+        cuda.cuDeviceGetAttribute(&mut major, MAJOR, ordinal)?;
+        cuda.cuDeviceGetAttribute(&mut minor, MINOR, ordinal)?;
+        cuda.cuDeviceGetAttribute(&mut integrated, INTEGRATED, ordinal)?;
+        cuda.cuDriverGetVersion(&mut version)?;
     }
     Ok(Device {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
@@ -203,19 +203,19 @@ fn describe(door: Door, ordinal: CUdevice) -> Result<Device, CallError> {
 }
 
 /// A context that the program already uses keeps the flags that it chose.
-fn choose_waiting(door: Door, ordinal: CUdevice, waiting: Waiting) -> Result<(), CallError> {
+fn choose_waiting(cuda: TimedApi, ordinal: CUdevice, waiting: Waiting) -> Result<(), CallError> {
     let policy = match waiting {
         Waiting::Spin => CUctx_flags::CU_CTX_SCHED_SPIN,
         Waiting::Sleep => CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC,
     };
     let (mut flags, mut active) = (0, 0);
     // SAFETY: both outputs are valid for writing.
-    unsafe { door.cuDevicePrimaryCtxGetState(ordinal, &mut flags, &mut active) }?;
+    unsafe { cuda.cuDevicePrimaryCtxGetState(ordinal, &mut flags, &mut active) }?;
     if active != 0 {
         return Ok(());
     }
     // SAFETY: the call takes no pointers.
-    match unsafe { door.cuDevicePrimaryCtxSetFlags(ordinal, policy as u32) } {
+    match unsafe { cuda.cuDevicePrimaryCtxSetFlags(ordinal, policy as u32) } {
         Err(error) if error.code == CallError::CONTEXT_ACTIVE => Ok(()),
         result => result,
     }

@@ -25,27 +25,27 @@ unsafe impl Sync for MappedMemory {}
 
 impl MappedMemory {
     pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
-        let (door, mut host) = (context.door(), null_mut());
+        let (cuda, mut host) = (context.timed(), null_mut());
         // SAFETY: `host` is valid for writing.
-        unsafe { door.cuMemHostAlloc(&mut host, bytes, CU_MEMHOSTALLOC_DEVICEMAP) }?;
+        unsafe { cuda.cuMemHostAlloc(&mut host, bytes, CU_MEMHOSTALLOC_DEVICEMAP) }?;
         let mut memory =
             Self { context: context.clone(), host: host.cast(), address: 0, pages: None };
         // SAFETY: the allocation is ours alone, and `bytes` long.
         unsafe {
             memory.host.write_bytes(0, bytes);
-            door.cuMemHostGetDevicePointer(&mut memory.address, host, 0)?;
+            cuda.cuMemHostGetDevicePointer(&mut memory.address, host, 0)?;
         }
         Ok(memory)
     }
 
     /// Pins and maps pages that exist already, and leaves their contents.
     pub(crate) fn register(context: &Arc<Context>, pages: MmapRaw) -> Result<Self, CallError> {
-        let (door, host) = (context.door(), pages.as_mut_ptr());
+        let (cuda, host) = (context.timed(), pages.as_mut_ptr());
         // SAFETY: the range is the mapping, which we keep until it has been unregistered.
-        unsafe { door.cuMemHostRegister(host.cast(), pages.len(), CU_MEMHOSTREGISTER_DEVICEMAP) }?;
+        unsafe { cuda.cuMemHostRegister(host.cast(), pages.len(), CU_MEMHOSTREGISTER_DEVICEMAP) }?;
         let mut memory = Self { context: context.clone(), host, address: 0, pages: Some(pages) };
         // SAFETY: the address is valid for writing.
-        unsafe { door.cuMemHostGetDevicePointer(&mut memory.address, host.cast(), 0) }?;
+        unsafe { cuda.cuMemHostGetDevicePointer(&mut memory.address, host.cast(), 0) }?;
         Ok(memory)
     }
 
@@ -62,11 +62,11 @@ impl Drop for MappedMemory {
     fn drop(&mut self) {
         // SAFETY: each call undoes the one that made the memory. Work on it has ended, or the context
         // has been abandoned and this is not called.
-        self.context.release(|door| unsafe {
+        self.context.release(|cuda| unsafe {
             if self.pages.is_some() {
-                door.cuMemHostUnregister(self.host.cast())
+                cuda.cuMemHostUnregister(self.host.cast())
             } else {
-                door.cuMemFreeHost(self.host.cast())
+                cuda.cuMemFreeHost(self.host.cast())
             }
         });
         if self.context.is_abandoned() {
@@ -93,14 +93,14 @@ impl DeviceMemory {
     }
 
     pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
-        let (door, mut address) = (context.door(), 0);
+        let (cuda, mut address) = (context.timed(), 0);
         // SAFETY: `address` is valid for writing.
-        unsafe { door.cuMemAlloc(&mut address, bytes) }?;
+        unsafe { cuda.cuMemAlloc(&mut address, bytes) }?;
         let memory = Self { context: context.clone(), address, bytes, is_ours: true };
         // SAFETY: the range is the allocation. Our streams do not wait for the default one, so we do.
         unsafe {
-            door.cuMemsetD8(address, 0, bytes)?;
-            door.cuStreamSynchronize(null_mut())?;
+            cuda.cuMemsetD8(address, 0, bytes)?;
+            cuda.cuStreamSynchronize(null_mut())?;
         }
         Ok(memory)
     }
@@ -111,9 +111,9 @@ impl DeviceMemory {
 
     /// For a drill. Too little memory is no error, as the attempt takes the same locks.
     pub(crate) fn allocate_and_free(context: &Context, bytes: usize) -> Result<(), CallError> {
-        let (door, mut address) = (context.door(), 0);
+        let (cuda, mut address) = (context.timed(), 0);
         // SAFETY: `address` is valid for writing, and nothing uses the memory.
-        unsafe { door.cuMemAlloc(&mut address, bytes).map_or(Ok(()), |()| door.cuMemFree(address)) }
+        unsafe { cuda.cuMemAlloc(&mut address, bytes).map_or(Ok(()), |()| cuda.cuMemFree(address)) }
     }
 
     pub(crate) fn is_abandoned(&self) -> bool {
@@ -123,9 +123,9 @@ impl DeviceMemory {
     pub(crate) fn write(&mut self, offset: usize, from: &[u8]) -> Result<(), CallError> {
         assert!(offset + from.len() <= self.bytes);
         // SAFETY: both ranges are valid. The copy may still be under way when its call returns.
-        self.context.enter(|door| unsafe {
-            door.cuMemcpyHtoD(self.address + offset as u64, from.as_ptr().cast(), from.len())?;
-            door.cuStreamSynchronize(null_mut())
+        self.context.enter(|cuda| unsafe {
+            cuda.cuMemcpyHtoD(self.address + offset as u64, from.as_ptr().cast(), from.len())?;
+            cuda.cuStreamSynchronize(null_mut())
         })
     }
 
@@ -144,8 +144,8 @@ impl DeviceMemory {
     ) -> Result<(), CallError> {
         assert!(offset + bytes <= self.bytes);
         // SAFETY: both ranges are valid, and the copy has ended when the call returns.
-        self.context.enter(|door| unsafe {
-            door.cuMemcpyDtoH(to.cast(), self.address + offset as u64, bytes)
+        self.context.enter(|cuda| unsafe {
+            cuda.cuMemcpyDtoH(to.cast(), self.address + offset as u64, bytes)
         })
     }
 }
@@ -154,7 +154,7 @@ impl Drop for DeviceMemory {
     fn drop(&mut self) {
         if self.is_ours {
             // SAFETY: as for `MappedMemory`, with `cuMemAlloc`.
-            self.context.release(|door| unsafe { door.cuMemFree(self.address) });
+            self.context.release(|cuda| unsafe { cuda.cuMemFree(self.address) });
         }
     }
 }

@@ -10,14 +10,14 @@ use cudarc::driver::sys::{
     CUstream_flags, CUstreamCaptureMode,
 };
 
-use super::api::Door;
+use super::api::TimedApi;
 use super::{CallError, Context, DeviceMemory};
 
 /// Owns a handle, and frees it with the call that goes with its type.
 struct Owned<Handle: Copy> {
     context: Arc<Context>,
     handle: Handle,
-    free: unsafe fn(Door, Handle) -> Result<(), CallError>,
+    free: unsafe fn(TimedApi, Handle) -> Result<(), CallError>,
 }
 
 impl<T> Owned<*mut T> {
@@ -25,11 +25,11 @@ impl<T> Owned<*mut T> {
     /// `free` must be the way to free what `create` stores.
     unsafe fn new(
         context: &Arc<Context>,
-        create: impl FnOnce(Door, &mut *mut T) -> Result<(), CallError>,
-        free: unsafe fn(Door, *mut T) -> Result<(), CallError>,
+        create: impl FnOnce(TimedApi, &mut *mut T) -> Result<(), CallError>,
+        free: unsafe fn(TimedApi, *mut T) -> Result<(), CallError>,
     ) -> Result<Self, CallError> {
         let mut handle = null_mut();
-        create(context.door(), &mut handle)?;
+        create(context.timed(), &mut handle)?;
         Ok(Self { context: context.clone(), handle, free })
     }
 }
@@ -37,7 +37,7 @@ impl<T> Owned<*mut T> {
 impl<Handle: Copy> Drop for Owned<Handle> {
     fn drop(&mut self) {
         // SAFETY: the handle is live, and `new` was promised that this call frees it.
-        self.context.release(|door| unsafe { (self.free)(door, self.handle) });
+        self.context.release(|cuda| unsafe { (self.free)(cuda, self.handle) });
     }
 }
 
@@ -56,7 +56,7 @@ impl Kernel {
         let mut blocks = 0;
         // SAFETY: the function's module is live, and `blocks` is valid for writing.
         unsafe {
-            context.door().cuOccupancyMaxActiveBlocksPerMultiprocessor(
+            context.timed().cuOccupancyMaxActiveBlocksPerMultiprocessor(
                 &mut blocks,
                 self.function,
                 threads as i32,
@@ -90,8 +90,8 @@ impl Module {
         let module = unsafe {
             Owned::new(
                 context,
-                |door, module| {
-                    door.cuModuleLoadDataEx(
+                |cuda, module| {
+                    cuda.cuModuleLoadDataEx(
                         module,
                         ptx.as_ptr().cast(),
                         2,
@@ -99,7 +99,7 @@ impl Module {
                         values.as_mut_ptr(),
                     )
                 },
-                |door, module| door.cuModuleUnload(module),
+                |cuda, module| cuda.cuModuleUnload(module),
             )
         };
         let log = || CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy().into();
@@ -114,7 +114,7 @@ impl Module {
         let (module, mut address, mut bytes) = (&self.0, 0, 0);
         // SAFETY: the module is live, the name ends in a zero, and both outputs are valid for writing.
         match unsafe {
-            module.context.door().cuModuleGetGlobal(
+            module.context.timed().cuModuleGetGlobal(
                 &mut address,
                 &mut bytes,
                 module.handle,
@@ -131,7 +131,7 @@ impl Module {
         let (module, mut function) = (&self.0, null_mut());
         // SAFETY: the module is live, the name ends in a zero, and `function` is valid for writing.
         unsafe {
-            module.context.door().cuModuleGetFunction(&mut function, module.handle, name.as_ptr())
+            module.context.timed().cuModuleGetFunction(&mut function, module.handle, name.as_ptr())
         }?;
         Ok(Kernel { function, module: Self(module.clone()) })
     }
@@ -147,8 +147,8 @@ impl Event {
         unsafe {
             Owned::new(
                 context,
-                |door, event| door.cuEventCreate(event, FLAGS),
-                |door, event| door.cuEventDestroy(event),
+                |cuda, event| cuda.cuEventCreate(event, FLAGS),
+                |cuda, event| cuda.cuEventDestroy(event),
             )
         }
         .map(Self)
@@ -170,18 +170,18 @@ impl Stream {
         let (mut least, mut greatest) = (0, 0);
         // SAFETY: the outputs are valid for writing, and the last two calls are a pair.
         let owned = unsafe {
-            context.door().cuCtxGetStreamPriorityRange(&mut least, &mut greatest)?;
+            context.timed().cuCtxGetStreamPriorityRange(&mut least, &mut greatest)?;
             Owned::new(
                 context,
-                |door, stream| door.cuStreamCreateWithPriority(stream, FLAGS, greatest),
-                |door, stream| door.cuStreamDestroy(stream),
+                |cuda, stream| cuda.cuStreamCreateWithPriority(stream, FLAGS, greatest),
+                |cuda, stream| cuda.cuStreamDestroy(stream),
             )
         }?;
         Ok(Self { owned, stage: stage as u8 })
     }
 
-    fn door(&self) -> Door<'_> {
-        self.owned.context.api.door(Some(self.stage))
+    fn timed(&self) -> TimedApi<'_> {
+        self.owned.context.api.timed(Some(self.stage))
     }
 
     pub(crate) fn handle(&self) -> *mut c_void {
@@ -202,10 +202,10 @@ impl Stream {
     ) -> Result<(), CallError> {
         let mut arguments = [argument.as_ptr().cast_mut().cast::<c_void>()];
         let (stream, arguments) = (self.owned.handle, arguments.as_mut_ptr());
-        let (door, function) = (self.door(), kernel.function);
+        let (cuda, function) = (self.timed(), kernel.function);
         // SAFETY: the driver copies the argument before it returns; the caller vouches for the rest.
         unsafe {
-            door.cuLaunchKernel(
+            cuda.cuLaunchKernel(
                 function,
                 blocks,
                 1,
@@ -223,12 +223,12 @@ impl Stream {
 
     pub(crate) fn record(&self, event: &Event) -> Result<(), CallError> {
         // SAFETY: both handles are live.
-        unsafe { self.door().cuEventRecord(event.0.handle, self.owned.handle) }
+        unsafe { self.timed().cuEventRecord(event.0.handle, self.owned.handle) }
     }
 
     pub(crate) fn wait_for(&self, event: &Event) -> Result<(), CallError> {
         // SAFETY: both handles are live.
-        unsafe { self.door().cuStreamWaitEvent(self.owned.handle, event.0.handle, 0) }
+        unsafe { self.timed().cuStreamWaitEvent(self.owned.handle, event.0.handle, 0) }
     }
 
     /// Holds the stream until the word at `address` is not zero.
@@ -239,7 +239,7 @@ impl Stream {
         const AT_LEAST: u32 = 0;
         // SAFETY: the handle is live; the caller vouches for the word.
         unsafe {
-            self.owned.context.door().cuStreamWaitValue32(self.owned.handle, address, 1, AT_LEAST)
+            self.owned.context.timed().cuStreamWaitValue32(self.owned.handle, address, 1, AT_LEAST)
         }
     }
 
@@ -252,12 +252,12 @@ impl Stream {
         bytes: usize,
     ) -> Result<(), CallError> {
         // SAFETY: the handle is live; the caller vouches for the memory.
-        unsafe { self.door().cuMemcpyHtoDAsync(to, from.cast(), bytes, self.owned.handle) }
+        unsafe { self.timed().cuMemcpyHtoDAsync(to, from.cast(), bytes, self.owned.handle) }
     }
 
     pub(crate) fn synchronize(&self) -> Result<(), CallError> {
         // SAFETY: the handle is live.
-        unsafe { self.door().cuStreamSynchronize(self.owned.handle) }
+        unsafe { self.timed().cuStreamSynchronize(self.owned.handle) }
     }
 
     /// Captures the work that `enqueue` gives to this stream, and to those that wait for it.
@@ -270,21 +270,21 @@ impl Stream {
         let (context, stream) = (&self.owned.context, self.owned.handle);
         // SAFETY: the stream is live, each `Owned` gets a pair of calls, and the log is optional.
         unsafe {
-            context.door().cuStreamBeginCapture(stream, MODE)?;
+            context.timed().cuStreamBeginCapture(stream, MODE)?;
             let enqueued = enqueue();
             // Ended even after a failure, or the streams would stay unusable.
             let graph: Result<Owned<CUgraph>, _> = Owned::new(
                 context,
-                |door, graph| door.cuStreamEndCapture(stream, graph),
-                |door, graph| door.cuGraphDestroy(graph),
+                |cuda, graph| cuda.cuStreamEndCapture(stream, graph),
+                |cuda, graph| cuda.cuGraphDestroy(graph),
             );
             let graph = enqueued.and(graph)?;
             Owned::new(
                 context,
-                |door, ready| {
-                    door.cuGraphInstantiate(ready, graph.handle, null_mut(), null_mut(), 0)
+                |cuda, ready| {
+                    cuda.cuGraphInstantiate(ready, graph.handle, null_mut(), null_mut(), 0)
                 },
-                |door, ready| door.cuGraphExecDestroy(ready),
+                |cuda, ready| cuda.cuGraphExecDestroy(ready),
             )
             .map(Graph)
         }
@@ -294,19 +294,19 @@ impl Stream {
     /// As for [`launch`](Self::launch), for every kernel in the graph.
     pub(crate) unsafe fn launch_graph(&self, graph: &Graph) -> Result<(), CallError> {
         // SAFETY: both handles are live; the caller vouches for the kernels.
-        unsafe { self.owned.context.door().cuGraphLaunch(graph.0.handle, self.owned.handle) }
+        unsafe { self.owned.context.timed().cuGraphLaunch(graph.0.handle, self.owned.handle) }
     }
 
     /// Waits for a launched graph. Like its launch, this is timed under no one stage's name.
     pub(crate) fn synchronize_graph(&self) -> Result<(), CallError> {
         // SAFETY: the handle is live.
-        unsafe { self.owned.context.door().cuStreamSynchronize(self.owned.handle) }
+        unsafe { self.owned.context.timed().cuStreamSynchronize(self.owned.handle) }
     }
 
     /// Whether a launched graph has ended, or else its error. It does not wait.
     pub(crate) fn has_graph_ended(&self) -> Result<bool, CallError> {
         // SAFETY: the handle is live.
-        match unsafe { self.owned.context.door().cuStreamQuery(self.owned.handle) } {
+        match unsafe { self.owned.context.timed().cuStreamQuery(self.owned.handle) } {
             Err(error) if error.code == CallError::NOT_READY => Ok(false),
             result => result.map(|()| true),
         }
@@ -330,5 +330,5 @@ pub(crate) unsafe fn after_work_on<F: FnOnce() + Send + 'static>(
     }
     let then = Box::into_raw(Box::new(then));
     // SAFETY: the caller vouches for the stream, and `call` takes what it is given.
-    context.enter(|door| unsafe { door.cuLaunchHostFunc(stream.cast(), call::<F>, then.cast()) })
+    context.enter(|cuda| unsafe { cuda.cuLaunchHostFunc(stream.cast(), call::<F>, then.cast()) })
 }

@@ -1,14 +1,14 @@
 //! What a user can ask of raw samples, and which of it suits a source.
 
-use super::{Origin, WindowWish};
+use super::{Origin, WindowOption};
 use crate::error::{Error, Result};
 use crate::image::{Gamma, PixelFormat, Scale};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Wishes {
+pub(crate) struct RawOptions {
     pub(crate) shift: Option<u32>,
     pub(crate) black_level: Option<u32>,
-    pub(crate) window: Option<WindowWish>,
+    pub(crate) window: Option<WindowOption>,
     pub(crate) gamma: Option<Gamma>,
     pub(crate) gains: Option<[f32; 3]>,
     pub(crate) balances: Option<bool>,
@@ -16,15 +16,15 @@ pub(crate) struct Wishes {
     pub(crate) is_neutral: bool,
 }
 
-impl Wishes {
+impl RawOptions {
     /// Whether it says which samples are black and white.
     pub(super) fn sets_levels(self) -> bool {
         self.is_neutral || self.black_level.is_some() || self.window.is_some()
     }
 
     /// The level window that was asked for, unless that is `off`.
-    pub(super) fn window_in_use(self) -> Option<WindowWish> {
-        self.window.filter(|&window| window != WindowWish::Off)
+    pub(super) fn window_in_use(self) -> Option<WindowOption> {
+        self.window.filter(|&window| window != WindowOption::Off)
     }
 
     /// Switching something off is always allowed, so that one line of options suits any source.
@@ -61,24 +61,29 @@ impl Wishes {
         fault.map_or(Ok(()), |fault| Err(Error::settings(fault)))
     }
 
-    fn fault_of(self, window: WindowWish, pixels: PixelFormat, origin: &Origin) -> Option<String> {
+    fn fault_of(
+        self,
+        window: WindowOption,
+        pixels: PixelFormat,
+        origin: &Origin,
+    ) -> Option<String> {
         const GIVE_ENDS: &str = "give its ends, as in --level-window 200:900";
         let most = Scale::plain(pixels.bits()).most();
         Some(match window {
             _ if self.black_level.is_some() => {
                 "the low end of --level-window is the black level: leave out --black-level".into()
             }
-            WindowWish::Fixed { low, high } if low >= high || high > most => format!(
+            WindowOption::Fixed { low, high } if low >= high || high > most => format!(
                 "--level-window {low}:{high} is no range of {pixels}'s samples: give the lower \
                  end first, and both from 0 to {most}"
             ),
-            WindowWish::Automatic if pixels.is_bayer() => format!(
+            WindowOption::Automatic if pixels.is_bayer() => format!(
                 "an automatic level window is for y10, y12 and y16, and this is {pixels}: {GIVE_ENDS}"
             ),
-            WindowWish::Automatic if matches!(origin, Origin::Fed) => {
+            WindowOption::Automatic if matches!(origin, Origin::Fed) => {
                 format!("a source that is fed has no automatic level window: {GIVE_ENDS}")
             }
-            WindowWish::Automatic if self.exposes == Some(true) => format!(
+            WindowOption::Automatic if self.exposes == Some(true) => format!(
                 "an automatic level window would hide the light from --exposure auto: leave that \
                  out, or {GIVE_ENDS}"
             ),
