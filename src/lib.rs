@@ -52,7 +52,7 @@ mod timing;
 #[doc(hidden)]
 pub mod watch;
 
-pub use backend::own::{Enqueue, Kernel, Plain};
+pub use backend::custom::{Enqueue, Kernel, Plain};
 pub use backend::{Backend, Submit, Wait};
 pub use error::{Error, ErrorKind};
 pub use image::{

@@ -3,11 +3,11 @@
 
 pub(crate) mod cpu;
 pub(crate) mod cuda;
-pub(crate) mod own;
+pub(crate) mod custom;
 
 use crate::error::{Error, ErrorKind};
 use crate::image::Levels;
-use crate::memory::{FrameInput, Layout, Place, Slot, StageState};
+use crate::memory::{FrameInput, Layout, OutputRegion, Slot, StageState};
 use crate::named::named_enum;
 use crate::sys::cuda::CallError;
 use crate::sys::usage::Usage;
@@ -148,20 +148,20 @@ impl Fault {
         let stages = unfinished_stages(layout, slot).map(|(_, stages)| stages).unwrap_or_default();
         let suspect = stages
             .iter()
-            .filter_map(|stage| layout.places.get(stage.checked_sub(1)?))
-            .find(|place| place.branch.is_none());
+            .filter_map(|stage| layout.regions.get(stage.checked_sub(1)?))
+            .find(|region| region.branch.is_none());
         let advice = suspect
-            .map(|place| {
+            .map(|region| {
                 format!(
                     ". If {} reaches outside its memory, compute-sanitizer shows where",
-                    place.name
+                    region.name
                 )
             })
             .unwrap_or_default();
         let (kind, message) = match self {
             Self::Users(error) => return error,
-            Self::Overrun(place) => {
-                let Place { name, bytes, .. } = &layout.places[place];
+            Self::Overrun(region) => {
+                let OutputRegion { name, bytes, .. } = &layout.regions[region];
                 (
                     ErrorKind::Cuda,
                     format!(

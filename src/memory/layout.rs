@@ -83,7 +83,7 @@ impl Geometry {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Place {
+pub(crate) struct OutputRegion {
     pub(crate) name: String,
     /// `None` for a user's.
     pub(crate) branch: Option<Branch>,
@@ -94,7 +94,7 @@ pub(crate) struct Place {
     pub(crate) bytes: Range<usize>,
 }
 
-impl Place {
+impl OutputRegion {
     /// Where each `GUARD` starts.
     pub(crate) fn guards(&self) -> impl Iterator<Item = usize> + use<> {
         self.branch
@@ -129,7 +129,7 @@ pub(crate) struct Layout {
     pub(crate) letterbox: Letterbox,
     pub(crate) corner_threshold: u8,
     /// Branch `i` is stage `i + 1`, after `unpack`.
-    pub(crate) places: Vec<Place>,
+    pub(crate) regions: Vec<OutputRegion>,
     pub(crate) picture_bytes: usize,
     pub(crate) result_bytes: usize,
 }
@@ -155,7 +155,7 @@ impl Layout {
 
         let mut picture_bytes = rgb_offset as usize + 4 * geometry.plane_bytes();
         let mut result_bytes = MAX_STAGES * size_of::<Signal>();
-        let place = |&branch: &Branch| {
+        let region = |&branch: &Branch| {
             let (length, on_device) = match branch {
                 Branch::Tensor => (tensor.bytes(), tensor.memory == TensorMemory::Device),
                 Branch::Corners => (4 * geometry.cell_count(), false),
@@ -164,7 +164,7 @@ impl Layout {
             let end = if on_device { &mut picture_bytes } else { &mut result_bytes };
             let start = end.next_multiple_of(ALIGNMENT);
             *end = start + length;
-            Place {
+            OutputRegion {
                 name: branch.to_string(),
                 branch: Some(branch),
                 is_early: false,
@@ -172,8 +172,8 @@ impl Layout {
                 bytes: start..*end,
             }
         };
-        let places =
-            Branch::ALL.iter().filter(|branch| branches.contains(branch)).map(place).collect();
+        let regions =
+            Branch::ALL.iter().filter(|branch| branches.contains(branch)).map(region).collect();
         let letterbox = Letterbox::new(frame.view, &tensor);
         Ok(Self {
             frame,
@@ -181,17 +181,17 @@ impl Layout {
             tensor,
             letterbox,
             corner_threshold,
-            places,
+            regions,
             picture_bytes,
             result_bytes,
         })
     }
 
     /// For a user's branch, between two guards.
-    pub(crate) fn add_place(&mut self, name: &str, bytes: usize) {
+    pub(crate) fn add_region(&mut self, name: &str, bytes: usize) {
         let start = self.result_bytes.next_multiple_of(ALIGNMENT) + GUARD.len();
         self.result_bytes = start + bytes + GUARD.len();
-        self.places.push(Place {
+        self.regions.push(OutputRegion {
             name: name.into(),
             branch: None,
             is_early: false,
@@ -203,22 +203,25 @@ impl Layout {
     /// What a fresh slot holds besides zeros: whether it is on the device, where, and its bytes.
     pub(crate) fn presets(&self) -> impl Iterator<Item = (bool, usize, Vec<u8>)> {
         let padding = self
-            .place_of(Branch::Tensor)
-            .map(|place| (place.on_device, place.bytes.start, self.tensor.padding()));
-        padding
-            .into_iter()
-            .chain(self.places.iter().flat_map(Place::guards).map(|at| (false, at, GUARD.into())))
+            .region_of(Branch::Tensor)
+            .map(|region| (region.on_device, region.bytes.start, self.tensor.padding()));
+        padding.into_iter().chain(
+            self.regions.iter().flat_map(OutputRegion::guards).map(|at| (false, at, GUARD.into())),
+        )
     }
 
-    pub(crate) fn place_of(&self, branch: Branch) -> Option<&Place> {
-        self.places.iter().find(|place| place.branch == Some(branch))
+    pub(crate) fn region_of(&self, branch: Branch) -> Option<&OutputRegion> {
+        self.regions.iter().find(|region| region.branch == Some(branch))
     }
 
     pub(crate) fn stage_count(&self) -> usize {
-        1 + self.places.len()
+        1 + self.regions.len()
     }
 
     pub(crate) fn stage_names(&self) -> Vec<&str> {
-        ["unpack"].into_iter().chain(self.places.iter().map(|place| place.name.as_str())).collect()
+        ["unpack"]
+            .into_iter()
+            .chain(self.regions.iter().map(|region| region.name.as_str()))
+            .collect()
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::slots::{Entry, FREE, LOANED, PUBLISHED};
-use super::{DevicePicture, FrameMeta, Layout, Place, Slots};
+use super::{DevicePicture, FrameMeta, Layout, OutputRegion, Slots};
 use crate::error::Result;
 use crate::span::MAX_STAGES;
 
@@ -110,27 +110,27 @@ impl Loan {
     }
 
     /// The places whose results are there.
-    pub(crate) fn places(&self) -> impl Iterator<Item = &Place> {
+    pub(crate) fn regions(&self) -> impl Iterator<Item = &OutputRegion> {
         let done = if let Hold::Early(offer) = self.hold { offer } else { u64::MAX };
         self.layout()
-            .places
+            .regions
             .iter()
             .zip(1..)
             .filter(move |(_, stage)| done >> stage & 1 != 0)
-            .map(|(place, _)| place)
+            .map(|(region, _)| region)
     }
 
-    fn place(&self, name: &str) -> Option<&Place> {
-        self.places().find(|place| place.name == name)
+    fn region(&self, name: &str) -> Option<&OutputRegion> {
+        self.regions().find(|region| region.name == name)
     }
 
     pub(crate) fn host_result(&self, name: &str) -> Option<&[u8]> {
         // SAFETY: that stage is done, the slot is not claimed, and the slice cannot outlive the loan.
-        unsafe { self.entry().slot.host_result(self.place(name)?) }
+        unsafe { self.entry().slot.host_result(self.region(name)?) }
     }
 
     pub(crate) fn address_of(&self, name: &str) -> Option<u64> {
-        self.place(name).map(|place| self.entry().slot.address_of(place))
+        self.region(name).map(|region| self.entry().slot.address_of(region))
     }
 
     pub(crate) fn device_picture(&self) -> DevicePicture {
@@ -140,7 +140,8 @@ impl Loan {
     /// `to` has the result's length. Nothing is copied if there is none.
     pub(crate) fn copy_result(&self, name: &str, to: &mut [u8]) -> Result<()> {
         // SAFETY: that stage is done, and the slot is not claimed.
-        self.place(name).map_or(Ok(()), |place| unsafe { self.entry().slot.copy_result(place, to) })
+        self.region(name)
+            .map_or(Ok(()), |region| unsafe { self.entry().slot.copy_result(region, to) })
     }
 
     pub(crate) fn copy_rgb_words(&self) -> Result<Vec<u8>> {

@@ -14,7 +14,9 @@ pub(crate) use input::{ExternalFrame, FrameInput};
 #[cfg(test)]
 pub(crate) use layout::Signal;
 pub use layout::{Branch, DevicePicture};
-pub(crate) use layout::{Geometry, HIGHEST_CORNER_THRESHOLD, Layout, PLACE_BITS, Place, Totals};
+pub(crate) use layout::{
+    Geometry, HIGHEST_CORNER_THRESHOLD, Layout, OutputRegion, PLACE_BITS, Totals,
+};
 pub(crate) use loan::{AtLoanCap, Loan};
 pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken};
 pub(crate) use slot::{Slot, StageState};

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{GUARD, Place, Signal};
+use super::layout::{GUARD, OutputRegion, Signal};
 use super::{Allocator, DeviceBlock, DevicePicture, Geometry, HostBlock, Layout};
 use crate::error::Result;
 use crate::span::MAX_STAGES;
@@ -72,20 +72,20 @@ impl Slot {
     ///
     /// # Safety
     /// No job may write to that result while the slice lives.
-    pub(crate) unsafe fn host_result(&self, place: &Place) -> Option<&[u8]> {
+    pub(crate) unsafe fn host_result(&self, region: &OutputRegion) -> Option<&[u8]> {
         // SAFETY: the layout has it inside the block, and the caller rules out writers.
-        (!place.on_device).then(|| unsafe {
+        (!region.on_device).then(|| unsafe {
             std::slice::from_raw_parts(
-                self.results.as_ptr().add(place.bytes.start),
-                place.bytes.len(),
+                self.results.as_ptr().add(region.bytes.start),
+                region.bytes.len(),
             )
         })
     }
 
     /// Where the backend has a branch's result.
-    pub(crate) fn address_of(&self, place: &Place) -> u64 {
-        (if place.on_device { self.picture.address() } else { self.results.address() })
-            + place.bytes.start as u64
+    pub(crate) fn address_of(&self, region: &OutputRegion) -> u64 {
+        (if region.on_device { self.picture.address() } else { self.results.address() })
+            + region.bytes.start as u64
     }
 
     pub(crate) fn device_picture(
@@ -98,21 +98,21 @@ impl Slot {
 
     /// # Safety
     /// No job may be writing to the slot.
-    pub(crate) unsafe fn is_overrun(&self, place: &Place) -> bool {
+    pub(crate) unsafe fn is_overrun(&self, region: &OutputRegion) -> bool {
         // SAFETY: the caller rules out writers.
-        place.guards().any(|at| unsafe { self.results.bytes() }[at..][..GUARD.len()] != GUARD)
+        region.guards().any(|at| unsafe { self.results.bytes() }[at..][..GUARD.len()] != GUARD)
     }
 
     /// `to` has the result's length.
     ///
     /// # Safety
     /// No job may be writing to that result.
-    pub(crate) unsafe fn copy_result(&self, place: &Place, to: &mut [u8]) -> Result<()> {
+    pub(crate) unsafe fn copy_result(&self, region: &OutputRegion, to: &mut [u8]) -> Result<()> {
         // SAFETY: the caller rules out writers.
         unsafe {
-            match self.host_result(place) {
+            match self.host_result(region) {
                 Some(bytes) => to.copy_from_slice(bytes),
-                None => self.picture.read(place.bytes.start, to)?,
+                None => self.picture.read(region.bytes.start, to)?,
             }
         }
         Ok(())

@@ -136,7 +136,7 @@ impl Slots {
     pub(crate) fn newest_totals(&self) -> Option<Totals> {
         let slot = &self.entries.get(self.newest.load(Relaxed))?.slot;
         // SAFETY: the newest slot's work has ended, and it is not claimed while it is the newest.
-        let result = unsafe { slot.host_result(self.layout.place_of(Branch::Stats)?) }?;
+        let result = unsafe { slot.host_result(self.layout.region_of(Branch::Stats)?) }?;
         Some(bytemuck::pod_read_unaligned(&result[..size_of::<Totals>()]))
     }
 

@@ -56,7 +56,7 @@ impl Budget {
     pub(super) fn check(self, root: &Path, are_pictures_on_host: bool) -> Result<()> {
         let pages = self.host + if are_pictures_on_host { self.pictures } else { 0 };
         for room in memory::rooms(root) {
-            let (needed, place, remedy) = match room.limit {
+            let (needed, region, remedy) = match room.limit {
                 Limit::Machine => (pages, "on this machine", "free some"),
                 Limit::Cgroup => {
                     (pages, "in its cgroup", "raise MemoryMax= or the container's limit")
@@ -66,7 +66,7 @@ impl Budget {
             };
             if needed > room.bytes {
                 let message = format!(
-                    "this run needs {} MB of memory, and {} MB are left {place}: {remedy}, or use \
+                    "this run needs {} MB of memory, and {} MB are left {region}: {remedy}, or use \
                      fewer sources, smaller frames or a smaller tensor",
                     needed.div_ceil(MB),
                     room.bytes / MB

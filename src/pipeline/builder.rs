@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::budget::Budget;
 use super::runtime::Runtime;
 use super::{Hooks, Ready};
-use crate::backend::own::{Enqueue, Kernel, Own};
+use crate::backend::custom::{CustomBranch, Enqueue, Kernel};
 use crate::backend::{Backend, Submit, Wait};
 use crate::error::{Error, ErrorKind, Result};
 use crate::image::TensorSpec;
@@ -35,7 +35,7 @@ pub struct Pipeline {
     /// In a run with several sources.
     pub(super) has_company: bool,
     pub(super) branches: Vec<Branch>,
-    pub(super) own: Vec<Own>,
+    pub(super) custom_branches: Vec<CustomBranch>,
     pub(super) early: Vec<String>,
     pub(super) tells_overdue: bool,
     pub(super) end_to_end_deadline: Option<Duration>,
@@ -72,7 +72,7 @@ impl Pipeline {
             is_alone_on_gpu: false,
             has_company: false,
             branches: vec![Branch::Tensor, Branch::Corners, Branch::Stats],
-            own: Vec::new(),
+            custom_branches: Vec::new(),
             early: Vec::new(),
             tells_overdue: false,
             end_to_end_deadline: None,
@@ -126,7 +126,7 @@ impl Pipeline {
         Self {
             source: self.source.auto_white_balance(false).auto_exposure(false),
             branches: vec![branch],
-            own: Vec::new(),
+            custom_branches: Vec::new(),
             ..self
         }
     }
@@ -138,7 +138,7 @@ impl Pipeline {
 
     /// Adds a kernel of your own as a branch. A pipeline has up to seven branches in all.
     pub fn kernel(mut self, kernel: Kernel) -> Self {
-        self.own.push(Own::Kernel(kernel));
+        self.custom_branches.push(CustomBranch::Kernel(kernel));
         self
     }
 
@@ -159,7 +159,7 @@ impl Pipeline {
         + Sync
         + 'static,
     ) -> Self {
-        self.own.push(Own::Cuda {
+        self.custom_branches.push(CustomBranch::Cuda {
             name: name.into(),
             result_bytes,
             enqueue: std::sync::Arc::new(enqueue),
@@ -373,7 +373,7 @@ impl Pipeline {
     }
 
     pub(super) fn has_cuda_branch(&self) -> bool {
-        self.own.iter().any(|own| matches!(own, Own::Cuda { .. }))
+        self.custom_branches.iter().any(|branch| matches!(branch, CustomBranch::Cuda { .. }))
     }
 
     fn check_branches(&self) -> Result<()> {
@@ -381,7 +381,8 @@ impl Pipeline {
             .iter()
             .filter(|branch| self.branches.contains(branch))
             .map(|branch| branch.name());
-        let names: Vec<_> = built_in.chain(self.own.iter().map(Own::name)).collect();
+        let names: Vec<_> =
+            built_in.chain(self.custom_branches.iter().map(CustomBranch::name)).collect();
         let is_taken = |name: &&str| {
             *name == "unpack"
                 || name.parse::<Branch>().is_ok()
@@ -391,7 +392,9 @@ impl Pipeline {
             "no branch is on: name at least one in --branches".into()
         } else if names.len() >= MAX_STAGES {
             format!("a pipeline has up to {} branches: leave some out", MAX_STAGES - 1)
-        } else if let Some(name) = self.own.iter().map(Own::name).find(is_taken) {
+        } else if let Some(name) =
+            self.custom_branches.iter().map(CustomBranch::name).find(is_taken)
+        {
             format!("there is a stage called {name:?} already: rename yours, or its file")
         } else if let Some(name) = self.early.iter().find(|name| !names.contains(&name.as_str())) {
             format!(
@@ -401,7 +404,7 @@ impl Pipeline {
         } else if self.has_cuda_branch() && [Submit::Graph, Submit::Armed].contains(&self.submit) {
             "a branch that enqueues its own work needs --submit streams: use that, or auto".into()
         } else {
-            return self.own.iter().try_for_each(Own::check_name);
+            return self.custom_branches.iter().try_for_each(CustomBranch::check_name);
         };
         Err(Error::settings(fault))
     }

@@ -11,7 +11,7 @@ use super::loan_timer::LoanTimer;
 use super::shared::Shared;
 use super::source_runtime::SourceRuntime;
 use super::{Corner, Stats, Tensor};
-use crate::backend::own::Plain;
+use crate::backend::custom::Plain;
 use crate::error::{Error, Result};
 use crate::image::CELL;
 use crate::memory::{Allocator, Branch, DevicePicture, Loan, PLACE_BITS, Totals};
@@ -151,8 +151,9 @@ impl Frame {
         let cells: &[u32] = bytemuck::cast_slice(self.loan.host_result(Branch::Corners.name())?);
         let across = self.loan.layout().geometry.cells().0 as u32;
         Some(cells.iter().zip(0..).filter(|&(&word, _)| word != 0).map(move |(word, cell)| {
-            let place = CELL * CELL - 1 - word % (1 << PLACE_BITS);
-            let (x, y) = (cell % across * CELL + place % CELL, cell / across * CELL + place / CELL);
+            let region = CELL * CELL - 1 - word % (1 << PLACE_BITS);
+            let (x, y) =
+                (cell % across * CELL + region % CELL, cell / across * CELL + region / CELL);
             Corner { x, y, score: word >> PLACE_BITS }
         }))
     }
@@ -167,8 +168,8 @@ impl Frame {
 
     /// The names and the bytes of the results of your own branches.
     pub fn own_results(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let own = self.loan.places().filter(|place| place.branch.is_none());
-        own.filter_map(|place| Some((place.name.as_str(), self.loan.host_result(&place.name)?)))
+        let own = self.loan.regions().filter(|region| region.branch.is_none());
+        own.filter_map(|region| Some((region.name.as_str(), self.loan.host_result(&region.name)?)))
     }
 
     /// The result of a branch of your own, in place.

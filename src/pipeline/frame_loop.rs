@@ -168,9 +168,9 @@ impl<'a> FrameLoop<'a> {
             (record.outcome, record.done_at) = (Outcome::NoSlot, time::now());
             return Ok(());
         };
-        let (places, consumer) = (&self.slots.layout.places, self.consumer);
+        let (regions, consumer) = (&self.slots.layout.regions, self.consumer);
         let on_done = &|stage: usize| {
-            if stage.checked_sub(1).is_some_and(|branch| places[branch].is_early) {
+            if stage.checked_sub(1).is_some_and(|branch| regions[branch].is_early) {
                 claim.offer_early(
                     stage,
                     FrameMeta { latency: time::now().saturating_sub(complete_at), ..meta },

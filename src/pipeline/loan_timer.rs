@@ -69,11 +69,11 @@ impl LoanTimer {
             spans.len() < LoanRecord::MOST_SPANS - 1 || spans.iter().any(|span| span.name == *name)
         };
         let name = self.current.as_deref().filter(has_room).unwrap_or(LoanRecord::UNNAMED);
-        let place = spans.iter().position(|span| span.name == name).unwrap_or(spans.len());
+        let region = spans.iter().position(|span| span.name == name).unwrap_or(spans.len());
         spans.extend(
-            (place == spans.len()).then(|| LoanSpan { name: name.into(), ..LoanSpan::default() }),
+            (region == spans.len()).then(|| LoanSpan { name: name.into(), ..LoanSpan::default() }),
         );
-        let span = &mut spans[place];
+        let span = &mut spans[region];
         span.took += now.saturating_sub(self.since);
         if let Some(((_, then), (_, now))) =
             self.counters.zip(counters).filter(|(then, now)| then.0 == now.0)

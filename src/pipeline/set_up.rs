@@ -9,7 +9,7 @@ use super::watchdog::Watched;
 use super::{Pipeline, submit, uncached};
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
-use crate::backend::own::{Built, Own};
+use crate::backend::custom::{Built, CustomBranch};
 use crate::backend::{Backend, Engine, Submit, Wait};
 use crate::board::{self, Sensors};
 use crate::error::{Error, ErrorKind, Result};
@@ -108,7 +108,7 @@ pub(super) fn set_up(
         budget.check(&hooks.root, context.as_ref().is_none_or(|gpu| gpu.device.is_integrated))?;
     }
     describe_sensors(&hooks.root, info);
-    let own = build_own_branches(settings, context.as_deref(), &mut layout)?;
+    let custom = build_custom_branches(settings, context.as_deref(), &mut layout)?;
     describe_stages(&layout, info);
     #[cfg(feature = "publish")]
     {
@@ -130,7 +130,7 @@ pub(super) fn set_up(
                 info.warnings.extend(uncached::warnings(settings, &layout));
             }
             let mut engine = CudaEngine::new(context, layout, settings.wait, hooks.edit_launches)?;
-            own.into_iter().try_for_each(|built| engine.add_stage(built))?;
+            custom.into_iter().try_for_each(|built| engine.add_stage(built))?;
             // Kernels load on their first launch, which is not allowed during a capture.
             warm_up_run.round(&mut engine)?;
             submit::choose(settings, context, &mut engine, &mut warm_up_run, info)?;
@@ -180,36 +180,36 @@ pub(super) fn set_up(
 }
 
 /// Compiles them, and gives each its place.
-fn build_own_branches(
+fn build_custom_branches(
     settings: &Pipeline,
     gpu: Option<&Context>,
     layout: &mut Layout,
 ) -> Result<Vec<Built>> {
-    let build = |own: &Own| {
+    let build = |custom: &CustomBranch| {
         let needs_gpu = || {
             Error::new(
                 ErrorKind::Cuda,
                 format!(
                     "the branch {} needs a GPU, and this is the CPU backend: leave it out, or use --backend cuda",
-                    own.name()
+                    custom.name()
                 ),
             )
         };
-        let (built, bytes) = own.build(
+        let (built, bytes) = custom.build(
             &gpu.ok_or_else(needs_gpu)?.device,
             (layout.geometry.width, layout.geometry.height),
         )?;
-        layout.add_place(own.name(), bytes);
+        layout.add_region(custom.name(), bytes);
         u32::try_from(layout.result_bytes).map_err(|_| {
             Error::settings("a frame's results have over 4 GiB in all: make them smaller")
         })?;
         Ok(built)
     };
-    let built = settings.own.iter().map(build).collect();
+    let built = settings.custom_branches.iter().map(build).collect();
     layout
-        .places
+        .regions
         .iter_mut()
-        .for_each(|place| place.is_early = settings.early.contains(&place.name));
+        .for_each(|region| region.is_early = settings.early.contains(&region.name));
     built
 }
 

@@ -44,7 +44,7 @@ impl SourceRuntime {
     ) -> Result<(Self, Vec<Helper>, Account, Option<Saver>)> {
         let layout = settings.layout_for(&opened)?;
         let pace = opened.pace(settings.unpaced)?;
-        let has_stats = layout.place_of(Branch::Stats).is_some();
+        let has_stats = layout.region_of(Branch::Stats).is_some();
         opened
             .warnings
             .extend(opened.raw.as_mut().map_or(Ok(None), |raw| raw.require_stats(has_stats))?);
@@ -152,7 +152,7 @@ fn describe(
         f64::from(corner.0) - scale.0 * f64::from(left),
         f64::from(corner.1) - scale.1 * f64::from(top),
     );
-    let tensor_to_sensor = layout.place_of(Branch::Tensor).map(|_| Mapping { scale, offset });
+    let tensor_to_sensor = layout.region_of(Branch::Tensor).map(|_| Mapping { scale, offset });
     let machine = board::describe(&hooks.root);
     RunInfo {
         version: env!("CARGO_PKG_VERSION").into(),

@@ -149,11 +149,11 @@ impl<E: Engine> Bench<E> {
                 rgb: slot.copy_picture(geometry.rgb_offset as usize, 4 * geometry.plane_bytes())?,
                 branches: self
                     .layout
-                    .places
+                    .regions
                     .iter()
-                    .map(|place| {
-                        let mut copy = vec![0; place.bytes.len()];
-                        slot.copy_result(place, &mut copy).map(|()| copy)
+                    .map(|region| {
+                        let mut copy = vec![0; region.bytes.len()];
+                        slot.copy_result(region, &mut copy).map(|()| copy)
                     })
                     .collect::<Result<_>>()?,
             })

@@ -91,9 +91,9 @@ impl Race {
             let mut spoilt = None;
             self.bench.process_by_stage(input, |slot, stage| {
                 let Some(index) = stage.checked_sub(1) else { return };
-                let place = &self.layout.places[index];
-                if !holds(slot, place.bytes.start, &expected.branches[index]) {
-                    spoilt = place.branch.map(|branch| (frame, branch));
+                let region = &self.layout.regions[index];
+                if !holds(slot, region.bytes.start, &expected.branches[index]) {
+                    spoilt = region.branch.map(|branch| (frame, branch));
                 }
             })?;
             if spoilt.is_some() {

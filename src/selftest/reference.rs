@@ -60,7 +60,7 @@ fn first_wrong_part(
         Branch::Corners => result == bytemuck::cast_slice::<_, u8>(&picture.corners()),
         Branch::Stats => result == picture.stats(&before),
     };
-    let mut results = layout.places.iter().filter_map(|place| place.branch).zip(&output.branches);
+    let mut results = layout.regions.iter().filter_map(|place| place.branch).zip(&output.branches);
     results.find(|(branch, result)| !is_right(*branch, result)).map(|(branch, _)| branch.name())
 }
 

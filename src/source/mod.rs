@@ -287,7 +287,7 @@ impl Opened {
             (SourceBackend::Filled { timetable: Some(timetable), .. }, _) => {
                 Ok(Pace::Scheduled(timetable.clone()))
             }
-            _ => Ok(Pace::Own(self.rate())),
+            _ => Ok(Pace::FreeRunning(self.rate())),
         }
     }
 
@@ -295,7 +295,7 @@ impl Opened {
     pub(crate) fn describe(&self, pace: &Pace) -> SourceInfo {
         let point = match pace {
             Pace::Scheduled(_) => Timestamp::SCHEDULE,
-            Pace::Own(_) => Timestamp::LAST_BYTE,
+            Pace::FreeRunning(_) => Timestamp::LAST_BYTE,
             Pace::Unpaced => Timestamp::DEQUEUE,
         };
         let assumptions = [

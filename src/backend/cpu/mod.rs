@@ -56,7 +56,7 @@ impl CpuEngine {
         let unpacker = unpack::Unpacker::new(&layout.frame);
         let mut engine = Self { layout, unpacker, handover: Arc::default(), threads: Vec::new() };
         for (index, branch) in
-            engine.layout.places.iter().filter_map(|place| place.branch).enumerate()
+            engine.layout.regions.iter().filter_map(|region| region.branch).enumerate()
         {
             let (layout, handover) = (engine.layout.clone(), engine.handover.clone());
             engine.threads.push(sched::spawn(branch.name(), move || {
@@ -115,7 +115,7 @@ impl Drop for CpuEngine {
 
 /// A branch's thread.
 fn serve(layout: &Layout, index: usize, branch: Branch, handover: &Handover) {
-    let place = &layout.places[index];
+    let region = &layout.regions[index];
     let (resizer, mut meter) = (tensor::Resizer::new(layout), Meter::new());
     for jobs_done in 0.. {
         let has_job = || handover.jobs_given.load(SeqCst) > jobs_done;
@@ -127,7 +127,7 @@ fn serve(layout: &Layout, index: usize, branch: Branch, handover: &Handover) {
         // Meanwhile the pictures are only read, and each branch writes a range of its own.
         let (job, ticket, picture, previous, result) = unsafe {
             let (job, ticket) = *handover.job.load(SeqCst);
-            let result = bytes_at(job.slot.address_of(place), place.bytes.len());
+            let result = bytes_at(job.slot.address_of(region), region.bytes.len());
             let picture_in = |slot| picture_in(slot, layout.geometry);
             (job, ticket, picture_in(job.slot), job.previous.map(picture_in), result)
         };

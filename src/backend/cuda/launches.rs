@@ -97,8 +97,8 @@ impl Scratch {
 
     /// `unpack`, then the built-in branches.
     pub(super) fn launches(&self, layout: &Layout, multiprocessors: u32) -> Vec<Launch> {
-        let branches = layout.places.iter().enumerate().filter_map(|(index, place)| {
-            Some(self.branch(layout, index, place.branch?, multiprocessors))
+        let branches = layout.regions.iter().enumerate().filter_map(|(index, region)| {
+            Some(self.branch(layout, index, region.branch?, multiprocessors))
         });
         [self.unpack(layout, multiprocessors)].into_iter().chain(branches).collect()
     }
@@ -113,7 +113,7 @@ impl Scratch {
             geometry: layout.geometry,
             mapped_job: self.job.address(),
             relay: self.at(offset_of!(Workspace, relay)),
-            channel_sums: layout.place_of(Branch::Stats).map_or(0, |_| self.at(channel_sums)),
+            channel_sums: layout.region_of(Branch::Stats).map_or(0, |_| self.at(channel_sums)),
             tones: self.at(offset_of!(Workspace, tones)),
             planes: [0, 1, 2].map(|index| plane(index).unwrap_or_default()),
             part: params::Part {
@@ -149,8 +149,8 @@ impl Scratch {
         branch: Branch,
         multiprocessors: u32,
     ) -> Launch {
-        let place = &layout.places[index];
-        let (stage, geometry) = (self.stage(index + 1, place.bytes.start), layout.geometry);
+        let region = &layout.regions[index];
+        let (stage, geometry) = (self.stage(index + 1, region.bytes.start), layout.geometry);
         let most = multiprocessors * BRANCH_BLOCKS;
         match branch {
             Branch::Tensor => {
@@ -163,7 +163,7 @@ impl Scratch {
                     offset: layout.letterbox.offset().into(),
                     inner: inner.into(),
                     is_f32: (spec.element == TensorType::F32).into(),
-                    on_device: place.on_device.into(),
+                    on_device: region.on_device.into(),
                     scale: spec.scale(),
                     bias: spec.bias(),
                 };

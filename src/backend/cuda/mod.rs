@@ -2,9 +2,9 @@
 
 mod arming;
 mod copying;
+mod custom;
 mod gate;
 mod launches;
-mod own;
 pub(crate) mod params;
 mod probe;
 #[cfg(test)]
@@ -19,10 +19,10 @@ use std::time::Duration;
 
 use arming::Arming;
 use copying::Staging;
+use custom::CustomStage;
 use gate::Gate;
 use launches::Scratch;
 pub(crate) use launches::{Launch, ptx};
-use own::OwnPart;
 
 use super::{Engine, Fault, Job, Readiness, Wait};
 use crate::error::Result;
@@ -43,7 +43,7 @@ struct Stage {
     kernel: Kernel,
     blocks: u32,
     argument: Vec<u64>,
-    own: Option<OwnPart>,
+    own: Option<CustomStage>,
 }
 
 pub(crate) struct CudaEngine {
@@ -132,12 +132,12 @@ impl CudaEngine {
         self.stages[UNPACK].stream.record(&self.unpacked)?;
         // `tensor` goes last: on a PCIe card, a launch waits behind the writes of those before it.
         let branches = self.stages[1..].iter().skip(1).chain(self.stages.get(1));
-        branches.filter(|branch| !matches!(branch.own, Some(OwnPart::Cuda { .. }))).try_for_each(
-            |branch| {
+        branches
+            .filter(|branch| !matches!(branch.own, Some(CustomStage::Cuda { .. })))
+            .try_for_each(|branch| {
                 branch.stream.wait_for(&self.unpacked)?;
                 launch(branch)
-            },
-        )
+            })
     }
 
     /// # Safety
@@ -230,7 +230,7 @@ impl CudaEngine {
             return span::timed(Activity::WAITING, || self.watch_done_words(job.slot, on_done));
         }
         let is_early =
-            |&stage: &usize| self.graph.is_none() && self.layout.places[stage - 1].is_early;
+            |&stage: &usize| self.graph.is_none() && self.layout.regions[stage - 1].is_early;
         for stage in (1..self.stages.len()).filter(is_early) {
             self.stages[stage].stream.synchronize()?;
             if job.slot.state_of(stage) == StageState::Done {

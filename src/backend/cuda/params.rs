@@ -113,7 +113,7 @@ pub(super) struct Stats {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Own {
+pub(super) struct Custom {
     pub(super) stage: Stage,
     pub(super) geometry: Geometry,
 }
@@ -134,11 +134,11 @@ mod tests {
         assert_eq!(offsets!(Job: ticket, skip, picture, previous, results), [0, 4, 16, 24, 32]);
         assert_eq!(offsets!(Stage: job, blocks_done, index, result_offset), [0, 8, 16, 20]);
         assert_eq!(offsets!(Geometry: width, height, pitch, rgb_offset), [0, 4, 8, 12]);
-        assert_eq!(offsets!(Own: stage, geometry), [0, 24]);
+        assert_eq!(offsets!(Custom: stage, geometry), [0, 24]);
         assert_eq!(
             offsets!(Signal: started_at, last_block_at, ended_at, started, done),
             [0, 8, 16, 24, 28]
         );
-        assert_eq!((size_of::<Own>(), size_of::<Signal>(), BLOCK), (40, 64, 256));
+        assert_eq!((size_of::<Custom>(), size_of::<Signal>(), BLOCK), (40, 64, 256));
     }
 }

@@ -1,4 +1,4 @@
-//! What is published of a frame: `docs/api/publishing.md` has it byte for byte.
+//! What is published of a frame: `docs/reference/published-layout.md` has it byte for byte.
 
 use std::time::SystemTime;
 
@@ -51,7 +51,7 @@ enum Part {
     Histogram,
     Figures,
     Changes,
-    Own(usize),
+    Custom(usize),
 }
 
 pub(super) struct Plan {
@@ -68,9 +68,9 @@ impl Plan {
         let (tensor, (across, down), mut own) = (&layout.tensor, layout.geometry.cells(), 0..);
         let element = if tensor.element == TensorType::F16 { "<f2" } else { "<f4" };
         let arrays: Vec<_> = layout
-            .places
+            .regions
             .iter()
-            .flat_map(|place| match place.branch {
+            .flat_map(|region| match region.branch {
                 Some(Branch::Tensor) => vec![
                     (
                         Part::Tensor,
@@ -89,15 +89,15 @@ impl Plan {
                     (Part::Changes, "stats.changes", "<f8", vec![down, across]),
                 ],
                 None => vec![(
-                    Part::Own(own.next().unwrap_or(0)),
-                    place.name.as_str(),
+                    Part::Custom(own.next().unwrap_or(0)),
+                    region.name.as_str(),
                     "|u1",
-                    vec![place.bytes.len()],
+                    vec![region.bytes.len()],
                 )],
             })
             .collect();
         let mut bytes = size_of::<Header>() + arrays.len() * size_of::<Entry>();
-        let place = |(part, name, element, shape): (Part, &str, &str, Vec<usize>)| {
+        let region = |(part, name, element, shape): (Part, &str, &str, Vec<usize>)| {
             let (offset, length) = (
                 bytes.next_multiple_of(ALIGNMENT),
                 shape.iter().product::<usize>() * element[2..].parse().unwrap_or(1),
@@ -117,7 +117,7 @@ impl Plan {
                 length,
             )
         };
-        Self { parts: arrays.into_iter().map(place).collect(), bytes }
+        Self { parts: arrays.into_iter().map(region).collect(), bytes }
     }
 
     pub(super) fn write(&self, frame: &Frame, sample: &mut [u8]) -> Result<()> {
@@ -179,7 +179,7 @@ fn fill(part: Part, frame: &Frame, to: &mut [u8]) -> Result<Option<u32>> {
             ]));
         }
         (Part::Changes, _, Some(stats)) => put(cast_slice(&stats.changes().collect::<Vec<_>>())),
-        (Part::Own(index), ..) => put(frame.own_results().nth(index).unwrap_or_default().1),
+        (Part::Custom(index), ..) => put(frame.own_results().nth(index).unwrap_or_default().1),
         _ => {}
     }
     Ok(None)

@@ -183,7 +183,7 @@ fn simulate(story: &Story) -> Report {
     let format = FrameFormat::new(PixelFormat::Grey, (16, 16), None).unwrap();
     let layout = Layout::new(format, &[Branch::Stats], TensorSpec::new(1, 1), 20).unwrap();
     let pool = Pool::new(&Allocator::Plain, 256).unwrap();
-    let playback = Playback::new(pool, Pace::Own(Rate::Stated(PERIOD)), None);
+    let playback = Playback::new(pool, Pace::FreeRunning(Rate::Stated(PERIOD)), None);
     let ending = if story.ending == Ending::CutOff { Fetched::CutOff } else { Fetched::End };
     let writer = Box::new(Writer { frames_left: story.intervals.len(), ending });
     let moments = story.intervals.iter().chain([&story.last_silence]).scan(started_at, |at, by| {

@@ -25,7 +25,7 @@ pub(super) fn start(
     mode: Mode,
 ) -> Started {
     let (state, playback) =
-        (camera.state.clone(), Playback::new(pool, Pace::Own(Rate::None), None));
+        (camera.state.clone(), Playback::new(pool, Pace::FreeRunning(Rate::None), None));
     let (receiver, control) =
         (playback.receiver(), Arc::new(Decoded { state, playback: playback.clone() }));
     let decoder = Box::new(move || {

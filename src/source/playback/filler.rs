@@ -36,7 +36,7 @@ impl Filler {
     /// Call this on the thread that is to fill.
     pub(crate) fn new(playback: Arc<Playback>, frames: Box<dyn FrameReader>) -> Self {
         let mut pipe = None;
-        if let Pace::Own(rate) = playback.pace {
+        if let Pace::FreeRunning(rate) = playback.pace {
             let cadence = Cadence::new(rate);
             playback.cadence.get_or_init(|| cadence.shared());
             pipe = Some(Pipe {

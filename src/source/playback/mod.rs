@@ -25,7 +25,7 @@ pub(crate) enum Pace {
     /// A frame is complete when a camera would have delivered it.
     Scheduled(Timetable),
     /// A frame is complete with its last byte.
-    Own(Rate),
+    FreeRunning(Rate),
     /// Every frame in turn, each complete when it is taken.
     Unpaced,
 }

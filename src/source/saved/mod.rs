@@ -1,4 +1,4 @@
-//! Frames saved with their timing. `docs/guide/saving.md` describes the file.
+//! Frames saved with their timing. `docs/reference/saved-frames-format.md` describes the file.
 
 mod player;
 mod saver;

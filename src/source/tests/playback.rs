@@ -44,7 +44,7 @@ proptest! {
 
     #[test]
     fn each_frame_is_accounted_for_and_none_changes_while_it_is_read(
-        pace in prop::sample::select(vec![Pace::Scheduled(Timetable::even(5000.0)), Pace::Scheduled(Timetable::even(1e5)), Pace::Own(Rate::None), Pace::Unpaced]),
+        pace in prop::sample::select(vec![Pace::Scheduled(Timetable::even(5000.0)), Pace::Scheduled(Timetable::even(1e5)), Pace::FreeRunning(Rate::None), Pace::Unpaced]),
         (count, limit) in (0..60_u64, prop::option::of(1..60_u64)),
         ending in prop::sample::select(&[Fetched::End, Fetched::CutOff][..]),
         (delays_us, reading_us) in (delays_us(), delays_us()),

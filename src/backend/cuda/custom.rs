@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::{CudaEngine, Stage, params, ptx};
-use crate::backend::own::{Built, Enqueue, Enqueuer};
+use crate::backend::custom::{Built, Enqueue, Enqueuer};
 use crate::backend::{Fault, Job};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::Branch;
@@ -15,7 +15,7 @@ use crate::sys::toolkit::Release;
 /// Blocks for each multiprocessor.
 const BLOCKS: u32 = 2;
 
-pub(super) enum OwnPart {
+pub(super) enum CustomStage {
     /// A kernel's state, and what it began as.
     State(DeviceMemory, Vec<u8>),
     /// The stage's kernel only marks the start. Then come the user's work, and `after`.
@@ -26,9 +26,9 @@ impl CudaEngine {
     /// Call it for each of the layout's places that is a user's, in order.
     pub(crate) fn add_stage(&mut self, built: Built) -> Result<()> {
         let (index, context) = (self.stages.len(), &self.context);
-        let place = &self.layout.places[index - 1];
-        let argument = params::Own {
-            stage: self.scratch.stage(index, place.bytes.start),
+        let region = &self.layout.regions[index - 1];
+        let argument = params::Custom {
+            stage: self.scratch.stage(index, region.bytes.start),
             geometry: self.layout.geometry,
         };
         let (kernel, blocks, own) = match built {
@@ -39,13 +39,13 @@ impl CudaEngine {
                         ErrorKind::Cuda,
                         format!(
                             "the driver refuses the PTX of {}: {}. {remedy}\n{log}",
-                            place.name,
+                            region.name,
                             error.summary(&[])
                         ),
                     )
                 };
                 let module = Module::load_with_log(context, &ptx).map_err(refuse)?;
-                let state = set_variables(&module, &place.name, parameters)?;
+                let state = set_variables(&module, &region.name, parameters)?;
                 let kernel = module
                     .kernel(c"steadyframe_branch_1")
                     .map_err(|error| refuse((error, String::new())))?;
@@ -56,7 +56,7 @@ impl CudaEngine {
                 (
                     module.kernel(c"before")?,
                     1,
-                    Some(OwnPart::Cuda {
+                    Some(CustomStage::Cuda {
                         enqueue,
                         after: module.kernel(c"after")?,
                         tensor_made: Event::new(context)?,
@@ -77,7 +77,7 @@ impl CudaEngine {
 
     pub(super) fn reset_states(&mut self) -> Result<(), CallError> {
         self.stages.iter_mut().try_for_each(|stage| match &mut stage.own {
-            Some(OwnPart::State(state, initial)) => state.write(0, initial),
+            Some(CustomStage::State(state, initial)) => state.write(0, initial),
             _ => Ok(()),
         })
     }
@@ -86,13 +86,15 @@ impl CudaEngine {
     /// As for [`Engine::process`](crate::backend::Engine::process), and our own stages must have been enqueued.
     pub(super) unsafe fn enqueue_users_work(&self, job: Job) -> Result<(), Fault> {
         for (index, stage) in self.stages.iter().enumerate() {
-            let Some(OwnPart::Cuda { enqueue, after, tensor_made }) = &stage.own else { continue };
+            let Some(CustomStage::Cuda { enqueue, after, tensor_made }) = &stage.own else {
+                continue;
+            };
             // The user may have freed what the call uses, on hearing of the hang.
             if self.context.is_abandoned() {
                 return Err(Fault::Abandoned);
             }
-            let (place, tensor) =
-                (&self.layout.places[index - 1], self.layout.place_of(Branch::Tensor));
+            let (region, tensor) =
+                (&self.layout.regions[index - 1], self.layout.region_of(Branch::Tensor));
             if tensor.is_some() {
                 // It is the first branch whenever it is on.
                 self.stages[1].stream.record(tensor_made)?;
@@ -102,13 +104,13 @@ impl CudaEngine {
                 stream: stage.stream.handle(),
                 number: job.number,
                 picture: job.slot.device_picture(self.layout.geometry),
-                tensor: tensor.map(|place| job.slot.address_of(place)),
-                result: job.slot.address_of(place),
+                tensor: tensor.map(|region| job.slot.address_of(region)),
+                result: job.slot.address_of(region),
             };
             // SAFETY: both kernels take the head of that argument, and write only this stage's signal.
             let launch = |kernel| unsafe { stage.stream.launch(kernel, 1, 1, &stage.argument) };
             launch(&stage.kernel)?;
-            span::timed(SpanKey::of_stage(ENQUEUE, index), || call(enqueue, &given, &place.name))?;
+            span::timed(SpanKey::of_stage(ENQUEUE, index), || call(enqueue, &given, &region.name))?;
             launch(after)?;
         }
         Ok(())
@@ -119,8 +121,8 @@ impl CudaEngine {
     pub(super) unsafe fn check_guards(&self, job: Job) -> Result<(), Fault> {
         // SAFETY: the caller rules out writers.
         let overrun =
-            self.layout.places.iter().position(|place| unsafe { job.slot.is_overrun(place) });
-        overrun.map_or(Ok(()), |place| Err(Fault::Overrun(place)))
+            self.layout.regions.iter().position(|region| unsafe { job.slot.is_overrun(region) });
+        overrun.map_or(Ok(()), |region| Err(Fault::Overrun(region)))
     }
 }
 
@@ -139,7 +141,7 @@ fn set_variables(
     module: &Module,
     name: &str,
     parameters: Option<Vec<u8>>,
-) -> Result<Option<OwnPart>> {
+) -> Result<Option<CustomStage>> {
     // SAFETY: the state goes into a stage, whose kernel keeps the module.
     let (theirs, state) = unsafe {
         (module.variable(c"steadyframe_parameters")?, module.variable(c"steadyframe_state")?)
@@ -159,7 +161,7 @@ fn set_variables(
     let Some(state) = state else { return Ok(None) };
     let mut initial = vec![0; state.len()];
     state.read(0, &mut initial)?;
-    Ok(Some(OwnPart::State(state, initial)))
+    Ok(Some(CustomStage::State(state, initial)))
 }
 
 fn call(enqueue: &Enqueuer, given: &Enqueue, name: &str) -> Result<(), Fault> {

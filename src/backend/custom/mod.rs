@@ -54,7 +54,7 @@ pub(crate) type Enqueuer =
     Arc<dyn Fn(&Enqueue) -> Result<(), Box<dyn std::error::Error + Send + Sync>> + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) enum Own {
+pub(crate) enum CustomBranch {
     Kernel(Kernel),
     Cuda { name: String, result_bytes: usize, enqueue: Enqueuer },
 }
@@ -70,7 +70,7 @@ pub(crate) enum Built {
     Cuda(Enqueuer),
 }
 
-impl Own {
+impl CustomBranch {
     pub(crate) fn name(&self) -> &str {
         match self {
             Self::Kernel(kernel) => &kernel.name,
@@ -105,7 +105,7 @@ impl Own {
     }
 }
 
-impl fmt::Debug for Own {
+impl fmt::Debug for CustomBranch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
