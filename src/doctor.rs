@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Backend, Wait};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::board;
-use crate::error::{Error, ErrorKind, Result};
 use crate::pipeline::open_gpu;
 use crate::pipeline::watchdog::{self, Hang, Watched};
 use crate::report::checkup::{self, Finding, Status};

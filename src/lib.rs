@@ -23,30 +23,25 @@
 //! handles its signals.
 
 mod backend;
+mod base;
 #[doc(hidden)]
 pub mod bench;
 mod board;
 mod diagnose;
 #[doc(hidden)]
 pub mod doctor;
-mod error;
 #[cfg(feature = "flags")]
 #[doc(hidden)]
 pub mod flags;
 mod image;
 mod memory;
-mod named;
-mod output_file;
 mod pipeline;
-mod printable;
 mod raw;
 mod recording;
 mod report;
 pub mod selftest;
 mod source;
-mod span;
 mod sys;
-mod time;
 mod timing;
 #[cfg(feature = "watch")]
 #[doc(hidden)]
@@ -54,7 +49,7 @@ pub mod watch;
 
 pub use backend::custom::{Enqueue, Kernel, Plain};
 pub use backend::{Backend, Submit, Wait};
-pub use error::{Error, ErrorKind};
+pub use base::error::{Error, ErrorKind};
 pub use image::{
     Gamma, Letterbox, Matrix, Padding, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
 };

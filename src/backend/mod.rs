@@ -5,13 +5,13 @@ pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod custom;
 
-use crate::error::{Error, ErrorKind};
+use crate::base::error::{Error, ErrorKind};
+use crate::base::named::named_enum;
+use crate::base::time::Nanos;
+use crate::base::usage::Usage;
 use crate::image::Levels;
 use crate::memory::{FrameInput, Layout, OutputRegion, Slot, StageState};
-use crate::named::named_enum;
 use crate::sys::cuda::CallError;
-use crate::sys::usage::Usage;
-use crate::time::Nanos;
 
 named_enum! {
     /// What computes the results.

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::named::named_enum;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::named::named_enum;
+use crate::base::time::{MILLISECOND, Nanos};
 use crate::pipeline::Pipeline;
 use crate::selftest::drills::{Drill, FaultInjector};
 use crate::sys::cuda::{Context, DeviceMemory};
 use crate::sys::sched;
-use crate::time::{MILLISECOND, Nanos};
 
 const BURST: Nanos = 30 * MILLISECOND;
 const PAUSE: Duration = Duration::from_millis(37);

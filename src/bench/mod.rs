@@ -14,16 +14,17 @@ pub use disturbance::Disturbance;
 pub use table::Table;
 use table::{TimingRow, WayRow};
 
+use crate::Branch;
 use crate::backend::cuda::Launch;
 use crate::backend::{Backend, Submit, Wait};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::named::named_enum;
+use crate::base::time;
 use crate::image::RawSettings;
-use crate::named::named_enum;
 use crate::pipeline::{Hooks, Pipeline, open_gpu};
 use crate::report::Report;
 use crate::source::{Fetched, FrameReader};
 use crate::sys::cuda::{Api, Context};
-use crate::{Branch, time};
 
 const ROUNDS: u64 = 5;
 /// For the median of a kernel, or of a read.

@@ -4,10 +4,11 @@
 use std::hint::black_box;
 
 use super::table::TimingRow;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time;
 use crate::pipeline::{Hooks, Pipeline};
 use crate::timing::Distribution;
-use crate::{Tensor, TensorMemory, TensorSpec, time};
+use crate::{Tensor, TensorMemory, TensorSpec};
 
 struct Way {
     name: &'static str,

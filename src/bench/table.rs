@@ -6,11 +6,11 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Disturbance, Part};
+use crate::base::time::{Micros, micros};
 use crate::image::TensorSpec;
 use crate::memory::Layout;
 use crate::pipeline::Ready;
 use crate::report::Report;
-use crate::time::{Micros, micros};
 use crate::timing::{Distribution, Fates, FatesInJson, Figures, RunInfo};
 
 /// It displays as text for people.

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{number, places, text};
-use crate::time::{MILLISECOND, Nanos};
+use crate::base::time::{MILLISECOND, Nanos};
 use crate::timing::Conditions;
 
 const PERIOD: Nanos = 250 * MILLISECOND;
@@ -97,8 +97,8 @@ impl Sensors {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::time::SECOND;
     use crate::board::lay_out;
-    use crate::time::SECOND;
 
     const CLOCK: &str = "sys/class/devfreq/17000000.ga10b/cur_freq";
     const EVENTS: &str = "sys/class/hwmon/hwmon2/oc3_event_cnt";

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Analysis, Blame, Evidence, Finding, Trouble};
-use crate::span::{Activity, Span};
-use crate::time::micros;
+use crate::base::span::{Activity, Span};
+use crate::base::time::micros;
 use crate::timing::{FrameCounters, Gap, Interval, Measure};
 
 /// The frames after the last one that was taken.

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Evidence};
-use crate::span::{Span, SpanKey};
-use crate::time::Nanos;
+use crate::base::span::{Span, SpanKey};
+use crate::base::time::Nanos;
 use crate::timing::{Gap, Kernel, Record, RunInfo};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

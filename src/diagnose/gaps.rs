@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Evidence, Finding};
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 use crate::timing::Interval;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Evidence, Finding, Trouble};
-use crate::span::Activity;
-use crate::time::Nanos;
+use crate::base::span::Activity;
+use crate::base::time::Nanos;
 use crate::timing::Interval;
 
 const INCIDENTS_KEPT: usize = 1000;

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::MINOR_FAULT;
 use super::{Blame, Evidence, Finding, Incidents, Trouble, WORST_FRAMES};
-use crate::span::{Activity, Span};
-use crate::time::{Nanos, micros};
+use crate::base::span::{Activity, Span};
+use crate::base::time::{Nanos, micros};
 use crate::timing::{Distribution, Gap, LoanRecord, LoanSpan, RunInfo};
 
 /// A span's activity is its place in `Loans::spans`, which begins with these. The second has the

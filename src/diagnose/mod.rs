@@ -30,7 +30,7 @@ pub(crate) use sources::{Analyses, Skew};
 pub(crate) use stalls::CallKind;
 pub(crate) use stalls::{Stall, Stalls};
 
-use crate::time::{MICROSECOND, Nanos};
+use crate::base::time::{MICROSECOND, Nanos};
 use crate::timing::{
     Baseline, Conditions, Interval, LoanRecord, Measure, Names, Outcome, Record, RunInfo,
     Statistics, Timeline,

@@ -1,6 +1,6 @@
 //! Do incidents come at regular intervals? Then a timer is behind them.
 
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 
 const FEWEST_INCIDENTS: usize = 6;
 /// A stall may cost no frame now and then, which leaves an interval of several periods.
@@ -33,7 +33,7 @@ pub(crate) fn period_between(moments: &[Nanos], frame_period: Nanos) -> Option<N
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::SECOND;
+    use crate::base::time::SECOND;
 
     const FRAME: Nanos = SECOND / 60;
 

@@ -2,9 +2,9 @@
 //! it accounts for a good part of the delay: no evidence beats a guess.
 
 use super::{Blame, Cause, Evidence, Finding};
-use crate::span::{Activity, Span, SpanKey, UNPACK};
-use crate::sys::usage::Usage;
-use crate::time::{MICROSECOND, Nanos, micros};
+use crate::base::span::{Activity, Span, SpanKey, UNPACK};
+use crate::base::time::{MICROSECOND, Nanos, micros};
+use crate::base::usage::Usage;
 use crate::timing::{
     Baseline, Conditions, Interval, Measure, Names, Outcome, Record, Role, RunInfo, SourceKind,
     Timestamp,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Analysis, Circumstance, Finding};
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 use crate::timing::{Distribution, Record, RunInfo};
 
 /// How many stamps of one source wait for those of another.

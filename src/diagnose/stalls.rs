@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::rules::MINOR_FAULT;
 use super::{Cause, Evidence};
-use crate::sys::usage::Usage;
-use crate::time::{Nanos, micros};
+use crate::base::time::{Nanos, micros};
+use crate::base::usage::Usage;
 use crate::timing::{CallInfo, Interval, Process};
 
 const KEPT: usize = 1000;
@@ -202,7 +202,7 @@ impl Stalls {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::MILLISECOND as MS;
+    use crate::base::time::MILLISECOND as MS;
 
     /// Of a call that took 10 ms on the CPU, and usually none.
     fn cause(function: &str, change: impl Fn(&mut Stall)) -> Cause {

@@ -1,9 +1,9 @@
 //! The rules, on invented records. `selftest::drills` holds them to recorded ones.
 
 use super::*;
+use crate::base::span::Activity;
+use crate::base::time::MILLISECOND;
 use crate::pipeline::invented::{self, Frame, Run};
-use crate::span::Activity;
-use crate::time::MILLISECOND;
 use crate::timing::Kernel;
 
 const MS: u64 = 1000;

@@ -8,8 +8,8 @@ pub mod work;
 use std::fs::File;
 use std::os::fd::AsFd;
 
-pub use crate::output_file::create_at_or_near;
-pub use crate::printable::printable;
+pub use crate::base::output_file::create_at_or_near;
+pub use crate::base::printable::printable;
 pub use crate::report::unstarted_json;
 
 pub fn file_behind(stream: impl AsFd) -> std::io::Result<File> {

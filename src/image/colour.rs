@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::named::named_enum;
+use crate::base::named::named_enum;
 
 named_enum! {
     /// The weights of red, green and blue in a picture's luma.

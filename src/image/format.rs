@@ -4,8 +4,8 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use super::{Gamma, Matrix, Packing, PixelFormat, Range, View};
-use crate::error::{Error, Result};
-use crate::named::named_enum;
+use crate::base::error::{Error, Result};
+use crate::base::named::named_enum;
 
 /// The widths and heights that a frame may have.
 const SIDES: RangeInclusive<u32> = 16..=8192;

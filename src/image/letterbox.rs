@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 use half::f16;
 
 use super::View;
-use crate::error::{Error, Result};
-use crate::named::named_enum;
+use crate::base::error::{Error, Result};
+use crate::base::named::named_enum;
 
 const MAX_SIDE: u32 = 4096;
 const PADDING_LEVEL: u8 = 114;

@@ -3,8 +3,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::error::{Error, Result};
-use crate::named::named_enum;
+use crate::base::error::{Error, Result};
+use crate::base::named::named_enum;
 
 /// White, as linear light. Sixteen steps to a level keep 8-bit samples exact, and sRGB's shadows smooth.
 const WHITE: u32 = 255 * 16;

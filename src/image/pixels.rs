@@ -1,6 +1,6 @@
 //! The pixel formats.
 
-use crate::named::named_enum;
+use crate::base::named::named_enum;
 
 named_enum! {
     /// How a frame's samples are laid out. Those of more than 8 bits take 16 each, little-endian.

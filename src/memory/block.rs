@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use memmap2::{MmapOptions, MmapRaw};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::sys::cuda::{Context, DeviceMemory, MappedMemory};
 
 /// Blocks are whole multiples of this, so that a wide load that starts in one ends in it.

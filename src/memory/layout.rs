@@ -6,10 +6,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::named::named_enum;
+use crate::base::span::MAX_STAGES;
 use crate::image::{CELL, FrameFormat, Letterbox, TensorMemory, TensorSpec};
-use crate::named::named_enum;
-use crate::span::MAX_STAGES;
 
 /// Results start on their own lines of any cache, and suit the widest store.
 const ALIGNMENT: usize = 256;

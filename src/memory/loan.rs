@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::slots::{Entry, FREE, LOANED, PUBLISHED};
 use super::{DevicePicture, FrameMeta, Layout, OutputRegion, Slots};
-use crate::error::Result;
-use crate::span::MAX_STAGES;
+use crate::base::error::Result;
+use crate::base::span::MAX_STAGES;
 
 pub(crate) struct AtLoanCap;
 

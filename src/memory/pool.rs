@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use bytemuck::{Pod, Zeroable};
 
 use super::{Allocator, HostBlock};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time::Nanos;
 use crate::image::RawSettings;
-use crate::time::Nanos;
 
 const FREE: u64 = 0;
 const FILLING: u64 = 1;

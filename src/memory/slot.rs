@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::layout::{GUARD, OutputRegion, Signal};
 use super::{Allocator, DeviceBlock, DevicePicture, Geometry, HostBlock, Layout};
-use crate::error::Result;
-use crate::span::MAX_STAGES;
+use crate::base::error::Result;
+use crate::base::span::MAX_STAGES;
 
 pub(crate) struct Slot {
     pub(crate) picture: DeviceBlock,

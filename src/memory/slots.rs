@@ -15,10 +15,10 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use bytemuck::{Pod, Zeroable};
 
 use super::{Allocator, Branch, Layout, Slot, Totals};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::span::MAX_STAGES;
+use crate::base::time::Nanos;
 use crate::image::Gains;
-use crate::span::MAX_STAGES;
-use crate::time::Nanos;
 
 pub(super) const FREE: u64 = 0;
 const IN_FLIGHT: u64 = 1;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
+use crate::base::time::Nanos;
 use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::recording::{End, Entry, Writer};
 use crate::report::{Closing, RecordingSummary, Report};
-use crate::time::Nanos;
 use crate::timing::{BaselineEstimator, FrameCounters, LoanRecord, Outcome, Record, RunInfo};
 
 pub(crate) struct Analyzer {

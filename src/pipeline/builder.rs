@@ -9,12 +9,12 @@ use super::runtime::Runtime;
 use super::{Hooks, Ready};
 use crate::backend::custom::{CustomBranch, Enqueue, Kernel};
 use crate::backend::{Backend, Submit, Wait};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::span::MAX_STAGES;
 use crate::image::TensorSpec;
 use crate::memory::{Branch, Layout};
 use crate::recording::Destination;
 use crate::source::{Opened, Saver, Source};
-use crate::span::MAX_STAGES;
 use crate::sys::io::place;
 use crate::timing::{MAX_SOURCES, frame_range};
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::S
 use std::time::Duration;
 
 use super::shared::Shared;
-use crate::span::{CallInProgress, CurrentCall};
+use crate::base::span::{CallInProgress, CurrentCall};
 use crate::sys::sched;
 
 const NAPS: u32 = 1000;

@@ -4,7 +4,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::time::{MICROSECOND, Nanos};
+use crate::base::time::{MICROSECOND, Nanos};
 
 /// A frame that is earlier than expected by less than this is not worth waking the consumer for.
 const SLACK: Nanos = 50 * MICROSECOND;
@@ -67,7 +67,7 @@ impl DeadlineTracker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::SECOND;
+    use crate::base::time::SECOND;
 
     #[test]
     fn the_consumer_is_woken_unless_its_own_timer_suits_the_frame() {

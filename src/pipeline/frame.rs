@@ -12,12 +12,12 @@ use super::shared::Shared;
 use super::source_runtime::SourceRuntime;
 use super::{Corner, Stats, Tensor};
 use crate::backend::custom::Plain;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::time;
 use crate::image::CELL;
 use crate::memory::{Allocator, Branch, DevicePicture, Loan, PLACE_BITS, Totals};
 use crate::sys::event_count::EventCount;
 use crate::sys::{cuda, sched};
-use crate::time;
 use crate::timing::{LoanRecord, RunInfo};
 
 /// A loan of one frame's results. They do not change while it lives, on whatever thread, even

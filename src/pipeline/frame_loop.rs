@@ -7,17 +7,17 @@ use std::time::Duration;
 use super::deadline_tracker::DeadlineTracker;
 use super::recorder::Settled;
 use crate::backend::{Engine, Fault, Job, Readiness};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::span::{self, Activity, Spans};
+use crate::base::time::{self, Nanos};
 use crate::image::{Levels, RawSettings};
 use crate::memory::{FrameInput, FrameMeta, InFlight, Layout, Slot, Slots};
 use crate::raw::{Scaler, Tuning};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, SaveQueue, SourceControl};
-use crate::span::{self, Activity, Spans};
 use crate::sys::event_count::EventCount;
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::sys::{self, v4l2};
-use crate::time::{self, Nanos};
 use crate::timing::{FrameCounters, Kernel, Outcome, Record, SharedCounters};
 
 /// How often an unpaced run looks whether those that it waits for have caught up.

@@ -15,13 +15,13 @@ use super::shared::{Ending, PanicGuard, Shared, cue, thread_died};
 use super::watchdog::{self, Hang};
 use super::{Hooks, Pipeline};
 use crate::backend::Wait;
-use crate::error::{ErrorKind, Result};
+use crate::base::error::{ErrorKind, Result};
+use crate::base::time;
 use crate::memory::{Layout, Slots};
 use crate::raw::{RawControls, RawReporter};
 use crate::source::{FrameWait, Helper, Opened, Pace, SaveQueue, SourceControl, Started};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
-use crate::time;
 use crate::timing::{FrameCounters, RunInfo, Timestamp};
 
 /// What the frame thread has set up, and the other threads use.

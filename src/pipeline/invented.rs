@@ -4,13 +4,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::analyzer::Analyzer;
+use crate::base::span::Activity;
+use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos};
+use crate::base::usage::Usage;
 use crate::diagnose::Finding;
 use crate::recording::{Destination, End, Writer};
 use crate::report::Report;
 use crate::source::Timetable;
-use crate::span::Activity;
-use crate::sys::usage::Usage;
-use crate::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::timing::{
     FrameCounters, Gap, Kernel, LoanRecord, LoanSpan, Outcome, Record, RunInfo, Timestamp,
 };

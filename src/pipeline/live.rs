@@ -8,11 +8,11 @@ use std::time::Duration;
 use super::result_poller::{Answer, ResultPoller};
 use super::runtime::Runtime;
 use super::{CrashNote, Frame, Overdue};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::time::{self, Nanos};
 use crate::memory::Layout;
 use crate::report::{self, Metrics, Report};
 use crate::source::Feeder;
-use crate::time::{self, Nanos};
 use crate::timing::{Fates, FrameCounters, RunInfo};
 
 /// A pipeline that has all it needs, and has yet to take a frame.

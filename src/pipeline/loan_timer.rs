@@ -6,9 +6,10 @@ use std::thread::ThreadId;
 
 use crossbeam_channel::Sender;
 
+use crate::base::time::{self, Nanos};
+use crate::base::usage::Usage;
 use crate::memory::FrameMeta;
-use crate::sys::usage::{Meter, Usage};
-use crate::time::{self, Nanos};
+use crate::sys::usage::Meter;
 use crate::timing::{LoanRecord, LoanSpan};
 
 thread_local!(static METER: RefCell<Meter> = RefCell::new(Meter::new()));

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::sys::sched;
 
 const BACKLOG: usize = 256;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::frame_thread::SourceResources;
+use crate::base::time::{self, Micros, Nanos, SECOND};
 use crate::raw::RawReporter;
 use crate::source::SourceControl;
-use crate::time::{self, Micros, Nanos, SECOND};
 use crate::timing::{Observed, RunInfo, Warning};
 
 /// Also the time before the first look, in which a doubt of the first frames may pass.

@@ -10,14 +10,15 @@ use super::open_gpu;
 use super::warm_up::WarmUpRun;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::{Backend, Engine, Fault, Job, Wait};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::{span, time};
 use crate::image::{FrameFormat, PixelFormat, TensorSpec};
 use crate::memory::{Allocator, Branch, Layout, Pool, Slots};
 use crate::source::{Pace, Playback, Scene, Started, Timetable};
+use crate::sys;
 use crate::sys::cuda::Api;
 use crate::sys::usage::Meter;
 use crate::timing::Record;
-use crate::{span, sys, time};
 
 /// Each is an engine, and whether spans are taken. Engine 1 reads no timer in its kernels, and
 /// engine 2 is a twin of engine 0.

@@ -13,17 +13,17 @@ use super::frame_thread::SourceResources;
 use super::logger::AsyncLogger;
 use super::observer::Observer;
 use super::shared::{Ending, Shared};
+use crate::base::error::Error;
+use crate::base::span::{CallInProgress, Span};
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::board::Sensors;
 use crate::diagnose::{Analysis, Circumstance, Tail, TailReason};
-use crate::error::Error;
 use crate::memory::Slots;
 use crate::recording::{CrashRecord, End, Entry, Writer};
 use crate::report::{Meters, Metrics, Report, TroubleLog, log_message};
 use crate::source::{Saving, SourceControl};
-use crate::span::{CallInProgress, Span};
 use crate::sys::signals;
 use crate::sys::usage::Meter;
-use crate::time::{self, MILLISECOND, Nanos};
 use crate::timing::{
     Assumption, Fates, FrameCounters, Interval, LoanRecord, Outcome, Record, RunInfo, Timestamp,
 };

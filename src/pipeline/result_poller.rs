@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::source_runtime::SourceRuntime;
 use super::{Frame, Next};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::time::{self, Micros, Nanos};
 use crate::memory::AtLoanCap;
-use crate::time::{self, Micros, Nanos};
 
 const NEVER: Nanos = Nanos::MAX;
 

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::image::{CELL, Letterbox, TensorType};
 use crate::memory::{Branch, Layout, Loan, Totals};
 

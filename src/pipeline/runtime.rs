@@ -12,14 +12,14 @@ use super::shared::{PanicGuard, Shared, cue};
 use super::source_runtime::SourceRuntime;
 use super::watchdog::Hang;
 use super::{Failure, Hooks, Pipeline};
+use crate::base::error::Result;
+use crate::base::time::{self, Nanos};
 use crate::board::Sensors;
-use crate::error::Result;
 use crate::recording::Writer;
 use crate::report::{Metrics, Report};
 use crate::source::Opened;
 use crate::sys::event_count::EventCount;
 use crate::sys::sched;
-use crate::time::{self, Nanos};
 
 pub(super) struct Runtime {
     pub(super) source_runtimes: Vec<SourceRuntime>,

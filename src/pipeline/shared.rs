@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::crash::Crash;
 use super::watchdog::{Hang, Watched};
-use crate::error::{Error, ErrorKind};
+use crate::base::error::{Error, ErrorKind};
 
 use crate::sys::event_count::EventCount;
 

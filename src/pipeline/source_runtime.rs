@@ -9,13 +9,13 @@ use super::frame_thread::{FrameThread, FrameThreadHandle, SourceResources};
 use super::recorder::{self, Account};
 use super::shared::{PanicGuard, Shared, cue};
 use super::{Hooks, Pipeline};
+use crate::base::error::Result;
+use crate::base::time::{self, Nanos};
 use crate::board;
-use crate::error::Result;
 use crate::memory::{Branch, Layout};
 use crate::report::Metrics;
 use crate::source::{Helper, Opened, Pace, Saver};
 use crate::sys::{activity_names, sched};
-use crate::time::{self, Nanos};
 use crate::timing::{LoanRecord, Mapping, RunInfo, SourceInfo, SourceKind, Work};
 
 /// A source's thread that is stuck on a dead disk or in a driver is left behind after this long.

@@ -4,7 +4,7 @@ use super::Pipeline;
 use super::warm_up::WarmUpRun;
 use crate::backend::Submit;
 use crate::backend::cuda::CudaEngine;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::sys::cuda::Context;
 use crate::timing::RunInfo;
 

@@ -4,12 +4,12 @@
 use super::frame_loop::note_kernels;
 use crate::backend::cuda::CudaEngine;
 use crate::backend::{Engine, Job};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::span;
+use crate::base::time::{self, Nanos};
 use crate::image::{Gains, Scale};
 use crate::memory::{FrameInput, HostBlock, InFlight, Layout, Pool, Slots};
 use crate::source::Scene;
-use crate::span;
-use crate::time::{self, Nanos};
 use crate::timing::{Record, WarmUp};
 
 const PROBES: usize = 3;

@@ -10,12 +10,12 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use super::logger::AsyncLogger;
 use crate::backend::{unfinished_stages, unfinished_work};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::span::{self, Activity, CallInProgress, CurrentCall, Span, SpanKey};
+use crate::base::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 use crate::memory::{Slots, StageState};
-use crate::span::{self, Activity, CallInProgress, CurrentCall, Span, SpanKey};
 use crate::sys::cuda::Context;
 use crate::sys::{activity_names, sched};
-use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 use crate::timing::SharedCounters;
 
 /// The first start on a slow board has the driver compile our kernels.

@@ -24,7 +24,7 @@ pub(crate) use tuner::{Control, RawControls, Tuner, Tuning};
 pub(crate) use window::WindowOption;
 use window::{UsedRange, WindowFit};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, Gains, Gamma, PixelFormat, Scale};
 use crate::timing::RawInfo;
 

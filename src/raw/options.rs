@@ -1,7 +1,7 @@
 //! What a user can ask of raw samples, and which of it suits a source.
 
 use super::{Origin, WindowOption};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::image::{Gamma, PixelFormat, Scale};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

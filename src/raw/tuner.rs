@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::balance::rebalanced;
 use super::{Exposure, Scaler, Setting};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::image::{Gains, Gamma, RawSettings, Scale};
 use crate::memory::Totals;
 use crate::sys::event_count::EventCount;
-use crate::time::{self, MILLISECOND, Nanos};
 
 /// How soon the thread notices the end of the run.
 const LONGEST_WAIT: Nanos = 50 * MILLISECOND;

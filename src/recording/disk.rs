@@ -8,9 +8,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::is_recording;
-use crate::error::{Error, ErrorKind, Result};
-use crate::output_file::OutputFile;
-use crate::time;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::output_file::OutputFile;
+use crate::base::time;
 
 /// For each source. A third of it must hold the largest digest.
 const LEAST_LIMIT: u64 = 16_000_000;

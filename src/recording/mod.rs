@@ -14,9 +14,9 @@ pub(crate) use disk::Destination;
 pub(crate) use reader::{Reader, is_recording};
 pub(crate) use writer::Writer;
 
+use crate::base::span::Span;
+use crate::base::time::Nanos;
 use crate::diagnose::{Aggregates, Circumstance, Stall, Tail};
-use crate::span::Span;
-use crate::time::Nanos;
 use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Record, RunInfo};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

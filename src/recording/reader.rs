@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::framing::{Deframer, MAGIC, Piece, VERSION};
 use super::{Entry, Header, wire};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::timing::MAX_SOURCES;
 
 pub(crate) fn is_recording(path: &Path) -> bool {

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::disk::Disk;
 use super::framing::{self, Deframer, MARKER, Piece};
 use super::*;
-use crate::output_file::OutputFile;
+use crate::base::output_file::OutputFile;
 use crate::pipeline::invented::{self, Run};
 use crate::report::replay;
 use crate::{Comparison, Error, Recording, Report};

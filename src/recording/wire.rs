@@ -7,9 +7,9 @@ use serde_json::Value;
 
 use super::framing::{self, DIGEST};
 use super::{Checkpoint, Entry};
+use crate::base::span::{Activity, MAX_SPANS, MAX_STAGES, SpanKey};
+use crate::base::usage::Usage;
 use crate::diagnose::Circumstance;
-use crate::span::{Activity, MAX_SPANS, MAX_STAGES, SpanKey};
-use crate::sys::usage::Usage;
 use crate::timing::{
     Baseline, Calibration, Conditions, FrameCounters, Gap, Interval, Kernel, LoanRecord, Measure,
     Outcome, Record,

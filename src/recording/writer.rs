@@ -11,10 +11,10 @@ use crossbeam_channel::{Receiver, Sender};
 use super::disk::{Block, Disk};
 use super::framing::{self, MARKER};
 use super::{Checkpoint, End, Entry, Header, Thread, wire};
+use crate::base::error::Result;
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::diagnose::{Analyses, Circumstance, Finding};
-use crate::error::Result;
 use crate::sys::{sched, signals};
-use crate::time::{self, MILLISECOND, Nanos};
 use crate::timing::{FrameCounters, LoanRecord, Record};
 
 /// A kill loses the open block, and a little more for the write.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use super::{Recording, Report};
+use crate::base::error::Result;
+use crate::base::time::Nanos;
 use crate::diagnose::Finding;
-use crate::error::Result;
-use crate::time::Nanos;
 use crate::timing::{LoanRecord, Outcome, Record};
 
 const COLUMNS: [&str; 18] = [

@@ -1,7 +1,7 @@
 //! Evidence in words.
 
+use crate::base::time::Micros;
 use crate::diagnose::{Blame, Evidence};
-use crate::time::Micros;
 use crate::timing::{RunInfo, SourceKind};
 
 pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {

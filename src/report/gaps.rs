@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::summary::unix_ms;
+use crate::base::time::{Micros, Nanos, micros};
 use crate::diagnose::Gaps;
-use crate::time::{Micros, Nanos, micros};
 use crate::timing::RunInfo;
 
 #[derive(Clone, Debug, Serialize)]

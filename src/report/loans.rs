@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::summary::Row;
+use crate::base::time::{Micros, micros};
 use crate::diagnose::Loans;
-use crate::time::{Micros, micros};
 use crate::timing::{Fates, RunInfo};
 
 /// Which of the two deadlines a miss was against.

@@ -2,8 +2,8 @@
 
 use super::rate_limit::RateLimit;
 use super::summary::Blamed;
+use crate::base::time::{Micros, Nanos};
 use crate::diagnose::{Evidence, Finding, Trouble};
-use crate::time::{Micros, Nanos};
 use crate::timing::{Gap, RunInfo};
 
 pub(crate) struct TroubleLog {

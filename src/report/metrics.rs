@@ -9,8 +9,8 @@ use prometheus::{
     TextEncoder,
 };
 
+use crate::base::time::{Nanos, SECOND};
 use crate::diagnose::{Cause, Finding, Incident};
-use crate::time::{Nanos, SECOND};
 use crate::timing::{Fates, FrameCounters, LoanRecord, Record, RunInfo};
 
 /// Ten buckets to a decade. They are the same on every board, so that a fleet's can be added up.

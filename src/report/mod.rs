@@ -38,8 +38,8 @@ pub(crate) use replay::replay;
 use summary::Summary;
 pub(crate) use summary::{Closing, RecordingSummary};
 
+use crate::base::error::Error;
 use crate::diagnose::{Aggregates, Analyses};
-use crate::error::Error;
 use crate::timing::{Fates, Figures, RunInfo};
 
 /// The closing report of a run. It displays as text for people; `{:#}` leaves out the
@@ -158,7 +158,8 @@ impl fmt::Display for Report {
 /// The JSON of a run that was ended, for this `reason`, before any of its sources was ready.
 #[cfg(feature = "flags")]
 pub fn unstarted_json(reason: &str) -> String {
-    use crate::{board, recording::End, time};
+    use crate::base::time;
+    use crate::{board, recording::End};
 
     let machine = board::describe("/".as_ref());
     let info = RunInfo { version: env!("CARGO_PKG_VERSION").into(), machine, ..RunInfo::default() };

@@ -1,6 +1,6 @@
 //! What a report's figures leave out.
 
-use crate::time::{Micros, Nanos};
+use crate::base::time::{Micros, Nanos};
 use crate::timing::{Assumption, RunInfo, SourceKind, Timestamp};
 
 pub(super) fn unmeasured(info: &RunInfo, start_up_pause: Option<Nanos>) -> Vec<String> {

@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use super::checkup::{self, Status};
 use super::summary::Summary;
 use super::text::line;
+use crate::base::time::Micros;
 use crate::image::PixelFormat;
-use crate::time::Micros;
 use crate::timing::{
     Assumption, Machine, Published, RawInfo, RunInfo, SourceInfo, SourceKind, Timestamp,
 };

@@ -1,7 +1,7 @@
 //! Bounds the rate of log messages. It never holds back an event that is much worse than the last
 //! one logged, and it sums up those that it does hold back with the worst of them.
 
-use crate::time::{Nanos, SECOND};
+use crate::base::time::{Nanos, SECOND};
 
 /// So many messages can come at once.
 const BURST: u64 = 10;

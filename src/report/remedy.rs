@@ -1,9 +1,9 @@
 //! The one thing to try. It allows for the options that the run had, and names none that this
 //! source, these branches or this machine would refuse.
 
+use crate::base::span::Activity;
 use crate::diagnose::{Blame, Evidence};
 use crate::memory::HIGHEST_CORNER_THRESHOLD;
-use crate::span::Activity;
 use crate::timing::{RunInfo, SourceKind};
 
 const CHECK_THE_CAMERA: &str =
@@ -201,8 +201,8 @@ fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::base::span::SpanKey;
     use crate::pipeline::invented;
-    use crate::span::SpanKey;
     use crate::timing::{Board, RawInfo};
 
     const PREEMPTED: Evidence = Evidence::RunQueue { waited_us: 1.0, cpu: Some(3), preemptions: 0 };

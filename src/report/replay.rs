@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::summary::{Closing, RecordingSummary};
 use super::{Report, csv, trace};
+use crate::base::error::Result;
 use crate::diagnose::{Analyses, Finding};
-use crate::error::Result;
 use crate::recording::{self, CrashRecord, End, Entry, Reader};
 use crate::timing::{FrameCounters, LoanRecord, Record};
 

@@ -1,7 +1,7 @@
 //! Whether the usual frame is late, and whether that is the pipeline's doing or the source's.
 
-use crate::span::Activity;
-use crate::time::{Micros, micros};
+use crate::base::span::Activity;
+use crate::base::time::{Micros, micros};
 use crate::timing::{Names, Role, RunInfo, Statistics};
 
 fn usual_time_in(activity: Activity, statistics: &Statistics) -> f64 {

@@ -11,9 +11,9 @@ use super::notes::unmeasured;
 use super::verdict::{Facts, Verdict};
 use super::watched::{ProcessSummary, Scene};
 use super::{explanation, remedy};
+use crate::base::time::{MILLISECOND, Nanos, micros};
 use crate::diagnose::{Aggregates, Analysis, Cause, Evidence, Finding, Incident, Trouble};
 use crate::recording::{CrashRecord, End};
-use crate::time::{MILLISECOND, Nanos, micros};
 use crate::timing::{
     Board, Distribution, Fates, FatesInJson, Figures, FrameCounters, Machine, Overlap, RawInfo,
     RunInfo, Scheduling, SourceInfo, WarmUp, Work,

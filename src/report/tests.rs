@@ -91,7 +91,7 @@ fn a_comparison_fails_on_what_got_worse_and_on_nothing_else() {
 /// One frame is late by its latency, and then each has a loan with these spans.
 fn report_of_loans(deadline_ms: u64, spans: &[(&str, u64)]) -> Report {
     let mut info = invented::info();
-    info.end_to_end_deadline = Some(deadline_ms * crate::time::MILLISECOND);
+    info.end_to_end_deadline = Some(deadline_ms * crate::base::time::MILLISECOND);
     let mut run = Run::new(info, None);
     run.usual_frames(20);
     run.frame(|frame| frame.ran[2] = 9000);

@@ -5,9 +5,9 @@ use std::fmt::{self, Display, Formatter};
 use super::Report;
 use super::plan::{write_amendments, write_board, write_missing_evidence, write_plans};
 use super::summary::{Blamed, RecordingSummary, Row, Skew, Summary};
+use crate::base::printable::printable;
+use crate::base::time::Micros;
 use crate::diagnose::Evidence;
-use crate::printable::printable;
-use crate::time::Micros;
 use crate::timing::Figures;
 
 const NAME_WIDTH: usize = 30;

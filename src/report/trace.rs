@@ -8,8 +8,8 @@ use serde_json::{Map, Value, json};
 
 use super::summary::{Blamed, Summary};
 use super::{Recording, csv};
-use crate::span::Activity;
-use crate::time::{Nanos, micros};
+use crate::base::span::Activity;
+use crate::base::time::{Nanos, micros};
 use crate::timing::Interval;
 
 /// A longer trace is too large for a browser.

@@ -8,8 +8,8 @@ use super::gaps::GapSummary;
 use super::loans::{Against, LoanSummary};
 use super::steady;
 use super::summary::Blamed;
+use crate::base::time::{Micros, micros};
 use crate::diagnose::{Aggregates, Cause, Cost, Incidents, Trouble, period_between};
-use crate::time::{Micros, micros};
 use crate::timing::{Fates, RunInfo};
 
 #[derive(Clone, Debug, Serialize)]

@@ -12,8 +12,8 @@ use super::summary::{Blamed, IncidentSummary, Row, Summary};
 use super::text::line;
 use super::verdict::RankedCause;
 use super::{explanation, remedy};
+use crate::base::time::{Micros, micros};
 use crate::diagnose::{Blame, Cause, Evidence, Stall, period_between};
-use crate::time::{Micros, micros};
 use crate::timing::{CallInfo, Process, ProcessEnd, RunInfo};
 
 /// The fields of a summary that are measured in a watched process.

@@ -7,11 +7,11 @@ use super::{Shown, cases};
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::{Engine, Fault, Job, Submit, Wait};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time::SECOND;
 use crate::image::Levels;
 use crate::memory::{Allocator, FrameInput, HostBlock, Layout, Slot};
 use crate::sys::cuda::Context;
-use crate::time::SECOND;
 
 pub(super) const SLOTS: usize = 3;
 

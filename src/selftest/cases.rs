@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::image::{
     self, FrameFormat, Gains, Gamma, Matrix, Packing, PixelFormat, Range, Scale, TensorMemory,
     TensorSpec, TensorType, View,

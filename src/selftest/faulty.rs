@@ -5,10 +5,10 @@
 use std::sync::Arc;
 
 use crate::backend::cuda::{Launch, ptx};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time::{MICROSECOND, Nanos};
 use crate::memory::{Allocator, HostBlock};
 use crate::sys::cuda::{Context, Kernel, Module, Stream};
-use crate::time::{MICROSECOND, Nanos};
 
 pub(crate) enum Fault {
     SignalEarly,

@@ -8,7 +8,7 @@ use super::faulty::{Fault, FaultSwitch};
 use super::{Shown, cases, wrong};
 use crate::backend::Submit;
 use crate::backend::cuda::{CudaEngine, Launch};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::image::PixelFormat;
 use crate::memory::{Branch, Layout, Slot};
 use crate::sys::cuda::Context;

@@ -6,11 +6,11 @@ use super::bench::{Bench, SLOTS};
 use super::cases::{self, LARGE_SIZES, SMALL_SIZES};
 use super::{Shown, wrong};
 use crate::backend::{Engine, Submit};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time::{self, Micros};
 use crate::image::PixelFormat;
 use crate::memory::{Layout, StageState};
 use crate::sys::cuda::{Context, DeviceMemory};
-use crate::time::{self, Micros};
 
 pub(super) fn check_formats(gpu: &Arc<Context>) -> Result<Shown> {
     let (sizes, mut frames) = ([&SMALL_SIZES[..], &LARGE_SIZES].concat(), 0);

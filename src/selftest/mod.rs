@@ -27,8 +27,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Backend, Submit, Wait};
-use crate::error::{Error, ErrorKind, Result};
-use crate::named::named_enum;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::named::named_enum;
 use crate::pipeline::open_gpu;
 use crate::pipeline::watchdog::{self, Hang, Watched};
 use crate::sys::cuda::{Api, Context};

@@ -6,7 +6,7 @@ use half::f16;
 use super::bench::{Bench, Output};
 use super::cases::{self, SMALL_SIZES};
 use super::{Shown, wrong};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::image::{CELL, FrameFormat, Gamma, Matrix, PixelFormat, Range, TensorType};
 use crate::memory::{Branch, Layout, PLACE_BITS, Totals};
 

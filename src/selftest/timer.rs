@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::bench::Bench;
 use super::{Shown, cases, wrong};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time;
 use crate::image::PixelFormat;
 use crate::sys::cuda::Context;
-use crate::time;
 
 const JOBS: usize = 100;
 const PAUSE: Duration = Duration::from_millis(5);

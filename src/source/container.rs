@@ -8,10 +8,10 @@ use super::{
     Backlog, DEFAULT_FPS, Fetched, FrameReader, Opened, Source, SourceBackend, Timetable,
     headerless, saved, sniff,
 };
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::time::{self, Nanos, SECOND};
 use crate::image::FrameFormat;
 use crate::raw;
-use crate::time::{self, Nanos, SECOND};
 use crate::timing::SourceKind;
 
 /// Of a Y4M header, or of a frame's. Real ones stay under 200 bytes.

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use super::cadence::{Cadence, Rate, SharedCadence};
 use super::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl, Started};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::span;
+use crate::base::time::{self, Nanos, SECOND};
 use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock};
-use crate::span;
 use crate::sys::event_count::EventCount;
-use crate::time::{self, Nanos, SECOND};
 use crate::timing::{Observed, RunInfo, SourceCounts, SourceInfo, Timestamp};
 
 const EMPTY: u8 = 0;

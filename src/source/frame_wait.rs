@@ -1,7 +1,7 @@
 //! How the frame thread spends its wait for a frame. Waking takes tens of microseconds, and from a
 //! deep idle state far more, so it can get up a little before the frame is due.
 
-use crate::time::{self, MICROSECOND, Nanos};
+use crate::base::time::{self, MICROSECOND, Nanos};
 
 const LONGEST_LEAD: Nanos = 200 * MICROSECOND;
 /// At a high rate the lead is cut to this part of the period, which bounds its cost.
@@ -45,7 +45,7 @@ impl FrameWait {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::{MILLISECOND, SECOND};
+    use crate::base::time::{MILLISECOND, SECOND};
 
     #[test]
     fn it_spins_only_around_the_moment_when_a_frame_is_due() {

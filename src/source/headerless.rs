@@ -2,7 +2,7 @@
 
 use super::input::Input;
 use super::{Source, sniff};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat};
 
 pub(super) fn format(

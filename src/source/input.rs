@@ -8,8 +8,8 @@ use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::error::{Error, Result};
-use crate::printable::printable;
+use crate::base::error::{Error, Result};
+use crate::base::printable::printable;
 use crate::sys;
 
 /// How long a silent pipe can keep its reader from noticing a stop.

@@ -37,13 +37,13 @@ pub use settings::Source;
 pub(crate) use synthetic::Scene;
 pub(crate) use timetable::Timetable;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::printable::printable;
+use crate::base::time::Nanos;
 use crate::image::{FrameFormat, Matrix, Padding, PixelFormat, RawSettings, View};
-use crate::printable::printable;
 use crate::raw::{self, Raw};
 use crate::sys::io::place;
 use crate::sys::v4l2::Opener;
-use crate::time::Nanos;
 use crate::timing::{Assumption, SourceInfo, SourceKind, Timestamp};
 
 const DEFAULT_FPS: f64 = 30.0;

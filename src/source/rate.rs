@@ -3,7 +3,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::time::{Nanos, SECOND};
+use crate::base::time::{Nanos, SECOND};
 use crate::timing::SlowRate;
 
 /// The rate is judged over windows of this length, so that an hour of dim light shows in a week.
@@ -108,7 +108,7 @@ impl Shortfall {
         let is_reported = slow_time >= LEAST_REPORTED || 2 * slow_time > self.measured.load(SeqCst);
         is_reported.then(|| SlowRate {
             fps: self.slow_frames.load(SeqCst) as f64 * 1e9 / slow_time as f64,
-            for_us: crate::time::micros(slow_time),
+            for_us: crate::base::time::micros(slow_time),
             remedy: self.remedy.clone(),
         })
     }
@@ -117,7 +117,7 @@ impl Shortfall {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::MILLISECOND;
+    use crate::base::time::MILLISECOND;
 
     /// At an agreed 25 fps. Each step is an interval in milliseconds, and the frames lost in it.
     fn slow_rate(steps: &[&[(u64, u64)]]) -> Option<(f64, f64)> {

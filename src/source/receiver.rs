@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{Feeder, FrameWait};
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::time::Nanos;
 use crate::image::RawSettings;
 use crate::memory::{FrameInput, HostBlock};
-use crate::time::Nanos;
 use crate::timing::{Observed, SourceCounts};
 
 /// A frame in the frame thread's hands.

@@ -5,7 +5,7 @@ use std::cell::OnceCell;
 use std::sync::atomic::AtomicBool;
 
 use super::{Fetched, FrameReader};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::image::{self, FrameFormat};
 
 const STRIP_WIDTH: u32 = 1024;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 
 /// Some 73 years, so that adding a moment cannot overflow.
 const LATEST: Nanos = 1 << 61;
@@ -61,7 +61,7 @@ impl Timetable {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::SECOND;
+    use crate::base::time::SECOND;
 
     #[test]
     fn a_fractional_rate_does_not_drift_in_a_year() {

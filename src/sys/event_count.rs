@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use crate::time::{Nanos, SECOND};
+use crate::base::time::{Nanos, SECOND};
 
 /// To wait for a condition: [`epoch`](Self::listen), test it, then [`wait`](Self::wait).
 #[derive(Debug, Default)]

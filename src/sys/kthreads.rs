@@ -6,7 +6,7 @@ use std::path::Path;
 use super::sched;
 use super::stat::Stat;
 use super::usage::read_schedstat;
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 
 /// Above the frame thread, which spins while it waits for their frame.
 const PRIORITY: i32 = sched::PRIORITY + 1;

@@ -18,7 +18,7 @@ pub(crate) mod toolkit;
 pub(crate) mod usage;
 pub(crate) mod v4l2;
 
-use crate::span::Activity;
+use crate::base::span::Activity;
 
 /// The name of every [`Activity`], the drivers' calls included.
 pub(crate) fn activity_names() -> Vec<&'static str> {

@@ -3,7 +3,7 @@
 use std::io;
 use std::thread::{self, JoinHandle};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// Below the interrupt threads of a real-time kernel (50), on which the camera and the GPU depend.
 pub(crate) const PRIORITY: i32 = 45;

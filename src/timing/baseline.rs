@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::{Calibration, Conditions, GpuClock, Names, Outcome, Record, RunInfo};
-use crate::span::SpanKey;
+use crate::base::span::SpanKey;
 
 /// "Usual" is the median of so many frames, which a stall does not move and a lasting change does.
 const WINDOW: usize = 128;

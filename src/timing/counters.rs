@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Record};
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 
 /// What became of the frames. Each has exactly one fate, so the six add up to `total`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
-use crate::time::{Nanos, micros};
+use crate::base::time::{Nanos, micros};
 
 /// Keeps three significant digits, and the maximum exactly.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use super::{Interval, Kernel};
-use crate::time::{MILLISECOND, Nanos, SECOND};
+use crate::base::time::{MILLISECOND, Nanos, SECOND};
 
 /// The best frame of each window is kept. Windows start short, and double up to this.
 const LONGEST_WINDOW: Nanos = SECOND;
@@ -133,7 +133,7 @@ impl GpuClock {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::MICROSECOND;
+    use crate::base::time::MICROSECOND;
 
     /// The worst error in placing a kernel of 100 µs, at 10 frames a second, after the first 10 s.
     /// Some frames start late, and others are seen late.

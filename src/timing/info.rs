@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Board, Process, SlowRate};
+use crate::base::span::{Activity, SpanKey};
+use crate::base::time::Nanos;
 use crate::image::View;
-use crate::span::{Activity, SpanKey};
-use crate::time::Nanos;
 
 /// The most sources that a run may have.
 pub(crate) const MAX_SOURCES: usize = 16;

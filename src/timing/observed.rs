@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Interval, RawInfo, SourceInfo};
-use crate::time::{MILLISECOND, Micros, Nanos, micros};
+use crate::base::time::{MILLISECOND, Micros, Nanos, micros};
 
 /// A frame that is overdue by less is ordinary unevenness, at any rate.
 pub(crate) const SHORTEST_GAP: Nanos = 100 * MILLISECOND;

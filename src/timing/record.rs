@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Calibration, Gap, Names, Role, SHORTEST_GAP};
-use crate::span::{Activity, MAX_STAGES, Span, Spans, UNPACK};
-use crate::sys::usage::Usage;
-use crate::time::Nanos;
+use crate::base::span::{Activity, MAX_STAGES, Span, Spans, UNPACK};
+use crate::base::time::Nanos;
+use crate::base::usage::Usage;
 
 /// How the frame thread's work on a frame ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Distribution, Kernel, Record};
-use crate::span::{MAX_STAGES, SpanKey};
-use crate::time::Nanos;
+use crate::base::span::{MAX_STAGES, SpanKey};
+use crate::base::time::Nanos;
 
 /// Far more than a run has. It bounds the memory that a damaged recording can take.
 const MAX_SPAN_KINDS: usize = 128;

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Record;
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 
 const BUCKETS: u64 = 1024;
 

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::Distribution;
-use crate::printable::printable;
-use crate::time::Nanos;
+use crate::base::printable::printable;
+use crate::base::time::Nanos;
 
 /// A driver call, or the gap before one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

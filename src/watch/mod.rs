@@ -22,14 +22,15 @@ use process::Process;
 use reader::Reader;
 use tempfile::TempDir;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::time;
+use crate::board;
 use crate::pipeline::builder::check_times;
 use crate::pipeline::logger::AsyncLogger;
 use crate::recording::{Destination, Writer};
 use crate::report::Report;
 use crate::sys::{self, children, cupti};
 use crate::timing::{self, RunInfo, Timestamp};
-use crate::{board, time};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libinjected.so"));
 /// A ring holds more than that of the quickest calls.

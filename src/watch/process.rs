@@ -11,11 +11,11 @@ use super::proc::Memory;
 use super::reader::{Call, Reader};
 use super::thread::{Sighting, Thread};
 use super::{Watch, proc};
+use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::diagnose::{CallKind, Cause, Stall};
 use crate::pipeline::analyzer::Analyzer;
 use crate::recording::{End, Writer};
 use crate::report::{self, Report, TroubleLog};
-use crate::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::timing::{
     self, CallInfo, Distribution, FrameCounters, Interval, Outcome, ProcessEnd, Record, RunInfo,
 };

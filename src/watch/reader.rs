@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicU64, fence};
 use memmap2::MmapRaw;
 
 use super::ring::{self, NAME_BITS, RECORDS, Ring, Words};
-use crate::sys::usage::Usage;
-use crate::time::Nanos;
+use crate::base::time::Nanos;
+use crate::base::usage::Usage;
 
 /// Names are offsets, for `Reader::name`.
 #[derive(Clone, Copy, Debug)]

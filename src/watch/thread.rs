@@ -7,9 +7,9 @@ use super::reader::{Call, Event, Reader};
 use super::ring::SLOW;
 use super::usual::{Key, Usual};
 use super::{FrameMark, proc};
+use crate::base::time::Nanos;
+use crate::base::usage::Usage;
 use crate::diagnose::{CallKind, Stall};
-use crate::sys::usage::Usage;
-use crate::time::Nanos;
 use crate::timing::{CallInfo, Distribution, Interval};
 
 const LAST_CALLS: usize = 8;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::ring::SLOW;
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 
 const WINDOW: usize = 31;
 /// Then all is learned afresh, which bounds the memory for a program that keeps making new kernels.

@@ -13,13 +13,14 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::thread::JoinHandle;
 
 use super::{Engine, Fault, Job};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::span::{self, Activity, MAX_STAGES, SpanKey, UNPACK};
+use crate::base::time;
+use crate::base::usage::Usage;
 use crate::memory::{Branch, Geometry, Layout, Slot};
-use crate::span::{self, Activity, MAX_STAGES, SpanKey, UNPACK};
 use crate::sys::event_count::EventCount;
 use crate::sys::sched;
-use crate::sys::usage::{Meter, Usage};
-use crate::time;
+use crate::sys::usage::Meter;
 
 /// The unpacked picture. `luma` runs on past its last row, so vector loads need no tail.
 #[derive(Clone, Copy)]

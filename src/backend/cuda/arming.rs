@@ -7,11 +7,11 @@ use bytemuck::Zeroable;
 use super::gate::{Gate, LONGEST_CLOSED};
 use super::{CudaEngine, params};
 use crate::backend::Readiness;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::span::UNPACK;
+use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::memory::Allocator;
-use crate::span::UNPACK;
 use crate::sys::cuda::CallError;
-use crate::time::{self, MILLISECOND, Nanos, SECOND};
 
 /// Before the gate's keeper would step in, so that a slow or triggered camera finds it armed too.
 const RENEW_AFTER: Nanos = LONGEST_CLOSED - 8 * MILLISECOND;

@@ -2,9 +2,9 @@
 
 use super::{CudaEngine, params};
 use crate::backend::Job;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::span::UNPACK;
 use crate::memory::FrameInput;
-use crate::span::UNPACK;
 use crate::sys::cuda::{CallError, DeviceMemory};
 
 pub(super) struct Staging {

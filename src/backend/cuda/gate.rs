@@ -9,11 +9,11 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::thread::JoinHandle;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::{Allocator, HostBlock};
 use crate::sys::event_count::EventCount;
 use crate::sys::{fence, sched, signals};
-use crate::time::{self, MILLISECOND, Nanos};
 
 /// The promise is 100 ms, and the keeper needs time to wake.
 pub(super) const LONGEST_CLOSED: Nanos = 95 * MILLISECOND;

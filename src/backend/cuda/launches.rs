@@ -6,10 +6,10 @@ use std::mem::offset_of;
 use bytemuck::Pod;
 
 use super::params::{self, BLOCK, RUN, WARPS};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::span::{MAX_STAGES, UNPACK};
 use crate::image::{CELL, Colour, Packing, TensorType, Tones};
 use crate::memory::{Allocator, Branch, DeviceBlock, HostBlock, Layout, Totals};
-use crate::span::{MAX_STAGES, UNPACK};
 use crate::sys::fence;
 
 /// Embeds `kernels/ptx/<name>.ptx`.

@@ -25,12 +25,12 @@ use launches::Scratch;
 pub(crate) use launches::{Launch, ptx};
 
 use super::{Engine, Fault, Job, Readiness, Wait};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::span::{self, Activity, MAX_STAGES, UNPACK};
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::{Allocator, Layout, Slot, StageState};
-use crate::span::{self, Activity, MAX_STAGES, UNPACK};
 use crate::sys::cuda::{CallError, Context, Event, Graph, Kernel, Module, Stream};
 use crate::sys::fence;
-use crate::time::{self, MILLISECOND, Nanos};
 
 /// A frame that takes longer than this is not worth a core: the wait turns to naps.
 const LONGEST_SPIN: Nanos = 5 * MILLISECOND;

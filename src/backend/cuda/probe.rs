@@ -3,8 +3,8 @@
 
 use super::CudaEngine;
 use crate::backend::{Fault, Job};
+use crate::base::time::{self, MILLISECOND};
 use crate::sys::fence;
-use crate::time::{self, MILLISECOND};
 
 impl CudaEngine {
     /// Runs a job and checks that, without a call to CUDA, its done words appear and its results

@@ -14,10 +14,10 @@ use memmap2::MmapMut;
 
 use super::params;
 pub(crate) use super::scripted_gpu::Gpu;
+use crate::base::time;
 use crate::memory::Signal;
 use crate::pipeline::Hooks;
 use crate::sys::cuda::Api;
-use crate::time;
 
 const NAP: std::time::Duration = std::time::Duration::from_micros(20);
 pub(crate) const OK: u32 = 0;

@@ -5,8 +5,8 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::{Built, Plain};
-use crate::error::{Error, ErrorKind, Result};
-use crate::printable::printable;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::printable::printable;
 use crate::sys::cuda::Device;
 use crate::sys::nvrtc::{Compiler, File};
 

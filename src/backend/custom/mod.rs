@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 pub use kernel::Kernel;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::memory::DevicePicture;
 use crate::sys::cuda::Device;
 use crate::sys::toolkit::Release;

@@ -10,7 +10,7 @@ use iceoryx2::prelude::*;
 use super::Frame;
 use super::frame_thread::SourceResources;
 use super::shared::Shared;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::memory::Layout;
 use crate::source::Helper;
 use crate::sys::{io, signals};

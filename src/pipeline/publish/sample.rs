@@ -4,11 +4,11 @@ use std::time::SystemTime;
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time;
 use crate::image::TensorType;
 use crate::memory::{Branch, Layout};
 use crate::pipeline::Frame;
-use crate::time;
 use crate::timing::Mapping;
 
 const VERSION: u32 = 1;

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::backend::cuda::scripted::{ILLEGAL_ADDRESS, OK, UNKNOWN};
-use crate::{Branch, Error, ErrorKind, Next, time};
+use crate::base::time;
+use crate::{Branch, Error, ErrorKind, Next};
 
 /// A frame's calls under `--submit streams`, and the spans that they are timed as.
 const STREAMS: [(&str, &str); 11] = [

@@ -6,7 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use super::*;
 use crate::backend::cuda::scripted::{Gpu, OK, UNSUPPORTED_PTX_VERSION};
-use crate::{Branch, Kernel, time};
+use crate::base::time;
+use crate::{Branch, Kernel};
 
 /// The script calls a kernel by the first word of its entry point.
 const RUNS: &str = "kernel(steadyframe)";

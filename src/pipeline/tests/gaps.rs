@@ -4,10 +4,10 @@ use super::camera::{camera, pipeline, playing, prepare, run};
 use super::stamps::paced_run;
 use super::*;
 use crate::PixelFormat;
+use crate::base::time::{self, SECOND};
 use crate::pipeline::Hooks;
 use crate::source::camera::scripted::Event::{self, *};
 use crate::source::camera::scripted::{Driver, ScriptedCamera};
-use crate::time::{self, SECOND};
 
 #[test]
 fn a_camera_that_pauses_loses_the_frames_that_were_due_unless_it_is_triggered() {

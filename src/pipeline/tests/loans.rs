@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use super::consumer::next_frame;
 use super::*;
 use crate::backend::cuda::scripted::OK;
-use crate::{Branch, ErrorKind, Live, Next, PixelFormat, Recording, time};
+use crate::base::time;
+use crate::{Branch, ErrorKind, Live, Next, PixelFormat, Recording};
 
 fn fed(source: Source) -> Pipeline {
     Pipeline::new(source.size(32, 16).format(PixelFormat::Grey))

@@ -117,7 +117,7 @@ fn mjpeg_is_no_zero_copy_and_not_every_camera_has_it() {
 fn frames_that_never_decode_are_an_outage() {
     let failure = run(camera().reconnect(false), 1000, |state| {
         state.jpegs = vec![jpeg(SIZE, SamplingFactor::R_4_2_2)[..200].to_vec()];
-        state.interval = Some(crate::time::SECOND);
+        state.interval = Some(crate::base::time::SECOND);
     });
     assert_says(failure.unwrap_err(), &["has sent no good frame for 3.00 s"]);
 }

@@ -3,11 +3,11 @@
 use super::camera::{camera, pipeline, playing};
 use super::*;
 use crate::backend::cuda::scripted::OK;
+use crate::base::time::{MICROSECOND, MILLISECOND};
 use crate::diagnose::Analyses;
 use crate::pipeline::{Hooks, invented};
 use crate::source::camera::scripted::Event::*;
 use crate::source::camera::scripted::ScriptedCamera;
-use crate::time::{MICROSECOND, MILLISECOND};
 use crate::timing::{Outcome, Record};
 use crate::{ErrorKind, Next, Recording};
 

@@ -5,9 +5,9 @@ use super::modes::mode_in;
 use super::raw::wait_until;
 use super::*;
 use crate::ErrorKind;
+use crate::base::time::SECOND;
 use crate::pipeline::Hooks;
 use crate::source::camera::scripted::{Driver, Event, Mode, ScriptedCamera, State};
-use crate::time::SECOND;
 
 const SMALL: Mode = Mode::new(b"BGR3", (128, 96), 30);
 const LARGER: Mode = Mode::new(b"BGR3", (160, 120), 30);

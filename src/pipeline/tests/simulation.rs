@@ -11,8 +11,10 @@ use fastrand::Rng;
 
 use super::*;
 use crate::backend::{Engine, Fault, Job};
+use crate::base::error::Result;
+use crate::base::span::{self, Activity};
+use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::diagnose::Tail;
-use crate::error::Result;
 use crate::image::FrameFormat;
 use crate::memory::{Allocator, FrameInput, HostBlock, Layout, Pool, Slots};
 use crate::pipeline::analyzer::Analyzer;
@@ -23,8 +25,6 @@ use crate::source::{
     CapturedFrame, Fetched, Filler, FrameReader, FrameReceiver, FrameWait, Idle, Pace, Playback,
     Rate, SourceControl,
 };
-use crate::span::{self, Activity};
-use crate::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::timing::{Interval, SharedCounters, SourceKind, Timestamp};
 use crate::{Branch, PixelFormat, Recording};
 

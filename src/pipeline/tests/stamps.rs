@@ -4,10 +4,10 @@
 use super::camera::{camera, pipeline, prepare};
 use super::*;
 use crate::Recording;
+use crate::base::time::{Nanos, SECOND};
 use crate::pipeline::Hooks;
 use crate::source::camera::scripted::Event::{self, *};
 use crate::source::camera::scripted::{Driver, Mode, ScriptedCamera, State};
-use crate::time::{Nanos, SECOND};
 
 const DEADLINE: Nanos = 10 * SECOND;
 

@@ -8,10 +8,11 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::*;
+use crate::Metrics;
 use crate::backend::cuda::scripted::OK;
+use crate::base::time;
 use crate::doctor::Checkup;
 use crate::pipeline::Hooks;
-use crate::{Metrics, time};
 
 /// The evidence for a kernel that is slow in frame 20, just after `change`.
 fn evidence(root: &Path, change: impl Fn() + Send + Sync + 'static) -> Value {

@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
+use crate::base::time::micros;
 use crate::report::summary::Summary;
 use crate::report::{Report, plan, text};
-use crate::time::micros;
 use crate::timing::SourceInfo;
 
 /// These say how a setting came about, or what the run found, and release 1 has none of them.

@@ -2,8 +2,8 @@
 
 use std::fmt::{self, Formatter};
 
+use crate::base::time::{Micros, micros};
 use crate::report::summary::Summary;
-use crate::time::{Micros, micros};
 
 const LEFT: f64 = 70.0;
 const RIGHT: f64 = 975.0;

@@ -3,10 +3,10 @@
 use std::fmt::{self, Formatter};
 
 use super::Text;
+use crate::base::span::{Activity, SpanKey};
+use crate::base::time::{Micros, Nanos};
 use crate::diagnose::{Finding, FrameTimeline};
 use crate::report::summary::{Blamed, Summary};
-use crate::span::{Activity, SpanKey};
-use crate::time::{Micros, Nanos};
 use crate::timing::{Interval, RunInfo};
 
 const LEFT: f64 = 215.0;

@@ -14,9 +14,9 @@ pub use score::{Row, Table};
 pub(crate) use stalls::FaultInjector;
 
 use crate::backend::Backend;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::named::named_enum;
 use crate::diagnose::Cause;
-use crate::error::{Error, ErrorKind, Result};
-use crate::named::named_enum;
 use crate::sys::cuda::Api;
 
 /// The hidden subcommand that must pass its arguments to [`helper`].

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::stalls::FaultInjector;
 use super::{Drill, cannot};
-use crate::error::{ErrorKind, Result};
+use crate::base::error::{ErrorKind, Result};
+use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::pipeline::watchdog::Watched;
 use crate::pipeline::{Hooks, open_gpu};
 use crate::sys::cuda::Api;
-use crate::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::timing::Interval;
 use crate::{Backend, Live, Next, Pipeline, Source, Submit, TensorSpec, Wait};
 

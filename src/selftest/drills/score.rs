@@ -9,9 +9,9 @@ use serde::Serialize;
 use super::round::PERIOD;
 use super::{Drill, cannot};
 use crate::Recording;
+use crate::base::error::Result;
+use crate::base::span::Activity;
 use crate::diagnose::{Blame, Cause, Incident};
-use crate::error::Result;
-use crate::span::Activity;
 use crate::timing::{Interval, Names, Role, RunInfo};
 
 const LEAST_RIGHT: f64 = 0.95;

@@ -14,7 +14,7 @@ pub(crate) use rule::{GapRule, left_unnumbered};
 use rule::{LONGEST_SHUTDOWN, start_up_pause};
 
 use super::rate::{RateMeter, Shortfall};
-use crate::time::{Nanos, SECOND};
+use crate::base::time::{Nanos, SECOND};
 use crate::timing::{Interval, Observed, SHORTEST_GAP};
 
 /// A rush is over after more slow intervals than this in a row. A key frame or a wait for a CPU

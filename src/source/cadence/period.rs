@@ -1,6 +1,6 @@
 //! A source's rate, stated or learned.
 
-use crate::time::{MILLISECOND, Nanos};
+use crate::base::time::{MILLISECOND, Nanos};
 use crate::timing::SHORTEST_GAP;
 
 /// A rate that nobody stated is known after so many even intervals, if they last this long.

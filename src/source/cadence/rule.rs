@@ -1,6 +1,6 @@
 //! Tells a gap from ordinary unevenness, from a start-up and from a shutdown.
 
-use crate::time::{Nanos, SECOND};
+use crate::base::time::{Nanos, SECOND};
 use crate::timing::Interval;
 
 /// A frame that is overdue by fewer periods is ordinary unevenness.

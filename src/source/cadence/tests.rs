@@ -1,7 +1,7 @@
 //! Frames at invented times.
 
 use super::*;
-use crate::time::MILLISECOND;
+use crate::base::time::MILLISECOND;
 
 const STATED: Rate = Rate::Stated(40 * MILLISECOND);
 

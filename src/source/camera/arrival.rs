@@ -1,7 +1,7 @@
 //! When a frame was complete, judged without its stamp: by when its queue was last seen empty, and
 //! by the camera's pace.
 
-use crate::time::{MILLISECOND, Nanos};
+use crate::base::time::{MILLISECOND, Nanos};
 
 /// A thread that wakes up later than this after its timeout was held up.
 const WAKE_UP: Nanos = MILLISECOND;

@@ -5,7 +5,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::memory::{Allocator, HostBlock, is_shared};
 
 pub(super) struct BufferCache {

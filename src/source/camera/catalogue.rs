@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use super::choice::describe_modes;
 use super::controls::describe_range;
 use super::formats::format_name;
-use crate::error::{Error, Result};
-use crate::printable::printable;
+use crate::base::error::{Error, Result};
+use crate::base::printable::printable;
 use crate::sys::v4l2::{self, ControlInfo, Device, Identity, ModeInfo, Opener};
 
 /// A camera's modes and controls. It displays as text for people.

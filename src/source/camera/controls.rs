@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::source::Source;
 use crate::sys::v4l2::{ControlInfo, Device};
 

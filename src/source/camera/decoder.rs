@@ -10,12 +10,12 @@ use super::mode::Mode;
 use super::receiver::CameraReceiver;
 use super::state::CameraState;
 use super::{mjpeg, packed};
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::time;
 use crate::memory::{Pool, Stamps};
 use crate::source::{
     CapturedFrame, FrameReceiver, Helper, Pace, Playback, Rate, SourceControl, Started,
 };
-use crate::time;
 use crate::timing::{Observed, SourceCounts};
 
 pub(super) fn start(

@@ -3,7 +3,7 @@
 //! Most drivers leave a gap in their sequence. Tegra's counts buffers and not frames: a drop leaves
 //! no gap, and Nano's advances every millisecond. So there it goes by the stamps.
 
-use crate::time::Nanos;
+use crate::base::time::Nanos;
 
 /// So many even intervals make a pace, and half as many long ones in a row end it.
 const EVEN_INTERVALS: u32 = 8;

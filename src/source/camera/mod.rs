@@ -43,12 +43,12 @@ use tegra::Chip;
 use super::cadence::PeriodFinder;
 use super::rate::Shortfall;
 use super::{DEFAULT_FPS, Helper, Opened, Rate, Source, SourceBackend, Started};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::printable::printable;
+use crate::base::time::{Nanos, SECOND};
 use crate::memory::{Allocator, Pool};
-use crate::printable::printable;
 use crate::raw::{Alignment, Origin, Raw};
 use crate::sys::v4l2::{Device, Opener};
-use crate::time::{Nanos, SECOND};
 use crate::timing::{RunInfo, SourceCounts, SourceInfo, SourceKind, Timestamp};
 
 /// Longer than Tegra's own timeout, after which its driver recovers by itself.

@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use super::formats::Encoding;
 use super::packed;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::time::Nanos;
 use crate::image::{FrameFormat, Matrix, PixelFormat, Plane, Range as Levels};
 use crate::source::{DEFAULT_FPS, Source};
 use crate::sys::paging;
 use crate::sys::v4l2::{DataOffsets, Format};
-use crate::time::Nanos;
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Mode {

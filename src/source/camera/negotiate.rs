@@ -8,7 +8,7 @@ use super::controls::{given_value, set_control};
 use super::formats::{Encoding, format_name, is_read_by_ffmpeg, reading_of};
 use super::mode::Mode;
 use super::{packed, tegra};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat};
 use crate::source::{Source, sniff};
 use crate::sys::v4l2::{Device, Format, ModeInfo, Rates, Signal};

@@ -3,7 +3,7 @@
 //! A group has the high 8 bits of each of its samples, a byte each. Their low bits follow, as one
 //! little-endian number in which the first sample's are the lowest.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, Plane};
 
 /// The samples in a group, and the bytes that it takes.

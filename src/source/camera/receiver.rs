@@ -9,12 +9,12 @@ use super::buffer_cache::BufferCache;
 use super::clock::{Placed, Verdict};
 use super::reconnector::{Broken, Connection, Outage};
 use super::state::CameraState;
+use crate::base::span;
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::{FrameInput, HostBlock};
 use crate::source::cadence::{PeriodFinder, left_unnumbered};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl};
-use crate::span;
 use crate::sys::v4l2::Dequeued;
-use crate::time::{self, MILLISECOND, Nanos};
 use crate::timing::{SHORTEST_GAP, SourceCounts};
 
 /// How soon a stop is noticed.

@@ -17,12 +17,12 @@ use super::sensor::Sensor;
 use super::state::CameraState;
 use super::stream::{Proof, Refusal, Route, Stream};
 use super::tegra::{CaptureTimeout, Chip};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 use crate::source::rate::RateMeter;
 use crate::source::{Source, SourceControl};
 use crate::sys::kthreads::KernelThreads;
 use crate::sys::v4l2::{Device, Identity, ModeInfo, Opener, Signal};
-use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 
 const FIRST_FRAME: Nanos = 5 * SECOND;
 const FIRST_TRIGGER: Nanos = 20 * SECOND;

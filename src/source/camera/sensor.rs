@@ -7,10 +7,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::controls::given_value;
 use super::tegra;
+use crate::base::time::{MICROSECOND, Nanos};
 use crate::raw::{Exposure, Knob, Setting};
 use crate::source::Source;
 use crate::sys::v4l2::{ControlInfo, Device};
-use crate::time::{MICROSECOND, Nanos};
 
 /// The best first, each with its unit. The last counts rows, and its driver ends it at the period.
 const TIMES: [(u32, Option<Nanos>); 3] = [

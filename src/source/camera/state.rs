@@ -5,12 +5,12 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::source::SourceControl;
 use crate::source::cadence::GapRule;
 use crate::source::rate::Shortfall;
 use crate::sys::event_count::EventCount;
-use crate::time::{self, MILLISECOND, Nanos};
 use crate::timing::{Interval, Observed, SourceCounts};
 
 /// Longer than for other sources, as a webcam in dim light goes down to 4 fps: that is a slow rate.

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use super::buffer_cache::BufferCache;
 use super::formats::Encoding;
 use super::mode::Mode;
+use crate::base::span;
+use crate::base::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 use crate::image::Plane;
 use crate::memory::{Allocator, HostBlock, is_shared};
-use crate::span;
 use crate::sys::v4l2::{self, DataOffsets, Dequeued, Device, Memory};
-use crate::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 
 /// One is being read, and a stall may last for the others before a frame is lost.
 pub(crate) const BUFFERS: u32 = 6;

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{Pace, Playback};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::{Filling, Stamps};
 use crate::source::cadence::{Cadence, Timing};
 use crate::source::{Backlog, Fetched, FrameReader};
 use crate::sys::usage::Meter;
-use crate::time::{self, MILLISECOND, Nanos};
 
 /// The most that the first frame is put off, to let the buffers behind it fill.
 const LONGEST_LEAD: Nanos = 50 * MILLISECOND;

@@ -13,11 +13,11 @@ pub(crate) use filler::Filler;
 use super::cadence::{Rate, SharedCadence};
 use super::timetable::Timetable;
 use super::{CapturedFrame, FrameReader, FrameReceiver, FrameWait, Idle, SourceControl, Started};
-use crate::error::Error;
+use crate::base::error::Error;
+use crate::base::span;
+use crate::base::time::{self, Nanos};
 use crate::memory::{Filling, FrameInput, HostBlock, Pool, Shortage, Stamps, Taken, is_shared};
-use crate::span;
 use crate::sys::event_count::EventCount;
-use crate::time::{self, Nanos};
 use crate::timing::{Observed, SourceCounts};
 
 #[derive(Clone, Debug, PartialEq)]

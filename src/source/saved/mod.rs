@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 pub(super) use player::open;
 pub(crate) use saver::{SaveQueue, Saver, Saving};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::time::Nanos;
 use crate::image::{FrameFormat, Gains, PixelFormat, RawSettings, Scale, View};
 use crate::raw::Origin;
-use crate::time::Nanos;
 use crate::timing::{Assumption, RawInfo, SourceInfo};
 
 /// The version and a line end follow it.
@@ -106,7 +106,7 @@ impl Header {
             range: format.range.to_string(),
             assumed: source.assumed.clone().unwrap_or_default(),
             fps: source.fps,
-            unix_offset_ns: crate::time::unix_offset(),
+            unix_offset_ns: crate::base::time::unix_offset(),
             view: source.view,
             raw: source.raw.as_ref().map(raw),
         }

@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicBool;
 use serde::de::DeserializeOwned;
 
 use super::{Header, Label, MAGIC, VERSION};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::time::Nanos;
 use crate::image::RawSettings;
 use crate::source::input::Input;
 use crate::source::{Fetched, FrameReader, Opened, RATES, Source, SourceBackend, Timetable};
-use crate::time::Nanos;
 use crate::timing::SourceKind;
 
 /// A header has a path in it.

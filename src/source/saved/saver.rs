@@ -11,14 +11,14 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::{Header, Label, MAGIC, VERSION, line};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::output_file::OutputFile;
+use crate::base::time::Nanos;
 use crate::image::{FrameFormat, PixelFormat, RawSettings};
 use crate::memory::HostBlock;
-use crate::output_file::OutputFile;
 use crate::source::Source;
 use crate::sys::event_count::EventCount;
 use crate::sys::{self, sched, signals};
-use crate::time::Nanos;
 use crate::timing::{Record, RunInfo, SourceInfo};
 
 /// The source must keep some buffers to fill.

@@ -12,8 +12,8 @@ use cudarc::driver::sys::{
 };
 
 use super::CallError;
-use crate::error::{Error, ErrorKind, Result};
-use crate::span::{self, Activity, SpanKey};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::span::{self, Activity, SpanKey};
 use crate::sys::toolkit::Release;
 
 /// Declares [`Call`], the symbols to try for each (best first), and a method that makes it.

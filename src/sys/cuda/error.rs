@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::{CALL_NAMES, Call};
-use crate::error::{Error, ErrorKind};
+use crate::base::error::{Error, ErrorKind};
 
 /// `Copy`, so that the frame thread can carry it out without allocating.
 #[derive(Clone, Copy, Debug)]

@@ -73,7 +73,7 @@ pub(crate) fn explain(code: u32) -> String {
 /// Returns the name of the first CUPTI that takes a subscriber.
 pub(crate) fn probe() -> Result<String, String> {
     match refusal::first_accepted(candidates().into_iter().filter_map(try_subscribing)) {
-        Ok(path) => Ok(crate::printable::printable(path)),
+        Ok(path) => Ok(crate::base::printable::printable(path)),
         Err(Some(code)) => Err(explain(code)),
         Err(None) => Err(MISSING.into()),
     }

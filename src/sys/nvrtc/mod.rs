@@ -11,8 +11,8 @@ use api::Api;
 pub(crate) use api::File;
 
 use super::toolkit::{self, Release};
-use crate::error::{Error, ErrorKind, Result};
-use crate::printable::printable;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::printable::printable;
 
 /// What follows `libnvrtc.so`. CUDA 11.2 to 11.8 share one name.
 const SUFFIXES: [&str; 7] = ["", ".13", ".12", ".11.2", ".11.1", ".11.0", ".10.2"];

@@ -21,8 +21,8 @@ pub(crate) use signal::Signal;
 use v4l::v4l_sys as abi;
 use v4l::v4l2::vidioc;
 
-use crate::span::{self, Activity};
-use crate::time::{Nanos, SECOND};
+use crate::base::span::{self, Activity};
+use crate::base::time::{Nanos, SECOND};
 
 /// They follow the CUDA driver's calls in a run's table.
 pub(crate) const ACTIVITY_NAMES: [&str; 5] =

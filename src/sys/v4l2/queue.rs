@@ -7,7 +7,7 @@ use v4l::v4l_sys as abi;
 use v4l::v4l2::vidioc;
 
 use super::{Device, Request};
-use crate::time::{MICROSECOND, Nanos, SECOND};
+use crate::base::time::{MICROSECOND, Nanos, SECOND};
 
 const MAX_PLANES: usize = abi::VIDEO_MAX_PLANES as usize;
 

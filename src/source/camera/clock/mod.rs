@@ -9,7 +9,7 @@ use std::path::Path;
 use super::arrival::Arrivals;
 use super::stream::Proof;
 use super::tegra::Chip;
-use crate::time::{self, MILLISECOND, Nanos, SECOND};
+use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::timing::Timestamp;
 
 const OLDEST_PLAUSIBLE: i64 = SECOND as i64;

@@ -18,10 +18,10 @@ use memmap2::MmapRaw;
 pub(crate) use modes::{IMX219, Mode};
 use v4l::v4l_sys as abi;
 
+use crate::base::time::{self, Nanos, SECOND};
 use crate::image::{FrameFormat, PixelFormat};
 use crate::source::Scene;
 use crate::sys::v4l2::{Node, Opener, Request};
-use crate::time::{self, Nanos, SECOND};
 
 pub(crate) const SIZE: (u32, u32) = (848, 480);
 /// Each buffer of the driver's has so much room.

@@ -8,8 +8,8 @@ use v4l::v4l_sys as abi;
 use v4l::v4l2::vidioc::*;
 
 use super::{Answer, Driver, ROOM, SIZE, State};
+use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::sys::v4l2::Request;
-use crate::time::{self, MILLISECOND, Nanos, SECOND};
 
 /// Of Tegra's stamps, unless the camera is paced.
 const TEGRA_INTERVAL: Nanos = 33 * MILLISECOND;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::{Deserialize, Serialize};
 
-use crate::time::{self, MICROSECOND, Nanos};
+use crate::base::time::{self, MICROSECOND, Nanos};
 
 /// `unpack` and its branches.
 pub(crate) const MAX_STAGES: usize = 8;
@@ -230,7 +230,7 @@ pub(crate) fn end(moment: Nanos, spans: &mut Spans) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::SECOND;
+    use crate::base::time::SECOND;
 
     const HOUR: Nanos = 3600 * SECOND;
 

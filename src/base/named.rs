@@ -41,12 +41,12 @@ macro_rules! named_enum {
         }
 
         impl std::str::FromStr for $enum {
-            type Err = crate::error::Error;
+            type Err = crate::base::error::Error;
 
             fn from_str(text: &str) -> Result<Self, Self::Err> {
                 match text.trim().to_ascii_lowercase().as_str() {
                     $($name $(| $alias)* => Ok(Self::$variant),)+
-                    _ => Err(crate::error::Error::settings(format!(
+                    _ => Err(crate::base::error::Error::settings(format!(
                         "unknown {} {text:?}: use one of {}",
                         $what,
                         [$($name),+].join(", "),
