@@ -36,6 +36,7 @@ pub mod flags;
 mod image;
 mod memory;
 mod pipeline;
+mod plan;
 mod raw;
 mod recording;
 mod report;
@@ -53,7 +54,6 @@ pub use base::error::{Error, ErrorKind};
 pub use image::{
     Gamma, Letterbox, Matrix, Padding, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
 };
-pub use memory::{Branch, DevicePicture};
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use pipeline::overhead::measure as measure_overhead;
@@ -61,6 +61,7 @@ pub use pipeline::{
     Corner, CrashNote, Failure, Frame, Live, Next, Overdue, Pipeline, Plan, Progress, Ready, Stats,
     Tensor,
 };
+pub use plan::{Branch, DevicePicture};
 pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
 pub use source::camera::CameraInfo;
 pub use source::{Feeder, Source};

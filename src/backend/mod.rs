@@ -10,7 +10,8 @@ use crate::base::named::named_enum;
 use crate::base::time::Nanos;
 use crate::base::usage::Usage;
 use crate::image::Levels;
-use crate::memory::{FrameInput, Layout, OutputRegion, Slot, StageState};
+use crate::memory::{FrameInput, Slot, StageState};
+use crate::plan::{Layout, OutputRegion};
 use crate::sys::cuda::CallError;
 
 named_enum! {

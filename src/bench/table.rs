@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::{Disturbance, Part};
 use crate::base::time::{Micros, micros};
 use crate::image::TensorSpec;
-use crate::memory::Layout;
 use crate::pipeline::Ready;
+use crate::plan::Layout;
 use crate::report::Report;
 use crate::timing::{Distribution, Fates, FatesInJson, Figures, RunInfo};
 

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::slots::{Entry, FREE, LOANED, PUBLISHED};
-use super::{DevicePicture, FrameMeta, Layout, OutputRegion, Slots};
+use super::{FrameMeta, Slots};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
+use crate::plan::{DevicePicture, Layout, OutputRegion};
 
 pub(crate) struct AtLoanCap;
 

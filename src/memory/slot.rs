@@ -3,10 +3,11 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::layout::{GUARD, OutputRegion, Signal};
-use super::{Allocator, DeviceBlock, DevicePicture, Geometry, HostBlock, Layout};
+use super::{Allocator, DeviceBlock, HostBlock};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
+use crate::plan::{DevicePicture, Geometry, Layout};
+use crate::plan::{GUARD, OutputRegion, Signal};
 
 pub(crate) struct Slot {
     pub(crate) picture: DeviceBlock,

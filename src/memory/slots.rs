@@ -14,11 +14,12 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Allocator, Branch, Layout, Slot, Totals};
+use super::{Allocator, Slot};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
 use crate::base::time::Nanos;
 use crate::image::Gains;
+use crate::plan::{Branch, Layout, Totals};
 
 pub(super) const FREE: u64 = 0;
 const IN_FLIGHT: u64 = 1;

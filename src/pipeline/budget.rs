@@ -5,7 +5,8 @@ use std::path::Path;
 use super::{Pipeline, recorder};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board::memory::{self, Limit};
-use crate::memory::{Layout, Pool};
+use crate::memory::Pool;
+use crate::plan::Layout;
 use crate::source::{Opened, Saver, Scene, camera};
 use crate::timing::SourceKind;
 

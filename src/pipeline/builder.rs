@@ -12,7 +12,7 @@ use crate::backend::{Backend, Submit, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::MAX_STAGES;
 use crate::image::TensorSpec;
-use crate::memory::{Branch, Layout};
+use crate::plan::{Branch, Layout};
 use crate::recording::Destination;
 use crate::source::{Opened, Saver, Source};
 use crate::sys::io::place;

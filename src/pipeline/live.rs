@@ -10,7 +10,7 @@ use super::runtime::Runtime;
 use super::{CrashNote, Frame, Overdue};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::time::{self, Nanos};
-use crate::memory::Layout;
+use crate::plan::Layout;
 use crate::report::{self, Metrics, Report};
 use crate::source::Feeder;
 use crate::timing::{Fates, FrameCounters, RunInfo};

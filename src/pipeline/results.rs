@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::base::error::Result;
 use crate::image::{CELL, Letterbox, TensorType};
-use crate::memory::{Branch, Layout, Loan, Totals};
+use crate::memory::Loan;
+use crate::plan::{Branch, Layout, Totals};
 
 /// The result of the `tensor` branch: 1×3×H×W, RGB.
 #[derive(Clone, Copy)]

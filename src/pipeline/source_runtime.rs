@@ -12,7 +12,7 @@ use super::{Hooks, Pipeline};
 use crate::base::error::Result;
 use crate::base::time::{self, Nanos};
 use crate::board;
-use crate::memory::{Branch, Layout};
+use crate::plan::{Branch, Layout};
 use crate::report::Metrics;
 use crate::source::{Helper, Opened, Pace, Saver};
 use crate::sys::{activity_names, sched};

@@ -1,7 +1,7 @@
 //! Warnings for Nano, TX1 and TX2, whose CPU reads mapped memory without its caches.
 
 use super::Pipeline;
-use crate::memory::{Branch, Layout, OutputRegion};
+use crate::plan::{Branch, Layout, OutputRegion};
 
 /// A result up to this size is not worth a warning. `corners` and `stats` stay below it at 4K.
 const SMALL_RESULT_BYTES: usize = 64 << 10;

@@ -8,7 +8,8 @@ use crate::base::error::Result;
 use crate::base::span;
 use crate::base::time::{self, Nanos};
 use crate::image::{Gains, Scale};
-use crate::memory::{FrameInput, HostBlock, InFlight, Layout, Pool, Slots};
+use crate::memory::{FrameInput, HostBlock, InFlight, Pool, Slots};
+use crate::plan::Layout;
 use crate::source::Scene;
 use crate::timing::{Record, WarmUp};
 

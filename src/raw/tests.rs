@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::*;
 use crate::image::RawSettings;
-use crate::memory::Totals;
+use crate::plan::Totals;
 use crate::selftest::totals_of;
 
 const SIZE: (u32, u32) = (64, 48);

@@ -9,7 +9,7 @@ use super::{Exposure, Scaler, Setting};
 use crate::base::error::Result;
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::image::{Gains, Gamma, RawSettings, Scale};
-use crate::memory::Totals;
+use crate::plan::Totals;
 use crate::sys::event_count::EventCount;
 
 /// How soon the thread notices the end of the run.

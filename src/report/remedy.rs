@@ -3,7 +3,7 @@
 
 use crate::base::span::Activity;
 use crate::diagnose::{Blame, Evidence};
-use crate::memory::HIGHEST_CORNER_THRESHOLD;
+use crate::plan::HIGHEST_CORNER_THRESHOLD;
 use crate::timing::{RunInfo, SourceKind};
 
 const CHECK_THE_CAMERA: &str =

@@ -10,7 +10,8 @@ use crate::backend::{Engine, Fault, Job, Submit, Wait};
 use crate::base::error::Result;
 use crate::base::time::SECOND;
 use crate::image::Levels;
-use crate::memory::{Allocator, FrameInput, HostBlock, Layout, Slot};
+use crate::memory::{Allocator, FrameInput, HostBlock, Slot};
+use crate::plan::Layout;
 use crate::sys::cuda::Context;
 
 pub(super) const SLOTS: usize = 3;
@@ -185,11 +186,11 @@ pub(crate) fn totals_of(
     format: crate::image::FrameFormat,
     frame: &[u8],
     levels: Levels,
-) -> crate::memory::Totals {
+) -> crate::plan::Totals {
     let layout = Layout::new(format, &[crate::Branch::Stats], Default::default(), 20).unwrap();
     let mut bench = Bench { levels: Some(levels), ..Bench::on_cpu(&Arc::new(layout)).unwrap() };
     bench.process(frame).unwrap();
     bytemuck::pod_read_unaligned(
-        &bench.output().unwrap().branches[0][..size_of::<crate::memory::Totals>()],
+        &bench.output().unwrap().branches[0][..size_of::<crate::plan::Totals>()],
     )
 }

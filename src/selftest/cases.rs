@@ -7,7 +7,7 @@ use crate::image::{
     self, FrameFormat, Gains, Gamma, Matrix, Packing, PixelFormat, Range, Scale, TensorMemory,
     TensorSpec, TensorType, View,
 };
-use crate::memory::{Branch, Layout};
+use crate::plan::{Branch, Layout};
 use crate::source::Scene;
 
 /// The least; then a pixel or two to either side of a cell, of a warp's run, and of two runs.

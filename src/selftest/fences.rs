@@ -10,7 +10,8 @@ use crate::backend::Submit;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::base::error::Result;
 use crate::image::PixelFormat;
-use crate::memory::{Branch, Layout, Slot};
+use crate::memory::Slot;
+use crate::plan::{Branch, Layout};
 use crate::sys::cuda::Context;
 
 /// It shares no factor with the number of slots, so a slot never gets the same input twice running.

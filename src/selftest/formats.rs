@@ -9,7 +9,8 @@ use crate::backend::{Engine, Submit};
 use crate::base::error::Result;
 use crate::base::time::{self, Micros};
 use crate::image::PixelFormat;
-use crate::memory::{Layout, StageState};
+use crate::memory::StageState;
+use crate::plan::Layout;
 use crate::sys::cuda::{Context, DeviceMemory};
 
 pub(super) fn check_formats(gpu: &Arc<Context>) -> Result<Shown> {
@@ -110,7 +111,7 @@ mod tests {
     use super::*;
     use crate::backend::cuda::real_gpu;
     use crate::image::{FrameFormat, TensorSpec, TensorType};
-    use crate::memory::Branch;
+    use crate::plan::Branch;
 
     #[test]
     #[ignore = "needs a GPU"]

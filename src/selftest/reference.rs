@@ -8,7 +8,7 @@ use super::cases::{self, SMALL_SIZES};
 use super::{Shown, wrong};
 use crate::base::error::Result;
 use crate::image::{CELL, FrameFormat, Gamma, Matrix, PixelFormat, Range, TensorType};
-use crate::memory::{Branch, Layout, PLACE_BITS, Totals};
+use crate::plan::{Branch, Layout, PLACE_BITS, Totals};
 
 /// In levels of 255: half a level of rounding, and a little for the fixed-point weights.
 const COLOUR_TOLERANCE: f64 = 0.55;

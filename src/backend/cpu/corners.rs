@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use super::Picture;
 use crate::image::CELL;
-use crate::memory::PLACE_BITS;
+use crate::plan::PLACE_BITS;
 
 const RADIUS: usize = 3;
 const LANES: usize = CELL as usize;

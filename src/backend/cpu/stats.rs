@@ -2,7 +2,7 @@
 
 use super::Picture;
 use crate::image::CELL;
-use crate::memory::Totals;
+use crate::plan::Totals;
 
 /// `previous` is the last frame's luma.
 pub(super) fn run(picture: Picture, previous: &[u8], result: &mut [u8]) {

@@ -5,7 +5,7 @@ use half::f16;
 
 use super::Picture;
 use crate::image::{Letterbox, Tap, TensorSpec, TensorType, WEIGHT_BITS};
-use crate::memory::Layout;
+use crate::plan::Layout;
 
 pub(super) struct Resizer {
     spec: TensorSpec,

@@ -3,7 +3,7 @@
 
 use super::raw::Demosaicer;
 use crate::image::{COLOUR_SHIFT, Colour, FrameFormat, Levels, Packing, luma_of};
-use crate::memory::Geometry;
+use crate::plan::Geometry;
 
 pub(super) struct Unpacker {
     rows: RowReader,

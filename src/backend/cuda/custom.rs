@@ -7,7 +7,7 @@ use crate::backend::custom::{Built, Enqueue, Enqueuer};
 use crate::backend::{Fault, Job};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::{self, SpanKey};
-use crate::memory::Branch;
+use crate::plan::Branch;
 use crate::sys::ENQUEUE;
 use crate::sys::cuda::{CallError, DeviceMemory, Event, Kernel, Module, Stream};
 use crate::sys::toolkit::Release;

@@ -9,7 +9,8 @@ use super::params::{self, BLOCK, RUN, WARPS};
 use crate::base::error::Result;
 use crate::base::span::{MAX_STAGES, UNPACK};
 use crate::image::{CELL, Colour, Packing, TensorType, Tones};
-use crate::memory::{Allocator, Branch, DeviceBlock, HostBlock, Layout, Totals};
+use crate::memory::{Allocator, DeviceBlock, HostBlock};
+use crate::plan::{Branch, Layout, Totals};
 use crate::sys::fence;
 
 /// Embeds `kernels/ptx/<name>.ptx`.

@@ -28,7 +28,8 @@ use super::{Engine, Fault, Job, Readiness, Wait};
 use crate::base::error::Result;
 use crate::base::span::{self, Activity, MAX_STAGES, UNPACK};
 use crate::base::time::{self, MILLISECOND, Nanos};
-use crate::memory::{Allocator, Layout, Slot, StageState};
+use crate::memory::{Allocator, Slot, StageState};
+use crate::plan::Layout;
 use crate::sys::cuda::{CallError, Context, Event, Graph, Kernel, Module, Stream};
 use crate::sys::fence;
 

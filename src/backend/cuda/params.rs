@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::image::{COLOUR_SHIFT, Levels};
-use crate::memory::Geometry;
+use crate::plan::Geometry;
 
 /// Threads a block, in every kernel.
 pub(super) const BLOCK: u32 = 256;
@@ -123,7 +123,7 @@ mod tests {
     use std::mem::offset_of;
 
     use super::*;
-    use crate::memory::Signal;
+    use crate::plan::Signal;
 
     macro_rules! offsets {
         ($type:ty: $($field:ident),+) => { [$(offset_of!($type, $field)),+] };

@@ -15,8 +15,8 @@ use memmap2::MmapMut;
 use super::params;
 pub(crate) use super::scripted_gpu::Gpu;
 use crate::base::time;
-use crate::memory::Signal;
 use crate::pipeline::Hooks;
+use crate::plan::Signal;
 use crate::sys::cuda::Api;
 
 const NAP: std::time::Duration = std::time::Duration::from_micros(20);

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::image::{FrameFormat, PixelFormat, TensorSpec};
-use crate::memory::Branch;
+use crate::plan::Branch;
 
 #[test]
 fn every_launch_names_a_kernel_that_takes_an_argument_of_its_size() {

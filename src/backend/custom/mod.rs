@@ -9,7 +9,7 @@ use std::sync::Arc;
 pub use kernel::Kernel;
 
 use crate::base::error::{Error, Result};
-use crate::memory::DevicePicture;
+use crate::plan::DevicePicture;
 use crate::sys::cuda::Device;
 use crate::sys::toolkit::Release;
 

@@ -11,7 +11,7 @@ use super::Frame;
 use super::frame_thread::SourceResources;
 use super::shared::Shared;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::memory::Layout;
+use crate::plan::Layout;
 use crate::source::Helper;
 use crate::sys::{io, signals};
 use crate::timing::Published;

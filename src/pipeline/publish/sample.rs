@@ -7,8 +7,8 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 use crate::base::error::Result;
 use crate::base::time;
 use crate::image::TensorType;
-use crate::memory::{Branch, Layout};
 use crate::pipeline::Frame;
+use crate::plan::{Branch, Layout};
 use crate::timing::Mapping;
 
 const VERSION: u32 = 1;

@@ -63,8 +63,9 @@ proptest! {
 fn a_full_record_queue_loses_detail_but_no_count() {
     use crate::backend::cpu::CpuEngine;
     use crate::image::FrameFormat;
-    use crate::memory::{Allocator, Layout, Pool, Slots};
+    use crate::memory::{Allocator, Pool, Slots};
     use crate::pipeline::frame_loop::FrameLoop;
+    use crate::plan::Layout;
     use crate::source::{Pace, Playback, Scene};
     use crate::timing::SharedCounters;
 
