@@ -4,14 +4,14 @@ use std::env::{var, var_os};
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    println!("cargo::rerun-if-changed=src/watch/injected");
+    println!("cargo::rerun-if-changed=src/tools/watch/injected");
     println!("cargo::rerun-if-changed=src/sys/cupti/refusal.rs");
     if var_os("CARGO_FEATURE_WATCH").is_none() {
         return Ok(());
     }
     let mut rustc = Command::new(var("RUSTC")?);
     rustc.args([
-        "src/watch/injected/lib.rs",
+        "src/tools/watch/injected/lib.rs",
         "--edition=2024",
         "--crate-type=cdylib",
         "--crate-name=injected",

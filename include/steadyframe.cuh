@@ -37,7 +37,7 @@ struct Branch {
 
 // Not for users. PTX that was compiled with it must keep working, so a change in these structs needs
 // a new name for the entry point. They are mirrored in src/backend/cuda/params.rs and
-// src/memory/layout.rs.
+// src/plan/.
 namespace detail {
 
 typedef unsigned char u8;

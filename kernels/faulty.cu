@@ -1,7 +1,7 @@
 // For the self-test alone: the `tensor` branch with a fault that the host can switch on, and a hog.
 #include "tensor.cuh"
 
-// In mapped host memory; mirrored in src/selftest/faulty.rs.
+// In mapped host memory; mirrored in src/tools/selftest/faulty.rs.
 struct Fault {
     u32 signal_early;
     u32 trap;

@@ -24,29 +24,25 @@
 
 mod backend;
 mod base;
-#[doc(hidden)]
-pub mod bench;
 mod board;
 mod diagnose;
-#[doc(hidden)]
-pub mod doctor;
 #[cfg(feature = "flags")]
 #[doc(hidden)]
 pub mod flags;
 mod image;
 mod memory;
+mod monitor;
 mod pipeline;
 mod plan;
 mod raw;
 mod recording;
 mod report;
-pub mod selftest;
 mod source;
 mod sys;
+#[cfg(test)]
+mod testing;
 mod timing;
-#[cfg(feature = "watch")]
-#[doc(hidden)]
-pub mod watch;
+mod tools;
 
 pub use backend::custom::{Enqueue, Kernel, Plain};
 pub use backend::{Backend, Submit, Wait};
@@ -66,6 +62,12 @@ pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
 pub use source::camera::CameraInfo;
 pub use source::{Feeder, Source};
 pub use timing::Fates;
+pub use tools::selftest;
+#[cfg(feature = "watch")]
+#[doc(hidden)]
+pub use tools::watch;
+#[doc(hidden)]
+pub use tools::{bench, doctor};
 
 #[cfg(test)]
 #[global_allocator]

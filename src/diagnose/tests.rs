@@ -3,7 +3,7 @@
 use super::*;
 use crate::base::span::Activity;
 use crate::base::time::MILLISECOND;
-use crate::pipeline::invented::{self, Frame, Run};
+use crate::testing::invented::{self, Frame, Run};
 use crate::timing::Kernel;
 
 const MS: u64 = 1000;

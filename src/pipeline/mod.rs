@@ -8,7 +8,6 @@
 //!
 //! Each source has a lane of its own, up to the consumer and the recorder.
 
-pub(crate) mod analyzer;
 mod budget;
 pub(crate) mod builder;
 mod crash;
@@ -16,11 +15,8 @@ mod deadline_tracker;
 mod frame;
 mod frame_loop;
 mod frame_thread;
-#[cfg(test)]
-pub(crate) mod invented;
 mod live;
 mod loan_timer;
-pub(crate) mod logger;
 mod observer;
 #[cfg(feature = "bench")]
 pub(crate) mod overhead;
@@ -38,7 +34,6 @@ mod submit;
 mod tests;
 mod uncached;
 mod warm_up;
-pub(crate) mod watchdog;
 
 pub use builder::Pipeline;
 pub use crash::CrashNote;

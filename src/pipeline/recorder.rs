@@ -8,9 +8,7 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 
 use super::Failure;
-use super::analyzer::Analyzer;
 use super::frame_thread::SourceResources;
-use super::logger::AsyncLogger;
 use super::observer::Observer;
 use super::shared::{Ending, Shared};
 use crate::base::error::Error;
@@ -19,6 +17,8 @@ use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::board::Sensors;
 use crate::diagnose::{Analysis, Circumstance, Tail, TailReason};
 use crate::memory::Slots;
+use crate::monitor::analyzer::Analyzer;
+use crate::monitor::logger::AsyncLogger;
 use crate::recording::{CrashRecord, End, Entry, Writer};
 use crate::report::{Meters, Metrics, Report, TroubleLog, log_message};
 use crate::source::{Saving, SourceControl};

@@ -6,15 +6,15 @@ use std::thread::JoinHandle;
 use crossbeam_channel::Sender;
 
 use super::budget::Budget;
-use super::logger::AsyncLogger;
 use super::recorder::Recorder;
 use super::shared::{PanicGuard, Shared, cue};
 use super::source_runtime::SourceRuntime;
-use super::watchdog::Hang;
 use super::{Failure, Hooks, Pipeline};
 use crate::base::error::Result;
 use crate::base::time::{self, Nanos};
 use crate::board::Sensors;
+use crate::monitor::logger::AsyncLogger;
+use crate::monitor::watchdog::Hang;
 use crate::recording::Writer;
 use crate::report::{Metrics, Report};
 use crate::source::Opened;

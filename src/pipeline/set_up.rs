@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::warm_up::WarmUpRun;
-use super::watchdog::Watched;
 use super::{Pipeline, submit, uncached};
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
@@ -14,6 +13,7 @@ use crate::backend::{Backend, Engine, Submit, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board::{self, Sensors};
 use crate::memory::{Allocator, Pool, Slots};
+use crate::monitor::watchdog::Watched;
 use crate::plan::Layout;
 use crate::raw::{Raw, RawReporter, Tuning};
 use crate::source::{FrameReader, Opened, Pace, Playback, SourceBackend, Started, fed};

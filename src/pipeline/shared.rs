@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 use crossbeam_channel::{Receiver, Sender};
 
 use super::crash::Crash;
-use super::watchdog::{Hang, Watched};
 use crate::base::error::{Error, ErrorKind};
+use crate::monitor::watchdog::{Hang, Watched};
 
 use crate::sys::event_count::EventCount;
 

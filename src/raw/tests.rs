@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::*;
 use crate::image::RawSettings;
 use crate::plan::Totals;
-use crate::selftest::totals_of;
+use crate::tools::selftest::totals_of;
 
 const SIZE: (u32, u32) = (64, 48);
 const PERIOD_US: i64 = 33_333;

@@ -10,8 +10,8 @@ use super::disk::Disk;
 use super::framing::{self, Deframer, MARKER, Piece};
 use super::*;
 use crate::base::output_file::OutputFile;
-use crate::pipeline::invented::{self, Run};
 use crate::report::replay;
+use crate::testing::invented::{self, Run};
 use crate::{Comparison, Error, Recording, Report};
 
 /// Frames vary, and one in `every` is late.

@@ -202,7 +202,7 @@ fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
 mod tests {
     use super::*;
     use crate::base::span::SpanKey;
-    use crate::pipeline::invented;
+    use crate::testing::invented;
     use crate::timing::{Board, RawInfo};
 
     const PREEMPTED: Evidence = Evidence::RunQueue { waited_us: 1.0, cpu: Some(3), preemptions: 0 };

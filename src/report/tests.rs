@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::*;
-use crate::pipeline::invented::{self, Frame, Run};
+use crate::testing::invented::{self, Frame, Run};
 
 fn report_of(frames: u64, change: impl Fn(u64, &mut Frame)) -> Report {
     let mut run = Run::new(invented::info(), None);

@@ -8,10 +8,6 @@ mod launches;
 pub(crate) mod params;
 mod probe;
 #[cfg(test)]
-pub(crate) mod scripted;
-#[cfg(test)]
-mod scripted_gpu;
-#[cfg(test)]
 mod tests;
 
 use std::sync::Arc;

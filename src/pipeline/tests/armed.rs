@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use super::camera::{camera, pipeline, playing};
 use super::*;
-use crate::backend::cuda::scripted::{NOT_READY, OK, Step, UNKNOWN};
 use crate::base::time;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::Event::*;
-use crate::source::camera::scripted::ScriptedCamera;
+use crate::testing::camera::Event::*;
+use crate::testing::camera::ScriptedCamera;
+use crate::testing::cuda::{NOT_READY, OK, Step, UNKNOWN};
 use crate::{Live, Next};
 
 const LAUNCH: &str = "cuGraphLaunch(stream 0)";

@@ -1,7 +1,7 @@
 //! What differs from one GPU to another.
 
 use super::*;
-use crate::backend::cuda::scripted::Gpu;
+use crate::testing::cuda::Gpu;
 use crate::{PixelFormat, TensorMemory};
 
 #[test]

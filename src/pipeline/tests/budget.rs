@@ -1,8 +1,8 @@
 //! Runs on a machine with little memory.
 
 use super::*;
-use crate::backend::cuda::scripted::Gpu;
 use crate::pipeline::Hooks;
+use crate::testing::cuda::Gpu;
 use crate::{Error, ErrorKind};
 
 /// 4 capture buffers of 8 MB and 4 pictures of 21 MB, for each source.

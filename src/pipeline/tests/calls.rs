@@ -1,8 +1,8 @@
 //! The CUDA host code, against a scripted driver.
 
 use super::*;
-use crate::backend::cuda::scripted::{ILLEGAL_ADDRESS, OK, UNKNOWN};
 use crate::base::time;
+use crate::testing::cuda::{ILLEGAL_ADDRESS, OK, UNKNOWN};
 use crate::{Branch, Error, ErrorKind, Next};
 
 /// A frame's calls under `--submit streams`, and the spans that they are timed as.

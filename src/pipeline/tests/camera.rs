@@ -2,10 +2,10 @@
 
 use super::consumer::contents;
 use super::*;
-use crate::backend::cuda::scripted::{Gpu, OK, UNKNOWN};
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::Event::{self, *};
-use crate::source::camera::scripted::{self, Driver, SIZE, ScriptedCamera, State};
+use crate::testing::camera::Event::{self, *};
+use crate::testing::camera::{self, Driver, SIZE, ScriptedCamera, State};
+use crate::testing::cuda::{Gpu, OK, UNKNOWN};
 use crate::{Error, ErrorKind, Next, Ready};
 
 pub(super) fn camera() -> Source {
@@ -61,7 +61,7 @@ pub(super) fn refusal(source: Source, change: impl FnOnce(&mut State)) -> Error 
 /// Every frame on each route has the results of the same picture from a file.
 fn assert_routes_give_the_picture(backend: Backend) {
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, scripted::picture(2 * SIZE.0)).unwrap();
+    std::fs::write(&file, camera::picture(2 * SIZE.0)).unwrap();
     let mut expected = None;
     let from_file = pipeline(Source::file(file.path()).size(SIZE.0, SIZE.1), 1);
     from_file.prepare().unwrap().run(|frame| expected = Some(contents(frame))).unwrap();

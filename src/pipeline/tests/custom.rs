@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 use super::*;
-use crate::backend::cuda::scripted::{Gpu, OK, UNSUPPORTED_PTX_VERSION};
 use crate::base::time;
+use crate::testing::cuda::{Gpu, OK, UNSUPPORTED_PTX_VERSION};
 use crate::{Branch, Kernel};
 
 /// The script calls a kernel by the first word of its entry point.

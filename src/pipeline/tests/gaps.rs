@@ -6,8 +6,8 @@ use super::*;
 use crate::PixelFormat;
 use crate::base::time::{self, SECOND};
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::Event::{self, *};
-use crate::source::camera::scripted::{Driver, ScriptedCamera};
+use crate::testing::camera::Event::{self, *};
+use crate::testing::camera::{Driver, ScriptedCamera};
 
 #[test]
 fn a_camera_that_pauses_loses_the_frames_that_were_due_unless_it_is_triggered() {

@@ -6,7 +6,7 @@ use super::consumer::contents;
 use super::*;
 use crate::backend::cuda::real_gpu;
 use crate::pipeline::Hooks;
-use crate::selftest::faulty::{Fault, FaultSwitch};
+use crate::tools::selftest::faulty::{Fault, FaultSwitch};
 use crate::{ErrorKind, Next, TensorMemory, Wait};
 
 /// A fault or a hang spoils CUDA for the whole process, so the test runs itself in another, once

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ErrorKind;
-use crate::backend::cuda::scripted::{NOT_READY, OK};
+use crate::testing::cuda::{NOT_READY, OK};
 
 /// Far longer than any call of the scripted driver takes.
 const LIMIT: Duration = Duration::from_secs(2);

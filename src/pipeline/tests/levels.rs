@@ -6,7 +6,7 @@ use super::camera::{camera, pipeline, prepare};
 use super::*;
 use crate::PixelFormat;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::{Driver, Mode, ScriptedCamera};
+use crate::testing::camera::{Driver, Mode, ScriptedCamera};
 
 const SIZE: (u32, u32) = (128, 96);
 

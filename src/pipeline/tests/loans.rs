@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use super::consumer::next_frame;
 use super::*;
-use crate::backend::cuda::scripted::OK;
 use crate::base::time;
+use crate::testing::cuda::OK;
 use crate::{Branch, ErrorKind, Live, Next, PixelFormat, Recording};
 
 fn fed(source: Source) -> Pipeline {

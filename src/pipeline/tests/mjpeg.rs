@@ -5,7 +5,7 @@ use jpeg_encoder::{ColorType, Encoder, SamplingFactor};
 use super::camera::{camera, pipeline, prepare, refusal, run};
 use super::*;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::{SIZE, ScriptedCamera};
+use crate::testing::camera::{SIZE, ScriptedCamera};
 
 fn gradient((width, height): (u32, u32)) -> Vec<u8> {
     (0..width * height)

@@ -33,7 +33,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::backend::cuda::scripted::Script;
+use crate::testing::cuda::Script;
 use crate::{Backend, Failure, Fates, Pipeline, Report, Source, Submit, TensorSpec};
 
 const HOUR: Duration = Duration::from_secs(3600);

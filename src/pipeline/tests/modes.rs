@@ -4,7 +4,7 @@ use super::camera::{camera, pipeline, prepare, refusal, source_of};
 use super::*;
 use crate::PixelFormat;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::{Mode, ScriptedCamera};
+use crate::testing::camera::{Mode, ScriptedCamera};
 
 pub(super) fn mode_in(source: &Value) -> String {
     let format = source["format"].as_str().unwrap();

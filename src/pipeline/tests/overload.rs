@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::backend::cuda::scripted::{OK, UNKNOWN};
+use crate::testing::cuda::{OK, UNKNOWN};
 use crate::{Next, Wait};
 
 proptest! {

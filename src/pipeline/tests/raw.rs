@@ -4,7 +4,7 @@ use super::camera::{camera, pipeline, prepare};
 use super::consumer::contents;
 use super::*;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::{Driver, Event, ScriptedCamera};
+use crate::testing::camera::{Driver, Event, ScriptedCamera};
 use crate::{ErrorKind, Frame, Live, Next, PixelFormat};
 
 fn first_of<T>(source: Source, look: impl Fn(&Frame) -> T) -> (T, Report) {

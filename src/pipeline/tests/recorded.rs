@@ -3,8 +3,8 @@
 use std::sync::{Arc, OnceLock};
 
 use super::*;
-use crate::backend::cuda::scripted::OK;
 use crate::pipeline::Hooks;
+use crate::testing::cuda::OK;
 use crate::{CrashNote, Recording};
 
 const CALL: &str = "cuLaunchKernel(corners, stream 2)";

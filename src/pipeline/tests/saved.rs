@@ -6,8 +6,8 @@ use super::camera::{camera, pipeline, playing, prepare};
 use super::consumer::contents;
 use super::*;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::Event::*;
-use crate::source::camera::scripted::ScriptedCamera;
+use crate::testing::camera::Event::*;
+use crate::testing::camera::ScriptedCamera;
 use crate::{PixelFormat, Ready};
 
 fn results(ready: Ready) -> (Vec<(u64, impl PartialEq)>, Report) {

@@ -2,12 +2,13 @@
 
 use super::camera::{camera, pipeline, playing};
 use super::*;
-use crate::backend::cuda::scripted::OK;
 use crate::base::time::{MICROSECOND, MILLISECOND};
 use crate::diagnose::Analyses;
-use crate::pipeline::{Hooks, invented};
-use crate::source::camera::scripted::Event::*;
-use crate::source::camera::scripted::ScriptedCamera;
+use crate::pipeline::Hooks;
+use crate::testing::camera::Event::*;
+use crate::testing::camera::ScriptedCamera;
+use crate::testing::cuda::OK;
+use crate::testing::invented;
 use crate::timing::{Outcome, Record};
 use crate::{ErrorKind, Next, Recording};
 

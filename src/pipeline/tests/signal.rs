@@ -7,7 +7,7 @@ use super::*;
 use crate::ErrorKind;
 use crate::base::time::SECOND;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::{Driver, Event, Mode, ScriptedCamera, State};
+use crate::testing::camera::{Driver, Event, Mode, ScriptedCamera, State};
 
 const SMALL: Mode = Mode::new(b"BGR3", (128, 96), 30);
 const LARGER: Mode = Mode::new(b"BGR3", (160, 120), 30);

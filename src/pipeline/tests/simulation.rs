@@ -17,15 +17,15 @@ use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::diagnose::Tail;
 use crate::image::FrameFormat;
 use crate::memory::{Allocator, FrameInput, HostBlock, Pool, Slots};
-use crate::pipeline::analyzer::Analyzer;
+use crate::monitor::analyzer::Analyzer;
 use crate::pipeline::frame_loop::FrameLoop;
-use crate::pipeline::invented;
 use crate::plan::Layout;
 use crate::recording::End;
 use crate::source::{
     CapturedFrame, Fetched, Filler, FrameReader, FrameReceiver, FrameWait, Idle, Pace, Playback,
     Rate, SourceControl,
 };
+use crate::testing::invented;
 use crate::timing::{Interval, SharedCounters, SourceKind, Timestamp};
 use crate::{Branch, PixelFormat, Recording};
 

@@ -6,8 +6,8 @@ use super::*;
 use crate::Recording;
 use crate::base::time::{Nanos, SECOND};
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::Event::{self, *};
-use crate::source::camera::scripted::{Driver, Mode, ScriptedCamera, State};
+use crate::testing::camera::Event::{self, *};
+use crate::testing::camera::{Driver, Mode, ScriptedCamera, State};
 
 const DEADLINE: Nanos = 10 * SECOND;
 

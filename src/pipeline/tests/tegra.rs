@@ -10,7 +10,7 @@ use super::*;
 use crate::ErrorKind;
 use crate::board::lay_out;
 use crate::pipeline::Hooks;
-use crate::source::camera::scripted::{Driver, Event, IMX219, ScriptedCamera, State};
+use crate::testing::camera::{Driver, Event, IMX219, ScriptedCamera, State};
 
 const TIMEOUT: &str = "Override Capture Timeout ms";
 

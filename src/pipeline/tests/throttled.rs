@@ -9,10 +9,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::*;
 use crate::Metrics;
-use crate::backend::cuda::scripted::OK;
 use crate::base::time;
-use crate::doctor::Checkup;
 use crate::pipeline::Hooks;
+use crate::testing::cuda::OK;
+use crate::tools::doctor::Checkup;
 
 /// The evidence for a kernel that is slow in frame 20, just after `change`.
 fn evidence(root: &Path, change: impl Fn() + Send + Sync + 'static) -> Value {

@@ -58,7 +58,7 @@ fn cupti_fix(refusal: &str) -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::cuda::scripted::{OK, Script};
+    use crate::testing::cuda::{OK, Script};
     use crate::{Backend, Pipeline, Source};
 
     /// The error of a run whose driver answers `call` with `code`.

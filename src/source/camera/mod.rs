@@ -16,8 +16,6 @@ mod negotiate;
 mod packed;
 mod receiver;
 mod reconnector;
-#[cfg(test)]
-pub(crate) mod scripted;
 mod sensor;
 mod slow_rate;
 mod state;

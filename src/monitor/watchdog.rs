@@ -30,22 +30,22 @@ struct Timeouts {
 /// What the watched thread shows of itself.
 #[derive(Default)]
 pub(crate) struct Watched {
-    pub(super) current_call: Arc<CurrentCall>,
-    pub(super) counters: SharedCounters,
-    pub(super) slots: OnceLock<Weak<Slots>>,
-    pub(super) context: OnceLock<Weak<Context>>,
-    pub(super) is_set_up: AtomicBool,
-    pub(super) is_shutting_down: AtomicBool,
+    pub(crate) current_call: Arc<CurrentCall>,
+    pub(crate) counters: SharedCounters,
+    pub(crate) slots: OnceLock<Weak<Slots>>,
+    pub(crate) context: OnceLock<Weak<Context>>,
+    pub(crate) is_set_up: AtomicBool,
+    pub(crate) is_shutting_down: AtomicBool,
     /// Goes before its messages.
-    pub(super) label: Option<String>,
+    pub(crate) label: Option<String>,
 }
 
 /// A call or a kernel that was given up.
 #[derive(Clone, Debug)]
 pub(crate) struct Hang {
     pub(crate) error: Error,
-    pub(super) frame: Option<u64>,
-    pub(super) span: Span,
+    pub(crate) frame: Option<u64>,
+    pub(crate) span: Span,
 }
 
 /// Runs `body` on a new thread. The handle is the watchdog's, which ends with that thread or when
@@ -110,7 +110,7 @@ fn watch(
 }
 
 impl Watched {
-    pub(super) fn labelled(&self, message: impl ToString) -> String {
+    pub(crate) fn labelled(&self, message: impl ToString) -> String {
         self.label.iter().map(|label| format!("{label}: ")).chain([message.to_string()]).collect()
     }
 

@@ -8,9 +8,9 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::named::named_enum;
 use crate::base::time::{MILLISECOND, Nanos};
 use crate::pipeline::Pipeline;
-use crate::selftest::drills::{Drill, FaultInjector};
 use crate::sys::cuda::{Context, DeviceMemory};
 use crate::sys::sched;
+use crate::tools::selftest::drills::{Drill, FaultInjector};
 
 const BURST: Nanos = 30 * MILLISECOND;
 const PAUSE: Duration = Duration::from_millis(37);

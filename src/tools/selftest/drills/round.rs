@@ -8,7 +8,7 @@ use super::stalls::FaultInjector;
 use super::{Drill, cannot};
 use crate::base::error::{ErrorKind, Result};
 use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
-use crate::pipeline::watchdog::Watched;
+use crate::monitor::watchdog::Watched;
 use crate::pipeline::{Hooks, open_gpu};
 use crate::sys::cuda::Api;
 use crate::timing::Interval;

@@ -195,7 +195,7 @@ impl FrameReader for Metered {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::backend::cuda::scripted::{OK, Script};
+    use crate::testing::cuda::{OK, Script};
     use crate::{Source, TensorSpec};
 
     #[test]

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::analyzer::Analyzer;
 use crate::base::span::Activity;
 use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::base::usage::Usage;
 use crate::diagnose::Finding;
+use crate::monitor::analyzer::Analyzer;
 use crate::recording::{Destination, End, Writer};
 use crate::report::Report;
 use crate::source::Timetable;

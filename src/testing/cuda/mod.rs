@@ -2,6 +2,8 @@
 //! lets a test delay, fail or hold any call. Its kernels signal, but compute nothing.
 #![allow(clippy::disallowed_types)]
 
+mod gpu;
+
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char, c_void};
@@ -12,8 +14,8 @@ use std::sync::{Mutex, MutexGuard};
 use cudarc::driver::sys::CUdevice_attribute;
 use memmap2::MmapMut;
 
-use super::params;
-pub(crate) use super::scripted_gpu::Gpu;
+pub(crate) use self::gpu::Gpu;
+use crate::backend::cuda::params;
 use crate::base::time;
 use crate::pipeline::Hooks;
 use crate::plan::Signal;

@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 mod cupti;
-#[path = "../../sys/cupti/refusal.rs"]
+#[path = "../../../sys/cupti/refusal.rs"]
 mod refusal;
 mod ring;
 mod system;

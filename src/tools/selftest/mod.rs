@@ -29,8 +29,8 @@ use std::time::Duration;
 use crate::backend::{Backend, Submit, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::named::named_enum;
+use crate::monitor::watchdog::{self, Hang, Watched};
 use crate::pipeline::open_gpu;
-use crate::pipeline::watchdog::{self, Hang, Watched};
 use crate::sys::cuda::{Api, Context};
 
 /// Generous, since any case may have the driver compile our kernels.

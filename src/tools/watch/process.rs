@@ -13,7 +13,7 @@ use super::thread::{Sighting, Thread};
 use super::{Watch, proc};
 use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
 use crate::diagnose::{CallKind, Cause, Stall};
-use crate::pipeline::analyzer::Analyzer;
+use crate::monitor::analyzer::Analyzer;
 use crate::recording::{End, Writer};
 use crate::report::{self, Report, TroubleLog};
 use crate::timing::{

@@ -12,12 +12,12 @@ use super::round::PERIOD;
 use super::{Drill, cannot, helper_command};
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
-use crate::pipeline::watchdog::Watched;
+use crate::monitor::watchdog::Watched;
 use crate::pipeline::{Hooks, open_gpu};
-use crate::selftest::faulty::{Fault, FaultSwitch, Hog};
 use crate::source::{Fetched, FrameReader};
 use crate::sys::cuda::{Api, Context, DeviceMemory};
 use crate::sys::{paging, sched};
+use crate::tools::selftest::faulty::{Fault, FaultSwitch, Hog};
 use crate::{Backend, Pipeline, Wait};
 
 const HANG_LIMIT: Duration = Duration::from_millis(400);

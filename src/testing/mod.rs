@@ -1,0 +1,6 @@
+//! What several modules' tests share. It is compiled for tests only, and may use any module.
+#![allow(unsafe_code)]
+
+pub(crate) mod camera;
+pub(crate) mod cuda;
+pub(crate) mod invented;

@@ -1,0 +1,10 @@
+//! Checks and measurements for the user's own machine and programs. Each is a subcommand.
+
+#[doc(hidden)]
+pub mod bench;
+#[doc(hidden)]
+pub mod doctor;
+pub mod selftest;
+#[cfg(feature = "watch")]
+#[doc(hidden)]
+pub mod watch;
