@@ -68,7 +68,8 @@ pub unsafe extern "C" fn steadyframe_feed_in_place(
     complete_at_ns: u64,
 ) -> Status {
     guarded(|| {
-        let (feeder, address) = (&mut given(feeder)?.0, frame.expose_provenance() as u64);
+        let feeder = &mut given(feeder)?.0;
+        let address = frame.expose_provenance() as u64;
         // SAFETY: the caller vouches for it.
         unsafe { feeder.feed_in_place(address, sequence, moment(complete_at_ns)) }?;
         Ok(Status::Ok)

@@ -112,11 +112,9 @@ pub unsafe extern "C" fn steadyframe_add_cuda_branch(
 ) -> Status {
     guarded(|| {
         // SAFETY: the caller vouches for the name.
-        let (name, enqueue, context) = (
-            given(unsafe { text_at(name) })?.to_string_lossy(),
-            given(enqueue)?,
-            context.expose_provenance(),
-        );
+        let name = given(unsafe { text_at(name) })?.to_string_lossy();
+        let enqueue = given(enqueue)?;
+        let context = context.expose_provenance();
         let call = move |source, it: &steadyframe::Enqueue| {
             let given = Enqueue {
                 size: size_of::<Enqueue>(),

@@ -19,10 +19,8 @@ pub extern "C" fn steadyframe_start(
     run: Option<&mut *mut Run>,
 ) -> Status {
     guarded(|| {
-        let (run, pipeline) = (
-            given(cleared(run))?,
-            given(given(pipeline)?.0.into_iter().reduce(steadyframe::Pipeline::beside))?,
-        );
+        let run = given(cleared(run))?;
+        let pipeline = given(given(pipeline)?.0.into_iter().reduce(steadyframe::Pipeline::beside))?;
         *run = Box::into_raw(Box::new(Run(pipeline.prepare()?.start())));
         Ok(Status::Ok)
     })
@@ -61,7 +59,8 @@ pub extern "C" fn steadyframe_stop(
     json: Option<&mut *mut c_char>,
 ) -> Status {
     guarded(|| {
-        let (text, json) = (cleared(text), cleared(json));
+        let text = cleared(text);
+        let json = cleared(json);
         let ending = given(run)?.0.stop();
         let report = ending.as_ref().unwrap_or_else(|failure| failure.report());
         text.into_iter().for_each(|text| *text = c_text(report).into_raw());

@@ -2,7 +2,8 @@
 
 #[test]
 fn the_header_is_up_to_date() {
-    let (folder, mut fresh) = (std::path::Path::new(env!("CARGO_MANIFEST_DIR")), Vec::new());
+    let folder = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut fresh = Vec::new();
     let builder =
         cbindgen::Builder::new().with_config(cbindgen::Config::from_root_or_default(folder));
     builder.with_src(folder.join("src/lib.rs")).generate().unwrap().write(&mut fresh);

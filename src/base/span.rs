@@ -253,7 +253,8 @@ mod tests {
             }
         });
         assert_eq!(board.read(), None);
-        let (stop, mut spans) = (time::now(), Spans::default());
+        let stop = time::now();
+        let mut spans = Spans::default();
         end(stop, &mut spans);
 
         let hours: Vec<_> = spans.as_slice().iter().map(|s| (s.key, s.took / HOUR)).collect();

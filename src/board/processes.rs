@@ -45,7 +45,8 @@ fn own_value(root: &Path, file: &str, key: &str) -> Option<String> {
 pub(crate) fn gpu_users(root: &Path) -> (Vec<Process>, Option<u64>) {
     let processes = entries(root.join("proc"), |name| name.parse::<u32>().is_ok());
     let ours = root.join("proc/self").read_link().ok();
-    let (mut users, mut unread) = (Vec::new(), 0);
+    let mut users = Vec::new();
+    let mut unread = 0;
     for folder in
         processes.iter().filter(|folder| folder.file_name() != ours.as_deref().map(Path::as_os_str))
     {

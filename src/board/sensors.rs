@@ -80,7 +80,8 @@ impl Sensors {
         let present = (is_due || is_urgent).then(|| self.read())?;
         let [older, old] = self.history;
         if is_due {
-            (self.history, self.next_at) = ([old, present], now + PERIOD);
+            self.history = [old, present];
+            self.next_at = now + PERIOD;
         }
         let lower = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).min();
         let events = present.over_current_events.zip(older.over_current_events);

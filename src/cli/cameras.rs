@@ -26,7 +26,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if found.is_empty() {
         output.text("No camera was found. Check the cable and `sudo dmesg`; a container needs --device /dev/video0.\n")?;
     }
-    let (mut cameras, mut errors) = (Vec::<Value>::new(), Vec::new());
+    let mut cameras = Vec::<Value>::new();
+    let mut errors = Vec::new();
     for camera in found {
         match camera {
             Ok(camera) => {

@@ -116,7 +116,8 @@ fn path_of(folder: &Path, number: u64, ending: &str) -> PathBuf {
 fn count_below(ranges: &[RangeInclusive<u64>], limit: u64) -> u64 {
     let mut ranges = ranges.to_vec();
     ranges.sort_by_key(|range| *range.start());
-    let (mut count, mut counted_until) = (0, 0);
+    let mut count = 0;
+    let mut counted_until = 0;
     for range in ranges {
         let end = range.end().saturating_add(1).min(limit);
         count += end.saturating_sub(counted_until.max(*range.start()));

@@ -92,8 +92,9 @@ impl StatusLine {
         }
         self.drawn = Instant::now();
         let Progress { frames, last_latency, max_latency, .. } = progress();
-        let (seconds, total, missed) =
-            (self.started.elapsed().as_secs(), frames.total, frames.missed());
+        let seconds = self.started.elapsed().as_secs();
+        let total = frames.total;
+        let missed = frames.missed();
         let line = format!(
             "{seconds} s: {total} frames, {missed} missed; latency {last_latency:.1?}, worst {max_latency:.1?}"
         );

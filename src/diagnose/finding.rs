@@ -100,7 +100,9 @@ pub(crate) struct FrameTimeline {
 
 impl FrameTimeline {
     pub(super) fn of(record: &Record) -> Self {
-        let (frame, complete_at, latency) = (record.number, record.complete_at, record.latency());
+        let frame = record.number;
+        let complete_at = record.complete_at;
+        let latency = record.latency();
         Self {
             frame,
             complete_at,

@@ -177,7 +177,8 @@ fn follows_from(finding: &Finding, culprit: &Finding) -> bool {
 /// A frame that only waited for the one before it never takes the blame from that one. Of frames
 /// that are steadily late, the quickest shows best what is always wrong.
 fn guilt(finding: &Finding) -> (bool, bool, bool, Nanos) {
-    let (blame, cause) = (&finding.blame, finding.blame.cause());
+    let blame = &finding.blame;
+    let cause = finding.blame.cause();
     (
         cause == Cause::Hang,
         blame.key().activity != Activity::PREVIOUS_FRAME

@@ -160,8 +160,8 @@ fn tile(loan: &LoanRecord, places: &[usize]) -> Vec<Span> {
 }
 
 fn evidence(span: &LoanSpan, excess: Nanos) -> Evidence {
-    let (&LoanSpan { run_queue, minor_faults: minor, major_faults: major, .. }, by_us) =
-        (span, micros(excess));
+    let &LoanSpan { run_queue, minor_faults: minor, major_faults: major, .. } = span;
+    let by_us = micros(excess);
     match span.name.as_str() {
         LoanRecord::LATENCY => Evidence::SlowResults { by_us },
         LoanRecord::WAITING => Evidence::NotTaken { by_us },

@@ -142,7 +142,9 @@ impl Analysis {
         }
         let (record, trouble) = (&self.on_host_clock(record), self.trouble_with(record));
         let case = Case { record, info: &self.info, names: &self.names, around: &self.around };
-        let (frame, gap, latency) = (record.number, record.gap, record.latency());
+        let frame = record.number;
+        let gap = record.gap;
+        let latency = record.latency();
         let with = |blame| Finding { frame, trouble, gap, latency, blame };
         let finding = trouble.map(|_| with(case.blame_for_trouble()));
 

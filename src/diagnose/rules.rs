@@ -83,7 +83,9 @@ impl Case<'_> {
 
     /// Picks one of `spans`: the one with the largest excess over its usual time.
     fn blame(&self, spans: impl Iterator<Item = Span>) -> Blame {
-        let (record, baseline, nothing) = (self.record, &self.around.baseline, Baseline::default());
+        let record = self.record;
+        let baseline = &self.around.baseline;
+        let nothing = Baseline::default();
         let over_usual = |span: &Span| baseline.excess(Measure::Span(span.key), span.took);
         // Where the usual times alone miss the deadline or the next frame, a little excess is not
         // the reason.
@@ -148,7 +150,8 @@ impl Case<'_> {
     }
 
     fn explain(&self, delay: Delay) -> Blame {
-        let (record, span) = (self.record, delay.span);
+        let record = self.record;
+        let span = delay.span;
         let is_wait = span.key.activity == Activity::WAITING
             || self.names.role(span.key.activity) == Role::Synchronize;
         let burst = self.burst(span);
@@ -285,7 +288,8 @@ impl Case<'_> {
 
     /// The time was the frame thread's own.
     fn on_host(&self, delay: Delay) -> Option<Evidence> {
-        let (usage, activity) = (self.record.usage, delay.span.key.activity);
+        let usage = self.record.usage;
+        let activity = delay.span.key.activity;
         if let Some(counted) = self.counted(delay, usage, Measure::RunQueue, Some(self.record.cpu))
         {
             return Some(counted);
@@ -296,7 +300,8 @@ impl Case<'_> {
         let away = self.around.baseline.excess(Measure::Away, usage.away());
         let sleeps = self.around.baseline.excess(Measure::Sleeps, usage.sleeps);
         let is_call = self.names.role(activity) != Role::Ours;
-        let (away_us, on_cpu_us) = (micros(away), micros(delay.excess.saturating_sub(away)));
+        let away_us = micros(away);
+        let on_cpu_us = micros(delay.excess.saturating_sub(away));
         match (delay.is_explained_by(away), is_call) {
             (true, true) if usage.sleeps > 0 => Some(self.in_call(
                 delay,
@@ -333,7 +338,8 @@ impl Case<'_> {
 
     /// A wait is as long as the work that it waits for, or else the thread was slow to see the end.
     fn wait(&self, delay: Delay) -> Blame {
-        let (record, span) = (self.record, delay.span);
+        let record = self.record;
+        let span = delay.span;
         let last = || (0..record.stages).max_by_key(|&stage| record.kernels[stage].end);
         let Some(awaited) =
             span.key.stage.map(usize::from).filter(|&stage| stage < record.stages).or_else(last)
@@ -407,7 +413,8 @@ impl Case<'_> {
 
     /// The CPU backend's branches are threads, with counters of their own.
     fn on_helper(&self, delay: Delay, awaited: usize) -> Blame {
-        let (record, usage) = (self.record, self.record.helper);
+        let record = self.record;
+        let usage = self.record.helper;
         let ran = |stage: usize| record.kernels[stage].ran();
         // With few CPUs the branches queue behind one another, which is nobody else's doing.
         let usual_ran = |stage: usize| {

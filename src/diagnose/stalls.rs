@@ -106,17 +106,19 @@ impl Stall {
     }
 
     pub(crate) fn evidence(&self) -> Option<Evidence> {
-        let (Self { call, kind, usage, .. }, by_us) = (self, micros(self.excess()));
+        let Self { call, kind, usage, .. } = self;
+        let by_us = micros(self.excess());
         let Usage { minor_faults: minor, major_faults: major, sleeps, preemptions, .. } = *usage;
-        let (away, away_us) = (usage.away(), micros(usage.away()));
+        let away = usage.away();
+        let away_us = micros(usage.away());
         // Read-ahead turns most faults on a cold file into minor ones that sleep.
         let is_reading =
             call.memory.as_deref() == Some(CallInfo::MAPPED_FILE) && minor > 0 && sleeps > 0;
         let is_paging = (major > 0 || is_reading)
             && (*kind != CallKind::Gap || self.is_explained_by(away))
             || self.is_explained_by(minor.saturating_mul(MINOR_FAULT));
-        let (is_asleep, is_first) =
-            (sleeps > 0 && self.is_explained_by(away), self.usual.is_none());
+        let is_asleep = sleeps > 0 && self.is_explained_by(away);
+        let is_first = self.usual.is_none();
         let is_waiting = kind.can_wait() && self.outstanding.is_some();
         Some(match kind {
             _ if self.is_hang => Evidence::GivenUp { after_us: micros(call.took) },
@@ -226,7 +228,8 @@ mod tests {
     }
 
     fn sleep(stall: &mut Stall) {
-        (stall.usage.on_cpu, stall.usage.sleeps) = (0, 1);
+        stall.usage.on_cpu = 0;
+        stall.usage.sleeps = 1;
     }
 
     #[test]

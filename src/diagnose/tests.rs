@@ -274,8 +274,8 @@ fn a_burst_that_queued_while_the_process_was_stopped_is_not_the_writers_doing() 
 fn frames_that_a_pipe_sends_in_a_burst_are_the_sources_doing() {
     let cause_at = |nominal_fps| {
         let mut info = RunInfo { deadline: 999 * MILLISECOND, ..invented::info() };
-        (info.source.fps, info.source.timestamp.point) =
-            (nominal_fps, crate::timing::Timestamp::LAST_BYTE.into());
+        info.source.fps = nominal_fps;
+        info.source.timestamp.point = crate::timing::Timestamp::LAST_BYTE.into();
         let mut run = Run::new(info, None);
         run.usual_frames(20);
         run.frame(|frame| frame.ran[0] = 60 * MS);

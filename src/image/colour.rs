@@ -71,7 +71,8 @@ impl Colour {
     pub(crate) fn new(matrix: Matrix, range: Range) -> Self {
         let [red, green, blue] = matrix.weights();
         let (luma_span, chroma_span) = range.spans();
-        let (red_v, blue_u) = (2.0 * (1.0 - red) / chroma_span, 2.0 * (1.0 - blue) / chroma_span);
+        let red_v = 2.0 * (1.0 - red) / chroma_span;
+        let blue_u = 2.0 * (1.0 - blue) / chroma_span;
         let fixed = |value: f64| (value * f64::from(1 << COLOUR_SHIFT)).round() as i32;
         Self {
             black: range.black_and_white().0.into(),

@@ -23,10 +23,9 @@ pub(crate) fn encode(format: &FrameFormat, colour_at: impl Fn(u32, u32) -> [u8; 
             }
             Packing::Grey => put(0, y, x, luma),
             Packing::DeepGrey | Packing::Bayer { .. } => {
-                let (bits, level) = (
-                    format.pixels.bits(),
-                    format.pixels.packing().channel_at(x, y).map_or(luma, |channel| rgb[channel]),
-                );
+                let bits = format.pixels.bits();
+                let level =
+                    format.pixels.packing().channel_at(x, y).map_or(luma, |channel| rgb[channel]);
                 let word = (u16::from(level) * 0x0101) >> (16 - bits);
                 (0..bits.div_ceil(8)).for_each(|byte| {
                     put(0, y, bits.div_ceil(8) * x + byte, word.to_le_bytes()[byte as usize])

@@ -116,8 +116,8 @@ impl FrameFormat {
         }
 
         let is_full = pixels.is_always_full_range() || pixels == PixelFormat::Grey;
-        let (range, view) =
-            (if is_full { Range::Full } else { Range::Limited }, View::whole((width, height)));
+        let range = if is_full { Range::Full } else { Range::Limited };
+        let view = View::whole((width, height));
         let planes = pixels.planes(width, height, stride);
         Ok(Self {
             pixels,
@@ -135,15 +135,16 @@ impl FrameFormat {
 
     /// The same kind of frame at another even width, with no padding.
     pub(crate) fn at_width(&self, width: u32) -> Self {
-        let (planes, view) =
-            (self.pixels.planes(width, self.height, 0), View::whole((width, self.height)));
+        let planes = self.pixels.planes(width, self.height, 0);
+        let view = View::whole((width, self.height));
         Self { width, planes, view, ..*self }
     }
 
     /// The part of the buffer that the view needs, as a frame of its own with that view in it. It
     /// splits no group of pixels, and has the neighbours that a demosaic takes.
     pub(crate) fn part_in_view(&self) -> Self {
-        let ((across, down), view) = (self.pixels.group(), self.view);
+        let (across, down) = self.pixels.group();
+        let view = self.view;
         // Four rather than one to the left, which keeps the kernels' stores aligned.
         let (before, after) = if self.pixels.is_bayer() { (4, 1) } else { (0, 0) };
         let left = view.left.saturating_sub(before) / across * across;
@@ -151,8 +152,8 @@ impl FrameFormat {
         let width =
             (view.left + view.width + after).next_multiple_of(across).min(self.width) - left;
         let height = (view.top + view.height + after).min(self.height) - top;
-        let (skipped, kept) =
-            (self.pixels.planes(left, top, 0), self.pixels.planes(width, height, 0));
+        let skipped = self.pixels.planes(left, top, 0);
+        let kept = self.pixels.planes(width, height, 0);
         let part = |((whole, skipped), kept): ((&Plane, Plane), Plane)| Plane {
             offset: whole.row(skipped.rows).start + skipped.row_bytes,
             stride: whole.stride,
@@ -195,7 +196,8 @@ impl FrameFormat {
                     plane.row_bytes
                 )));
             }
-            (plane.offset, plane.stride) = (offset, stride);
+            plane.offset = offset;
+            plane.stride = stride;
             end = plane.end();
         }
         Ok(self)

@@ -61,7 +61,8 @@ impl Default for TensorSpec {
 impl TensorSpec {
     /// A tensor of this size. Each side can be 1 to 4096.
     pub fn new(width: u32, height: u32) -> Self {
-        let (element, memory) = (TensorType::F16, TensorMemory::Host);
+        let element = TensorType::F16;
+        let memory = TensorMemory::Host;
         Self { width, height, element, memory, mean: [0.0; 3], deviation: [1.0; 3] }
     }
 

@@ -137,11 +137,12 @@ impl Pool {
         if !buffer.swap(READY + stamps.number, TAKEN) {
             return Err(Shortage { until: Some(now) });
         }
-        let (mut oldest, mut freed) = (stamps, 0);
+        let mut oldest = stamps;
+        let mut freed = 0;
         for (older, theirs) in self.ready().filter(|(_, theirs)| theirs.number < stamps.number) {
             older.swap(READY + theirs.number, FREE);
-            (oldest, freed) =
-                (if theirs.number < oldest.number { theirs } else { oldest }, freed + 1);
+            oldest = if theirs.number < oldest.number { theirs } else { oldest };
+            freed += 1;
         }
         if stamps.number > wanted.start {
             oldest.filled_at =

@@ -50,7 +50,8 @@ impl Slot {
     }
 
     pub(crate) fn state_of(&self, stage: usize) -> StageState {
-        let (signal, ticket) = (&self.signals()[stage], self.ticket.load(Relaxed));
+        let signal = &self.signals()[stage];
+        let ticket = self.ticket.load(Relaxed);
         if signal.done.load(Relaxed) == ticket {
             StageState::Done
         } else if signal.started.load(Relaxed) == ticket {

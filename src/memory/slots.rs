@@ -90,8 +90,8 @@ impl Slots {
         max_loans: usize,
     ) -> Result<Self> {
         let entry = |_| {
-            let (slot, [early_pins, copy_pins]) =
-                (Slot::new(allocator, &layout)?, Default::default());
+            let slot = Slot::new(allocator, &layout)?;
+            let [early_pins, copy_pins] = Default::default();
             Ok(Entry {
                 slot,
                 state: FREE.into(),
@@ -265,8 +265,8 @@ mod tests {
         let slots = slots(4, 1);
         assert!(slots.lend_for_copy().is_none());
         publish(&slots, 0, false);
-        let (copy, _held) =
-            (slots.lend_for_copy().unwrap(), publish(&slots, 1, false).and(lend(&slots)));
+        let copy = slots.lend_for_copy().unwrap();
+        let _held = publish(&slots, 1, false).and(lend(&slots));
         assert!((2..10).all(|number| publish(&slots, number, false).unwrap() != copy.index));
         assert_eq!(slots.lend_for_copy().unwrap().meta.number, 9);
     }

@@ -58,7 +58,8 @@ pub(crate) fn guard(
     on_hang: impl FnOnce(&Hang) + Send + 'static,
 ) -> Result<JoinHandle<Option<Hang>>> {
     let (alive, lifeline) = crossbeam_channel::bounded::<()>(0);
-    let (board, logger) = (watched.current_call.clone(), AsyncLogger::new()?);
+    let board = watched.current_call.clone();
+    let logger = AsyncLogger::new()?;
     let watchdog = sched::spawn("watchdog", move || {
         let hang = watch(&watched, time::nanos(limit), &lifeline, &logger);
         // The warnings come before the verdict.
@@ -82,7 +83,8 @@ fn watch(
     let running = Timeouts { warn_after: (limit / 4).min(500 * MILLISECOND), limit };
     let set_up = Timeouts { limit: limit.max(SET_UP.limit), ..SET_UP };
     let period = running.warn_after / 4;
-    let (mut looked_at, mut awake_since) = (time::now(), 0);
+    let mut looked_at = time::now();
+    let mut awake_since = 0;
     let mut warned: Option<(CallInProgress, Nanos)> = None;
 
     while lifeline.recv_timeout(Duration::from_nanos(period)) == Err(RecvTimeoutError::Timeout) {
@@ -123,8 +125,8 @@ impl Watched {
     fn describe(&self, call: CallInProgress, now: Nanos) -> String {
         let slots = self.slots();
         let stages = slots.as_ref().map_or(Vec::new(), |slots| slots.layout.stage_names());
-        let (name, took) =
-            (call.key.name(&activity_names(), &stages), Micros::of(now - call.since));
+        let name = call.key.name(&activity_names(), &stages);
+        let took = Micros::of(now - call.since);
         let subject = match self.counters.frame_in_flight() {
             Some(frame) => format!("frame {frame}"),
             None if name.starts_with("VIDIOC") => "the camera".into(),

@@ -59,7 +59,8 @@ impl DeadlineTracker {
 
     /// The frame that is awaited, and when it will be overdue.
     pub(super) fn read(&self, source: usize) -> Option<(Overdue, Nanos)> {
-        let (number, due) = (self.number.load(SeqCst), self.due.load(SeqCst));
+        let number = self.number.load(SeqCst);
+        let due = self.due.load(SeqCst);
         (due != 0).then_some((Overdue { source, number, has_begun: due % 2 == 1 }, due / 2))
     }
 }

@@ -153,8 +153,8 @@ impl Frame {
         let across = self.loan.layout().geometry.cells().0 as u32;
         Some(cells.iter().zip(0..).filter(|&(&word, _)| word != 0).map(move |(word, cell)| {
             let region = CELL * CELL - 1 - word % (1 << PLACE_BITS);
-            let (x, y) =
-                (cell % across * CELL + region % CELL, cell / across * CELL + region / CELL);
+            let x = cell % across * CELL + region % CELL;
+            let y = cell / across * CELL + region / CELL;
             Corner { x, y, score: word >> PLACE_BITS }
         }))
     }
@@ -163,7 +163,8 @@ impl Frame {
     pub fn stats(&self) -> Option<Stats<'_>> {
         let (totals, changes) =
             self.loan.host_result(Branch::Stats.name())?.split_at(size_of::<Totals>());
-        let (totals, changes) = (bytemuck::from_bytes(totals), bytemuck::cast_slice(changes));
+        let totals = bytemuck::from_bytes(totals);
+        let changes = bytemuck::cast_slice(changes);
         Some(Stats { layout: self.loan.layout(), totals, changes })
     }
 

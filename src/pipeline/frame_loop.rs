@@ -58,15 +58,17 @@ impl<'a> FrameLoop<'a> {
     }
 
     fn take_frames(&mut self) -> Result<(), FailedJob<'a>> {
-        let (mut counters, mut armed) = (FrameCounters::default(), None);
+        let mut counters = FrameCounters::default();
+        let mut armed = None;
         self.meter.lap();
         loop {
             while self.is_unpaced && self.is_ahead_of_others() && !self.control.is_stopped() {
                 std::thread::sleep(NAP);
                 self.meter.lap();
             }
-            let (mut record, mut frame_wait, idle_since) =
-                (Record::default(), self.frame_wait, time::now());
+            let mut record = Record::default();
+            let mut frame_wait = self.frame_wait;
+            let idle_since = time::now();
             let mut stand_by =
                 || self.engine.stand_by().inspect(|&it| armed = Some(it)).map(|it| it.until);
             let Some(captured) = self.receiver.next(&mut frame_wait, &mut stand_by) else {
@@ -75,8 +77,9 @@ impl<'a> FrameLoop<'a> {
             let CapturedFrame {
                 number, sequence, before, complete_at, readout, dequeued_at, ..
             } = captured;
-            (record.number, record.complete_at, record.dequeued_at) =
-                (number, complete_at, dequeued_at);
+            record.number = number;
+            record.complete_at = complete_at;
+            record.dequeued_at = dequeued_at;
             self.shared_counters.begin(number);
             if self
                 .deadline_tracker
@@ -99,12 +102,13 @@ impl<'a> FrameLoop<'a> {
             }
 
             // The rest of the accounting comes after the results, where it delays nothing.
-            (record.gap, record.readout) = (counters.gap_to(before), readout);
+            record.gap = counters.gap_to(before);
+            record.readout = readout;
             let due_at = tile_the_wait(&mut record.spans, &captured, idle_since, armed);
             span::end(record.done_at, &mut record.spans);
             let asleep = frame_wait.slept.min(due_at.saturating_sub(idle_since));
-            (record.usage, record.cpu) =
-                (self.meter.lap().without_idling(asleep, frame_wait.sleeps), sched::current_cpu());
+            record.usage = self.meter.lap().without_idling(asleep, frame_wait.sleeps);
+            record.cpu = sched::current_cpu();
             record.driver_run_queue = self.receiver.driver_run_queue();
             self.settle(&record, &mut counters);
             processed?;
@@ -166,10 +170,12 @@ impl<'a> FrameLoop<'a> {
         let Some(claim) = self.slots.claim() else {
             look_ahead();
             span::timed(Activity::NO_SLOT, || {});
-            (record.outcome, record.done_at) = (Outcome::NoSlot, time::now());
+            record.outcome = Outcome::NoSlot;
+            record.done_at = time::now();
             return Ok(());
         };
-        let (regions, consumer) = (&self.slots.layout.regions, self.consumer);
+        let regions = &self.slots.layout.regions;
+        let consumer = self.consumer;
         let on_done = &|stage: usize| {
             if stage.checked_sub(1).is_some_and(|branch| regions[branch].is_early) {
                 claim.offer_early(
@@ -179,7 +185,9 @@ impl<'a> FrameLoop<'a> {
                 consumer.notify();
             }
         };
-        let (input, slot, previous) = (self.receiver.input(), claim.slot(), claim.previous());
+        let input = self.receiver.input();
+        let slot = claim.slot();
+        let previous = claim.previous();
         let job = Job { input, slot, previous, levels, number: Some(number), on_done };
         // SAFETY: the buffer is taken and the slot claimed, and only this thread could write to the
         // previous one. After an error neither is handed back, and the loop ends.
@@ -289,8 +297,8 @@ mod tests {
             dequeued_at: 200,
             ..CapturedFrame::default()
         };
-        let (mut spans, renewal) =
-            (Spans::default(), Readiness { began: 110, disarmed: 150, since: 180, until: 999 });
+        let mut spans = Spans::default();
+        let renewal = Readiness { began: 110, disarmed: 150, since: 180, until: 999 };
         tile_the_wait(&mut spans, &captured, 0, Some(renewal));
         let took = |activity: Activity| {
             spans.as_slice().iter().find(|span| span.key == activity.into()).unwrap().took

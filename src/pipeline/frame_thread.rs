@@ -80,10 +80,13 @@ impl FrameThread {
         opened: Opened,
         info: RunInfo,
     ) -> Result<(FrameThreadHandle, Answer)> {
-        let (shared, hang_limit) = (self.shared.clone(), self.settings.hang_limit);
-        let ((dismiss, dismissed), (answer, answered)) = (cue(), crossbeam_channel::unbounded());
+        let shared = self.shared.clone();
+        let hang_limit = self.settings.hang_limit;
+        let (dismiss, dismissed) = cue();
+        let (answer, answered) = crossbeam_channel::unbounded();
         let on_hang = {
-            let (shared, answer) = (shared.clone(), answer.clone());
+            let shared = shared.clone();
+            let answer = answer.clone();
             move |hang: &Hang| {
                 shared.end(Ending::Hung(hang.clone()));
                 let _ = answer.send(Err(hang.error.clone()));
@@ -105,8 +108,9 @@ impl FrameThread {
         answer: &Sender<Answer>,
         dismissed: &Receiver<()>,
     ) {
-        let (_guard, watched, began_at) =
-            (PanicGuard(vec![self.shared.clone()]), &self.shared.watched, time::now());
+        let _guard = PanicGuard(vec![self.shared.clone()]);
+        let watched = &self.shared.watched;
+        let began_at = time::now();
         self.shared.crash.frame_thread.store(sched::thread_id(), SeqCst);
         let meter = Meter::new();
         info.missing_evidence.extend((!meter.counts_run_queue()).then(|| "run_queue".into()));

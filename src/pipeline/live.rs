@@ -154,10 +154,12 @@ impl Live {
     /// [finished on a stream](Frame::finish_on), it waits instead, and gives [`ErrorKind::Hang`] each time
     /// that this has lasted the hang limit.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
-        let (Runtime { source_runtimes, consumer, .. }, until) =
-            (&self.runtime, time::now() + time::nanos(timeout));
+        let Runtime { source_runtimes, consumer, .. } = &self.runtime;
+        let until = time::now() + time::nanos(timeout);
         loop {
-            let (epoch, mut held, mut wake_at) = (consumer.epoch(), None, None);
+            let epoch = consumer.epoch();
+            let mut held = None;
+            let mut wake_at = None;
             for source in (self.turn..source_runtimes.len()).chain(0..self.turn) {
                 match self.pollers[source].ask(&source_runtimes[source], source)? {
                     Answer::Here(next) => {
@@ -219,8 +221,8 @@ impl Live {
         let longest = |of: fn(FrameCounters) -> Nanos| {
             Duration::from_nanos(all_counters().map(of).max().unwrap_or(0))
         };
-        let (last_latency, max_latency) =
-            (longest(|it| it.last_latency), longest(|it| it.max_latency));
+        let last_latency = longest(|it| it.last_latency);
+        let max_latency = longest(|it| it.max_latency);
         let failed_sources = self
             .runtime
             .source_runtimes

@@ -83,7 +83,9 @@ impl LoanTimer {
             span.minor_faults += now.minor_faults - then.minor_faults;
             span.major_faults += now.major_faults - then.major_faults;
         }
-        (self.since, self.counters, self.counts) = (now, counters, true);
+        self.since = now;
+        self.counters = counters;
+        self.counts = true;
         std::mem::replace(&mut self.current, next.map(printable))
     }
 }

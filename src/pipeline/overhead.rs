@@ -65,10 +65,8 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
     let format = FrameFormat::new(PixelFormat::Yuyv, (1920, 1080), None)?;
     let layout = Arc::new(Layout::new(format.clone(), Branch::ALL, TensorSpec::default(), 20)?);
     let allocator = Allocator::Cuda(gpu.clone());
-    let (mut pool, slots) = (
-        Pool::new(&allocator, format.frame_bytes())?,
-        Slots::new(&allocator, layout.clone(), 4, 2)?,
-    );
+    let mut pool = Pool::new(&allocator, format.frame_bytes())?;
+    let slots = Slots::new(&allocator, layout.clone(), 4, 2)?;
     let mut warm_up_run = WarmUpRun::new(&mut pool, &slots);
     let engine = |index| {
         let mut engine = CudaEngine::new(
@@ -86,7 +84,8 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
 
     let mut order: Vec<_> = (0..=frames).map(|frame| frame % ARMS.len()).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut order[1..]);
-    let (scene, mut engine) = (Box::new(Scene::new(&format)), InTurn { engines, order, done: 0 });
+    let scene = Box::new(Scene::new(&format));
+    let mut engine = InTurn { engines, order, done: 0 };
     let Started { mut receiver, control, helpers } =
         Playback::start(pool, Pace::Scheduled(Timetable::even(fps)), Some(frames as u64), scene);
     let (mut records, recorded) = rtrb::RingBuffer::new(frames);
@@ -95,10 +94,14 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
     sys::sched::wake_punctually();
     std::thread::scope(|scope| {
         helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
-        let (shared_counters, consumer, meter) =
-            (&Default::default(), &Default::default(), Meter::new());
-        let (receiver, control) = (receiver.as_mut(), control.as_ref());
-        let (slots, engine, records) = (&slots, &mut engine, &mut records);
+        let shared_counters = &Default::default();
+        let consumer = &Default::default();
+        let meter = Meter::new();
+        let receiver = receiver.as_mut();
+        let control = control.as_ref();
+        let slots = &slots;
+        let engine = &mut engine;
+        let records = &mut records;
         FrameLoop {
             receiver,
             control,
@@ -137,11 +140,13 @@ fn tabulate(
     // A median, and its standard error: half the distance between the ranks one deviation away.
     let medians = times.map(|mut times| {
         times.sort_by(f64::total_cmp);
-        let (middle, deviation) = (times.len() / 2, times.len().isqrt() / 2);
+        let middle = times.len() / 2;
+        let deviation = times.len().isqrt() / 2;
         (times[middle], (times[middle + deviation] - times[middle - deviation]) / 2.0)
     });
     let line = |(name, with, without): (&str, usize, usize)| {
-        let ((with, a), (without, b)) = (medians[with], medians[without]);
+        let (with, a) = medians[with];
+        let (without, b) = medians[without];
         format!(
             "  {name:<28}{:+6.2} ± {:.2} µs  (p50 {with:.1} against {without:.1}: {:.3}×)\n",
             with - without,

@@ -104,9 +104,9 @@ impl Recorder {
             if is_over && self.accounts.iter().all(|account| account.closed.is_some()) {
                 return self.close(analyzer, started_at);
             }
-            let (now, is_calm) = (time::now(), |it: &Account| {
-                it.closed.is_some() || it.records.slots() < RING_RECORDS / 8
-            });
+            let now = time::now();
+            let is_calm =
+                |it: &Account| it.closed.is_some() || it.records.slots() < RING_RECORDS / 8;
             if self.accounts.iter().all(is_calm) && was_stopped_in_sleep(&mut meter) {
                 analyzer.note(Circumstance::Stop(Interval { start: now, end: time::now() }));
             }
@@ -115,8 +115,9 @@ impl Recorder {
 
     fn attend_to(&mut self, source: usize, analyzer: &mut Analyzer, started_at: Nanos) {
         let Account { shared, closed, .. } = &self.accounts[source];
-        let (ending, crash, is_open) =
-            (shared.ending().cloned(), shared.crash.take(), closed.is_none());
+        let ending = shared.ending().cloned();
+        let crash = shared.crash.take();
+        let is_open = closed.is_none();
         if is_open {
             self.examine_new_records(source, analyzer);
         }
@@ -163,7 +164,8 @@ impl Recorder {
         let Account { records, log, meters, info, shared, last_done_at, .. } =
             &mut self.accounts[source];
         let Ok(records) = records.read_chunk(records.slots()) else { return };
-        let ((first, second), analysis) = (records.as_slices(), &analyzer.analyses.each[source]);
+        let (first, second) = records.as_slices();
+        let analysis = &analyzer.analyses.each[source];
         // A troubled frame is judged by how the board stood after it.
         let is_urgent =
             first.iter().chain(second).any(|(record, _)| analysis.trouble_with(record).is_some());
@@ -211,7 +213,8 @@ impl Recorder {
     }
 
     fn close(self, analyzer: Analyzer, started_at: Nanos) -> Result<Report, Failure> {
-        let (mut ends, mut errors) = (Vec::new(), Vec::new());
+        let mut ends = Vec::new();
+        let mut errors = Vec::new();
         for Account { closed, saving, shared, slots, mut log, .. } in self.accounts {
             log.last_summaries().for_each(|summary| self.logger.warn(shared.labelled(summary)));
             let (counters, mut end, error) = closed.expect("every account is closed");
@@ -238,8 +241,9 @@ impl Account {
         (stop_after, hang_limit): (Option<Duration>, Duration),
         metrics: &Metrics,
     ) -> Self {
-        let (info, control, log) =
-            (resources.info.clone(), resources.control.clone(), TroubleLog::new());
+        let info = resources.info.clone();
+        let control = resources.control.clone();
+        let log = TroubleLog::new();
         Self {
             meters: metrics.of_source(&info),
             observer: Observer::new(resources),
@@ -276,7 +280,8 @@ impl Account {
         begun: Option<u64>,
         call: Option<CallInProgress>,
     ) -> Entry {
-        let (at, frame) = (time::now(), self.shared.watched.counters.read().unsettled(begun));
+        let at = time::now();
+        let frame = self.shared.watched.counters.read().unsettled(begun);
         let call = call.map(|call| Span {
             key: call.key,
             start: call.since,
@@ -288,11 +293,12 @@ impl Account {
     /// Returns what ended the source, if that was an error.
     fn close(&mut self, ending: Ending, started_at: Nanos, analysis: &Analysis) -> Option<Error> {
         // The tally before the census, which then covers all of it even if a lost thread returns.
-        let (mut counters, begun) =
-            (self.shared.watched.counters.read(), self.shared.watched.counters.last_begun());
+        let mut counters = self.shared.watched.counters.read();
+        let begun = self.shared.watched.counters.last_begun();
         let (source_counts, mut warnings, source_error) = self.control.close();
         let after_last_frame = counters.close(source_counts, begun);
-        let (at, unix_offset) = (time::now(), time::unix_offset());
+        let at = time::now();
+        let unix_offset = time::unix_offset();
         warnings.extend(pipe_pace_warning(&self.info, counters.fates(), at - started_at));
         let (observed, observed_warnings) = self.observer.close();
         warnings.extend(observed_warnings);
@@ -371,7 +377,8 @@ mod tests {
     #[test]
     fn a_pipe_that_races_or_is_slower_than_assumed_is_pointed_out() {
         let mut info = RunInfo::default();
-        (info.source.fps, info.source.timestamp.point) = (20.0, Timestamp::LAST_BYTE.into());
+        info.source.fps = 20.0;
+        info.source.timestamp.point = Timestamp::LAST_BYTE.into();
         info.source.assumed = Some(vec![Assumption::Fps]);
         let in_5_s = |total, skipped| {
             pipe_pace_warning(&info, Fates { total, skipped, ..Fates::default() }, 5 * time::SECOND)

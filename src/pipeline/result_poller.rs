@@ -47,7 +47,8 @@ impl ResultPoller {
             Err(AtLoanCap) => return Ok(Answer::AtLoanCap),
         }
 
-        let (now, limit) = (time::now(), time::nanos(*hang_limit));
+        let now = time::now();
+        let limit = time::nanos(*hang_limit);
         let is_blocked = resources.slots.has_published() && !shared.has_failed.load(SeqCst);
         let gives_up_at =
             if is_blocked { *self.blocked_since.get_or_insert(now) + limit } else { NEVER };

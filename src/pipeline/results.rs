@@ -129,7 +129,8 @@ impl<'a> Stats<'a> {
     /// Each tile's mean absolute change in luma since the last frame that was processed, in raster
     /// order. In the first frame all are zero.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = f64> + Clone + use<'a> {
-        let (geometry, across) = (self.layout.geometry, self.tiles().0);
+        let geometry = self.layout.geometry;
+        let across = self.tiles().0;
         let side = |length: u32, index: usize| (length - index as u32 * CELL).min(CELL);
         self.changes.iter().enumerate().map(move |(tile, &sum)| {
             f64::from(sum)

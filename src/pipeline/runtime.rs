@@ -46,7 +46,8 @@ impl Runtime {
         let budget = Budget::of_run(parts.iter().map(|(settings, _)| settings).zip(&opened))?;
         parts[0].0.budget = Some(budget);
 
-        let ((go, started), are_several) = (cue(), parts.len() > 1);
+        let (go, started) = cue();
+        let are_several = parts.len() > 1;
         let mut runtime = Self {
             source_runtimes: Vec::new(),
             consumer: Arc::default(),
@@ -57,7 +58,8 @@ impl Runtime {
             go: Some(go),
             recorder: None,
         };
-        let (mut accounts, mut savers) = (Vec::new(), Vec::new());
+        let mut accounts = Vec::new();
+        let mut savers = Vec::new();
         for ((settings, hooks), opened) in parts.into_iter().zip(opened) {
             let shared =
                 Shared::new(runtime.consumer.clone(), are_several.then(|| opened.name.clone()));
@@ -97,10 +99,8 @@ impl Runtime {
                 .map(|source_runtime| source_runtime.shared.clone())
                 .collect(),
         );
-        let (recorder, started_at) = (
-            Recorder { accounts, sensors, logger, halted_at: runtime.halted_at.clone() },
-            runtime.started_at.clone(),
-        );
+        let recorder = Recorder { accounts, sensors, logger, halted_at: runtime.halted_at.clone() };
+        let started_at = runtime.started_at.clone();
         runtime.recorder = Some(sched::spawn("recorder", move || {
             let _guard = guard;
             let _ = started.recv();

@@ -138,7 +138,8 @@ pub(super) fn set_up(
             if hooks.copies {
                 engine.copy_from_now_on()?;
             }
-            (info.backend, info.device) = (Backend::Cuda.to_string(), context.device.to_string());
+            info.backend = Backend::Cuda.to_string();
+            info.device = context.device.to_string();
             info.board.iter_mut().for_each(|board| board.cuda = Some(info.device.clone()));
             info.source.capture_route = "mapped".into();
             Box::new(engine)
@@ -241,9 +242,10 @@ fn start_tuning(raw: Raw, source: &mut Started, info: &mut RunInfo) -> (Tuning, 
 fn describe_cpu(settings: &Pipeline, info: &mut RunInfo) {
     let why =
         if settings.backend == Backend::Cpu { "as asked" } else { "no CUDA driver is installed" };
-    (info.backend, info.device) = (Backend::Cpu.to_string(), why.into());
-    (info.submit, info.submit_reason) =
-        ("threads".into(), "the CPU backend has one for each branch".into());
+    info.backend = Backend::Cpu.to_string();
+    info.device = why.into();
+    info.submit = "threads".into();
+    info.submit_reason = "the CPU backend has one for each branch".into();
     info.source.capture_route = "plain".into();
     if settings.submit != Submit::Auto {
         let submit = settings.submit;

@@ -61,10 +61,11 @@ impl SourceRuntime {
             .saved_to
             .as_ref()
             .map(|path| Saver::new(path, settings.recording.overwrite, &opened.format, &info));
-        let ((save_queue, saver), stop_after) = (saver.unzip(), settings.duration);
+        let (save_queue, saver) = saver.unzip();
+        let stop_after = settings.duration;
 
-        let ((records, recorded), (loans, finished)) =
-            (recorder::ring(), crossbeam_channel::unbounded());
+        let (records, recorded) = recorder::ring();
+        let (loans, finished) = crossbeam_channel::unbounded();
         let hang_limit = settings.hang_limit;
         let frame_thread = FrameThread {
             settings,
@@ -115,8 +116,9 @@ impl SourceRuntime {
         let alive;
         (alive, self.helpers_gone) = cue();
         IntoIterator::into_iter(helpers).try_for_each(|(name, body)| {
-            let (guard, started, alive) =
-                (PanicGuard(vec![self.shared.clone()]), started.clone(), alive.clone());
+            let guard = PanicGuard(vec![self.shared.clone()]);
+            let started = started.clone();
+            let alive = alive.clone();
             sched::spawn(name, move || {
                 let _held = (guard, alive);
                 let _ = started.recv();
@@ -141,9 +143,12 @@ fn describe(
     layout: &Layout,
     hooks: &Hooks,
 ) -> RunInfo {
-    let (tensor, (width, height)) = (&layout.tensor, layout.letterbox.inner);
-    let (view, (left, top)) = (layout.frame.view, layout.letterbox.offset());
-    let (corner, sign) = (view.to_sensor(0.0, 0.0), if view.is_turned() { -1.0 } else { 1.0 });
+    let tensor = &layout.tensor;
+    let (width, height) = layout.letterbox.inner;
+    let view = layout.frame.view;
+    let (left, top) = layout.letterbox.offset();
+    let corner = view.to_sensor(0.0, 0.0);
+    let sign = if view.is_turned() { -1.0 } else { 1.0 };
     let scale = (
         sign * f64::from(view.width) / f64::from(width),
         sign * f64::from(view.height) / f64::from(height),

@@ -41,7 +41,8 @@ pub(super) fn choose(
         info.warnings.push("where sources share a hardware queue, one's closed gate holds up the others: if they are late, use --submit graph".into());
     }
     info.needs_streams = settings.has_cuda_branch() || context.api.missing_for_graphs().is_some();
-    (info.submit, info.submit_reason) = (submit.to_string(), reason);
+    info.submit = submit.to_string();
+    info.submit_reason = reason;
     Ok(())
 }
 

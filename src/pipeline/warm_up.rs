@@ -38,7 +38,8 @@ impl<'a> WarmUpRun<'a> {
 
     /// A slot meets another input on each lap, so that results left from the last lap are wrong.
     fn next_job(&mut self) -> Job<'_> {
-        let (lap, index) = (self.frames / self.slots.len(), self.frames % self.slots.len());
+        let lap = self.frames / self.slots.len();
+        let index = self.frames % self.slots.len();
         self.frames += 1;
         Job {
             input: FrameInput::Block(self.inputs[(lap + index) % self.inputs.len()]),
@@ -57,7 +58,9 @@ impl<'a> WarmUpRun<'a> {
 
     fn process(&mut self, engine: &mut dyn Engine) -> Result<Record> {
         engine.stand_by();
-        let (layout, job, start) = (self.layout, self.next_job(), time::now());
+        let layout = self.layout;
+        let job = self.next_job();
+        let start = time::now();
         span::begin(start);
         // SAFETY: we hold the job's memory, and after an error the caller drops the engine first.
         unsafe { engine.process(job) }.map_err(|fault| fault.explain(layout, job.slot))?;
@@ -73,7 +76,9 @@ impl<'a> WarmUpRun<'a> {
     /// After an error the engine must be dropped.
     pub(super) fn probe_visibility(&mut self, engine: &mut CudaEngine) -> Result<()> {
         (0..PROBES).try_for_each(|_| {
-            let (layout, patience, job) = (self.layout, 2 * self.slowest, self.next_job());
+            let layout = self.layout;
+            let patience = 2 * self.slowest;
+            let job = self.next_job();
             // SAFETY: as in `process`.
             unsafe { engine.probe_visibility(job, patience) }
                 .map_err(|fault| fault.explain(layout, job.slot))

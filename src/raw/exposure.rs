@@ -41,7 +41,8 @@ impl Knob {
     pub(crate) const FIXED: Self = Self { range: 1..=1, step: 1 };
 
     fn nearest(&self, value: f64) -> i64 {
-        let (least, step) = (*self.range.start(), self.step.max(1));
+        let least = *self.range.start();
+        let step = self.step.max(1);
         let steps = ((value - least as f64) / step as f64).round() as i64;
         least + steps.clamp(0, self.range.end().saturating_sub(least).max(0) / step) * step
     }
@@ -57,7 +58,8 @@ impl Exposure {
     }
 
     fn stops_of(&self, Setting { time, gain }: Setting) -> f64 {
-        let (least, most) = (*self.gain.range.start() as f64, *self.gain.range.end() as f64);
+        let least = *self.gain.range.start() as f64;
+        let most = *self.gain.range.end() as f64;
         let gain = match least > 0.0 {
             true => (gain as f64 / least).log2(),
             false => DECIBEL_STOPS * (gain as f64 - least) / (most - least).max(1.0),
@@ -67,7 +69,8 @@ impl Exposure {
 
     /// Time first, as gain adds noise.
     fn setting_for(&self, stops: f64) -> Setting {
-        let (least, most) = (*self.gain.range.start() as f64, *self.gain.range.end() as f64);
+        let least = *self.gain.range.start() as f64;
+        let most = *self.gain.range.end() as f64;
         let time = self.time.nearest(stops.exp2());
         let rest = if time == self.time.nearest(f64::MAX) {
             stops - (time.max(1) as f64).log2()
@@ -111,7 +114,8 @@ impl Exposure {
         {
             return None;
         }
-        (self.setting, self.last_step) = (setting, (step, boldness));
+        self.setting = setting;
+        self.last_step = (step, boldness);
         Some(setting)
     }
 

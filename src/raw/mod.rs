@@ -172,7 +172,8 @@ impl Raw {
             return Ok(None);
         }
         let fault = "automatic exposure and white balance need the stats branch: add it to --branches, or give --neutral";
-        (self.balances, self.exposes) = (false, false);
+        self.balances = false;
+        self.exposes = false;
         match [self.raw_options.balances, self.raw_options.exposes].contains(&Some(true)) {
             true => Err(Error::settings(fault)),
             false => Ok(Some(fault.into())),

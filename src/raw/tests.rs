@@ -42,7 +42,8 @@ impl Simulation {
             gain,
             Setting { time: 2495, gain: 0 },
         );
-        let ((send, sent), coming) = (crossbeam_channel::unbounded(), [exposure.setting; 3].into());
+        let (send, sent) = crossbeam_channel::unbounded();
+        let coming = [exposure.setting; 3].into();
         raw.exposure = Some((
             exposure,
             Box::new(move |setting| send.send(setting).map_err(std::io::Error::other)),

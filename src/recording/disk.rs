@@ -217,14 +217,16 @@ impl Stored {
 /// The newest blocks get a quarter of the `room`. The rest goes to those with the worst frames and
 /// their neighbours, and what they leave, to the next newest.
 fn worth_keeping(blocks: &[Stored], room: u64) -> Vec<bool> {
-    let (mut keeps, mut used) = (vec![false; blocks.len()], 0);
+    let mut keeps = vec![false; blocks.len()];
+    let mut used = 0;
     let mut keep = |order: &[usize], room: u64| {
         for &index in order {
             let length = if keeps[index] { 0 } else { u64::from(blocks[index].length) };
             if used + length > room {
                 return;
             }
-            (keeps[index], used) = (true, used + length);
+            keeps[index] = true;
+            used += length;
         }
     };
     let newest: Vec<_> =

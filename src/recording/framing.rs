@@ -79,7 +79,8 @@ impl<R: Read> Deframer<R> {
         let mut is_short =
             head.as_ref().is_err_and(|error| *error == postcard::Error::DeserializeUnexpectedEnd);
         if let Ok(((kind, length), rest)) = head {
-            let (start, length) = (ahead.len() - rest.len(), length as usize);
+            let start = ahead.len() - rest.len();
+            let length = length as usize;
             let limit = if kind == DIGEST && self.wasted < MAX_PAYLOAD {
                 MAX_PAYLOAD
             } else {
@@ -108,8 +109,8 @@ impl<R: Read> Deframer<R> {
     pub(super) fn skip_block(&mut self) -> io::Result<bool> {
         loop {
             let ahead = self.ahead(MARKER.len())?;
-            let (length, found) =
-                (ahead.len(), ahead.windows(MARKER.len()).position(|window| window == MARKER));
+            let length = ahead.len();
+            let found = ahead.windows(MARKER.len()).position(|window| window == MARKER);
             self.position += found.unwrap_or(if length < MARKER.len() {
                 length
             } else {

@@ -63,7 +63,8 @@ fn json(report: &Report) -> (Value, Value) {
 
 /// Each with its kind, and where it ends.
 fn entries(bytes: &[u8]) -> Vec<(u8, Vec<u8>, usize)> {
-    let (mut end, mut entries) = (framing::preamble().len(), Vec::new());
+    let mut end = framing::preamble().len();
+    let mut entries = Vec::new();
     let mut deframer = Deframer::new(&bytes[end..]);
     while let Piece::Entry { kind, payload } = deframer.next().unwrap() {
         let mut framed = Vec::new();
@@ -85,8 +86,8 @@ fn a_recording_gives_the_live_report_even_where_records_were_dropped() {
     frames(&mut run, 0..3000, 97);
     (0..5).for_each(|_| _ = run.dropped_frame(|frame| frame.launch = 20_000));
     frames(&mut run, 0..100, 97);
-    let (live, (replayed, recording)) =
-        (run.close(), json(Recording::open(file.path()).unwrap().report()));
+    let live = run.close();
+    let (replayed, recording) = json(Recording::open(file.path()).unwrap().report());
     assert_eq!(json(&live).0, replayed);
     assert_eq!(
         (&recording["ended_cleanly"], &recording["records_read"]),
@@ -135,7 +136,8 @@ fn damage_to_any_byte_costs_at_most_its_block_and_is_reported() {
 
 #[test]
 fn what_follows_the_end_changes_no_figure() {
-    let (first, second) = (small_recording(2), small_recording(3));
+    let first = small_recording(2);
+    let second = small_recording(3);
     assert_eq!(
         json(&read(&[&first[..], &[0; 999]].concat()).unwrap().0),
         json(&read(&first).unwrap().0)
@@ -174,9 +176,11 @@ fn no_mutation_makes_the_reader_or_a_report_panic() {
     let seeds = [small_recording(2), std::fs::read(fixture("thinned.sfr")).unwrap()]
         .map(|bytes| entries(&bytes));
     let cases = std::env::var("STEADYFRAME_FUZZ_CASES").map_or(600, |cases| cases.parse().unwrap());
-    let (file, mut opened) = (tempfile::NamedTempFile::new().unwrap(), 0);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut opened = 0;
     for case in 0..cases {
-        let (mut random, mut bytes) = (fastrand::Rng::with_seed(case), framing::preamble());
+        let mut random = fastrand::Rng::with_seed(case);
+        let mut bytes = framing::preamble();
         for (kind, payload, _) in &seeds[case as usize % 2] {
             let is_mutated = random.u8(..) < if payload.len() > 400 { 128 } else { 30 };
             bytes.extend(MARKER);

@@ -225,7 +225,8 @@ fn span_key((activity, stage): Key) -> Option<SpanKey> {
 
 impl From<&Record> for WireRecord {
     fn from(record: &Record) -> Self {
-        let (mut cursor, origin) = (record.complete_at, record.kernels[0].start);
+        let mut cursor = record.complete_at;
+        let origin = record.kernels[0].start;
         let spans = record.spans.as_slice().iter().map(|span| {
             let from = std::mem::replace(&mut cursor, span.start + span.took);
             (key_of(span.key), span.start.wrapping_sub(from) as i64, span.took)

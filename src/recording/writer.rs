@@ -61,18 +61,20 @@ pub(crate) struct Writer {
 
 impl Writer {
     pub(crate) fn new(disk: Disk) -> Result<Self> {
-        let ((queue, blocks), (alive, gone)) =
-            (crossbeam_channel::bounded(QUEUE_BLOCKS), crossbeam_channel::bounded(0));
+        let (queue, blocks) = crossbeam_channel::bounded(QUEUE_BLOCKS);
+        let (alive, gone) = crossbeam_channel::bounded(0);
         // A block may pass the mark before the digest follows it.
         let third = disk.limit.map(|limit| (limit / 3).saturating_sub(2 * LARGEST_BLOCK as u64));
-        let (path, progress) = (disk.output.path.clone(), Arc::<Progress>::default());
+        let path = disk.output.path.clone();
+        let progress = Arc::<Progress>::default();
         let theirs = progress.clone();
         let (recovered, recoveries) = crossbeam_channel::unbounded();
         sched::spawn("disk", move || {
             let _alive: Sender<()> = alive;
             store(disk, &blocks, &theirs, &recovered);
         })?;
-        let (totals, aggregates_every) = (Vec::new(), third.map(|bytes| (bytes, 2 * bytes)));
+        let totals = Vec::new();
+        let aggregates_every = third.map(|bytes| (bytes, 2 * bytes));
         Ok(Self {
             path,
             started_at: 0,
@@ -165,7 +167,8 @@ impl Writer {
             self.totals[source] = totals;
         }
         self.add(source, &Entry::Record(*record), analyses);
-        (self.totals[source], self.records) = (totals, self.records + 1);
+        self.totals[source] = totals;
+        self.records += 1;
         self.open.iter_mut().for_each(|(block, _)| block.records += 1);
         analyses.observe(source, record).inspect(|finding| self.mark(severity(finding)))
     }

@@ -64,8 +64,8 @@ pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
 
     // What each source has under each of those columns.
     let columns = recording.report().parts().iter().map(|part| {
-        let (info, keys) =
-            (&part.info, part.aggregates.statistics.spans.iter().map(|(key, _)| *key));
+        let info = &part.info;
+        let keys = part.aggregates.statistics.spans.iter().map(|(key, _)| *key);
         let keys: Vec<_> = spans
             .clone()
             .map(|name| keys.clone().find(|&key| info.span_name(key) == *name))
@@ -80,7 +80,8 @@ pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
         // The file may have been replaced since it was opened.
         let Some((summary, name, keys, kernels)) = columns.get(source) else { return Ok(()) };
         let info = &summary.info;
-        let (usage, blame) = (record.usage, finding.map(|finding| finding.blame));
+        let usage = record.usage;
+        let blame = finding.map(|finding| finding.blame);
         out.put(name)?;
         out.put(record.number)?;
         out.put(fate(record))?;

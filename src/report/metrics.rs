@@ -137,8 +137,8 @@ impl Metrics {
 
     /// What can be known in advance starts at zero, so that its first rise is seen as one.
     pub(crate) fn of_source(&self, info: &RunInfo) -> Meters {
-        let (source, model) =
-            (info.source.name.as_str(), info.machine.model.as_deref().unwrap_or(""));
+        let source = info.source.name.as_str();
+        let model = info.machine.model.as_deref().unwrap_or("");
         self.info
             .with_label_values(&[source, &info.version, model, &info.backend, &info.submit])
             .set(1.0);
@@ -245,8 +245,8 @@ impl Meters {
     /// The one that is under way, once.
     fn count_incident(&mut self, info: &RunInfo) {
         if let Some((Incident { culprit, .. }, began_at @ Some(_))) = &mut self.open {
-            let (cause, span) =
-                (culprit.blame.cause().to_string(), info.span_name(culprit.blame.key()));
+            let cause = culprit.blame.cause().to_string();
+            let span = info.span_name(culprit.blame.key());
             self.all.incidents.with_label_values(&[&info.source.name, &cause, &span]).inc();
             *began_at = None;
         }

@@ -26,7 +26,8 @@ fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
         line(f, "process", process)?;
         return write_machine(f, &info.machine);
     }
-    let (source, scheduling) = (&info.source, &info.scheduling);
+    let source = &info.source;
+    let scheduling = &info.scheduling;
     let fps = (source.fps * 1e3).round() / 1e3;
     let pace = match source.timestamp.point.as_str() {
         Timestamp::SCHEDULE
@@ -70,7 +71,8 @@ fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
         thread.push("memory locked except later mappings".into());
     }
     line(f, "thread", thread.join(", "))?;
-    let (frames, slowest) = (info.warm_up.frames, Micros(info.warm_up.slowest_us));
+    let frames = info.warm_up.frames;
+    let slowest = Micros(info.warm_up.slowest_us);
     let set_up = Micros(info.warm_up.set_up_us);
     line(
         f,
@@ -164,7 +166,8 @@ fn write_raw(f: &mut Formatter, raw: &RawInfo) -> fmt::Result {
 }
 
 fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
-    let (source, copied) = (&info.source, info.copied_bytes_per_frame);
+    let source = &info.source;
+    let copied = info.copied_bytes_per_frame;
     if source.kind() == SourceKind::Fed {
         return line(f, "copies", format_args!("{copied} bytes a frame, which the program feeds"));
     }
@@ -213,10 +216,8 @@ fn write_machine(
     f: &mut Formatter,
     Machine { host, model, cpus, kernel, l4t, power_mode, .. }: &Machine,
 ) -> fmt::Result {
-    let (kernel, power_mode) = (
-        kernel.as_ref().map(|it| format!("Linux {it}")),
-        power_mode.map(|it| format!("power mode {it}")),
-    );
+    let kernel = kernel.as_ref().map(|it| format!("Linux {it}"));
+    let power_mode = power_mode.map(|it| format!("power mode {it}"));
     let facts = [
         host.clone(),
         model.clone(),

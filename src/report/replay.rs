@@ -131,10 +131,11 @@ pub(crate) fn replay<E: From<crate::Error>>(
     mut each: impl FnMut(usize, &Record, Option<&Finding>) -> Result<(), E>,
 ) -> Result<Report, E> {
     let sources: Vec<_> = reader.header.sources.iter().cloned().map(Arc::new).collect();
-    let (mut analyses, started_at) = (Analyses::new(&sources), reader.header.started_at);
+    let mut analyses = Analyses::new(&sources);
+    let started_at = reader.header.started_at;
     let end = End { at: started_at, unix_offset: reader.header.unix_offset, ..End::default() };
-    let (mut accounts, mut damaged_blocks) =
-        (vec![Account { end, ..Account::default() }; sources.len()], 0);
+    let mut accounts = vec![Account { end, ..Account::default() }; sources.len()];
+    let mut damaged_blocks = 0;
     while let Some((source, entry)) = reader.next()? {
         let account = &mut accounts[source];
         match entry {
@@ -146,8 +147,9 @@ pub(crate) fn replay<E: From<crate::Error>>(
             Entry::Checkpoint(it) => {
                 for Account { end, .. } in accounts.iter_mut().filter(|account| !account.has_ended)
                 {
-                    (end.at, end.unix_offset, end.records_unwritten) =
-                        (it.at, it.unix_offset, it.records_unwritten);
+                    end.at = it.at;
+                    end.unix_offset = it.unix_offset;
+                    end.records_unwritten = it.records_unwritten;
                 }
             }
             Entry::Totals(totals) => account.counters = totals,

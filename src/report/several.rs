@@ -46,7 +46,8 @@ pub(super) fn join(parts: &[Summary]) -> Summary {
         }
         whole.verdict.add_source_faults(&part.info, &part.aggregates);
     }
-    (whole.frames, whole.has_failed) = (frames, has_failed);
+    whole.frames = frames;
+    whole.has_failed = has_failed;
     whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
     whole.warnings = labelled(|part| part.warnings.clone());
     whole.notes = labelled(|part| part.notes.clone());

@@ -223,12 +223,13 @@ impl Summary {
             let newest = counters.fates().total.saturating_sub(1);
             analysis.aggregates.loans.observe_untaken(untaken, newest, ended_at);
         }
-        let (info, aggregates) = (&*shared_info, analysis.finish());
+        let info = &*shared_info;
+        let aggregates = analysis.finish();
         let unix_ms = |moment| unix_ms(moment, unix_offset);
         let [max_latency, max_processing] =
             [counters.max_latency, counters.max_processing].map(|max| Some(micros(max)));
-        let (frames, times) =
-            (counters.fates(), Times::of(&[(info, &aggregates)], max_latency, max_processing));
+        let frames = counters.fates();
+        let times = Times::of(&[(info, &aggregates)], max_latency, max_processing);
         let has_failed = error.is_some() || recording.as_ref().is_some_and(|it| !it.ended_cleanly);
         let statistics = &aggregates.statistics;
         let incident = |info: &RunInfo, against, incident: Incident| IncidentSummary {
@@ -243,8 +244,8 @@ impl Summary {
             latency_us: Some(micros(incident.worst_latency)),
             scene: None,
         };
-        let (loans, loans_view) =
-            (LoanSummary::new(info, &aggregates.loans, frames), aggregates.loans.view_of(info));
+        let loans = LoanSummary::new(info, &aggregates.loans, frames);
+        let loans_view = aggregates.loans.view_of(info);
         let of_frames = aggregates
             .incidents
             .in_order()

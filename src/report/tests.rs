@@ -159,16 +159,20 @@ fn a_comparison_of_different_sources_says_so_once() {
 fn names_stay_text_in_the_page_the_csv_and_the_trace() {
     const SCRIPT: &str = "<script>alert('\"')</script>";
     for name in [SCRIPT, "=1+1"] {
-        let (file, mut info) = (tempfile::NamedTempFile::new().unwrap(), invented::info());
-        (info.source.name, info.stages[2], info.device) = (name.into(), name.into(), name.into());
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut info = invented::info();
+        info.source.name = name.into();
+        info.stages[2] = name.into();
+        info.device = name.into();
         info.activities[3] = name.into();
         info.warnings.push(name.into());
         let mut run = Run::new(info, invented::writer(file.path(), None));
         run.usual_frames(20);
         run.frame(|frame| frame.ran[2] = 9000);
         run.close();
-        let (recording, mut csv, mut trace) =
-            (Recording::open(&file).unwrap(), Vec::new(), Vec::new());
+        let recording = Recording::open(&file).unwrap();
+        let mut csv = Vec::new();
+        let mut trace = Vec::new();
         recording.write_csv(&mut csv).and(recording.write_trace(&mut trace)).unwrap();
 
         let page = recording.report().to_html();

@@ -75,8 +75,8 @@ impl Display for Overview<'_> {
         writeln!(f)?;
         write_cells(f, "latency", ["frames", "missed", "p50", "p99", "max", "deadline"])?;
         for Summary { info, frames, times, .. } in parts {
-            let (Figures { p50, p99, max, .. }, deadline) =
-                (times.latency_us, Micros::of(info.deadline).to_string());
+            let Figures { p50, p99, max, .. } = times.latency_us;
+            let deadline = Micros::of(info.deadline).to_string();
             write_cells(
                 f,
                 &info.source.name,
@@ -96,12 +96,12 @@ impl Display for Overview<'_> {
             else {
                 continue;
             };
-            let (name, first, way) = (
-                &part.info.source.name,
-                &whole.info.source.name,
-                if mean < 0.0 { "before" } else { "after" },
-            );
-            let (mean, p99, max) = (Micros(mean.abs()), time(p99), time(max));
+            let name = &part.info.source.name;
+            let first = &whole.info.source.name;
+            let way = if mean < 0.0 { "before" } else { "after" };
+            let mean = Micros(mean.abs());
+            let p99 = time(p99);
+            let max = time(max);
             line(
                 f,
                 "skew",
@@ -129,7 +129,8 @@ fn write_figures(f: &mut Formatter, summary: &Summary) -> fmt::Result {
             return write_causes(f, summary);
         }
     }
-    let (frames, duration) = (summary.frames, Micros(summary.duration_us));
+    let frames = summary.frames;
+    let duration = Micros(summary.duration_us);
     line(f, "frames", format_args!("{} in {duration}: {frames}", frames.total))?;
     let incidents = summary.incidents.len() as u64 + summary.incidents_omitted;
     let run = summary.longest_miss_run;
@@ -226,8 +227,9 @@ fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         format_args!("p99 over p50 {p99}; max over p50 {max}; standard deviation {deviation}"),
     )?;
     if let Some(overlap) = summary.overlap {
-        let (mean, all, share) =
-            (overlap.concurrency, overlap.branches, 100.0 * overlap.all_at_once_share);
+        let mean = overlap.concurrency;
+        let all = overlap.branches;
+        let share = 100.0 * overlap.all_at_once_share;
         line(
             f,
             "overlap",

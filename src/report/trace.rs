@@ -18,7 +18,9 @@ const INCIDENTS_SHOWN: usize = 200;
 const FRAMES_AROUND: u64 = 30;
 
 pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
-    let (parts, mut out, mut separator) = (recording.report().parts(), BufWriter::new(out), "");
+    let parts = recording.report().parts();
+    let mut out = BufWriter::new(out);
+    let mut separator = "";
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     let mut emit =
         |event: Value| write!(out, "{}\n{event}", std::mem::replace(&mut separator, ","));
@@ -42,8 +44,10 @@ pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
     let since_start = |moment: Nanos| micros(moment.saturating_sub(parts[0].started_at));
     recording.for_each(|source, record, finding| {
         let Some(Summary { info, .. }) = part_showing(source, record.number) else { return Ok(()) };
-        let (pid, thread) = (source + 1, first_track(source + 1));
-        let (frame, fate) = (record.number, csv::fate(record));
+        let pid = source + 1;
+        let thread = first_track(source + 1);
+        let frame = record.number;
+        let fate = csv::fate(record);
         let slice = |track, name: &str, time: Interval| {
             json!({ "ph": "X", "pid": pid, "tid": track, "name": name, "ts": since_start(time.start), "dur": micros(time.length()), "args": { "frame": frame } })
         };
@@ -60,7 +64,8 @@ pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
             emit(slice(track, stage, kernel.interval()))?;
         }
         finding.map_or(Ok(()), |finding| {
-            let (name, at) = (format!("frame {frame}: {}", finding.blame.cause()), since_start(finding.blame.span.start));
+            let name = format!("frame {frame}: {}", finding.blame.cause());
+            let at = since_start(finding.blame.span.start);
             emit(json!({ "ph": "i", "s": "p", "pid": pid, "name": name, "ts": at, "args": Blamed::new(info, finding) }))
         })
     })?;
@@ -89,7 +94,8 @@ fn first_track(pid: usize) -> usize {
 
 /// `None` for all frames.
 fn worth_showing(summary: &Summary) -> Option<Vec<Range<u64>>> {
-    let (aggregates, total) = (&summary.aggregates, summary.frames.total);
+    let aggregates = &summary.aggregates;
+    let total = summary.frames.total;
     let incidents = aggregates
         .incidents
         .worst_first()

@@ -166,12 +166,14 @@ impl Serialize for Summary {
 impl Summary {
     /// Puts a watched process's stalls and calls in the place of the pipeline's.
     pub(super) fn with_process(mut self, end: Option<ProcessEnd>) -> Self {
-        let (info, stalls) = (&*self.info, &self.aggregates.stalls);
+        let info = &*self.info;
+        let stalls = &self.aggregates.stalls;
         let Some(process) = info.watched.clone() else { return self };
         let mut kept: Vec<_> = stalls.kept.iter().collect();
         kept.sort_by_key(|stall| stall.call.start);
         let incident = |stall: &&Stall| {
-            let (frame, others) = (stall.frame, stall.others.iter().map(call_json).collect());
+            let frame = stall.frame;
+            let others = stall.others.iter().map(call_json).collect();
             let scene = Scene {
                 is_steady: stall.is_steady,
                 call: call_json(&stall.call),
@@ -210,7 +212,8 @@ impl Summary {
                 worst: blamed(&cost.worst, info),
             }
         });
-        let (incidents, mut causes) = (kept.iter().map(incident).collect(), Vec::from_iter(ranked));
+        let incidents = kept.iter().map(incident).collect();
+        let mut causes = Vec::from_iter(ranked);
         causes.sort_by_key(|it| {
             (it.cause == Cause::Startup, Reverse((it.frames_missed, it.incidents)))
         });
@@ -238,8 +241,10 @@ impl Summary {
         };
         self.verdict.verdict =
             format!("{frames}Stalls after the start-up: {count}.{}", main.unwrap_or_default());
-        (self.verdict.causes, self.verdict.steadily_late, self.incidents, self.incidents_omitted) =
-            (causes, None, incidents, stalls.omitted);
+        self.verdict.causes = causes;
+        self.verdict.steadily_late = None;
+        self.incidents = incidents;
+        self.incidents_omitted = stalls.omitted;
         self.records_dropped = end.records_lost;
         self.process = Some(ProcessSummary {
             process,

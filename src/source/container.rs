@@ -21,7 +21,8 @@ const FIRST_BURST: Nanos = SECOND;
 static NEVER_STOP: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
-    let (name, is_pipe) = (input.name.clone(), input.length().is_none());
+    let name = input.name.clone();
+    let is_pipe = input.length().is_none();
     if is_pipe && source.looped {
         return Err(Error::settings(format!(
             "{name} cannot be played again: leave out --loop, and give ffmpeg -stream_loop -1"
@@ -83,7 +84,8 @@ pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
 
 /// A line without its end, and whether it had one.
 fn read_line(input: &mut Input, stop: &AtomicBool) -> Result<(Vec<u8>, bool)> {
-    let (mut line, mut byte) = (Vec::new(), [0]);
+    let mut line = Vec::new();
+    let mut byte = [0];
     while line.len() < MAX_LINE && input.read(&mut byte, stop)? == 1 {
         if byte == *b"\n" {
             return Ok((line, true));
@@ -163,7 +165,8 @@ impl Container {
     }
 
     fn rewind(&mut self) {
-        (self.input.position, self.index) = (self.first_frame_at, 0);
+        self.input.position = self.first_frame_at;
+        self.index = 0;
     }
 
     fn read(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {

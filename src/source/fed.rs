@@ -67,10 +67,12 @@ pub(crate) fn start(
 ) -> Result<Started> {
     let buffer = (!is_in_place).then(|| allocator.host(frame_bytes)).transpose()?;
     info.copied_bytes_per_frame = if is_in_place { 0 } else { frame_bytes as u64 };
-    (info.source.capture_route, info.source.timestamp.point) =
-        (SourceInfo::FED.into(), Timestamp::END_OF_FRAME.into());
+    info.source.capture_route = SourceInfo::FED.into();
+    info.source.timestamp.point = Timestamp::END_OF_FRAME.into();
     let ([total, lost], [has_feeder, stopped, closed], [offered, returned]) = Default::default();
-    let (limit, state, offer) = (limit.unwrap_or(u64::MAX), EMPTY.into(), Default::default());
+    let limit = limit.unwrap_or(u64::MAX);
+    let state = EMPTY.into();
+    let offer = Default::default();
     let cadence = Cadence::new(rate);
     let handoff = Arc::new(Handoff {
         cadence: cadence.shared(),
@@ -108,8 +110,8 @@ impl Feeder {
         sequence: u64,
         complete_at: Option<Duration>,
     ) -> Result<()> {
-        let (Handoff { buffer, frame_bytes, state, .. }, complete_at) =
-            (&*self.0, moment(complete_at)?);
+        let Handoff { buffer, frame_bytes, state, .. } = &*self.0;
+        let complete_at = moment(complete_at)?;
         let buffer = buffer.as_ref().ok_or_else(|| {
             Error::settings("this source reads frames in place: use feed_in_place, or Source::fed")
         })?;
@@ -179,8 +181,8 @@ impl Handoff {
     }
 
     fn hand_over(&self, address: u64, sequence: u64, complete_at: Nanos) -> Result<()> {
-        let (values, before) =
-            ([address, sequence, complete_at, time::now()], self.total.load(SeqCst));
+        let values = [address, sequence, complete_at, time::now()];
+        let before = self.total.load(SeqCst);
         self.offer.iter().zip(values).for_each(|(word, value)| word.store(value, SeqCst));
         if self.is_stopped() || !self.swap(EMPTY, OFFERED) {
             return Err(ended());
@@ -216,7 +218,8 @@ impl FrameReceiver for FedReceiver {
                 (_, wanted_at) => frame_wait.sleep(|| handoff.offered.wait(epoch, wanted_at)),
             }
         }
-        let (dequeued_at, total) = (time::now(), handoff.total.load(SeqCst));
+        let dequeued_at = time::now();
+        let total = handoff.total.load(SeqCst);
         span::begin(dequeued_at);
         let [address, sequence, complete_at, delivered_at] =
             handoff.offer.each_ref().map(|word| word.load(SeqCst));

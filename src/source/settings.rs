@@ -218,7 +218,8 @@ impl Source {
 
     /// Sets the gains of Bayer's red, green and blue, each 0.125 to 8, in place of the automatic ones.
     pub fn white_balance(mut self, gains: [f32; 3]) -> Self {
-        (self.raw.gains, self.raw.balances) = (Some(gains), None);
+        self.raw.gains = Some(gains);
+        self.raw.balances = None;
         self
     }
 

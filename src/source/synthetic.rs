@@ -113,7 +113,8 @@ fn colour_at(x: u32, y: u32, height: u32) -> [u8; 3] {
 
 /// A colour, and how much grain lies on it.
 fn skyline(x: u32, y: u32, depth: u32) -> ([u32; 3], u32) {
-    let (house, across) = (x / 128, x % 128);
+    let house = x / 128;
+    let across = x % 128;
     if across >= 112 || depth < 16 + hash(house, 1) % 80 {
         return ([90 + depth / 2, 145 + depth / 3, 225], 3);
     }

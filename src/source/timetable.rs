@@ -32,7 +32,8 @@ impl Timetable {
         let Some(saved @ [.., (last, last_at)]) = self.saved.as_deref() else {
             return ((number as f64 * 1e9 / self.fps) as Nanos).min(LATEST);
         };
-        let (lap, number) = (number / (last + 1), number % (last + 1));
+        let lap = number / (last + 1);
+        let number = number % (last + 1);
         let next = saved.partition_point(|&(saved, _)| saved < number);
         let (after, after_at) = saved[next];
         // Frames that are missing are spread over their gap.
@@ -65,7 +66,8 @@ mod tests {
 
     #[test]
     fn a_fractional_rate_does_not_drift_in_a_year() {
-        let (timetable, frame) = (Timetable::even(30000.0 / 1001.0), 30000 * 31_504);
+        let timetable = Timetable::even(30000.0 / 1001.0);
+        let frame = 30000 * 31_504;
         assert!(timetable.offset_of(frame).abs_diff(1001 * 31_504 * SECOND) < 20);
         for frame in [1, 2, 1001, frame] {
             assert_eq!(timetable.due_by(timetable.offset_of(frame)), frame + 1);

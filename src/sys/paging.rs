@@ -40,14 +40,15 @@ fn code_of_a_file(line: &str) -> Option<(usize, usize, &str)> {
 /// The memory must be an ordinary private mapping: no device or other process may share it.
 pub(crate) unsafe fn swap_out(memory: &mut [u8], mut file: File) -> io::Result<()> {
     let page = page_size();
-    let (start, length) = (memory.as_mut_ptr().cast(), memory.len() / page * page);
+    let start = memory.as_mut_ptr().cast();
+    let length = memory.len() / page * page;
     file.write_all(&memory[..length])?;
     file.sync_data()?;
     // SAFETY: the new mapping has the same contents as the old, which we hold alone. A start that
     // is not that of a page is refused.
     unsafe {
-        let (access, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_FIXED);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_FIXED;
         if libc::mmap(start, length, access, flags, file.as_raw_fd(), 0) == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }

@@ -68,8 +68,9 @@ pub(crate) fn info() -> RunInfo {
         stages: names(&["unpack", "tensor", "corners", "stats"]),
         ..RunInfo::default()
     };
-    (info.source.name, info.source.fps, info.source.timestamp.point) =
-        ("invented".into(), 60.0, Timestamp::SCHEDULE.into());
+    info.source.name = "invented".into();
+    info.source.fps = 60.0;
+    info.source.timestamp.point = Timestamp::SCHEDULE.into();
     info
 }
 
@@ -89,7 +90,8 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn new(info: RunInfo, writer: Option<Writer>) -> Self {
-        let (info, first_at) = (Arc::new(info), time::now());
+        let info = Arc::new(info);
+        let first_at = time::now();
         let mut analyzer = Analyzer::new(std::slice::from_ref(&info), writer);
         analyzer
             .writer
@@ -125,7 +127,8 @@ impl Run {
 
     /// It has its fate, but its record is not examined.
     pub(crate) fn dropped_frame(&mut self, change: impl Fn(&mut Frame)) -> Record {
-        let (mut frame, next) = (USUAL, self.counters.fates().total);
+        let mut frame = USUAL;
+        let next = self.counters.fates().total;
         change(&mut frame);
         let number =
             (self.timetable.due_by(self.free_at.saturating_sub(self.first_at)) - 1).max(next);
@@ -140,8 +143,8 @@ impl Run {
 
     fn record(&self, frame: &Frame, number: u64, pending_since: Nanos) -> Record {
         let us = |time: u64| time * MICROSECOND;
-        let (mut record, free_at) =
-            (Record { number, stages: 4, ..Record::default() }, self.free_at.max(pending_since));
+        let mut record = Record { number, stages: 4, ..Record::default() };
+        let free_at = self.free_at.max(pending_since);
         let due_at = self.first_at + self.timetable.offset_of(number);
         record.complete_at = if frame.lost_before > 0 { due_at } else { due_at.min(free_at) };
         let delivered_at = free_at.max(record.complete_at + us(frame.delivery));
@@ -171,9 +174,10 @@ impl Run {
         {
             record.spans.add(activity.into(), edges[0], edges[1]);
         }
-        let (on_cpu, (minor_faults, major_faults)) =
-            (record.processing() - us(frame.away), frame.faults);
-        let (busy, run_queue) = (record.done_at - delivered_at, us(frame.run_queue));
+        let on_cpu = record.processing() - us(frame.away);
+        let (minor_faults, major_faults) = frame.faults;
+        let busy = record.done_at - delivered_at;
+        let run_queue = us(frame.run_queue);
         record.usage = Usage {
             busy,
             on_cpu,

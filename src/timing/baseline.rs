@@ -125,7 +125,8 @@ impl Recent {
     }
 
     fn median(&self) -> u64 {
-        let (mut values, count) = (self.values, self.count.min(WINDOW));
+        let mut values = self.values;
+        let count = self.count.min(WINDOW);
         *values[..count].select_nth_unstable((count - 1) / 2).1
     }
 }

@@ -151,8 +151,8 @@ impl FrameCounters {
 
     /// The frames of `source_counts` that have no fate yet.
     pub(crate) fn gap_to(&self, source_counts: SourceCounts) -> Gap {
-        let (lost, corrupt) =
-            (source_counts.lost - self.lost, source_counts.corrupt - self.corrupt);
+        let lost = source_counts.lost - self.lost;
+        let corrupt = source_counts.corrupt - self.corrupt;
         Gap { skipped: source_counts.total - self.next - lost - corrupt, lost, corrupt }
     }
 
@@ -299,7 +299,8 @@ mod tests {
     }
 
     fn source_counts(frames: &[Fate]) -> SourceCounts {
-        let (lost, corrupt) = (count(frames, Fate::Lost), count(frames, Fate::Corrupt));
+        let lost = count(frames, Fate::Lost);
+        let corrupt = count(frames, Fate::Corrupt);
         SourceCounts { total: frames.len() as u64, lost, corrupt }
     }
 
@@ -323,7 +324,8 @@ mod tests {
             counters.close(source_counts(&frames), last_taken.map(|number| number as u64));
 
             let [on_time, late, no_slot, failed, overtaken, lost, corrupt] = FATES.map(|fate| count(&frames, fate));
-            let (total, skipped) = (frames.len() as u64, no_slot + overtaken);
+            let total = frames.len() as u64;
+            let skipped = no_slot + overtaken;
             prop_assert_eq!(counters.fates(), Fates { total, on_time, late, skipped, lost, corrupt, failed });
             let longest = frames.split(|&fate| fate == FATES[0]).map(<[_]>::len).max();
             prop_assert_eq!(Some(counters.longest_miss_run as usize), longest);

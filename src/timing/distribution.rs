@@ -34,7 +34,8 @@ impl From<Distribution> for Stored {
 
 impl From<Stored> for Distribution {
     fn from(Stored { max, counts }: Stored) -> Self {
-        let (mut distribution, mut time) = (Self { max, ..Self::default() }, 0_u64);
+        let mut distribution = Self { max, ..Self::default() };
+        let mut time = 0_u64;
         for (step, count) in counts {
             time = time.saturating_add(step).min(1 << 60);
             // No real count comes near this, and their sum must not overflow.

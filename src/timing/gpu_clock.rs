@@ -145,10 +145,12 @@ mod tests {
                 jitter => (2 + jitter % 3) * MICROSECOND,
             };
             let submitted = 1000 * SECOND + frame * SECOND / 10;
-            let (start, end) = (submitted + delay(3), submitted + delay(3) + 100 * MICROSECOND);
+            let start = submitted + delay(3);
+            let end = submitted + delay(3) + 100 * MICROSECOND;
             let seen =
                 end + if frame % 7 == 3 { 9 * MILLISECOND } else { (1 + frame % 2) * MICROSECOND };
-            let (host, last_block) = (Interval { start: submitted, end: seen }, gpu_time(start));
+            let host = Interval { start: submitted, end: seen };
+            let last_block = gpu_time(start);
             let mut kernels = [Kernel { start: gpu_time(start), last_block, end: gpu_time(end) }];
             // As in a run, a frame is judged by what was known before it.
             let calibration = clock.calibration();

@@ -24,8 +24,8 @@ impl Bucket {
         let slower = if other.max > self.max { other } else { self };
         let min =
             [self, other].iter().filter(|bucket| bucket.frames > 0).map(|bucket| bucket.min).min();
-        let (frames, missed) =
-            (self.frames.saturating_add(other.frames), self.missed.saturating_add(other.missed));
+        let frames = self.frames.saturating_add(other.frames);
+        let missed = self.missed.saturating_add(other.missed);
         Self { frames, missed, min: min.unwrap_or(0), ..slower }
     }
 }

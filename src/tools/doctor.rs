@@ -58,15 +58,18 @@ impl Checkup {
 
     /// For `--json`.
     pub fn to_json(&self) -> String {
-        let (Self { machine, board, findings }, [fine, warnings, unknown]) = (self, self.counts());
+        let Self { machine, board, findings } = self;
+        let [fine, warnings, unknown] = self.counts();
         let json = serde_json::json!({ "schema": 1, "counts": { "fine": fine, "warning": warnings, "unknown": unknown }, "findings": findings, "machine": machine, "board": board });
         format!("{json:#}")
     }
 }
 
 fn describe_gpu() -> Result<String> {
-    let (watched, (answer, answers)) = (Arc::<Watched>::default(), crossbeam_channel::unbounded());
-    let (theirs, verdict) = (watched.clone(), answer.clone());
+    let watched = Arc::<Watched>::default();
+    let (answer, answers) = crossbeam_channel::unbounded();
+    let theirs = watched.clone();
+    let verdict = answer.clone();
     let open = move || {
         let gpu = open_gpu(Backend::Auto, Wait::Hybrid, Api::load, &theirs);
         let absent = || Error::new(ErrorKind::Cuda, "no driver is installed (libcuda.so.1)");

@@ -21,7 +21,8 @@ fn serving(folder: &Path, arguments: &str) -> (Running, String) {
 }
 
 fn ask(address: &str, request: &[u8]) -> String {
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), Vec::new());
+    let mut stream = TcpStream::connect(address).unwrap();
+    let mut answer = Vec::new();
     // The server may hang up on a request that is too long.
     let _ = stream.write_all(request);
     let _ = stream.read_to_end(&mut answer);

@@ -147,7 +147,8 @@ fn realtime_is_either_granted_or_explained() {
     let report = run(&format!("{SMALL} --size 16x16 --unpaced --frames 1 --realtime --json -"))
         .exits(0)
         .report();
-    let (scheduling, warnings) = (&report["scheduling"], report["warnings"].to_string());
+    let scheduling = &report["scheduling"];
+    let warnings = report["warnings"].to_string();
     assert_eq!(scheduling["fifo_priority"].is_null(), warnings.contains("LimitRTPRIO"));
     assert_eq!(scheduling["memory_locked"] == false, warnings.contains("LimitMEMLOCK"));
 }

@@ -12,8 +12,8 @@ const WATCH: &str = "watch --cupti libcupti-scripted.so --json report.json";
 const TIMED: &str = "--frame-range frame --deadline 10s --hang-limit 1h";
 
 pub(super) fn built() -> tempfile::TempDir {
-    let (folder, sources) =
-        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/watch"));
+    let folder = tempfile::tempdir().unwrap();
+    let sources = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/watch");
     let build = "cc -Wall -Werror -shared -fPIC \"$0\"/scripted_cupti.c -o libcupti-scripted.so && cc -Wall -Werror -rdynamic \"$0\"/scripted_program.c \"$0\"/scripted_clock.c -o program -L. -lcupti-scripted -Wl,-rpath,\"$PWD\" -ldl -pthread";
     assert!(
         Command::new("sh")
@@ -141,7 +141,8 @@ fn a_hang_that_returns_is_one_stall_and_answers_for_its_frame() {
     run.0.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
     run.0.wait().unwrap();
     let report = &json_in(&folder)["processes"][0];
-    let (cause, stall) = (&report["causes"][0], longest(report, "cuStreamSynchronize"));
+    let cause = &report["causes"][0];
+    let stall = longest(report, "cuStreamSynchronize");
     assert_eq!([&cause["incidents"], &cause["frames_missed"], &stall["call"]["result"]], [1, 1, 0]);
     assert_eq!(cause["cause"], "hang");
 }
@@ -175,8 +176,8 @@ fn the_program_outlives_its_watcher() {
     let folder = built();
     let mut run =
         Running(spawn(folder.path(), &format!("{WATCH} ./program say hang flood blocked say")));
-    let (mut stdout, mut stdin) =
-        (BufReader::new(run.0.stdout.take().unwrap()).lines(), run.0.stdin.take().unwrap());
+    let mut stdout = BufReader::new(run.0.stdout.take().unwrap()).lines();
+    let mut stdin = run.0.stdin.take().unwrap();
     stdout.next();
     drop(run);
     stdin.write_all(b"\n").unwrap();

@@ -252,7 +252,8 @@ fn a_camera_that_stays_away_is_said_once_or_ends_the_run_if_asked() {
     {
         let _vivid = Vivid::load("");
         // It comes back when its last descriptor closes.
-        let (_held, child) = (std::fs::File::open("/dev/video0").unwrap(), streaming(options));
+        let _held = std::fs::File::open("/dev/video0").unwrap();
+        let child = streaming(options);
         succeed("v4l2-ctl -c disconnect=1");
         let (got, json, said) = finish(child);
         assert!(

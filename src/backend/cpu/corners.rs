@@ -15,7 +15,8 @@ type Lanes = [u8; LANES];
 
 pub(super) fn run(picture: Picture, threshold: u8, cells: &mut [u32]) {
     let geometry = picture.geometry;
-    let (width, pitch) = (geometry.width as usize, geometry.pitch as usize);
+    let width = geometry.width as usize;
+    let pitch = geometry.pitch as usize;
     let ring: [isize; 16] = from_fn(|i| RING[(i + 12) % 16] * pitch as isize + RING[i]);
     cells.fill(0);
 
@@ -51,7 +52,8 @@ fn contrasts(luma: &[u8], at: usize, ring: &[isize; 16], threshold: u8) -> Optio
             lanewise(u8::max)(saturating_sub(brightest, centre), saturating_sub(centre, darkest));
         (contrasts.into_iter().fold(0, u8::max) > threshold).then_some(contrasts)
     };
-    let (min, max) = (lanewise(u8::min), lanewise(u8::max));
+    let min = lanewise(u8::min);
+    let max = lanewise(u8::max);
 
     // Any arc of nine takes in north or south, and east or west.
     let [north, east, south, west] = [load(ring[0]), load(ring[4]), load(ring[8]), load(ring[12])];
@@ -99,7 +101,8 @@ mod tests {
         let ring: [isize; 16] = from_fn(|i| RING[(i + 12) % 16] * PITCH as isize + RING[i]);
         for (start, arc) in (0..16).flat_map(|start| [(start, 20), (start, 220)]) {
             let contrast_with = |length| {
-                let (mut luma, centre) = ([120; 8 * PITCH], 3 * PITCH + 20);
+                let mut luma = [120; 8 * PITCH];
+                let centre = 3 * PITCH + 20;
                 for i in start..start + length {
                     luma[centre.wrapping_add_signed(ring[i % 16])] = arc;
                 }

@@ -60,7 +60,8 @@ impl CpuEngine {
         for (index, branch) in
             engine.layout.regions.iter().filter_map(|region| region.branch).enumerate()
         {
-            let (layout, handover) = (engine.layout.clone(), engine.handover.clone());
+            let layout = engine.layout.clone();
+            let handover = engine.handover.clone();
             engine.threads.push(sched::spawn(branch.name(), move || {
                 if realtime {
                     // The frame thread meets the same refusal, and reports it.
@@ -75,7 +76,8 @@ impl CpuEngine {
 
 impl Engine for CpuEngine {
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault> {
-        let (geometry, ticket) = (self.layout.geometry, job.slot.next_ticket());
+        let geometry = self.layout.geometry;
+        let ticket = job.slot.next_ticket();
         // SAFETY: the caller gives us the slot and a steady input, and the branches are idle.
         let (input, picture) = unsafe {
             (
@@ -91,7 +93,8 @@ impl Engine for CpuEngine {
             });
         });
 
-        let (handover, order) = (&self.handover, (job, ticket));
+        let handover = &self.handover;
+        let order = (job, ticket);
         span::timed(Activity::WAITING, || {
             handover.job.store(std::ptr::from_ref(&order).cast_mut().cast(), SeqCst);
             handover.working.store(self.threads.len(), SeqCst);
@@ -118,7 +121,8 @@ impl Drop for CpuEngine {
 /// A branch's thread.
 fn serve(layout: &Layout, index: usize, branch: Branch, handover: &Handover) {
     let region = &layout.regions[index];
-    let (resizer, mut meter) = (tensor::Resizer::new(layout), Meter::new());
+    let resizer = tensor::Resizer::new(layout);
+    let mut meter = Meter::new();
     for jobs_done in 0.. {
         let has_job = || handover.jobs_given.load(SeqCst) > jobs_done;
         handover.given.wait_for(|| has_job() || handover.closing.load(SeqCst));

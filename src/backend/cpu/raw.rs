@@ -43,7 +43,8 @@ impl Demosaicer {
             |four_times: u16| u32::from(self.tones[usize::from((four_times + 2) >> 2) % 4096]);
         for (x, (rgb, ((up, here), down))) in rgb.iter_mut().zip(up.zip(here).zip(down)).enumerate()
         {
-            let (beside, upright) = (here[0] + here[2], up[1] + down[1]);
+            let beside = here[0] + here[2];
+            let upright = up[1] + down[1];
             let [own, green, other] = match channels[x % 2] {
                 1 => [2 * beside, 4 * here[1], 2 * upright],
                 _ => [4 * here[1], beside + upright, up[0] + up[2] + down[0] + down[2]],
@@ -58,7 +59,8 @@ impl Demosaicer {
     }
 
     fn linearise(&mut self, frame: &[u8], levels: &Levels, y: usize) {
-        let (channels, samples) = (self.channels_in(y), &frame[self.plane.row(y)]);
+        let channels = self.channels_in(y);
+        let samples = &frame[self.plane.row(y)];
         let (number, light) = &mut self.rows[y % 3];
         if number.replace(y) == Some(y) {
             return;

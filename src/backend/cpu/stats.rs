@@ -9,11 +9,13 @@ pub(super) fn run(picture: Picture, previous: &[u8], result: &mut [u8]) {
     let (totals, changes) = result.split_at_mut(size_of::<Totals>());
     let changes: &mut [u32] = bytemuck::cast_slice_mut(changes);
     let geometry = picture.geometry;
-    let (width, height, pitch) =
-        (geometry.width as usize, geometry.height as usize, geometry.pitch as usize);
+    let width = geometry.width as usize;
+    let height = geometry.height as usize;
+    let pitch = geometry.pitch as usize;
     // Neighbours tend to hit the same bin, and would each wait for the last one's store.
     let mut histograms = [[0_u32; 256]; 4];
-    let (mut channel_sums, mut gradient_energy) = ([0; 3], 0);
+    let mut channel_sums = [0; 3];
+    let mut gradient_energy = 0;
     changes.fill(0);
 
     for y in 0..height {

@@ -17,7 +17,8 @@ pub(super) struct Resizer {
 
 impl Resizer {
     pub(super) fn new(layout: &Layout) -> Self {
-        let (spec, letterbox) = (layout.tensor, layout.letterbox);
+        let spec = layout.tensor;
+        let letterbox = layout.letterbox;
         let singles =
             [0, 1, 2].map(|channel| std::array::from_fn(|level| spec.value(channel, level as u8)));
         let halves = singles.map(|values| values.map(|value| f16::from_f32(value).to_bits()));

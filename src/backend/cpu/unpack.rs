@@ -24,10 +24,11 @@ struct RowReader {
 impl Unpacker {
     pub(super) fn new(format: &FrameFormat) -> Self {
         let format = format.part_in_view();
-        let (width, demosaicer) = (format.width as usize, Demosaicer::new(&format));
+        let width = format.width as usize;
+        let demosaicer = Demosaicer::new(&format);
         // Neutral, which is how grey leaves them, and long enough for a last group of four.
-        let (chroma, colour) =
-            (vec![128; width.next_multiple_of(4)], Colour::new(format.matrix, format.range));
+        let chroma = vec![128; width.next_multiple_of(4)];
+        let colour = Colour::new(format.matrix, format.range);
         let rows = RowReader { format, colour, us: chroma.clone(), vs: chroma, demosaicer };
         Self { rows, luma: vec![0; width], rgb: vec![0; width] }
     }
@@ -40,13 +41,15 @@ impl Unpacker {
         luma: &mut [u8],
         rgb: &mut [u32],
     ) {
-        let (view, width) = (self.rows.format.view, geometry.width as usize);
+        let view = self.rows.format.view;
+        let width = geometry.width as usize;
         self.rows.demosaicer.begin_frame();
         for y in 0..view.height {
             let at =
                 (geometry.pitch * if view.is_turned() { view.height - 1 - y } else { y }) as usize;
-            let (luma, rgb, y) =
-                (&mut luma[at..][..width], &mut rgb[at..][..width], (view.top + y) as usize);
+            let luma = &mut luma[at..][..width];
+            let rgb = &mut rgb[at..][..width];
+            let y = (view.top + y) as usize;
             if self.luma.len() == width {
                 self.rows.read(frame, levels, y, luma, rgb);
             } else {

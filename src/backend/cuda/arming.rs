@@ -49,7 +49,8 @@ impl CudaEngine {
         }
         self.disarm()?;
         if !matches!(held, Ok(true)) {
-            (self.arming, self.graph) = (None, ungated);
+            self.arming = None;
+            self.graph = ungated;
         }
         match held {
             Ok(held) => Ok((!held).then(|| "a graph did not wait at its gate".into())),

@@ -25,7 +25,8 @@ pub(super) enum CustomStage {
 impl CudaEngine {
     /// Call it for each of the layout's places that is a user's, in order.
     pub(crate) fn add_stage(&mut self, built: Built) -> Result<()> {
-        let (index, context) = (self.stages.len(), &self.context);
+        let index = self.stages.len();
+        let context = &self.context;
         let region = &self.layout.regions[index - 1];
         let argument = params::Custom {
             stage: self.scratch.stage(index, region.bytes.start),
@@ -93,8 +94,8 @@ impl CudaEngine {
             if self.context.is_abandoned() {
                 return Err(Fault::Abandoned);
             }
-            let (region, tensor) =
-                (&self.layout.regions[index - 1], self.layout.region_of(Branch::Tensor));
+            let region = &self.layout.regions[index - 1];
+            let tensor = self.layout.region_of(Branch::Tensor);
             if tensor.is_some() {
                 // It is the first branch whenever it is on.
                 self.stages[1].stream.record(tensor_made)?;
@@ -152,7 +153,8 @@ fn set_variables(
             theirs.write(0, &given)?
         }
         (Some(given), theirs) => {
-            let (given, wanted) = (given.len(), theirs.map_or(0, |theirs| theirs.len()));
+            let given = given.len();
+            let wanted = theirs.map_or(0, |theirs| theirs.len());
             return Err(Error::settings(format!(
                 "{name} was given {given} bytes of parameters, but its Parameters has {wanted}: make the two structs alike"
             )));

@@ -39,7 +39,8 @@ pub(super) struct Gate {
 impl Gate {
     /// It starts open.
     pub(super) fn new(allocator: &Allocator) -> Result<Self> {
-        let (word, [opened, over]) = (allocator.host(size_of::<u32>())?, Default::default());
+        let word = allocator.host(size_of::<u32>())?;
+        let [opened, over] = Default::default();
         let shared =
             Arc::new(Shared { word, state: OPEN.into(), opened, is_over: false.into(), over });
         shared.store(1);
@@ -91,7 +92,9 @@ impl Shared {
     fn keep(&self) {
         signals::block_all();
         loop {
-            let (epoch, now, closed_at) = (self.over.epoch(), time::now(), self.state.load(SeqCst));
+            let epoch = self.over.epoch();
+            let now = time::now();
+            let closed_at = self.state.load(SeqCst);
             if self.is_over.load(SeqCst) {
                 return;
             }

@@ -151,11 +151,13 @@ impl Scratch {
         multiprocessors: u32,
     ) -> Launch {
         let region = &layout.regions[index];
-        let (stage, geometry) = (self.stage(index + 1, region.bytes.start), layout.geometry);
+        let stage = self.stage(index + 1, region.bytes.start);
+        let geometry = layout.geometry;
         let most = multiprocessors * BRANCH_BLOCKS;
         match branch {
             Branch::Tensor => {
-                let (spec, inner) = (&layout.tensor, layout.letterbox.inner);
+                let spec = &layout.tensor;
+                let inner = layout.letterbox.inner;
                 let argument = params::Tensor {
                     stage,
                     geometry,
@@ -203,7 +205,8 @@ impl Launch {
         let mut argument: params::Unpack =
             bytemuck::pod_read_unaligned(bytemuck::cast_slice(&self.argument));
         let chunks = frame_bytes.div_ceil(16) as u32;
-        (argument.part.size, argument.channel_sums) = ([chunks, 1], 0);
+        argument.part.size = [chunks, 1];
+        argument.channel_sums = 0;
         let blocks = chunks.div_ceil(BLOCK).min(multiprocessors * 2 * UNPACK_BLOCKS);
         *self = Self::new(ptx!("floor"), "unpack_floor", blocks, argument);
     }

@@ -100,7 +100,8 @@ impl CudaEngine {
 
     /// A gate goes inside the graph: between two calls, another thread's could deadlock behind it.
     fn capture(&self, gate: Option<&Gate>) -> Result<Graph, CallError> {
-        let (first, branches) = (&self.stages[UNPACK].stream, &self.stages[1..]);
+        let first = &self.stages[UNPACK].stream;
+        let branches = &self.stages[1..];
         let joins =
             branches.iter().map(|_| Event::new(&self.context)).collect::<Result<Vec<_>, _>>()?;
         first.capture(|| {
@@ -177,8 +178,10 @@ impl CudaEngine {
     }
 
     fn watch_done_words(&self, slot: &Slot, mut on_done: impl FnMut(usize)) -> Result<(), Fault> {
-        let (start, mut seen) = (time::now(), [false; MAX_STAGES]);
-        let (seen, mut check_at) = (&mut seen[..self.stages.len()], start + CHECK_EVERY);
+        let start = time::now();
+        let mut seen = [false; MAX_STAGES];
+        let seen = &mut seen[..self.stages.len()];
+        let mut check_at = start + CHECK_EVERY;
         loop {
             for (stage, seen) in seen.iter_mut().enumerate() {
                 if !*seen && slot.state_of(stage) == StageState::Done {

@@ -21,8 +21,8 @@ impl CudaEngine {
         if self.graph.is_none() || self.needs_synchronize {
             return Ok(());
         }
-        let (words, count) =
-            (job.slot.results.as_ptr().cast::<u64>(), self.layout.result_bytes / 8);
+        let words = job.slot.results.as_ptr().cast::<u64>();
+        let count = self.layout.result_bytes / 8;
         // SAFETY: the block is aligned and this long. Volatile, as the GPU may still be writing.
         let word = |index| unsafe { words.add(index).read_volatile() };
         // From the end, which is written last.

@@ -110,7 +110,8 @@ impl<'a> File<'a> {
             )
         })?;
 
-        let (mut config, command) = (Config::default(), flags_of_run());
+        let mut config = Config::default();
+        let command = flags_of_run();
         for setting in self.settings(table.get_ref())? {
             if setting.key == "source" {
                 config.sources = self.sources(&setting)?;
@@ -180,7 +181,10 @@ impl<'a> File<'a> {
     }
 
     fn source(&self, table: &'a DeTable<'a>, at: usize) -> Result<Spec> {
-        let (mut name, mut path, mut flags, command) = (None, None, Vec::new(), Own::command());
+        let mut name = None;
+        let mut path = None;
+        let mut flags = Vec::new();
+        let command = Own::command();
         for setting in self.settings(table)? {
             match setting.key.as_str() {
                 "path" => {

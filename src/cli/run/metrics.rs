@@ -98,7 +98,8 @@ fn answer(request: &[u8], metrics: &Metrics) -> Option<Vec<u8>> {
         (_, Some("GET" | "HEAD"), _) => ("404 Not Found", "The metrics are at /metrics.\n".into()),
         _ => ("405 Method Not Allowed\r\nAllow: GET, HEAD", String::new()),
     };
-    let (length, body) = (body.len(), if parsed.method == Some("HEAD") { "" } else { &body });
+    let length = body.len();
+    let body = if parsed.method == Some("HEAD") { "" } else { &body };
     Some(format!("HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}").into_bytes())
 }
 

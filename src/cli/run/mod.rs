@@ -31,8 +31,8 @@ const SET_UP_GRACE: Duration = Duration::from_millis(500);
 const JSON_PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let (Files { json, record, save, dump, dump_frames, .. }, sources) =
-        (&options.files, 0..options.sources.len());
+    let Files { json, record, save, dump, dump_frames, .. } = &options.files;
+    let sources = 0..options.sources.len();
     let config = options.config.as_ref().and_then(|path| path.metadata().ok());
     let inputs: Vec<_> = options.sources.iter().filter_map(Spec::metadata).chain(config).collect();
     let mut output = Outputs::open(&[("json", json)], &inputs)?;
@@ -133,7 +133,8 @@ fn consume(
 
 impl Verdict {
     fn judge(&self, report: &Report) -> Result<()> {
-        let (frames, run) = (report.frames(), report.longest_miss_run());
+        let frames = report.frames();
+        let run = report.longest_miss_run();
         for (index, source) in (0..).map_while(|index| report.of_source(index)).enumerate() {
             let whose = if report.of_source(1).is_some() {
                 format!("source {index}, counted from 0,")
@@ -145,7 +146,8 @@ impl Verdict {
                 "no frame was processed: {whose} ended or was stopped before its first whole one"
             );
         }
-        let (missed, total) = (frames.missed(), frames.total);
+        let missed = frames.missed();
+        let total = frames.total;
         if let Some(allowed) = self
             .max_missed
             .map(|allowance| allowance.frames_of(total))

@@ -41,7 +41,8 @@ impl Service {
         let Progress { frames, max_latency, failed_sources, .. } = progress;
         let has_advanced = self.may_idle || frames.processed() > self.processed;
         if failed_sources == 0 && has_advanced && self.told_at.elapsed() >= self.pause {
-            (self.told_at, self.processed) = (Instant::now(), frames.processed());
+            self.told_at = Instant::now();
+            self.processed = frames.processed();
             let status = format!(
                 "{} frames, {} missed; worst latency {max_latency:.1?}",
                 frames.total,

@@ -99,12 +99,15 @@ pub(super) fn helper(
     shared: &Arc<Shared>,
 ) -> Result<Option<Helper>> {
     let Some(Published { name, .. }) = info.source.published.clone() else { return Ok(None) };
-    let (plan, info, slots, shared) =
-        (sample::Plan::new(&slots.layout), info.clone(), slots.clone(), shared.clone());
+    let plan = sample::Plan::new(&slots.layout);
+    let info = info.clone();
+    let slots = slots.clone();
+    let shared = shared.clone();
     let port = open(&name, plan.bytes)?;
     let publish = move || {
         signals::block_all();
-        let (mut next, mut has_warned) = (0, false);
+        let mut next = 0;
+        let mut has_warned = false;
         shared.consumer.wait_for(|| {
             let has_ended = shared.ending().is_some();
             if let Some(loan) = slots.lend_for_copy().filter(|loan| loan.meta.number >= next) {

@@ -65,7 +65,9 @@ fn padded<T: Copy + Default, const N: usize>(items: &[T]) -> [T; N] {
 
 impl Plan {
     pub(super) fn new(layout: &Layout) -> Self {
-        let (tensor, (across, down), mut own) = (&layout.tensor, layout.geometry.cells(), 0..);
+        let tensor = &layout.tensor;
+        let (across, down) = layout.geometry.cells();
+        let mut own = 0..;
         let element = if tensor.element == TensorType::F16 { "<f2" } else { "<f4" };
         let arrays: Vec<_> = layout
             .regions
@@ -98,13 +100,12 @@ impl Plan {
             .collect();
         let mut bytes = size_of::<Header>() + arrays.len() * size_of::<Entry>();
         let region = |(part, name, element, shape): (Part, &str, &str, Vec<usize>)| {
-            let (offset, length) = (
-                bytes.next_multiple_of(ALIGNMENT),
-                shape.iter().product::<usize>() * element[2..].parse().unwrap_or(1),
-            );
+            let offset = bytes.next_multiple_of(ALIGNMENT);
+            let length = shape.iter().product::<usize>() * element[2..].parse().unwrap_or(1);
             bytes = offset + length;
-            let (name, element, rank) =
-                (padded(name.as_bytes()), padded(element.as_bytes()), shape.len() as u32);
+            let name = padded(name.as_bytes());
+            let element = padded(element.as_bytes());
+            let rank = shape.len() as u32;
             (
                 part,
                 Entry {

@@ -142,8 +142,8 @@ fn a_slow_arming_is_blamed_by_name_and_one_that_fails_ends_the_run() {
 
 #[test]
 fn a_renewal_that_fails_is_reported_though_no_frame_follows() {
-    let (is_due, (failed, has_failed)) =
-        (Arc::new(AtomicBool::new(false)), crossbeam_channel::bounded(1));
+    let is_due = Arc::new(AtomicBool::new(false));
+    let (failed, has_failed) = crossbeam_channel::bounded(1);
     let theirs = is_due.clone();
     let script = Script::new(move |step| match step.text == LAUNCH && theirs.swap(false, SeqCst) {
         true => failed.try_send(()).map_or(OK, |()| UNKNOWN),
@@ -173,11 +173,9 @@ fn auto_arms_only_when_alone_with_a_driver_that_proves_able() {
     let plan = |pipeline: Pipeline, hooks| {
         pipeline.prepare_each_with(hooks).map(|ready| ready.plan().to_string())
     };
-    let (usual, old, deaf) = (
-        || Script::new(|_| OK).driver(),
-        || Script::new(|_| OK).driver_with(|symbol| !symbol.contains("WaitValue")),
-        Script::new(|_| OK),
-    );
+    let usual = || Script::new(|_| OK).driver();
+    let old = || Script::new(|_| OK).driver_with(|symbol| !symbol.contains("WaitValue"));
+    let deaf = Script::new(|_| OK);
     deaf.state().ignores_gates = true;
     for (pipeline, hooks, words) in [
         (paced(), vec![usual()], "armed (no call"),

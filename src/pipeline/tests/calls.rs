@@ -26,7 +26,8 @@ fn calls_of(pipeline: Pipeline) -> [Vec<String>; 2] {
     let script = Script::new(|_| OK);
     let calls = || script.take_log().into_iter().filter(|step| step.starts_with("cu")).collect();
     let ready = pipeline.frames(3).prepare_with(script.driver()).unwrap();
-    let (set_up, mut live) = (calls(), ready.start());
+    let set_up = calls();
+    let mut live = ready.start();
     while !matches!(live.wait(HOUR).unwrap(), Next::End) {}
     [set_up, calls()]
 }
@@ -109,7 +110,8 @@ fn each_call_failing_in_turn_is_named_and_leaks_nothing() {
 
         for (index, call) in log.iter().enumerate().filter(|(_, step)| step.starts_with("cu")) {
             let script = Script::new(move |step| if step.index == index { UNKNOWN } else { OK });
-            let (ending, name) = (run(script), call.split('(').next().unwrap());
+            let ending = run(script);
+            let name = call.split('(').next().unwrap();
             let state = script.state();
             assert_eq!(state.bad_frees, 0, "after {call}");
             match ending {

@@ -69,10 +69,9 @@ fn assert_routes_give_the_picture(backend: Backend) {
     for (refusals, route, copied) in
         [(0, "userptr", 0), (1, "mmap", 0), (2, "mmap_copy", 1728 * 480)]
     {
-        let (device, mut verdicts) = (
-            ScriptedCamera::new(|state| (state.driver, state.refusals) = (Driver::Tegra, refusals)),
-            Vec::new(),
-        );
+        let device =
+            ScriptedCamera::new(|state| (state.driver, state.refusals) = (Driver::Tegra, refusals));
+        let mut verdicts = Vec::new();
         let ready =
             prepare(pipeline(camera(), 40).backend(backend), &device, Hooks::default()).unwrap();
         let report =
@@ -100,8 +99,8 @@ fn each_route_gives_the_right_picture_with_the_real_kernels() {
 #[test]
 fn the_kernel_reads_the_drivers_buffer_which_is_not_requeued_meanwhile() {
     let device = ScriptedCamera::new(playing(false, &[&[FrameReader(3); 20]]));
-    let (theirs, script) =
-        (device.clone(), std::sync::Arc::new(std::sync::OnceLock::<&Script>::new()));
+    let theirs = device.clone();
+    let script = std::sync::Arc::new(std::sync::OnceLock::<&Script>::new());
     let own = script.clone();
     let driver = Script::new(move |step| {
         let Some(input) =

@@ -17,7 +17,8 @@ fn wait_for_fates(live: &Live, total: u64) {
 }
 
 pub(super) fn contents(frame: &Frame) -> impl PartialEq + use<> {
-    let (stats, corners) = (frame.stats().unwrap(), frame.corners().unwrap().collect::<Vec<_>>());
+    let stats = frame.stats().unwrap();
+    let corners = frame.corners().unwrap().collect::<Vec<_>>();
     let tensor = frame.tensor().unwrap().copy_bytes().unwrap();
     (
         frame.copy_rgb().unwrap(),
@@ -114,7 +115,8 @@ fn results_are_typed_and_in_the_frames_own_coordinates() {
         ([1, 3, 40, 40], (0, 3), None)
     );
     assert_eq!(tensor.as_f32().unwrap()[40 * 12 + 35], 1.0);
-    let (stats, pixels) = (frame.stats().unwrap(), 40.0 * 33.0);
+    let stats = frame.stats().unwrap();
+    let pixels = 40.0 * 33.0;
     assert_eq!((stats.mean_luma(), stats.mean_rgb()), (255.0 / pixels, [255.0 / pixels; 3]));
     assert_eq!((stats.clipped_dark(), stats.clipped_bright()), (1319.0 / pixels, 1.0 / pixels));
     assert_eq!(stats.sharpness(), 4.0 * 255.0 * 255.0 / pixels);

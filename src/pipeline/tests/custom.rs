@@ -48,8 +48,8 @@ fn write_word(script: &Script, index: usize, word: u32) {
 #[test]
 fn a_kernel_has_its_name_and_its_typed_result_under_every_way() {
     for submit in [Submit::Streams, Submit::Graph, Submit::Armed] {
-        let (pipeline, mut results) =
-            (small(5).branches([]).kernel(kernel("spot")).submit(submit), Vec::new());
+        let pipeline = small(5).branches([]).kernel(kernel("spot")).submit(submit);
+        let mut results = Vec::new();
         let report = run_acting(
             pipeline,
             |script, frame| write_word(script, 2, frame as u32),
@@ -225,8 +225,8 @@ fn an_nvrtc_that_is_newer_than_the_driver_is_named_when_its_ptx_is_refused() {
 
 #[test]
 fn no_cuda_code_is_called_once_the_run_has_been_given_up() {
-    let ((go_on, told), (called, calls)) =
-        (crossbeam_channel::bounded::<()>(0), crossbeam_channel::unbounded());
+    let (go_on, told) = crossbeam_channel::bounded::<()>(0);
+    let (called, calls) = crossbeam_channel::unbounded();
     let stuck = move |given: &crate::Enqueue| {
         given.number.inspect(|_| _ = told.recv());
         Ok(())

@@ -38,13 +38,14 @@ fn a_kernel_gets_the_picture_its_parameters_and_its_state() {
             .prepare()
             .unwrap()
             .start();
-        let (mut feeder, mut random, mut previous) =
-            (live.feeder(0).unwrap(), fastrand::Rng::with_seed(1), None);
+        let mut feeder = live.feeder(0).unwrap();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut previous = None;
         for number in 0..200 {
             let luma: Vec<_> = (0..333 * 77).map(|_| random.u8(..)).collect();
             feeder.feed(&luma, number.into(), None).unwrap();
-            let (frame, bright) =
-                (next_frame(&mut live), || (0..luma.len()).filter(|&at| luma[at] > 99));
+            let frame = next_frame(&mut live);
+            let bright = || (0..luma.len()).filter(|&at| luma[at] > 99);
             let mean = |of: fn(usize) -> usize| {
                 (bright().map(of).sum::<usize>() as f32 / bright().count() as f32).to_bits()
             };
@@ -81,7 +82,8 @@ fn a_slow_kernel_is_blamed_by_name_and_the_consumer_does_not_wait_for_it() {
             .prepare()
             .unwrap()
             .start();
-        let (mut events, mut slowest) = (Vec::new(), (Duration::ZERO, 0));
+        let mut events = Vec::new();
+        let mut slowest = (Duration::ZERO, 0);
         loop {
             match live.wait(HOUR).unwrap() {
                 Next::Early(frame) if frame.corners().is_some() => {
@@ -139,10 +141,9 @@ fn a_kernel_that_writes_out_of_bounds_is_named() {
 #[ignore = "needs a GPU"]
 fn slow_work_on_a_loan_shows_end_to_end_and_is_blamed() {
     let gpu = real_gpu();
-    let (stream, hog) = (
-        Stream::new(&gpu, 0).unwrap(),
-        Module::load(&gpu, crate::backend::cuda::ptx!("faulty")).unwrap().kernel(c"hog").unwrap(),
-    );
+    let stream = Stream::new(&gpu, 0).unwrap();
+    let hog =
+        Module::load(&gpu, crate::backend::cuda::ptx!("faulty")).unwrap().kernel(c"hog").unwrap();
     let mut live = Pipeline::new(Source::synthetic().fps(20.0))
         .frames(30)
         .end_to_end_deadline(Duration::from_millis(20))
@@ -172,10 +173,8 @@ fn slow_work_on_a_loan_shows_end_to_end_and_is_blamed() {
 #[ignore = "needs a GPU"]
 fn cudarcs_safe_layer_feeds_device_memory_and_reads_the_tensor_in_a_branch() {
     use cudarc::driver::{CudaContext, DevicePtr, result};
-    let (stream, luma) = (
-        CudaContext::new(0).unwrap().new_stream().unwrap(),
-        (0..64 * 48).map(|at| (at * 7) as u8).collect::<Vec<_>>(),
-    );
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let luma = (0..64 * 48).map(|at| (at * 7) as u8).collect::<Vec<_>>();
     let source = |source: Source| {
         Pipeline::new(source.size(63, 48).stride(64).format(PixelFormat::Grey))
             .tensor(TensorSpec::new(16, 16).memory(crate::TensorMemory::Device))
@@ -184,7 +183,8 @@ fn cudarcs_safe_layer_feeds_device_memory_and_reads_the_tensor_in_a_branch() {
     on_cpu.feeder(0).unwrap().feed(&luma, 0, None).unwrap();
 
     let copy = |given: &crate::Enqueue| {
-        let (tensor, stream) = (given.tensor.unwrap(), given.stream.cast());
+        let tensor = given.tensor.unwrap();
+        let stream = given.stream.cast();
         // SAFETY: both are as long as the tensor.
         Ok(unsafe { result::memcpy_dtod_async(given.result, tensor, 1536, stream) }?)
     };
@@ -196,10 +196,12 @@ fn cudarcs_safe_layer_feeds_device_memory_and_reads_the_tensor_in_a_branch() {
     // At an odd address.
     let on_device = stream.clone_htod(&[&[0; 3], &luma[..]].concat()).unwrap();
     stream.synchronize().unwrap();
-    let (mut feeder, address) = (live.feeder(0).unwrap(), on_device.device_ptr(&stream).0 + 3);
+    let mut feeder = live.feeder(0).unwrap();
+    let address = on_device.device_ptr(&stream).0 + 3;
     // SAFETY: the frame is there, and stays.
     unsafe { feeder.feed_in_place(address, 0, None) }.unwrap();
-    let (frame, expected) = (next_frame(&mut live), next_frame(&mut on_cpu));
+    let frame = next_frame(&mut live);
+    let expected = next_frame(&mut on_cpu);
     assert!(contents(&frame) == contents(&expected));
     assert_eq!(
         frame.own_results().next().unwrap().1,

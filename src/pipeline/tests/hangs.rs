@@ -88,7 +88,8 @@ fn neither_a_stuck_logger_nor_a_copy_afterwards_holds_the_caller() {
     let script = stuck_in("cuGraphLaunch(stream 0)", LOGGER_STICKS_AT);
     let ready = small(u64::MAX).hang_limit(LIMIT).prepare_with(script.driver()).unwrap();
     script.take_log();
-    let (mut live, mut last) = (ready.start(), None);
+    let mut live = ready.start();
+    let mut last = None;
     while let crate::Next::Frame(frame) = live.wait(HOUR).unwrap() {
         last = Some(frame);
     }

@@ -80,8 +80,8 @@ fn a_frame_that_is_fed_in_place_is_read_where_it_lies_and_a_hang_is_told() {
 
 /// A run whose one frame stays inside `step` until the sender is dropped.
 fn held_in(step: &'static str, pipeline: Pipeline) -> (Live, crossbeam_channel::Sender<()>) {
-    let ((go_on, told), is_running) =
-        (crossbeam_channel::bounded(0), Arc::new(AtomicBool::new(false)));
+    let (go_on, told) = crossbeam_channel::bounded(0);
+    let is_running = Arc::new(AtomicBool::new(false));
     let theirs = is_running.clone();
     let script = Script::new(move |it| {
         if it.text == step && theirs.load(SeqCst) {
@@ -170,8 +170,9 @@ fn work_that_ends_late_is_blamed_by_its_name_live_and_in_the_recording() {
     assert_eq!((&miss["frame"], &miss["last_frame"]), (&28.into(), &29.into()));
     assert_says(&report, &["End to end, 2 of 30 frames missed", "  tracking"]);
     assert_says(metrics, &["late_end_to_end_total{source=\"synthetic\"} 2"]);
-    let (recording, mut csv, mut trace) =
-        (Recording::open(folder.path().join("a.sfr")).unwrap(), Vec::new(), Vec::new());
+    let recording = Recording::open(folder.path().join("a.sfr")).unwrap();
+    let mut csv = Vec::new();
+    let mut trace = Vec::new();
     recording.write_csv(&mut csv).and_then(|()| recording.write_trace(&mut trace)).unwrap();
     let is_late = |us: f64| us > HOUR.as_micros() as f64;
     let mut rows = csv::Reader::from_reader(&csv[..]);

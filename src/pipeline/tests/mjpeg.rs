@@ -24,7 +24,8 @@ fn jpeg(size: (u32, u32), sampling: SamplingFactor) -> Vec<u8> {
 
 /// As a webcam sends it: no JFIF segment, no Huffman tables, and padding at the end.
 fn bare(jpeg: &[u8]) -> Vec<u8> {
-    let (mut bare, mut rest) = (jpeg[..2].to_vec(), &jpeg[2..]);
+    let mut bare = jpeg[..2].to_vec();
+    let mut rest = &jpeg[2..];
     while rest[1] != 0xda {
         let (segment, after) =
             rest.split_at(2 + usize::from(u16::from_be_bytes([rest[2], rest[3]])));
@@ -42,8 +43,8 @@ fn frames_are_decoded_with_or_without_their_tables_in_a_span_of_their_own() {
     for jpeg in [bare(&wide), bare(&square), wide] {
         let device = ScriptedCamera::new(|state| state.jpegs = vec![jpeg]);
         // One frame, since after a skip the span is that of the frame that was skipped.
-        let (ready, mut worst) =
-            (prepare(pipeline(camera(), 1), &device, Hooks::default()).unwrap(), None);
+        let ready = prepare(pipeline(camera(), 1), &device, Hooks::default()).unwrap();
+        let mut worst = None;
         assert_says(ready.plan(), &["848x480 mjpeg", "1221120 bytes a frame, decoded from MJPEG"]);
         let report = ready.run(|frame| {
             let errors = frame
@@ -96,8 +97,8 @@ fn empty_images_before_the_real_one_are_passed_over_and_their_tables_kept() {
 #[test]
 fn frames_that_do_not_decode_are_corrupt() {
     let good = jpeg(SIZE, SamplingFactor::R_4_2_2);
-    let (cut, other_size) =
-        (good[..good.len() / 2].to_vec(), jpeg((480, 848), SamplingFactor::R_4_2_2));
+    let cut = good[..good.len() / 2].to_vec();
+    let other_size = jpeg((480, 848), SamplingFactor::R_4_2_2);
     let jpegs = vec![good.clone(), cut, other_size, good, vec![0xff; 999]];
     let fates = run(camera().mjpeg(), 10, |state| state.jpegs = jpegs).unwrap().frames();
     assert_eq!((fates.total, fates.corrupt, fates.on_time + fates.skipped), (10, 6, 4));

@@ -72,9 +72,11 @@ fn a_full_record_queue_loses_detail_but_no_count() {
     let format = FrameFormat::new(crate::PixelFormat::Grey, (16, 16), None).unwrap();
     let layout = Layout::new(format.clone(), &[crate::Branch::Stats], TensorSpec::default(), 20);
     let layout = std::sync::Arc::new(layout.unwrap());
-    let (pool, scene) = (Pool::new(&Allocator::Plain, 256).unwrap(), Box::new(Scene::new(&format)));
+    let pool = Pool::new(&Allocator::Plain, 256).unwrap();
+    let scene = Box::new(Scene::new(&format));
     let mut source = Playback::start(pool, Pace::Unpaced, Some(100), scene);
-    let ((mut records, unread), counters) = (rtrb::RingBuffer::new(8), SharedCounters::default());
+    let (mut records, unread) = rtrb::RingBuffer::new(8);
+    let counters = SharedCounters::default();
     std::thread::scope(|scope| {
         source.helpers.into_iter().for_each(|(_, body)| _ = scope.spawn(body));
         let frame_loop = FrameLoop {

@@ -29,7 +29,8 @@ pub(super) fn wait_until(live: &mut Live, is_met: impl Fn(&Frame) -> bool) -> Fr
 
 #[test]
 fn one_ramp_gives_one_picture_at_any_shift_and_a_wrong_one_is_noticed() {
-    let (file, mut pictures) = (tempfile::NamedTempFile::new().unwrap(), Vec::new());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut pictures = Vec::new();
     let source = || Source::file(file.path()).size(1024, 16).format(PixelFormat::Rggb10);
     for shift in [0, 4, 5, 6] {
         let word = |at: u16| (at % 1024) << shift | (at % 1024) >> (10 - shift);
@@ -93,7 +94,8 @@ fn is_mid_grey(frame: &Frame) -> bool {
 
 #[test]
 fn a_bayer_camera_comes_out_grey_and_well_exposed_and_so_again_after_an_outage() {
-    let (device, root) = (bayer_camera(6), tempfile::tempdir().unwrap());
+    let device = bayer_camera(6);
+    let root = tempfile::tempdir().unwrap();
     crate::board::lay_out(
         root.path(),
         &[("proc/device-tree/compatible", "nvidia,p3767\0nvidia,tegra234\0")],

@@ -11,9 +11,11 @@ const CALL: &str = "cuLaunchKernel(corners, stream 2)";
 
 /// What a reader finds after `die`, which runs inside a call of frame 40, has returned.
 fn found_after(die: fn(&CrashNote, &std::path::Path)) -> Report {
-    let (folder, note) = (tempfile::tempdir().unwrap(), Arc::new(OnceLock::new()));
-    let (path, copy, theirs) =
-        (folder.path().join("run.sfr"), folder.path().join("copy.sfr"), note.clone());
+    let folder = tempfile::tempdir().unwrap();
+    let note = Arc::new(OnceLock::new());
+    let path = folder.path().join("run.sfr");
+    let copy = folder.path().join("copy.sfr");
+    let theirs = note.clone();
     let pipeline = small(50).submit(Submit::Streams).record(&path);
     let script = Script::new(move |step| {
         if (step.text, step.repeat) == (CALL, 40) {

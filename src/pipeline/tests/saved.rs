@@ -26,7 +26,8 @@ fn a_cameras_frames_play_back_under_their_numbers_with_the_same_results_from_eac
         let file = tempfile::NamedTempFile::new().unwrap();
         let device = ScriptedCamera::new(|state| {
             playing(false, &[&[Dropped, FrameReader(1), Dropped, FrameReader(2), Flagged]])(state);
-            (state.refusals, state.numbers_its_frames) = (refusals, true);
+            state.refusals = refusals;
+            state.numbers_its_frames = true;
         });
         let live = pipeline(camera().stride(1728), 12)
             .max_loans(12)
@@ -47,10 +48,8 @@ fn a_cameras_frames_play_back_under_their_numbers_with_the_same_results_from_eac
 
 #[test]
 fn an_unpaced_run_saves_every_frame_and_a_cut_file_gives_its_whole_ones() {
-    let (file, source) = (
-        tempfile::NamedTempFile::new().unwrap(),
-        Source::synthetic().size(17, 19).format(PixelFormat::Yuv420),
-    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let source = Source::synthetic().size(17, 19).format(PixelFormat::Yuv420);
     let (seen, _) =
         results(replay(source).frames(200).save(file.path()).overwrite(true).prepare().unwrap());
     assert!(

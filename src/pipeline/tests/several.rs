@@ -83,10 +83,8 @@ fn a_camera_that_fails_or_stays_away_does_not_hold_up_the_others() {
 
 #[test]
 fn an_outage_allocates_and_frees_no_pinned_memory() {
-    let (device, driver) = (
-        ScriptedCamera::new(playing(false, &[&[FrameReader(1), Fails(libc::EIO)]])),
-        Script::new(|_| OK),
-    );
+    let device = ScriptedCamera::new(playing(false, &[&[FrameReader(1), Fails(libc::EIO)]]));
+    let driver = Script::new(|_| OK);
     let hooks = Hooks { open_camera: device.opener(), ..driver.driver() };
     let ready = pipeline(camera(), u64::MAX).backend(Backend::Cuda).prepare_with(hooks).unwrap();
     driver.take_log();
@@ -104,10 +102,8 @@ fn skew_pairs_each_stamp_with_the_nearest_and_passes_over_those_that_lost_their_
     for (batch, source) in (0..10).flat_map(|batch| [(batch, 1), (batch, 0)]) {
         for number in (10 * batch..10 * batch + 10).filter(|number| source == 1 || number % 10 != 4)
         {
-            let (stamp, readout) = (
-                (100 + 17 * number) * MILLISECOND - source * 250 * MICROSECOND,
-                source * 9 * MILLISECOND,
-            );
+            let stamp = (100 + 17 * number) * MILLISECOND - source * 250 * MICROSECOND;
+            let readout = source * 9 * MILLISECOND;
             let record = Record {
                 number,
                 complete_at: stamp + readout,

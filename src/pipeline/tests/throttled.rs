@@ -70,10 +70,8 @@ fn a_slow_kernel_is_throttled_only_if_the_boards_files_show_it() {
         // A folder in a file's place cannot be read, even by root.
         let after = |part: &str, ending: &str, text: Option<&'static str>| {
             let mut files = board.lines().filter_map(|line| line.split(' ').next());
-            let (root, file) = (
-                boards::lay_out(board),
-                files.find(|file| file.contains(part) && file.ends_with(ending))?,
-            );
+            let root = boards::lay_out(board);
+            let file = files.find(|file| file.contains(part) && file.ends_with(ending))?;
             let path = root.path().join(file);
             let change = move || match text {
                 Some(text) => fs::write(&path, text).unwrap(),

@@ -145,7 +145,9 @@ fn paired<T: Clone + Default>(
     [before, after]: [&Report; 2],
     values: fn(&Report) -> Vec<(String, T)>,
 ) -> Vec<Change<T>> {
-    let (before, after, mut seen) = (values(before), values(after), BTreeSet::new());
+    let before = values(before);
+    let after = values(after);
+    let mut seen = BTreeSet::new();
     let value = |values: &[(String, T)], name: &String| {
         values.iter().find(|(other, _)| other == name).map(|(_, value)| value.clone())
     };

@@ -48,7 +48,8 @@ impl Axis {
                 round_time(us)
             )?;
         }
-        let (y, label) = (axis.y(10_f64.powf(near)), Micros::of(summary.info.deadline));
+        let y = axis.y(10_f64.powf(near));
+        let label = Micros::of(summary.info.deadline);
         if near == deadline {
             writeln!(f, r#"<path class="deadline" d="M{LEFT} {y:.1}H{RIGHT}"/>"#)?;
         }
@@ -87,8 +88,8 @@ fn round_time(us: f64) -> String {
 
 /// The line runs from the least to the greatest latency of each stretch of time, so no spike is lost.
 pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let (axis, timeline) =
-        (Axis::begin(f, summary, "Latency over time", 270.0)?, &summary.aggregates.timeline);
+    let axis = Axis::begin(f, summary, "Latency over time", 270.0)?;
+    let timeline = &summary.aggregates.timeline;
     let length = micros(timeline.bucket_length()) * timeline.buckets.len().max(1) as f64;
     let x = |share: f64| LEFT + share * (RIGHT - LEFT);
     let steps = [1e3, 1e6, 60e6, 3600e6, 86_400e6].into_iter().flat_map(|unit| {
@@ -123,10 +124,8 @@ pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Re
             bucket.missed
         )?;
         if bucket.max > summary.info.deadline {
-            let (y, title) = (
-                axis.y(micros(bucket.max)),
-                format!("frame {}: {}", bucket.slowest, Micros::of(bucket.max)),
-            );
+            let y = axis.y(micros(bucket.max));
+            let title = format!("frame {}: {}", bucket.slowest, Micros::of(bucket.max));
             writeln!(
                 f,
                 r#"<circle class="bad" cx="{x:.1}" cy="{y:.1}" r="3"><title>{title}</title></circle>"#
@@ -141,9 +140,10 @@ pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Re
 
 /// Each nine of a percentile gets the same room, out to the slowest frame.
 pub(super) fn tail(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let (axis, figures) =
-        (Axis::begin(f, summary, "The tail of the latency", 200.0)?, summary.times.latency_us);
-    let (first, last) = (2_f64.log10(), (figures.count as f64).log10().max(1.0) + 0.3);
+    let axis = Axis::begin(f, summary, "The tail of the latency", 200.0)?;
+    let figures = summary.times.latency_us;
+    let first = 2_f64.log10();
+    let last = (figures.count as f64).log10().max(1.0) + 0.3;
     let x = |nines: f64| LEFT + (nines - first) / (last - first) * (RIGHT - LEFT);
     axis.tick(f, LEFT, "p50")?;
     for nines in 1..=figures.count.ilog10() as usize {

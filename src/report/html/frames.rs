@@ -14,7 +14,8 @@ const WIDTH: f64 = 610.0;
 const ROW: f64 = 20.0;
 
 pub(super) fn write_worst(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let (aggregates, usual) = (&summary.aggregates, summary.aggregates.usual_frame.as_ref());
+    let aggregates = &summary.aggregates;
+    let usual = summary.aggregates.usual_frame.as_ref();
     if aggregates.worst_frames.is_empty() {
         return Ok(());
     }
@@ -77,11 +78,12 @@ fn draw(
     frame: &FrameTimeline,
     usual: Option<&FrameTimeline>,
 ) -> fmt::Result {
-    let (rows, usual_rows) = (bars(frame), usual.map(bars).unwrap_or_default());
+    let rows = bars(frame);
+    let usual_rows = usual.map(bars).unwrap_or_default();
     let scale = WIDTH / frame.latency.max(usual.map_or(1, |usual| usual.latency)) as f64;
     let bar = |f: &mut Formatter, class: &str, time: Interval, y: f64, height: u32| {
-        let (x, width) =
-            (LEFT + time.start as f64 * scale, (time.length() as f64 * scale).max(1.5));
+        let x = LEFT + time.start as f64 * scale;
+        let width = (time.length() as f64 * scale).max(1.5);
         write!(
             f,
             r#"<rect class="{class}" x="{x:.1}" y="{y}" width="{width:.1}" height="{height}"/>"#
@@ -106,13 +108,15 @@ fn draw(
         )?;
     }
     for (row, &(key, time)) in (1..).zip(&rows) {
-        let (y, is_blamed) = (ROW * f64::from(row), key == finding.blame.key());
+        let y = ROW * f64::from(row);
+        let is_blamed = key == finding.blame.key();
         let class = match key.activity {
             _ if is_blamed => "bad",
             Activity::KERNEL => "gpu",
             _ => "host",
         };
-        let (text_y, ink) = (y + 14.0, if is_blamed { "bad" } else { "" });
+        let text_y = y + 14.0;
+        let ink = if is_blamed { "bad" } else { "" };
         write!(
             f,
             r#"<path class="grid" d="M0 {y}H1000"/><text class="{ink}" y="{text_y}">{}</text>"#,

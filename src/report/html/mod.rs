@@ -28,7 +28,8 @@ impl<T: Display> Display for Text<T> {
 
 impl Display for Page<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (report, whole) = (self.0, &self.0.whole);
+        let report = self.0;
+        let whole = &self.0.whole;
         let names: Vec<_> =
             report.parts().iter().map(|part| part.info.source.name.as_str()).collect();
         writeln!(f, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">")?;
@@ -80,7 +81,9 @@ fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
 }
 
 fn write_verdict(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::Result {
-    let (info, frames, latency) = (&summary.info, summary.frames, summary.times.latency_us);
+    let info = &summary.info;
+    let frames = summary.frames;
+    let latency = summary.times.latency_us;
     let run = format!(
         "{subject} for {}, on {} ({})",
         time(Some(summary.duration_us)),
@@ -131,8 +134,8 @@ fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
     let Some(first) = causes.first() else { return Ok(()) };
     writeln!(f, "<h2>Causes, by the frames they cost</h2>\n<table class=\"causes\">")?;
     for cause in causes {
-        let (share, worst) =
-            (100.0 * cause.frames_missed as f64 / first.frames_missed.max(1) as f64, &cause.worst);
+        let share = 100.0 * cause.frames_missed as f64 / first.frames_missed.max(1) as f64;
+        let worst = &cause.worst;
         writeln!(
             f,
             "<tr><td>{}<td>{}<div class=\"share\" style=\"width: {share:.1}%\"></div>",

@@ -42,8 +42,9 @@ impl CameraInfo {
     }
 
     fn new(path: PathBuf, device: &Device) -> Self {
-        let (identity, modes, controls) =
-            (device.identity.clone(), device.modes(), device.controls());
+        let identity = device.identity.clone();
+        let modes = device.modes();
+        let controls = device.controls();
         Self { stable_path: stable_path(&path), path, identity, modes, controls }
     }
 
@@ -67,11 +68,12 @@ impl CameraInfo {
                 .collect();
             json!({ "name": it.name, "value": it.value, "min": it.least, "max": it.most, "step": it.step, "default": it.default, "menu": menu, "inactive": it.is_inactive })
         };
-        let (Identity { driver, card, bus }, shown) =
-            (&self.identity, |path: &PathBuf| path.display().to_string());
+        let Identity { driver, card, bus } = &self.identity;
+        let shown = |path: &PathBuf| path.display().to_string();
         let (modes, controls): (Value, Value) =
             (self.modes.iter().map(mode).collect(), self.controls.iter().map(control).collect());
-        let (path, stable_path) = (shown(&self.path), self.stable_path.as_ref().map(shown));
+        let path = shown(&self.path);
+        let stable_path = self.stable_path.as_ref().map(shown);
         json!({ "path": path, "stable_path": stable_path, "name": card, "driver": driver, "bus": bus, "modes": modes, "controls": controls }).to_string()
     }
 }

@@ -54,7 +54,8 @@ pub(super) fn set_control(
     let value =
         text.trim().parse().ok().or(control.choice_called(text)).or(switch.map(|(_, value)| value));
     // A button has no range, nor have some of Tegra's controls before the first stream.
-    let (is_button, has_range) = (control.value.is_none(), (control.least, control.most) != (0, 0));
+    let is_button = control.value.is_none();
+    let has_range = (control.least, control.most) != (0, 0);
     let value = value.filter(|value| !has_range || (control.least..=control.most).contains(value));
     let value = value.ok_or_else(|| refuse(format!("cannot take {text:?}")))?;
     match device.set_control(&control, value) {

@@ -24,10 +24,10 @@ pub(super) fn start(
     pool: Pool,
     mode: Mode,
 ) -> Started {
-    let (state, playback) =
-        (camera.state.clone(), Playback::new(pool, Pace::FreeRunning(Rate::None), None));
-    let (receiver, control) =
-        (playback.receiver(), Arc::new(Decoded { state, playback: playback.clone() }));
+    let state = camera.state.clone();
+    let playback = Playback::new(pool, Pace::FreeRunning(Rate::None), None);
+    let receiver = playback.receiver();
+    let control = Arc::new(Decoded { state, playback: playback.clone() });
     let decoder = Box::new(move || {
         decode_all(&mut camera, &playback, &mode);
         playback.finish();
@@ -39,7 +39,8 @@ fn decode_all(camera: &mut CameraReceiver, playback: &Playback, mode: &Mode) -> 
     let mut has_warned = false;
     loop {
         // Before the frame, so that waiting for a buffer cannot make that an old one.
-        let (mut buffer, mut first) = (playback.claim()?, None);
+        let mut buffer = playback.claim()?;
+        let mut first = None;
         let CapturedFrame { number, sequence, before, complete_at, readout, .. } = loop {
             let arrival = camera.next(&mut Default::default(), &mut || None)?;
             first.get_or_insert(arrival);
@@ -58,8 +59,10 @@ fn decode_all(camera: &mut CameraReceiver, playback: &Playback, mode: &Mode) -> 
                 );
             }
         };
-        let (CapturedFrame { pending_since, delivered_at, .. }, filled_at) = (first?, time::now());
-        let (lost_before, corrupt_before) = (before.lost, before.corrupt);
+        let CapturedFrame { pending_since, delivered_at, .. } = first?;
+        let filled_at = time::now();
+        let lost_before = before.lost;
+        let corrupt_before = before.corrupt;
         playback.publish(
             buffer,
             Stamps {

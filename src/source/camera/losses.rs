@@ -100,7 +100,9 @@ impl Losses {
             self.suspected =
                 (self.suspected.0 + (periods - 1).saturating_sub(unstamped), self.suspected.1 + 1);
         } else {
-            (self.period, self.even_intervals, self.suspected) = (interval.min(1 << 40), 0, (0, 0));
+            self.period = interval.min(1 << 40);
+            self.even_intervals = 0;
+            self.suspected = (0, 0);
         }
         0
     }
@@ -112,7 +114,8 @@ mod tests {
 
     /// The sequence has no gaps, and starts again half-way.
     fn lost_on_tegra(intervals_ms: &[&[u64]]) -> u64 {
-        let (mut losses, mut stamp) = (Losses::new(LossEvidence::Stamps), 0);
+        let mut losses = Losses::new(LossEvidence::Stamps);
+        let mut stamp = 0;
         let lost = intervals_ms.concat().into_iter().enumerate().map(|(index, interval)| {
             stamp += interval * 1_000_000 + index as u64 % 3 * 90_000;
             losses.before(index as u32 % 25, Some(stamp)).0

@@ -43,8 +43,8 @@ pub(super) struct CameraReceiver {
 impl CameraReceiver {
     fn count(&mut self, lost: u64, is_inferred: bool) {
         let lost = lost.min(self.state.limit - self.source_counts.total);
-        (self.source_counts.total, self.source_counts.lost) =
-            (self.source_counts.total + lost, self.source_counts.lost + lost);
+        self.source_counts.total += lost;
+        self.source_counts.lost += lost;
         self.state.inferred.fetch_add(if is_inferred { lost } else { 0 }, SeqCst);
     }
 
@@ -143,8 +143,8 @@ impl CameraReceiver {
             self.count(numbered, is_inferred);
             self.count(unnumbered, true);
 
-            let (before, is_in_run) =
-                (self.source_counts, self.source_counts.total < self.state.limit);
+            let before = self.source_counts;
+            let is_in_run = self.source_counts.total < self.state.limit;
             // A damaged frame stands for one period, so that a driver's timeouts hide no lost frames.
             self.last_at = if is_whole {
                 complete_at
@@ -226,7 +226,8 @@ impl CameraReceiver {
 
 impl FrameReceiver for CameraReceiver {
     fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
-        let (idle_since, mut first_missing_at) = (time::now(), None);
+        let idle_since = time::now();
+        let mut first_missing_at = None;
         if !std::mem::take(&mut self.was_last_corrupt) {
             self.awaited_since = idle_since;
         }
@@ -250,7 +251,8 @@ impl FrameReceiver for CameraReceiver {
             let look = || connection.stream.device.wait(timeout);
             let timed_out_at = time::now() + timeout;
             let is_ready = if timeout == 0 { look() } else { frame_wait.sleep(look) };
-            let (now, mut newest) = (time::now(), None);
+            let now = time::now();
+            let mut newest = None;
             if is_ready {
                 connection.stamper.arrivals.note_wake_up(timeout, now);
             } else {
@@ -271,7 +273,8 @@ impl FrameReceiver for CameraReceiver {
                 continue;
             }
             span::begin(now);
-            let (counted, due_at) = (self.source_counts, self.last_at + self.state.period);
+            let counted = self.source_counts;
+            let due_at = self.last_at + self.state.period;
             let taken = self.take_newest(now, seen_empty_at, &mut newest);
             self.state.publish(self.source_counts, self.last_at);
             match (taken, newest, self.held, &mut self.connection) {

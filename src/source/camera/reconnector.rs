@@ -199,7 +199,9 @@ impl Reconnector {
         loop {
             state.reconnector.wait_for(|| state.is_stopped() || !broken.is_empty());
             let Ok((connection, outage)) = broken.pop() else { return };
-            let (name, route, began_at) = (&state.name, connection.stream.route, time::now());
+            let name = &state.name;
+            let route = connection.stream.route;
+            let began_at = time::now();
             cache.allocator.serve_this_thread();
             self.sensor.iter().for_each(|sensor| sensor.detach());
             drop(connection);
@@ -252,7 +254,8 @@ impl Reconnector {
         state: &CameraState,
         level: log::Level,
     ) -> Option<Box<Connection>> {
-        let (mut pause, mut has_said_why) = (*BACK_OFF.start(), false);
+        let mut pause = *BACK_OFF.start();
+        let mut has_said_why = false;
         let mut unsuited_since = None;
         loop {
             let until = time::now() + pause;

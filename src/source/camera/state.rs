@@ -114,8 +114,9 @@ impl SourceControl for CameraState {
         self.stop();
         let [corrupt, lost, total] = [2, 1, 0].map(|index| self.counts[index].load(SeqCst));
         let missing = self.lasting_gap().map_or(0, |(_, frames)| frames);
-        let (outages, inferred, name) =
-            (self.outages.load(SeqCst), self.inferred.load(SeqCst) + missing, &self.name);
+        let outages = self.outages.load(SeqCst);
+        let inferred = self.inferred.load(SeqCst) + missing;
+        let name = &self.name;
         let warnings = [
             (outages > 0).then(|| {
                 format!("outages of {name}: {outages}. Check its cable and power, and `sudo dmesg`")

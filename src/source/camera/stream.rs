@@ -127,10 +127,8 @@ impl Stream {
         if !(2..=u64::BITS as usize).contains(&count) {
             return Err(Refusal::Route(format!("the driver gave {count} buffers")));
         }
-        let (bytes, no_memory) =
-            (self.mode.places.last().map_or(0, |place| place.end), |error: crate::Error| {
-                Refusal::Route(error.to_string())
-            });
+        let bytes = self.mode.places.last().map_or(0, |place| place.end);
+        let no_memory = |error: crate::Error| Refusal::Route(error.to_string());
         // Decoding is the one copy of a frame that needs it.
         self.copy = (route == Route::Copied && self.mode.encoding == Encoding::Plain)
             .then(|| self.cache.take(bytes))

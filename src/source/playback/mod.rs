@@ -116,7 +116,8 @@ impl Playback {
         frames: Box<dyn FrameReader>,
     ) -> Started {
         let playback = Self::new(pool, pace, limit);
-        let (receiver, control) = (playback.receiver(), playback.clone());
+        let receiver = playback.receiver();
+        let control = playback.clone();
         let fill = Box::new(move || Filler::new(playback, frames).run());
         Started { receiver, control, helpers: vec![("feeder", fill)] }
     }
@@ -206,13 +207,14 @@ impl Playback {
     }
 
     fn arrival(&self, frame: &Taken, first: u64, dequeued_at: Nanos) -> CapturedFrame {
-        let (Stamps { number, complete_at, readout, saved, .. }, oldest) =
-            (frame.stamps, frame.oldest);
+        let Stamps { number, complete_at, readout, saved, .. } = frame.stamps;
+        let oldest = frame.oldest;
         self.wanted.store(number + 1, SeqCst);
         if frame.freed > 0 {
             self.vacancies.notify();
         }
-        let (lost, corrupt) = (frame.stamps.lost_before, frame.stamps.corrupt_before);
+        let lost = frame.stamps.lost_before;
+        let corrupt = frame.stamps.corrupt_before;
         let before = SourceCounts { total: number, lost, corrupt };
         self.corrupt_seen.store(corrupt, SeqCst);
         let [gap_start, gap_end] = frame.stamps.last_gap;

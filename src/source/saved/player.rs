@@ -48,7 +48,8 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
         )));
     }
 
-    let (mut frames, mut end) = (Vec::<Entry>::new(), input.position);
+    let mut frames = Vec::<Entry>::new();
+    let mut end = input.position;
     while let Some(label @ Label { frame, at_ns, .. }) = read_line(&mut input, LONGEST_LABEL)?
         && let Some(settings) = label.settings(format.pixels)
         && (frames.last().map_or(0, |last| last.number + 1)..MOST_FRAMES).contains(&frame)
@@ -75,8 +76,8 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     let mut scales = frames.iter().filter_map(|frame| frame.settings.scale.given());
     let has_window = scales.any(|scale| scale.white < scale.most());
     let player = Box::new(Player { input, frames, index: 0, number: 0, looped: source.looped });
-    let (format, fps) =
-        (format.with_colour(source.matrix, source.range)?, source.fps.unwrap_or(header.fps));
+    let format = format.with_colour(source.matrix, source.range)?;
+    let fps = source.fps.unwrap_or(header.fps);
     let backend = SourceBackend::Filled { frames: player, timetable: Some(timetable) };
     let opened = Opened::new(SourceKind::File, name, format, Some(fps), backend);
     Opened { warnings, is_saved: true, ..opened }.developed(
@@ -114,7 +115,8 @@ struct Player {
 impl FrameReader for Player {
     fn pass_missing(&mut self) -> u64 {
         if self.looped && self.index == self.frames.len() {
-            (self.index, self.number) = (0, 0);
+            self.index = 0;
+            self.number = 0;
         }
         let next = self.frames.get(self.index).map_or(self.number, |frame| frame.number);
         next - std::mem::replace(&mut self.number, next)
@@ -127,8 +129,9 @@ impl FrameReader for Player {
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
         let Some(frame) = self.frames.get(self.index) else { return Ok(Fetched::End) };
         self.input.check_length()?;
-        (self.input.position, self.index, self.number) =
-            (frame.position, self.index + 1, frame.number + 1);
+        self.input.position = frame.position;
+        self.index += 1;
+        self.number = frame.number + 1;
         into.map(|buffer| self.input.read(buffer, stop)).transpose()?;
         Ok(Fetched::Frame)
     }

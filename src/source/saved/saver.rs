@@ -99,8 +99,8 @@ impl Saver {
         format: &FrameFormat,
         info: &RunInfo,
     ) -> (SaveQueue, Self) {
-        let ((producer, ring), progress) =
-            (rtrb::RingBuffer::new(BUFFERS_LENT), Arc::<Progress>::default());
+        let (producer, ring) = rtrb::RingBuffer::new(BUFFERS_LENT);
+        let progress = Arc::<Progress>::default();
         let period = info.period().is_none().then_some((1e9 / info.source.fps) as Nanos);
         let offers =
             SaveQueue { ring: producer, progress: progress.clone(), period, pixels: format.pixels };
@@ -110,10 +110,8 @@ impl Saver {
     /// Creates the file, and starts the threads.
     pub(crate) fn start(self, source: &SourceInfo) -> Result<Saving> {
         let Self { path, overwrite, format, ring, progress } = self;
-        let (start, frame_bytes) = (
-            [MAGIC, &line(&VERSION), &line(&Header::new(source, &format))].concat(),
-            format.frame_bytes(),
-        );
+        let start = [MAGIC, &line(&VERSION), &line(&Header::new(source, &format))].concat();
+        let frame_bytes = format.frame_bytes();
         // Again, as another run may have put its file there during the set-up.
         Self::check(&path, overwrite)?;
         if overwrite {
@@ -125,8 +123,9 @@ impl Saver {
         let file = file.map_err(|error| cannot_create(&path, &error))?;
         let (copies, copied) = crossbeam_channel::bounded(queue_length(frame_bytes));
         let (recovered, recovery) = crossbeam_channel::unbounded();
-        let ((alive, gone), theirs, disks) =
-            (crossbeam_channel::bounded(0), progress.clone(), progress.clone());
+        let (alive, gone) = crossbeam_channel::bounded(0);
+        let theirs = progress.clone();
+        let disks = progress.clone();
         let saving = Saving { path: path.clone(), progress, recovery, gone };
         sched::spawn("copier", move || copy(ring, frame_bytes, &copies, &theirs))?;
         sched::spawn("saver", move || {

@@ -30,7 +30,8 @@ fn frames_of(backend: SourceBackend) -> Box<dyn FrameReader> {
 fn read(source: &Source) -> Result<Reading> {
     let Opened { format, fps, warnings, backend, .. } = open(source)?;
     let mut reader = frames_of(backend);
-    let (mut frames, mut frame) = (Vec::new(), vec![0; format.frame_bytes()]);
+    let mut frames = Vec::new();
+    let mut frame = vec![0; format.frame_bytes()];
     let last = loop {
         match reader.next(Some(&mut frame), &AtomicBool::new(false))? {
             Fetched::Frame if frames.len() < 7 => frames.push(frame.clone()),

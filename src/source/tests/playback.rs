@@ -49,13 +49,16 @@ proptest! {
         ending in prop::sample::select(&[Fetched::End, Fetched::CutOff][..]),
         (delays_us, reading_us) in (delays_us(), delays_us()),
     ) {
-        let (pool, frames) = (Pool::new(&Allocator::Plain, 64).unwrap(), Box::new(Numbered { next: 0, count, ending, delays_us }));
+        let pool = Pool::new(&Allocator::Plain, 64).unwrap();
+        let frames = Box::new(Numbered { next: 0, count, ending, delays_us });
         let Started { mut receiver, control, mut helpers } = Playback::start(pool, pace.clone(), limit, frames);
-        let (mut counters, mut taken) = (FrameCounters::default(), Vec::new());
+        let mut counters = FrameCounters::default();
+        let mut taken = Vec::new();
         std::thread::scope(|scope| {
             scope.spawn(helpers.remove(0).1);
             while let Some(arrival) = receiver.next(&mut Default::default(), &mut || None) {
-                let (number, gap) = (arrival.number, counters.gap_to(arrival.before));
+                let number = arrival.number;
+                let gap = counters.gap_to(arrival.before);
                 dawdle(&reading_us, arrival.number);
                 #[allow(unsafe_code)]
                 // SAFETY: a taken buffer has no writer, which is what this tests.
@@ -68,8 +71,10 @@ proptest! {
         });
         counters.close(control.close().0, None);
 
-        let (fates, limit) = (counters.fates(), limit.unwrap_or(u64::MAX));
-        let (whole, is_cut) = (count.min(limit), ending == Fetched::CutOff && count < limit);
+        let fates = counters.fates();
+        let limit = limit.unwrap_or(u64::MAX);
+        let whole = count.min(limit);
+        let is_cut = ending == Fetched::CutOff && count < limit;
         prop_assert!(taken.is_sorted_by(|a, b| a.0 < b.0) && taken.iter().all(|&(_, is_sound)| is_sound));
         prop_assert_eq!((fates.total, fates.corrupt), (whole + u64::from(is_cut), u64::from(is_cut)));
         prop_assert_eq!(fates.skipped + fates.lost, whole - taken.len() as u64);

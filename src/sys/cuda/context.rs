@@ -64,7 +64,8 @@ impl Context {
     /// Opens the first visible GPU, and makes its context this thread's.
     pub(crate) fn open(api: Api, waiting: Waiting) -> Result<Arc<Self>, CallError> {
         let cuda = api.timed(None);
-        let (mut ordinal, mut handle) = (0, null_mut());
+        let mut ordinal = 0;
+        let mut handle = null_mut();
         // SAFETY: `ordinal` is valid for writing.
         unsafe {
             cuda.cuInit(0)?;
@@ -90,8 +91,12 @@ impl Context {
         const WITH_DEFAULT_STREAM: u32 = 1;
         /// The word of a resource that holds their count.
         const COUNT: usize = 24;
-        let (cuda, mut whole, mut part) = (self.timed(), Resource([0; 128]), Resource([0; 128]));
-        let (mut description, mut green, mut handle) = (null_mut(), null_mut(), null_mut());
+        let cuda = self.timed();
+        let mut whole = Resource([0; 128]);
+        let mut part = Resource([0; 128]);
+        let mut description = null_mut();
+        let mut green = null_mut();
+        let mut handle = null_mut();
         // SAFETY: each output is valid for writing, and each input comes from the call before.
         unsafe {
             cuda.cuDeviceGetDevResource(self.ordinal, &mut whole, MULTIPROCESSORS)?;
@@ -108,9 +113,10 @@ impl Context {
             cuda.cuCtxFromGreenCtx(&mut handle, green)
                 .inspect_err(|_| _ = cuda.cuGreenCtxDestroy(green))?;
         }
-        let (api, device) =
-            (self.api.clone(), Device { multiprocessors: part.0[COUNT], ..self.device.clone() });
-        let (abandoned, part_of) = (AtomicBool::new(false), Some((green, self.clone())));
+        let api = self.api.clone();
+        let device = Device { multiprocessors: part.0[COUNT], ..self.device.clone() };
+        let abandoned = AtomicBool::new(false);
+        let part_of = Some((green, self.clone()));
         Ok(Arc::new(Self { api, device, ordinal: self.ordinal, handle, abandoned, part_of }))
     }
 
@@ -139,7 +145,8 @@ impl Context {
         &self,
         calls: impl FnOnce(TimedApi) -> Result<(), CallError>,
     ) -> Result<(), CallError> {
-        let (cuda, mut theirs) = (self.timed(), null_mut());
+        let cuda = self.timed();
+        let mut theirs = null_mut();
         // SAFETY: `theirs` is valid for writing, and each context set is retained or was current.
         unsafe {
             cuda.cuCtxGetCurrent(&mut theirs)?;
@@ -182,8 +189,8 @@ fn describe(cuda: TimedApi, ordinal: CUdevice) -> Result<Device, CallError> {
     const MINOR: u32 = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as u32;
     const INTEGRATED: u32 = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED as u32;
     let mut integrated = 0;
-    let (mut name, [mut multiprocessors, mut major, mut minor, mut version]) =
-        ([0_u8; 256], [0; 4]);
+    let mut name = [0_u8; 256];
+    let [mut multiprocessors, mut major, mut minor, mut version] = [0; 4];
     // SAFETY: each output is valid for writing, and the name's capacity is not overstated.
     unsafe {
         cuda.cuDeviceGetName(name.as_mut_ptr().cast(), 255, ordinal)?;
@@ -208,7 +215,8 @@ fn choose_waiting(cuda: TimedApi, ordinal: CUdevice, waiting: Waiting) -> Result
         Waiting::Spin => CUctx_flags::CU_CTX_SCHED_SPIN,
         Waiting::Sleep => CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC,
     };
-    let (mut flags, mut active) = (0, 0);
+    let mut flags = 0;
+    let mut active = 0;
     // SAFETY: both outputs are valid for writing.
     unsafe { cuda.cuDevicePrimaryCtxGetState(ordinal, &mut flags, &mut active) }?;
     if active != 0 {

@@ -25,7 +25,8 @@ unsafe impl Sync for MappedMemory {}
 
 impl MappedMemory {
     pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
-        let (cuda, mut host) = (context.timed(), null_mut());
+        let cuda = context.timed();
+        let mut host = null_mut();
         // SAFETY: `host` is valid for writing.
         unsafe { cuda.cuMemHostAlloc(&mut host, bytes, CU_MEMHOSTALLOC_DEVICEMAP) }?;
         let mut memory =
@@ -40,7 +41,8 @@ impl MappedMemory {
 
     /// Pins and maps pages that exist already, and leaves their contents.
     pub(crate) fn register(context: &Arc<Context>, pages: MmapRaw) -> Result<Self, CallError> {
-        let (cuda, host) = (context.timed(), pages.as_mut_ptr());
+        let cuda = context.timed();
+        let host = pages.as_mut_ptr();
         // SAFETY: the range is the mapping, which we keep until it has been unregistered.
         unsafe { cuda.cuMemHostRegister(host.cast(), pages.len(), CU_MEMHOSTREGISTER_DEVICEMAP) }?;
         let mut memory = Self { context: context.clone(), host, address: 0, pages: Some(pages) };
@@ -93,7 +95,8 @@ impl DeviceMemory {
     }
 
     pub(crate) fn new(context: &Arc<Context>, bytes: usize) -> Result<Self, CallError> {
-        let (cuda, mut address) = (context.timed(), 0);
+        let cuda = context.timed();
+        let mut address = 0;
         // SAFETY: `address` is valid for writing.
         unsafe { cuda.cuMemAlloc(&mut address, bytes) }?;
         let memory = Self { context: context.clone(), address, bytes, is_ours: true };
@@ -111,7 +114,8 @@ impl DeviceMemory {
 
     /// For a drill. Too little memory is no error, as the attempt takes the same locks.
     pub(crate) fn allocate_and_free(context: &Context, bytes: usize) -> Result<(), CallError> {
-        let (cuda, mut address) = (context.timed(), 0);
+        let cuda = context.timed();
+        let mut address = 0;
         // SAFETY: `address` is valid for writing, and nothing uses the memory.
         unsafe { cuda.cuMemAlloc(&mut address, bytes).map_or(Ok(()), |()| cuda.cuMemFree(address)) }
     }

@@ -111,7 +111,9 @@ impl Module {
     /// # Safety
     /// It must not be used once the module and its kernels are gone.
     pub(crate) unsafe fn variable(&self, name: &CStr) -> Result<Option<DeviceMemory>, CallError> {
-        let (module, mut address, mut bytes) = (&self.0, 0, 0);
+        let module = &self.0;
+        let mut address = 0;
+        let mut bytes = 0;
         // SAFETY: the module is live, the name ends in a zero, and both outputs are valid for writing.
         match unsafe {
             module.context.timed().cuModuleGetGlobal(
@@ -128,7 +130,8 @@ impl Module {
 
     /// With lazy loading this is when the kernel is loaded, so no launch will have to.
     pub(crate) fn kernel(&self, name: &CStr) -> Result<Kernel, CallError> {
-        let (module, mut function) = (&self.0, null_mut());
+        let module = &self.0;
+        let mut function = null_mut();
         // SAFETY: the module is live, the name ends in a zero, and `function` is valid for writing.
         unsafe {
             module.context.timed().cuModuleGetFunction(&mut function, module.handle, name.as_ptr())
@@ -167,7 +170,8 @@ impl Stream {
     /// Of the highest priority, and independent of the default stream.
     pub(crate) fn new(context: &Arc<Context>, stage: usize) -> Result<Self, CallError> {
         const FLAGS: u32 = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        let (mut least, mut greatest) = (0, 0);
+        let mut least = 0;
+        let mut greatest = 0;
         // SAFETY: the outputs are valid for writing, and the last two calls are a pair.
         let owned = unsafe {
             context.timed().cuCtxGetStreamPriorityRange(&mut least, &mut greatest)?;
@@ -201,8 +205,10 @@ impl Stream {
         argument: &[u64],
     ) -> Result<(), CallError> {
         let mut arguments = [argument.as_ptr().cast_mut().cast::<c_void>()];
-        let (stream, arguments) = (self.owned.handle, arguments.as_mut_ptr());
-        let (cuda, function) = (self.timed(), kernel.function);
+        let stream = self.owned.handle;
+        let arguments = arguments.as_mut_ptr();
+        let cuda = self.timed();
+        let function = kernel.function;
         // SAFETY: the driver copies the argument before it returns; the caller vouches for the rest.
         unsafe {
             cuda.cuLaunchKernel(
@@ -267,7 +273,8 @@ impl Stream {
     ) -> Result<Graph, CallError> {
         // The other modes would make calls fail on threads that know nothing of us.
         const MODE: u32 = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-        let (context, stream) = (&self.owned.context, self.owned.handle);
+        let context = &self.owned.context;
+        let stream = self.owned.handle;
         // SAFETY: the stream is live, each `Owned` gets a pair of calls, and the log is optional.
         unsafe {
             context.timed().cuStreamBeginCapture(stream, MODE)?;

@@ -74,8 +74,8 @@ impl Node for File {
     }
 
     unsafe fn map(&self, offset: u32, length: usize, at: *mut u8) -> io::Result<()> {
-        let (access, flags) =
-            (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_SHARED | libc::MAP_FIXED;
         // SAFETY: the caller gives these pages up.
         match unsafe {
             libc::mmap(at.cast(), length, access, flags, self.as_raw_fd(), offset.into())

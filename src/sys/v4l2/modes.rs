@@ -163,19 +163,26 @@ impl Device {
         (width, height): (u32, u32),
         stride: u32,
     ) -> io::Result<Format> {
-        let (code, field) = (u32::from_le_bytes(code.0), abi::v4l2_field_V4L2_FIELD_NONE);
+        let code = u32::from_le_bytes(code.0);
+        let field = abi::v4l2_field_V4L2_FIELD_NONE;
         // SAFETY: as in `format`; the union is written as the buffer type says.
         let granted = unsafe {
             self.ask(vidioc::VIDIOC_S_FMT, |it: &mut abi::v4l2_format| {
                 it.type_ = self.buffer_type();
                 if self.is_multi_planar {
                     let it = &mut it.fmt.pix_mp;
-                    (it.pixelformat, it.width, it.height, it.field) = (code, width, height, field);
+                    it.pixelformat = code;
+                    it.width = width;
+                    it.height = height;
+                    it.field = field;
                     it.plane_fmt[0].bytesperline = stride;
                 } else {
                     let it = &mut it.fmt.pix;
-                    (it.pixelformat, it.width, it.height, it.field, it.bytesperline) =
-                        (code, width, height, field, stride);
+                    it.pixelformat = code;
+                    it.width = width;
+                    it.height = height;
+                    it.field = field;
+                    it.bytesperline = stride;
                 }
             })
         };

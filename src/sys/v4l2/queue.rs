@@ -79,15 +79,18 @@ impl Device {
             let mut planes: Planes = super::zeroed();
             fill(&mut planes);
             let buffer = self.ask(request, |it: &mut abi::v4l2_buffer| {
-                (it.index, it.type_, it.memory) = (index as u32, self.buffer_type(), memory.code());
+                it.index = index as u32;
+                it.type_ = self.buffer_type();
+                it.memory = memory.code();
                 match self.is_multi_planar {
                     true => (it.m.planes, it.length) = (planes.as_mut_ptr(), MAX_PLANES as u32),
                     false => (it.m.userptr, it.length) = (planes[0].m.userptr, planes[0].length),
                 }
             })?;
             if !self.is_multi_planar {
-                (planes[0].bytesused, planes[0].length, planes[0].m.mem_offset) =
-                    (buffer.bytesused, buffer.length, buffer.m.offset);
+                planes[0].bytesused = buffer.bytesused;
+                planes[0].length = buffer.length;
+                planes[0].m.mem_offset = buffer.m.offset;
             }
             Ok((buffer, planes))
         }
@@ -132,8 +135,8 @@ impl Device {
             for (plane, place) in
                 planes.iter_mut().zip(places).filter(|_| memory == Memory::UserPtr)
             {
-                (plane.m.userptr, plane.length) =
-                    ((start.expose_provenance() + place.start) as _, place.len() as u32);
+                plane.m.userptr = (start.expose_provenance() + place.start) as _;
+                plane.length = place.len() as u32;
             }
         };
         // SAFETY: the caller's promise is the same.
@@ -148,7 +151,8 @@ impl Device {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
                 result => result?,
             };
-        let (seconds, micros) = (buffer.timestamp.tv_sec as u64, buffer.timestamp.tv_usec as u64);
+        let seconds = buffer.timestamp.tv_sec as u64;
+        let micros = buffer.timestamp.tv_usec as u64;
         Ok(Some(Dequeued {
             index: buffer.index as usize,
             sequence: buffer.sequence,

@@ -366,7 +366,8 @@ calls! {
         function: usize, blocks: u32, _: u32, _: u32, _: u32, _: u32, _: u32, _: u32,
         stream: usize, arguments: *const *const params::Unpack, _: usize
     ) [script.function(function), script.name(stream)] {
-        let (name, stage) = (script.function(function), (**arguments).stage.index as usize);
+        let name = script.function(function);
+        let stage = (**arguments).stage.index as usize;
         script.state().grids.insert(name.clone(), blocks);
         let kernel = Kernel { name, stage, mapped_job: (stage == 0).then(|| (**arguments).mapped_job) };
         let is_capturing = script.state().is_capturing;

@@ -38,9 +38,10 @@ pub(super) fn during(
     work: impl FnOnce(Pipeline) -> Result<()>,
 ) -> Result<()> {
     let Some(disturbance) = disturbance else { return work(pipeline) };
-    let ((ready, readied), stop) =
-        (crossbeam_channel::bounded(1), Arc::new(AtomicBool::new(false)));
-    let (gpu, is_over) = (gpu.clone(), stop.clone());
+    let (ready, readied) = crossbeam_channel::bounded(1);
+    let stop = Arc::new(AtomicBool::new(false));
+    let gpu = gpu.clone();
+    let is_over = stop.clone();
     let disturb = move || {
         gpu.make_current();
         let mut injector = FaultInjector::new(

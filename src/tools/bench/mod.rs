@@ -120,7 +120,8 @@ impl Bench {
     /// Each branch runs alone behind `unpack`, so that it has the GPU to itself.
     fn time_kernels(&self, gpu: &Arc<Context>, table: &Table) -> Result<Vec<TimingRow>> {
         let alone = |branch, hooks| play(self.with_only(branch), hooks).map(|round| round.report);
-        let (sizes, multiprocessors) = (table.sizes, gpu.device.multiprocessors);
+        let sizes = table.sizes;
+        let multiprocessors = gpu.device.multiprocessors;
         let edit_launches = Box::new(move |launches: &mut [Launch]| {
             launches[0].only_read(sizes.frame, multiprocessors)
         });
@@ -163,7 +164,8 @@ fn play(pipeline: Pipeline, mut hooks: Hooks) -> Result<Round> {
     let theirs = filling.clone();
     hooks.wrap_reader = Some(Box::new(|frames| Box::new(Metered(frames, theirs))));
     let mut live = pipeline.prepare_with(hooks)?.start();
-    let (began_at, used_before) = (time::now(), time::process_on_cpu());
+    let began_at = time::now();
+    let used_before = time::process_on_cpu();
     while !matches!(live.wait(std::time::Duration::MAX)?, crate::Next::End) {}
     let used = (time::process_on_cpu() - used_before).saturating_sub(filling.load(SeqCst));
     let cpu_share = used as f64 / (time::now() - began_at) as f64;

@@ -109,8 +109,8 @@ impl TimingRow {
 impl Table {
     pub(super) fn new(ready: &Ready, beside: Option<Disturbance>) -> Self {
         let (info, Layout { frame, geometry, letterbox, tensor, .. }) = ready.first_source();
-        let (luma, inner) =
-            (geometry.width * geometry.height, letterbox.inner.0 * letterbox.inner.1);
+        let luma = geometry.width * geometry.height;
+        let inner = letterbox.inner.0 * letterbox.inner.1;
         let sizes = Sizes {
             frame: frame.frame_bytes(),
             in_view: frame

@@ -142,7 +142,8 @@ impl<E: Engine> Bench<E> {
 
     /// Of the last job.
     pub(super) fn output(&self) -> Result<Output> {
-        let (slot, geometry) = (self.last_slot(), self.layout.geometry);
+        let slot = self.last_slot();
+        let geometry = self.layout.geometry;
         // SAFETY: a job runs only while `self` is borrowed mutably.
         unsafe {
             Ok(Output {
@@ -169,7 +170,8 @@ impl Output {
         names.zip(self.parts().zip(other.parts())).find(|(_, (a, b))| a != b).map(
             |(name, (a, b))| {
                 let differing = || (0..a.len()).filter(|&index| a[index] != b[index]);
-                let (count, first) = (differing().count(), differing().next().unwrap_or(0));
+                let count = differing().count();
+                let first = differing().next().unwrap_or(0);
                 format!("{name} differs in {count} of {} bytes, from byte {first} on", a.len())
             },
         )

@@ -63,7 +63,8 @@ fn view((width, height): (u32, u32), turn: usize) -> View {
         let [before, after] = [(); 2].map(|()| random.u32(..=spare.min(7)));
         (before, side - before - after)
     };
-    let ((left, width), (top, height)) = (within(width), within(height));
+    let (left, width) = within(width);
+    let (top, height) = within(height);
     View { left, top, width, height, rotation: [0, 180, 180, 0][turn % 4] }
 }
 
@@ -73,7 +74,8 @@ pub(super) const LEVELS: usize = 5;
 /// Those of a bench's job. They change with each, as white balance does.
 pub(super) fn levels(format: &FrameFormat, job: usize) -> (Scale, Gains) {
     let plain = Scale::plain(format.pixels.bits());
-    let (spare, most) = (plain.spare_bits(), plain.most());
+    let spare = plain.spare_bits();
+    let most = plain.most();
     let (shift, black, white, gains) = [
         (spare, 0, most, [1.0; 3]),
         (0, most.div_ceil(16), most, [1.9, 1.0, 1.4]),
@@ -86,7 +88,8 @@ pub(super) fn levels(format: &FrameFormat, job: usize) -> (Scale, Gains) {
 }
 
 pub(super) fn describe(layout: &Layout) -> String {
-    let (frame, tensor) = (&layout.frame, &layout.tensor);
+    let frame = &layout.frame;
+    let tensor = &layout.tensor;
     format!(
         "{frame} cropped to {} and rotated by {}, {} {}, tensor {}x{} {}",
         frame.view,

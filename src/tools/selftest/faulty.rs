@@ -30,7 +30,8 @@ impl FaultSwitch {
 
     pub(crate) fn install(&self, launches: &mut [Launch]) {
         for launch in launches.iter_mut().filter(|launch| launch.entry.as_c_str() == c"tensor") {
-            (launch.ptx, launch.entry) = (ptx!("faulty"), c"faulty_tensor".into());
+            launch.ptx = ptx!("faulty");
+            launch.entry = c"faulty_tensor".into();
             launch.argument.push(self.0.address());
         }
     }

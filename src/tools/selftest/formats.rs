@@ -14,11 +14,13 @@ use crate::plan::Layout;
 use crate::sys::cuda::{Context, DeviceMemory};
 
 pub(super) fn check_formats(gpu: &Arc<Context>) -> Result<Shown> {
-    let (sizes, mut frames) = ([&SMALL_SIZES[..], &LARGE_SIZES].concat(), 0);
+    let sizes = [&SMALL_SIZES[..], &LARGE_SIZES].concat();
+    let mut frames = 0;
     for layout in cases::layouts(&sizes) {
         frames += compare(gpu, &layout?)?;
     }
-    let (formats, sizes) = (PixelFormat::ALL.len(), sizes.len());
+    let formats = PixelFormat::ALL.len();
+    let sizes = sizes.len();
     Ok(Shown::That(format!(
         "{formats} formats at {sizes} sizes, padding poisoned: {frames} frames equal the CPU's exactly"
     )))
@@ -26,8 +28,10 @@ pub(super) fn check_formats(gpu: &Arc<Context>) -> Result<Shown> {
 
 /// Returns how many frames were compared.
 fn compare(gpu: &Arc<Context>, layout: &Arc<Layout>) -> Result<usize> {
-    let (mut on_cpu, mut on_gpu) = (Bench::on_cpu(layout)?, Bench::on_gpu(gpu, layout, |_| {})?);
-    let (mut pictures, mut frames) = (cases::pictures(&layout.frame), 0);
+    let mut on_cpu = Bench::on_cpu(layout)?;
+    let mut on_gpu = Bench::on_gpu(gpu, layout, |_| {})?;
+    let mut pictures = cases::pictures(&layout.frame);
+    let mut frames = 0;
     let has_graphs = gpu.api.missing_for_graphs().is_none();
     for &submit in
         &[Submit::Streams, Submit::Graph, Submit::Armed][..if has_graphs { 3 } else { 1 }]
@@ -61,8 +65,8 @@ fn compare(gpu: &Arc<Context>, layout: &Arc<Layout>) -> Result<usize> {
 
 pub(super) fn check_skip_job(gpu: &Arc<Context>) -> Result<Shown> {
     let layout = cases::layout(PixelFormat::Yuyv, (64, 64), 0)?;
-    let (mut bench, [noise, scene, _]) =
-        (Bench::on_gpu(gpu, &layout, |_| {})?, cases::pictures(&layout.frame));
+    let mut bench = Bench::on_gpu(gpu, &layout, |_| {})?;
+    let [noise, scene, _] = cases::pictures(&layout.frame);
     (0..2 * SLOTS).try_for_each(|_| bench.process(&scene))?;
     let untouched = bench.output()?;
     bench.skip(&noise)?;
@@ -86,8 +90,8 @@ pub(super) fn check_skip_job(gpu: &Arc<Context>) -> Result<Shown> {
 /// With nobody to open it, and a call that waits for it.
 pub(super) fn check_gate(gpu: &Arc<Context>) -> Result<Shown> {
     let layout = cases::layout(PixelFormat::Yuyv, (64, 64), 0)?;
-    let (mut bench, [_, scene, _]) =
-        (Bench::on_gpu(gpu, &layout, |_| {})?, cases::pictures(&layout.frame));
+    let mut bench = Bench::on_gpu(gpu, &layout, |_| {})?;
+    let [_, scene, _] = cases::pictures(&layout.frame);
     (0..2 * SLOTS).try_for_each(|_| bench.process(&scene))?;
     let expected = bench.output()?;
     if let Some(skipped) = bench.change_to(gpu, Submit::Armed, &scene)? {

@@ -128,8 +128,8 @@ impl SelfTest {
     /// is no error.
     pub fn run(self, mut each: impl FnMut(&Check)) -> Result<Vec<Check>> {
         self.check_settings()?;
-        let (watched, (sender, results)) =
-            (Arc::<Watched>::default(), crossbeam_channel::unbounded());
+        let watched = Arc::<Watched>::default();
+        let (sender, results) = crossbeam_channel::unbounded();
         let on_hang = {
             let sender = sender.clone();
             move |hang: &Hang| drop(sender.send(Err(hang.error.clone())))

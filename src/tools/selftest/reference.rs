@@ -21,7 +21,8 @@ pub(super) fn check_cpu() -> Result<Shown> {
     let mut frames = 0;
     for layout in cases::layouts(&SMALL_SIZES) {
         let layout = layout?;
-        let (mut bench, mut previous) = (Bench::on_cpu(&layout)?, None);
+        let mut bench = Bench::on_cpu(&layout)?;
+        let mut previous = None;
         let pictures = cases::pictures(&layout.frame);
         let jobs = if layout.frame.pixels.is_raw() { cases::LEVELS } else { pictures.len() };
         for (job, picture) in pictures.iter().cycle().take(jobs).enumerate() {
@@ -35,7 +36,8 @@ pub(super) fn check_cpu() -> Result<Shown> {
                     cases::describe(&layout)
                 )));
             }
-            (previous, frames) = (Some(output), frames + 1);
+            previous = Some(output);
+            frames += 1;
         }
     }
     Ok(Shown::That(format!(
@@ -70,8 +72,8 @@ fn with_luma(rgb: [f64; 3]) -> (f64, [f64; 3]) {
 
 /// Each colour is the mean of the nearest samples that have it.
 fn raw_pixel(format: &FrameFormat, frame: &[u8], job: usize, x: usize, y: usize) -> [f64; 3] {
-    let ((scale, gains), bytes) =
-        (cases::levels(format, job), format.pixels.bits().div_ceil(8) as usize);
+    let (scale, gains) = cases::levels(format, job);
+    let bytes = format.pixels.bits().div_ceil(8) as usize;
     let mirrored = |at: isize, length: u32| at.abs().min(2 * (length as isize - 1) - at) as usize;
     let colour_at = |x: usize, y: usize| match format.pixels.name().as_bytes() {
         [b'y', ..] => 1,
@@ -176,7 +178,8 @@ impl Picture<'_> {
     }
 
     fn is_unpacked_from(&self, frame: &[u8], job: usize) -> bool {
-        let (format, view) = (&self.layout.frame, self.layout.frame.view);
+        let format = &self.layout.frame;
+        let view = self.layout.frame.view;
         let tolerance = if format.pixels.is_raw() { RAW_TOLERANCE } else { COLOUR_TOLERANCE };
         let is_near = |got: f64, exact: f64| (got - exact).abs() <= tolerance;
         self.points().all(|(x, y)| {
@@ -194,7 +197,8 @@ impl Picture<'_> {
             [(0, 1.0 - centre.fract()), (1, centre.fract())]
                 .map(|(step, weight)| ((centre as usize + step).min(from - 1), weight))
         };
-        let (inner, (width, height)) = (self.layout.letterbox.inner, self.size());
+        let inner = self.layout.letterbox.inner;
+        let (width, height) = self.size();
         let row = |y| {
             taps(x, inner.0, width).map(|(x, weight)| weight * f64::from(self.level(x, y, channel)))
         };
@@ -202,18 +206,17 @@ impl Picture<'_> {
     }
 
     fn is_resized_into(&self, tensor: &[u8]) -> bool {
-        let (spec, inner, (left, top)) =
-            (&self.layout.tensor, self.layout.letterbox.inner, self.layout.letterbox.offset());
+        let spec = &self.layout.tensor;
+        let inner = self.layout.letterbox.inner;
+        let (left, top) = self.layout.letterbox.offset();
         tensor.chunks(spec.element.bytes()).zip(0..).all(|(bytes, index): (_, u32)| {
             let value = match spec.element {
                 TensorType::F16 => f16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f32(),
                 TensorType::F32 => bytemuck::pod_read_unaligned(bytes),
             };
             let channel = (index / (spec.width * spec.height)) as usize;
-            let (x, y) = (
-                (index % spec.width).wrapping_sub(left),
-                (index / spec.width % spec.height).wrapping_sub(top),
-            );
+            let x = (index % spec.width).wrapping_sub(left);
+            let y = (index / spec.width % spec.height).wrapping_sub(top);
             let exact =
                 if x < inner.0 && y < inner.1 { self.resized(x, y, channel) } else { 114.0 };
             let level = 255.0 * f64::from(value * spec.deviation[channel] + spec.mean[channel]);
@@ -234,12 +237,13 @@ impl Picture<'_> {
     }
 
     fn corners(&self) -> Vec<u32> {
-        let ((width, height), mut cells) =
-            (self.size(), vec![0; self.layout.geometry.cell_count()]);
+        let (width, height) = self.size();
+        let mut cells = vec![0; self.layout.geometry.cell_count()];
         for (x, y) in
             self.points().filter(|(x, y)| (3..width - 3).contains(x) && (3..height - 3).contains(y))
         {
-            let (score, best) = (self.score(x, y), &mut cells[self.cell(x, y)]);
+            let score = self.score(x, y);
+            let best = &mut cells[self.cell(x, y)];
             if score >= self.layout.corner_threshold.into() && score as u32 > *best >> PLACE_BITS {
                 *best = (score as u32) << PLACE_BITS
                     | (CELL * CELL - 1 - (y as u32 % CELL * CELL + x as u32 % CELL));
@@ -250,10 +254,8 @@ impl Picture<'_> {
 
     fn stats(&self, before: &Self) -> Vec<u8> {
         let (width, height) = self.size();
-        let (mut totals, mut changes) = (
-            <Totals as bytemuck::Zeroable>::zeroed(),
-            vec![0_u32; self.layout.geometry.cell_count()],
-        );
+        let mut totals = <Totals as bytemuck::Zeroable>::zeroed();
+        let mut changes = vec![0_u32; self.layout.geometry.cell_count()];
         for (x, y) in self.points() {
             let luma = self.luma(x, y);
             totals.histogram[luma as usize] += 1;
@@ -283,8 +285,8 @@ mod tests {
     #[test]
     fn one_wrong_bit_in_any_part_is_noticed() {
         let layout = cases::layout(PixelFormat::Nv12, (40, 40), 0).unwrap();
-        let ([frame, ..], mut bench) =
-            (cases::pictures(&layout.frame), Bench::on_cpu(&layout).unwrap());
+        let [frame, ..] = cases::pictures(&layout.frame);
+        let mut bench = Bench::on_cpu(&layout).unwrap();
         bench.process(&frame).unwrap();
         let right = bench.output().unwrap();
         for (index, part) in

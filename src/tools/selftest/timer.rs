@@ -15,14 +15,16 @@ const PAUSE: Duration = Duration::from_millis(5);
 
 pub(super) fn check(gpu: &Arc<Context>) -> Result<Shown> {
     let layout = cases::layout(PixelFormat::Yuyv, (64, 64), 0)?;
-    let (mut bench, [_, scene, _]) =
-        (Bench::on_gpu(gpu, &layout, |_| {})?, cases::pictures(&layout.frame));
-    let (mut stamps, mut sightings) = (Vec::new(), Vec::new());
+    let mut bench = Bench::on_gpu(gpu, &layout, |_| {})?;
+    let [_, scene, _] = cases::pictures(&layout.frame);
+    let mut stamps = Vec::new();
+    let mut sightings = Vec::new();
     for _ in 0..JOBS {
         std::thread::sleep(PAUSE);
         let began_at = time::now();
         bench.process(&scene)?;
-        let (took, first) = (time::now() - began_at, stamps.len());
+        let took = time::now() - began_at;
+        let first = stamps.len();
         stamps.extend(bench.last_slot().stamps().take(layout.stage_count()).flatten());
         sightings.push((took, began_at, stamps[first]));
     }

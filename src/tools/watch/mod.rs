@@ -161,10 +161,9 @@ impl Watch {
     pub fn start(self) -> Result<Watching> {
         self.check()?;
         let places = [std::env::temp_dir(), "/dev/shm".into(), "/var/tmp".into()];
-        let (library, rings) = (
-            folder_in(places.into_iter().filter(|place| sys::io::allows_programs(place)))?,
-            folder_in(["/dev/shm".into(), std::env::temp_dir()])?,
-        );
+        let library =
+            folder_in(places.into_iter().filter(|place| sys::io::allows_programs(place)))?;
+        let rings = folder_in(["/dev/shm".into(), std::env::temp_dir()])?;
         let path = library.path().join("libsteadyframe-watch.so");
         write_library(&path)?;
 
@@ -188,7 +187,8 @@ impl Watch {
         if let Some((FrameMark::Range(name), _)) = &self.frames {
             command.env("NVTX_INJECTION64_PATH", &path).env(ring::RANGE_VARIABLE, name);
         }
-        let (template, logger) = (self.template(), AsyncLogger::new()?);
+        let template = self.template();
+        let logger = AsyncLogger::new()?;
         children::ignore_in(&mut command, self.ignored.clone());
         children::adopt_orphans();
         let child = command.spawn().map_err(|error| Error::input(format!("cannot start {program:?}: {error}; name a program, with ./ if it is in this folder")))?.id();
@@ -339,9 +339,10 @@ impl Watching {
             self.passed_over.insert(id);
             return;
         }
-        let (process, mut info) =
-            (timing::Process { pid: id, name: proc::name(id, id) }, self.template.clone());
-        (info.source.name, info.watched) = (process.to_string(), Some(process));
+        let process = timing::Process { pid: id, name: proc::name(id, id) };
+        let mut info = self.template.clone();
+        info.source.name = process.to_string();
+        info.watched = Some(process);
         // The first process has the file that was named, and the others their ids in its name.
         let mut destination = self.watch.destination();
         if std::mem::replace(&mut self.has_recorded, true) && !destination.is_folder() {

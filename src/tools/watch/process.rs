@@ -77,7 +77,8 @@ fn is_spike(stall: &Stall) -> bool {
 
 impl Process {
     pub(super) fn new(id: u32, info: RunInfo, writer: Option<Writer>) -> Self {
-        let (info, started_at) = (Arc::new(info), time::now());
+        let info = Arc::new(info);
+        let started_at = time::now();
         let mut analyzer = Analyzer::new(std::slice::from_ref(&info), writer);
         analyzer
             .writer
@@ -116,7 +117,8 @@ impl Process {
             (thread.id, std::mem::take(&mut sightings))
         };
         // All threads first, so that each stall is judged by what the others were doing.
-        let (each, now) = (Vec::from_iter(self.threads.iter_mut().map(of_thread)), time::now());
+        let each = Vec::from_iter(self.threads.iter_mut().map(of_thread));
+        let now = time::now();
         for (thread, sighting) in
             each.into_iter().flat_map(|(thread, all)| all.into_iter().map(move |it| (thread, it)))
         {
@@ -230,7 +232,8 @@ impl Process {
     }
 
     fn end_frame(&mut self, thread: u32, Interval { start, end }: Interval) {
-        let (number, latency) = (self.counters.fates().total, end.saturating_sub(start));
+        let number = self.counters.fates().total;
+        let latency = end.saturating_sub(start);
         let is_late = latency > self.info.deadline;
         let outcome = if is_late { Outcome::Late } else { Outcome::OnTime };
         let record = Record {
@@ -359,8 +362,8 @@ impl Process {
             last_calls.extend(self.absorb(thread));
         }
         last_calls.extend(self.ended_threads.into_iter().flatten());
-        let (exit_status, signal) =
-            (self.status.and_then(|it| it.code()), self.status.and_then(|it| it.signal()));
+        let exit_status = self.status.and_then(|it| it.code());
+        let signal = self.status.and_then(|it| it.signal());
         let called_exit = self.own.is_some_and(|own| own.ring().has_ended.load(Acquire) != 0);
         let how = match (exit_status, self.status, called_exit) {
             _ if !has_ended => "it was still running".into(),

@@ -96,14 +96,16 @@ impl Reader {
 
     pub(super) fn current(&self) -> Option<Call> {
         let started_at = || self.ring().current[2].load(Acquire);
-        let (start, call) = (started_at(), call_of(load(&self.ring().current)));
+        let start = started_at();
+        let call = call_of(load(&self.ring().current));
         fence(Acquire);
         (start != 0 && start == started_at()).then_some(call)
     }
 
     /// All that is new.
     pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
-        let (until, mut lost) = (self.ring().written.load(Acquire), 0);
+        let until = self.ring().written.load(Acquire);
+        let mut lost = 0;
         let from = self.read.max(until.saturating_sub(RECORDS as u64));
         lost += from - self.read;
         for index in from..until {

@@ -65,8 +65,8 @@ pub(super) struct Thread {
 
 impl Thread {
     pub(super) fn new(reader: Reader) -> Self {
-        let (process_id, id) =
-            (reader.ring().process_id.load(Relaxed), reader.ring().thread_id.load(Relaxed));
+        let process_id = reader.ring().process_id.load(Relaxed);
+        let id = reader.ring().thread_id.load(Relaxed);
         let (functions, marks, usual, usages, last, long) = Default::default();
         let name = proc::name(process_id, id).unwrap_or("?".into());
         Self {
@@ -111,7 +111,8 @@ impl Thread {
     }
 
     pub(super) fn describe(&self, call: &Call, now: Nanos) -> CallInfo {
-        let (function, kernel) = (self.function_name(call), self.kernel_name(call));
+        let function = self.function_name(call);
+        let kernel = self.kernel_name(call);
         CallInfo {
             span: kernel
                 .as_ref()
@@ -206,7 +207,9 @@ impl Thread {
                 }
                 Event::Range { at, begins } => self.note_range(at, begins, sightings),
                 Event::Lost(count) => {
-                    (self.totals, self.previous, self.frame_began_at) = (None, None, None);
+                    self.totals = None;
+                    self.previous = None;
+                    self.frame_began_at = None;
                     sightings.push(Sighting::Lost(count));
                 }
             }
@@ -266,8 +269,10 @@ impl Thread {
                 Function { kind: CallKind::of(&name), name, times: Distribution::default() },
             );
         }
-        let (end, kind) = (call.end.unwrap_or(call.start), self.functions[&call.function].kind);
-        let (key, took) = (self.key(&call, kind), end - call.start);
+        let end = call.end.unwrap_or(call.start);
+        let kind = self.functions[&call.function].kind;
+        let key = self.key(&call, kind);
+        let took = end - call.start;
         let during = Interval { start: call.start, end };
         sightings.extend(self.end_gap(key, during, |thread| thread.describe(&call, end)));
         if let Some(usual) = self.usual.learn(key, None, took) {

@@ -35,7 +35,8 @@ impl Usual {
             self.0.clear();
         }
         let (count, times) = self.0.entry((key, after)).or_default();
-        (times[*count % WINDOW], *count) = (took, *count + 1);
+        times[*count % WINDOW] = took;
+        *count += 1;
         before
     }
 }

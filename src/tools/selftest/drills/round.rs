@@ -44,10 +44,11 @@ pub(super) fn play(
         .submit(if submit == Submit::Armed { Submit::Auto } else { submit })
         .alone_on_gpu(true)
         .wait(wait);
-    let (mut hooks, mut injector) =
-        (Hooks::default(), FaultInjector::new(drill, gpu, path.with_extension("swap"))?);
+    let mut hooks = Hooks::default();
+    let mut injector = FaultInjector::new(drill, gpu, path.with_extension("swap"))?;
     let pipeline = injector.resources(pipeline.record(path).overwrite(true), &mut hooks);
-    let (mut live, is_over) = (pipeline.prepare_with(hooks)?.start(), AtomicBool::new(false));
+    let mut live = pipeline.prepare_with(hooks)?.start();
+    let is_over = AtomicBool::new(false);
 
     let consumer = injector.consumer_nap();
     let times = std::thread::scope(|scope| {
@@ -80,7 +81,8 @@ fn provoke(injector: &mut FaultInjector, stalls: u64) -> Result<Vec<Interval>> {
     pause(40 * PERIOD);
     let stall = |_| {
         // From 1.5 ms to 30 ms, with as many short as long.
-        let (start, length) = (time::now(), (1.5e6 * 20_f64.powf(random.f64())) as Nanos);
+        let start = time::now();
+        let length = (1.5e6 * 20_f64.powf(random.f64())) as Nanos;
         injector.stall(length, &mut random)?;
         let end = time::now();
         pause(random.u64(6 * PERIOD..10 * PERIOD));

@@ -47,7 +47,9 @@ impl Row {
     pub const HEADINGS: &str = "drill          expected cause  provoked  delayed  right  wrong span  unknown  unprovoked  wrong cause";
 
     pub(super) fn new(drill: Drill, wanted: u64) -> Self {
-        let (name, expected, wrong_cause) = (drill.name(), drill.cause(), BTreeMap::new());
+        let name = drill.name();
+        let expected = drill.cause();
+        let wrong_cause = BTreeMap::new();
         Self {
             drill,
             name,
@@ -70,8 +72,8 @@ impl Row {
     pub(super) fn add_round(&mut self, path: &Path) -> Result<()> {
         let times = std::fs::read(path.with_extension("json"))
             .and_then(|json| Ok(serde_json::from_slice::<Vec<Interval>>(&json)?));
-        let (stalls, recording) =
-            (times.map_err(cannot("read the stalls' times"))?, Recording::open(path)?);
+        let stalls = times.map_err(cannot("read the stalls' times"))?;
+        let recording = Recording::open(path)?;
         let (info, aggregates) = recording.report().details();
         let mut incidents = aggregates.incidents.worst_first().to_vec();
         // With a margin, so that blaming a span beside the stall counts as a mistake.
@@ -108,7 +110,8 @@ impl Row {
 }
 
 fn can_hold_up(drill: Drill, blame: &Blame, info: &RunInfo) -> bool {
-    let (activity, stage) = (blame.key().activity, info.stage_name(blame.key().stage));
+    let activity = blame.key().activity;
+    let stage = info.stage_name(blame.key().stage);
     let role = Names::new(info).role(activity);
     let is_wait = activity == Activity::WAITING || role == Role::Synchronize;
     match drill {

@@ -93,7 +93,8 @@ impl FaultInjector {
                 pipeline
             }
             Self::BufferEvictor { order, swap } => {
-                let (order, swap) = (order.clone(), swap.clone());
+                let order = order.clone();
+                let swap = swap.clone();
                 hooks.wrap_reader =
                     Some(Box::new(|frames| Box::new(Swapped { frames, order, swap })));
                 pipeline
@@ -251,7 +252,8 @@ pub(super) fn serve_as_hog() -> Result<()> {
     let Some(gpu) = open_gpu(Backend::Cuda, Wait::Sleep, Api::load, &Watched::default())? else {
         return Ok(());
     };
-    let (hog, answer) = (Hog::new(&gpu)?, || writeln!(std::io::stdout()).map_err(cannot("answer")));
+    let hog = Hog::new(&gpu)?;
+    let answer = || writeln!(std::io::stdout()).map_err(cannot("answer"));
     answer()?;
     for microseconds in std::io::stdin().lines().map_while(|line| line.ok()?.parse::<u32>().ok()) {
         hog.run(Nanos::from(microseconds) * MICROSECOND)?;

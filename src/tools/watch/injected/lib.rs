@@ -89,10 +89,8 @@ fn is_on() -> bool {
 
 fn settings() -> Option<&'static Settings> {
     let read = || {
-        let (folder, watcher) = (
-            std::env::var_os(FOLDER_VARIABLE)?.into(),
-            Path::new("/proc").join(std::env::var_os(WATCHER_VARIABLE)?).join("cwd"),
-        );
+        let folder = std::env::var_os(FOLDER_VARIABLE)?.into();
+        let watcher = Path::new("/proc").join(std::env::var_os(WATCHER_VARIABLE)?).join("cwd");
         Some(Settings {
             folder,
             watcher,

@@ -73,7 +73,8 @@ pub(crate) fn thread_id() -> u32 {
 
 /// As in a record of counters, after its time.
 pub(crate) fn counters(schedstat: Option<&File>) -> [u64; 6] {
-    let (mut usage, mut text) = ([0; 18], [0; 64]);
+    let mut usage = [0; 18];
+    let mut text = [0; 64];
     getrusage(RUSAGE_THREAD, &mut usage);
     let length = schedstat.and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
     let run_queue =

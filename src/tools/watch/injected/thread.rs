@@ -138,7 +138,8 @@ impl Thread {
             return 0;
         }
         // SAFETY: the caller vouches for it.
-        let (bytes, at) = (unsafe { CStr::from_ptr(text) }.to_bytes(), self.names_used);
+        let bytes = unsafe { CStr::from_ptr(text) }.to_bytes();
+        let at = self.names_used;
         let places = self.ring.names[at..][..LONGEST_NAME].iter();
         self.names_used +=
             1 + places.zip(bytes).map(|(place, &byte)| place.store(byte, Relaxed)).count();
@@ -216,7 +217,9 @@ impl Thread {
         let is_unusual = took > *usual + *usual / 2;
         *usual =
             if took > *usual { took.min(*usual + *usual / 8 + 1000) } else { *usual - *usual / 16 };
-        (self.call[3], self.call[4], self.gap_began_at) = (end, result.into(), end);
+        self.call[3] = end;
+        self.call[4] = result.into();
+        self.gap_began_at = end;
         if took >= SLOW {
             self.count(COUNTERS_AFTER, end);
             if let Some(caller) = is_unusual.then(system::caller).flatten() {
