@@ -4,3 +4,7 @@
 pub(crate) mod camera;
 pub(crate) mod cuda;
 pub(crate) mod invented;
+mod wait;
+
+#[allow(unused_imports)]
+pub(crate) use wait::{WAIT_LIMIT, eventually, eventually_some};

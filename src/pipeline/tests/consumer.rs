@@ -4,16 +4,14 @@ use super::*;
 use crate::{Branch, ErrorKind, Frame, Live, Next, PixelFormat, TensorType};
 
 pub(super) fn next_frame(live: &mut Live) -> Frame {
-    match live.wait(HOUR).unwrap() {
+    match live.wait(WAIT_LIMIT).unwrap() {
         Next::Frame(frame) => frame,
         other => panic!("{other:?}"),
     }
 }
 
 fn wait_for_fates(live: &Live, total: u64) {
-    while live.progress().frames.total < total {
-        std::thread::sleep(Duration::from_millis(1));
-    }
+    eventually(|| live.progress().frames.total >= total);
 }
 
 pub(super) fn contents(frame: &Frame) -> impl PartialEq + use<> {
@@ -34,7 +32,7 @@ fn results_kept_for_ever_never_change_and_cost_no_frame() {
     let mut live = on_cpu(u64::MAX).prepare().unwrap().start();
     let held = [next_frame(&mut live), next_frame(&mut live)];
     let before = held.each_ref().map(contents);
-    assert_eq!(live.wait(HOUR).unwrap_err().kind(), ErrorKind::TooManyLoans);
+    assert_eq!(live.wait(WAIT_LIMIT).unwrap_err().kind(), ErrorKind::TooManyLoans);
     wait_for_fates(&live, held[1].number() + 300);
     let fates = live.stop().unwrap().frames();
     assert_eq!(fates.on_time, fates.total);
@@ -46,7 +44,7 @@ fn a_late_consumer_gets_the_kept_frames_and_the_newest() {
     let mut live = on_cpu(50).keep(30..31).keep(4..=4).prepare().unwrap().start();
     wait_for_fates(&live, 50);
     assert_eq!([(); 3].map(|()| next_frame(&mut live).number()), [4, 30, 49]);
-    assert!(matches!(live.wait(HOUR), Ok(Next::End)));
+    assert!(matches!(live.wait(WAIT_LIMIT), Ok(Next::End)));
 }
 
 #[test]

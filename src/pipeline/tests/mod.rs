@@ -34,6 +34,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::testing::cuda::Script;
+use crate::testing::{WAIT_LIMIT, eventually};
 use crate::{Backend, Failure, Fates, Pipeline, Report, Source, Submit, TensorSpec};
 
 const HOUR: Duration = Duration::from_secs(3600);
