@@ -4,6 +4,9 @@
 pub(crate) mod cpu;
 pub(crate) mod cuda;
 pub(crate) mod custom;
+mod open;
+
+pub(crate) use open::open_gpu;
 
 use crate::base::error::{Error, ErrorKind};
 use crate::base::named::named_enum;

@@ -112,6 +112,13 @@ fn watch(
 }
 
 impl Watched {
+    /// Lets the watchdog abandon `gpu` after a hang, so that nothing waits for its work any more.
+    pub(crate) fn watch_gpu(&self, gpu: Option<&Arc<Context>>) {
+        if let Some(gpu) = gpu {
+            self.context.get_or_init(|| Arc::downgrade(gpu));
+        }
+    }
+
     pub(crate) fn labelled(&self, message: impl ToString) -> String {
         self.label.iter().map(|label| format!("{label}: ")).chain([message.to_string()]).collect()
     }

@@ -12,6 +12,7 @@ use crate::backend::{Backend, Submit, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::MAX_STAGES;
 use crate::image::TensorSpec;
+use crate::monitor::limits::check_times;
 use crate::plan::{Branch, Layout};
 use crate::recording::Destination;
 use crate::source::{Opened, Saver, Source};
@@ -21,7 +22,6 @@ use crate::timing::{MAX_SOURCES, frame_range};
 const LOANS: RangeInclusive<usize> = 1..=64;
 /// Beside the loans: the newest results, and those being computed.
 const WORKING_SLOTS: usize = 2;
-const SHORTEST_HANG_LIMIT: Duration = Duration::from_millis(10);
 
 /// Describes a pipeline. Nothing is checked, opened or allocated until
 /// [`prepare`](Self::prepare).
@@ -427,17 +427,4 @@ impl Pipeline {
         };
         Err(Error::settings(fault))
     }
-}
-
-pub(crate) fn check_times(deadlines: &[Option<Duration>], hang_limit: Duration) -> Result<()> {
-    let fault = if deadlines.contains(&Some(Duration::ZERO)) {
-        "no frame can meet a deadline of zero: give a --deadline such as 8ms".into()
-    } else if hang_limit < SHORTEST_HANG_LIMIT {
-        format!(
-            "an ordinary call would pass for a hang: give a --hang-limit of {SHORTEST_HANG_LIMIT:?} or more"
-        )
-    } else {
-        return Ok(());
-    };
-    Err(Error::settings(fault))
 }

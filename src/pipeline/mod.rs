@@ -41,4 +41,4 @@ pub use deadline_tracker::Overdue;
 pub use frame::Frame;
 pub use live::{Failure, Live, Next, Plan, Progress, Ready};
 pub use results::{Corner, Stats, Tensor};
-pub(crate) use set_up::{Hooks, open_gpu};
+pub(crate) use set_up::Hooks;

@@ -6,9 +6,9 @@ use std::ffi::CString;
 use std::sync::Arc;
 
 use super::frame_loop::FrameLoop;
-use super::open_gpu;
 use super::warm_up::WarmUpRun;
 use crate::backend::cuda::{CudaEngine, Launch};
+use crate::backend::open_gpu;
 use crate::backend::{Backend, Engine, Fault, Job, Wait};
 use crate::base::error::{Error, Result};
 use crate::base::{span, time};
@@ -60,8 +60,7 @@ fn without_stamps(launches: &mut [Launch]) {
 
 /// Runs 1080p YUYV frames, and says what the accounting adds to their processing.
 pub fn measure(fps: f64, frames: usize) -> Result<String> {
-    let gpu = open_gpu(Backend::Cuda, Wait::Hybrid, Api::load, &Default::default())?
-        .ok_or(Error::settings("no GPU"))?;
+    let gpu = open_gpu(Backend::Cuda, Wait::Hybrid, Api::load)?.ok_or(Error::settings("no GPU"))?;
     let format = FrameFormat::new(PixelFormat::Yuyv, (1920, 1080), None)?;
     let layout = Arc::new(Layout::new(format.clone(), Branch::ALL, TensorSpec::default(), 20)?);
     let allocator = Allocator::Cuda(gpu.clone());

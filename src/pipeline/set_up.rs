@@ -9,7 +9,7 @@ use super::{Pipeline, submit, uncached};
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::custom::{Built, CustomBranch};
-use crate::backend::{Backend, Engine, Submit, Wait};
+use crate::backend::{Backend, Engine, Submit, open_gpu};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board::{self, Sensors};
 use crate::memory::{Allocator, Pool, Slots};
@@ -17,7 +17,7 @@ use crate::monitor::watchdog::Watched;
 use crate::plan::Layout;
 use crate::raw::{Raw, RawReporter, Tuning};
 use crate::source::{FrameReader, Opened, Pace, Playback, SourceBackend, Started, fed};
-use crate::sys::cuda::{Api, Context, Waiting};
+use crate::sys::cuda::{Api, Context};
 use crate::sys::sched::{self, LockedMappings};
 use crate::sys::v4l2::{self, Opener};
 use crate::timing::{Record, RunInfo, Scheduling};
@@ -63,29 +63,6 @@ pub(super) struct SetUp {
     pub(super) warm_up: Vec<Record>,
 }
 
-/// The GPU that `backend` asks for, made this thread's; or `None` for the CPU.
-pub(crate) fn open_gpu(
-    backend: Backend,
-    wait: Wait,
-    load: impl FnOnce() -> Result<Option<Api>>,
-    watched: &Watched,
-) -> Result<Option<Arc<Context>>> {
-    let api = if backend == Backend::Cpu { None } else { load()? };
-    let Some(api) = api else {
-        let message = "there is no CUDA driver (libcuda.so.1): install NVIDIA's driver (in a \
-                       container, use --runtime nvidia), or run with --backend cpu";
-        return if backend == Backend::Cuda {
-            Err(Error::new(ErrorKind::Cuda, message))
-        } else {
-            Ok(None)
-        };
-    };
-    let context =
-        Context::open(api, if wait == Wait::Sleep { Waiting::Sleep } else { Waiting::Spin })?;
-    watched.context.get_or_init(|| Arc::downgrade(&context));
-    Ok(Some(context))
-}
-
 /// Fills in what `info` has to say of the backend, the warm-up and the scheduler.
 pub(super) fn set_up(
     settings: &Pipeline,
@@ -100,11 +77,11 @@ pub(super) fn set_up(
     let context = match hooks.gpu {
         Some(gpu) => {
             gpu.make_current();
-            watched.context.get_or_init(|| Arc::downgrade(&gpu));
             Some(gpu)
         }
-        None => open_gpu(settings.backend, settings.wait, hooks.load, watched)?,
+        None => open_gpu(settings.backend, settings.wait, hooks.load)?,
     };
+    watched.watch_gpu(context.as_ref());
     if let Some(budget) = settings.budget {
         budget.check(&hooks.root, context.as_ref().is_none_or(|gpu| gpu.device.is_integrated))?;
     }

@@ -5,11 +5,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::backend::open_gpu;
 use crate::backend::{Backend, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board;
 use crate::monitor::watchdog::{self, Hang, Watched};
-use crate::pipeline::open_gpu;
 use crate::report::checkup::{self, Finding, Status};
 use crate::sys::cuda::Api;
 use crate::timing::{Board, Machine};
@@ -71,7 +71,8 @@ fn describe_gpu() -> Result<String> {
     let theirs = watched.clone();
     let verdict = answer.clone();
     let open = move || {
-        let gpu = open_gpu(Backend::Auto, Wait::Hybrid, Api::load, &theirs);
+        let gpu = open_gpu(Backend::Auto, Wait::Hybrid, Api::load)
+            .inspect(|gpu| theirs.watch_gpu(gpu.as_ref()));
         let absent = || Error::new(ErrorKind::Cuda, "no driver is installed (libcuda.so.1)");
         drop(
             answer

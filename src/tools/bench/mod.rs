@@ -16,12 +16,13 @@ use table::{TimingRow, WayRow};
 
 use crate::Branch;
 use crate::backend::cuda::Launch;
+use crate::backend::open_gpu;
 use crate::backend::{Backend, Submit, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::named::named_enum;
 use crate::base::time;
 use crate::image::RawSettings;
-use crate::pipeline::{Hooks, Pipeline, open_gpu};
+use crate::pipeline::{Hooks, Pipeline};
 use crate::report::Report;
 use crate::source::{Fetched, FrameReader};
 use crate::sys::cuda::{Api, Context};
@@ -74,7 +75,7 @@ struct Round {
 impl Bench {
     /// It takes about as long as all the ways' frames do.
     pub fn run(&self) -> Result<Table> {
-        let whole = open_gpu(Backend::Auto, self.wait, Api::load, &Default::default())?.ok_or_else(|| {
+        let whole = open_gpu(Backend::Auto, self.wait, Api::load)?.ok_or_else(|| {
             Error::new(ErrorKind::Cuda, "there is no CUDA driver, so no ways to submit: `steadyframe run` measures the CPU backend")
         })?;
         let gpu = match self.multiprocessors {
@@ -204,8 +205,7 @@ mod tests {
     fn every_way_gets_its_frames_and_one_that_the_driver_lacks_is_noted() {
         let script = Script::new(|_| OK);
         let load = script.driver_with(|symbol| !symbol.contains("WaitValue")).load;
-        let gpu =
-            open_gpu(Backend::Cuda, Wait::Hybrid, load, &Default::default()).unwrap().unwrap();
+        let gpu = open_gpu(Backend::Cuda, Wait::Hybrid, load).unwrap().unwrap();
         let pipeline = Pipeline::new(Source::synthetic().size(128, 48).crop(0, 0, 64, 48))
             .tensor(TensorSpec::new(16, 16))
             .unpaced(true);
@@ -240,8 +240,7 @@ mod tests {
     fn each_way_to_read_the_tensor_is_timed_and_only_one_has_the_driver_copy() {
         let script = Script::new(|_| OK);
         let load = script.driver().load;
-        let gpu =
-            open_gpu(Backend::Cuda, Wait::Hybrid, load, &Default::default()).unwrap().unwrap();
+        let gpu = open_gpu(Backend::Cuda, Wait::Hybrid, load).unwrap().unwrap();
         let pipeline = Pipeline::new(Source::synthetic().size(64, 48));
         let bench = Bench {
             pipeline: pipeline.tensor(TensorSpec::new(16, 16)).unpaced(true).keep(..),

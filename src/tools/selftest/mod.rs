@@ -26,11 +26,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::backend::open_gpu;
 use crate::backend::{Backend, Submit, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::named::named_enum;
 use crate::monitor::watchdog::{self, Hang, Watched};
-use crate::pipeline::open_gpu;
 use crate::sys::cuda::{Api, Context};
 
 /// Generous, since any case may have the driver compile our kernels.
@@ -137,7 +137,9 @@ impl SelfTest {
         let wanted = self.wanted().count();
         let body = {
             let watched = watched.clone();
-            move || match open_gpu(self.backend, Wait::Hybrid, Api::load, &watched) {
+            move || match open_gpu(self.backend, Wait::Hybrid, Api::load)
+                .inspect(|gpu| watched.watch_gpu(gpu.as_ref()))
+            {
                 Ok(gpu) => self
                     .wanted()
                     .for_each(|check| drop(sender.send(Ok(self.make(check, gpu.as_ref()))))),

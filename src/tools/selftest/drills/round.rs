@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::stalls::FaultInjector;
 use super::{Drill, cannot};
+use crate::backend::open_gpu;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
-use crate::monitor::watchdog::Watched;
-use crate::pipeline::{Hooks, open_gpu};
+use crate::pipeline::Hooks;
 use crate::sys::cuda::Api;
 use crate::timing::Interval;
 use crate::{Backend, Live, Next, Pipeline, Source, Submit, TensorSpec, Wait};
@@ -33,7 +33,7 @@ pub(super) fn play(
     path: &Path,
 ) -> Result<()> {
     let (submit, wait) = SETTINGS[index as usize % SETTINGS.len()];
-    let gpu = open_gpu(backend, wait, Api::load, &Watched::default())?;
+    let gpu = open_gpu(backend, wait, Api::load)?;
     // Small enough for the slowest board, and for two cores, to keep the pace.
     let (side, submit) = if gpu.is_some() { (320, submit) } else { (160, Submit::Auto) };
     let source = Source::synthetic().size(2 * side, 3 * side / 2).fps((SECOND / PERIOD) as f64);

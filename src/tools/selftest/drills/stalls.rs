@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use super::round::PERIOD;
 use super::{Drill, cannot, helper_command};
+use crate::backend::open_gpu;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
-use crate::monitor::watchdog::Watched;
-use crate::pipeline::{Hooks, open_gpu};
+use crate::pipeline::Hooks;
 use crate::source::{Fetched, FrameReader};
 use crate::sys::cuda::{Api, Context, DeviceMemory};
 use crate::sys::{paging, sched};
@@ -249,7 +249,7 @@ impl Drop for ChildProcess {
 }
 
 pub(super) fn serve_as_hog() -> Result<()> {
-    let Some(gpu) = open_gpu(Backend::Cuda, Wait::Sleep, Api::load, &Watched::default())? else {
+    let Some(gpu) = open_gpu(Backend::Cuda, Wait::Sleep, Api::load)? else {
         return Ok(());
     };
     let hog = Hog::new(&gpu)?;
