@@ -20,7 +20,7 @@ pub(crate) fn open_gpu(
     match load_driver()? {
         Some(api) => {
             let waiting = if wait == Wait::Sleep { Waiting::Sleep } else { Waiting::Spin };
-            Context::open(api, waiting).map(Some)
+            Ok(Some(Context::open(api, waiting)?))
         }
         None if backend == Backend::Cuda => Err(Error::new(
             ErrorKind::Cuda,
