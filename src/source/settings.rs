@@ -1,12 +1,19 @@
 //! What a user can ask of a source.
 
+use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::saved;
-use crate::image::{Gamma, Matrix, Padding, PixelFormat, Range};
+use crate::base::error::{Error, Result};
+use crate::image::{FrameFormat, Gamma, Matrix, Padding, PixelFormat, Range, View};
 use crate::raw::{RawOptions, WindowOption};
 use crate::sys;
+use crate::sys::io::place;
+
+pub(super) const DEFAULT_FPS: f64 = 30.0;
+pub(super) const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
 
 /// Says where frames come from. Nothing is opened until the pipeline is prepared.
 ///
@@ -234,5 +241,76 @@ impl Source {
     pub fn auto_exposure(mut self, is_on: bool) -> Self {
         self.raw.exposes = Some(is_on);
         self
+    }
+}
+
+impl Source {
+    pub(crate) fn given_name(&self) -> Option<&str> {
+        self.name.as_deref()
+    }
+
+    pub(crate) fn is_fed(&self) -> bool {
+        matches!(self.origin, Origin::Fed { .. })
+    }
+
+    /// Whether a frame that does not come on time is late.
+    pub(crate) fn keeps_a_rate(&self) -> bool {
+        !self.is_fed() && !self.is_triggered
+    }
+
+    /// Whether it plays the file that is at `path`.
+    pub(crate) fn plays(&self, path: &Path) -> bool {
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let own = match &self.origin {
+            Origin::Path(own) => identity(own),
+            Origin::Stdin => identity("/dev/stdin".as_ref()),
+            _ => None,
+        };
+        own.is_some() && own == identity(path)
+    }
+
+    /// Whether both would take their frames from one camera or stream.
+    pub(crate) fn competes_with(&self, other: &Self) -> bool {
+        match (&self.origin, &other.origin) {
+            (Origin::Stdin, Origin::Stdin) => true,
+            (Origin::Camera(ours), Origin::Camera(theirs)) => place(ours) == place(theirs),
+            (Origin::Path(ours), Origin::Path(theirs)) => {
+                ours.exists() && !ours.is_file() && place(ours) == place(theirs)
+            }
+            _ => false,
+        }
+    }
+
+    /// With the crop and the rotation that were asked for.
+    pub(super) fn viewed(&self, format: FrameFormat) -> Result<FrameFormat> {
+        let mut view = format.view;
+        if let Some([left, top, width, height]) = self.crop {
+            view = View { left, top, width, height, ..view };
+        }
+        view.rotation = self.rotation.unwrap_or(view.rotation);
+        if ![0, 180].contains(&view.rotation) {
+            return Err(Error::settings(format!(
+                "the picture cannot be rotated by {} degrees: give --rotate 0 or 180",
+                view.rotation
+            )));
+        }
+        format.with_view(view)
+    }
+
+    pub(super) fn frame_format(
+        &self,
+        size: (u32, u32),
+        default: PixelFormat,
+    ) -> Result<FrameFormat> {
+        let format = FrameFormat::new(self.format.unwrap_or(default), size, self.stride)?
+            .with_colour(self.matrix, self.range)?;
+        if self.padding != Some(Padding::GStreamer) {
+            return Ok(format);
+        }
+        let padded = format.padded_as_gstreamer();
+        if self.stride.is_some_and(|stride| stride as usize != padded.planes()[0].stride) {
+            return Err(Error::settings("--padding gstreamer sets the stride: leave out --stride"));
+        }
+        Ok(padded)
     }
 }

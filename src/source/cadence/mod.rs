@@ -2,6 +2,7 @@
 //! No clock is read here: all times are given.
 
 mod period;
+pub(super) mod rate_meter;
 mod rule;
 #[cfg(test)]
 mod tests;
@@ -10,10 +11,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 pub(crate) use period::{PeriodFinder, Rate};
+use rate_meter::{RateMeter, Shortfall};
 pub(crate) use rule::{GapRule, left_unnumbered};
 use rule::{LONGEST_SHUTDOWN, start_up_pause};
 
-use super::rate::{RateMeter, Shortfall};
 use crate::base::time::{Nanos, SECOND};
 use crate::timing::{Interval, Observed, SHORTEST_GAP};
 

@@ -4,12 +4,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::{Pace, Playback};
+use super::pace::Pace;
+use super::reader::{Backlog, Fetched, FrameReader};
+use super::state::Playback;
 use crate::base::error::Result;
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::{Filling, Stamps};
 use crate::source::cadence::{Cadence, Timing};
-use crate::source::{Backlog, Fetched, FrameReader};
 use crate::sys::usage::Meter;
 
 /// The most that the first frame is put off, to let the buffers behind it fill.

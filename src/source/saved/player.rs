@@ -4,12 +4,13 @@ use std::sync::atomic::AtomicBool;
 
 use serde::de::DeserializeOwned;
 
-use super::{Header, Label, MAGIC, VERSION};
+use super::format::{Header, Label, MAGIC, VERSION};
 use crate::base::error::{Error, Result};
 use crate::base::time::Nanos;
 use crate::image::RawSettings;
-use crate::source::input::Input;
-use crate::source::{Fetched, FrameReader, Opened, RATES, Source, SourceBackend, Timetable};
+use crate::source::file::Input;
+use crate::source::settings::RATES;
+use crate::source::{Fetched, FrameReader, Opened, Source, SourceBackend, Timetable};
 use crate::timing::SourceKind;
 
 /// A header has a path in it.

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::{Header, Label, MAGIC, VERSION, line};
+use super::format::{Header, Label, MAGIC, VERSION, line};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::output_file::OutputFile;
 use crate::base::time::Nanos;

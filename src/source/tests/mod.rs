@@ -4,9 +4,11 @@ mod playback;
 
 use std::io::Write;
 use std::os::fd::AsRawFd;
+use std::sync::atomic::AtomicBool;
 
 use super::*;
-use crate::base::error::ErrorKind;
+use crate::base::error::{ErrorKind, Result};
+use crate::image::{FrameFormat, Matrix, PixelFormat};
 use crate::{Padding, Range};
 
 #[derive(Debug, PartialEq)]

@@ -4,14 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::input::Input;
 use super::y4m::{self, Header};
-use super::{
-    Backlog, DEFAULT_FPS, Fetched, FrameReader, Opened, Source, SourceBackend, Timetable,
-    headerless, saved, sniff,
-};
+use super::{headerless, sniff};
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Nanos, SECOND};
 use crate::image::FrameFormat;
 use crate::raw;
+use crate::source::playback::{Backlog, Fetched, FrameReader, Timetable};
+use crate::source::{DEFAULT_FPS, Opened, Source, SourceBackend, saved};
 use crate::timing::SourceKind;
 
 /// Of a Y4M header, or of a frame's. Real ones stay under 200 bytes.
@@ -20,7 +19,7 @@ const MAX_LINE: usize = 4096;
 const FIRST_BURST: Nanos = SECOND;
 static NEVER_STOP: AtomicBool = AtomicBool::new(false);
 
-pub(super) fn open(source: &Source, mut input: Input) -> Result<Opened> {
+pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     let name = input.name.clone();
     let is_pipe = input.length().is_none();
     if is_pipe && source.looped {

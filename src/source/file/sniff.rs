@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-pub(super) const HEAD_BYTES: usize = 12;
+pub(in crate::source) const HEAD_BYTES: usize = 12;
 
 /// Only signatures too long to turn up in raw pixels by chance.
-pub(super) fn compressed_kind(head: &[u8]) -> Option<&'static str> {
+pub(in crate::source) fn compressed_kind(head: &[u8]) -> Option<&'static str> {
     const SIGNATURES: [(usize, &[u8], &str); 8] = [
         (4, b"ftyp", "an MP4 or QuickTime video"),
         (4, b"moov", "a QuickTime video"),
@@ -22,7 +22,7 @@ pub(super) fn compressed_kind(head: &[u8]) -> Option<&'static str> {
 }
 
 /// A command line that decodes `path`, safe to paste into a shell.
-pub(super) fn ffmpeg_line(input_options: &str, path: Option<&Path>) -> String {
+pub(in crate::source) fn ffmpeg_line(input_options: &str, path: Option<&Path>) -> String {
     let path = path.map_or("FILE".into(), Path::to_string_lossy);
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+,".contains(c);
     let quoted = if path.chars().all(is_plain) {

@@ -19,7 +19,7 @@ impl Timetable {
         Self { fps, saved: None }
     }
 
-    pub(super) fn saved(fps: f64, frames: Arc<[(u64, Nanos)]>) -> Self {
+    pub(in crate::source) fn saved(fps: f64, frames: Arc<[(u64, Nanos)]>) -> Self {
         Self { fps, saved: Some(frames) }
     }
 

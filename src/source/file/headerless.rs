@@ -1,9 +1,10 @@
 //! The layout of raw frames, which only the user's options and a file's length tell.
 
 use super::input::Input;
-use super::{Source, sniff};
+use super::sniff;
 use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat};
+use crate::source::Source;
 
 pub(super) fn format(
     source: &Source,

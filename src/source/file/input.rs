@@ -16,12 +16,12 @@ use crate::sys;
 const POLL_MILLISECONDS: i32 = 50;
 const POLLS_BEFORE_WARNING: u64 = 60;
 
-pub(super) struct Input {
+pub(in crate::source) struct Input {
     /// `None` for standard input.
-    pub(super) path: Option<PathBuf>,
+    pub(in crate::source) path: Option<PathBuf>,
     /// Fit to print: a path's control characters are escaped.
-    pub(super) name: String,
-    pub(super) position: usize,
+    pub(in crate::source) name: String,
+    pub(in crate::source) position: usize,
     file: File,
     /// The length of a file when it was opened. `None` for a pipe.
     length: Option<usize>,
@@ -30,7 +30,7 @@ pub(super) struct Input {
 }
 
 impl Input {
-    pub(super) fn stdin() -> Result<Self> {
+    pub(in crate::source) fn stdin() -> Result<Self> {
         if io::stdin().is_terminal() {
             return Err(Error::input(
                 "standard input is a terminal: pipe frames in, or name a file with --source",
@@ -48,7 +48,7 @@ impl Input {
         open().map_err(|error| Error::input(format!("cannot read standard input: {error}")))
     }
 
-    pub(super) fn open(path: &Path) -> Result<Self> {
+    pub(in crate::source) fn open(path: &Path) -> Result<Self> {
         let name = printable(path);
         let cannot_read = |error: io::Error| {
             let remedy = match error.kind() {
@@ -87,12 +87,12 @@ impl Input {
     }
 
     /// `None` for a pipe.
-    pub(super) fn length(&self) -> Option<usize> {
+    pub(in crate::source) fn length(&self) -> Option<usize> {
         self.length
     }
 
     /// The next `count` bytes, or all if there are fewer. They are still there to be read.
-    pub(super) fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
+    pub(in crate::source) fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
         let mut head = vec![0; count];
         let count = self.read(&mut head, &AtomicBool::new(false))?;
         head.truncate(count);
@@ -104,7 +104,7 @@ impl Input {
     }
 
     /// Fills `into`, unless the input ends or `stop` is set first. Returns how many bytes came.
-    pub(super) fn read(&mut self, into: &mut [u8], stop: &AtomicBool) -> Result<usize> {
+    pub(in crate::source) fn read(&mut self, into: &mut [u8], stop: &AtomicBool) -> Result<usize> {
         let count = match self.length {
             Some(length) => {
                 let count = into.len().min(length - self.position);
@@ -118,7 +118,7 @@ impl Input {
     }
 
     /// Like `read`, but keeps nothing, and touches no page of a file.
-    pub(super) fn skip(&mut self, count: usize, stop: &AtomicBool) -> Result<usize> {
+    pub(in crate::source) fn skip(&mut self, count: usize, stop: &AtomicBool) -> Result<usize> {
         let Some(length) = self.length() else { return self.read(&mut vec![0; count], stop) };
         let count = count.min(length - self.position);
         self.position += count;
@@ -166,7 +166,7 @@ impl Input {
     }
 
     /// Call before each frame: a skipped frame is not read, so no read would notice a truncation.
-    pub(super) fn check_length(&self) -> Result<()> {
+    pub(in crate::source) fn check_length(&self) -> Result<()> {
         let Some(length) = self.length else { return Ok(()) };
         match self.file.metadata() {
             Ok(metadata) if metadata.len() < length as u64 => Err(self.shrank()),

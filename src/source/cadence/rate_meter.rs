@@ -20,14 +20,14 @@ const LEAST_REPORTED: Nanos = 2 * SECOND;
 /// A frame's number, and when it was complete.
 type Mark = (u64, Nanos);
 
-pub(super) struct Window {
+pub(in crate::source) struct Window {
     frames: u64,
     took: Nanos,
     is_slow: bool,
 }
 
 /// The part of the thread that takes the frames. It allocates nothing.
-pub(super) struct RateMeter {
+pub(in crate::source) struct RateMeter {
     period: Nanos,
     first: Mark,
     last: Option<Mark>,
@@ -36,7 +36,7 @@ pub(super) struct RateMeter {
 }
 
 impl RateMeter {
-    pub(super) fn new(period: Nanos) -> Self {
+    pub(in crate::source) fn new(period: Nanos) -> Self {
         Self { period, first: (0, 0), last: None, last_interval: period, long_intervals: 0 }
     }
 
@@ -45,7 +45,7 @@ impl RateMeter {
     }
 
     /// Takes a whole frame, and returns the window that it ends, if any.
-    pub(super) fn observe(
+    pub(in crate::source) fn observe(
         &mut self,
         number: u64,
         complete_at: Nanos,
@@ -82,7 +82,7 @@ impl RateMeter {
 
 /// The windows of a whole run.
 #[derive(Default)]
-pub(super) struct Shortfall {
+pub(in crate::source) struct Shortfall {
     measured: AtomicU64,
     slow_time: AtomicU64,
     slow_frames: AtomicU64,
@@ -90,11 +90,11 @@ pub(super) struct Shortfall {
 }
 
 impl Shortfall {
-    pub(super) fn new(remedy: String) -> Self {
+    pub(in crate::source) fn new(remedy: String) -> Self {
         Self { remedy, ..Self::default() }
     }
 
-    pub(super) fn add(&self, window: Option<Window>) {
+    pub(in crate::source) fn add(&self, window: Option<Window>) {
         let Some(Window { frames, took, is_slow }) = window else { return };
         self.measured.fetch_add(took, SeqCst);
         if is_slow {
@@ -103,7 +103,7 @@ impl Shortfall {
         }
     }
 
-    pub(super) fn slow_rate(&self) -> Option<SlowRate> {
+    pub(in crate::source) fn slow_rate(&self) -> Option<SlowRate> {
         let slow_time = self.slow_time.load(SeqCst);
         let is_reported = slow_time >= LEAST_REPORTED || 2 * slow_time > self.measured.load(SeqCst);
         is_reported.then(|| SlowRate {

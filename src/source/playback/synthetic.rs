@@ -4,7 +4,7 @@
 use std::cell::OnceCell;
 use std::sync::atomic::AtomicBool;
 
-use super::{Fetched, FrameReader};
+use super::reader::{Fetched, FrameReader};
 use crate::base::error::Result;
 use crate::image::{self, FrameFormat};
 

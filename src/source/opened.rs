@@ -1,0 +1,162 @@
+//! A source that has been opened, and has yet to be started.
+
+use super::cadence::Rate;
+use super::camera;
+use super::playback::{FrameReader, Pace, Timetable};
+use super::settings::{DEFAULT_FPS, Source};
+use crate::base::error::{Error, Result};
+use crate::base::time::Nanos;
+use crate::image::{FrameFormat, Matrix, View};
+use crate::raw::{self, Raw};
+use crate::timing::{Assumption, SourceInfo, SourceKind, Timestamp};
+
+/// A source that is ready to deliver.
+pub(crate) struct Opened {
+    pub(crate) kind: SourceKind,
+    pub(crate) name: String,
+    pub(crate) format: FrameFormat,
+    pub(crate) fps: f64,
+    /// Neither the user nor the source told the rate.
+    pub(super) is_fps_assumed: bool,
+    pub(super) is_triggered: bool,
+    pub(crate) warnings: Vec<String>,
+    pub(super) is_saved: bool,
+    pub(crate) raw: Option<Raw>,
+    pub(crate) backend: SourceBackend,
+}
+
+pub(crate) enum SourceBackend {
+    /// A thread of ours fills the capture buffers.
+    Filled {
+        frames: Box<dyn FrameReader>,
+        /// A pipe has none.
+        timetable: Option<Timetable>,
+    },
+    Camera(Box<camera::Camera>),
+    Fed {
+        is_in_place: bool,
+    },
+}
+
+impl Opened {
+    pub(super) fn new(
+        kind: SourceKind,
+        name: String,
+        format: FrameFormat,
+        stated_fps: Option<f64>,
+        backend: SourceBackend,
+    ) -> Self {
+        Self {
+            kind,
+            name,
+            format,
+            fps: stated_fps.unwrap_or(DEFAULT_FPS),
+            is_fps_assumed: stated_fps.is_none(),
+            is_triggered: false,
+            warnings: Vec::new(),
+            is_saved: false,
+            raw: None,
+            backend,
+        }
+    }
+
+    /// Only for footage: cameras mostly do send BT.601, and saved frames keep their run's matrix.
+    pub(super) fn matrix_warning(&self) -> Option<String> {
+        let is_footage = matches!(self.kind, SourceKind::File | SourceKind::Pipe) && !self.is_saved;
+        (is_footage && self.format.is_matrix_assumed() && self.format.is_high_definition()).then(|| {
+            format!(
+                "{} is read as {} only by default, and most HD footage is {}: say which with --matrix",
+                self.name,
+                Matrix::Bt601,
+                Matrix::Bt709
+            )
+        })
+    }
+
+    /// Settles the view, and what becomes of raw samples, with the `first` frame if that is at hand.
+    pub(super) fn developed(
+        mut self,
+        source: &Source,
+        origin: &raw::Origin,
+        first: Option<&[u8]>,
+    ) -> Result<Self> {
+        self.format = source.viewed(self.format)?;
+        self.raw = Raw::new(source.raw, &self.format, origin)?;
+        if let Some(raw) = &mut self.raw {
+            self.format.gamma = raw.gamma;
+            if let Some(frame) = first.filter(|frame| frame.len() == self.format.frame_bytes()) {
+                raw.scaler.examine(frame, 0);
+            }
+        }
+        Ok(self)
+    }
+
+    pub(crate) fn rate(&self) -> Rate {
+        if self.is_triggered {
+            Rate::None
+        } else if self.is_fps_assumed {
+            Rate::Unstated
+        } else {
+            Rate::Stated((1e9 / self.fps) as Nanos)
+        }
+    }
+
+    pub(crate) fn pace(&self, unpaced: bool) -> Result<Pace> {
+        match (&self.backend, unpaced) {
+            (SourceBackend::Camera(_), true) => {
+                Err(Error::settings("a camera keeps its own pace: leave out --unpaced"))
+            }
+            (SourceBackend::Fed { .. }, true) => Err(Error::settings(
+                "a source that is fed keeps the program's pace: leave out --unpaced",
+            )),
+            (_, true) => Ok(Pace::Unpaced),
+            (SourceBackend::Filled { timetable: Some(timetable), .. }, _) => {
+                Ok(Pace::Scheduled(timetable.clone()))
+            }
+            _ => Ok(Pace::FreeRunning(self.rate())),
+        }
+    }
+
+    /// All but what only starting it shows.
+    pub(crate) fn describe(&self, pace: &Pace) -> SourceInfo {
+        let point = match pace {
+            Pace::Scheduled(_) => Timestamp::SCHEDULE,
+            Pace::FreeRunning(_) => Timestamp::LAST_BYTE,
+            Pace::Unpaced => Timestamp::DEQUEUE,
+        };
+        let assumptions = [
+            self.format.is_matrix_assumed().then_some(Assumption::Matrix),
+            self.format.is_range_assumed().then_some(Assumption::Range),
+            self.is_fps_assumed.then_some(Assumption::Fps),
+        ];
+        SourceInfo {
+            kind: Some(self.kind),
+            assumed: Some(assumptions.into_iter().flatten().collect()),
+            name: self.name.clone(),
+            width: self.format.width,
+            height: self.format.height,
+            format: self.format.pixels.to_string(),
+            stride: self.format.planes()[0].stride as u32,
+            matrix: self.format.matrix.to_string(),
+            range: self.format.range.to_string(),
+            fps: self.fps,
+            capture_route: String::new(),
+            timestamp: Timestamp {
+                clock: "monotonic".into(),
+                point: point.into(),
+                ..Timestamp::default()
+            },
+            driver: None,
+            packed: false,
+            slow_rate: None,
+            early_silence_us: None,
+            triggered: self.is_triggered,
+            saved: self.is_saved,
+            view: Some(self.format.view)
+                .filter(|&view| view != View::whole((self.format.width, self.format.height))),
+            tensor_to_sensor: None,
+            raw: None,
+            published: None,
+        }
+    }
+}

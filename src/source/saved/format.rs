@@ -1,0 +1,148 @@
+//! Frames saved with their timing. `docs/reference/saved-frames-format.md` describes the file.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, Result};
+use crate::base::time::Nanos;
+use crate::image::{FrameFormat, Gains, PixelFormat, RawSettings, Scale, View};
+use crate::raw::Origin;
+use crate::timing::{Assumption, RawInfo, SourceInfo};
+
+/// The version and a line end follow it.
+pub(in crate::source) const MAGIC: &[u8] = b"steadyframe frames ";
+pub(super) const VERSION: u32 = 1;
+
+/// The second line.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header {
+    source: String,
+    width: u32,
+    height: u32,
+    format: String,
+    /// Each one's offset and stride.
+    planes: Vec<(usize, usize)>,
+    pub(super) frame_bytes: usize,
+    matrix: String,
+    range: String,
+    /// As in the report of the run that saved it.
+    #[serde(default)]
+    assumed: Vec<Assumption>,
+    pub(super) fps: f64,
+    unix_offset_ns: i64,
+    view: Option<View>,
+    raw: Option<SavedRaw>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedRaw {
+    shift: u32,
+    black_level: u32,
+    gamma: String,
+}
+
+/// The line before each frame.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Label {
+    pub(super) frame: u64,
+    pub(super) at_ns: Nanos,
+    /// Of Bayer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gains: Option<[f32; 3]>,
+    /// Of a raw format. Without it the header's holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scale: Option<SavedScale>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedScale {
+    shift: u32,
+    black: u32,
+    white: u32,
+}
+
+impl Label {
+    pub(super) fn new(
+        frame: u64,
+        at_ns: Nanos,
+        pixels: PixelFormat,
+        settings: RawSettings,
+    ) -> Self {
+        let Scale { shift, black, white, .. } = settings.scale;
+        Self {
+            frame,
+            at_ns,
+            gains: pixels.is_bayer().then(|| settings.gains.to_rgb()),
+            scale: pixels.is_raw().then_some(SavedScale { shift, black, white }),
+        }
+    }
+
+    /// `None` if they are impossible.
+    pub(super) fn settings(&self, pixels: PixelFormat) -> Option<RawSettings> {
+        let gains = self.gains.map(Gains::nearest).unwrap_or_default();
+        let Some(SavedScale { shift, black, white }) = self.scale else {
+            return Some(RawSettings { gains, ..RawSettings::default() });
+        };
+        let scale = Scale { bits: pixels.bits(), shift, black, white };
+        scale.is_valid().then_some(RawSettings { gains, scale })
+    }
+}
+
+impl Header {
+    pub(super) fn new(source: &SourceInfo, format: &FrameFormat) -> Self {
+        let raw = |it: &RawInfo| SavedRaw {
+            shift: it.shift,
+            black_level: it.black_level,
+            gamma: it.gamma.clone(),
+        };
+        Self {
+            source: source.name.clone(),
+            width: format.width,
+            height: format.height,
+            format: format.pixels.to_string(),
+            planes: format.planes().iter().map(|plane| (plane.offset, plane.stride)).collect(),
+            frame_bytes: format.frame_bytes(),
+            matrix: format.matrix.to_string(),
+            range: format.range.to_string(),
+            assumed: source.assumed.clone().unwrap_or_default(),
+            fps: source.fps,
+            unix_offset_ns: crate::base::time::unix_offset(),
+            view: source.view,
+            raw: source.raw.as_ref().map(raw),
+        }
+    }
+
+    pub(super) fn origin(&self, has_window: bool) -> Result<Origin> {
+        let Some(SavedRaw { shift, black_level, gamma }) = &self.raw else {
+            return Ok(Origin::File);
+        };
+        Ok(Origin::Saved {
+            shift: *shift,
+            black_level: *black_level,
+            gamma: gamma.parse()?,
+            has_window,
+        })
+    }
+
+    pub(super) fn frame_format(&self) -> Result<FrameFormat> {
+        // What was assumed is the default, which stays an assumption.
+        let matrix =
+            Some(self.matrix.parse()?).filter(|_| !self.assumed.contains(&Assumption::Matrix));
+        let range =
+            Some(self.range.parse()?).filter(|_| !self.assumed.contains(&Assumption::Range));
+        let format = FrameFormat::new(self.format.parse()?, (self.width, self.height), None)?
+            .with_planes_at(self.planes.iter().copied())?
+            .with_colour(matrix, range)?;
+        match format.frame_bytes() == self.frame_bytes {
+            true => self.view.into_iter().try_fold(format, FrameFormat::with_view),
+            false => {
+                Err(Error::input(format!("{format} does not take {} bytes", self.frame_bytes)))
+            }
+        }
+    }
+}
+
+pub(super) fn line(value: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(value).expect("every key is a string");
+    line.push(b'\n');
+    line
+}
