@@ -1,24 +1,27 @@
 //! Memory that a backend can reach: CUDA's for the GPU, ordinary pages for the CPU.
 
 use std::sync::Arc;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::AtomicU32;
 
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::sys::cuda::{Context, DeviceMemory, MappedMemory};
 
-/// Blocks are whole multiples of this, so that a wide load that starts in one ends in it.
-const PAGE: usize = 4096;
+/// Host blocks are whole multiples of this size, so that a kernel's wide load which starts in a
+/// block also ends in it.
+pub(crate) const PAGE: usize = 4096;
 
-/// Every block starts as zeros, with its pages present.
+/// Allocates memory for one backend. Every block starts as zeros, with its pages present.
 #[derive(Clone)]
 pub(crate) enum Allocator {
+    /// Ordinary pages, for the CPU backend.
     Plain,
     Cuda(Arc<Context>),
 }
 
 impl Allocator {
+    /// Allocates memory that both the host and the backend can access.
     pub(crate) fn host(&self, bytes: usize) -> Result<HostBlock> {
         let rounded = bytes.next_multiple_of(PAGE);
         let memory = match self {
@@ -35,7 +38,7 @@ impl Allocator {
         Ok(HostBlock { memory, bytes })
     }
 
-    /// Makes a plain block one that the backend reaches, with no copy.
+    /// Makes a plain block accessible to the backend, without copying it.
     pub(crate) fn adopt(&self, block: HostBlock) -> Result<HostBlock> {
         let memory = match (self, block.memory) {
             (Self::Cuda(context), HostMemory::Plain(pages)) => {
@@ -46,18 +49,19 @@ impl Allocator {
         Ok(HostBlock { memory, ..block })
     }
 
-    /// Whether the backend misses what the CPU has written through a cached mapping of a block.
+    /// Returns whether the backend can miss what the CPU has written through a cached mapping of a block.
     pub(crate) fn bypasses_cpu_caches(&self) -> bool {
         matches!(self, Self::Cuda(context) if context.device.has_uncached_host_memory())
     }
 
-    /// Call this before allocating on another thread than the frame thread.
+    /// Prepares the calling thread to allocate. Every thread but the frame thread must call it first.
     pub(crate) fn serve_this_thread(&self) {
         if let Self::Cuda(context) = self {
             context.make_current();
         }
     }
 
+    /// Allocates memory that only the backend accesses directly.
     pub(crate) fn device(&self, bytes: usize) -> Result<DeviceBlock> {
         Ok(match self {
             Self::Plain => DeviceBlock::Plain(self.host(bytes)?),
@@ -71,13 +75,14 @@ enum HostMemory {
     Mapped(MappedMemory),
 }
 
-/// Memory that both the host and the backend reach.
+/// Memory that both the host and the backend can access. With CUDA it is mapped memory.
 pub(crate) struct HostBlock {
     memory: HostMemory,
     bytes: usize,
 }
 
 impl HostBlock {
+    /// Returns the address that the host uses.
     pub(crate) fn as_ptr(&self) -> *mut u8 {
         match &self.memory {
             HostMemory::Plain(pages) => pages.as_mut_ptr(),
@@ -85,7 +90,7 @@ impl HostBlock {
         }
     }
 
-    /// The address that the backend uses.
+    /// Returns the address that the backend uses.
     pub(crate) fn address(&self) -> u64 {
         match &self.memory {
             HostMemory::Plain(pages) => pages.as_mut_ptr().expose_provenance() as u64,
@@ -109,26 +114,28 @@ impl HostBlock {
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: the borrow is exclusive, and whoever gives a block to a backend keeps it borrowed.
+        // SAFETY: the borrow is exclusive, and code that gives a block to a backend keeps it borrowed.
         unsafe { self.bytes_unchecked_mut() }
+    }
+
+    /// Returns the first four bytes as an atomic word.
+    ///
+    /// # Safety
+    /// The block must have at least four bytes, and the host must access them in no other way.
+    pub(crate) unsafe fn as_atomic_word(&self) -> &AtomicU32 {
+        // SAFETY: the block is page-aligned, and the caller vouches for its length and its use.
+        unsafe { AtomicU32::from_ptr(self.as_ptr().cast()) }
     }
 }
 
-/// Whether another thread may still be reading a capture buffer.
-pub(crate) fn is_shared(block: &Arc<HostBlock>) -> bool {
-    let is_shared = Arc::strong_count(block) > 1;
-    // Its reads come before whatever we do with the buffer next.
-    fence(Ordering::Acquire);
-    is_shared
-}
-
-/// Memory that only the backend reaches directly.
+/// Memory that only the backend accesses directly. The host copies to and from it.
 pub(crate) enum DeviceBlock {
     Plain(HostBlock),
     Cuda(DeviceMemory),
 }
 
 impl DeviceBlock {
+    /// Returns the address that the backend uses.
     pub(crate) fn address(&self) -> u64 {
         match self {
             Self::Plain(block) => block.address(),
@@ -136,6 +143,7 @@ impl DeviceBlock {
         }
     }
 
+    /// Copies `from` into the block, at `offset`.
     pub(crate) fn write(&mut self, offset: usize, from: &[u8]) -> Result<()> {
         match self {
             Self::Plain(block) => block.bytes_mut()[offset..][..from.len()].copy_from_slice(from),
@@ -144,6 +152,8 @@ impl DeviceBlock {
         Ok(())
     }
 
+    /// Fills `to` from the block, starting at `offset`.
+    ///
     /// # Safety
     /// The backend must not be writing to that range.
     pub(crate) unsafe fn read(&self, offset: usize, to: &mut [u8]) -> Result<()> {
@@ -155,7 +165,7 @@ impl DeviceBlock {
                     block.as_ptr().add(offset).copy_to_nonoverlapping(to.as_mut_ptr(), to.len())
                 }
             }
-            // A call might never return.
+            // After a fault or a hang, a CUDA call might never return.
             Self::Cuda(memory) if memory.is_abandoned() => {
                 let message =
                     "the GPU has faulted or hung, so only results in host memory can be read";

@@ -1,6 +1,6 @@
 //! Where a backend reads a frame from.
 
-use super::HostBlock;
+use super::block::HostBlock;
 
 /// A frame that is known only by the address that the backend uses. On a GPU that can be device
 /// memory, so the host must not dereference it.
@@ -10,14 +10,17 @@ pub(crate) struct ExternalFrame {
     pub(crate) bytes: usize,
 }
 
+/// The frame that a job reads.
 #[derive(Clone, Copy)]
 pub(crate) enum FrameInput<'a> {
+    /// A capture buffer.
     Block(&'a HostBlock),
+    /// The user's own memory, which was fed in place.
     External(ExternalFrame),
 }
 
 impl<'a> FrameInput<'a> {
-    /// The address that the backend uses.
+    /// Returns the address that the backend uses.
     pub(crate) fn address(self) -> u64 {
         match self {
             Self::Block(block) => block.address(),
@@ -25,6 +28,8 @@ impl<'a> FrameInput<'a> {
         }
     }
 
+    /// Returns the frame's bytes, for the host to read.
+    ///
     /// # Safety
     /// An external frame must be one for the CPU backend, and live for `'a`. Nothing may write to
     /// the frame meanwhile.

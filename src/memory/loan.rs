@@ -1,35 +1,40 @@
-//! The borrowers' side of the slots.
+//! The ownership of slots, from the borrowers' side. `slots.rs` has the states.
+//!
+//! `tests/loom` compiles this file too; see `docs/dev/ordering.md`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::slots::{Entry, FREE, LOANED, PUBLISHED};
-use super::{FrameMeta, Slots};
+use super::slot::Slot;
+use super::slots::{Entry, FREE, FrameMeta, LOANED, Slots, is_published};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
-use crate::plan::{DevicePicture, Layout, OutputRegion};
 
+/// The consumer asked for a frame while it held as many loans as it may.
 pub(crate) struct AtLoanCap;
 
-enum Hold {
+enum LoanKind {
+    /// All the results of a published frame. The slot is in the state `LOANED`.
     Whole,
-    /// The offer, whose low bits are the stages that are done.
-    Early(u64),
+    /// Some results of a frame in flight. The slot is pinned, and `offer` is the value of its
+    /// `early_offer`, whose low bits are the stages that are done.
+    Early { offer: u64 },
+    /// All the results of the newest frame, which others may hold too. The slot is pinned.
     #[cfg_attr(not(any(feature = "publish", test)), allow(dead_code))]
     Copy,
 }
 
-/// Results that nothing writes to while this value lives. It may outlive the pipeline.
+/// Access to results that nothing writes to while this value lives. It may outlive the pipeline.
 pub(crate) struct Loan {
     pub(crate) slots: Arc<Slots>,
     pub(super) index: usize,
-    hold: Hold,
+    kind: LoanKind,
     is_draining: bool,
     pub(crate) meta: FrameMeta,
 }
 
 impl Slots {
-    /// Whether the consumer may have this slot, beside those that it holds.
+    /// Returns whether the consumer may have the slot `wanted`, beside those that it holds.
     fn has_room_for(&self, wanted: usize) -> bool {
         let is_held = |&(index, state): &(usize, u64)| {
             index != wanted && (state == LOANED || self.entries[index].early_pins.load(SeqCst) > 0)
@@ -37,64 +42,78 @@ impl Slots {
         self.states().filter(is_held).count() < self.max_loans
     }
 
+    /// Returns whether any loan is waiting for the consumer's GPU work to end.
     pub(crate) fn is_draining(&self) -> bool {
         self.draining.load(SeqCst) > 0
     }
 
-    fn loan(self: &Arc<Self>, index: usize, hold: Hold) -> Loan {
-        Loan {
-            slots: self.clone(),
-            index,
-            hold,
-            is_draining: false,
-            meta: self.entries[index].meta(),
-        }
+    /// The caller must have moved the slot to `LOANED` or pinned it. Dropping the loan undoes that.
+    fn new_loan(self: &Arc<Self>, index: usize, kind: LoanKind) -> Loan {
+        let meta = self.entries[index].load_meta();
+        Loan { slots: self.clone(), index, kind, is_draining: false, meta }
     }
 
-    /// Lends the oldest published frame: a kept one, or else the newest. A loan that is draining
-    /// will make room by itself, so that is no error.
+    /// Returns the index and the state of the oldest published slot.
+    fn oldest_published(&self) -> Option<(usize, u64)> {
+        self.states().filter(|&(_, state)| is_published(state)).min_by_key(|&(_, state)| state)
+    }
+
+    /// Lends the oldest published frame, which is a kept one or else the newest.
+    ///
+    /// # Errors
+    /// If the consumer holds too many loans. While one of them is draining that is no error, since
+    /// it will make room by itself.
     pub(crate) fn lend(self: &Arc<Self>) -> Result<Option<Loan>, AtLoanCap> {
-        let oldest =
-            || self.states().filter(|&(_, state)| state >= PUBLISHED).min_by_key(|&(_, s)| s);
-        while let Some((index, state)) = oldest() {
+        while let Some((index, state)) = self.oldest_published() {
             let is_draining = self.is_draining();
             if !self.has_room_for(index) {
                 return if is_draining { Ok(None) } else { Err(AtLoanCap) };
             }
-            // One pass can miss a frame that was published behind it, and see a later one.
-            if oldest() == Some((index, state)) && self.entries[index].swap(state, LOANED) {
-                return Ok(Some(self.loan(index, Hold::Whole)));
+            // One scan can pass a slot just before it is published, and yet see a later frame.
+            let is_still_oldest = self.oldest_published() == Some((index, state));
+            if is_still_oldest && self.entries[index].transition(state, LOANED) {
+                return Ok(Some(self.new_loan(index, LoanKind::Whole)));
             }
         }
         Ok(None)
     }
 
-    /// Whether `lend` has a frame, now or once there is room.
+    /// Returns whether [`lend`](Self::lend) has a frame to give, now or once there is room.
     pub(crate) fn has_published(&self) -> bool {
-        self.states().any(|(_, state)| state >= PUBLISHED)
+        self.states().any(|(_, state)| is_published(state))
     }
 
-    /// Lends what is done of the frame in flight, unless that offer has been `seen`.
-    pub(crate) fn lend_early(self: &Arc<Self>, seen: &mut u64) -> Option<Loan> {
-        let offers = self.entries.iter().map(|entry| entry.early.load(SeqCst)).enumerate();
-        let (index, offer) = offers.filter(|&(_, offer)| offer > *seen).last()?;
-        self.has_room_for(index).then(|| self.entries[index].early_pins.fetch_add(1, SeqCst))?;
-        let loan = self.loan(index, Hold::Early(offer));
-        // An offer ends before its slot can be claimed again, so a pin that came before that holds.
-        let still = self.entries[index].early.load(SeqCst);
-        *seen = offer;
-        (still != 0 && still >> MAX_STAGES == offer >> MAX_STAGES).then_some(loan)
+    /// Lends the early results of the frame in flight, if there are more than at the last call.
+    /// The caller keeps `last_offer` between calls, starting from zero.
+    pub(crate) fn lend_early(self: &Arc<Self>, last_offer: &mut u64) -> Option<Loan> {
+        let offers = self.entries.iter().map(|entry| entry.early_offer.load(SeqCst)).enumerate();
+        let (index, offer) = offers.filter(|&(_, offer)| offer > *last_offer).last()?;
+        if !self.has_room_for(index) {
+            return None;
+        }
+        let entry = &self.entries[index];
+        entry.early_pins.fetch_add(1, SeqCst);
+        let loan = self.new_loan(index, LoanKind::Early { offer });
+        // An offer is withdrawn before its slot can be claimed again. So if the same frame is still
+        // on offer, the frame thread will see the pin in time.
+        let current = entry.early_offer.load(SeqCst);
+        *last_offer = offer;
+        let is_same_frame = current != 0 && current >> MAX_STAGES == offer >> MAX_STAGES;
+        is_same_frame.then_some(loan)
     }
 
-    /// Lends the newest results, whoever else has them. It needs a slot to spare.
+    /// Lends the newest results, even if the consumer has them too. It does not count against
+    /// `max_loans`, so the pipeline needs one more slot for it.
     #[cfg(any(feature = "publish", test))]
     pub(crate) fn lend_for_copy(self: &Arc<Self>) -> Option<Loan> {
         loop {
             let index = self.newest.load(SeqCst);
             self.entries.get(index)?.copy_pins.fetch_add(1, SeqCst);
-            let is_newest = self.newest.load(SeqCst) == index;
-            let loan = self.loan(index, Hold::Copy);
-            if is_newest {
+            // The newest slot is never claimed. So if this one is still the newest, the frame
+            // thread will see the pin in time.
+            let is_still_newest = self.newest.load(SeqCst) == index;
+            let loan = self.new_loan(index, LoanKind::Copy);
+            if is_still_newest {
                 return Some(loan);
             }
         }
@@ -106,70 +125,40 @@ impl Loan {
         &self.slots.entries[self.index]
     }
 
-    pub(crate) fn layout(&self) -> &Layout {
-        &self.slots.layout
+    /// Returns the slot. Only the results of the stages that this loan covers may be read.
+    pub(crate) fn slot(&self) -> &Slot {
+        &self.entry().slot
     }
 
-    /// The places whose results are there.
-    pub(crate) fn regions(&self) -> impl Iterator<Item = &OutputRegion> {
-        let done = if let Hold::Early(offer) = self.hold { offer } else { u64::MAX };
-        self.layout()
-            .regions
-            .iter()
-            .zip(1..)
-            .filter(move |(_, stage)| done >> stage & 1 != 0)
-            .map(|(region, _)| region)
-    }
-
-    fn region(&self, name: &str) -> Option<&OutputRegion> {
-        self.regions().find(|region| region.name == name)
-    }
-
-    pub(crate) fn host_result(&self, name: &str) -> Option<&[u8]> {
-        // SAFETY: that stage is done, the slot is not claimed, and the slice cannot outlive the loan.
-        unsafe { self.entry().slot.host_result(self.region(name)?) }
-    }
-
-    pub(crate) fn address_of(&self, name: &str) -> Option<u64> {
-        self.region(name).map(|region| self.entry().slot.address_of(region))
-    }
-
-    pub(crate) fn device_picture(&self) -> DevicePicture {
-        self.entry().slot.device_picture(self.layout().geometry)
-    }
-
-    /// `to` has the result's length. Nothing is copied if there is none.
-    pub(crate) fn copy_result(&self, name: &str, to: &mut [u8]) -> Result<()> {
-        // SAFETY: that stage is done, and the slot is not claimed.
-        self.region(name)
-            .map_or(Ok(()), |region| unsafe { self.entry().slot.copy_result(region, to) })
-    }
-
-    pub(crate) fn copy_rgb_words(&self) -> Result<Vec<u8>> {
-        let geometry = self.layout().geometry;
-        // SAFETY: `unpack` is done before any branch, and the slot is not claimed.
-        unsafe {
-            self.entry().slot.copy_picture(geometry.rgb_offset as usize, 4 * geometry.plane_bytes())
+    /// Returns whether this loan includes the result of `stage`.
+    pub(crate) fn covers(&self, stage: usize) -> bool {
+        match self.kind {
+            LoanKind::Early { offer } => offer >> stage & 1 != 0,
+            LoanKind::Whole | LoanKind::Copy => true,
         }
     }
 
-    /// Says that it will end by itself. The result undoes that, for a loan that is leaked instead.
+    /// Marks the loan as draining: it will be dropped when the consumer's GPU work has ended.
+    /// Returns a function that takes the mark back, for a loan that is leaked instead.
     pub(crate) fn drain(&mut self) -> impl FnOnce() + use<> {
         let slots = self.slots.clone();
         slots.draining.fetch_add(1, SeqCst);
         self.is_draining = true;
-        move || _ = slots.draining.fetch_sub(1, SeqCst)
+        move || {
+            slots.draining.fetch_sub(1, SeqCst);
+        }
     }
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        match self.hold {
-            Hold::Whole => self.entry().state.store(FREE, SeqCst),
-            Hold::Early(_) => _ = self.entry().early_pins.fetch_sub(1, SeqCst),
-            Hold::Copy => _ = self.entry().copy_pins.fetch_sub(1, SeqCst),
+        let entry = self.entry();
+        match self.kind {
+            LoanKind::Whole => entry.state.store(FREE, SeqCst),
+            LoanKind::Early { .. } => _ = entry.early_pins.fetch_sub(1, SeqCst),
+            LoanKind::Copy => _ = entry.copy_pins.fetch_sub(1, SeqCst),
         }
-        // Last, so that whoever sees none draining sees the room as well.
+        // This comes last, so that a thread which sees no loan draining also sees the free slot.
         self.slots.draining.fetch_sub(self.is_draining.into(), SeqCst);
     }
 }

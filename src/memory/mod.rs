@@ -1,16 +1,30 @@
-//! Capture buffers and result slots, and the atomic hand-overs that say whose they are.
+//! Capture buffers and result slots, and the lock-free protocols that pass them between threads.
+//!
+//! | File | Contents |
+//! |---|---|
+//! | `block` | Allocation of host and device memory |
+//! | `input` | The frame that a backend reads |
+//! | `pool` | The capture buffers of a source that has no driver to own them |
+//! | `slot`, `ticket` | One frame's picture and results, and how the host learns that they are ready |
+//! | `slots`, `loan` | The ownership of slots: the frame thread's side, and the consumer's |
+//! | `results` | Reading the results of a published slot |
 #![allow(unsafe_code)]
 
 mod block;
 mod input;
 mod loan;
 mod pool;
+mod results;
 mod slot;
 mod slots;
+#[cfg(test)]
+mod tests;
+mod ticket;
 
-pub(crate) use block::{Allocator, DeviceBlock, HostBlock, is_shared};
+pub(crate) use block::{Allocator, DeviceBlock, HostBlock, PAGE};
 pub(crate) use input::{ExternalFrame, FrameInput};
 pub(crate) use loan::{AtLoanCap, Loan};
-pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken};
-pub(crate) use slot::{Slot, StageState};
+pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken, is_shared};
+pub(crate) use slot::Slot;
 pub(crate) use slots::{FrameMeta, InFlight, Slots};
+pub(crate) use ticket::StageState;

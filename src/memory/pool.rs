@@ -1,23 +1,35 @@
-//! The capture buffers that one thread fills and another reads. A buffer changes hands by one
-//! compare-and-swap on a word that holds its state and its frame's number, so neither ever waits.
+//! The capture pool: buffers that a source's thread fills and the frame thread reads.
+//!
+//! ```text
+//! free ─► filling ─► ready ─► taken ─► free
+//!            ▲         ├─► free, if a newer frame is taken
+//!            └─────────┘ if no buffer is free and a newer frame is complete
+//! ```
+//!
+//! A buffer changes hands by one compare-and-swap on a word that holds both its state and its
+//! frame's number, so neither thread ever waits for the other.
+//!
+//! `tests/loom` compiles this file too; see `docs/dev/ordering.md`.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Allocator, HostBlock};
+use super::block::{Allocator, HostBlock};
 use crate::base::error::Result;
 use crate::base::time::Nanos;
 use crate::image::RawSettings;
+use crate::sys::sync::{Arc, AtomicU64, fence};
 
+// The values of `Buffer::state`.
 const FREE: u64 = 0;
 const FILLING: u64 = 1;
 const TAKEN: u64 = 2;
-/// The frame's number is added to this.
+/// A ready buffer's state is `READY + frame number`.
 const READY: u64 = 3;
 
+/// The times and counts that a source publishes with each frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Stamps {
@@ -28,220 +40,201 @@ pub(crate) struct Stamps {
     /// How many earlier frames were never delivered.
     pub(crate) lost_before: u64,
     pub(crate) corrupt_before: u64,
-    /// What it was saved with.
+    /// For a saved raw frame, the settings that it was saved with.
     pub(crate) saved: RawSettings,
-    /// Of a pipe: the start and the end of its last gap, and 1 if this frame was due in that.
+    /// For a pipe, the start and the end of its last gap.
     pub(crate) last_gap: [Nanos; 2],
+    /// For a pipe, 1 if this frame was due during that gap.
     pub(crate) is_overdue: u64,
-    /// The rest are a decoded camera's, as in its `CapturedFrame`.
+    // The remaining fields come from the `CapturedFrame` of a camera whose frames are decoded.
     pub(crate) sequence: u64,
     pub(crate) readout: Nanos,
     pub(crate) pending_since: Nanos,
     pub(crate) delivered_at: Nanos,
 }
 
-type Words<T> = [T; size_of::<Stamps>() / size_of::<u64>()];
+const STAMP_WORDS: usize = size_of::<Stamps>() / size_of::<u64>();
 
 struct Buffer {
     block: Arc<HostBlock>,
     state: AtomicU64,
-    stamps: Words<AtomicU64>,
+    stamps: [AtomicU64; STAMP_WORDS],
 }
 
 impl Buffer {
-    /// The stamps may be a later frame's by now. Then a swap on this number fails.
-    fn ready(&self) -> Option<(&Self, Stamps)> {
+    /// Returns the frame's stamps if the buffer is ready.
+    ///
+    /// The source may refill the buffer meanwhile, and then the stamps are partly a later frame's.
+    /// Their number is always the earlier frame's, so a transition from that number fails.
+    fn ready_stamps(&self) -> Option<Stamps> {
         let number = self.state.load(SeqCst).checked_sub(READY)?;
         let stamps = bytemuck::cast(self.stamps.each_ref().map(|word| word.load(SeqCst)));
-        Some((self, Stamps { number, ..stamps }))
+        Some(Stamps { number, ..stamps })
     }
 
-    fn swap(&self, from: u64, to: u64) -> bool {
+    /// Changes the state to `to` if it is `from`, and returns whether it was.
+    fn transition(&self, from: u64, to: u64) -> bool {
         self.state.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
     }
 }
 
-/// Nothing is to be had now. The time alone will change that at `until`, if it is given.
+/// No buffer or frame is available yet.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Shortage {
+    /// When to try again, if one will become available through the passing of time alone.
     pub(crate) until: Option<Nanos>,
 }
 
+/// The capture buffers of one source. No method but `new` blocks or allocates.
 pub(crate) struct Pool {
     buffers: Vec<Buffer>,
-    /// Of the first frame that was taken back since the last `take`.
+    /// The `filled_at` of the first frame that the source has reclaimed since the last `take`, or
+    /// `Nanos::MAX`.
     overtaken_filled_at: AtomicU64,
 }
 
 impl Pool {
-    /// One being read, one complete, and two filled ahead.
+    /// Enough for one frame being read, one that is complete, and two that are filled ahead.
     pub(crate) const BUFFERS: usize = 4;
 
     pub(crate) fn new(allocator: &Allocator, frame_bytes: usize) -> Result<Self> {
-        let buffer = |_| {
+        let mut buffers = Vec::with_capacity(Self::BUFFERS);
+        for _ in 0..Self::BUFFERS {
             let block = Arc::new(allocator.host(frame_bytes)?);
-            Ok(Buffer { block, state: AtomicU64::new(FREE), stamps: Default::default() })
-        };
-        Ok(Self {
-            buffers: (0..Self::BUFFERS).map(buffer).collect::<Result<_>>()?,
-            overtaken_filled_at: AtomicU64::new(Nanos::MAX),
-        })
+            buffers.push(Buffer { block, state: AtomicU64::new(FREE), stamps: Default::default() });
+        }
+        Ok(Self { buffers, overtaken_filled_at: AtomicU64::new(Nanos::MAX) })
     }
 
-    /// For warming up, before any frame is captured.
+    /// Returns the buffers' memory, for the warm-up to use before any frame is captured.
     pub(crate) fn blocks_mut(&mut self) -> impl Iterator<Item = &mut HostBlock> {
         self.buffers.iter_mut().filter_map(|buffer| Arc::get_mut(&mut buffer.block))
     }
 
-    fn ready(&self) -> impl Iterator<Item = (&Buffer, Stamps)> {
-        self.buffers.iter().filter_map(Buffer::ready)
+    /// Returns the index and the stamps of each ready buffer. They are loaded one by one, not as a
+    /// snapshot.
+    fn ready(&self) -> impl Iterator<Item = (usize, Stamps)> {
+        let buffers = self.buffers.iter().enumerate();
+        buffers.filter_map(|(index, buffer)| Some((index, buffer.ready_stamps()?)))
     }
 
-    /// How many frames are ready, from that `number` on.
+    /// Returns how many ready frames have this `number` or a later one.
     pub(crate) fn ready_from(&self, number: u64) -> u64 {
         self.ready().filter(|(_, stamps)| stamps.number >= number).count() as u64
     }
 
-    /// The number of the oldest frame that is ready.
+    /// Returns the number of the oldest ready frame.
     pub(crate) fn oldest(&self) -> Option<u64> {
-        // One look could pass a buffer just before it is filled, and yet see the next frame.
+        // One scan can pass a buffer just before it is filled, and yet see the next frame. A scan
+        // that starts after any frame has been seen cannot miss the oldest.
         self.ready().next()?;
         self.ready().map(|(_, stamps)| stamps.number).min()
     }
 
+    /// Claims a free buffer for the source to fill.
     pub(crate) fn claim_free(&self) -> Option<Filling<'_>> {
-        self.buffers.iter().find(|buffer| buffer.swap(FREE, FILLING)).map(Filling)
+        self.buffers.iter().find(|buffer| buffer.transition(FREE, FILLING)).map(Filling)
     }
 
-    /// Takes back the oldest frame's buffer, once a newer frame is complete.
+    /// Reclaims the oldest frame's buffer for the source, provided that a newer frame is complete.
     pub(crate) fn claim_overtaken(&self, now: Nanos) -> Result<Filling<'_>, Shortage> {
-        let (buffer, oldest) =
-            self.ready().min_by_key(|(_, stamps)| stamps.number).ok_or(Shortage { until: None })?;
+        let Some((index, oldest)) = self.ready().min_by_key(|(_, stamps)| stamps.number) else {
+            return Err(Shortage { until: None });
+        };
         let newer = self.ready().filter(|(_, stamps)| stamps.number > oldest.number);
-        match newer.map(|(_, stamps)| stamps.complete_at).min() {
-            Some(at) if at <= now && buffer.swap(READY + oldest.number, FILLING) => {
-                self.overtaken_filled_at.fetch_min(oldest.filled_at, SeqCst);
-                Ok(Filling(buffer))
-            }
-            until => Err(Shortage { until }),
+        let overtaken_at = newer.map(|(_, stamps)| stamps.complete_at).min();
+        let is_overtaken = overtaken_at.is_some_and(|moment| moment <= now);
+        let buffer = &self.buffers[index];
+        if !is_overtaken || !buffer.transition(READY + oldest.number, FILLING) {
+            return Err(Shortage { until: overtaken_at });
         }
+        self.overtaken_filled_at.fetch_min(oldest.filled_at, SeqCst);
+        Ok(Filling(buffer))
     }
 
-    /// Takes the newest complete frame of those `wanted`, and frees all older ones.
+    /// Takes the newest complete frame whose number is `wanted`, and frees all older frames. Only
+    /// the frame thread may call it.
     pub(crate) fn take(&self, wanted: Range<u64>, now: Nanos) -> Result<Taken, Shortage> {
-        let offered = || self.ready().filter(|(_, stamps)| wanted.contains(&stamps.number));
-        let complete = offered().filter(|(_, stamps)| stamps.complete_at <= now);
-        let Some((buffer, stamps)) = complete.max_by_key(|(_, stamps)| stamps.number) else {
-            return Err(Shortage { until: offered().map(|(_, stamps)| stamps.complete_at).min() });
+        let candidates = || self.ready().filter(|(_, stamps)| wanted.contains(&stamps.number));
+        let complete = candidates().filter(|(_, stamps)| stamps.complete_at <= now);
+        let Some((index, stamps)) = complete.max_by_key(|(_, stamps)| stamps.number) else {
+            let until = candidates().map(|(_, stamps)| stamps.complete_at).min();
+            return Err(Shortage { until });
         };
-        if !buffer.swap(READY + stamps.number, TAKEN) {
+        if !self.buffers[index].transition(READY + stamps.number, TAKEN) {
+            // The source has just reclaimed this frame, so a newer one is complete.
             return Err(Shortage { until: Some(now) });
         }
-        let mut oldest = stamps;
-        let mut freed = 0;
-        for (older, theirs) in self.ready().filter(|(_, theirs)| theirs.number < stamps.number) {
-            older.swap(READY + theirs.number, FREE);
-            oldest = if theirs.number < oldest.number { theirs } else { oldest };
-            freed += 1;
-        }
+        let mut taken = Taken { index, stamps, oldest: stamps, freed: 0 };
+        self.free_older_frames(&mut taken);
         if stamps.number > wanted.start {
-            oldest.filled_at =
-                oldest.filled_at.min(self.overtaken_filled_at.swap(Nanos::MAX, SeqCst));
+            let overtaken_filled_at = self.overtaken_filled_at.swap(Nanos::MAX, SeqCst);
+            taken.oldest.filled_at = taken.oldest.filled_at.min(overtaken_filled_at);
         }
-        let index = self.buffers.iter().take_while(|other| !std::ptr::eq(*other, buffer)).count();
-        Ok(Taken { index, stamps, oldest, freed })
+        Ok(taken)
     }
 
+    /// Frees the ready frames that are older than `taken`, and notes them in it.
+    fn free_older_frames(&self, taken: &mut Taken) {
+        let number = taken.stamps.number;
+        for (index, older) in self.ready().filter(|(_, stamps)| stamps.number < number) {
+            // If this fails, the source has reclaimed the buffer, which is as good.
+            self.buffers[index].transition(READY + older.number, FREE);
+            if older.number < taken.oldest.number {
+                taken.oldest = older;
+            }
+            taken.freed += 1;
+        }
+    }
+
+    /// Returns the memory of a frame that has been taken.
     pub(crate) fn block(&self, taken: &Taken) -> &Arc<HostBlock> {
         &self.buffers[taken.index].block
     }
 
+    /// Gives a frame's buffer back to the source. Nothing may be reading it any more.
     pub(crate) fn release(&self, taken: Taken) {
         self.buffers[taken.index].state.store(FREE, SeqCst);
     }
 }
 
-/// A buffer that the source alone may touch.
+/// A buffer that only the source may access.
 pub(crate) struct Filling<'a>(&'a Buffer);
 
 impl Filling<'_> {
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: only the holder of this value moves a buffer on from FILLING, and nobody else
-        // touches it in that state.
+        // SAFETY: only the holder of this value moves a buffer on from `FILLING`, and no other
+        // thread accesses its memory in that state.
         unsafe { self.0.block.bytes_unchecked_mut() }
     }
 
+    /// Offers the frame to the frame thread.
     pub(crate) fn publish(self, stamps: Stamps) {
-        let words: Words<u64> = bytemuck::cast(stamps);
-        self.0.stamps.iter().zip(words).for_each(|(word, value)| word.store(value, SeqCst));
+        let values: [u64; STAMP_WORDS] = bytemuck::cast(stamps);
+        for (word, value) in self.0.stamps.iter().zip(values) {
+            word.store(value, SeqCst);
+        }
         self.0.state.store(READY + stamps.number, SeqCst);
     }
 }
 
-/// A frame that nobody will write to. If it is dropped, its buffer is never filled again, which is
-/// right when the GPU may still be reading it.
+/// A frame that nothing writes to until it is released. If this value is dropped instead, its
+/// buffer is never filled again, which is right when the GPU may still be reading it.
 pub(crate) struct Taken {
     index: usize,
     pub(crate) stamps: Stamps,
-    /// Of this frame and those that were freed in its favour. It was filled when the first frame
-    /// since the last one taken was.
+    /// The stamps of the oldest among this frame and those that were freed in its favour. Its
+    /// `filled_at` also takes in the frames that the source has reclaimed since the last `take`.
     pub(crate) oldest: Stamps,
+    /// How many older frames were freed in favour of this one.
     pub(crate) freed: u64,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const ANY: Range<u64> = 0..u64::MAX;
-
-    /// Frame `n` is complete at `100 * n`.
-    fn publish(filling: Filling, number: u64) {
-        filling.publish(Stamps { number, complete_at: 100 * number, ..Stamps::default() });
-    }
-
-    fn full_pool() -> Pool {
-        let pool = Pool::new(&Allocator::Plain, 16).unwrap();
-        (1..=4).for_each(|number| publish(pool.claim_free().unwrap(), number));
-        pool
-    }
-
-    #[test]
-    fn the_newest_complete_frame_is_taken_and_older_ones_are_freed() {
-        let pool = full_pool();
-        assert_eq!(pool.take(ANY, 99).err(), Some(Shortage { until: Some(100) }));
-        let taken = pool.take(ANY, 350).unwrap();
-        assert_eq!((taken.stamps.number, taken.oldest.complete_at, taken.freed), (3, 100, 2));
-        assert_eq!(std::iter::from_fn(|| pool.claim_free()).count(), 2);
-    }
-
-    #[test]
-    fn a_source_that_was_late_still_shows_after_it_has_caught_up() {
-        let pool = Pool::new(&Allocator::Plain, 16).unwrap();
-        for number in 1..=6 {
-            let filling = pool.claim_free().or_else(|| pool.claim_overtaken(650).ok()).unwrap();
-            filling.publish(Stamps {
-                number,
-                complete_at: 100 * number,
-                filled_at: 640 + number,
-                ..Stamps::default()
-            });
-        }
-        assert_eq!(pool.take(ANY, 650).unwrap().oldest.filled_at, 641);
-    }
-
-    #[test]
-    fn a_buffer_being_read_is_never_refilled() {
-        let pool = full_pool();
-        let taken = pool.take(ANY, 100).unwrap();
-        assert_eq!(pool.claim_overtaken(299).err(), Some(Shortage { until: Some(300) }));
-        for number in 5..50 {
-            assert!(pool.claim_free().is_none());
-            let mut filling = pool.claim_overtaken(100 * number).unwrap();
-            assert_ne!(filling.bytes_mut().as_mut_ptr(), pool.block(&taken).as_ptr());
-            publish(filling, number);
-        }
-        pool.release(taken);
-        assert!(pool.claim_free().is_some());
-    }
+/// Returns whether another thread still holds a capture buffer, and so may be reading it.
+pub(crate) fn is_shared(block: &Arc<HostBlock>) -> bool {
+    let is_shared = Arc::strong_count(block) > 1;
+    // The count is loaded relaxed. The fence orders the other thread's reads, which came before it
+    // dropped its reference, before the buffer's next use.
+    fence(Acquire);
+    is_shared
 }

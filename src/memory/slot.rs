@@ -1,46 +1,39 @@
-//! One frame's picture, results and signals.
+//! A slot: the memory for one frame's picture, results and signals.
 
-use std::sync::atomic::AtomicU32;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Allocator, DeviceBlock, HostBlock};
+use super::block::{Allocator, DeviceBlock, HostBlock};
+use super::ticket::{StageState, Ticket};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
-use crate::plan::{DevicePicture, Geometry, Layout};
-use crate::plan::{GUARD, OutputRegion, Signal};
+use crate::plan::{DevicePicture, GUARD, Geometry, Layout, OutputRegion, Signal};
 
 pub(crate) struct Slot {
+    /// The unpacked picture, followed by any results that stay on the device.
     pub(crate) picture: DeviceBlock,
+    /// Each stage's signal, followed by the results that the host reads.
     pub(crate) results: HostBlock,
-    /// Counted for each slot, so that a done word left from any earlier frame never matches.
-    pub(super) ticket: AtomicU32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum StageState {
-    Queued,
-    Running,
-    Done,
+    ticket: Ticket,
 }
 
 impl Slot {
     pub(crate) fn new(allocator: &Allocator, layout: &Layout) -> Result<Self> {
         let mut picture = allocator.device(layout.picture_bytes)?;
         let mut results = allocator.host(layout.result_bytes)?;
-        for (on_device, at, bytes) in layout.presets() {
-            match on_device {
-                true => picture.write(at, &bytes)?,
-                false => results.bytes_mut()[at..][..bytes.len()].copy_from_slice(&bytes),
+        for (on_device, offset, bytes) in layout.presets() {
+            if on_device {
+                picture.write(offset, &bytes)?;
+            } else {
+                results.bytes_mut()[offset..][..bytes.len()].copy_from_slice(&bytes);
             }
         }
-        Ok(Self { picture, results, ticket: AtomicU32::new(0) })
+        Ok(Self { picture, results, ticket: Ticket::default() })
     }
 
-    /// Starts a job. A ticket is never zero, which is what fresh memory holds.
+    /// Starts a new job in this slot, and returns its ticket.
     pub(crate) fn next_ticket(&self) -> u32 {
-        let ticket = self.ticket.load(Relaxed).wrapping_add(1).max(1);
-        self.ticket.store(ticket, Relaxed);
-        ticket
+        self.ticket.advance()
     }
 
     pub(crate) fn signals(&self) -> &[Signal; MAX_STAGES] {
@@ -49,63 +42,71 @@ impl Slot {
         unsafe { &*self.results.as_ptr().cast() }
     }
 
+    /// Returns whether all of `stages` are done, in which case their results may be read. See
+    /// [`Ticket::acquire_results`].
+    #[inline]
+    pub(crate) fn acquire_results(&self, stages: Range<usize>) -> bool {
+        self.ticket.acquire_results(&self.signals()[stages])
+    }
+
+    /// Returns a stage's progress, for diagnosis. To read its results, use
+    /// [`acquire_results`](Self::acquire_results) instead.
     pub(crate) fn state_of(&self, stage: usize) -> StageState {
-        let signal = &self.signals()[stage];
-        let ticket = self.ticket.load(Relaxed);
-        if signal.done.load(Relaxed) == ticket {
-            StageState::Done
-        } else if signal.started.load(Relaxed) == ticket {
-            StageState::Running
-        } else {
-            StageState::Queued
-        }
+        self.ticket.state_of(&self.signals()[stage])
     }
 
-    /// When each stage of the last job started, its last block did, and it ended, on the backend's
-    /// clock.
+    /// Returns three times for each stage of the last job, on the backend's clock: when the stage
+    /// started, when its last block started, and when it ended.
     pub(crate) fn stamps(&self) -> impl Iterator<Item = [u64; 3]> {
-        let of = |signal: &Signal| {
-            [&signal.started_at, &signal.last_block_at, &signal.ended_at].map(|at| at.load(Relaxed))
-        };
-        self.signals().iter().map(of)
+        self.signals().iter().map(|signal| {
+            [
+                signal.started_at.load(Relaxed),
+                signal.last_block_at.load(Relaxed),
+                signal.ended_at.load(Relaxed),
+            ]
+        })
     }
 
-    /// A branch's result where it lies, if that is host memory.
+    /// Returns a branch's result in place, or `None` if it is in device memory.
     ///
     /// # Safety
     /// No job may write to that result while the slice lives.
     pub(crate) unsafe fn host_result(&self, region: &OutputRegion) -> Option<&[u8]> {
-        // SAFETY: the layout has it inside the block, and the caller rules out writers.
-        (!region.on_device).then(|| unsafe {
-            std::slice::from_raw_parts(
-                self.results.as_ptr().add(region.bytes.start),
-                region.bytes.len(),
-            )
-        })
+        if region.on_device {
+            return None;
+        }
+        // SAFETY: the layout puts the region inside the block, and the caller rules out writers.
+        unsafe {
+            let start = self.results.as_ptr().add(region.bytes.start);
+            Some(std::slice::from_raw_parts(start, region.bytes.len()))
+        }
     }
 
-    /// Where the backend has a branch's result.
+    /// Returns the backend's address of a branch's result.
     pub(crate) fn address_of(&self, region: &OutputRegion) -> u64 {
-        (if region.on_device { self.picture.address() } else { self.results.address() })
-            + region.bytes.start as u64
+        let block = if region.on_device { self.picture.address() } else { self.results.address() };
+        block + region.bytes.start as u64
     }
 
-    pub(crate) fn device_picture(
-        &self,
-        Geometry { width, height, pitch, rgb_offset }: Geometry,
-    ) -> DevicePicture {
+    pub(crate) fn device_picture(&self, geometry: Geometry) -> DevicePicture {
+        let Geometry { width, height, pitch, rgb_offset } = geometry;
         let luma = self.picture.address();
         DevicePicture { width, height, pitch, luma, rgb: luma + u64::from(rgb_offset) }
     }
 
+    /// Returns whether a custom branch has overwritten the guard bytes around its result.
+    ///
     /// # Safety
     /// No job may be writing to the slot.
     pub(crate) unsafe fn is_overrun(&self, region: &OutputRegion) -> bool {
-        // SAFETY: the caller rules out writers.
-        region.guards().any(|at| unsafe { self.results.bytes() }[at..][..GUARD.len()] != GUARD)
+        region.guards().any(|offset| {
+            // SAFETY: the caller rules out writers.
+            let results = unsafe { self.results.bytes() };
+            results[offset..][..GUARD.len()] != GUARD
+        })
     }
 
-    /// `to` has the result's length.
+    /// Copies a branch's result into `to`, which must have the result's length.
     ///
     /// # Safety
     /// No job may be writing to that result.
@@ -120,6 +121,8 @@ impl Slot {
         Ok(())
     }
 
+    /// Returns a copy of a range of the picture block.
+    ///
     /// # Safety
     /// No job may be writing to that range.
     pub(crate) unsafe fn copy_picture(&self, offset: usize, length: usize) -> Result<Vec<u8>> {

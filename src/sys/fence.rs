@@ -1,7 +1,9 @@
 //! The host's half of the fences on mapped memory.
+//!
+//! `tests/loom` compiles this file too; see `docs/dev/ordering.md`.
 
-/// Orders this thread's loads and stores as the GPU sees them. It goes after the load of a done
-/// word, and before a launch that reads what the host stored.
+/// Orders this thread's loads and stores as the GPU sees them. It belongs after the load of a done
+/// word, and after a store that the GPU is to read.
 #[inline]
 pub(crate) fn with_gpu() {
     // Rust's fences reach only the other CPUs on Arm; the GPU is in the outer shareable domain.
@@ -11,5 +13,5 @@ pub(crate) fn with_gpu() {
         std::arch::asm!("dmb osh", options(nostack, preserves_flags));
     }
     #[cfg(not(target_arch = "aarch64"))]
-    std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+    super::sync::fence(std::sync::atomic::Ordering::SeqCst);
 }
