@@ -1,11 +1,10 @@
-//! `--submit armed`: the graph is queued ahead of its frame, behind a gate.
+//! `--submit armed`: the graph is queued ahead of its frame, and waits at the gate.
 
 use std::time::Duration;
 
-use bytemuck::Zeroable;
-
+use super::engine::{Arming, CudaEngine, POLL_INTERVAL};
 use super::gate::{Gate, LONGEST_CLOSED};
-use super::{CudaEngine, params};
+use super::params;
 use crate::backend::Readiness;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::UNPACK;
@@ -13,23 +12,21 @@ use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::memory::Allocator;
 use crate::sys::cuda::CallError;
 
-/// Before the gate's keeper would step in, so that a slow or triggered camera finds it armed too.
+/// The frame thread arms afresh before the gate's timeout, so that a frame from a slow or
+/// triggered camera finds a graph armed too.
 const RENEW_AFTER: Nanos = LONGEST_CLOSED - 8 * MILLISECOND;
-/// Long enough for a skip job to run through a gate that does not hold.
-const HOLD: Duration = Duration::from_millis(3);
 
-/// A graph that is still at its gate so long after it was opened will stay there.
-const LONGEST_PASSAGE: Nanos = 2 * SECOND;
-
-pub(super) struct Arming {
-    pub(super) gate: Gate,
-    /// While a graph is queued ahead.
-    readiness: Option<Readiness>,
-    error: Option<CallError>,
-}
+/// How long the test at set-up keeps the gate closed. That is enough for a skip job to run through
+/// a gate that does not hold.
+const HOLD_TEST: Duration = Duration::from_millis(3);
+/// A stall at the wrong moment lets the timeout open the gate, so that test gets several tries.
+const HOLD_TEST_TRIES: usize = 3;
+/// A graph that is still waiting this long after its gate was opened will never run.
+const OPEN_TEST_LIMIT: Nanos = 2 * SECOND;
 
 impl CudaEngine {
-    /// Changes from `graph` to `armed`, or says why this driver cannot.
+    /// Changes from `graph` to `armed`, after testing that a gate works with this driver. If it
+    /// does not, the mode stays `graph` and the reason is returned.
     pub(crate) fn arm_from_now_on(&mut self) -> Result<Option<String>> {
         if self.needs_synchronize {
             return Ok(Some("this GPU shows its results only after a synchronize".into()));
@@ -37,106 +34,134 @@ impl CudaEngine {
         let gate = Gate::new(&Allocator::Cuda(self.context.clone()))?;
         let ungated = match self.capture(Some(&gate)) {
             Ok(gated) => self.graph.replace(gated),
-            Err(error) if error.is_sticky() => return Err(error.into()),
-            Err(error) => return Ok(Some(error.describe(&[]))),
+            Err(error) => return reason_not_to_arm(error),
         };
         self.arming = Some(Arming { gate, readiness: None, error: None });
-        let held = self.does_the_gate_hold();
-        if matches!(held, Ok(true)) && !self.does_the_gate_open()? {
+
+        let hold_test = self.test_that_gate_holds();
+        let has_held = matches!(hold_test, Ok(true));
+        if has_held && !self.test_that_gate_opens()? {
             self.context.abandon();
-            let message = "this driver cannot arm: a graph stayed at its gate after that was opened. Restart the process with --submit graph";
+            let message = "this driver cannot arm: a graph stayed at its gate after that was \
+                           opened. Restart the process with --submit graph";
             return Err(Error::new(ErrorKind::Hang, message));
         }
         self.disarm()?;
-        if !matches!(held, Ok(true)) {
+        if !has_held {
             self.arming = None;
             self.graph = ungated;
         }
-        match held {
-            Ok(held) => Ok((!held).then(|| "a graph did not wait at its gate".into())),
-            Err(error) if error.is_sticky() => Err(error.into()),
-            Err(error) => Ok(Some(error.describe(&[]))),
+        match hold_test {
+            Ok(true) => Ok(None),
+            Ok(false) => Ok(Some("a graph did not wait at its gate".into())),
+            Err(error) => reason_not_to_arm(error),
         }
     }
 
-    /// A stall at the wrong moment has the keeper open it, so it gets a few tries.
-    fn does_the_gate_hold(&mut self) -> Result<bool, CallError> {
-        for _ in 0..3 {
+    /// Arms, and returns whether the graph waits at the closed gate.
+    fn test_that_gate_holds(&mut self) -> Result<bool, CallError> {
+        for _ in 0..HOLD_TEST_TRIES {
             self.arm()?;
-            std::thread::sleep(HOLD);
-            if !self.stages[UNPACK].stream.has_graph_ended()? {
+            std::thread::sleep(HOLD_TEST);
+            if !self.main_stream().has_graph_ended()? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    /// It does not synchronize, which might never return.
-    fn does_the_gate_open(&self) -> Result<bool, CallError> {
-        self.arming.iter().for_each(|arming| arming.gate.let_through());
-        let give_up_at = time::now() + LONGEST_PASSAGE;
+    /// Opens the gate, and returns whether the graph then ends. It polls, because a synchronize
+    /// might never return.
+    fn test_that_gate_opens(&self) -> Result<bool, CallError> {
+        if let Some(arming) = &self.arming {
+            arming.gate.open_as_skip();
+        }
+        let give_up_at = time::now() + OPEN_TEST_LIMIT;
         loop {
             let is_overdue = time::now() > give_up_at;
-            let has_ended = self.stages[UNPACK].stream.has_graph_ended()?;
+            let has_ended = self.main_stream().has_graph_ended()?;
             if has_ended || is_overdue {
                 return Ok(has_ended);
             }
-            std::thread::sleep(super::NAP);
+            std::thread::sleep(POLL_INTERVAL);
         }
     }
 
-    /// The last frame's graph must be past its gate.
+    /// Closes the gate and launches a graph, in place of any that is armed already. The last
+    /// frame's graph must have passed the gate and read its job.
     fn arm(&mut self) -> Result<(), CallError> {
         let began = time::now();
         self.disarm()?;
         let disarmed = time::now();
         let (Some(arming), Some(graph)) = (&mut self.arming, &self.graph) else { return Ok(()) };
-        self.scratch.post(params::Job { skip: 1, ..params::Job::zeroed() });
-
-        arming.gate.close();
-        // SAFETY: the job is a skip until `submit` names a frame, whose caller vouches for that.
+        arming.gate.close(&mut self.scratch.mailbox);
+        // SAFETY: the job is a skip until `submit` names a frame, and its caller vouches for that.
         let launched = unsafe { self.stages[UNPACK].stream.launch_graph(graph) };
         arming.readiness =
             Some(Readiness { began, disarmed, since: time::now(), until: disarmed + RENEW_AFTER });
         launched
     }
 
-    /// Lets a graph that is queued ahead run through as a skip, and waits until it has read that job.
+    /// Lets an armed graph run as a skip, and blocks until it has ended. After that the mailbox is
+    /// free for another job.
     pub(super) fn disarm(&mut self) -> Result<(), CallError> {
-        let Some(arming) = self.arming.as_mut().filter(|arming| arming.readiness.is_some()) else {
+        let Some(arming) = &mut self.arming else { return Ok(()) };
+        if arming.readiness.take().is_none() {
             return Ok(());
-        };
-        arming.readiness = None;
-        arming.gate.let_through();
+        }
+        arming.gate.open_as_skip();
         self.synchronize()
     }
 
+    /// Arms, unless a graph is armed and not yet due for renewal. Returns `None` in other submit
+    /// modes, and after an error, which is kept for the next job to return.
     pub(super) fn keep_armed(&mut self) -> Option<Readiness> {
-        let Arming { readiness, error: None, .. } = self.arming.as_ref()? else { return None };
-        if readiness.is_none_or(|readiness| time::now() >= readiness.until) {
-            let error = self.arm().err();
-            self.arming.as_mut()?.error = error;
+        let arming = self.arming.as_ref()?;
+        if arming.error.is_some() {
+            return None;
         }
-        self.arming.as_ref().filter(|arming| arming.error.is_none())?.readiness
+        if arming.readiness.is_some_and(|readiness| time::now() < readiness.until) {
+            return arming.readiness;
+        }
+        let armed = self.arm();
+        let arming = self.arming.as_mut()?;
+        match armed {
+            Ok(()) => arming.readiness,
+            Err(error) => {
+                arming.error = Some(error);
+                None
+            }
+        }
     }
 
-    pub(super) fn arming_error(&self) -> Result<(), CallError> {
-        self.arming.as_ref().and_then(|arming| arming.error).map_or(Ok(()), Err)
+    /// Returns the error that [`keep_armed`](Self::keep_armed) has kept, if there is one.
+    pub(super) fn check_arming_error(&self) -> Result<(), CallError> {
+        match self.arming {
+            Some(Arming { error: Some(error), .. }) => Err(error),
+            _ => Ok(()),
+        }
     }
 
-    /// Gives the job to the graph that is queued ahead. False if none is, and then the gate is open.
+    /// Gives the job to the armed graph, with no CUDA call. Returns false if no graph is waiting.
+    /// The gate is then open, and the caller must launch the work itself.
     ///
     /// # Safety
     /// As for [`Engine::process`](crate::backend::Engine::process).
-    pub(super) unsafe fn fire(&mut self, job: params::Job) -> Result<bool, CallError> {
-        self.arming_error()?;
+    pub(super) unsafe fn start_armed_graph(&mut self, job: params::Job) -> Result<bool, CallError> {
+        self.check_arming_error()?;
         let Some(arming) = &mut self.arming else { return Ok(false) };
-        if arming.readiness.is_none() || !arming.gate.claim() {
-            return self.disarm().map(|()| false);
+        if arming.readiness.is_some() && arming.gate.open_with(&mut self.scratch.mailbox, job) {
+            arming.readiness = None;
+            return Ok(true);
         }
-        self.scratch.post(job);
-        arming.gate.open();
-        arming.readiness = None;
-        Ok(true)
+        // If the timeout has opened the gate, that graph must end before the next job is posted.
+        self.disarm()?;
+        Ok(false)
     }
+}
+
+/// A sticky error has left the context unusable, so it stays an error. Any other only rules out
+/// arming.
+fn reason_not_to_arm(error: CallError) -> Result<Option<String>> {
+    if error.is_sticky() { Err(error.into()) } else { Ok(Some(error.describe(&[]))) }
 }

@@ -1,0 +1,188 @@
+//! The GPU backend's state, its set-up, and the CUDA calls that every submit mode shares.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::gate::Gate;
+use super::launches::{Launch, Scratch};
+use super::stage::{FIRST_BRANCH, Stage};
+use super::staging::Staging;
+use crate::backend::{Readiness, Wait};
+use crate::base::error::Result;
+use crate::base::span::UNPACK;
+use crate::memory::Allocator;
+use crate::plan::Layout;
+use crate::sys::cuda::{CallError, Context, Event, Graph, Stream};
+
+/// How long a wait for the GPU sleeps between two checks, when it does not spin.
+pub(super) const POLL_INTERVAL: Duration = Duration::from_micros(40);
+
+/// The GPU backend, set up for one layout. It starts in the submit mode `streams`, and can then be
+/// changed to `graph`, and from there to `armed`.
+pub(crate) struct CudaEngine {
+    pub(super) context: Arc<Context>,
+    pub(super) layout: Arc<Layout>,
+    pub(super) wait: Wait,
+    /// `None` under `--submit streams`.
+    pub(super) graph: Option<Graph>,
+    /// On this GPU the done words alone do not show that a graph's results are visible.
+    pub(super) needs_synchronize: bool,
+    /// `unpack`, then the branches in the order of the layout's regions.
+    pub(super) stages: Vec<Stage>,
+    /// Recorded after `unpack`. The branches wait for it.
+    pub(super) unpacked: Event,
+    pub(super) scratch: Scratch,
+    /// `Some` under `--submit armed`.
+    pub(super) arming: Option<Arming>,
+    /// `Some` in the copying pipeline of `bench`.
+    pub(super) staging: Option<Staging>,
+}
+
+/// The state of `--submit armed`.
+pub(super) struct Arming {
+    pub(super) gate: Gate,
+    /// `Some` while a graph is queued ahead of its frame.
+    pub(super) readiness: Option<Readiness>,
+    /// An error from arming between frames, which the next job returns.
+    pub(super) error: Option<CallError>,
+}
+
+impl CudaEngine {
+    /// Sets up `--submit streams`. `edit` may swap a stage's kernel for another.
+    pub(crate) fn new(
+        context: &Arc<Context>,
+        layout: Arc<Layout>,
+        wait: Wait,
+        edit: impl FnOnce(&mut [Launch]),
+    ) -> Result<Self> {
+        let scratch = Scratch::new(&Allocator::Cuda(context.clone()), &layout)?;
+        let mut launches = scratch.launches(&layout, context.device.multiprocessors);
+        edit(&mut launches);
+        let mut stages = Vec::new();
+        for (index, launch) in launches.into_iter().enumerate() {
+            stages.push(Stage::built_in(context, index, launch)?);
+        }
+        let unpacked = Event::new(context)?;
+        Ok(Self {
+            context: context.clone(),
+            layout,
+            wait,
+            graph: None,
+            needs_synchronize: false,
+            stages,
+            unpacked,
+            scratch,
+            arming: None,
+            staging: None,
+        })
+    }
+
+    /// Changes from `streams` to the copying pipeline of `bench`.
+    pub(crate) fn copy_from_now_on(&mut self) -> Result<()> {
+        self.staging = Some(Staging::new(&self.context, &self.layout)?);
+        Ok(())
+    }
+
+    /// Changes from `streams` to `graph`. The graph is captured from the same streams and events.
+    pub(crate) fn capture_graph(&mut self) -> Result<()> {
+        self.graph = Some(self.capture(None)?);
+        Ok(())
+    }
+
+    /// Returns `unpack`'s stream, on which graphs are captured and launched.
+    pub(super) fn main_stream(&self) -> &Stream {
+        &self.stages[UNPACK].stream
+    }
+
+    fn branches(&self) -> &[Stage] {
+        &self.stages[FIRST_BRANCH..]
+    }
+
+    /// Captures one frame's work as a graph, which first waits at `gate` if there is one.
+    ///
+    /// The wait is inside the graph so that one call queues both. If they took two calls, another
+    /// thread's call could come between them and deadlock behind the closed gate.
+    pub(super) fn capture(&self, gate: Option<&Gate>) -> Result<Graph, CallError> {
+        let main_stream = self.main_stream();
+        let mut joins = Vec::new();
+        for _ in self.branches() {
+            joins.push(Event::new(&self.context)?);
+        }
+        main_stream.capture(|| {
+            if let Some(gate) = gate {
+                // SAFETY: the gate, and so its word, is kept for as long as its graph is launched.
+                unsafe { main_stream.wait_for_word(gate.word().address()) }?;
+            }
+            // SAFETY: captured work does not run.
+            unsafe { self.enqueue_kernels() }?;
+            // A capture has to end on the stream where it began.
+            for (branch, join) in self.branches().iter().zip(&joins) {
+                branch.stream.record(join)?;
+                main_stream.wait_for(join)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Launches every stage's kernel, except those of branches that the user's code enqueues.
+    ///
+    /// # Safety
+    /// The posted job must be a skip, or name memory that is the GPU's until the work has ended.
+    pub(super) unsafe fn enqueue_kernels(&self) -> Result<(), CallError> {
+        // SAFETY: the argument points into `scratch`, which outlives all work, and the caller
+        // vouches for the job.
+        unsafe { self.stages[UNPACK].launch() }?;
+        self.main_stream().record(&self.unpacked)?;
+
+        let launch_branch = |branch: &Stage| {
+            if branch.is_enqueued_by_user() {
+                return Ok(());
+            }
+            branch.stream.wait_for(&self.unpacked)?;
+            // SAFETY: as for `unpack`.
+            unsafe { branch.launch() }
+        };
+        // The first branch, `tensor`, is launched last. It writes the most, and on a PCIe card a
+        // launch waits behind the writes of the kernels before it.
+        if let Some((first, others)) = self.branches().split_first() {
+            for branch in others {
+                launch_branch(branch)?;
+            }
+            launch_branch(first)?;
+        }
+        Ok(())
+    }
+
+    /// Blocks in the driver until the submitted work has ended.
+    pub(super) fn synchronize(&self) -> Result<(), CallError> {
+        if self.graph.is_some() {
+            return self.main_stream().synchronize_graph();
+        }
+        for branch in self.branches() {
+            branch.stream.synchronize()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for CudaEngine {
+    /// A failure may have left work running, which must end before its memory is freed. If it
+    /// cannot be waited for, the context is abandoned, and the memory is leaked.
+    fn drop(&mut self) {
+        if let Some(arming) = &self.arming {
+            arming.gate.open_as_skip();
+        }
+        if !self.context.is_abandoned()
+            && self.stages.iter().any(|stage| stage.stream.synchronize().is_err())
+        {
+            self.context.abandon();
+        }
+    }
+}
+
+/// Opens the machine's GPU, for the tests that are ignored where there is none.
+#[cfg(test)]
+pub(crate) fn real_gpu() -> Arc<Context> {
+    let api = crate::sys::cuda::Api::load().unwrap().expect("there is no CUDA driver");
+    Context::open(api, crate::sys::cuda::Waiting::Spin).unwrap()
+}

@@ -1,0 +1,57 @@
+//! One stage of the work on the GPU: its stream, its kernel and the kernel's argument.
+
+use std::sync::Arc;
+
+use super::launches::Launch;
+use super::params::BLOCK;
+use crate::backend::custom::Enqueuer;
+use crate::base::error::Result;
+use crate::sys::cuda::{CallError, Context, DeviceMemory, Event, Kernel, Module, Stream};
+
+/// The stage of `tensor`, which is the first branch whenever it is on.
+pub(super) const FIRST_BRANCH: usize = 1;
+
+pub(super) struct Stage {
+    pub(super) stream: Stream,
+    pub(super) kernel: Kernel,
+    pub(super) blocks: u32,
+    pub(super) argument: Vec<u64>,
+    pub(super) custom: Option<CustomStage>,
+}
+
+/// What a custom branch needs beyond its kernel.
+pub(super) enum CustomStage {
+    /// The branch is a kernel with a `State`, which lasts from frame to frame.
+    Stateful { state: DeviceMemory, initial: Vec<u8> },
+    /// The branch is host code that enqueues CUDA work. The stage's kernel only signals the start.
+    /// The user's work follows it, and then the kernel `after`, which sets the done word.
+    Enqueued { enqueue: Enqueuer, after: Kernel, tensor_made: Event },
+}
+
+impl Stage {
+    /// Loads the kernel of the built-in stage `index`, and creates its stream.
+    pub(super) fn built_in(context: &Arc<Context>, index: usize, launch: Launch) -> Result<Self> {
+        let Launch { ptx, entry, blocks, argument } = launch;
+        let kernel = Module::load(context, ptx)?.kernel(&entry)?;
+        // A block that does not fit would start only when another had ended, and then do as much
+        // work again. Kernels loop over their work, so a smaller grid shares it out evenly.
+        let blocks = blocks.min(kernel.resident_blocks(BLOCK)?);
+        let stream = Stream::new(context, index)?;
+        Ok(Self { stream, kernel, blocks, argument, custom: None })
+    }
+
+    /// Returns whether the user's host code enqueues this stage's work.
+    pub(super) fn is_enqueued_by_user(&self) -> bool {
+        matches!(self.custom, Some(CustomStage::Enqueued { .. }))
+    }
+
+    /// Launches the kernel on the stage's stream.
+    ///
+    /// # Safety
+    /// The memory that the argument points to, and that which the posted job names, must be the
+    /// GPU's until the work has ended. A skip job names none.
+    pub(super) unsafe fn launch(&self) -> Result<(), CallError> {
+        // SAFETY: the argument was made for this kernel, and the caller vouches for the memory.
+        unsafe { self.stream.launch(&self.kernel, self.blocks, BLOCK, &self.argument) }
+    }
+}
