@@ -1,6 +1,7 @@
 //! The library's one error type.
 
-/// What went wrong, in words that name the cause and the remedy.
+/// An error of this library. Its message names the cause and the remedy, and [`Error::kind`]
+/// classifies it for programs.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Error {
@@ -14,26 +15,26 @@ pub struct Error {
 pub enum ErrorKind {
     /// A setting is out of range, or contradicts another.
     Settings,
-    /// A file or stream cannot be read, or is not what it was said to be.
+    /// A file or stream cannot be read, or does not match its stated format or size.
     Input,
     /// The CUDA driver is missing, or one of its calls failed.
     Cuda,
-    /// The driver cannot submit in the way that was asked for.
+    /// The driver does not support the requested submit mode.
     Unsupported,
     /// A call or a kernel outlasted the hang limit.
     Hang,
-    /// The consumer asked for a frame while it held as many as it may.
+    /// The consumer asked for a frame while it already held the maximum number.
     TooManyLoans,
-    /// A frame was fed to a source that has ended, well or badly.
+    /// A frame was fed to a source that has already ended or failed.
     Ended,
-    /// The operating system refused memory or a thread, or one of our threads died.
+    /// The operating system refused memory or a thread, or one of the library's threads died.
     System,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// The kind of error.
+    /// Returns the kind of error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
     }

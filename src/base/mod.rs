@@ -1,4 +1,5 @@
-//! What every other module may use: errors, time, spans and small text helpers.
+//! The lowest layer, which every other module may use: errors, clocks, timed spans, thread counters,
+//! output files and small text helpers.
 
 pub(crate) mod error;
 pub(crate) mod named;

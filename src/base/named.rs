@@ -1,7 +1,8 @@
 //! Enums whose variants have one name on the command line, in reports and in messages.
 
-/// Declares a public enum with `ALL`, `name`, `AsRef`, `Display` and `FromStr`. Further names after
-/// a `|` are accepted but never written.
+/// Declares a public enum with `ALL`, `name`, `AsRef`, `Display` and `FromStr`. Names after a `|`
+/// are aliases: `FromStr` accepts them, but they are never printed. The literal after `as` is what
+/// an error message calls the enum.
 macro_rules! named_enum {
     (
         $(#[$meta:meta])*
@@ -20,7 +21,7 @@ macro_rules! named_enum {
             /// Every variant.
             pub const ALL: &[Self] = &[$(Self::$variant),+];
 
-            /// The name that the command line and the reports use.
+            /// Returns the name that the command line and the reports use.
             pub fn name(self) -> &'static str {
                 match self {
                     $(Self::$variant => $name,)+

@@ -1,4 +1,5 @@
-//! A file that a run appends to, and that somebody may delete, move or replace meanwhile.
+//! An append-only output file that survives being deleted, moved, replaced or overwritten by
+//! another program during a run.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
@@ -7,30 +8,34 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-const COPY_BYTES: u64 = 1 << 20;
-const NAMES_TRIED: u32 = 100;
+const COPY_CHUNK_BYTES: u64 = 1 << 20;
+/// How many names are tried in one folder: the wanted one, and then `NAME.kept-1.EXT` and so on.
+const MAX_NAMES_TRIED: u32 = 100;
 
 pub(crate) struct OutputFile {
-    /// As the user gave it, or where the file has gone since.
+    /// The path for messages: as the user gave it, or where the file has gone since.
     pub(crate) path: PathBuf,
-    /// The same, which still holds if the program changes its working directory.
+    /// The absolute form of `path`, which stays valid if the program changes its working directory.
     pub(crate) absolute_path: PathBuf,
     pub(crate) file: File,
+    /// The bytes written so far. A file of any other length has been changed by another program.
     pub(crate) length: u64,
-    /// What a reader needs before all else, should the file have to begin again.
-    start: Vec<u8>,
-    /// It has been lost, and could not be kept. That is tried once more at the end.
-    is_lost: bool,
+    /// The file's header, which is written again if the file has to be restarted.
+    header: Vec<u8>,
+    /// Whether a recovery has failed. No other is attempted until [`Self::try_again`].
+    has_recovery_failed: bool,
 }
 
-/// What befell the file, and what was done about that.
+/// The result of [`OutputFile::recover`] for a file that another program has interfered with.
 pub(crate) struct Recovery {
+    /// Tells the user what happened to the file, and where the data are.
     pub(crate) warning: String,
-    /// It has only its start now.
+    /// Whether the earlier data are lost, so that the file holds only its header.
     pub(crate) is_emptied: bool,
 }
 
-/// Creates a file at `path` if that is free, or else beside it, or else among the temporary files.
+/// Creates a file at `path` if that is free, or else under a similar name in the same folder, or
+/// else in the temporary folder. Returns the file and its path.
 #[cfg_attr(not(feature = "flags"), allow(unreachable_pub))]
 pub fn create_at_or_near(path: &Path) -> io::Result<(PathBuf, File)> {
     let in_temp = std::env::temp_dir().join(path.file_name().unwrap_or("report".as_ref()));
@@ -41,78 +46,103 @@ fn create_at_or_beside(path: &Path) -> io::Result<(PathBuf, File)> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;
     }
-    let beside = (1..NAMES_TRIED).map(|number| {
-        let kept = path.with_extension(format!("kept-{number}"));
-        let mut name = kept.into_os_string();
-        name.extend(path.extension().into_iter().flat_map(|extension| [".".as_ref(), extension]));
-        PathBuf::from(name)
-    });
-    for candidate in [path.into()].into_iter().chain(beside) {
+    for number in 0..MAX_NAMES_TRIED {
+        let candidate = if number == 0 { path.into() } else { numbered_path(path, number) };
         match create_new(&candidate) {
+            Ok(file) => return Ok((candidate, file)),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            file => return Ok((candidate, file?)),
+            Err(error) => return Err(error),
         }
     }
     Err(io::ErrorKind::AlreadyExists.into())
+}
+
+/// Turns `flight.sfr` into `flight.kept-NUMBER.sfr`.
+fn numbered_path(path: &Path, number: u32) -> PathBuf {
+    let mut name = path.with_extension(format!("kept-{number}")).into_os_string();
+    if let Some(extension) = path.extension() {
+        name.push(".");
+        name.push(extension);
+    }
+    name.into()
 }
 
 fn create_new(path: &Path) -> io::Result<File> {
     File::options().read(true).append(true).create_new(true).open(path)
 }
 
+/// Returns whether `path` leads to the file with this metadata.
 fn is_at(file: &Metadata, path: &Path) -> bool {
-    path.metadata().is_ok_and(|there| (there.dev(), there.ino()) == (file.dev(), file.ino()))
+    path.metadata().is_ok_and(|found| found.dev() == file.dev() && found.ino() == file.ino())
 }
 
 impl OutputFile {
-    /// It fails if there is a file at that path.
+    /// Creates the file. Fails if `path` exists.
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
         Ok(Self::new(create_new(path)?, path.into()))
     }
 
     pub(crate) fn new(file: File, path: PathBuf) -> Self {
         let absolute_path = std::path::absolute(&path).unwrap_or(path.clone());
-        Self { path, absolute_path, file, length: 0, start: Vec::new(), is_lost: false }
+        Self {
+            path,
+            absolute_path,
+            file,
+            length: 0,
+            header: Vec::new(),
+            has_recovery_failed: false,
+        }
     }
 
-    /// Empty until it has been written.
+    /// Returns the header, which is empty until [`Self::write_start`] has succeeded.
     pub(crate) fn start(&self) -> &[u8] {
-        &self.start
+        &self.header
     }
 
-    pub(crate) fn write_start(&mut self, start: &[u8]) -> io::Result<()> {
-        self.append(start)?;
-        self.start = start.into();
+    /// Writes the header, and keeps a copy in case the file has to be restarted.
+    pub(crate) fn write_start(&mut self, header: &[u8]) -> io::Result<()> {
+        self.append(header)?;
+        self.header = header.into();
         Ok(())
     }
 
-    /// Writes all of it or nothing, as a part would look like damage once there is room again.
+    /// Appends all of `bytes` or none. On a full disk, a partial write would look like damage once
+    /// later writes had succeeded.
     pub(crate) fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
-        let is_ours = self.file.metadata().map(|it| !it.is_file() || it.len() == self.length)?;
-        if !is_ours {
+        let metadata = self.file.metadata()?;
+        if metadata.is_file() && metadata.len() != self.length {
             return Err(io::Error::other("another program has written to it"));
         }
-        self.file.write_all(bytes).inspect_err(|_| _ = self.file.set_len(self.length))?;
+        if let Err(error) = self.file.write_all(bytes) {
+            let _ = self.file.set_len(self.length);
+            return Err(error);
+        }
         self.length += bytes.len() as u64;
         Ok(())
     }
 
-    /// Has the next `recover` try again what it has given up.
+    /// Lets the next [`Self::recover`] retry a recovery that failed. Call it at the end of the run.
     pub(crate) fn try_again(&mut self) {
-        self.is_lost = false;
+        self.has_recovery_failed = false;
     }
 
-    /// Makes sure that the data have a name. A long copy calls `on_progress` again and again.
+    /// Checks that the file is intact and still at its path, and returns `None` if so. Otherwise
+    /// follows the file, copies it or restarts it, so that the data can be found after the run.
+    /// A copy can take long, and calls `on_progress` after each chunk.
     pub(crate) fn recover(&mut self, on_progress: impl Fn()) -> Option<Recovery> {
-        let metadata = self.file.metadata().ok().filter(|it| it.is_file() && !self.is_lost)?;
+        let metadata = self.file.metadata().ok()?;
+        if !metadata.is_file() || self.has_recovery_failed {
+            return None;
+        }
         let is_overwritten = metadata.len() != self.length;
         if !is_overwritten && is_at(&metadata, &self.absolute_path) {
             return None;
         }
+
         let old_path = self.path.clone();
-        let (event, kept) = if is_overwritten {
-            ("overwritten", self.begin_again(&metadata))
-        } else if let Some(path) = self.present_path(&metadata) {
+        let (event, result) = if is_overwritten {
+            ("overwritten", self.restart(&metadata))
+        } else if let Some(path) = self.current_path(&metadata) {
             self.path = path.clone();
             self.absolute_path = path;
             ("moved", Ok(()))
@@ -120,50 +150,61 @@ impl OutputFile {
             let event = if self.absolute_path.exists() { "replaced" } else { "deleted" };
             (event, self.copy_to_new_file(on_progress))
         };
-        self.is_lost = kept.is_err();
+        self.has_recovery_failed = result.is_err();
+
         let path = &self.path;
-        let outcome = match kept {
+        let outcome = match result {
             Ok(()) if is_overwritten => format!("what it had is lost, and the rest is in {path:?}"),
             Ok(()) => format!("all of it is kept in {path:?}"),
             Err(error) => format!("it could not be kept: {error}"),
         };
         let warning = format!("{old_path:?} was {event} during the run: {outcome}");
-        Some(Recovery { warning, is_emptied: is_overwritten && !self.is_lost })
+        Some(Recovery { warning, is_emptied: is_overwritten && !self.has_recovery_failed })
     }
 
-    fn present_path(&self, metadata: &Metadata) -> Option<PathBuf> {
+    /// Returns where the open file has been moved to, or `None` if it has been deleted.
+    fn current_path(&self, metadata: &Metadata) -> Option<PathBuf> {
         let path = fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).ok()?;
-        // NFS gives such a name to an open file that is deleted, until it is closed.
+        // NFS renames an open file that is deleted to `.nfs...`, and removes it when it is closed.
         let is_deleted = path.file_name()?.as_bytes().starts_with(b".nfs");
         (is_at(metadata, &path) && !is_deleted).then_some(path)
     }
 
-    fn begin_again(&mut self, metadata: &Metadata) -> io::Result<()> {
-        // One that was only emptied, as by logrotate, holds nothing of anybody else's.
-        if metadata.len() > 0 || !is_at(metadata, &self.absolute_path) {
+    /// Starts again from the header, after another program has overwritten the file.
+    fn restart(&mut self, metadata: &Metadata) -> io::Result<()> {
+        // A file that was only emptied, as by logrotate, holds no other program's data and is reused.
+        let is_only_emptied = metadata.len() == 0 && is_at(metadata, &self.absolute_path);
+        if !is_only_emptied {
             let (path, file) = create_at_or_near(&self.absolute_path)?;
-            self.take_over(path, file);
+            self.switch_to(path, file);
         }
         self.length = 0;
-        let start = std::mem::take(&mut self.start);
-        self.write_start(&start)
+        let header = std::mem::take(&mut self.header);
+        self.write_start(&header)
     }
 
+    /// Copies the open file, which has no path left, to a new one, and continues in the copy.
     fn copy_to_new_file(&mut self, on_progress: impl Fn()) -> io::Result<()> {
         let (path, mut copy) = create_at_or_near(&self.absolute_path)?;
-        let copy_piece = |offset: u64| {
-            let mut bytes = vec![0; COPY_BYTES.min(self.length - offset) as usize];
-            self.file.read_exact_at(&mut bytes, offset)?;
-            on_progress();
-            copy.write_all(&bytes)
-        };
-        let copied = (0..self.length).step_by(COPY_BYTES as usize).try_for_each(copy_piece);
-        copied.inspect_err(|_| _ = fs::remove_file(&path))?;
-        self.take_over(path, copy);
+        if let Err(error) = self.copy_into(&mut copy, on_progress) {
+            let _ = fs::remove_file(&path);
+            return Err(error);
+        }
+        self.switch_to(path, copy);
         Ok(())
     }
 
-    fn take_over(&mut self, absolute_path: PathBuf, file: File) {
+    fn copy_into(&self, copy: &mut File, on_progress: impl Fn()) -> io::Result<()> {
+        for offset in (0..self.length).step_by(COPY_CHUNK_BYTES as usize) {
+            let mut chunk = vec![0; COPY_CHUNK_BYTES.min(self.length - offset) as usize];
+            self.file.read_exact_at(&mut chunk, offset)?;
+            on_progress();
+            copy.write_all(&chunk)?;
+        }
+        Ok(())
+    }
+
+    fn switch_to(&mut self, absolute_path: PathBuf, file: File) {
         if absolute_path != self.absolute_path {
             self.path = absolute_path.clone();
             self.absolute_path = absolute_path;
@@ -171,7 +212,8 @@ impl OutputFile {
         self.file = file;
     }
 
-    /// Puts `other` in this file's place, under its name.
+    /// Renames `other` to this file's path, and continues in it. Fails if another program's file
+    /// has taken that path.
     pub(crate) fn replace_with(&mut self, other: Self) -> io::Result<()> {
         if !is_at(&self.file.metadata()?, &self.absolute_path) {
             return Err(io::Error::other("another file has taken its path"));
@@ -187,14 +229,16 @@ impl OutputFile {
 mod tests {
     use super::*;
 
-    /// The warning, and what each file in the folder holds in the end.
-    fn after(event: impl FnOnce(&Path) -> io::Result<()>) -> (String, Vec<String>) {
+    /// Lets `event` interfere with a file between two writes. Returns the warning, and the name and
+    /// contents of each file that the folder holds in the end.
+    fn recover_after(event: impl FnOnce(&Path) -> io::Result<()>) -> (String, Vec<String>) {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("folder");
         fs::create_dir(&folder).unwrap();
         let path = folder.join("a.sfr");
         let mut file = OutputFile::create(&path).unwrap();
-        file.write_start(b"start ").and(file.append(b"early ")).unwrap();
+        file.write_start(b"start ").unwrap();
+        file.append(b"early ").unwrap();
         assert!(file.recover(|| {}).is_none());
 
         event(&path).unwrap();
@@ -216,19 +260,19 @@ mod tests {
     }
 
     #[test]
-    fn a_file_that_has_lost_its_path_is_not_put_back_there() {
+    fn a_replacement_does_not_overwrite_another_programs_file() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a");
         let mut file = OutputFile::create(&path).unwrap();
-        fs::remove_file(&path).and_then(|()| fs::write(&path, "theirs")).unwrap();
-        assert!(
-            file.replace_with(OutputFile::create(&path.with_extension("new")).unwrap()).is_err()
-        );
-        assert_eq!(fs::read(path).unwrap(), b"theirs");
+        fs::remove_file(&path).unwrap();
+        fs::write(&path, "foreign").unwrap();
+        let replacement = OutputFile::create(&path.with_extension("new")).unwrap();
+        assert!(file.replace_with(replacement).is_err());
+        assert_eq!(fs::read(path).unwrap(), b"foreign");
     }
 
     #[test]
-    fn the_data_are_kept_whatever_befalls_the_file_and_nobody_elses_are_touched() {
+    fn recovery_keeps_the_data_and_leaves_other_programs_files_alone() {
         type Event = fn(&Path) -> io::Result<()>;
         let cases: [(Event, &str, &[&str]); 5] = [
             (
@@ -242,19 +286,19 @@ mod tests {
                 &["a.old: start early late"],
             ),
             (
-                |path| fs::remove_file(path).and_then(|()| fs::write(path, "theirs")),
+                |path| fs::remove_file(path).and_then(|()| fs::write(path, "foreign")),
                 "was replaced",
-                &["a.kept-1.sfr: start early late", "a.sfr: theirs"],
+                &["a.kept-1.sfr: start early late", "a.sfr: foreign"],
             ),
             (
-                |path| fs::write(path, "theirs"),
+                |path| fs::write(path, "foreign"),
                 "what it had is lost",
-                &["a.kept-1.sfr: start late", "a.sfr: theirs"],
+                &["a.kept-1.sfr: start late", "a.sfr: foreign"],
             ),
             (|path| fs::write(path, ""), "what it had is lost", &["a.sfr: start late"]),
         ];
         for (event, words, expected) in cases {
-            let (warning, files) = after(event);
+            let (warning, files) = recover_after(event);
             assert!(warning.contains(words), "{warning}");
             assert_eq!(files, expected);
         }

@@ -1,16 +1,17 @@
-//! Clocks and units.
+//! Clocks, units of time, and the formatting of durations.
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-/// A moment on `CLOCK_MONOTONIC`, or the time between two.
+/// A moment on `CLOCK_MONOTONIC`, or a duration, in nanoseconds.
 pub(crate) type Nanos = u64;
 
 pub(crate) const MICROSECOND: Nanos = 1_000;
 pub(crate) const MILLISECOND: Nanos = 1_000_000;
 pub(crate) const SECOND: Nanos = 1_000_000_000;
 
-/// `Instant` would do, but that its value can be neither stored nor put in an atomic.
+/// Returns the time on `CLOCK_MONOTONIC`. Unlike an `Instant`, the value can be written to a file
+/// or kept in an atomic.
 pub(crate) fn now() -> Nanos {
     let now = read(libc::CLOCK_MONOTONIC);
     #[cfg(test)]
@@ -18,38 +19,49 @@ pub(crate) fn now() -> Nanos {
     now
 }
 
-/// The clock that NTP does not steer.
+/// Returns the time on `CLOCK_MONOTONIC_RAW`, whose rate NTP does not adjust.
 pub(crate) fn raw() -> Nanos {
     read(libc::CLOCK_MONOTONIC_RAW)
 }
 
-/// How far Arm's system counter is ahead of [`raw`].
+/// Returns how many nanoseconds Arm's system counter is ahead of [`raw`], or `None` on other
+/// architectures.
 #[allow(unsafe_code)]
 pub(crate) fn counter_ahead_of_raw() -> Option<i64> {
     #[cfg(target_arch = "aarch64")]
     {
-        let (ticks, rate): (u64, u64);
+        let ticks: u64;
+        let ticks_per_second: u64;
         // SAFETY: Linux lets programs read both registers.
         unsafe {
-            std::arch::asm!("mrs {}, cntvct_el0", "mrs {}, cntfrq_el0", out(reg) ticks, out(reg) rate, options(nomem, nostack))
+            std::arch::asm!(
+                "mrs {}, cntvct_el0",
+                "mrs {}, cntfrq_el0",
+                out(reg) ticks,
+                out(reg) ticks_per_second,
+                options(nomem, nostack),
+            )
         };
-        let counted = (u128::from(ticks) * u128::from(SECOND)).checked_div(rate.into())?;
+        let counted =
+            (u128::from(ticks) * u128::from(SECOND)).checked_div(ticks_per_second.into())?;
         Some((counted as u64).wrapping_sub(raw()) as i64)
     }
     #[cfg(not(target_arch = "aarch64"))]
     None
 }
 
-/// The time that this thread has spent on a CPU.
+/// Returns the time that this thread has spent on a CPU.
 pub(crate) fn on_cpu() -> Nanos {
     read(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
-/// The same for all threads of the process.
+/// Returns the time that all threads of the process have spent on a CPU.
 pub(crate) fn process_on_cpu() -> Nanos {
     read(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+/// Reads a clock through libc. `rustix` would make a system call for each reading wherever it cannot
+/// find the vDSO: before Linux 6.4, in any process that may not read `/proc/self/auxv`.
 #[allow(unsafe_code)]
 fn read(clock: libc::clockid_t) -> Nanos {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -64,25 +76,26 @@ thread_local!(static SKIPPED: std::cell::Cell<Nanos> = const { std::cell::Cell::
 #[cfg(test)]
 thread_local!(static FROZEN_AT: std::cell::Cell<Option<Nanos>> = const { std::cell::Cell::new(None) });
 
-/// From now on only [`skip_ahead`] moves this thread's clock.
+/// Stops this thread's clock. Afterwards only [`skip_ahead`] moves it.
 #[cfg(test)]
 pub(crate) fn freeze() {
     FROZEN_AT.set(Some(read(libc::CLOCK_MONOTONIC)));
 }
 
-/// Moves this thread's clock forward: a delay of any length, whatever the machine's speed.
+/// Moves this thread's clock forward, so that a test can have an exact delay without sleeping.
 #[cfg(test)]
 pub(crate) fn skip_ahead(by: Nanos) {
     SKIPPED.set(SKIPPED.get() + by);
 }
 
-/// What to add to a monotonic moment to get Unix time, as the clocks stand now.
+/// Returns the current offset of Unix time from the monotonic clock, in nanoseconds.
 pub(crate) fn unix_offset() -> i64 {
     let unix = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     unix.as_nanos() as i64 - now() as i64
 }
 
-/// Saturates at some 146 years, so that a moment plus a duration cannot overflow.
+/// Converts a duration to nanoseconds. The result saturates at about 146 years, so that adding it
+/// to a moment cannot overflow.
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().min(1 << 62) as Nanos
 }
@@ -91,7 +104,7 @@ pub(crate) fn micros(time: Nanos) -> f64 {
     time as f64 / 1e3
 }
 
-/// Shows microseconds in the unit that suits them.
+/// A duration in microseconds, which is displayed in µs, ms or s according to its size.
 pub(crate) struct Micros(pub(crate) f64);
 
 impl Micros {
@@ -102,12 +115,14 @@ impl Micros {
 
 impl fmt::Display for Micros {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&match self.0 {
+        // Each limit is the value that would round up to the next format's first.
+        let text = match self.0 {
             us if us < 99.95 => format!("{us:.1} µs"),
             us if us < 999.5 => format!("{us:.0} µs"),
             us if us < 999_995.0 => format!("{:.2} ms", us / 1e3),
             us => format!("{:.2} s", us / 1e6),
-        })
+        };
+        f.pad(&text)
     }
 }
 
