@@ -1,38 +1,47 @@
-//! What is usual. Frames are judged against a baseline that changes only now and then, so that a
-//! recording can hold it, and any block of one gives its verdicts without those before.
+//! Learns the usual times of a run, against which the diagnosis measures a delay.
+//!
+//! The baseline is a snapshot that is renewed only now and then, rather than with every frame. A
+//! recording can therefore store each one, and any block of a recording can be diagnosed without
+//! the blocks before it.
 
 use std::collections::BTreeMap;
 
 use super::{Calibration, Conditions, GpuClock, Names, Outcome, Record, RunInfo};
 use crate::base::span::SpanKey;
 
-/// "Usual" is the median of so many frames, which a stall does not move and a lasting change does.
+/// A usual value is the median of this many frames. A stall does not move it, but a lasting change
+/// does.
 const WINDOW: usize = 128;
+/// The number of frames between two baselines.
 const RENEW_EVERY: u64 = 64;
-/// At first each frame teaches much.
+/// Each of a run's first frames gives a new baseline, because the medians still change quickly.
 const RENEW_EACH_UNTIL: u64 = 16;
 
-/// Something that each frame has a number for. Times are in nanoseconds.
+/// A quantity that is measured for each frame. Times are in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Measure {
     Latency,
     Span(SpanKey),
-    /// From when a stage could have started until its last block did.
+    /// For one stage, the time from when it could have started until its last block did.
     Queued(u8),
-    /// From then until it ended.
+    /// For one stage, the time from the start of its last block until it ended.
     Ran(u8),
+    /// The time during which the frame thread had work but was not running.
     Away,
+    /// The time that the frame thread waited for a CPU.
     RunQueue,
+    /// The frame thread's voluntary context switches.
     Sleeps,
-    /// Of the CPU backend's slowest branch.
+    /// The time that the CPU backend's slowest branch waited for a CPU.
     HelperRunQueue,
     GpuHz,
     CpuLimitKhz,
 }
 
+/// The usual value of each measure, at one point of a run.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Baseline {
-    /// How many frames it has seen, the warm-up's aside.
+    /// How many frames had been learned from, not counting the warm-up.
     pub(crate) frames: u64,
     /// `None` if the stages run on the host.
     pub(crate) calibration: Option<Calibration>,
@@ -40,50 +49,74 @@ pub(crate) struct Baseline {
 }
 
 impl Baseline {
+    /// Returns the measure's usual value, or `None` if no frame has had one.
     pub(crate) fn of(&self, measure: Measure) -> Option<u64> {
         self.usual.get(&measure).copied()
     }
 
+    /// Returns by how much `value` exceeds the usual value, or all of `value` if there is none.
     pub(crate) fn excess(&self, measure: Measure, value: u64) -> u64 {
         value.saturating_sub(self.of(measure).unwrap_or(0))
     }
 }
 
+/// Turns one source's records into a series of baselines.
 pub(crate) struct BaselineEstimator {
-    names: Names,
+    roles: Names,
     frames: u64,
+    /// `None` if the stages run on the host.
     clock: Option<GpuClock>,
-    recent: BTreeMap<Measure, Recent>,
+    medians: BTreeMap<Measure, MovingMedian>,
 }
 
 impl BaselineEstimator {
     pub(crate) fn new(info: &RunInfo) -> Self {
         Self {
-            names: Names::new(info),
+            roles: Names::new(info),
             frames: 0,
             clock: info.is_on_gpu().then(GpuClock::default),
-            recent: BTreeMap::new(),
+            medians: BTreeMap::new(),
         }
     }
 
-    /// Returns a new baseline when one is due.
+    /// Learns from one frame, and returns a new baseline if one is due.
     pub(crate) fn learn(&mut self, record: &Record, conditions: &Conditions) -> Option<Baseline> {
         if !record.has_results() {
             return None;
         }
-        let before = self.calibration();
-        self.clock.iter_mut().for_each(|clock| clock.learn(record.work(), record.kernels()));
+        let old_calibration = self.calibration();
+        if let Some(clock) = &mut self.clock {
+            clock.learn(record.work(), record.kernels());
+        }
         let calibration = self.calibration();
-        let record = record.on_host_clock(calibration);
+        self.add_measures(&record.on_host_clock(calibration), conditions);
 
-        let mut add = |measure, value| self.recent.entry(measure).or_default().add(value);
-        record.own_spans().for_each(|span| add(Measure::Span(span.key), span.took));
+        let is_due = self.frames <= RENEW_EACH_UNTIL
+            || self.frames.is_multiple_of(RENEW_EVERY)
+            || calibration != old_calibration;
+        if !is_due {
+            return None;
+        }
+        let usual = self.medians.iter().map(|(&measure, values)| (measure, values.median()));
+        Some(Baseline { frames: self.frames, calibration, usual: usual.collect() })
+    }
+
+    /// The record's kernel stamps must be on the host's clock.
+    fn add_measures(&mut self, record: &Record, conditions: &Conditions) {
+        let mut add = |measure, value| self.medians.entry(measure).or_default().add(value);
+        for span in record.own_spans() {
+            add(Measure::Span(span.key), span.took);
+        }
         for (stage, kernel) in record.kernels().iter().enumerate() {
-            add(Measure::Queued(stage as u8), record.queued(stage, &self.names));
+            add(Measure::Queued(stage as u8), record.queued(stage, &self.roles));
             add(Measure::Ran(stage as u8), kernel.ran());
         }
-        conditions.gpu_hz.inspect(|&hz| add(Measure::GpuHz, hz));
-        conditions.cpu_limit_khz.inspect(|&khz| add(Measure::CpuLimitKhz, khz));
+        if let Some(hz) = conditions.gpu_hz {
+            add(Measure::GpuHz, hz);
+        }
+        if let Some(khz) = conditions.cpu_limit_khz {
+            add(Measure::CpuLimitKhz, khz);
+        }
         // Warm-up frames run back to back, and so are quicker than any frame that is waited for.
         if record.outcome != Outcome::WarmUp {
             add(Measure::Latency, record.latency());
@@ -93,13 +126,6 @@ impl BaselineEstimator {
             add(Measure::HelperRunQueue, record.helper.run_queue);
             self.frames += 1;
         }
-
-        let is_due = self.frames <= RENEW_EACH_UNTIL
-            || self.frames.is_multiple_of(RENEW_EVERY)
-            || calibration != before;
-        let usual =
-            || self.recent.iter().map(|(&measure, recent)| (measure, recent.median())).collect();
-        is_due.then(|| Baseline { frames: self.frames, calibration, usual: usual() })
     }
 
     fn calibration(&self) -> Option<Calibration> {
@@ -107,27 +133,30 @@ impl BaselineEstimator {
     }
 }
 
-struct Recent {
+/// The median of the last `WINDOW` values.
+struct MovingMedian {
     values: [u64; WINDOW],
     count: usize,
 }
 
-impl Default for Recent {
+impl Default for MovingMedian {
     fn default() -> Self {
         Self { values: [0; WINDOW], count: 0 }
     }
 }
 
-impl Recent {
+impl MovingMedian {
     fn add(&mut self, value: u64) {
         self.values[self.count % WINDOW] = value;
         self.count += 1;
     }
 
+    /// Panics if no value has been added.
     fn median(&self) -> u64 {
         let mut values = self.values;
         let count = self.count.min(WINDOW);
-        *values[..count].select_nth_unstable((count - 1) / 2).1
+        let (_, median, _) = values[..count].select_nth_unstable((count - 1) / 2);
+        *median
     }
 }
 
@@ -137,12 +166,14 @@ mod tests {
 
     #[test]
     fn stalls_do_not_move_what_is_usual_and_a_lasting_change_does() {
-        let mut recent = Recent::default();
+        let mut recent = MovingMedian::default();
         for sample in 0..1000 {
             recent.add(if sample % 3 == 2 { 9000 } else { 10 });
             assert_eq!(recent.median(), 10);
         }
-        (0..WINDOW).for_each(|_| recent.add(50));
+        for _ in 0..WINDOW {
+            recent.add(50);
+        }
         assert_eq!(recent.median(), 50);
     }
 }

@@ -1,37 +1,54 @@
-//! How the board stood when a run began, or when `doctor` looked. What could not be read is `None`.
+//! The state of the board: its clocks, temperature, rights and devices. `crate::board` takes the
+//! readings. A value that could not be read is `None`.
 
 use serde::{Deserialize, Serialize};
 
+/// The readings that can change during a run. They are the evidence for throttling.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Conditions {
+    pub(crate) gpu_hz: Option<u64>,
+    /// The lowest limit on any CPU's clock.
+    pub(crate) cpu_limit_khz: Option<u64>,
+    /// The temperature of the hottest sensor, in thousandths of a degree Celsius.
+    pub(crate) millidegrees: Option<i64>,
+    /// The over-current events of the last half second.
+    pub(crate) over_current_events: Option<u64>,
+    /// Whether the GPU had been powered down.
+    pub(crate) was_rail_gated: bool,
+}
+
+/// A survey of the board, taken at the start of a run or by `doctor`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Board {
-    /// Or it may be one: a container hides what would tell.
+    /// Whether the machine is a Jetson, or may be one because a container hides the files that tell.
     pub(crate) is_jetson: bool,
     pub(crate) jetpack: Option<String>,
     /// The GPU and its driver.
     pub(crate) cuda: Option<String>,
     pub(crate) cuda_error: Option<String>,
-    /// Those that `nvpmodel` offers.
+    /// The power modes that `nvpmodel` offers.
     pub(crate) power_modes: Vec<PowerMode>,
-    /// One for each group of CPUs that is online.
+    /// One clock for each group of CPUs that is online.
     pub(crate) cpu_clocks: Vec<Clock>,
     pub(crate) gpu_clock: Option<Clock>,
     pub(crate) memory_clock: Option<Clock>,
     pub(crate) rail_gating: Option<bool>,
-    /// How long the deepest idle state that is allowed takes to leave.
+    /// The time that a CPU takes to leave the deepest idle state that is enabled.
     pub(crate) idle_exit_us: Option<u64>,
     /// The sensor that is nearest to throttling, or else the hottest.
     pub(crate) temperature: Option<Temperature>,
-    /// Since the boot.
+    /// The over-current events since the board booted.
     pub(crate) over_current_events: Option<u64>,
     pub(crate) may_run_realtime: Option<bool>,
-    /// Its resource limit, or a capability, allows our real-time priority.
+    /// Whether the process's resource limit, or a capability, allows the real-time priority.
     pub(crate) has_realtime_limit: Option<bool>,
-    /// Its cgroup allows real-time priority.
+    /// Whether the process's cgroup allows real-time priority.
     pub(crate) has_realtime_budget: Option<bool>,
     pub(crate) may_lock_memory: Option<bool>,
+    /// The other processes that have the GPU open.
     pub(crate) gpu_users: Vec<Process>,
-    /// Those whose open files are hidden from us.
+    /// How many processes could not be checked for that, because their open files are hidden.
     pub(crate) processes_unread: Option<u64>,
     pub(crate) cameras: Option<Vec<VideoNode>>,
 }
@@ -48,7 +65,7 @@ pub(crate) struct Clock {
     pub(crate) hz: Option<u64>,
     pub(crate) min_hz: Option<u64>,
     pub(crate) max_hz: Option<u64>,
-    /// It stays at its top, whatever the load.
+    /// Whether the clock is held at its maximum, whatever the load.
     pub(crate) is_held: Option<bool>,
 }
 
@@ -75,6 +92,7 @@ pub(crate) struct VideoNode {
 impl Temperature {
     const NEAR_LIMIT_CELSIUS: f64 = 10.0;
 
+    /// Returns how far the temperature is below the point at which throttling begins.
     pub(crate) fn margin_celsius(&self) -> Option<f64> {
         Some(self.throttles_at_celsius? - self.celsius)
     }

@@ -1,11 +1,15 @@
-//! Any number of times, in bounded memory.
+//! A histogram of durations, which holds any number of samples in bounded memory.
 
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::{Nanos, micros};
 
-/// Keeps three significant digits, and the maximum exactly.
+/// The limit on a stored time and on the sum of the stored counts. No real value comes near it, but
+/// those of a damaged recording must not overflow.
+const MAX_STORED: u64 = 1 << 60;
+
+/// A distribution of durations. It keeps three significant digits of each, and the exact maximum.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "Stored", into = "Stored")]
 pub(crate) struct Distribution {
@@ -13,22 +17,24 @@ pub(crate) struct Distribution {
     max: Nanos,
 }
 
-/// In a recording.
+/// The form in which a recording stores a [`Distribution`].
 #[derive(Serialize, Deserialize)]
 struct Stored {
     max: Nanos,
-    /// Each time less the one before, and how often it came.
+    /// For each duration, in ascending order: its difference from the one before, and its count.
     counts: Vec<(Nanos, u64)>,
 }
 
 impl From<Distribution> for Stored {
     fn from(Distribution { histogram, max }: Distribution) -> Self {
-        let mut last = 0;
-        let counts = histogram.iter_recorded().map(|step| {
-            let time = step.value_iterated_to();
-            (time - std::mem::replace(&mut last, time), step.count_at_value())
-        });
-        Self { max, counts: counts.collect() }
+        let mut counts = Vec::new();
+        let mut previous = 0;
+        for bucket in histogram.iter_recorded() {
+            let time = bucket.value_iterated_to();
+            counts.push((time - previous, bucket.count_at_value()));
+            previous = time;
+        }
+        Self { max, counts }
     }
 }
 
@@ -37,18 +43,16 @@ impl From<Stored> for Distribution {
         let mut distribution = Self { max, ..Self::default() };
         let mut time = 0_u64;
         for (step, count) in counts {
-            time = time.saturating_add(step).min(1 << 60);
-            // No real count comes near this, and their sum must not overflow.
-            let _ = distribution.histogram.record_n(
-                time,
-                count.min((1_u64 << 60).saturating_sub(distribution.histogram.len())),
-            );
+            time = time.saturating_add(step).min(MAX_STORED);
+            let room = MAX_STORED.saturating_sub(distribution.histogram.len());
+            let _ = distribution.histogram.record_n(time, count.min(room));
         }
         distribution
     }
 }
 
-/// In microseconds. A percentile is `None` until at least one sample lies beyond it.
+/// The percentiles of a distribution, in microseconds. A percentile is `None` until there are enough
+/// samples for at least one to lie beyond it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub(crate) struct Figures {
     pub(crate) count: u64,
@@ -68,32 +72,45 @@ impl Default for Distribution {
 
 impl Distribution {
     pub(crate) fn add(&mut self, time: Nanos) {
-        // It grows to take any time below some 290 years.
+        // The histogram grows as needed, and refuses only a time above about 290 years.
         let _ = self.histogram.record(time);
         self.max = self.max.max(time);
     }
 
+    /// Adds all samples of `other`.
     pub(crate) fn join(&mut self, other: &Self) {
         let _ = self.histogram.add(&other.histogram);
         self.max = self.max.max(other.max);
     }
 
-    /// In microseconds, if there are as many `samples`.
+    /// Returns the time, in microseconds, that one in `samples` exceeds: the median for 2, or the
+    /// 99th percentile for 100. Returns `None` if the distribution has fewer samples than that.
     pub(crate) fn exceeded_by_one_in(&self, samples: u64) -> Option<f64> {
         let count = self.histogram.len();
-        // By rank, since a quantile times the count can round to the wrong sample.
-        let quantile = ((count - count / samples) as f64 - 0.5) / count as f64;
-        (count >= samples).then(|| micros(self.histogram.value_at_quantile(quantile).min(self.max)))
+        if count < samples {
+            return None;
+        }
+        // Aim at the middle of the wanted rank. The exact quantile times the count could round to
+        // the next sample.
+        let rank = count - count / samples;
+        let quantile = (rank as f64 - 0.5) / count as f64;
+        Some(micros(self.histogram.value_at_quantile(quantile).min(self.max)))
     }
 
     pub(crate) fn figures(&self) -> Figures {
         let count = self.histogram.len();
-        let [p50, p90, p99, p99_9, p99_99] =
-            [2, 10, 100, 1000, 10_000].map(|samples| self.exceeded_by_one_in(samples));
-        Figures { count, p50, p90, p99, p99_9, p99_99, max: (count > 0).then(|| micros(self.max)) }
+        Figures {
+            count,
+            p50: self.exceeded_by_one_in(2),
+            p90: self.exceeded_by_one_in(10),
+            p99: self.exceeded_by_one_in(100),
+            p99_9: self.exceeded_by_one_in(1000),
+            p99_99: self.exceeded_by_one_in(10_000),
+            max: (count > 0).then(|| micros(self.max)),
+        }
     }
 
-    /// The standard deviation, in microseconds.
+    /// Returns the standard deviation, in microseconds.
     pub(crate) fn deviation(&self) -> Option<f64> {
         (self.histogram.len() > 1).then(|| micros(self.histogram.stdev().round() as Nanos))
     }
@@ -105,7 +122,9 @@ mod tests {
 
     fn figures(times: impl IntoIterator<Item = Nanos>) -> Figures {
         let mut distribution = Distribution::default();
-        times.into_iter().for_each(|time| distribution.add(time));
+        for time in times {
+            distribution.add(time);
+        }
         distribution.figures()
     }
 

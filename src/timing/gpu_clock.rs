@@ -1,28 +1,31 @@
-//! Puts the kernels' stamps on the host's clock.
+//! Converts the kernels' stamps from the GPU's clock to the host's.
 //!
-//! Each frame bounds the fit from both sides: its kernels started after they were submitted, and
-//! ended before they were seen to. The frames that leave the least slack set the offset, and two of
-//! them far apart set the rate, which on some boards is nowhere near one.
+//! Each frame constrains the conversion from both sides: its kernels started after the host took
+//! the frame, and ended before the host saw the results. The *slack* of a frame is the host's time
+//! that its kernels do not account for, so the frames with the least slack are the most precise.
+//! The latest such frame sets the offset. Two of them far apart set the rate, which on some boards
+//! is nowhere near one.
 
 use std::collections::VecDeque;
 
 use super::{Interval, Kernel};
 use crate::base::time::{MILLISECOND, Nanos, SECOND};
 
-/// The best frame of each window is kept. Windows start short, and double up to this.
+/// The frame with the least slack in each window is kept. Windows start short, and double in length
+/// up to this.
 const LONGEST_WINDOW: Nanos = SECOND;
 const WINDOWS_KEPT: usize = 64;
-/// A frame that lies further than this outside its bounds shows that a clock was stepped.
-const STEP: f64 = MILLISECOND as f64;
+/// If a frame's predicted end lies further than this outside its bounds, a clock has been stepped.
+const STEP_THRESHOLD: f64 = MILLISECOND as f64;
 
-/// One frame's work, on both clocks.
+/// One frame's work, as each of the two clocks measured it.
 #[derive(Clone, Copy, Debug)]
-struct Sighting {
+struct Sample {
     host: Interval,
     gpu: Interval,
 }
 
-impl Sighting {
+impl Sample {
     fn new(host: Interval, kernels: &[Kernel]) -> Self {
         let start = kernels.iter().map(|kernel| kernel.start).min().unwrap_or(0);
         let end = kernels.iter().map(|kernel| kernel.end).max().unwrap_or(0);
@@ -34,42 +37,51 @@ impl Sighting {
     }
 }
 
-/// One moment on both clocks, and the host's nanoseconds for each of the GPU's.
+/// A linear map from the GPU's clock to the host's. `host` and `gpu` are the same moment.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Calibration {
     pub(crate) host: Nanos,
     pub(crate) gpu: u64,
+    /// The host's nanoseconds for each tick of the GPU's clock.
     pub(crate) rate: f64,
 }
 
+/// Returns `a - b`, which may be negative. Subtracting first keeps the precision of large stamps.
 fn difference(a: u64, b: u64) -> f64 {
     a.wrapping_sub(b) as i64 as f64
 }
 
 impl Calibration {
-    /// How long before the host saw it the last kernel ended: as predicted, and within its bounds.
-    fn unseen_for(&self, sighting: &Sighting) -> (f64, f64) {
-        let predicted = difference(sighting.host.end, self.host)
-            - difference(sighting.gpu.end, self.gpu) * self.rate;
-        (predicted, predicted.min(sighting.slack(self.rate)).max(0.0))
+    /// Returns the lag that this calibration predicts: the time from the end of the sample's last
+    /// kernel until the host saw the results.
+    fn predicted_lag(&self, sample: &Sample) -> f64 {
+        difference(sample.host.end, self.host) - difference(sample.gpu.end, self.gpu) * self.rate
     }
 
-    /// Moves a frame's kernels into `host`: the time from its submission to its results.
+    /// Returns the predicted lag, limited to what the sample's slack allows.
+    fn bounded_lag(&self, sample: &Sample) -> f64 {
+        self.predicted_lag(sample).min(sample.slack(self.rate)).max(0.0)
+    }
+
+    /// Converts a frame's kernel stamps to the host's clock, and places them within `host`, which is
+    /// the interval from the frame's submission to its results.
     pub(crate) fn translate(&self, host: Interval, kernels: &mut [Kernel]) {
-        let sighting = Sighting::new(host, kernels);
-        let (_, unseen_for) = self.unseen_for(&sighting);
-        for stamp in kernels.iter_mut().flat_map(Kernel::stamps) {
-            let before_seen = difference(sighting.gpu.end, *stamp) * self.rate + unseen_for;
-            *stamp = host.end.saturating_sub((before_seen + 0.5) as Nanos);
+        let sample = Sample::new(host, kernels);
+        let lag = self.bounded_lag(&sample);
+        for stamp in kernels.iter_mut().flat_map(Kernel::stamps_mut) {
+            let before_results = difference(sample.gpu.end, *stamp) * self.rate + lag;
+            *stamp = host.end.saturating_sub((before_results + 0.5) as Nanos);
         }
     }
 }
 
+/// Estimates a [`Calibration`] from the frames of a run, and keeps it up to date.
 #[derive(Clone, Debug)]
 pub(crate) struct GpuClock {
     rate: f64,
-    kept: VecDeque<Sighting>,
-    best_in_window: Option<Sighting>,
+    /// The best sample of each recent window, the oldest first.
+    kept: VecDeque<Sample>,
+    best_in_window: Option<Sample>,
     window_ends_at: Nanos,
 }
 
@@ -79,53 +91,71 @@ impl Default for GpuClock {
     }
 }
 
+/// The rate that two samples imply.
+struct RateEstimate {
+    rate: f64,
+    uncertainty: f64,
+}
+
 impl GpuClock {
-    /// `None` before the first frame.
+    /// Returns the current calibration, or `None` before the first frame.
     pub(crate) fn calibration(&self) -> Option<Calibration> {
-        self.kept.back().map(|anchor| Calibration {
-            host: anchor.host.end,
-            gpu: anchor.gpu.end,
-            rate: self.rate,
-        })
+        let anchor = self.kept.back()?;
+        Some(Calibration { host: anchor.host.end, gpu: anchor.gpu.end, rate: self.rate })
     }
 
-    /// `host` is the time from the frame's submission to its results.
+    /// Learns from one frame. `host` is the interval from its submission to its results.
     pub(crate) fn learn(&mut self, host: Interval, kernels: &[Kernel]) {
-        let sighting = Sighting::new(host, kernels);
-        let (predicted, possible) =
-            self.calibration().map_or((0.0, 0.0), |fit| fit.unseen_for(&sighting));
-        // Against a single earlier frame, it is the rate that is in doubt.
-        if (predicted - possible).abs() > STEP && self.kept.len() > 1 {
+        let sample = Sample::new(host, kernels);
+        if self.was_stepped(&sample) {
             *self = Self { rate: self.rate, ..Self::default() };
         }
 
-        let is_tighter = |best: &Sighting| best.slack(self.rate) < sighting.slack(self.rate);
-        let best = self.best_in_window.filter(is_tighter).unwrap_or(sighting);
-        self.best_in_window = (host.end < self.window_ends_at).then_some(best);
-        if self.best_in_window.is_some() {
-            return;
+        let best = match self.best_in_window.take() {
+            Some(best) if best.slack(self.rate) < sample.slack(self.rate) => best,
+            _ => sample,
+        };
+        if host.end < self.window_ends_at {
+            self.best_in_window = Some(best);
+        } else {
+            self.end_window(best, host.end);
         }
+    }
+
+    /// Returns whether the sample shows that one of the clocks has jumped.
+    fn was_stepped(&self, sample: &Sample) -> bool {
+        let Some(calibration) = self.calibration() else { return false };
+        let error = calibration.predicted_lag(sample) - calibration.bounded_lag(sample);
+        // With only one earlier sample the rate has not been fitted, which explains any error.
+        error.abs() > STEP_THRESHOLD && self.kept.len() > 1
+    }
+
+    fn end_window(&mut self, best: Sample, now: Nanos) {
         self.fit_rate(&best);
         if self.kept.len() == WINDOWS_KEPT {
             self.kept.pop_front();
         }
         self.kept.push_back(best);
-        self.window_ends_at =
-            host.end + host.end.saturating_sub(self.kept[0].host.end).min(LONGEST_WINDOW);
+        let history = now.saturating_sub(self.kept[0].host.end);
+        self.window_ends_at = now + history.min(LONGEST_WINDOW);
     }
 
-    /// Keeps the rate unless the evidence rules it out.
-    fn fit_rate(&mut self, newest: &Sighting) {
-        let estimates =
-            self.kept.iter().filter(|older| older.gpu.end < newest.gpu.end).map(|older| {
-                let ticks = difference(newest.gpu.end, older.gpu.end);
-                let doubt = older.slack(self.rate).abs().max(newest.slack(self.rate).abs()) / ticks;
-                (difference(newest.host.end, older.host.end) / ticks, doubt)
-            });
-        if let Some((rate, doubt)) = estimates.min_by(|a, b| a.1.total_cmp(&b.1))
-            && (rate - self.rate).abs() > doubt
+    /// Pairs `newest` with the earlier sample that gives the most certain rate. The current rate is
+    /// kept unless that estimate rules it out.
+    fn fit_rate(&mut self, newest: &Sample) {
+        let estimate_from = |older: &Sample| {
+            let ticks = difference(newest.gpu.end, older.gpu.end);
+            let slack = older.slack(self.rate).abs().max(newest.slack(self.rate).abs());
+            let rate = difference(newest.host.end, older.host.end) / ticks;
+            RateEstimate { rate, uncertainty: slack / ticks }
+        };
+        let earlier = self.kept.iter().filter(|older| older.gpu.end < newest.gpu.end);
+        let best =
+            earlier.map(estimate_from).min_by(|a, b| a.uncertainty.total_cmp(&b.uncertainty));
+        if let Some(best) = best
+            && (best.rate - self.rate).abs() > best.uncertainty
         {
-            self.rate = rate;
+            self.rate = best.rate;
         }
     }
 }
@@ -135,18 +165,18 @@ mod tests {
     use super::*;
     use crate::base::time::MICROSECOND;
 
-    /// The worst error in placing a kernel of 100 µs, at 10 frames a second, after the first 10 s.
-    /// Some frames start late, and others are seen late.
+    /// Simulates a kernel of 100 µs at 10 frames a second, and returns the worst error in its
+    /// converted stamps after the first 10 s. Some kernels start late, and others are seen late.
     fn worst_error(seconds: u64, gpu_time: impl Fn(Nanos) -> u64) -> Nanos {
         let mut clock = GpuClock::default();
         let errors = (0..10 * seconds).map(|frame| {
-            let delay = |salt: u64| match (frame * salt) % 11 {
+            let delay = match (frame * 3) % 11 {
                 0 => 5 * MILLISECOND,
                 jitter => (2 + jitter % 3) * MICROSECOND,
             };
             let submitted = 1000 * SECOND + frame * SECOND / 10;
-            let start = submitted + delay(3);
-            let end = submitted + delay(3) + 100 * MICROSECOND;
+            let start = submitted + delay;
+            let end = start + 100 * MICROSECOND;
             let seen =
                 end + if frame % 7 == 3 { 9 * MILLISECOND } else { (1 + frame % 2) * MICROSECOND };
             let host = Interval { start: submitted, end: seen };
@@ -155,7 +185,9 @@ mod tests {
             // As in a run, a frame is judged by what was known before it.
             let calibration = clock.calibration();
             clock.learn(host, &kernels);
-            calibration.inspect(|calibration| calibration.translate(host, &mut kernels));
+            if let Some(calibration) = calibration {
+                calibration.translate(host, &mut kernels);
+            }
             kernels[0].start.abs_diff(start).max(kernels[0].end.abs_diff(end))
         });
         errors.skip(100).max().unwrap()
@@ -182,11 +214,8 @@ mod tests {
     fn a_stepped_clock_is_found_again() {
         for step in [-3600 * SECOND as i64, 3600 * SECOND as i64] {
             let stepped = |host: Nanos| {
-                (UNIX + host).wrapping_add_signed(if host > 1005 * SECOND + SECOND / 20 {
-                    step
-                } else {
-                    0
-                })
+                let is_after_step = host > 1005 * SECOND + SECOND / 20;
+                (UNIX + host).wrapping_add_signed(if is_after_step { step } else { 0 })
             };
             assert!(worst_error(100, stepped) < 5 * MICROSECOND);
         }

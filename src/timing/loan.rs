@@ -1,4 +1,4 @@
-//! A frame's whole path, up to the end of the consumer's work on it.
+//! The record of one loan: a frame's end-to-end time, up to the end of the consumer's work on it.
 
 use serde::{Deserialize, Serialize};
 
@@ -8,10 +8,10 @@ use crate::base::time::Nanos;
 pub(crate) struct LoanRecord {
     pub(crate) number: u64,
     pub(crate) complete_at: Nanos,
-    /// They tile the time from then on.
+    /// Consecutive spans, which cover all the time from `complete_at` to the end of the loan.
     pub(crate) spans: Vec<LoanSpan>,
-    /// All results that the consumer had never taken when this loan began. Release 1 did not count
-    /// them, so a recording has this after the other fields.
+    /// How many results the consumer had left untaken in the whole run when this loan began.
+    /// Release 1 did not count them, so a recording stores this separately, after the other fields.
     #[serde(skip)]
     pub(crate) untaken: Option<u64>,
 }
@@ -20,18 +20,22 @@ pub(crate) struct LoanRecord {
 pub(crate) struct LoanSpan {
     pub(crate) name: String,
     pub(crate) took: Nanos,
-    /// The counters are zero unless one thread both began and ended it.
+    /// This counter and the two below are zero unless the same thread began and ended the span.
     pub(crate) run_queue: Nanos,
     pub(crate) minor_faults: u64,
     pub(crate) major_faults: u64,
 }
 
 impl LoanRecord {
+    /// The name of the first span, which is the frame's latency.
     pub(crate) const LATENCY: &str = "until the results";
+    /// The name of the second span, from the results until the consumer took them.
     pub(crate) const WAITING: &str = "waiting for the consumer";
+    /// The name for the consumer's time outside the spans that it names itself.
     pub(crate) const UNNAMED: &str = "on loan";
+    /// The name for the consumer's GPU work that `finish_on` waits for.
     pub(crate) const STREAM: &str = "work on the stream";
-    /// Further names count as `UNNAMED`.
+    /// The most span names that are told apart. Time under further names counts as `UNNAMED`.
     pub(crate) const MOST_SPANS: usize = 64;
     pub(crate) const LONGEST_NAME: usize = 64;
 

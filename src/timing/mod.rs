@@ -1,32 +1,56 @@
-//! Records, fates and statistics. No I/O, and no clock: all times are given.
+//! The data that describe a run: each frame's record, the counts of frames, and statistics.
+//!
+//! Nothing here does I/O or reads a clock. Every time is passed in, so the same code serves a live
+//! run and the replay of a recording.
+//!
+//! | Subject | Files |
+//! |---|---|
+//! | One frame | `record`, `kernel`, `interval`, `loan` |
+//! | Counts of frames | `fates`, `counters`, `shared_counters` |
+//! | What is usual | `baseline`, `gpu_clock` |
+//! | Statistics of a whole run | `statistics`, `distribution`, `timeline` |
+//! | Descriptions of the run | `info`, `source_info`, `observed`, `roles`, `board`, `watched` |
+//!
+//! Recordings store the types that derive `Deserialize`. Keep the names and the order of their
+//! fields, and give a new field `#[serde(default)]`.
 
 mod baseline;
 mod board;
 mod counters;
 mod distribution;
+mod fates;
 mod gpu_clock;
 mod info;
+mod interval;
+mod kernel;
 mod loan;
 mod observed;
 mod record;
+mod roles;
+mod shared_counters;
+mod source_info;
 mod statistics;
 mod timeline;
 mod watched;
 
 pub(crate) use baseline::{Baseline, BaselineEstimator, Measure};
-pub(crate) use board::{Board, Clock, PowerMode, Process, Temperature, VideoNode};
-pub use counters::Fates;
-pub(crate) use counters::FatesInJson;
-pub(crate) use counters::{FrameCounters, Gap, SharedCounters, SourceCounts, frame_range};
+pub(crate) use board::{Board, Clock, Conditions, PowerMode, Process, Temperature, VideoNode};
+pub(crate) use counters::{FrameCounters, SourceCounts, frame_range};
 pub(crate) use distribution::{Distribution, Figures};
+pub use fates::Fates;
+pub(crate) use fates::FatesInJson;
 pub(crate) use gpu_clock::{Calibration, GpuClock};
-pub(crate) use info::{
-    Assumption, MAX_SOURCES, Machine, Mapping, Names, Published, RawInfo, Role, RunInfo,
-    Scheduling, SourceInfo, SourceKind, Timestamp, WarmUp, Work,
-};
+pub(crate) use info::{MAX_SOURCES, Machine, RunInfo, Scheduling, WarmUp, Work};
+pub(crate) use interval::Interval;
+pub(crate) use kernel::Kernel;
 pub(crate) use loan::{LoanRecord, LoanSpan};
-pub(crate) use observed::{Observed, SHORTEST_GAP, SlowRate, Warning};
-pub(crate) use record::{Conditions, Interval, Kernel, Outcome, Record};
+pub(crate) use observed::{Observed, Warning};
+pub(crate) use record::{Gap, Outcome, Record, SHORTEST_GAP};
+pub(crate) use roles::{Names, Role};
+pub(crate) use shared_counters::SharedCounters;
+pub(crate) use source_info::{
+    Assumption, Mapping, Published, RawInfo, SlowRate, SourceInfo, SourceKind, Timestamp,
+};
 pub(crate) use statistics::{Overlap, Statistics};
 pub(crate) use timeline::Timeline;
 pub(crate) use watched::{CallInfo, ProcessEnd};

@@ -1,61 +1,39 @@
-//! What only the run itself showed of a source, and that its start could not tell.
+//! Facts about a source that become known only while it runs.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Interval, RawInfo, SourceInfo};
-use crate::base::time::{MILLISECOND, Micros, Nanos, micros};
+use super::{Interval, RawInfo, SlowRate, SourceInfo};
+use crate::base::time::{Nanos, micros};
 
-/// A frame that is overdue by less is ordinary unevenness, at any rate.
-pub(crate) const SHORTEST_GAP: Nanos = 100 * MILLISECOND;
-
-/// Its kind, under which it is logged only once, and its text.
+/// A warning's kind and its text. Only the first warning of each kind is logged.
 pub(crate) type Warning = (&'static str, String);
 
+/// What has been observed of a source so far.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Observed {
-    /// A camera's stamps that could not be true.
+    /// How many of a camera's stamps were rejected as impossible.
     pub(crate) rejected_stamps: u64,
     pub(crate) slow_rate: Option<SlowRate>,
-    /// The gap that is under way, or that the run ended in.
+    /// The gap that is in progress, or in which the run ended.
     pub(crate) gap: Option<Interval>,
-    /// The longest time without a frame, from before the source's rate was known.
+    /// The longest time without a frame before the source's rate was known.
     pub(crate) early_silence: Option<Nanos>,
-    /// A long one after the first frame, which was taken for the producer's start-up.
+    /// A long pause after the first frame, which was put down to the producer's start-up.
     pub(crate) start_up_pause: Option<Nanos>,
-    /// The raw settings at the end.
+    /// The latest raw settings.
     pub(crate) raw: Option<RawInfo>,
 }
 
-/// A source sent fewer frames than its rate says.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SlowRate {
-    /// While it did.
-    pub(crate) fps: f64,
-    pub(crate) for_us: f64,
-    pub(crate) remedy: String,
-}
-
 impl Observed {
-    /// Brings the description from the run's start up to date.
+    /// Updates the description of the source that was made at the start of the run.
     pub(crate) fn amend(self, source: &mut SourceInfo) {
         source.timestamp.rejected = self.rejected_stamps;
         source.timestamp.estimated |= self.rejected_stamps > 0;
         source.early_silence_us = self.early_silence.map(micros);
         source.slow_rate = self.slow_rate;
-        source.raw = self.raw.or(source.raw.take());
-    }
-}
-
-impl SlowRate {
-    pub(crate) fn sentence(&self, source: &SourceInfo) -> String {
-        format!(
-            "The rate fell short: for {}, {} sent {:.1} fps rather than {:.1}. {}.",
-            Micros(self.for_us),
-            source.name,
-            self.fps,
-            source.fps,
-            self.remedy
-        )
+        if self.raw.is_some() {
+            source.raw = self.raw;
+        }
     }
 }

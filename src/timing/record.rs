@@ -1,91 +1,74 @@
-//! All that is known of one frame. It has a fixed size, so the frame thread can hand it on.
+//! The record of one frame: its times, spans and counters. The frame thread fills it in and queues
+//! it for the recorder. It has a fixed size, so that this needs no allocation.
 
 use serde::{Deserialize, Serialize};
 
-use super::{Calibration, Gap, Names, Role, SHORTEST_GAP};
+use super::{Calibration, Interval, Kernel, Names, Role};
 use crate::base::span::{Activity, MAX_STAGES, Span, Spans, UNPACK};
-use crate::base::time::Nanos;
+use crate::base::time::{MILLISECOND, Nanos};
 use crate::base::usage::Usage;
+
+/// How long a frame must be overdue before the source counts as silent. At any frame rate, a
+/// shorter delay is ordinary jitter.
+pub(crate) const SHORTEST_GAP: Nanos = 100 * MILLISECOND;
 
 /// How the frame thread's work on a frame ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Outcome {
-    /// A scratch frame: it has no fate, but it shows what is usual.
+    /// A warm-up frame. It is not counted, but the baseline learns from it.
     #[default]
     WarmUp,
     OnTime,
     Late,
+    /// The frame was skipped, because no slot was free for its results.
     NoSlot,
     Failed,
 }
 
+/// The frames that were not processed, between two that the frame thread took.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Interval {
-    pub(crate) start: Nanos,
-    pub(crate) end: Nanos,
+pub(crate) struct Gap {
+    pub(crate) skipped: u64,
+    pub(crate) lost: u64,
+    pub(crate) corrupt: u64,
 }
 
-impl Interval {
-    pub(crate) fn of(span: &Span) -> Self {
-        Self { start: span.start, end: span.start + span.took }
-    }
-
-    pub(crate) fn length(&self) -> Nanos {
-        self.end.saturating_sub(self.start)
-    }
-
-    pub(crate) fn overlap(&self, other: &Self) -> Nanos {
-        self.end.min(other.end).saturating_sub(self.start.max(other.start))
+impl Gap {
+    pub(crate) fn frames(&self) -> u64 {
+        self.skipped + self.lost + self.corrupt
     }
 }
 
-/// A stage's own stamps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Kernel {
-    pub(crate) start: Nanos,
-    /// When the block that ended last began. Until then the kernel was waiting for room.
-    pub(crate) last_block: Nanos,
-    pub(crate) end: Nanos,
-}
-
-impl Kernel {
-    pub(crate) fn interval(&self) -> Interval {
-        Interval { start: self.start, end: self.end }
-    }
-
-    pub(super) fn stamps(&mut self) -> [&mut Nanos; 3] {
-        [&mut self.start, &mut self.last_block, &mut self.end]
-    }
-
-    pub(crate) fn ran(&self) -> Nanos {
-        self.end.saturating_sub(self.last_block)
-    }
-}
-
+/// Everything that was measured of one frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Record {
     pub(crate) number: u64,
     pub(crate) outcome: Outcome,
-    /// The frames since the last record.
+    /// The frames that were not processed between the previous record and this one.
     pub(crate) gap: Gap,
+    /// When the frame was complete in its capture buffer. Its latency counts from here.
     pub(crate) complete_at: Nanos,
-    /// How long before that the camera stamped it.
+    /// How long before `complete_at` the camera stamped the frame.
     pub(crate) readout: Nanos,
+    /// When the frame thread took the frame.
     pub(crate) dequeued_at: Nanos,
+    /// When the frame thread saw the last result.
     pub(crate) done_at: Nanos,
-    /// They tile the time up to `done_at`: from `complete_at`, or after a gap from its first frame.
+    /// The spans cover all the time up to `done_at`, without overlap. They start at `complete_at`,
+    /// or, after a gap, when the gap's first frame was due.
     pub(crate) spans: Spans,
-    /// On the backend's own clock, `unpack` first.
+    /// The stamps of each stage, `unpack` first, on the backend's clock.
     pub(crate) kernels: [Kernel; MAX_STAGES],
-    /// Zero for a frame with no results.
+    /// How many entries of `kernels` are valid. Zero for a frame with no results.
     pub(crate) stages: usize,
-    /// The frame thread's, since the last record.
+    /// The frame thread's counters since the previous record.
     pub(crate) usage: Usage,
+    /// The CPU on which the frame thread ran.
     pub(crate) cpu: u32,
-    /// Of the CPU backend's branch that ended last.
+    /// On the CPU backend, the counters of the thread whose branch ended last.
     pub(crate) helper: Usage,
-    /// The longest that a thread of the camera's driver, or a pipe's reader, waited for a CPU,
-    /// since the last record.
+    /// The longest time that a thread of the camera's driver, or the thread that reads a pipe, has
+    /// waited for a CPU since the previous record.
     pub(crate) driver_run_queue: Nanos,
 }
 
@@ -94,7 +77,7 @@ impl Record {
         !matches!(self.outcome, Outcome::NoSlot | Outcome::Failed)
     }
 
-    /// The frames that were not on time: those of the gap, and perhaps this one.
+    /// Returns the number of misses: the frames of the gap, plus this one unless it was on time.
     pub(crate) fn missed(&self) -> u64 {
         self.gap.frames() + u64::from(self.outcome != Outcome::OnTime)
     }
@@ -103,7 +86,8 @@ impl Record {
         &self.kernels[..self.stages]
     }
 
-    /// The spans that tile this frame's own latency, without the time of a gap before it.
+    /// Returns the spans without any time before `complete_at`, so that they add up to this frame's
+    /// latency even after a gap.
     pub(crate) fn own_spans(&self) -> impl Iterator<Item = Span> + Clone {
         self.spans.as_slice().iter().map(|span| {
             let before = self.complete_at.saturating_sub(span.start).min(span.took);
@@ -111,7 +95,8 @@ impl Record {
         })
     }
 
-    /// Whether the source sent nothing, after a frame was due, for long enough to make a gap.
+    /// Returns whether, before this frame, the source was silent for at least [`SHORTEST_GAP`]
+    /// while a frame was due.
     pub(crate) fn follows_silence(&self) -> bool {
         let waiting = self.spans.as_slice().iter().find(|span| span.key == Activity::SOURCE.into());
         let before_frame = Interval { start: 0, end: self.complete_at };
@@ -122,6 +107,7 @@ impl Record {
         self.done_at.saturating_sub(self.complete_at)
     }
 
+    /// Returns the interval from taking the frame to seeing its last result.
     pub(crate) fn work(&self) -> Interval {
         Interval { start: self.dequeued_at, end: self.done_at }
     }
@@ -130,41 +116,32 @@ impl Record {
         self.work().length()
     }
 
+    /// Returns a copy whose kernel stamps are on the host's clock. Without a calibration they are
+    /// taken to be on it already, and are only limited to `done_at`.
     pub(crate) fn on_host_clock(&self, calibration: Option<Calibration>) -> Self {
         let mut record = *self;
         let kernels = &mut record.kernels[..self.stages];
-        match calibration {
-            Some(calibration) => calibration.translate(self.work(), kernels),
-            None => kernels
-                .iter_mut()
-                .flat_map(Kernel::stamps)
-                .for_each(|at| *at = self.done_at.min(*at)),
+        if let Some(calibration) = calibration {
+            calibration.translate(self.work(), kernels);
+        } else {
+            for stamp in kernels.iter_mut().flat_map(Kernel::stamps_mut) {
+                *stamp = self.done_at.min(*stamp);
+            }
         }
         record
     }
 
-    /// From when a stage had been launched, and had its input, until all of it had room to run. The
-    /// kernels must be on the host's clock.
-    pub(crate) fn queued(&self, stage: usize, names: &Names) -> Nanos {
-        let launches_it = |span: &&Span| {
-            names.role(span.key.activity) == Role::Launch
-                && span.key.stage.is_none_or(|its| usize::from(its) == stage)
+    /// Returns how long a stage waited for the GPU: from when it had been launched and its input was
+    /// ready, until its last block started. The kernel stamps must be on the host's clock.
+    pub(crate) fn queued(&self, stage: usize, roles: &Names) -> Nanos {
+        // A launch without a stage is a graph's, which launches every stage.
+        let launches_stage = |span: &&Span| {
+            roles.role(span.key.activity) == Role::Launch
+                && span.key.stage.is_none_or(|launched| usize::from(launched) == stage)
         };
-        let launched_at =
-            self.spans.as_slice().iter().rfind(launches_it).map(|span| Interval::of(span).end);
+        let launch = self.spans.as_slice().iter().rfind(launches_stage);
+        let launched_at = launch.map_or(0, |span| Interval::of(span).end);
         let input_at = if stage == UNPACK { self.dequeued_at } else { self.kernels[UNPACK].end };
-        self.kernels[stage].last_block.saturating_sub(input_at.max(launched_at.unwrap_or(0)))
+        self.kernels[stage].last_block.saturating_sub(input_at.max(launched_at))
     }
-}
-
-/// The board's state around some moment. What it does not tell is `None`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Conditions {
-    pub(crate) gpu_hz: Option<u64>,
-    /// The lowest ceiling of any CPU's clock.
-    pub(crate) cpu_limit_khz: Option<u64>,
-    /// Of the hottest sensor, in Celsius.
-    pub(crate) millidegrees: Option<i64>,
-    pub(crate) over_current_events: Option<u64>,
-    pub(crate) was_rail_gated: bool,
 }

@@ -1,4 +1,5 @@
-//! The distributions of a whole run.
+//! The distributions of a whole run's latencies, spans and kernel times, and how much its branches
+//! overlapped.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,24 +7,27 @@ use super::{Distribution, Kernel, Record};
 use crate::base::span::{MAX_STAGES, SpanKey};
 use crate::base::time::Nanos;
 
-/// Far more than a run has. It bounds the memory that a damaged recording can take.
+/// The most kinds of span that get a distribution. A real run has far fewer, but the limit bounds the
+/// memory that a damaged recording can take.
 const MAX_SPAN_KINDS: usize = 128;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Statistics {
     pub(crate) latency: Distribution,
     pub(crate) processing: Distribution,
-    /// Empty where it is the latency.
+    /// The time from the camera's stamp to the results. Empty if that is the same as the latency.
     #[serde(default)]
     pub(crate) age: Distribution,
-    /// In the order in which they first came.
+    /// The times of each kind of span, in the order in which the kinds first occurred.
     pub(crate) spans: Vec<(SpanKey, Distribution)>,
+    /// The times of each stage.
     pub(crate) kernels: Vec<Distribution>,
-    overlapping: Overlapping,
+    overlapping: OverlapSums,
 }
 
+/// The running sums from which [`Overlap`] is computed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Overlapping {
+struct OverlapSums {
     frames: u64,
     frames_all_at_once: u64,
     branch_time: Nanos,
@@ -34,14 +38,14 @@ struct Overlapping {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub(crate) struct Overlap {
     pub(crate) branches: usize,
-    /// How many ran on average, while any did. One means that they took turns.
+    /// The average number of branches that ran while any did. One means that they took turns.
     pub(crate) concurrency: f64,
-    /// Of the frames, those with a moment at which every branch was running.
+    /// The share of frames that had a moment at which every branch was running.
     pub(crate) all_at_once_share: f64,
 }
 
 impl Statistics {
-    /// For a frame with results, whose kernels are on the host's clock.
+    /// Adds a frame, which must have results and its kernel stamps on the host's clock.
     pub(crate) fn add(&mut self, record: &Record) {
         self.latency.add(record.latency());
         self.processing.add(record.processing());
@@ -49,14 +53,7 @@ impl Statistics {
             self.age.add(record.readout + record.latency());
         }
         for span in record.own_spans() {
-            let index =
-                self.spans.iter().position(|(key, _)| *key == span.key).unwrap_or(self.spans.len());
-            if index == self.spans.len() && index < MAX_SPAN_KINDS {
-                self.spans.push((span.key, Distribution::default()));
-            }
-            if let Some((_, times)) = self.spans.get_mut(index) {
-                times.add(span.took);
-            }
+            self.add_span(span.key, span.took);
         }
         self.kernels.resize_with(self.kernels.len().max(record.stages), Distribution::default);
         for (times, kernel) in self.kernels.iter_mut().zip(record.kernels()) {
@@ -65,20 +62,33 @@ impl Statistics {
         self.overlapping.add(record.kernels, record.stages);
     }
 
-    /// `None` with fewer than two branches, or no frames.
+    fn add_span(&mut self, key: SpanKey, took: Nanos) {
+        if let Some((_, times)) = self.spans.iter_mut().find(|(known, _)| *known == key) {
+            times.add(took);
+        } else if self.spans.len() < MAX_SPAN_KINDS {
+            let mut times = Distribution::default();
+            times.add(took);
+            self.spans.push((key, times));
+        }
+    }
+
+    /// Returns the branches' overlap, or `None` with fewer than two branches or no frames.
     pub(crate) fn overlap(&self) -> Option<Overlap> {
-        let Overlapping { frames, frames_all_at_once, branch_time, time_with_any_branch } =
-            self.overlapping;
+        let sums = self.overlapping;
+        let branches = self.kernels.len().saturating_sub(1);
+        if branches < 2 || sums.time_with_any_branch == 0 {
+            return None;
+        }
         let ratio = |part: u64, whole: u64| (part as f64 / whole as f64 * 1e3).round() / 1e3;
-        (self.kernels.len() > 2 && time_with_any_branch > 0).then(|| Overlap {
-            branches: self.kernels.len() - 1,
-            concurrency: ratio(branch_time, time_with_any_branch),
-            all_at_once_share: ratio(frames_all_at_once, frames),
+        Some(Overlap {
+            branches,
+            concurrency: ratio(sums.branch_time, sums.time_with_any_branch),
+            all_at_once_share: ratio(sums.frames_all_at_once, sums.frames),
         })
     }
 }
 
-impl Overlapping {
+impl OverlapSums {
     fn add(&mut self, mut kernels: [Kernel; MAX_STAGES], stages: usize) {
         let branches = &mut kernels[1..stages.max(1)];
         branches.sort_unstable_by_key(|branch| branch.start);
@@ -99,6 +109,7 @@ impl Overlapping {
 mod tests {
     use super::*;
 
+    /// Takes each branch's start and end. Returns the concurrency and the all-at-once share.
     fn overlap(branches: [(Nanos, Nanos); 3]) -> (f64, f64) {
         let mut record = Record { stages: 4, ..Record::default() };
         record.kernels[1..4].copy_from_slice(&branches.map(|(start, end)| Kernel {
@@ -108,14 +119,12 @@ mod tests {
         }));
         let mut statistics = Statistics::default();
         statistics.add(&record);
-        statistics
-            .overlap()
-            .map(|overlap| (overlap.concurrency, overlap.all_at_once_share))
-            .unwrap()
+        let overlap = statistics.overlap().unwrap();
+        (overlap.concurrency, overlap.all_at_once_share)
     }
 
     #[test]
-    fn overlap_tells_taking_turns_from_running_together() {
+    fn overlap_distinguishes_serial_from_concurrent_branches() {
         assert_eq!(overlap([(50, 60), (10, 20), (20, 30)]), (1.0, 0.0));
         assert_eq!(overlap([(10, 20); 3]), (3.0, 1.0));
         assert_eq!(overlap([(10, 50), (30, 40), (10, 20)]), (1.5, 0.0));

@@ -1,21 +1,25 @@
-//! Latency over a run of any length, in bounded memory. A bucket keeps its extremes, so no spike
-//! is lost when two are merged.
+//! The latency over time, for a run of any length, in bounded memory.
+//!
+//! The run is divided into buckets of equal length. When there are too many, neighbours are merged.
+//! A bucket keeps its extremes, so merging loses no spike.
 
 use serde::{Deserialize, Serialize};
 
 use super::Record;
 use crate::base::time::Nanos;
 
-const BUCKETS: u64 = 1024;
+const MAX_BUCKETS: u64 = 1024;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Bucket {
-    /// Those with results.
+    /// How many frames had results.
     pub(crate) frames: u64,
     pub(crate) missed: u64,
+    /// The lowest latency.
     pub(crate) min: Nanos,
+    /// The highest latency.
     pub(crate) max: Nanos,
-    /// The frame that took `max`.
+    /// The number of the frame whose latency was `max`.
     pub(crate) slowest: u64,
 }
 
@@ -33,7 +37,7 @@ impl Bucket {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Timeline {
     pub(crate) start: Nanos,
-    /// A bucket is 2 to this power nanoseconds long.
+    /// Each bucket is `2^doublings` nanoseconds long.
     doublings: u8,
     pub(crate) buckets: Vec<Bucket>,
 }
@@ -48,25 +52,26 @@ impl Timeline {
             self.start = record.complete_at;
         }
         let since_start = record.complete_at.saturating_sub(self.start);
-        while since_start / self.bucket_length() >= BUCKETS {
-            self.buckets = self
-                .buckets
-                .chunks(2)
-                .filter_map(|pair| pair.iter().copied().reduce(Bucket::merged))
-                .collect();
-            self.doublings += 1;
+        while since_start / self.bucket_length() >= MAX_BUCKETS {
+            self.double_bucket_length();
         }
         let index = (since_start / self.bucket_length()) as usize;
         self.buckets.resize(self.buckets.len().max(index + 1), Bucket::default());
-        let (frames, latency) = if record.has_results() { (1, record.latency()) } else { (0, 0) };
+        let latency = if record.has_results() { record.latency() } else { 0 };
         let bucket = Bucket {
-            frames,
+            frames: u64::from(record.has_results()),
             missed: record.missed(),
             min: latency,
             max: latency,
             slowest: record.number,
         };
         self.buckets[index] = self.buckets[index].merged(bucket);
+    }
+
+    fn double_bucket_length(&mut self) {
+        let merge = |pair: &[Bucket]| pair.iter().copied().reduce(Bucket::merged);
+        self.buckets = self.buckets.chunks(2).filter_map(merge).collect();
+        self.doublings += 1;
     }
 }
 
