@@ -1,212 +1,95 @@
-//! Causes, and the numbers behind them. A cause is derived from its evidence, so there is never
-//! one without. Both are written to reports and recordings under these names.
+//! The measurements that can explain a delay.
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Cause {
-    Preempted,
-    PageFault,
-    DriverBlocked,
-    GpuBusy,
-    SlowKernel,
-    Throttled,
-    SlowConsumer,
-    Camera,
-    Backlog,
-    Startup,
-    Hang,
-    Unknown,
+use crate::base::time::{MICROSECOND, Nanos};
+
+/// The most that one minor page fault is assumed to cost. A fault may map sixteen pages, and may do
+/// so under a hypervisor.
+const MINOR_FAULT_COST: Nanos = 25 * MICROSECOND;
+
+/// Returns the longest delay that this many minor page faults can explain.
+pub(super) fn minor_fault_time(faults: u64) -> Nanos {
+    faults.saturating_mul(MINOR_FAULT_COST)
 }
 
+/// A measurement that accounts for a delay. Reports and recordings use the names of the variants
+/// and of their fields, so those must not change. A field `by_us` is the time beyond the usual.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Evidence {
-    /// `cpu` is not known for a branch of the CPU backend.
-    RunQueue {
-        waited_us: f64,
-        cpu: Option<u32>,
-        preemptions: u64,
-    },
+    /// The thread was ready to run, and waited for a CPU. `cpu` is known only for the frame thread.
+    RunQueue { waited_us: f64, cpu: Option<u32>, preemptions: u64 },
     /// The whole process was stopped, for at most this long.
-    Stopped {
-        at_most_us: f64,
-    },
-    /// The thread neither ran nor chose to sleep.
-    Away {
-        away_us: f64,
-        preemptions: u64,
-    },
-    PageFaults {
-        minor: u64,
-        major: u64,
-    },
-    AsleepInCall {
-        asleep_us: f64,
-        sleeps: u64,
-    },
-    SpinningInCall {
-        on_cpu_us: f64,
-    },
-    StartedLate {
-        late_by_us: f64,
-    },
-    StretchedTogether {
-        kernels: u32,
-        by_us: f64,
-    },
-    RanLong {
-        by_us: f64,
-    },
-    GpuClock {
-        mhz: u64,
-        usual_mhz: u64,
-        celsius: Option<f64>,
-    },
-    CpuClock {
-        mhz: u64,
-        usual_mhz: u64,
-        celsius: Option<f64>,
-    },
-    OverCurrent {
-        events: u64,
-    },
-    RailGated {
-        late_by_us: f64,
-    },
-    NoFreeSlot {
-        slots: u32,
-    },
-    DeliveredLate {
-        late_by_us: f64,
-    },
-    /// A gap: no frame came for so long after one was due.
-    Silent {
-        for_us: f64,
-    },
-    /// The frame was due in a gap, and came after it.
+    Stopped { at_most_us: f64 },
+    /// The thread was not running, although it had not chosen to sleep.
+    Away { away_us: f64, preemptions: u64 },
+    /// The thread had a major page fault, or enough minor ones to explain the delay.
+    PageFaults { minor: u64, major: u64 },
+    /// The thread slept inside a driver call.
+    AsleepInCall { asleep_us: f64, sleeps: u64 },
+    /// The thread kept running on the CPU inside a driver call.
+    SpinningInCall { on_cpu_us: f64 },
+    /// The kernels, or their last blocks, had to wait for the GPU.
+    StartedLate { late_by_us: f64 },
+    /// Several kernels ran longer than usual at once, as they do when they share the GPU.
+    StretchedTogether { kernels: u32, by_us: f64 },
+    /// One stage started on time, and ran longer than usual.
+    RanLong { by_us: f64 },
+    /// The GPU's clock was lower than usual.
+    GpuClock { mhz: u64, usual_mhz: u64, celsius: Option<f64> },
+    /// The limit on the CPU's clock was lower than usual.
+    CpuClock { mhz: u64, usual_mhz: u64, celsius: Option<f64> },
+    /// Work ran long soon after the board had over-current events.
+    OverCurrent { events: u64 },
+    /// The kernels started late, and the GPU had been powered down.
+    RailGated { late_by_us: f64 },
+    /// Every slot had results that the consumer held or had yet to take.
+    NoFreeSlot { slots: u32 },
+    /// The source completed the frame after it was due.
+    DeliveredLate { late_by_us: f64 },
+    /// There was a gap: a frame was due, and none came for this long.
+    Silent { for_us: f64 },
+    /// The frame was due during a gap, and came after the gap.
     CatchingUp,
-    /// The source left these out, and no time that was measured says why.
-    Lost {
-        frames: u64,
-    },
-    Damaged {
-        frames: u64,
-    },
-    /// The kernel threads that hand a camera's frames over, or the thread that reads a pipe.
-    DriverRunQueue {
-        waited_us: f64,
-    },
-    /// MJPEG or packed samples, with any wait for the decoder.
-    SlowDecoding {
-        by_us: f64,
-    },
-    NotSaved {
-        frames: u64,
-    },
-    Burst {
-        frames: u64,
-        within_us: f64,
-    },
-    Overrun {
-        by_us: f64,
-    },
-    FirstFrame {
-        in_call_us: f64,
-    },
-    GivenUp {
-        after_us: f64,
-    },
-    /// These three are of a watched program.
-    OwnGpuWork {
-        by_us: f64,
-    },
-    SharedGpu {
-        by_us: f64,
-    },
-    FirstTime {
-        in_call_us: f64,
-    },
-    /// The rest are of loans.
-    SlowResults {
-        by_us: f64,
-    },
-    NotTaken {
-        by_us: f64,
-    },
-    /// Newer results replaced those of so many frames.
-    NeverTaken {
-        frames: u64,
-    },
-    OwnWork {
-        by_us: f64,
-    },
-    ConsumerRunQueue {
-        waited_us: f64,
-    },
-    ConsumerPageFaults {
-        minor: u64,
-        major: u64,
-    },
-}
+    /// The source left frames out, and no delay was measured that explains why.
+    Lost { frames: u64 },
+    /// The source sent incomplete or damaged frames.
+    Damaged { frames: u64 },
+    /// A thread of the camera's driver, or the thread that reads a pipe, waited for a CPU.
+    DriverRunQueue { waited_us: f64 },
+    /// MJPEG or packed samples took long to decode, or waited for the decoder.
+    SlowDecoding { by_us: f64 },
+    /// Frames are missing from the file of saved frames that is being played.
+    NotSaved { frames: u64 },
+    /// Frames came at more than twice their rate, so they had to wait or were skipped.
+    Burst { frames: u64, within_us: f64 },
+    /// The previous frame was still being processed.
+    Overrun { by_us: f64 },
+    /// A call was slow in the run's first frame.
+    FirstFrame { in_call_us: f64 },
+    /// A call had not returned when the hang limit was reached.
+    GivenUp { after_us: f64 },
 
-impl Cause {
-    pub(crate) const ALL: [Self; 12] = [
-        Self::Preempted,
-        Self::PageFault,
-        Self::DriverBlocked,
-        Self::GpuBusy,
-        Self::SlowKernel,
-        Self::Throttled,
-        Self::SlowConsumer,
-        Self::Camera,
-        Self::Backlog,
-        Self::Startup,
-        Self::Hang,
-        Self::Unknown,
-    ];
+    // The evidence that only `stalls` gives, for a watched program.
+    /// The call waited for the program's own GPU work.
+    OwnGpuWork { by_us: f64 },
+    /// The call waited longer than usual for GPU work, while other processes had the GPU open.
+    SharedGpu { by_us: f64 },
+    /// The call initialised something, or was the first of its kind.
+    FirstTime { in_call_us: f64 },
 
-    pub(crate) fn of(evidence: Option<Evidence>) -> Self {
-        use Evidence::*;
-        match evidence {
-            Some(
-                RunQueue { .. }
-                | Stopped { .. }
-                | Away { .. }
-                | ConsumerRunQueue { .. }
-                | DriverRunQueue { .. },
-            ) => Self::Preempted,
-            Some(PageFaults { .. } | ConsumerPageFaults { .. }) => Self::PageFault,
-            Some(AsleepInCall { .. } | SpinningInCall { .. }) => Self::DriverBlocked,
-            Some(StartedLate { .. } | StretchedTogether { .. } | SharedGpu { .. }) => Self::GpuBusy,
-            Some(RanLong { .. } | OwnGpuWork { .. }) => Self::SlowKernel,
-            Some(GpuClock { .. } | CpuClock { .. } | OverCurrent { .. } | RailGated { .. }) => {
-                Self::Throttled
-            }
-            Some(NoFreeSlot { .. } | NotTaken { .. } | NeverTaken { .. } | OwnWork { .. }) => {
-                Self::SlowConsumer
-            }
-            Some(
-                DeliveredLate { .. }
-                | Silent { .. }
-                | CatchingUp
-                | Lost { .. }
-                | Damaged { .. }
-                | SlowDecoding { .. }
-                | NotSaved { .. }
-                | Burst { .. },
-            ) => Self::Camera,
-            Some(Overrun { .. } | SlowResults { .. }) => Self::Backlog,
-            Some(FirstFrame { .. } | FirstTime { .. }) => Self::Startup,
-            Some(GivenUp { .. }) => Self::Hang,
-            None => Self::Unknown,
-        }
-    }
-}
-
-impl std::fmt::Display for Cause {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(serde_json::json!(self).as_str().unwrap_or_default())
-    }
+    // The evidence that only `loans` gives, for a consumer.
+    /// The time went before the results were ready, in the frame's latency.
+    SlowResults { by_us: f64 },
+    /// The results were ready, and waited for the consumer to take them.
+    NotTaken { by_us: f64 },
+    /// Newer results replaced those of this many frames before the consumer came for them.
+    NeverTaken { frames: u64 },
+    /// The consumer's own work took the time.
+    OwnWork { by_us: f64 },
+    /// The consumer's thread waited for a CPU.
+    ConsumerRunQueue { waited_us: f64 },
+    /// The consumer's thread had page faults.
+    ConsumerPageFaults { minor: u64, major: u64 },
 }

@@ -1,4 +1,4 @@
-//! The times in which a source sent nothing although frames were due.
+//! Totals of a source's gaps: the times in which it sent nothing although frames were due.
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,7 @@ pub(crate) struct Gaps {
 }
 
 impl Gaps {
+    /// Counts the finding's gap, if it has one.
     pub(super) fn add(&mut self, finding: &Finding) {
         if !matches!(finding.blame.evidence, Some(Evidence::Silent { .. })) {
             return;

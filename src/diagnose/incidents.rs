@@ -1,5 +1,5 @@
-//! Joins troubled frames that follow one another into one incident, as long as one cause can answer
-//! for them. It keeps the worst incidents, and totals for all.
+//! Joins consecutive findings into one incident, for as long as one cause can explain them. The
+//! worst incidents are kept, and all are counted in the totals of their cause.
 
 use std::collections::BTreeMap;
 
@@ -11,24 +11,25 @@ use crate::base::time::Nanos;
 use crate::timing::Interval;
 
 const INCIDENTS_KEPT: usize = 1000;
-/// So many misses next to a stall are put down to it, whatever their own evidence: cold caches
-/// and shared counters blur its edges.
+/// This many misses next to a stall are put down to it, whatever their own evidence says. Cold
+/// caches, and counters that cover more than one frame, blur a stall's edges.
 const EDGE_FRAMES: u64 = 4;
 
+/// One disturbance with one cause: a series of consecutive misses, or a spike.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Incident {
     pub(crate) first_frame: u64,
     pub(crate) last_frame: u64,
     pub(crate) frames_missed: u64,
     pub(crate) worst_latency: Nanos,
-    /// The frame that explains the others.
+    /// The finding that explains the others, and gives the incident its cause.
     pub(crate) culprit: Finding,
-    /// How many more misses of another cause the culprit's delay can answer for.
+    /// How many more misses with another cause the incident can absorb.
     #[serde(default)]
     reach: u64,
 }
 
-/// What a cause has cost.
+/// The totals of one cause.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cost {
     pub(crate) incidents: u64,
@@ -36,11 +37,14 @@ pub(crate) struct Cost {
     pub(crate) worst: Incident,
 }
 
+/// The incidents of one source.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Incidents {
+    /// The incident in progress, which the next finding may join.
     open: Option<Incident>,
-    /// The worst first.
+    /// The worst of the incidents that have ended, the worst first.
     closed: Vec<Incident>,
+    /// How many incidents did not fit in `closed`.
     omitted: u64,
     costs: BTreeMap<Cause, Cost>,
 }
@@ -61,14 +65,16 @@ impl Incident {
         (self.frames_missed, self.worst_latency)
     }
 
-    /// `None` if no one cause can answer for both.
+    /// Returns the incident extended by `finding`, or `None` if no single cause explains both.
     fn joined_by(self, finding: &Finding, period: Option<Nanos>) -> Option<Self> {
-        let is_culprit = guilt(finding) > guilt(&self.culprit);
+        let is_culprit = Priority::of(finding) > Priority::of(&self.culprit);
         let reach = if finding.blame.cause() == self.culprit.blame.cause() {
             self.reach.max(misses_to_come(finding, period))
         } else if is_culprit {
+            // A new culprit takes over the earlier misses only if they are few enough to be its edge.
             misses_to_come(finding, period) + EDGE_FRAMES.checked_sub(self.frames_missed)?
         } else if follows_from(finding, &self.culprit) {
+            // A consequence of the culprit always joins, and leaves the allowance for the edge.
             self.reach.saturating_sub(finding.missed()).max(self.reach.min(EDGE_FRAMES))
         } else {
             self.reach.checked_sub(finding.missed())?
@@ -85,36 +91,41 @@ impl Incident {
 }
 
 impl Incidents {
-    /// `period` is that of the source, if it has one.
+    /// Adds a finding to the incident in progress if it directly follows that and can join it.
+    /// Otherwise the finding starts a new incident. `period` is the source's, if it has one.
     pub(super) fn add(&mut self, finding: &Finding, period: Option<Nanos>) {
-        // Frames whose records were dropped may have been on time. And a stall in a pipeline that is
-        // steadily late answers for its own frames, not for all.
-        let is_apart = |open: Incident| {
-            finding.first_frame() > open.last_frame + 1
-                || open.culprit.blame.is_steady != finding.blame.is_steady
-        };
-        if self.open.is_some_and(is_apart) {
-            self.close();
+        if let Some(open) = self.open {
+            // Frames in between, whose records were dropped, may have been on time.
+            let is_consecutive = finding.first_frame() <= open.last_frame + 1;
+            // A stall in a steadily late pipeline explains its own frames, not the whole run's.
+            let is_same_kind = open.culprit.blame.is_steady == finding.blame.is_steady;
+            if !is_consecutive || !is_same_kind {
+                self.close();
+            }
         }
         self.extend(finding, period);
     }
 
-    /// The same, whatever frames lie between it and the incident that is under way.
+    /// Like [`Self::add`], but the finding may join the incident in progress whatever frames lie
+    /// between them.
     pub(super) fn extend(&mut self, finding: &Finding, period: Option<Nanos>) {
-        let joined = self.open.and_then(|open| open.joined_by(finding, period));
-        if joined.is_none() {
-            self.close();
+        if let Some(open) = self.open
+            && let Some(joined) = open.joined_by(finding, period)
+        {
+            self.open = Some(joined);
+            return;
         }
-        self.open = Some(joined.unwrap_or_else(|| Incident::new(finding, period)));
+        self.close();
+        self.open = Some(Incident::new(finding, period));
     }
 
-    /// Of all incidents, the one under way included.
+    /// Returns the misses of all incidents, including the one in progress.
     pub(crate) fn frames_missed(&self) -> u64 {
-        let closed = self.costs.values().map(|cost| cost.frames_missed);
-        closed.chain(self.open.map(|open| open.frames_missed)).fold(0, u64::saturating_add)
+        let open = self.open.map_or(0, |open| open.frames_missed);
+        self.costs.values().map(|cost| cost.frames_missed).fold(open, u64::saturating_add)
     }
 
-    /// Ends the incident that is under way, if there is one.
+    /// Ends the incident in progress, if there is one.
     pub(crate) fn close(&mut self) {
         let Some(incident) = self.open.take() else { return };
         let none_yet = Cost { incidents: 0, frames_missed: 0, worst: incident };
@@ -124,16 +135,15 @@ impl Incidents {
         if incident.severity() > cost.worst.severity() {
             cost.worst = incident;
         }
-        self.closed.insert(
-            self.closed.partition_point(|worse| worse.severity() >= incident.severity()),
-            incident,
-        );
+        let index = self.closed.partition_point(|worse| worse.severity() >= incident.severity());
+        self.closed.insert(index, incident);
         if self.closed.len() > INCIDENTS_KEPT {
             self.closed.pop();
             self.omitted += 1;
         }
     }
 
+    /// Returns the incident in progress.
     pub(crate) fn under_way(&self) -> Option<Incident> {
         self.open
     }
@@ -142,6 +152,7 @@ impl Incidents {
         &self.closed
     }
 
+    /// Returns the incidents that were kept, in the order of their frames.
     pub(crate) fn in_order(&self) -> Vec<Incident> {
         let mut kept = self.closed.clone();
         kept.sort_by_key(|incident| incident.first_frame);
@@ -152,7 +163,7 @@ impl Incidents {
         self.omitted
     }
 
-    /// By the frames that they cost, and then by their spikes.
+    /// Returns the totals of each cause, ranked by missed frames and then by number of incidents.
     pub(crate) fn causes_ranked(&self) -> Vec<Cost> {
         let mut costs: Vec<_> = self.costs.values().copied().collect();
         costs.sort_by_key(|cost| std::cmp::Reverse((cost.frames_missed, cost.incidents)));
@@ -160,13 +171,15 @@ impl Incidents {
     }
 }
 
-/// The frames that fell due during its blamed span, less those that it has counted itself.
+/// Returns how many later misses the finding's delay explains: the frames that became due during
+/// its blamed span, less those that the finding counts itself.
 fn misses_to_come(finding: &Finding, period: Option<Nanos>) -> u64 {
     let due = period.and_then(|period| finding.blame.span.took.checked_div(period));
     due.unwrap_or(0).saturating_sub(finding.missed())
 }
 
-/// Whether it shows the culprit's delay again, or the source making up for that.
+/// Returns whether `finding` is a consequence of `culprit`: it shows the same delay again, or
+/// frames that were lost with no delay of their own, or the source catching up.
 fn follows_from(finding: &Finding, culprit: &Finding) -> bool {
     let span = finding.blame.span;
     let shared = Interval::of(&span).overlap(&Interval::of(&culprit.blame.span));
@@ -174,16 +187,28 @@ fn follows_from(finding: &Finding, culprit: &Finding) -> bool {
     2 * shared > span.took || is_only_lost || finding.blame.evidence == Some(Evidence::CatchingUp)
 }
 
-/// A frame that only waited for the one before it never takes the blame from that one. Of frames
-/// that are steadily late, the quickest shows best what is always wrong.
-fn guilt(finding: &Finding) -> (bool, bool, bool, Nanos) {
-    let blame = &finding.blame;
-    let cause = finding.blame.cause();
-    (
-        cause == Cause::Hang,
-        blame.key().activity != Activity::PREVIOUS_FRAME
-            && finding.trouble != Some(Trouble::NotTaken),
-        cause == Cause::SlowConsumer,
-        if blame.is_steady { Nanos::MAX - finding.latency } else { blame.excess() },
-    )
+/// Decides which finding of an incident is its culprit. The fields are compared in order.
+#[derive(PartialEq, PartialOrd)]
+struct Priority {
+    is_hang: bool,
+    /// A frame that only waited for an earlier one never takes the blame from that one.
+    has_own_delay: bool,
+    is_slow_consumer: bool,
+    /// The excess. Among steadily late frames the quickest ranks highest instead, because it shows
+    /// best what is always wrong.
+    size: Nanos,
+}
+
+impl Priority {
+    fn of(finding: &Finding) -> Self {
+        let blame = &finding.blame;
+        let only_waited = blame.key().activity == Activity::PREVIOUS_FRAME
+            || finding.trouble == Some(Trouble::NotTaken);
+        Self {
+            is_hang: blame.cause() == Cause::Hang,
+            has_own_delay: !only_waited,
+            is_slow_consumer: blame.cause() == Cause::SlowConsumer,
+            size: if blame.is_steady { Nanos::MAX - finding.latency } else { blame.excess() },
+        }
+    }
 }

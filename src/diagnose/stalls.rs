@@ -1,159 +1,167 @@
-//! A watched program's stalls: the rules for one call or gap, and the worst of a whole run.
+//! Diagnoses the stalls that `steadyframe watch` finds in another program: the rules for one slow
+//! call or gap, and the totals of a whole process.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::rules::MINOR_FAULT;
-use super::{Cause, Evidence};
+use super::evidence::minor_fault_time;
+use super::{CallKind, Cause, Evidence};
 use crate::base::time::{Nanos, micros};
 use crate::base::usage::Usage;
-use crate::timing::{CallInfo, Interval, Process};
+use crate::timing::{CallInfo, Process};
 
-const KEPT: usize = 1000;
+const STALLS_KEPT: usize = 1000;
 
-/// All that is known of one, from which its cause follows.
+/// A slow call, or a slow gap between two calls, with everything from which its cause is derived.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Stall {
     pub(crate) call: CallInfo,
     pub(crate) kind: CallKind,
-    /// `None` the first time.
+    /// The usual time of similar calls, or `None` if this is the first.
     pub(crate) usual: Option<Nanos>,
-    /// It is no stall, only the longest part of a late frame, so all its time is to be explained.
+    /// Whether the call was not unusually slow, but only the longest part of a late frame. All of
+    /// its time then needs explaining, and not just its excess.
     pub(crate) is_steady: bool,
-    /// In the process's first seconds.
+    /// Whether the call began in the first seconds of the process.
     pub(crate) is_early: bool,
-    /// It is told once while it lasts, and again if it returns.
+    /// Whether the call passed the hang limit. A hang is reported while it lasts, and again if the
+    /// call returns.
     pub(crate) is_hang: bool,
-    /// The thread's, from just before it.
+    /// The thread's counters, from just before the call until its end.
     pub(crate) usage: Usage,
-    /// What the other threads were inside meanwhile, the longest first.
+    /// The calls that other threads were in meanwhile, the longest overlap first.
     pub(crate) others: Vec<CallInfo>,
-    /// The last work that was launched before it, unless a wait has seen that end.
+    /// The last launch before the call, unless a wait has shown that work to be finished.
     pub(crate) outstanding: Option<String>,
+    /// The other processes that had the GPU open.
     pub(crate) gpu_users: Vec<Process>,
+    /// The frame that the call belongs to, if frames are marked.
     pub(crate) frame: Option<u64>,
     pub(crate) frames_missed: u64,
-    /// Of that frame.
+    /// The latency of `frame`.
     pub(crate) latency: Nanos,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum CallKind {
-    /// The program's own time.
-    #[default]
-    Gap,
-    /// Making a context, or loading code.
-    SetUp,
-    Launch,
-    Synchronize,
-    /// It may wait for the GPU too, as may a free.
-    Copy,
-    Free,
-    Other,
-}
-
-impl CallKind {
-    pub(crate) fn of(function: &str) -> Self {
-        const SET_UP_FAMILIES: [&str; 5] =
-            ["cuCtxCreate", "cuModuleLoad", "cuLibraryLoad", "cuLinkAdd", "cuGraphInstantiate"];
-        match function {
-            _ if SET_UP_FAMILIES.iter().any(|start| function.starts_with(start)) => Self::SetUp,
-            "cuInit" | "cuDevicePrimaryCtxRetain" | "cuLinkCreate" | "cuLinkComplete" => {
-                Self::SetUp
-            }
-            // Code is loaded lazily, by whichever of these first needs it.
-            "cuFuncLoad"
-            | "cuKernelGetFunction"
-            | "cuModuleGetFunction"
-            | "cuModuleGetGlobal"
-            | "cuLibraryGetKernel"
-            | "cuLibraryGetModule"
-            | "cuLibraryGetGlobal"
-            | "cuLibraryGetManaged" => Self::SetUp,
-            _ if function.contains("Launch") => Self::Launch,
-            _ if function.contains("Synchronize") => Self::Synchronize,
-            _ if function.starts_with("cuMemcpy") => Self::Copy,
-            "cuMemFree" | "cuMemFreeHost" => Self::Free,
-            _ => Self::Other,
-        }
-    }
-
-    pub(crate) fn can_wait(self) -> bool {
-        matches!(self, Self::Synchronize | Self::Copy | Self::Free)
-    }
-}
-
 impl Stall {
+    /// Returns the time that needs explaining.
     pub(crate) fn excess(&self) -> Nanos {
-        self.call.took.saturating_sub(self.usual.filter(|_| !self.is_steady).unwrap_or(0))
-    }
-
-    fn is_explained_by(&self, time: Nanos) -> bool {
-        time > 0 && time >= self.excess() / 2
-    }
-
-    /// Another thread's call that lasted through most of this one.
-    fn has_blocker(&self) -> bool {
-        let interval =
-            |call: &CallInfo| Interval { start: call.start, end: call.start + call.took };
-        self.others.iter().any(|other| {
-            other.start < self.call.start
-                && CallKind::of(&other.span) != CallKind::SetUp
-                && self.is_explained_by(interval(other).overlap(&interval(&self.call)))
-        })
-    }
-
-    pub(crate) fn evidence(&self) -> Option<Evidence> {
-        let Self { call, kind, usage, .. } = self;
-        let by_us = micros(self.excess());
-        let Usage { minor_faults: minor, major_faults: major, sleeps, preemptions, .. } = *usage;
-        let away = usage.away();
-        let away_us = micros(usage.away());
-        // Read-ahead turns most faults on a cold file into minor ones that sleep.
-        let is_reading =
-            call.memory.as_deref() == Some(CallInfo::MAPPED_FILE) && minor > 0 && sleeps > 0;
-        let is_paging = (major > 0 || is_reading)
-            && (*kind != CallKind::Gap || self.is_explained_by(away))
-            || self.is_explained_by(minor.saturating_mul(MINOR_FAULT));
-        let is_asleep = sleeps > 0 && self.is_explained_by(away);
-        let is_first = self.usual.is_none();
-        let is_waiting = kind.can_wait() && self.outstanding.is_some();
-        Some(match kind {
-            _ if self.is_hang => Evidence::GivenUp { after_us: micros(call.took) },
-            _ if self.is_explained_by(usage.run_queue) => {
-                Evidence::RunQueue { waited_us: micros(usage.run_queue), cpu: None, preemptions }
-            }
-            CallKind::Gap | CallKind::Copy if is_paging => Evidence::PageFaults { minor, major },
-            CallKind::Gap => return None,
-            _ if is_asleep && !is_waiting && self.has_blocker() => {
-                Evidence::AsleepInCall { asleep_us: away_us, sleeps }
-            }
-            _ if is_waiting && !is_first && !self.is_steady && !self.gpu_users.is_empty() => {
-                Evidence::SharedGpu { by_us }
-            }
-            _ if is_waiting => Evidence::OwnGpuWork { by_us },
-            // Each load is of other code, so an earlier one's time says little.
-            CallKind::SetUp if self.is_early && !call.span.starts_with("cuGraph") => {
-                Evidence::FirstTime { in_call_us: micros(call.took) }
-            }
-            // Code is loaded when it is first needed, whenever that comes.
-            _ if is_first
-                && (self.is_early && *kind != CallKind::Synchronize
-                    || matches!(kind, CallKind::SetUp | CallKind::Launch)) =>
-            {
-                Evidence::FirstTime { in_call_us: micros(call.took) }
-            }
-            _ if is_paging => Evidence::PageFaults { minor, major },
-            _ if is_asleep => Evidence::AsleepInCall { asleep_us: away_us, sleeps },
-            _ if self.is_explained_by(away) => Evidence::Away { away_us, preemptions },
-            _ => Evidence::SpinningInCall { on_cpu_us: by_us },
-        })
+        match self.usual {
+            Some(usual) if !self.is_steady => self.call.took.saturating_sub(usual),
+            _ => self.call.took,
+        }
     }
 
     pub(crate) fn cause(&self) -> Cause {
         Cause::of(self.evidence())
+    }
+
+    /// Applies the rules in order of precedence. Only a gap can be left without evidence.
+    pub(crate) fn evidence(&self) -> Option<Evidence> {
+        let Usage { run_queue, preemptions, .. } = self.usage;
+        if self.is_hang {
+            return Some(Evidence::GivenUp { after_us: micros(self.call.took) });
+        }
+        if self.is_explained_by(run_queue) {
+            return Some(Evidence::RunQueue {
+                waited_us: micros(run_queue),
+                cpu: None,
+                preemptions,
+            });
+        }
+        if self.kind == CallKind::Gap {
+            return self.page_faults();
+        }
+        Some(self.evidence_in_call())
+    }
+
+    fn evidence_in_call(&self) -> Evidence {
+        if self.kind == CallKind::Copy
+            && let Some(faults) = self.page_faults()
+        {
+            return faults;
+        }
+        if let Some(wait) = self.wait_for_gpu() {
+            return wait;
+        }
+        if let Some(asleep) = self.asleep()
+            && self.has_blocker()
+        {
+            return asleep;
+        }
+        if self.is_start_up() {
+            return Evidence::FirstTime { in_call_us: micros(self.call.took) };
+        }
+        if let Some(faults) = self.page_faults() {
+            return faults;
+        }
+        if let Some(asleep) = self.asleep() {
+            return asleep;
+        }
+        let away = self.usage.away();
+        if self.is_explained_by(away) {
+            return Evidence::Away { away_us: micros(away), preemptions: self.usage.preemptions };
+        }
+        Evidence::SpinningInCall { on_cpu_us: micros(self.excess()) }
+    }
+
+    /// Returns whether `time` accounts for at least half of the excess.
+    fn is_explained_by(&self, time: Nanos) -> bool {
+        time > 0 && time >= self.excess() / 2
+    }
+
+    fn page_faults(&self) -> Option<Evidence> {
+        let Usage { minor_faults: minor, major_faults: major, sleeps, .. } = self.usage;
+        // Read-ahead turns most faults on a cold file into minor ones that sleep.
+        let is_file = self.call.memory.as_deref() == Some(CallInfo::MAPPED_FILE);
+        let read_from_disk = major > 0 || (is_file && minor > 0 && sleeps > 0);
+        // The program may have been computing for most of a gap, so a read must match the time.
+        let fits = self.kind != CallKind::Gap || self.is_explained_by(self.usage.away());
+        let is_paging = (read_from_disk && fits) || self.is_explained_by(minor_fault_time(minor));
+        is_paging.then_some(Evidence::PageFaults { minor, major })
+    }
+
+    /// Returns evidence that the call waited for GPU work that the program had launched.
+    fn wait_for_gpu(&self) -> Option<Evidence> {
+        if !self.kind.can_wait() || self.outstanding.is_none() {
+            return None;
+        }
+        let by_us = micros(self.excess());
+        let is_slower_than_usual = self.usual.is_some() && !self.is_steady;
+        if is_slower_than_usual && !self.gpu_users.is_empty() {
+            Some(Evidence::SharedGpu { by_us })
+        } else {
+            Some(Evidence::OwnGpuWork { by_us })
+        }
+    }
+
+    fn asleep(&self) -> Option<Evidence> {
+        let away = self.usage.away();
+        let sleeps = self.usage.sleeps;
+        let is_asleep = sleeps > 0 && self.is_explained_by(away);
+        is_asleep.then_some(Evidence::AsleepInCall { asleep_us: micros(away), sleeps })
+    }
+
+    /// Returns whether another thread's call began earlier, and lasted through most of this one.
+    fn has_blocker(&self) -> bool {
+        self.others.iter().any(|other| {
+            other.start < self.call.start
+                && CallKind::of(&other.span) != CallKind::SetUp
+                && self.is_explained_by(other.interval().overlap(&self.call.interval()))
+        })
+    }
+
+    /// Returns whether the call was slow because it did something for the first time.
+    fn is_start_up(&self) -> bool {
+        let is_first = self.usual.is_none();
+        match self.kind {
+            // Each load is of different code, so the time of an earlier one says little.
+            CallKind::SetUp if self.is_early && !self.call.span.starts_with("cuGraph") => true,
+            // CUDA loads code when it is first needed, however late that is.
+            CallKind::SetUp | CallKind::Launch => is_first,
+            CallKind::Synchronize => false,
+            _ => is_first && self.is_early,
+        }
     }
 
     fn severity(&self) -> (u64, Nanos) {
@@ -161,43 +169,56 @@ impl Stall {
     }
 }
 
+/// The stalls of one watched process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Stalls {
-    /// The worst first.
+    /// The worst stalls, the worst first.
     pub(crate) kept: Vec<Stall>,
+    /// How many stalls did not fit in `kept`.
     pub(crate) omitted: u64,
     pub(crate) costs: BTreeMap<Cause, StallCost>,
 }
 
-/// Of one cause.
+/// The totals of one cause.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct StallCost {
     pub(crate) incidents: u64,
-    /// Those of them that were not steady.
+    /// How many of the incidents were real stalls, rather than steady.
     pub(crate) stalls: u64,
     pub(crate) frames_missed: u64,
     pub(crate) worst: Stall,
 }
 
 impl Stalls {
+    /// Adds a stall. A hang that has returned replaces its earlier report, and is counted once.
     pub(crate) fn add(&mut self, stall: Stall) {
-        let is_same = |other: &mut Stall| {
-            other.is_hang
-                && (other.call.thread_id, other.call.start)
-                    == (stall.call.thread_id, stall.call.start)
-        };
-        let is_new = !stall.is_hang || self.kept.extract_if(.., is_same).count() == 0;
-        let first = || StallCost { worst: stall.clone(), ..StallCost::default() };
-        let cost = self.costs.entry(stall.cause()).or_insert_with(first);
-        cost.incidents = cost.incidents.saturating_add(is_new.into());
-        cost.stalls = cost.stalls.saturating_add((is_new && !stall.is_steady).into());
+        let was_reported = stall.is_hang && self.remove_hang(&stall.call);
+        let none_yet = || StallCost { worst: stall.clone(), ..StallCost::default() };
+        let cost = self.costs.entry(stall.cause()).or_insert_with(none_yet);
+        if !was_reported {
+            cost.incidents = cost.incidents.saturating_add(1);
+            cost.stalls = cost.stalls.saturating_add(u64::from(!stall.is_steady));
+        }
         cost.frames_missed = cost.frames_missed.saturating_add(stall.frames_missed);
         if stall.severity() > cost.worst.severity() {
             cost.worst = stall.clone();
         }
-        self.kept
-            .insert(self.kept.partition_point(|worse| worse.severity() >= stall.severity()), stall);
-        self.omitted += self.kept.drain(self.kept.len().min(KEPT)..).count() as u64;
+
+        let index = self.kept.partition_point(|worse| worse.severity() >= stall.severity());
+        self.kept.insert(index, stall);
+        self.omitted += self.kept.len().saturating_sub(STALLS_KEPT) as u64;
+        self.kept.truncate(STALLS_KEPT);
+    }
+
+    /// Removes the report of `call` as a hang, and returns whether there was one.
+    fn remove_hang(&mut self, call: &CallInfo) -> bool {
+        let count_before = self.kept.len();
+        self.kept.retain(|kept| {
+            !(kept.is_hang
+                && kept.call.thread_id == call.thread_id
+                && kept.call.start == call.start)
+        });
+        self.kept.len() < count_before
     }
 }
 
@@ -206,7 +227,8 @@ mod tests {
     use super::*;
     use crate::base::time::MILLISECOND as MS;
 
-    /// Of a call that took 10 ms on the CPU, and usually none.
+    /// Returns the cause of a call that spent 10 ms on the CPU and usually takes no time, after
+    /// `change` has altered it. An empty `function` stands for a gap.
     fn cause(function: &str, change: impl Fn(&mut Stall)) -> Cause {
         let call = CallInfo {
             span: function.into(),
@@ -234,63 +256,68 @@ mod tests {
 
     #[test]
     fn the_threads_counters_come_before_any_other_explanation() {
-        for function in ["", "cuLaunchKernel", "cuCtxSynchronize"] {
-            assert_eq!(
-                cause(function, |it| (it.usage.run_queue, it.outstanding) =
-                    (9 * MS, Some("a".into()))),
-                Cause::Preempted
-            );
-        }
-        for function in ["", "cuMemcpyHtoD"] {
-            assert_eq!(
-                cause(function, |it| (_, it.usage.major_faults) = (sleep(it), 1)),
-                Cause::PageFault
-            );
-        }
-        let copy_from = |memory: &str| {
-            cause("cuMemcpyHtoD", |it| {
-                (_, it.usage.minor_faults, it.call.memory) = (sleep(it), 1, Some(memory.into()))
-            })
+        let preempted = |stall: &mut Stall| {
+            stall.usage.run_queue = 9 * MS;
+            stall.outstanding = Some("a".into());
         };
-        assert_eq!(
-            [CallInfo::MAPPED_FILE, "pageable"].map(copy_from),
-            [Cause::PageFault, Cause::DriverBlocked]
-        );
-        assert_eq!(cause("", sleep), Cause::Unknown);
-        assert_eq!(cause("", |it| it.usage.major_faults = 1), Cause::Unknown);
+        for function in ["", "cuLaunchKernel", "cuCtxSynchronize"] {
+            assert_eq!(cause(function, preempted), Cause::Preempted);
+        }
+        let major_fault = |stall: &mut Stall| {
+            sleep(stall);
+            stall.usage.major_faults = 1;
+        };
+        for function in ["", "cuMemcpyHtoD"] {
+            assert_eq!(cause(function, major_fault), Cause::PageFault);
+        }
     }
 
     #[test]
-    fn a_wait_is_the_programs_own_unless_the_same_work_met_other_users() {
-        let wait = |usual, users: u32| {
-            let users = Vec::from_iter((0..users).map(|pid| Process { pid, name: None }));
-            cause("cuStreamSynchronize", |it| {
-                (it.outstanding, it.usual, it.gpu_users) = (Some("a".into()), usual, users.clone())
+    fn a_minor_fault_that_sleeps_counts_only_in_a_mapped_file() {
+        let copy_from = |memory: &str| {
+            cause("cuMemcpyHtoD", |stall| {
+                sleep(stall);
+                stall.usage.minor_faults = 1;
+                stall.call.memory = Some(memory.into());
             })
         };
-        assert_eq!(
-            [wait(Some(0), 0), wait(None, 1), wait(Some(0), 1)],
-            [Cause::SlowKernel, Cause::SlowKernel, Cause::GpuBusy]
-        );
+        assert_eq!(copy_from(CallInfo::MAPPED_FILE), Cause::PageFault);
+        assert_eq!(copy_from("pageable"), Cause::DriverBlocked);
+    }
+
+    #[test]
+    fn a_gap_in_which_the_program_slept_or_computed_has_no_cause() {
+        assert_eq!(cause("", sleep), Cause::Unknown);
+        assert_eq!(cause("", |stall| stall.usage.major_faults = 1), Cause::Unknown);
+    }
+
+    #[test]
+    fn a_wait_is_gpu_busy_only_if_it_is_slower_than_usual_and_the_gpu_is_shared() {
+        let wait = |usual, users: u32| {
+            cause("cuStreamSynchronize", |stall| {
+                stall.outstanding = Some("a".into());
+                stall.usual = usual;
+                stall.gpu_users = (0..users).map(|pid| Process { pid, name: None }).collect();
+            })
+        };
+        assert_eq!(wait(Some(0), 0), Cause::SlowKernel);
+        assert_eq!(wait(None, 1), Cause::SlowKernel);
+        assert_eq!(wait(Some(0), 1), Cause::GpuBusy);
         assert_eq!(cause("cuStreamSynchronize", |_| {}), Cause::DriverBlocked);
     }
 
     #[test]
-    fn setting_something_up_is_start_up_only_at_first() {
-        let first = |function| cause(function, |it| it.usual = None);
+    fn a_set_up_call_is_start_up_only_the_first_time_or_early_on() {
+        let first = |function| cause(function, |stall| stall.usual = None);
         for function in
             ["cuGraphInstantiateWithFlags", "cuModuleLoadData", "cuDevicePrimaryCtxRetain"]
         {
-            assert_eq!(
-                [first(function), cause(function, |_| {})],
-                [Cause::Startup, Cause::DriverBlocked]
-            );
+            assert_eq!(first(function), Cause::Startup, "{function}");
+            assert_eq!(cause(function, |_| {}), Cause::DriverBlocked, "{function}");
         }
-        let early = |function| cause(function, |it| it.is_early = true);
-        assert_eq!(
-            ["cuLibraryLoadData", "cuGraphInstantiate"].map(early),
-            [Cause::Startup, Cause::DriverBlocked]
-        );
+        let early = |function| cause(function, |stall| stall.is_early = true);
+        assert_eq!(early("cuLibraryLoadData"), Cause::Startup);
+        assert_eq!(early("cuGraphInstantiate"), Cause::DriverBlocked);
         for function in [
             "cuModuleUnload",
             "cuLibraryUnload",
@@ -303,29 +330,33 @@ mod tests {
     }
 
     #[test]
-    fn a_first_call_is_start_up_unless_another_threads_held_it_up() {
-        let first =
-            |function, is_early| cause(function, |it| (it.usual, it.is_early) = (None, is_early));
+    fn a_first_call_is_start_up_unless_another_thread_held_it_up() {
+        let first = |function, is_early| {
+            cause(function, |stall| {
+                stall.usual = None;
+                stall.is_early = is_early;
+            })
+        };
         assert_eq!(first("cuMemAlloc", true), Cause::Startup);
-        assert_eq!(
-            [first("cuMemAlloc", false), first("cuEventSynchronize", true)],
-            [Cause::DriverBlocked; 2]
-        );
-        let beside = |span: &str, start| {
+        assert_eq!(first("cuMemAlloc", false), Cause::DriverBlocked);
+        assert_eq!(first("cuEventSynchronize", true), Cause::DriverBlocked);
+
+        let launch_during = |span: &str, start_ms| {
             let other = CallInfo {
                 span: span.into(),
-                start: start * MS,
+                start: start_ms * MS,
                 took: 20 * MS,
                 ..CallInfo::default()
             };
-            cause("cuLaunchKernel", |it| {
-                (_, it.usual, it.others) = (sleep(it), None, vec![other.clone()])
+            cause("cuLaunchKernel", |stall| {
+                sleep(stall);
+                stall.usual = None;
+                stall.others = vec![other.clone()];
             })
         };
-        assert_eq!(beside("cuMemcpyDtoH", 95), Cause::DriverBlocked);
-        assert_eq!(
-            [beside("cuMemcpyDtoH", 81), beside("cuMemcpyDtoH", 101), beside("cuModuleLoad", 95)],
-            [Cause::Startup; 3]
-        );
+        assert_eq!(launch_during("cuMemcpyDtoH", 95), Cause::DriverBlocked);
+        assert_eq!(launch_during("cuMemcpyDtoH", 81), Cause::Startup, "it overlaps too little");
+        assert_eq!(launch_during("cuMemcpyDtoH", 101), Cause::Startup, "it began later");
+        assert_eq!(launch_during("cuModuleLoad", 95), Cause::Startup);
     }
 }

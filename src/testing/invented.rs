@@ -1,9 +1,10 @@
-//! For tests: a run at 60 fps on a GPU that does not exist, examined as a real one is.
+//! An invented run for tests: 60 fps on a GPU that does not exist. A test states each frame's times
+//! and counters, and the real analyzer, recording and report process them.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::base::span::Activity;
+use crate::base::span::{Activity, UNPACK};
 use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::base::usage::Usage;
 use crate::diagnose::Finding;
@@ -15,31 +16,41 @@ use crate::timing::{
     FrameCounters, Gap, Kernel, LoanRecord, LoanSpan, Outcome, Record, RunInfo, Timestamp,
 };
 
+const STAGES: usize = 4;
+const TENSOR: usize = 1;
+/// `cuGraphLaunch`, the only driver call of the invented run.
 const LAUNCH: Activity = Activity(Activity::NAMES.len() as u8);
-/// The GPU's clock is far from the host's.
+/// How far the GPU's clock is ahead of the host's.
 const GPU_AHEAD: u64 = 1_800_000_000 * time::SECOND;
 
-/// Times are in microseconds.
+/// The description of one frame, which a test alters to provoke a delay. Times are in microseconds,
+/// and arrays are indexed by stage: `unpack`, `tensor`, `corners` and `stats`.
 pub(crate) struct Frame {
-    /// Frames that the source leaves out.
+    /// How many frames the source leaves out before this one.
     pub(crate) lost_before: u64,
     /// How long after the frame is due the source delivers it.
     pub(crate) delivery: u64,
+    /// How long the frame thread takes to wake up.
     pub(crate) waking: u64,
+    /// How long the call to `cuGraphLaunch` takes.
     pub(crate) launch: u64,
-    pub(crate) queued: [u64; 4],
-    /// Between the first and the last block of `tensor`.
-    pub(crate) short_of_room: u64,
-    pub(crate) ran: [u64; 4],
-    /// From the last kernel's end until the host sees it.
-    pub(crate) unseen: u64,
+    /// How long each kernel waits for the GPU before it starts.
+    pub(crate) queued: [u64; STAGES],
+    /// The time between the starts of the first and the last block of `tensor`.
+    pub(crate) between_blocks: u64,
+    /// How long each kernel runs once its last block has started.
+    pub(crate) ran: [u64; STAGES],
+    /// The time from the last kernel's end until the host sees it.
+    pub(crate) unnoticed: u64,
+    /// How much of the processing the frame thread spends off the CPU.
     pub(crate) away: u64,
+    /// How long the frame thread waits for a CPU.
     pub(crate) run_queue: u64,
-    /// Of the camera driver's threads.
+    /// How long a thread of the camera's driver waits for a CPU.
     pub(crate) driver_run_queue: u64,
     pub(crate) sleeps: u64,
-    /// Minor and major.
-    pub(crate) faults: (u64, u64),
+    pub(crate) minor_faults: u64,
+    pub(crate) major_faults: u64,
 }
 
 const USUAL: Frame = Frame {
@@ -47,17 +58,38 @@ const USUAL: Frame = Frame {
     delivery: 0,
     waking: 60,
     launch: 50,
-    queued: [3; 4],
-    short_of_room: 0,
+    queued: [3; STAGES],
+    between_blocks: 0,
     ran: [90, 30, 29, 10],
-    unseen: 1,
+    unnoticed: 1,
     away: 0,
     run_queue: 0,
     driver_run_queue: 0,
     sleeps: 0,
-    faults: (0, 0),
+    minor_faults: 0,
+    major_faults: 0,
 };
 
+fn us(micros: u64) -> Nanos {
+    micros * MICROSECOND
+}
+
+impl Frame {
+    /// Returns the kernels' stamps on the GPU's clock, for a launch that returned at `launched_at`.
+    fn kernels(&self, launched_at: Nanos) -> [Kernel; STAGES] {
+        let mut kernels = [Kernel::default(); STAGES];
+        for stage in 0..STAGES {
+            let ready_at =
+                if stage == UNPACK { launched_at + GPU_AHEAD } else { kernels[UNPACK].end };
+            let start = ready_at + us(self.queued[stage]);
+            let last_block = if stage == TENSOR { start + us(self.between_blocks) } else { start };
+            kernels[stage] = Kernel { start, last_block, end: last_block + us(self.ran[stage]) };
+        }
+        kernels
+    }
+}
+
+/// Returns the description of an invented run, which has a deadline of 8 ms.
 pub(crate) fn info() -> RunInfo {
     let names = |names: &[&str]| names.iter().map(|name| name.to_string()).collect();
     let mut info = RunInfo {
@@ -74,17 +106,21 @@ pub(crate) fn info() -> RunInfo {
     info
 }
 
+/// Returns a writer that records a run to `path`, in at most `limit` bytes.
 pub(crate) fn writer(path: &Path, limit: Option<u64>) -> Option<Writer> {
     let destination = Destination { path: Some(path.into()), limit, overwrite: true };
     destination.create().unwrap().map(|disk| Writer::new(disk).unwrap())
 }
 
+/// An invented run in progress.
 pub(crate) struct Run {
     info: Arc<RunInfo>,
     pub(crate) analyzer: Analyzer,
+    /// When the first frame is due.
     first_at: Nanos,
     timetable: Timetable,
     counters: FrameCounters,
+    /// When the frame thread finished the previous frame.
     free_at: Nanos,
 }
 
@@ -93,10 +129,10 @@ impl Run {
         let info = Arc::new(info);
         let first_at = time::now();
         let mut analyzer = Analyzer::new(std::slice::from_ref(&info), writer);
-        analyzer
-            .writer
-            .iter_mut()
-            .for_each(|writer| writer.start(first_at, &analyzer.analyses, 1..2));
+        if let Some(writer) = &mut analyzer.writer {
+            let thread_ids = 1..2;
+            writer.start(first_at, &analyzer.analyses, thread_ids);
+        }
         let mut run = Self {
             analyzer,
             info,
@@ -116,22 +152,26 @@ impl Run {
     }
 
     pub(crate) fn usual_frames(&mut self, count: u64) {
-        (0..count).for_each(|_| _ = self.frame(|_| {}));
+        for _ in 0..count {
+            self.frame(|_| {});
+        }
     }
 
-    /// Takes the newest frame, as the frame thread would.
+    /// Processes the newest frame that is due, as the frame thread would, and returns its finding.
+    /// `change` alters the frame from the usual.
     pub(crate) fn frame(&mut self, change: impl Fn(&mut Frame)) -> Option<Finding> {
         let record = self.dropped_frame(change);
         self.analyzer.examine(0, &record, self.counters)
     }
 
-    /// It has its fate, but its record is not examined.
+    /// Like [`Self::frame`], but the frame is only counted, as if its record had been dropped from a
+    /// full queue. Returns that record.
     pub(crate) fn dropped_frame(&mut self, change: impl Fn(&mut Frame)) -> Record {
         let mut frame = USUAL;
         let next = self.counters.fates().total;
         change(&mut frame);
-        let number =
-            (self.timetable.due_by(self.free_at.saturating_sub(self.first_at)) - 1).max(next);
+        let newest_due = self.timetable.due_by(self.free_at.saturating_sub(self.first_at)) - 1;
+        let number = newest_due.max(next);
         let record = Record {
             gap: Gap { skipped: number - next, lost: frame.lost_before, corrupt: 0 },
             ..self.record(&frame, number + frame.lost_before, self.next_due_at())
@@ -141,69 +181,62 @@ impl Run {
         record
     }
 
+    /// Builds a frame's record. `pending_since` is when the oldest unprocessed frame was due.
     fn record(&self, frame: &Frame, number: u64, pending_since: Nanos) -> Record {
-        let us = |time: u64| time * MICROSECOND;
-        let mut record = Record { number, stages: 4, ..Record::default() };
         let free_at = self.free_at.max(pending_since);
         let due_at = self.first_at + self.timetable.offset_of(number);
-        record.complete_at = if frame.lost_before > 0 { due_at } else { due_at.min(free_at) };
-        let delivered_at = free_at.max(record.complete_at + us(frame.delivery));
-        record.dequeued_at = delivered_at + us(frame.waking);
-        record.driver_run_queue = us(frame.driver_run_queue);
-        let launched_at = record.dequeued_at + us(frame.launch);
-        for stage in 0..4 {
-            let start = if stage == 0 { launched_at + GPU_AHEAD } else { record.kernels[0].end }
-                + us(frame.queued[stage]);
-            let last_block = start + if stage == 1 { us(frame.short_of_room) } else { 0 };
-            record.kernels[stage] =
-                Kernel { start, last_block, end: last_block + us(frame.ran[stage]) };
-        }
-        record.done_at = record.kernels.iter().map(|kernel| kernel.end).max().unwrap() - GPU_AHEAD
-            + us(frame.unseen);
-        let edges =
-            [pending_since, free_at, delivered_at, record.dequeued_at, launched_at, record.done_at];
-        for (activity, edges) in [
-            Activity::PREVIOUS_FRAME,
-            Activity::SOURCE,
-            Activity::WAKING,
-            LAUNCH,
-            Activity::WAITING,
-        ]
-        .into_iter()
-        .zip(edges.windows(2))
-        {
-            record.spans.add(activity.into(), edges[0], edges[1]);
-        }
-        let on_cpu = record.processing() - us(frame.away);
-        let (minor_faults, major_faults) = frame.faults;
-        let busy = record.done_at - delivered_at;
-        let run_queue = us(frame.run_queue);
-        record.usage = Usage {
-            busy,
-            on_cpu,
-            run_queue,
-            minor_faults,
-            major_faults,
-            sleeps: frame.sleeps,
-            preemptions: 0,
+        let complete_at = if frame.lost_before > 0 { due_at } else { due_at.min(free_at) };
+        let delivered_at = free_at.max(complete_at + us(frame.delivery));
+        let dequeued_at = delivered_at + us(frame.waking);
+        let launched_at = dequeued_at + us(frame.launch);
+        let kernels = frame.kernels(launched_at);
+        let last_end = kernels.iter().map(|kernel| kernel.end).max().unwrap();
+        let done_at = last_end - GPU_AHEAD + us(frame.unnoticed);
+
+        let is_on_time = done_at - complete_at <= self.info.deadline;
+        let mut record = Record {
+            number,
+            outcome: if is_on_time { Outcome::OnTime } else { Outcome::Late },
+            complete_at,
+            dequeued_at,
+            done_at,
+            stages: STAGES,
+            usage: Usage {
+                busy: done_at - delivered_at,
+                on_cpu: done_at - dequeued_at - us(frame.away),
+                run_queue: us(frame.run_queue),
+                minor_faults: frame.minor_faults,
+                major_faults: frame.major_faults,
+                sleeps: frame.sleeps,
+                preemptions: 0,
+            },
+            driver_run_queue: us(frame.driver_run_queue),
+            ..Record::default()
         };
-        record.outcome =
-            if record.latency() <= self.info.deadline { Outcome::OnTime } else { Outcome::Late };
+        record.kernels[..STAGES].copy_from_slice(&kernels);
+        record.spans.add(Activity::PREVIOUS_FRAME.into(), pending_since, free_at);
+        record.spans.add(Activity::SOURCE.into(), free_at, delivered_at);
+        record.spans.add(Activity::WAKING.into(), delivered_at, dequeued_at);
+        record.spans.add(LAUNCH.into(), dequeued_at, launched_at);
+        record.spans.add(Activity::WAITING.into(), launched_at, done_at);
         record
     }
 
-    /// A usual frame, on which the consumer spends so many microseconds in each of these spans.
+    /// Processes a usual frame and lends it to the consumer. `spans` gives the name and the
+    /// microseconds of each part of the consumer's work.
     pub(crate) fn loan(&mut self, spans: &[(&str, u64)]) {
         let record = self.dropped_frame(|_| {});
         self.analyzer.examine(0, &record, self.counters);
-        let ours = [(LoanRecord::LATENCY, record.latency()), (LoanRecord::WAITING, 0)];
-        let theirs = spans.iter().map(|&(name, took)| (name, took * MICROSECOND));
-        let span =
-            |(name, took): (&str, _)| LoanSpan { name: name.into(), took, ..LoanSpan::default() };
+        let span = |name: &str, took| LoanSpan { name: name.into(), took, ..LoanSpan::default() };
+        let mut loan_spans =
+            vec![span(LoanRecord::LATENCY, record.latency()), span(LoanRecord::WAITING, 0)];
+        for &(name, took) in spans {
+            loan_spans.push(span(name, us(took)));
+        }
         let loan = LoanRecord {
             number: record.number,
             complete_at: record.complete_at,
-            spans: ours.into_iter().chain(theirs).map(span).collect(),
+            spans: loan_spans,
             untaken: Some(0),
         };
         self.analyzer.examine_loan(0, &loan);

@@ -1,0 +1,66 @@
+//! What the rules need to know besides the frame's own record.
+
+use super::{Cause, Finding};
+use crate::base::time::Nanos;
+use crate::base::usage::Usage;
+use crate::timing::{Baseline, Conditions, Interval, Record};
+
+/// A Tegra camera's lost frames are counted only once it has regained its pace, which can take this
+/// many frames after a stall.
+const LOSS_COUNTING_DELAY: u32 = 8;
+
+/// A change of context, which applies to all later frames. Recordings store these between the
+/// frames' records.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Circumstance {
+    Baseline(Baseline),
+    Conditions(Conditions),
+    /// The process was stopped, as by `SIGSTOP`, at some time within this interval.
+    Stop(Interval),
+}
+
+/// The context in which one source's next frame is diagnosed.
+#[derive(Default)]
+pub(super) struct Context {
+    pub(super) baseline: Baseline,
+    pub(super) conditions: Conditions,
+    /// The process was last stopped at some time within this interval.
+    pub(super) stop: Interval,
+    /// The frame thread's counters for the previous frame, if nothing was wrong with that frame.
+    pub(super) previous_usage: Option<Usage>,
+    /// When the previous frame was complete.
+    pub(super) previous_complete_at: Option<Nanos>,
+    /// For how many more records lost frames may stem from the pipeline's last stall.
+    stall_countdown: u32,
+}
+
+impl Context {
+    pub(super) fn apply(&mut self, circumstance: Circumstance) {
+        match circumstance {
+            Circumstance::Baseline(baseline) => self.baseline = baseline,
+            Circumstance::Conditions(conditions) => self.conditions = conditions,
+            Circumstance::Stop(stop) => self.stop = stop,
+        }
+    }
+
+    /// Makes `record`, which has been diagnosed, the previous frame.
+    pub(super) fn advance(&mut self, record: &Record, finding: Option<&Finding>) {
+        self.previous_usage = finding.is_none().then_some(record.usage);
+        self.previous_complete_at = Some(record.complete_at);
+        if finding.is_some_and(is_pipeline_stall) {
+            self.stall_countdown = LOSS_COUNTING_DELAY;
+        } else {
+            self.stall_countdown = self.stall_countdown.saturating_sub(1);
+        }
+    }
+
+    /// Returns whether the pipeline stalled so recently that lost frames may be that stall's doing.
+    pub(super) fn follows_stall(&self) -> bool {
+        self.stall_countdown > 0
+    }
+}
+
+/// Returns whether frames were missed through a delay that was not the source's.
+fn is_pipeline_stall(finding: &Finding) -> bool {
+    finding.missed() > 0 && finding.blame.span.took > 0 && finding.blame.cause() != Cause::Camera
+}
