@@ -1,4 +1,5 @@
-//! From records to findings, into the recording, and at the end to the report.
+//! Passes each record to the diagnosis and the recording, keeps the baselines up to date, and makes
+//! the report at the end. It starts no thread and reads no clock.
 
 use std::sync::Arc;
 
@@ -8,9 +9,14 @@ use crate::recording::{End, Entry, Writer};
 use crate::report::{Closing, RecordingSummary, Report};
 use crate::timing::{BaselineEstimator, FrameCounters, LoanRecord, Outcome, Record, RunInfo};
 
+/// The live analysis of a run. Sources are identified by their position in the run.
+///
+/// Whatever reaches the diagnosis goes into the recording too, so that reading the recording later
+/// gives the same findings.
 pub(crate) struct Analyzer {
     estimators: Vec<BaselineEstimator>,
     pub(crate) analyses: Analyses,
+    /// `None` if the run is not recorded.
     pub(crate) writer: Option<Writer>,
 }
 
@@ -20,7 +26,7 @@ impl Analyzer {
         Self { estimators, analyses: Analyses::new(sources), writer }
     }
 
-    /// For what bears on all sources.
+    /// Adds a circumstance that affects all sources, such as the board's clocks.
     pub(crate) fn note(&mut self, circumstance: Circumstance) {
         self.note_for(0, circumstance);
     }
@@ -32,25 +38,30 @@ impl Analyzer {
         self.analyses.note(source, circumstance);
     }
 
+    /// Diagnoses one frame, and returns a finding if it was a miss or a spike.
+    ///
+    /// `counters` are the source's, with this frame counted. A warm-up frame only feeds the baseline.
     pub(crate) fn examine(
         &mut self,
         source: usize,
         record: &Record,
-        totals: FrameCounters,
+        counters: FrameCounters,
     ) -> Option<Finding> {
-        let finding = match &mut self.writer {
-            _ if record.outcome == Outcome::WarmUp => None,
-            Some(writer) => writer.observe(source, record, totals, &mut self.analyses),
-            None => self.analyses.observe(source, record),
+        let finding = if record.outcome == Outcome::WarmUp {
+            None
+        } else if let Some(writer) = &mut self.writer {
+            writer.observe(source, record, counters, &mut self.analyses)
+        } else {
+            self.analyses.observe(source, record)
         };
-        if let Some(baseline) =
-            self.estimators[source].learn(record, self.analyses.each[source].conditions())
-        {
+        let conditions = self.analyses.each[source].conditions();
+        if let Some(baseline) = self.estimators[source].learn(record, conditions) {
             self.note_for(source, Circumstance::Baseline(baseline));
         }
         finding
     }
 
+    /// Diagnoses one loan against the end-to-end deadline.
     pub(crate) fn examine_loan(&mut self, source: usize, loan: &LoanRecord) -> Vec<Finding> {
         match &mut self.writer {
             Some(writer) => writer.observe_loan(source, loan, &mut self.analyses),
@@ -58,13 +69,13 @@ impl Analyzer {
         }
     }
 
-    /// Takes each source's totals and end.
+    /// Finishes the recording and returns the report. `ends` has an entry for each source.
     pub(crate) fn close(self, started_at: Nanos, mut ends: Vec<(FrameCounters, End)>) -> Report {
         let path = self.writer.map(|writer| writer.finish(&mut ends, &self.analyses));
-        let closing = |(counters, end)| {
+        let closings = ends.into_iter().map(|(counters, end)| {
             let recording = path.as_ref().map(|path| RecordingSummary::new(path, &end));
             Closing { counters, started_at, end, recording }
-        };
-        Report::new(self.analyses, ends.into_iter().map(closing))
+        });
+        Report::new(self.analyses, closings)
     }
 }

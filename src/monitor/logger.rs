@@ -1,5 +1,5 @@
-//! A thread that calls the user's logger, which may block or panic, so that the watchdog and the
-//! recorder never do.
+//! A thread that calls the user's logger. That logger may block or panic, which the watchdog and
+//! the recorder must never do.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -8,50 +8,61 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::base::error::Result;
+use crate::base::latch::Latch;
 use crate::sys::sched;
 
-const BACKLOG: usize = 256;
-/// A logger that is stuck is left behind after this long.
-const PATIENCE: Duration = Duration::from_secs(1);
+const QUEUE_LENGTH: usize = 256;
+/// The longest wait for the queued messages at the end. A thread that is still blocked is detached.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Dropping it waits until all messages have been logged.
+/// Queues warnings for the logging thread. Dropping it waits until they have been logged.
 pub(crate) struct AsyncLogger {
-    messages: Option<Sender<String>>,
-    lost: Arc<AtomicU64>,
-    gone: Receiver<()>,
+    queue: Option<Sender<String>>,
+    /// How many messages found the queue full, and have not been reported yet.
+    dropped: Arc<AtomicU64>,
+    thread_ended: Latch,
 }
 
 impl AsyncLogger {
     pub(crate) fn new() -> Result<Self> {
-        let (sender, messages) = crossbeam_channel::bounded::<String>(BACKLOG);
-        let (alive, gone) = crossbeam_channel::bounded(0);
-        let lost = Arc::new(AtomicU64::new(0));
-        let untold = lost.clone();
-        sched::spawn("log", move || {
-            let _alive: Sender<()> = alive;
-            for message in &messages {
-                log::warn!("{message}");
-                if let count @ 1.. = untold.swap(0, SeqCst) {
-                    log::warn!(
-                        "{count} messages were lost while the log was blocked: see the report"
-                    );
-                }
+        let (queue, messages) = crossbeam_channel::bounded(QUEUE_LENGTH);
+        let (thread_ended, running) = Latch::closed();
+        let dropped = Arc::new(AtomicU64::new(0));
+        let body = {
+            let dropped = dropped.clone();
+            move || {
+                let _running = running;
+                log_messages(&messages, &dropped);
             }
-        })?;
-        Ok(Self { messages: Some(sender), lost, gone })
+        };
+        sched::spawn("log", body)?;
+        Ok(Self { queue: Some(queue), dropped, thread_ended })
     }
 
-    /// Never waits: if the logger has fallen far behind, the message is only counted.
+    /// Queues a warning without blocking. If the queue is full, the message is only counted.
     pub(crate) fn warn(&self, message: String) {
-        if self.messages.as_ref().is_some_and(|messages| messages.try_send(message).is_err()) {
-            self.lost.fetch_add(1, SeqCst);
+        if let Some(queue) = &self.queue
+            && queue.try_send(message).is_err()
+        {
+            self.dropped.fetch_add(1, SeqCst);
         }
     }
 }
 
 impl Drop for AsyncLogger {
     fn drop(&mut self) {
-        self.messages = None;
-        let _ = self.gone.recv_timeout(PATIENCE);
+        // Closing the queue ends the thread once it has logged the rest.
+        self.queue = None;
+        self.thread_ended.wait_timeout(FLUSH_TIMEOUT);
+    }
+}
+
+fn log_messages(messages: &Receiver<String>, dropped: &AtomicU64) {
+    for message in messages {
+        log::warn!("{message}");
+        let count = dropped.swap(0, SeqCst);
+        if count > 0 {
+            log::warn!("{count} messages were lost while the log was blocked: see the report");
+        }
     }
 }

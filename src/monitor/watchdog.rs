@@ -1,16 +1,17 @@
-//! A thread that may be lost inside a call, and a second one that names that call meanwhile. The
-//! watchdog only reads memory: it never calls CUDA, and owns nothing whose release would.
+//! Runs a thread that may hang inside a driver, and a watchdog that names the call in which it hangs.
+//!
+//! The watchdog only reads memory. It never calls CUDA, and it owns nothing whose release would,
+//! because a hung driver would then block the watchdog too.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
-
 use super::logger::AsyncLogger;
 use crate::backend::{unfinished_stages, unfinished_work};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::latch::Latch;
 use crate::base::span::{self, Activity, CallInProgress, CurrentCall, Span, SpanKey};
 use crate::base::time::{self, MILLISECOND, Micros, Nanos, SECOND};
 use crate::memory::{Slots, StageState};
@@ -18,38 +19,45 @@ use crate::sys::cuda::Context;
 use crate::sys::{activity_names, sched};
 use crate::timing::SharedCounters;
 
-/// The first start on a slow board has the driver compile our kernels.
-const SET_UP: Timeouts = Timeouts { warn_after: 5 * SECOND, limit: 60 * SECOND };
+/// The set-up gets longer, because the driver compiles our kernels at a board's first start.
+const SET_UP_TIMEOUTS: Timeouts = Timeouts { warn_after: 5 * SECOND, limit: 60 * SECOND };
+const LATEST_FIRST_WARNING: Nanos = 500 * MILLISECOND;
 
+/// How long one call may take before it is logged, and before it counts as a hang.
 #[derive(Clone, Copy)]
 struct Timeouts {
     warn_after: Nanos,
     limit: Nanos,
 }
 
-/// What the watched thread shows of itself.
+/// The state that the watched thread publishes for its watchdog.
 #[derive(Default)]
 pub(crate) struct Watched {
     pub(crate) current_call: Arc<CurrentCall>,
     pub(crate) counters: SharedCounters,
+    /// The slots' done words show which kernel has not finished.
     pub(crate) slots: OnceLock<Weak<Slots>>,
     pub(crate) context: OnceLock<Weak<Context>>,
     pub(crate) is_set_up: AtomicBool,
     pub(crate) is_shutting_down: AtomicBool,
-    /// Goes before its messages.
+    /// A prefix for the messages about this thread.
     pub(crate) label: Option<String>,
 }
 
-/// A call or a kernel that was given up.
+/// A call or a kernel that took longer than the hang limit.
 #[derive(Clone, Debug)]
 pub(crate) struct Hang {
     pub(crate) error: Error,
+    /// The frame that was in flight, if any.
     pub(crate) frame: Option<u64>,
     pub(crate) span: Span,
 }
 
-/// Runs `body` on a new thread. The handle is the watchdog's, which ends with that thread or when
-/// it gives the thread up, so it is always safe to join.
+/// Runs `body` on a new thread called `name`, under a watchdog that calls `on_hang` if one of the
+/// thread's timed calls exceeds `limit`.
+///
+/// Returns the watchdog's handle, not the thread's. The watchdog ends when the thread does, or when
+/// it detects a hang, so joining it never blocks for good.
 pub(crate) fn guard(
     name: &str,
     watched: Arc<Watched>,
@@ -57,55 +65,64 @@ pub(crate) fn guard(
     body: impl FnOnce() + Send + 'static,
     on_hang: impl FnOnce(&Hang) + Send + 'static,
 ) -> Result<JoinHandle<Option<Hang>>> {
-    let (alive, lifeline) = crossbeam_channel::bounded::<()>(0);
-    let board = watched.current_call.clone();
+    let (thread_ended, running) = Latch::closed();
+    let current_call = watched.current_call.clone();
     let logger = AsyncLogger::new()?;
     let watchdog = sched::spawn("watchdog", move || {
-        let hang = watch(&watched, time::nanos(limit), &lifeline, &logger);
-        // The warnings come before the verdict.
+        let hang = watch(&watched, time::nanos(limit), &thread_ended, &logger);
+        // Dropping the logger flushes it, so the warnings are printed before the hang's error.
         drop(logger);
-        hang.inspect(on_hang)
+        if let Some(hang) = &hang {
+            on_hang(hang);
+        }
+        hang
     })?;
     sched::spawn(name, move || {
-        let _alive = alive;
-        span::post_calls_on(board);
+        let _running = running;
+        span::post_calls_on(current_call);
         body();
     })?;
     Ok(watchdog)
 }
 
+/// The watchdog's loop. Returns `None` if the watched thread ends by itself.
 fn watch(
     watched: &Watched,
     limit: Nanos,
-    lifeline: &Receiver<()>,
+    thread_ended: &Latch,
     logger: &AsyncLogger,
 ) -> Option<Hang> {
-    let running = Timeouts { warn_after: (limit / 4).min(500 * MILLISECOND), limit };
-    let set_up = Timeouts { limit: limit.max(SET_UP.limit), ..SET_UP };
-    let period = running.warn_after / 4;
-    let mut looked_at = time::now();
-    let mut awake_since = 0;
-    let mut warned: Option<(CallInProgress, Nanos)> = None;
+    let while_running = Timeouts { warn_after: (limit / 4).min(LATEST_FIRST_WARNING), limit };
+    let during_set_up = Timeouts { limit: limit.max(SET_UP_TIMEOUTS.limit), ..SET_UP_TIMEOUTS };
+    let poll_interval = while_running.warn_after / 4;
+    let mut polled_at = time::now();
+    let mut resumed_at = 0;
+    // The call that was logged last, and how long it had taken by then.
+    let mut last_warning: Option<(CallInProgress, Nanos)> = None;
 
-    while lifeline.recv_timeout(Duration::from_nanos(period)) == Err(RecvTimeoutError::Timeout) {
+    while !thread_ended.wait_timeout(Duration::from_nanos(poll_interval)) {
         let now = time::now();
-        // Time in which the whole process stood still, as under SIGSTOP, is no hang.
-        if now - std::mem::replace(&mut looked_at, now) > period + limit / 2 {
-            awake_since = now;
+        // If the watchdog itself is this late, the whole process stood still, as under SIGSTOP.
+        // That time does not count towards a hang.
+        if now - polled_at > poll_interval + limit / 2 {
+            resumed_at = now;
         }
-        let patience = if watched.is_set_up.load(SeqCst) { running } else { set_up };
+        polled_at = now;
+
+        let timeouts = if watched.is_set_up.load(SeqCst) { while_running } else { during_set_up };
         let Some(call) = watched.current_call.read() else { continue };
-        let stuck_for = now.saturating_sub(call.since.max(awake_since));
-        if stuck_for >= patience.limit {
-            return Some(watched.give_up(call, now));
+        let stuck_for = now.saturating_sub(call.since.max(resumed_at));
+        if stuck_for >= timeouts.limit {
+            return Some(watched.abandon(call, now));
         }
-        let warn_after = match warned {
-            Some((same, after)) if same == call => 2 * after,
-            _ => patience.warn_after,
+        // The warning is repeated each time that the call's duration has doubled.
+        let warn_after = match last_warning {
+            Some((warned_call, took)) if warned_call == call => 2 * took,
+            _ => timeouts.warn_after,
         };
         if stuck_for >= warn_after {
             logger.warn(watched.labelled(watched.describe(call, now)));
-            warned = Some((call, stuck_for));
+            last_warning = Some((call, stuck_for));
         }
     }
     None
@@ -119,18 +136,35 @@ impl Watched {
         }
     }
 
+    /// Lets the watchdog say which kernel a stuck frame is waiting for.
+    pub(crate) fn watch_slots(&self, slots: &Arc<Slots>) {
+        self.slots.get_or_init(|| Arc::downgrade(slots));
+    }
+
+    /// Returns `message` with the label before it, if there is one.
     pub(crate) fn labelled(&self, message: impl ToString) -> String {
-        self.label.iter().map(|label| format!("{label}: ")).chain([message.to_string()]).collect()
+        let message = message.to_string();
+        match &self.label {
+            Some(label) => format!("{label}: {message}"),
+            None => message,
+        }
     }
 
-    /// Not in the shutdown, when the watchdog could be left as their last owner.
-    fn slots(&self) -> Option<Arc<Slots>> {
+    /// Returns the slots during the set-up, or while a frame is in flight.
+    ///
+    /// At any other time the thread may be shutting down. The watchdog could then become the slots'
+    /// last owner, and would have to call CUDA to free them.
+    fn slots_in_use(&self) -> Option<Arc<Slots>> {
         let is_in_use = !self.is_set_up.load(SeqCst) || self.counters.frame_in_flight().is_some();
-        self.slots.get().filter(|_| is_in_use)?.upgrade()
+        if !is_in_use {
+            return None;
+        }
+        self.slots.get()?.upgrade()
     }
 
+    /// Says what is stuck, in which call and for how long, and which kernels have not finished.
     fn describe(&self, call: CallInProgress, now: Nanos) -> String {
-        let slots = self.slots();
+        let slots = self.slots_in_use();
         let stages = slots.as_ref().map_or(Vec::new(), |slots| slots.layout.stage_names());
         let name = call.key.name(&activity_names(), &stages);
         let took = Micros::of(now - call.since);
@@ -141,17 +175,21 @@ impl Watched {
             None if self.is_set_up.load(SeqCst) => "the arming".into(),
             None => "the set-up".into(),
         };
-        let work = slots.and_then(|slots| {
-            slots.in_flight().find_map(|slot| unfinished_work(&slots.layout, slot))
-        });
-        let work = work.map(|work| format!(", while {work}")).unwrap_or_default();
-        match call.key.activity {
-            Activity::WAITING => format!("{subject} has had no results for {took}{work}"),
-            _ => format!("{subject} has been stuck in {name} for {took}{work}"),
+        let mut message = match call.key.activity {
+            Activity::WAITING => format!("{subject} has had no results for {took}"),
+            _ => format!("{subject} has been stuck in {name} for {took}"),
+        };
+        if let Some(slots) = &slots
+            && let Some(work) =
+                slots.in_flight().find_map(|slot| unfinished_work(&slots.layout, slot))
+        {
+            message += &format!(", while {work}");
         }
+        message
     }
 
-    fn give_up(&self, call: CallInProgress, now: Nanos) -> Hang {
+    /// Abandons the GPU's context, and returns the hang for the report.
+    fn abandon(&self, call: CallInProgress, now: Nanos) -> Hang {
         if let Some(context) = self.context.get().and_then(Weak::upgrade) {
             context.abandon();
         }
@@ -160,7 +198,8 @@ impl Watched {
              `sudo dmesg`; if the work is only slow, raise --hang-limit",
             self.describe(call, now)
         );
-        let key = SpanKey { stage: call.key.stage.or_else(|| self.running_stage()), ..call.key };
+        let stage = call.key.stage.or_else(|| self.running_stage());
+        let key = SpanKey { stage, ..call.key };
         Hang {
             error: Error::new(ErrorKind::Hang, message),
             frame: self.counters.frame_in_flight(),
@@ -168,9 +207,11 @@ impl Watched {
         }
     }
 
+    /// The first stage whose kernel has started and not finished.
     fn running_stage(&self) -> Option<u8> {
-        let slots = self.slots()?;
-        let (state, stages) = unfinished_stages(&slots.layout, slots.in_flight().next()?)?;
+        let slots = self.slots_in_use()?;
+        let slot = slots.in_flight().next()?;
+        let (state, stages) = unfinished_stages(&slots.layout, slot)?;
         (state == StageState::Running).then(|| stages[0] as u8)
     }
 }
