@@ -1,5 +1,7 @@
-//! Where a loan's time goes. It is kept on the consumer's threads. Starting a journal allocates
-//! nothing, since `Live::wait` does that; timing a span and ending a measured loan do allocate.
+//! Divides a loan's time into spans, on the consumer's threads.
+//!
+//! Creating a timer allocates nothing, because `Live::wait` does that for every frame. Timing a span
+//! and ending a measured loan do allocate.
 
 use std::cell::RefCell;
 use std::thread::ThreadId;
@@ -14,95 +16,125 @@ use crate::timing::{LoanRecord, LoanSpan};
 
 thread_local!(static METER: RefCell<Meter> = RefCell::new(Meter::new()));
 
+/// Times one loan, and sends its record to the recorder when it is dropped.
 pub(super) struct LoanTimer {
     /// Its spans are empty until the first switch.
     record: LoanRecord,
     latency: Nanos,
-    /// From the results until the consumer took them.
+    /// The time from the results until the consumer took them.
     waiting: Nanos,
-    /// The span that is under way. `None` is the loan's own.
-    current: Option<String>,
-    since: Nanos,
-    counters: Option<(ThreadId, Usage)>,
-    /// Whether the loan's end goes into the accounts.
-    pub(super) counts: bool,
+    /// The name of the span that is under way. `None` is the loan's unnamed time.
+    span_name: Option<String>,
+    span_start: Nanos,
+    usage_at_span_start: Option<ThreadUsage>,
+    /// Whether the loan gets a record. Timing a span turns this on.
+    is_measured: bool,
     recorder: Sender<LoanRecord>,
 }
 
-fn counters() -> Option<(ThreadId, Usage)> {
-    METER.try_with(|meter| (std::thread::current().id(), meter.borrow_mut().totals())).ok()
+/// A thread's page faults and run-queue time so far.
+#[derive(Clone, Copy)]
+struct ThreadUsage {
+    thread: ThreadId,
+    usage: Usage,
+}
+
+impl ThreadUsage {
+    /// Returns `None` on a thread that is ending, whose meter has been destroyed.
+    fn of_this_thread() -> Option<Self> {
+        let usage = METER.try_with(|meter| meter.borrow_mut().totals()).ok()?;
+        Some(Self { thread: std::thread::current().id(), usage })
+    }
 }
 
 impl LoanTimer {
+    /// Starts timing a loan. `untaken` is the source's count of results that nobody took.
     pub(super) fn new(
-        FrameMeta { number, complete_at, latency, .. }: FrameMeta,
+        meta: FrameMeta,
         untaken: u64,
-        counts: bool,
+        is_measured: bool,
         recorder: Sender<LoanRecord>,
     ) -> Self {
-        let since = time::now();
+        let FrameMeta { number, complete_at, latency, .. } = meta;
+        let now = time::now();
         Self {
             record: LoanRecord { number, complete_at, spans: Vec::new(), untaken: Some(untaken) },
             latency,
-            waiting: since.saturating_sub(complete_at + latency),
-            current: None,
-            since,
-            counters: if counts { counters() } else { None },
-            counts,
+            waiting: now.saturating_sub(complete_at + latency),
+            span_name: None,
+            span_start: now,
+            usage_at_span_start: if is_measured { ThreadUsage::of_this_thread() } else { None },
+            is_measured,
             recorder,
         }
     }
 
-    fn spans_before_the_loan(&self) -> Vec<LoanSpan> {
-        let span = |name: &str, took| LoanSpan { name: name.into(), took, ..LoanSpan::default() };
-        vec![span(LoanRecord::LATENCY, self.latency), span(LoanRecord::WAITING, self.waiting)]
-    }
-
-    /// Charges the time so far to the span that was under way, and returns that.
+    /// Ends the span that is under way, starts the span `next`, and returns the old span's name.
     pub(super) fn switch_to(&mut self, next: Option<&str>) -> Option<String> {
         let now = time::now();
-        let counters = counters();
-        if self.record.spans.is_empty() {
-            self.record.spans = self.spans_before_the_loan();
-        }
-        let spans = &mut self.record.spans;
-        let has_room = |name: &&str| {
-            spans.len() < LoanRecord::MOST_SPANS - 1 || spans.iter().any(|span| span.name == *name)
-        };
-        let name = self.current.as_deref().filter(has_room).unwrap_or(LoanRecord::UNNAMED);
-        let region = spans.iter().position(|span| span.name == name).unwrap_or(spans.len());
-        spans.extend(
-            (region == spans.len()).then(|| LoanSpan { name: name.into(), ..LoanSpan::default() }),
-        );
-        let span = &mut spans[region];
-        span.took += now.saturating_sub(self.since);
-        if let Some(((_, then), (_, now))) =
-            self.counters.zip(counters).filter(|(then, now)| then.0 == now.0)
-        {
-            span.run_queue += now.run_queue.saturating_sub(then.run_queue);
-            span.minor_faults += now.minor_faults - then.minor_faults;
-            span.major_faults += now.major_faults - then.major_faults;
-        }
-        self.since = now;
-        self.counters = counters;
-        self.counts = true;
-        std::mem::replace(&mut self.current, next.map(printable))
-    }
-}
+        let usage_now = ThreadUsage::of_this_thread();
+        let took = now.saturating_sub(self.span_start);
+        let usage_before = self.usage_at_span_start;
 
-fn printable(name: &str) -> String {
-    let fitting =
-        name.char_indices().take_while(|(at, c)| at + c.len_utf8() <= LoanRecord::LONGEST_NAME);
-    fitting.map(|(_, c)| if c.is_control() { ' ' } else { c }).collect()
+        let span = self.current_span();
+        span.took += took;
+        // A loan can move between threads, and one thread's counters say nothing of another's.
+        if let Some(before) = usage_before
+            && let Some(after) = usage_now
+            && before.thread == after.thread
+        {
+            span.run_queue += after.usage.run_queue.saturating_sub(before.usage.run_queue);
+            span.minor_faults += after.usage.minor_faults - before.usage.minor_faults;
+            span.major_faults += after.usage.major_faults - before.usage.major_faults;
+        }
+
+        self.span_start = now;
+        self.usage_at_span_start = usage_now;
+        self.is_measured = true;
+        std::mem::replace(&mut self.span_name, next.map(stored_name))
+    }
+
+    /// Returns the record's entry for the span that is under way, and adds it if it is new.
+    fn current_span(&mut self) -> &mut LoanSpan {
+        let new_span =
+            |name: &str, took| LoanSpan { name: name.into(), took, ..LoanSpan::default() };
+        let spans = &mut self.record.spans;
+        if spans.is_empty() {
+            spans.push(new_span(LoanRecord::LATENCY, self.latency));
+            spans.push(new_span(LoanRecord::WAITING, self.waiting));
+        }
+
+        // The last entry is reserved for the unnamed time, to which any further names are charged.
+        let has_room = spans.len() < LoanRecord::MOST_SPANS - 1;
+        let name = match self.span_name.as_deref() {
+            Some(name) if has_room || spans.iter().any(|span| span.name == name) => name,
+            _ => LoanRecord::UNNAMED,
+        };
+        let index = spans.iter().position(|span| span.name == name).unwrap_or_else(|| {
+            spans.push(new_span(name, 0));
+            spans.len() - 1
+        });
+        &mut spans[index]
+    }
 }
 
 impl Drop for LoanTimer {
     fn drop(&mut self) {
-        if self.counts {
-            self.switch_to(None);
-            let _ = self
-                .recorder
-                .send(LoanRecord { spans: std::mem::take(&mut self.record.spans), ..self.record });
+        if !self.is_measured {
+            return;
         }
+        self.switch_to(None);
+        let spans = std::mem::take(&mut self.record.spans);
+        // A loan can outlive its run, and there is then no recorder to send to.
+        let _ = self.recorder.send(LoanRecord { spans, ..self.record });
     }
+}
+
+/// Returns a user's span name as it is recorded: cut to the longest that a recording holds, and with
+/// spaces for control characters.
+fn stored_name(name: &str) -> String {
+    name.char_indices()
+        .take_while(|(at, character)| at + character.len_utf8() <= LoanRecord::LONGEST_NAME)
+        .map(|(_, character)| if character.is_control() { ' ' } else { character })
+        .collect()
 }
