@@ -3,4 +3,5 @@
 pub(crate) mod analyzer;
 pub(crate) mod limits;
 pub(crate) mod logger;
+pub(crate) mod records;
 pub(crate) mod watchdog;

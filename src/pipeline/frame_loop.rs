@@ -1,152 +1,236 @@
-//! The frame thread's loop. It allocates nothing, takes no lock, logs nothing and touches no file.
+//! The frame thread's loop: acquire, process, publish, record, release.
+//!
+//! Nothing here allocates, takes a lock, logs or touches a file. A frame's latency ends in
+//! `process`, so whatever can wait is done in the steps after it.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::time::Duration;
 
 use super::deadline_tracker::DeadlineTracker;
-use super::recorder::Settled;
+use super::wait_spans;
 use crate::backend::{Engine, Fault, Job, Readiness};
 use crate::base::error::Result;
-use crate::base::span::{self, Activity, Spans};
+use crate::base::span::{self, Activity};
 use crate::base::time::{self, Nanos};
-use crate::image::{Levels, RawSettings};
+use crate::image::RawSettings;
 use crate::memory::{FrameInput, FrameMeta, InFlight, Slot, Slots};
+use crate::monitor::records;
 use crate::plan::Layout;
 use crate::raw::{Scaler, Tuning};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, SaveQueue, SourceControl};
 use crate::sys::event_count::EventCount;
-use crate::sys::sched;
 use crate::sys::usage::Meter;
-use crate::sys::{self, v4l2};
+use crate::sys::{self, sched};
 use crate::timing::{FrameCounters, Kernel, Outcome, Record, SharedCounters};
 
-/// How often an unpaced run looks whether those that it waits for have caught up.
-const NAP: Duration = Duration::from_micros(200);
+/// How often an unpaced run checks whether the threads that it waits for have caught up.
+const BACKPRESSURE_POLL_INTERVAL: Duration = Duration::from_micros(200);
 
-pub(super) struct FrameLoop<'a> {
-    pub(super) receiver: &'a mut dyn FrameReceiver,
-    pub(super) control: &'a dyn SourceControl,
-    pub(super) slots: &'a Slots,
-    pub(super) engine: &'a mut dyn Engine,
-    pub(super) records: &'a mut rtrb::Producer<Settled>,
-    /// If frames are saved.
-    pub(super) save_queue: Option<&'a mut SaveQueue>,
-    pub(super) shared_counters: &'a SharedCounters,
-    pub(super) consumer: &'a EventCount,
-    /// If the consumer is to hear of late frames at their deadline.
-    pub(super) deadline_tracker: Option<&'a DeadlineTracker>,
-    pub(super) deadline: Nanos,
-    pub(super) frame_wait: FrameWait,
-    pub(super) is_unpaced: bool,
-    /// Sorted by their starts.
-    pub(super) kept: &'a [Range<u64>],
-    pub(super) meter: Meter,
-    pub(super) tuning: Tuning,
+/// Everything that the loop works with.
+pub(crate) struct FrameLoop<'a> {
+    pub(crate) receiver: &'a mut dyn FrameReceiver,
+    pub(crate) control: &'a dyn SourceControl,
+    pub(crate) slots: &'a Slots,
+    pub(crate) engine: &'a mut dyn Engine,
+    pub(crate) records: &'a mut records::Producer,
+    /// `None` unless frames are saved.
+    pub(crate) save_queue: Option<&'a mut SaveQueue>,
+    /// The copy of the loop's counters that other threads read.
+    pub(crate) shared_counters: &'a SharedCounters,
+    pub(crate) consumer: &'a EventCount,
+    /// `None` unless the consumer is notified of overdue frames.
+    pub(crate) deadline_tracker: Option<&'a DeadlineTracker>,
+    pub(crate) deadline: Nanos,
+    /// The policy for each wait, with nothing slept yet.
+    pub(crate) frame_wait: FrameWait,
+    pub(crate) is_unpaced: bool,
+    /// The frames whose results must wait for the consumer, sorted by the ranges' starts.
+    pub(crate) kept: &'a [Range<u64>],
+    /// Reads this thread's page faults, context switches and time in the run queue.
+    pub(crate) meter: Meter,
+    pub(crate) tuning: Tuning,
+}
+
+/// A frame whose capture buffer the loop holds, and how the wait for it went.
+struct AcquiredFrame {
+    captured: CapturedFrame,
+    /// When the thread had finished with the frame before.
+    idle_since: Nanos,
+    frame_wait: FrameWait,
+    /// The black level, white level and gains, for a raw frame.
+    raw: RawSettings,
+    /// Whether the scaler examined this frame before it was processed.
+    was_sampled: bool,
 }
 
 /// A fault, and the slot that it happened in.
-type FailedJob<'a> = (Fault, InFlight<'a>);
+struct FailedJob<'a> {
+    fault: Fault,
+    slot: InFlight<'a>,
+}
 
 impl<'a> FrameLoop<'a> {
-    /// Runs until the feed ends. After an error the engine must be dropped.
-    pub(super) fn run(mut self) -> Result<()> {
+    /// Runs until the source ends or is stopped. After an error the engine must be dropped.
+    pub(crate) fn run(mut self) -> Result<()> {
         let layout = &self.slots.layout;
-        without_allocating(|| self.take_frames())
-            .map_err(|(fault, claim)| fault.explain(layout, claim.slot()))?;
-        Ok(self.engine.stand_down()?)
+        // Explaining a fault allocates, so it is done outside the loop.
+        without_allocating(|| self.process_frames())
+            .map_err(|failed| failed.fault.explain(layout, failed.slot.slot()))?;
+        self.engine.stand_down()?;
+        Ok(())
     }
 
-    fn take_frames(&mut self) -> Result<(), FailedJob<'a>> {
+    fn process_frames(&mut self) -> Result<(), FailedJob<'a>> {
         let mut counters = FrameCounters::default();
-        let mut armed = None;
+        let mut last_arming = None;
         self.meter.lap();
         loop {
-            while self.is_unpaced && self.is_ahead_of_others() && !self.control.is_stopped() {
-                std::thread::sleep(NAP);
-                self.meter.lap();
-            }
+            // The record is cleared before the wait, where that adds nothing to the latency.
             let mut record = Record::default();
-            let mut frame_wait = self.frame_wait;
-            let idle_since = time::now();
-            let mut stand_by =
-                || self.engine.stand_by().inspect(|&it| armed = Some(it)).map(|it| it.until);
-            let Some(captured) = self.receiver.next(&mut frame_wait, &mut stand_by) else {
-                return Ok(());
-            };
-            let CapturedFrame {
-                number, sequence, before, complete_at, readout, dequeued_at, ..
-            } = captured;
-            record.number = number;
-            record.complete_at = complete_at;
-            record.dequeued_at = dequeued_at;
-            self.shared_counters.begin(number);
-            if self
-                .deadline_tracker
-                .is_some_and(|deadline_tracker| deadline_tracker.begin(number, complete_at))
-            {
-                self.consumer.notify();
+            let Some(frame) = self.acquire(&mut last_arming) else { return Ok(()) };
+            match self.process(&frame, &mut record) {
+                Ok(Some(slot)) => self.publish(slot, &frame, &mut record),
+                Ok(None) => {}
+                // After a hang it is the recorder that counts this frame, and it may have done so.
+                Err(failed) if matches!(failed.fault, Fault::Abandoned) => return Err(failed),
+                // The buffer is not released, since the GPU may still be reading it.
+                Err(failed) => {
+                    self.record(&frame, last_arming, &mut record, &mut counters);
+                    return Err(failed);
+                }
             }
-            let is_sampled = self.tuning.scaler.as_ref().is_some_and(Scaler::is_in_doubt);
-            if is_sampled {
-                span::timed(sys::SAMPLING, || self.sample_frame(number));
-            }
-            let settings = self.tuning.for_frame(captured.saved);
-            let RawSettings { gains, scale } = settings;
-            let meta = FrameMeta { number, sequence, complete_at, readout, gains, latency: 0 };
-            let processed =
-                self.process(&mut record, meta, scale.levels(gains), captured.is_overdue);
-            // The watchdog has the last word on this frame.
-            if matches!(processed, Err((Fault::Abandoned, _))) {
-                return processed;
-            }
-
-            // The rest of the accounting comes after the results, where it delays nothing.
-            record.gap = counters.gap_to(before);
-            record.readout = readout;
-            let due_at = tile_the_wait(&mut record.spans, &captured, idle_since, armed);
-            span::end(record.done_at, &mut record.spans);
-            let asleep = frame_wait.slept.min(due_at.saturating_sub(idle_since));
-            record.usage = self.meter.lap().without_idling(asleep, frame_wait.sleeps);
-            record.cpu = sched::current_cpu();
-            record.driver_run_queue = self.receiver.driver_run_queue();
-            self.settle(&record, &mut counters);
-            processed?;
-            if let Some(save_queue) = self.save_queue.as_mut().filter(|_| record.has_results()) {
-                self.receiver
-                    .share()
-                    .into_iter()
-                    .for_each(|block| save_queue.offer(&record, settings, block));
-            }
-            if !is_sampled && self.tuning.scaler.as_ref().is_some_and(Scaler::is_sample_due) {
-                self.sample_frame(number + 1);
-            }
-            self.receiver.release();
-            if record.has_results() {
-                self.tuning.report(number, gains, || self.slots.newest_totals());
-            }
+            self.record(&frame, last_arming, &mut record, &mut counters);
+            self.release(&frame, &record);
         }
     }
 
-    /// Shows the scaler the frame that is held. What it finds holds from frame `number` on.
-    fn sample_frame(&mut self, number: u64) {
-        if let (Some(scaler), FrameInput::Block(block)) =
-            (&mut self.tuning.scaler, self.receiver.input())
+    /// Step 1. Blocks until the source has a frame, and takes the newest. Returns `None` at the end.
+    ///
+    /// While there is no frame, the engine arms its next graph. `last_arming` gets the times of that.
+    fn acquire(&mut self, last_arming: &mut Option<Readiness>) -> Option<AcquiredFrame> {
+        while self.is_unpaced && self.has_backpressure() && !self.control.is_stopped() {
+            std::thread::sleep(BACKPRESSURE_POLL_INTERVAL);
+            // This wait is no part of any frame's usage.
+            self.meter.lap();
+        }
+
+        let mut frame_wait = self.frame_wait;
+        let idle_since = time::now();
+        let mut arm_while_idle = || {
+            let arming = self.engine.stand_by()?;
+            *last_arming = Some(arming);
+            Some(arming.until)
+        };
+        let captured = self.receiver.next(&mut frame_wait, &mut arm_while_idle)?;
+
+        self.shared_counters.begin(captured.number);
+        if let Some(tracker) = self.deadline_tracker
+            && tracker.begin(captured.number, captured.complete_at)
         {
-            // SAFETY: nothing writes to a frame while it is held.
-            scaler.examine(unsafe { block.bytes() }, number);
+            self.consumer.notify();
+        }
+        // While a raw sensor's levels are uncertain, the scaler sees each frame before the GPU does.
+        let was_sampled = self.tuning.scaler.as_ref().is_some_and(Scaler::is_in_doubt);
+        if was_sampled {
+            span::timed(sys::SAMPLING, || self.sample_frame(captured.number));
+        }
+        let raw = self.tuning.for_frame(captured.saved);
+        Some(AcquiredFrame { captured, idle_since, frame_wait, raw, was_sampled })
+    }
+
+    /// Step 2. Claims a slot, and blocks until the engine has computed the frame's results into it.
+    ///
+    /// Returns `None` if no slot is free, in which case the frame is skipped.
+    fn process(
+        &mut self,
+        frame: &AcquiredFrame,
+        record: &mut Record,
+    ) -> Result<Option<InFlight<'a>>, FailedJob<'a>> {
+        let CapturedFrame { number, complete_at, dequeued_at, .. } = frame.captured;
+        record.number = number;
+        record.complete_at = complete_at;
+        record.dequeued_at = dequeued_at;
+
+        let Some(slot) = self.slots.claim() else {
+            self.expect_frame_after(frame);
+            span::timed(Activity::NO_SLOT, || {});
+            record.outcome = Outcome::NoSlot;
+            record.done_at = time::now();
+            return Ok(None);
+        };
+
+        let regions = &self.slots.layout.regions;
+        let consumer = self.consumer;
+        let offer_if_early = |stage: usize| {
+            // Stage 0 is `unpack`, which has no output region.
+            if stage > 0 && regions[stage - 1].is_early {
+                slot.offer_early(stage, frame.meta(time::now().saturating_sub(complete_at)));
+                consumer.notify();
+            }
+        };
+        let job = Job {
+            input: self.receiver.input(),
+            slot: slot.slot(),
+            previous: slot.previous(),
+            levels: frame.raw.scale.levels(frame.raw.gains),
+            number: Some(number),
+            on_done: &offer_if_early,
+        };
+        // SAFETY: the loop holds the capture buffer and has claimed the slot, and only this thread
+        // could write to the previous slot. After an error neither is released, and the loop ends.
+        let result = unsafe { self.engine.process(job) };
+        record.done_at = time::now();
+        match result {
+            Ok(()) => Ok(Some(slot)),
+            Err(fault) => {
+                record.outcome = Outcome::Failed;
+                Err(FailedJob { fault, slot })
+            }
         }
     }
 
-    fn is_ahead_of_others(&self) -> bool {
-        self.slots.is_held_up_by_kept_frames()
-            || self.tuning.is_busy()
-            || self.save_queue.as_ref().is_some_and(|save_queue| save_queue.is_full())
+    /// Step 3. Holds the frame against its deadline, and offers its results to the consumer.
+    fn publish(&mut self, slot: InFlight<'a>, frame: &AcquiredFrame, record: &mut Record) {
+        self.expect_frame_after(frame);
+        let latency = record.latency();
+        let is_on_time = latency <= self.deadline && !frame.captured.is_overdue;
+        record.outcome = if is_on_time { Outcome::OnTime } else { Outcome::Late };
+        // The stamps are in the slot, so they are copied while the loop still owns it.
+        copy_kernel_stamps(slot.slot(), &self.slots.layout, record);
+
+        let is_kept = self.is_kept(record.number);
+        slot.publish(frame.meta(latency), is_kept);
+        self.consumer.notify();
     }
 
-    fn settle(&mut self, record: &Record, counters: &mut FrameCounters) {
+    /// Step 4. Completes the frame's record, counts the frame, and queues the record for the recorder.
+    fn record(
+        &mut self,
+        frame: &AcquiredFrame,
+        last_arming: Option<Readiness>,
+        record: &mut Record,
+        counters: &mut FrameCounters,
+    ) {
+        let AcquiredFrame { captured, idle_since, frame_wait, .. } = frame;
+        record.gap = counters.gap_to(captured.before);
+        record.readout = captured.readout;
+        let wake_due_at = wait_spans::add(&mut record.spans, captured, *idle_since, last_arming);
+        span::end(record.done_at, &mut record.spans);
+
+        // Sleeping until the frame was due is no delay, so it is taken out of the thread's usage.
+        let idle_sleep = frame_wait.slept.min(wake_due_at.saturating_sub(*idle_since));
+        record.usage = self.meter.lap().without_idling(idle_sleep, frame_wait.sleeps);
+        record.cpu = sched::current_cpu();
+        record.driver_run_queue = self.receiver.driver_run_queue();
+        // On the CPU backend, the thread of the branch that ended last is the one that could be late.
+        let last_branch = (1..record.stages).max_by_key(|&stage| record.kernels[stage].end);
+        if let Some(stage) = last_branch {
+            record.helper = self.engine.usage_of(stage);
+        }
+
         counters.settle(record);
-        // The tally first: a record is never counted in a report that lacks its fate.
+        // The counters go first, so that no report has a frame's record without its count.
         self.shared_counters.publish(counters);
         if self.records.push((*record, *counters)).is_err() {
             counters.records_dropped += 1;
@@ -154,64 +238,53 @@ impl<'a> FrameLoop<'a> {
         }
     }
 
-    /// Computes and publishes a frame's results, and writes in `record` how that ended.
-    fn process(
-        &mut self,
-        record: &mut Record,
-        meta: FrameMeta,
-        levels: Levels,
-        is_overdue: bool,
-    ) -> Result<(), FailedJob<'a>> {
-        let FrameMeta { number, complete_at, .. } = meta;
-        let look_ahead = || {
-            self.deadline_tracker
-                .inspect(|deadline_tracker| deadline_tracker.end(number, complete_at))
-        };
-        let Some(claim) = self.slots.claim() else {
-            look_ahead();
-            span::timed(Activity::NO_SLOT, || {});
-            record.outcome = Outcome::NoSlot;
-            record.done_at = time::now();
-            return Ok(());
-        };
-        let regions = &self.slots.layout.regions;
-        let consumer = self.consumer;
-        let on_done = &|stage: usize| {
-            if stage.checked_sub(1).is_some_and(|branch| regions[branch].is_early) {
-                claim.offer_early(
-                    stage,
-                    FrameMeta { latency: time::now().saturating_sub(complete_at), ..meta },
-                );
-                consumer.notify();
-            }
-        };
-        let input = self.receiver.input();
-        let slot = claim.slot();
-        let previous = claim.previous();
-        let job = Job { input, slot, previous, levels, number: Some(number), on_done };
-        // SAFETY: the buffer is taken and the slot claimed, and only this thread could write to the
-        // previous one. After an error neither is handed back, and the loop ends.
-        let processed = unsafe { self.engine.process(job) };
-        record.done_at = time::now();
-        if let Err(fault) = processed {
-            record.outcome = Outcome::Failed;
-            return Err((fault, claim));
+    /// Step 5. Shows the capture buffer to the saver and the scaler, and returns it to the source.
+    fn release(&mut self, frame: &AcquiredFrame, record: &Record) {
+        if let Some(save_queue) = &mut self.save_queue
+            && record.has_results()
+            && let Some(buffer) = self.receiver.share()
+        {
+            save_queue.offer(record, frame.raw, buffer);
         }
-
-        look_ahead();
-        let meta = FrameMeta { latency: record.latency(), ..meta };
-        let is_on_time = meta.latency <= self.deadline && !is_overdue;
-        record.outcome = if is_on_time { Outcome::OnTime } else { Outcome::Late };
-        note_kernels(claim.slot(), &self.slots.layout, record);
-        claim.publish(meta, self.is_kept(record.number));
-        self.consumer.notify();
-        let last_branch = (1..record.stages).max_by_key(|&stage| record.kernels[stage].end);
-        record.helper = last_branch.map(|stage| self.engine.usage_of(stage)).unwrap_or_default();
-        Ok(())
+        if !frame.was_sampled && self.tuning.scaler.as_ref().is_some_and(Scaler::is_sample_due) {
+            self.sample_frame(record.number + 1);
+        }
+        self.receiver.release();
+        // Automatic exposure and white balance work from the frame's statistics.
+        if record.has_results() {
+            self.tuning.report(record.number, frame.raw.gains, || self.slots.newest_totals());
+        }
     }
 
-    /// Frames only count up, so a range that they have passed is dropped.
+    /// Whether the consumer, the tuner or the saver is behind. An unpaced run waits for them, where a
+    /// paced run would drop something.
+    fn has_backpressure(&self) -> bool {
+        self.slots.is_held_up_by_kept_frames()
+            || self.tuning.is_busy()
+            || self.save_queue.as_ref().is_some_and(|save_queue| save_queue.is_full())
+    }
+
+    /// Has the scaler examine the raw samples in the capture buffer. What it finds applies from
+    /// frame `first_frame` on.
+    fn sample_frame(&mut self, first_frame: u64) {
+        if let Some(scaler) = &mut self.tuning.scaler
+            && let FrameInput::Block(buffer) = self.receiver.input()
+        {
+            // SAFETY: nothing writes to a capture buffer while the loop holds it.
+            scaler.examine(unsafe { buffer.bytes() }, first_frame);
+        }
+    }
+
+    /// Moves the consumer's overdue timer on to the next frame.
+    fn expect_frame_after(&self, frame: &AcquiredFrame) {
+        if let Some(tracker) = self.deadline_tracker {
+            tracker.end(frame.captured.number, frame.captured.complete_at);
+        }
+    }
+
+    /// Whether the frame's results must wait for the consumer.
     fn is_kept(&mut self, frame: u64) -> bool {
+        // Frame numbers only rise, so a range that they have passed is never needed again.
         while self.kept.first().is_some_and(|range| range.end <= frame) {
             self.kept = &self.kept[1..];
         }
@@ -219,62 +292,25 @@ impl<'a> FrameLoop<'a> {
     }
 }
 
-/// Tiles the time from the first frame that was waiting up to the dequeue, and returns when the
-/// thread should have woken.
-fn tile_the_wait(
-    spans: &mut Spans,
-    captured: &CapturedFrame,
-    idle_since: Nanos,
-    armed: Option<Readiness>,
-) -> Nanos {
-    let CapturedFrame { pending_since, delivered_at, decoded_at, dequeued_at, .. } = *captured;
-    let mut start = pending_since.min(dequeued_at);
-    if decoded_at > 0 {
-        let [from, until] = [delivered_at, decoded_at].map(|at| at.clamp(start, dequeued_at));
-        spans.add(Activity::SOURCE.into(), start, from);
-        spans.add(v4l2::DECODING.into(), from, until);
-        start = until;
-    } else if captured.is_free_running && delivered_at > start {
-        let until = delivered_at.min(dequeued_at);
-        spans.add(Activity::SOURCE.into(), start, until);
-        start = until;
+impl AcquiredFrame {
+    /// What the consumer is told of this frame, whose results took `latency`.
+    fn meta(&self, latency: Nanos) -> FrameMeta {
+        let CapturedFrame { number, sequence, complete_at, readout, .. } = self.captured;
+        FrameMeta { number, sequence, complete_at, readout, latency, gains: self.raw.gains }
     }
-    // Work on the frame before delays no frame that the driver still holds.
-    let free_at = captured.withheld_since.map_or(idle_since, |since| since.min(idle_since));
-    let free_at = free_at.clamp(start, dequeued_at);
-    let due_at = delivered_at.clamp(free_at, dequeued_at);
-    spans.add(Activity::PREVIOUS_FRAME.into(), start, free_at);
-    spans.add(Activity::SOURCE.into(), free_at, due_at);
-    let mut waking_since = due_at;
-    if let Some(Readiness { began, disarmed, since, .. }) = armed {
-        let [began, disarmed, since] =
-            [began, disarmed, since].map(|at| at.clamp(due_at, dequeued_at));
-        // Each is left out if empty, as a span keeps its first start.
-        for (activity, from, until) in [
-            (Activity::WAKING, due_at, began),
-            (sys::DISARMING, began, disarmed),
-            (sys::ARMING, disarmed, since),
-        ] {
-            if from < until {
-                spans.add(activity.into(), from, until);
-            }
-        }
-        waking_since = since;
-    }
-    spans.add(Activity::WAKING.into(), waking_since, dequeued_at);
-    due_at
 }
 
-pub(super) fn note_kernels(slot: &Slot, layout: &Layout, record: &mut Record) {
+/// Copies the times at which each stage started and ended from a finished slot into `record`.
+pub(super) fn copy_kernel_stamps(slot: &Slot, layout: &Layout, record: &mut Record) {
     record.stages = layout.stage_count();
-    for (kernel, [start, last_block, end]) in
-        record.kernels[..record.stages].iter_mut().zip(slot.stamps())
-    {
+    let kernels = &mut record.kernels[..record.stages];
+    for (kernel, [start, last_block, end]) in kernels.iter_mut().zip(slot.stamps()) {
         *kernel = Kernel { start, last_block, end };
     }
 }
 
-/// Every test that runs frames also checks that they allocate nothing.
+/// Runs `work`. In tests it also checks that nothing is allocated, so every test that runs frames
+/// checks that promise.
 fn without_allocating<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(test)]
     let work = || {
@@ -287,25 +323,6 @@ fn without_allocating<T>(work: impl FnOnce() -> T) -> T {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    #[test]
-    fn a_renewal_answers_only_for_its_own_calls() {
-        let captured = CapturedFrame {
-            pending_since: 100,
-            delivered_at: 100,
-            dequeued_at: 200,
-            ..CapturedFrame::default()
-        };
-        let mut spans = Spans::default();
-        let renewal = Readiness { began: 110, disarmed: 150, since: 180, until: 999 };
-        tile_the_wait(&mut spans, &captured, 0, Some(renewal));
-        let took = |activity: Activity| {
-            spans.as_slice().iter().find(|span| span.key == activity.into()).unwrap().took
-        };
-        assert_eq!([Activity::WAKING, sys::DISARMING, sys::ARMING].map(took), [30, 40, 30]);
-    }
-
     #[test]
     #[should_panic = "the frame thread allocated"]
     fn the_guard_notices_an_allocation() {

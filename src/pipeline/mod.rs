@@ -33,6 +33,7 @@ mod submit;
 #[cfg(test)]
 mod tests;
 mod uncached;
+mod wait_spans;
 mod warm_up;
 
 pub use builder::Pipeline;

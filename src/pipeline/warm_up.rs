@@ -1,7 +1,8 @@
-//! Scratch frames through every buffer and slot, so that no real frame pays for a first time.
+//! Runs scratch frames through every capture buffer and slot, so that no real frame pays for a first
+//! page fault or a kernel's first launch.
 #![allow(unsafe_code)]
 
-use super::frame_loop::note_kernels;
+use super::frame_loop::copy_kernel_stamps;
 use crate::backend::cuda::CudaEngine;
 use crate::backend::{Engine, Job};
 use crate::base::error::Result;
@@ -13,10 +14,10 @@ use crate::plan::Layout;
 use crate::source::Scene;
 use crate::timing::{Record, WarmUp};
 
-const PROBES: usize = 3;
+const VISIBILITY_PROBES: usize = 3;
 
-/// Holds all buffers and slots, so that its jobs are their only users.
-pub(super) struct WarmUpRun<'a> {
+/// The warm-up. It holds all buffers and slots, so that its jobs are their only users.
+pub(crate) struct WarmUpRun<'a> {
     layout: &'a Layout,
     inputs: Vec<&'a HostBlock>,
     slots: Vec<InFlight<'a>>,
@@ -25,35 +26,39 @@ pub(super) struct WarmUpRun<'a> {
 }
 
 impl<'a> WarmUpRun<'a> {
-    pub(super) fn new(pool: &'a mut Pool, slots: &'a Slots) -> Self {
+    /// Draws a different synthetic frame into each buffer, and claims every slot.
+    pub(crate) fn new(pool: &'a mut Pool, slots: &'a Slots) -> Self {
         let scene = Scene::new(&slots.layout.frame);
-        let draw = |(block, number): (&'a mut HostBlock, u64)| {
-            scene.draw(number, block.bytes_mut());
-            &*block
-        };
-        let inputs = pool.blocks_mut().zip(0..).map(draw).collect();
-        let claims = std::iter::from_fn(|| slots.claim()).collect();
-        Self { layout: &slots.layout, inputs, slots: claims, frames: 0, slowest: 0 }
+        let mut inputs = Vec::new();
+        for (buffer, number) in pool.blocks_mut().zip(0..) {
+            scene.draw(number, buffer.bytes_mut());
+            inputs.push(&*buffer);
+        }
+        let claimed = std::iter::from_fn(|| slots.claim()).collect();
+        Self { layout: &slots.layout, inputs, slots: claimed, frames: 0, slowest: 0 }
     }
 
-    /// A slot meets another input on each lap, so that results left from the last lap are wrong.
+    /// Returns the next job. Each time that a slot comes round it gets another input, so that the
+    /// visibility probe cannot mistake its old results for new ones.
     fn next_job(&mut self) -> Job<'_> {
-        let lap = self.frames / self.slots.len();
+        let pass = self.frames / self.slots.len();
         let index = self.frames % self.slots.len();
         self.frames += 1;
         Job {
-            input: FrameInput::Block(self.inputs[(lap + index) % self.inputs.len()]),
+            input: FrameInput::Block(self.inputs[(pass + index) % self.inputs.len()]),
             slot: self.slots[index].slot(),
-            previous: index.checked_sub(1).map(|index| self.slots[index].slot()),
+            previous: index.checked_sub(1).map(|previous| self.slots[previous].slot()),
             levels: Scale::plain(self.layout.frame.pixels.bits()).levels(Gains::NEUTRAL),
             number: None,
             on_done: &|_| {},
         }
     }
 
-    /// Uses each buffer and each slot. After an error the engine must be dropped.
-    pub(super) fn round(&mut self, engine: &mut dyn Engine) -> Result<Vec<Record>> {
-        (0..self.slots.len().max(self.inputs.len())).map(|_| self.process(engine)).collect()
+    /// Processes enough frames to use each buffer and each slot, and returns their records. After an
+    /// error the engine must be dropped.
+    pub(crate) fn round(&mut self, engine: &mut dyn Engine) -> Result<Vec<Record>> {
+        let frames = self.slots.len().max(self.inputs.len());
+        (0..frames).map(|_| self.process(engine)).collect()
     }
 
     fn process(&mut self, engine: &mut dyn Engine) -> Result<Record> {
@@ -62,31 +67,38 @@ impl<'a> WarmUpRun<'a> {
         let job = self.next_job();
         let start = time::now();
         span::begin(start);
-        // SAFETY: we hold the job's memory, and after an error the caller drops the engine first.
+        // SAFETY: the warm-up holds the job's memory, and after an error the caller drops the engine
+        // before that memory.
         unsafe { engine.process(job) }.map_err(|fault| fault.explain(layout, job.slot))?;
         let done_at = time::now();
         let mut record =
             Record { complete_at: start, dequeued_at: start, done_at, ..Record::default() };
-        note_kernels(job.slot, layout, &mut record);
+        copy_kernel_stamps(job.slot, layout, &mut record);
         span::end(done_at, &mut record.spans);
         self.slowest = self.slowest.max(record.latency());
         Ok(record)
     }
 
-    /// After an error the engine must be dropped.
-    pub(super) fn probe_visibility(&mut self, engine: &mut CudaEngine) -> Result<()> {
-        (0..PROBES).try_for_each(|_| {
-            let layout = self.layout;
-            let patience = 2 * self.slowest;
+    /// Has the engine find out whether results become visible without a synchronize. After an error
+    /// the engine must be dropped.
+    pub(crate) fn probe_visibility(&mut self, engine: &mut CudaEngine) -> Result<()> {
+        let layout = self.layout;
+        let timeout = 2 * self.slowest;
+        for _ in 0..VISIBILITY_PROBES {
             let job = self.next_job();
-            // SAFETY: as in `process`.
-            unsafe { engine.probe_visibility(job, patience) }
-                .map_err(|fault| fault.explain(layout, job.slot))
-        })
+            // SAFETY: the warm-up holds the job's memory, and after an error the caller drops the
+            // engine before that memory.
+            unsafe { engine.probe_visibility(job, timeout) }
+                .map_err(|fault| fault.explain(layout, job.slot))?;
+        }
+        Ok(())
     }
 
-    pub(super) fn finish(self) -> WarmUp {
-        self.slots.into_iter().for_each(InFlight::discard);
+    /// Frees the slots, and returns the warm-up's figures for the report.
+    pub(crate) fn finish(self) -> WarmUp {
+        for slot in self.slots {
+            slot.discard();
+        }
         WarmUp {
             frames: self.frames as u64,
             slowest_us: time::micros(self.slowest),
