@@ -23,7 +23,7 @@ const SAMPLES_HELD: usize = 2;
 type Port = Publisher<ipc_threadsafe::Service, [u8], ()>;
 
 pub(super) fn describe(name: &str, layout: &Layout) -> Published {
-    Published { name: name.into(), copied_bytes_per_frame: sample::Plan::new(layout).bytes as u64 }
+    Published { name: name.into(), copied_bytes_per_frame: sample::SampleLayout::new(layout).bytes as u64 }
 }
 
 /// Shared memory is found only when it is first written, and a lack of it then kills the process.
@@ -99,7 +99,7 @@ pub(super) fn helper(
     shared: &Arc<Shared>,
 ) -> Result<Option<Helper>> {
     let Some(Published { name, .. }) = info.source.published.clone() else { return Ok(None) };
-    let plan = sample::Plan::new(&slots.layout);
+    let plan = sample::SampleLayout::new(&slots.layout);
     let info = info.clone();
     let slots = slots.clone();
     let shared = shared.clone();
@@ -125,7 +125,7 @@ pub(super) fn helper(
 }
 
 #[allow(unsafe_code)]
-fn send(port: &Port, plan: &sample::Plan, frame: Frame) -> Result<(), Box<dyn std::error::Error>> {
+fn send(port: &Port, plan: &sample::SampleLayout, frame: Frame) -> Result<(), Box<dyn std::error::Error>> {
     // SAFETY: shared memory starts as zeros, and only ever holds bytes.
     let mut sample = unsafe { port.loan_slice_uninit(plan.bytes)?.assume_init() };
     plan.write(&frame, sample.payload_mut())?;

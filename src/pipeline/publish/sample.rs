@@ -1,5 +1,7 @@
-//! What is published of a frame: `docs/reference/published-layout.md` has it byte for byte.
+//! Writes a frame's results as one sample: a header, a table of arrays, and the arrays.
+//! `docs/reference/published-layout.md` specifies it byte for byte.
 
+use std::ops::Range;
 use std::time::SystemTime;
 
 use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
@@ -34,142 +36,168 @@ struct Header {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Entry {
+struct TableEntry {
     name: [u8; 32],
-    /// As NumPy writes it.
+    /// The element type, as a NumPy type string.
     element: [u8; 8],
     offset: u64,
     rank: u32,
     shape: [u32; 5],
 }
 
+/// Which of a frame's results an array holds.
 #[derive(Clone, Copy)]
-enum Part {
+enum Content {
     Tensor,
-    ToSensor,
+    TensorToSensor,
     Corners,
     Histogram,
     Figures,
     Changes,
+    /// The result of the custom branch at this position among the custom branches.
     Custom(usize),
 }
 
-pub(super) struct Plan {
-    parts: Vec<(Part, Entry, usize)>,
+/// An element type's NumPy type string, and its size.
+#[derive(Clone, Copy)]
+struct Element {
+    name: &'static str,
+    bytes: usize,
+}
+
+const U8: Element = Element { name: "|u1", bytes: 1 };
+const U32: Element = Element { name: "<u4", bytes: 4 };
+const F16: Element = Element { name: "<f2", bytes: 2 };
+const F32: Element = Element { name: "<f4", bytes: 4 };
+const F64: Element = Element { name: "<f8", bytes: 8 };
+
+/// An array that has no offset yet.
+struct ArraySpec<'a> {
+    content: Content,
+    name: &'a str,
+    element: Element,
+    shape: Vec<usize>,
+}
+
+struct Array {
+    content: Content,
+    entry: TableEntry,
+    bytes: Range<usize>,
+}
+
+/// Where each array lies in a source's samples.
+pub(super) struct SampleLayout {
+    arrays: Vec<Array>,
+    /// The size of a whole sample.
     pub(super) bytes: usize,
 }
 
-fn padded<T: Copy + Default, const N: usize>(items: &[T]) -> [T; N] {
-    std::array::from_fn(|index| items.get(index).copied().unwrap_or_default())
-}
-
-impl Plan {
+impl SampleLayout {
     pub(super) fn new(layout: &Layout) -> Self {
-        let tensor = &layout.tensor;
-        let (across, down) = layout.geometry.cells();
-        let mut own = 0..;
-        let element = if tensor.element == TensorType::F16 { "<f2" } else { "<f4" };
-        let arrays: Vec<_> = layout
-            .regions
-            .iter()
-            .flat_map(|region| match region.branch {
-                Some(Branch::Tensor) => vec![
-                    (
-                        Part::Tensor,
-                        "tensor",
-                        element,
-                        vec![1, 3, tensor.height as usize, tensor.width as usize],
-                    ),
-                    (Part::ToSensor, "tensor.to_sensor", "<f8", vec![2, 2]),
-                ],
-                Some(Branch::Corners) => {
-                    vec![(Part::Corners, "corners", "<u4", vec![across * down, 3])]
-                }
-                Some(Branch::Stats) => vec![
-                    (Part::Histogram, "stats.histogram", "<u4", vec![256]),
-                    (Part::Figures, "stats.figures", "<f8", vec![7]),
-                    (Part::Changes, "stats.changes", "<f8", vec![down, across]),
-                ],
-                None => vec![(
-                    Part::Custom(own.next().unwrap_or(0)),
-                    region.name.as_str(),
-                    "|u1",
-                    vec![region.bytes.len()],
-                )],
-            })
-            .collect();
-        let mut bytes = size_of::<Header>() + arrays.len() * size_of::<Entry>();
-        let region = |(part, name, element, shape): (Part, &str, &str, Vec<usize>)| {
-            let offset = bytes.next_multiple_of(ALIGNMENT);
-            let length = shape.iter().product::<usize>() * element[2..].parse().unwrap_or(1);
-            bytes = offset + length;
-            let name = padded(name.as_bytes());
-            let element = padded(element.as_bytes());
-            let rank = shape.len() as u32;
-            (
-                part,
-                Entry {
-                    name,
-                    element,
-                    offset: offset as u64,
-                    rank,
-                    shape: padded::<_, 5>(&shape).map(|side| side as u32),
-                },
-                length,
-            )
-        };
-        Self { parts: arrays.into_iter().map(region).collect(), bytes }
+        let specs = array_specs(layout);
+        let mut end = size_of::<Header>() + specs.len() * size_of::<TableEntry>();
+        let mut arrays = Vec::new();
+        for spec in specs {
+            let offset = end.next_multiple_of(ALIGNMENT);
+            end = offset + spec.shape.iter().product::<usize>() * spec.element.bytes;
+            let entry = TableEntry {
+                name: zero_padded(spec.name.as_bytes()),
+                element: zero_padded(spec.element.name.as_bytes()),
+                offset: offset as u64,
+                rank: spec.shape.len() as u32,
+                shape: zero_padded::<_, 5>(&spec.shape).map(|length| length as u32),
+            };
+            arrays.push(Array { content: spec.content, entry, bytes: offset..end });
+        }
+        Self { arrays, bytes: end }
     }
 
+    /// Writes `frame` into `sample`, which is [`bytes`](Self::bytes) long.
     pub(super) fn write(&self, frame: &Frame, sample: &mut [u8]) -> Result<()> {
+        let since_epoch = frame.captured_at().duration_since(SystemTime::UNIX_EPOCH);
         let header = Header {
             magic: *b"SFRM",
             version: VERSION,
             header_bytes: size_of::<Header>() as u32,
-            entry_bytes: size_of::<Entry>() as u32,
-            entries: self.parts.len() as u32,
+            entry_bytes: size_of::<TableEntry>() as u32,
+            entries: self.arrays.len() as u32,
             is_on_time: frame.is_on_time().into(),
             size: frame.size().into(),
             number: frame.number(),
             sequence: frame.sequence(),
             captured_at_monotonic: time::nanos(frame.captured_at_monotonic()),
-            captured_at_unix: time::nanos(
-                frame.captured_at().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default(),
-            ),
+            captured_at_unix: time::nanos(since_epoch.unwrap_or_default()),
             latency: time::nanos(frame.latency()),
         };
-        sample[..size_of::<Header>()].copy_from_slice(bytes_of(&header));
-        for (index, &(part, mut entry, length)) in self.parts.iter().enumerate() {
-            if let Some(rows) = fill(part, frame, &mut sample[entry.offset as usize..][..length])? {
+        write_prefix(sample, bytes_of(&header));
+        for (index, array) in self.arrays.iter().enumerate() {
+            let mut entry = array.entry;
+            if let Some(rows) = write_array(array.content, frame, &mut sample[array.bytes.clone()])?
+            {
                 entry.shape[0] = rows;
             }
-            sample[size_of::<Header>() + index * size_of::<Entry>()..][..size_of::<Entry>()]
-                .copy_from_slice(bytes_of(&entry));
+            let entry_offset = size_of::<Header>() + index * size_of::<TableEntry>();
+            write_prefix(&mut sample[entry_offset..], bytes_of(&entry));
         }
         Ok(())
     }
 }
 
-/// Returns the number of rows, where that changes from frame to frame.
-fn fill(part: Part, frame: &Frame, to: &mut [u8]) -> Result<Option<u32>> {
-    let mut put = |bytes: &[u8]| to[..bytes.len()].copy_from_slice(bytes);
-    match (part, frame.tensor(), frame.stats()) {
-        (Part::Tensor, Some(tensor), _) => tensor.0.copy_result(Branch::Tensor.name(), to)?,
-        (Part::ToSensor, ..) => {
-            if let Some(Mapping { scale, offset }) = frame.info.source.tensor_to_sensor {
-                put(cast_slice(&[scale.0, scale.1, offset.0, offset.1]));
+/// Lists the arrays of the branches that are on, in the order in which they are published.
+fn array_specs(layout: &Layout) -> Vec<ArraySpec<'_>> {
+    let tensor = &layout.tensor;
+    let (across, down) = layout.geometry.cells();
+    let mut specs = Vec::new();
+    let mut add = |content, name, element, shape: &[usize]| {
+        specs.push(ArraySpec { content, name, element, shape: shape.to_vec() });
+    };
+    let mut custom_branches = 0;
+    for region in &layout.regions {
+        match region.branch {
+            Some(Branch::Tensor) => {
+                let element = if tensor.element == TensorType::F16 { F16 } else { F32 };
+                let shape = [1, 3, tensor.height as usize, tensor.width as usize];
+                add(Content::Tensor, "tensor", element, &shape);
+                add(Content::TensorToSensor, "tensor.to_sensor", F64, &[2, 2]);
+            }
+            Some(Branch::Corners) => add(Content::Corners, "corners", U32, &[across * down, 3]),
+            Some(Branch::Stats) => {
+                add(Content::Histogram, "stats.histogram", U32, &[256]);
+                add(Content::Figures, "stats.figures", F64, &[7]);
+                add(Content::Changes, "stats.changes", F64, &[down, across]);
+            }
+            None => {
+                add(Content::Custom(custom_branches), &region.name, U8, &[region.bytes.len()]);
+                custom_branches += 1;
             }
         }
-        (Part::Corners, ..) => {
-            let corners: Vec<_> =
-                frame.corners().into_iter().flatten().map(|it| [it.x, it.y, it.score]).collect();
-            put(cast_slice(&corners));
-            return Ok(Some(corners.len() as u32));
+    }
+    specs
+}
+
+/// Writes one array. Returns its number of rows, if that changes from frame to frame.
+fn write_array(content: Content, frame: &Frame, array: &mut [u8]) -> Result<Option<u32>> {
+    match (content, frame.stats()) {
+        (Content::Tensor, _) => {
+            if let Some(tensor) = frame.tensor() {
+                tensor.0.copy_result(Branch::Tensor.name(), array)?;
+            }
         }
-        (Part::Histogram, _, Some(stats)) => put(cast_slice(stats.histogram())),
-        (Part::Figures, _, Some(stats)) => {
+        (Content::TensorToSensor, _) => {
+            if let Some(Mapping { scale, offset }) = frame.info.source.tensor_to_sensor {
+                write_prefix(array, cast_slice(&[scale.0, scale.1, offset.0, offset.1]));
+            }
+        }
+        (Content::Corners, _) => {
+            let corners = frame.corners().into_iter().flatten();
+            let rows: Vec<_> = corners.map(|corner| [corner.x, corner.y, corner.score]).collect();
+            write_prefix(array, cast_slice(&rows));
+            return Ok(Some(rows.len() as u32));
+        }
+        (Content::Histogram, Some(stats)) => write_prefix(array, cast_slice(stats.histogram())),
+        (Content::Figures, Some(stats)) => {
             let [red, green, blue] = stats.mean_rgb();
-            put(cast_slice(&[
+            let figures = [
                 stats.mean_luma(),
                 red,
                 green,
@@ -177,11 +205,28 @@ fn fill(part: Part, frame: &Frame, to: &mut [u8]) -> Result<Option<u32>> {
                 stats.clipped_dark(),
                 stats.clipped_bright(),
                 stats.sharpness(),
-            ]));
+            ];
+            write_prefix(array, cast_slice(&figures));
         }
-        (Part::Changes, _, Some(stats)) => put(cast_slice(&stats.changes().collect::<Vec<_>>())),
-        (Part::Custom(index), ..) => put(frame.own_results().nth(index).unwrap_or_default().1),
-        _ => {}
+        (Content::Changes, Some(stats)) => {
+            let changes: Vec<_> = stats.changes().collect();
+            write_prefix(array, cast_slice(&changes));
+        }
+        // These arrays exist only if `stats` is on.
+        (Content::Histogram | Content::Figures | Content::Changes, None) => {}
+        (Content::Custom(index), _) => {
+            if let Some((_, bytes)) = frame.own_results().nth(index) {
+                write_prefix(array, bytes);
+            }
+        }
     }
     Ok(None)
+}
+
+fn write_prefix(target: &mut [u8], bytes: &[u8]) {
+    target[..bytes.len()].copy_from_slice(bytes);
+}
+
+fn zero_padded<T: Copy + Default, const N: usize>(items: &[T]) -> [T; N] {
+    std::array::from_fn(|index| items.get(index).copied().unwrap_or_default())
 }
