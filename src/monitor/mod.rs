@@ -1,7 +1,33 @@
-//! The threads that watch a loop of frames: they analyze its records, log, and notice a hang.
+//! The threads that watch a frame loop from outside, so that the loop itself never has to log,
+//! lock or write a file.
+//!
+//! ```text
+//! frame loop ─ records ──────► recorder ─► analyzer ─► recording, report
+//!     │                            └─────► logger
+//!     └─ the call in progress ─► watchdog ─► logger
+//! ```
+//!
+//! Nothing here knows the pipeline. A loop takes part by pushing its records into a
+//! [`records::ring`], keeping a [`SourceState`] up to date, and implementing [`MonitoredSource`].
 
 pub(crate) mod analyzer;
+mod crash;
+mod failure;
 pub(crate) mod limits;
 pub(crate) mod logger;
+mod monitored_source;
+mod recorder;
 pub(crate) mod records;
+mod source_monitor;
+mod source_state;
+mod source_warnings;
+#[cfg(test)]
+mod tests;
 pub(crate) mod watchdog;
+
+pub use crash::CrashNote;
+pub use failure::Failure;
+pub(crate) use monitored_source::{MonitoredSource, SourceEnd};
+pub(crate) use recorder::Recorder;
+pub(crate) use source_monitor::{SourceInputs, SourceMonitor};
+pub(crate) use source_state::{Ending, PanicGuard, SourceState, panic_error};
