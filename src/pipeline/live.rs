@@ -1,21 +1,20 @@
-//! A pipeline's life: ready, live, and how it ended.
+//! The public states of a run: [`Ready`] before its start, and [`Live`] until it is stopped.
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use super::result_poller::{Answer, ResultPoller};
+use super::consumer::{Frame, Next, Poll, ResultPoller};
 use super::runtime::Runtime;
-use super::{CrashNote, Frame, Overdue};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::time::{self, Nanos};
+use crate::monitor::{CrashNote, Failure};
 use crate::plan::Layout;
 use crate::report::{self, Metrics, Report};
 use crate::source::Feeder;
 use crate::timing::{Fates, FrameCounters, RunInfo};
 
-/// A pipeline that has all it needs, and has yet to take a frame.
+/// A pipeline that is set up and warmed up, and has yet to take a frame.
 #[must_use]
 pub struct Ready(Runtime);
 
@@ -23,53 +22,29 @@ pub struct Ready(Runtime);
 #[must_use]
 pub struct Live {
     pub(super) runtime: Runtime,
-    /// The source that is looked at first, so that none can crowd out another.
-    turn: usize,
+    /// The source that is polled first next time. It rotates, so that no source can starve another.
+    first_to_poll: usize,
     pollers: Vec<ResultPoller>,
 }
 
-/// What a pipeline was granted: each source's mode, backend, way to submit and scheduling. It
-/// displays as text for people.
+/// What the set-up arrived at: each source's mode, backend, submit mode and scheduling. It displays
+/// as text for people.
 #[derive(Clone, Debug)]
 pub struct Plan(Vec<Arc<RunInfo>>);
 
-/// What [`Live::wait`] ended with.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Next {
-    /// The newest results, or the oldest that were to be kept.
-    Frame(Frame),
-    /// The results so far of the frame in flight, since an [early](crate::Pipeline::early) branch is done.
-    /// Those of other branches are `None`. The whole frame follows, unless a newer one replaces it.
-    Early(Frame),
-    /// If the pipeline is to [tell of that](crate::Pipeline::tell_overdue). It comes once for a frame.
-    Overdue(Overdue),
-    /// Nothing new came in time.
-    Timeout,
-    /// The run has ended, well or badly: [`Live::stop`] says which.
-    End,
-}
-
-/// How a run stands.
+/// The counts and latencies of a run so far.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Progress {
-    /// The fates so far.
+    /// How many frames were on time, late, skipped and so on.
     pub frames: Fates,
-    /// Of the last frame that was processed; with several sources, the longest of their last.
+    /// The latency of the last frame that was processed. With several sources it is the longest
+    /// among their last frames.
     pub last_latency: Duration,
-    /// Of all so far.
+    /// The longest latency so far.
     pub max_latency: Duration,
     /// How many sources an error or a hang has ended. The others go on.
     pub failed_sources: usize,
-}
-
-/// A run that ended badly, and its report up to then.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{error}")]
-pub struct Failure {
-    pub(super) error: Error,
-    pub(super) report: Report,
 }
 
 impl Ready {
@@ -77,62 +52,50 @@ impl Ready {
         Self(runtime)
     }
 
-    /// What was granted.
+    /// Returns the camera modes, backends and other choices that the set-up arrived at.
     pub fn plan(&self) -> Plan {
-        Plan(
-            self.0
-                .source_runtimes
-                .iter()
-                .map(|source_runtime| source_runtime.resources.info.clone())
-                .collect(),
-        )
+        Plan(self.0.sources.iter().map(|source| source.resources.info.clone()).collect())
     }
 
     pub(crate) fn first_source(&self) -> (&RunInfo, &Layout) {
-        let resources = &self.0.source_runtimes[0].resources;
+        let resources = &self.0.sources[0].resources;
         (&resources.info, &resources.slots.layout)
     }
 
-    /// For a handler of fatal signals, in a run that is recorded.
+    /// Returns a handle with which a handler of fatal signals can complete the recording.
     pub fn crash_note(&self) -> CrashNote {
-        let shared = self
-            .0
-            .source_runtimes
-            .iter()
-            .map(|source_runtime| source_runtime.shared.clone())
-            .collect();
-        CrashNote { shared, is_recorded: self.0.is_recorded }
+        CrashNote::new(self.0.source_states(), self.0.is_recorded)
     }
 
-    /// The run's counters, for any thread to read while it runs.
+    /// Returns the run's counters, which any thread can read while it runs.
     pub fn metrics(&self) -> Metrics {
         self.0.metrics.clone()
     }
 
     /// Starts the sources.
-    pub fn start(mut self) -> Live {
-        self.0.start();
-        Live {
-            pollers: vec![ResultPoller::default(); self.0.source_runtimes.len()],
-            runtime: self.0,
-            turn: 0,
-        }
+    pub fn start(self) -> Live {
+        let Self(mut runtime) = self;
+        runtime.start();
+        let pollers = vec![ResultPoller::default(); runtime.sources.len()];
+        Live { runtime, first_to_poll: 0, pollers }
     }
 
-    /// Runs to the end, and shows `each` the newest results whenever it is free for more. A source that
-    /// is fed needs [`start`](Self::start) instead.
+    /// Runs to the end, and calls `each` with the newest results whenever its last call has returned.
+    ///
+    /// A [fed](crate::Source::fed) source needs [`start`](Self::start) instead.
     pub fn run(self, mut each: impl FnMut(&Frame)) -> Result<Report, Failure> {
         let mut live = self.start();
-        if (0..live.pollers.len()).any(|source| live.feeder(source).is_ok()) {
+        let has_fed_source = (0..live.pollers.len()).any(|source| live.feeder(source).is_ok());
+        if has_fed_source {
             let error = Error::settings(
                 "nothing can feed this source: use start, and its feeder, in place of run",
             );
-            return Err(Failure { report: live.stop()?.failed_with(&error), error });
+            return Err(Failure::after(live.stop()?, error));
         }
-        // `each` cannot keep a frame, so there is no error.
         loop {
             match live.wait(Duration::MAX) {
                 Ok(Next::Frame(frame)) => each(&frame),
+                // `wait` fails only for loans that are held, and `each` cannot hold one.
                 Ok(Next::End) | Err(_) => break,
                 Ok(_) => {}
             }
@@ -142,125 +105,106 @@ impl Ready {
 }
 
 impl Live {
-    /// Waits for results that the consumer has not seen. The frame thread never waits for it: a
-    /// consumer that comes late gets the newest results, and misses those between. Sources take turns.
+    /// Waits for results that the consumer has not seen. With several sources, they take turns.
     ///
-    /// It allocates only for an error and, under an end-to-end deadline, the first time that a thread
-    /// gets a frame. Timing a span allocates, and so does ending a loan that counts end to end.
+    /// The frame thread never waits for the consumer. A consumer that comes late gets the newest
+    /// results, and misses those in between.
+    ///
+    /// This allocates only for an error and, under an end-to-end deadline, the first time that a
+    /// thread gets a frame. Timing a span allocates, and so does ending a loan that is measured end
+    /// to end.
     ///
     /// # Errors
     /// [`ErrorKind::TooManyLoans`] if there are new results, but the consumer holds as many frames
-    /// of their source as it may. The run goes on regardless. For a loan that is being
-    /// [finished on a stream](Frame::finish_on), it waits instead, and gives [`ErrorKind::Hang`] each time
-    /// that this has lasted the hang limit.
+    /// of their source as it may. The run goes on regardless. If one of those loans is being
+    /// [finished on a stream](Frame::finish_on), this waits for it instead, and returns
+    /// [`ErrorKind::Hang`] each time that the wait has lasted the hang limit.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
-        let Runtime { source_runtimes, consumer, .. } = &self.runtime;
-        let until = time::now() + time::nanos(timeout);
+        let Runtime { sources, consumer, .. } = &self.runtime;
+        let timeout_at = time::now() + time::nanos(timeout);
         loop {
+            // Read before the polls, so that a result that arrives after its poll ends the wait.
             let epoch = consumer.epoch();
-            let mut held = None;
-            let mut wake_at = None;
-            for source in (self.turn..source_runtimes.len()).chain(0..self.turn) {
-                match self.pollers[source].ask(&source_runtimes[source], source)? {
-                    Answer::Here(next) => {
-                        self.turn = source + 1;
+            let mut exhausted_max_loans = None;
+            // Stays `None` if every source has ended.
+            let mut wake_at: Option<Nanos> = None;
+            for index in (self.first_to_poll..sources.len()).chain(0..self.first_to_poll) {
+                let source = &sources[index];
+                match self.pollers[index].poll(source, index)? {
+                    Poll::Ready(next) => {
+                        self.first_to_poll = index + 1;
                         return Ok(next);
                     }
-                    Answer::Later(at) => wake_at = Some(at.min(wake_at.unwrap_or(until))),
-                    Answer::AtLoanCap => {
-                        held = Some(source_runtimes[source].resources.slots.max_loans)
+                    Poll::Pending { until } => {
+                        wake_at = Some(until.min(wake_at.unwrap_or(timeout_at)));
                     }
-                    Answer::Closed => {}
+                    Poll::TooManyLoans => {
+                        exhausted_max_loans = Some(source.resources.slots.max_loans);
+                    }
+                    Poll::Ended => {}
                 }
             }
-            match (held, wake_at) {
-                (Some(held), _) => {
-                    let message =
-                        format!("the consumer holds {held} frames: drop one, or raise max_loans");
-                    return Err(Error::new(ErrorKind::TooManyLoans, message));
-                }
-                (_, None) => return Ok(Next::End),
-                _ if time::now() >= until => return Ok(Next::Timeout),
-                _ => consumer.wait(epoch, wake_at),
+
+            if let Some(held) = exhausted_max_loans {
+                let message =
+                    format!("the consumer holds {held} frames: drop one, or raise max_loans");
+                return Err(Error::new(ErrorKind::TooManyLoans, message));
             }
+            if wake_at.is_none() {
+                return Ok(Next::End);
+            }
+            if time::now() >= timeout_at {
+                return Ok(Next::Timeout);
+            }
+            consumer.wait(epoch, wake_at);
         }
     }
 
-    /// The one feeder of a [`Source::fed`](crate::Source::fed). Sources are counted from 0.
+    /// Takes the one feeder of a [`Source::fed`](crate::Source::fed). Sources are counted from 0.
     pub fn feeder(&self, source: usize) -> Result<Feeder> {
-        let feeder = self
-            .runtime
-            .source_runtimes
-            .get(source)
-            .and_then(|source_runtime| source_runtime.resources.control.clone().feeder());
-        feeder.ok_or_else(|| Error::settings(format!("source {source} is not one that is fed, or its feeder has been taken: each Source::fed has one")))
+        let runtime = self.runtime.sources.get(source);
+        let feeder = runtime.and_then(|runtime| runtime.resources.control.clone().feeder());
+        feeder.ok_or_else(|| {
+            Error::settings(format!(
+                "source {source} is not one that is fed, or its feeder has been taken: each \
+                 Source::fed has one"
+            ))
+        })
     }
 
     /// Sets the gains of a Bayer source's red, green and blue, each 0.125 to 8, from its next frame
-    /// on. That ends its automatic white balance.
+    /// on. This switches its automatic white balance off.
     pub fn set_white_balance(&self, source: usize, gains: [f32; 3]) -> Result<()> {
-        let raw_controls = self
-            .runtime
-            .source_runtimes
-            .get(source)
-            .and_then(|source_runtime| source_runtime.resources.raw_controls.as_ref());
-        let no_such = || {
-            Error::settings(format!("there is no Bayer source {source}: they are counted from 0"))
+        let runtime = self.runtime.sources.get(source);
+        let Some(controls) = runtime.and_then(|runtime| runtime.resources.raw_controls.as_ref())
+        else {
+            return Err(Error::settings(format!(
+                "there is no Bayer source {source}: they are counted from 0"
+            )));
         };
-        raw_controls.ok_or_else(no_such)?.set_by_hand(gains)
+        controls.set_by_hand(gains)
     }
 
-    /// How the run stands. Asking costs the frame thread nothing.
+    /// Returns the counts and latencies so far. Asking costs the frame thread nothing.
     pub fn progress(&self) -> Progress {
-        let all_counters = || {
-            self.runtime
-                .source_runtimes
-                .iter()
-                .map(|source_runtime| source_runtime.shared.watched.counters.read())
+        let sources = &self.runtime.sources;
+        let counters = || sources.iter().map(|source| source.state.watched.counters.read());
+        let longest = |latency_of: fn(FrameCounters) -> Nanos| {
+            Duration::from_nanos(counters().map(latency_of).max().unwrap_or(0))
         };
-        let longest = |of: fn(FrameCounters) -> Nanos| {
-            Duration::from_nanos(all_counters().map(of).max().unwrap_or(0))
-        };
-        let last_latency = longest(|it| it.last_latency);
-        let max_latency = longest(|it| it.max_latency);
-        let failed_sources = self
-            .runtime
-            .source_runtimes
-            .iter()
-            .filter(|source_runtime| source_runtime.shared.has_failed.load(SeqCst))
-            .count();
-        Progress {
-            failed_sources,
-            frames: all_counters().map(|counters| counters.fates()).sum(),
-            last_latency,
-            max_latency,
-        }
+        let last_latency = longest(|counters| counters.last_latency);
+        let max_latency = longest(|counters| counters.max_latency);
+        let failed_sources = sources.iter().filter(|source| source.state.has_failed()).count();
+        let frames = counters().map(|counters| counters.fates()).sum();
+        Progress { frames, last_latency, max_latency, failed_sources }
     }
 
-    /// Ends the run and gives its report. Frames that the consumer holds stay valid.
+    /// Ends the run and returns its report. Frames that the consumer holds stay valid.
     ///
-    /// After a hang the stuck thread and its memory are left behind, and the driver may block the
-    /// process's normal exit: leave through `_exit`.
+    /// After a hang, the stuck thread and its memory are leaked. The driver may then block the
+    /// process's normal exit, so leave through `_exit`.
     pub fn stop(self) -> Result<Report, Failure> {
         self.runtime.finish()
-    }
-}
-
-impl Failure {
-    /// What ended the run.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// The report, whose fates still add up.
-    pub fn report(&self) -> &Report {
-        &self.report
-    }
-}
-
-impl From<Failure> for Error {
-    fn from(failure: Failure) -> Self {
-        failure.error
     }
 }
 

@@ -1,45 +1,41 @@
-//! The threads of a run, and the public API over them.
+//! The pipeline: its public API, and the threads of a run.
 //!
 //! ```text
-//! feeder ─ capture buffers ─► frame thread ─ slots ───► consumer
-//!                               │    └────── records ─► recorder ─► log, report
-//!                            watchdog
+//! source ─ capture buffers ─► frame thread ─ slots ───► consumer, publisher
+//!                                    └────── records ─► monitor
 //! ```
 //!
-//! Each source has a lane of its own, up to the consumer and the recorder.
+//! | Module | Job |
+//! |---|---|
+//! | `builder`, `settings` | [`Pipeline`], and what it has been asked to do |
+//! | `setup/` | Everything before the first frame. Start at `setup::prepare` |
+//! | `realtime/` | The frame thread. Start at `FrameLoop::process_frames` |
+//! | `runtime`, `source_runtime` | The owners of the threads, which stop them in a safe order |
+//! | `live`, `consumer/` | [`Ready`], [`Live`] and the [`Frame`]s that it lends |
+//! | `publish/` | The thread that copies results to other processes |
+//!
+//! Each source has its own frame thread, watchdog and slots. The sources of a run share the
+//! consumer and the recorder.
 
-mod budget;
-pub(crate) mod builder;
-mod crash;
-mod deadline_tracker;
-mod frame;
-mod frame_loop;
-mod frame_thread;
+mod builder;
+mod consumer;
 mod live;
-mod loan_timer;
-mod observer;
-#[cfg(feature = "bench")]
-pub(crate) mod overhead;
 #[cfg(feature = "publish")]
 mod publish;
-mod recorder;
-mod result_poller;
-mod results;
+mod realtime;
 mod runtime;
-mod set_up;
-mod shared;
+mod settings;
+mod setup;
 mod source_runtime;
-mod submit;
 #[cfg(test)]
 mod tests;
-mod uncached;
-mod wait_spans;
-mod warm_up;
 
 pub use builder::Pipeline;
-pub use crash::CrashNote;
-pub use deadline_tracker::Overdue;
-pub use frame::Frame;
-pub use live::{Failure, Live, Next, Plan, Progress, Ready};
-pub use results::{Corner, Stats, Tensor};
-pub(crate) use set_up::Hooks;
+pub use consumer::{Corner, Frame, Next, Stats, Tensor};
+pub use live::{Live, Plan, Progress, Ready};
+pub use realtime::Overdue;
+#[cfg(feature = "bench")]
+pub(crate) use realtime::overhead;
+pub(crate) use setup::Hooks;
+
+pub use crate::monitor::{CrashNote, Failure};

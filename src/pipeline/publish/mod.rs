@@ -7,137 +7,179 @@ use std::sync::Arc;
 use iceoryx2::port::publisher::{Publisher, PublisherCreateError};
 use iceoryx2::prelude::*;
 
-use super::Frame;
-use super::frame_thread::SourceResources;
-use super::shared::Shared;
+use self::sample::SampleLayout;
+use super::consumer::Frame;
+use super::realtime::SourceResources;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::memory::Slots;
+use crate::monitor::SourceState;
 use crate::plan::Layout;
 use crate::source::Helper;
 use crate::sys::{io, signals};
-use crate::timing::Published;
+use crate::timing::{Published, RunInfo};
 
-const MOST_READERS: usize = 8;
+const MAX_READERS: usize = 8;
 /// A reader can hold one sample while it takes the next.
-const SAMPLES_HELD: usize = 2;
+const SAMPLES_HELD_PER_READER: usize = 2;
 
 type Port = Publisher<ipc_threadsafe::Service, [u8], ()>;
 
+/// Describes the service `name` for the report.
 pub(super) fn describe(name: &str, layout: &Layout) -> Published {
-    Published { name: name.into(), copied_bytes_per_frame: sample::SampleLayout::new(layout).bytes as u64 }
+    Published { name: name.into(), copied_bytes_per_frame: SampleLayout::new(layout).bytes as u64 }
 }
 
-/// Shared memory is found only when it is first written, and a lack of it then kills the process.
-fn check_room(name: &str, bytes: usize, free: u64) -> Result<()> {
-    let needed = |readers: usize| ((readers * (SAMPLES_HELD + 1) + 1) * bytes) as u64;
-    let lack = |readers, who| {
-        format!(
-            "publishing {name:?} to {who} can take {} MB of /dev/shm, which has {} MB free: make room, as with Docker's --shm-size",
-            needed(readers).div_ceil(1_000_000),
-            free / 1_000_000
-        )
+/// If the source is published, opens its service and adds the publishing thread to `helpers`.
+pub(super) fn add_helper(
+    mut helpers: Vec<Helper>,
+    resources: &SourceResources,
+    state: &Arc<SourceState>,
+) -> Result<Vec<Helper>> {
+    let Some(Published { name, .. }) = &resources.info.source.published else {
+        return Ok(helpers);
     };
-    if free < needed(1) {
-        return Err(Error::new(ErrorKind::System, lack(1, "one reader")));
-    }
-    if free < needed(MOST_READERS) {
-        log::warn!("{}", lack(MOST_READERS, "many readers"));
-    }
-    Ok(())
+    let sample_layout = SampleLayout::new(&resources.slots.layout);
+    let thread = PublisherThread {
+        name: name.clone(),
+        port: open(name, sample_layout.bytes)?,
+        sample_layout,
+        info: resources.info.clone(),
+        slots: resources.slots.clone(),
+        state: state.clone(),
+    };
+    helpers.push(("publisher", Box::new(move || thread.run())));
+    Ok(helpers)
 }
 
-fn open(name: &str, bytes: usize) -> Result<Port> {
-    let refuse = |why: &dyn std::fmt::Debug| {
-        Error::new(
-            ErrorKind::System,
-            format!(
-                "cannot publish {name:?}: iceoryx2 says {why:?}. If another user owns /tmp/iceoryx2, set a root-path of your own in ~/.config/iceoryx2/iceoryx2.toml; and no other kind of service may have that name"
-            ),
-        )
+struct PublisherThread {
+    name: String,
+    port: Port,
+    sample_layout: SampleLayout,
+    info: Arc<RunInfo>,
+    slots: Arc<Slots>,
+    state: Arc<SourceState>,
+}
+
+impl PublisherThread {
+    /// Publishes the newest results each time that there are new ones, until the source ends.
+    fn run(self) {
+        signals::block_all();
+        let mut next_frame = 0;
+        let mut has_warned = false;
+        self.state.consumer.wait_for(|| {
+            // The ending is read before the slots, so that the last results are not missed.
+            let has_ended = self.state.ending().is_some();
+            if let Some(loan) = self.slots.lend_for_copy()
+                && loan.meta.number >= next_frame
+            {
+                next_frame = loan.meta.number + 1;
+                let frame = Frame::untimed(loan, 0, &self.info, &self.state);
+                if let Err(error) = self.send(frame)
+                    && !has_warned
+                {
+                    has_warned = true;
+                    log::warn!("a frame was not published as {:?}: {error}", self.name);
+                }
+            }
+            has_ended
+        });
+    }
+
+    #[allow(unsafe_code)]
+    fn send(&self, frame: Frame) -> Result<(), Box<dyn std::error::Error>> {
+        let sample = self.port.loan_slice_uninit(self.sample_layout.bytes)?;
+        // SAFETY: shared memory starts as zeros, and only ever holds bytes, so all are initialized.
+        let mut sample = unsafe { sample.assume_init() };
+        self.sample_layout.write(&frame, sample.payload_mut())?;
+        // The slot is released before the readers are woken.
+        drop(frame);
+        sample.send()?;
+        Ok(())
+    }
+}
+
+/// Opens the service `name`, for samples of `sample_bytes`.
+fn open(name: &str, sample_bytes: usize) -> Result<Port> {
+    let iceoryx_error = |error: &dyn std::fmt::Debug| {
+        let message = format!(
+            "cannot publish {name:?}: iceoryx2 says {error:?}. If another user owns /tmp/iceoryx2, \
+             set a root-path of your own in ~/.config/iceoryx2/iceoryx2.toml; and no other kind of \
+             service may have that name"
+        );
+        Error::new(ErrorKind::System, message)
     };
     let service_name = ServiceName::new(name).map_err(|_| {
         Error::settings(format!(
             "{name:?} cannot be published: give a name of 1 to 255 ASCII characters"
         ))
     })?;
-    // Its own warnings are of things that we handle.
+    // iceoryx2's warnings are about cases that are handled here.
     set_log_level_from_env_or(LogLevel::Error);
-    // Making a node clears away what crashed processes have left.
+    // Creating a node also removes what crashed processes have left behind.
     let node = NodeBuilder::new()
         .signal_handling_mode(SignalHandlingMode::Disabled)
         .create::<ipc_threadsafe::Service>()
-        .map_err(|why| refuse(&why))?;
-    // No payload alignment: iceoryx2 would give that much room to each byte.
+        .map_err(|error| iceoryx_error(&error))?;
+    // No payload alignment is set, because iceoryx2 would apply it to each byte of the slice.
     let service = node
         .service_builder(&service_name)
         .publish_subscribe::<[u8]>()
         .max_publishers(1)
-        .max_subscribers(MOST_READERS)
+        .max_subscribers(MAX_READERS)
         .history_size(0)
         .subscriber_max_buffer_size(1)
-        .subscriber_max_borrowed_samples(SAMPLES_HELD)
+        .subscriber_max_borrowed_samples(SAMPLES_HELD_PER_READER)
         .enable_safe_overflow(true)
         .open_or_create()
-        .map_err(|why| refuse(&why))?;
-    io::free_bytes("/dev/shm".as_ref()).map_or(Ok(()), |free| check_room(name, bytes, free))?;
+        .map_err(|error| iceoryx_error(&error))?;
+    if let Some(free_bytes) = io::free_bytes("/dev/shm".as_ref()) {
+        check_shared_memory(name, sample_bytes, free_bytes)?;
+    }
     service
         .publisher_builder()
-        .initial_max_slice_len(bytes)
+        .initial_max_slice_len(sample_bytes)
         .max_loaned_samples(1)
         .backpressure_strategy(BackpressureStrategy::DiscardData)
         .create()
-        .map_err(|why| match why {
+        .map_err(|error| match error {
             PublisherCreateError::ExceedsMaxSupportedPublishers => Error::settings(format!(
                 "{name:?} is being published already: end that run, or choose another name"
             )),
-            why => refuse(&why),
+            error => iceoryx_error(&error),
         })
 }
 
-/// `None` unless the source is published.
-pub(super) fn helper(
-    SourceResources { info, slots, .. }: &SourceResources,
-    shared: &Arc<Shared>,
-) -> Result<Option<Helper>> {
-    let Some(Published { name, .. }) = info.source.published.clone() else { return Ok(None) };
-    let plan = sample::SampleLayout::new(&slots.layout);
-    let info = info.clone();
-    let slots = slots.clone();
-    let shared = shared.clone();
-    let port = open(&name, plan.bytes)?;
-    let publish = move || {
-        signals::block_all();
-        let mut next = 0;
-        let mut has_warned = false;
-        shared.consumer.wait_for(|| {
-            let has_ended = shared.ending().is_some();
-            if let Some(loan) = slots.lend_for_copy().filter(|loan| loan.meta.number >= next) {
-                next = loan.meta.number + 1;
-                let sent = send(&port, &plan, Frame::unaccounted(loan, 0, &info, &shared));
-                if let Some(why) = sent.err().filter(|_| !std::mem::replace(&mut has_warned, true))
-                {
-                    log::warn!("a frame was not published as {name:?}: {why}");
-                }
-            }
-            has_ended
-        });
+/// Fails if `/dev/shm` is too small for one reader, and warns if it is too small for the most.
+///
+/// Its pages are allocated only when they are first written, and a lack of one then kills the process.
+fn check_shared_memory(name: &str, sample_bytes: usize, free_bytes: u64) -> Result<()> {
+    let needed_bytes = |readers: usize| {
+        // Each reader also has one sample queued, and the publisher is writing one.
+        let samples = readers * (SAMPLES_HELD_PER_READER + 1) + 1;
+        (samples * sample_bytes) as u64
     };
-    Ok(Some(("publisher", Box::new(publish))))
-}
-
-#[allow(unsafe_code)]
-fn send(port: &Port, plan: &sample::SampleLayout, frame: Frame) -> Result<(), Box<dyn std::error::Error>> {
-    // SAFETY: shared memory starts as zeros, and only ever holds bytes.
-    let mut sample = unsafe { port.loan_slice_uninit(plan.bytes)?.assume_init() };
-    plan.write(&frame, sample.payload_mut())?;
-    drop(frame);
-    Ok(sample.send().map(drop)?)
+    let shortage = |readers, description| {
+        format!(
+            "publishing {name:?} to {description} can take {} MB of /dev/shm, which has {} MB free: \
+             make room, as with Docker's --shm-size",
+            needed_bytes(readers).div_ceil(1_000_000),
+            free_bytes / 1_000_000
+        )
+    };
+    if free_bytes < needed_bytes(1) {
+        return Err(Error::new(ErrorKind::System, shortage(1, "one reader")));
+    }
+    if free_bytes < needed_bytes(MAX_READERS) {
+        log::warn!("{}", shortage(MAX_READERS, "many readers"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn too_little_shared_memory_for_one_reader_is_refused() {
-        let with = |free| super::check_room("camera", 5_000_000, free);
+        let with = |free| super::check_shared_memory("camera", 5_000_000, free);
         assert!(with(20_000_000).is_ok());
         assert!(with(19_999_999).unwrap_err().to_string().contains("take 20 MB of /dev/shm"));
     }

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 use crate::base::error::Result;
 use crate::base::time;
 use crate::image::TensorType;
-use crate::pipeline::Frame;
+use crate::pipeline::consumer::Frame;
 use crate::plan::{Branch, Layout};
 use crate::timing::Mapping;
 

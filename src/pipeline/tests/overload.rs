@@ -64,7 +64,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
     use crate::backend::cpu::CpuEngine;
     use crate::image::FrameFormat;
     use crate::memory::{Allocator, Pool, Slots};
-    use crate::pipeline::frame_loop::FrameLoop;
+    use crate::pipeline::realtime::FrameLoop;
     use crate::plan::Layout;
     use crate::source::{Pace, Playback, Scene};
     use crate::timing::SharedCounters;

@@ -18,7 +18,7 @@ use crate::diagnose::Tail;
 use crate::image::FrameFormat;
 use crate::memory::{Allocator, FrameInput, HostBlock, Pool, Slots};
 use crate::monitor::analyzer::Analyzer;
-use crate::pipeline::frame_loop::FrameLoop;
+use crate::pipeline::realtime::FrameLoop;
 use crate::plan::Layout;
 use crate::recording::End;
 use crate::source::{

@@ -1,15 +1,15 @@
-//! The built-in branches' results, typed, where the backend wrote them.
+//! Typed views of the built-in branches' results, in place in their slot.
 
 use std::fmt;
 
 use crate::base::error::Result;
 use crate::image::{CELL, Letterbox, TensorType};
 use crate::memory::Loan;
-use crate::plan::{Branch, Layout, Totals};
+use crate::plan::{Branch, Layout, PLACE_BITS, Totals};
 
 /// The result of the `tensor` branch: 1×3×H×W, RGB.
 #[derive(Clone, Copy)]
-pub struct Tensor<'a>(pub(super) &'a Loan);
+pub struct Tensor<'a>(pub(crate) &'a Loan);
 
 /// The best FAST-9 corner of one 32×32 cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,8 +31,24 @@ pub struct Stats<'a> {
     pub(super) changes: &'a [u32],
 }
 
+impl Corner {
+    /// Decodes the word that `corners` wrote for cell number `cell`. Zero means no corner.
+    ///
+    /// The score is above the position in the cell. The position counts backwards, so that of two
+    /// equal scores the first in raster order has the larger word.
+    pub(super) fn decode(word: u32, cell: u32, cells_across: u32) -> Option<Self> {
+        if word == 0 {
+            return None;
+        }
+        let position = CELL * CELL - 1 - word % (1 << PLACE_BITS);
+        let x = cell % cells_across * CELL + position % CELL;
+        let y = cell / cells_across * CELL + position / CELL;
+        Some(Self { x, y, score: word >> PLACE_BITS })
+    }
+}
+
 impl<'a> Tensor<'a> {
-    /// `[1, 3, height, width]`.
+    /// The shape, which is `[1, 3, height, width]`.
     pub fn shape(&self) -> [usize; 4] {
         let spec = &self.0.layout().tensor;
         [1, 3, spec.height as usize, spec.width as usize]
@@ -43,7 +59,7 @@ impl<'a> Tensor<'a> {
         self.0.layout().tensor.element
     }
 
-    /// Where the frame lies in the tensor, which maps a network's boxes back.
+    /// Where the picture lies in the tensor. Use it to map a network's boxes back to the picture.
     pub fn letterbox(&self) -> Letterbox {
         self.0.layout().letterbox
     }
@@ -66,26 +82,27 @@ impl<'a> Tensor<'a> {
         self.bytes().filter(|_| self.element() == TensorType::F16).map(bytemuck::cast_slice)
     }
 
-    /// Copies the elements' bytes from wherever they are.
+    /// Copies the elements' bytes out of host or device memory.
     pub fn copy_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.0.layout().tensor.bytes()];
-        self.0.copy_result(Branch::Tensor.name(), &mut bytes).map(|()| bytes)
+        self.0.copy_result(Branch::Tensor.name(), &mut bytes)?;
+        Ok(bytes)
     }
 
-    /// Where the GPU has the elements, in either kind of memory. It holds as long as the loan.
+    /// The GPU's address of the elements, in either kind of memory. It is valid as long as the loan.
     pub fn device_address(&self) -> u64 {
         self.0.address_of(Branch::Tensor.name()).unwrap_or_default()
     }
 }
 
 impl<'a> Stats<'a> {
-    fn for_each_pixel(&self, sum: u64) -> f64 {
+    fn mean_per_pixel(&self, sum: u64) -> f64 {
         let geometry = self.layout.geometry;
         sum as f64 / f64::from(geometry.width * geometry.height)
     }
 
     fn share_of(&self, bins: &[u32]) -> f64 {
-        self.for_each_pixel(bins.iter().copied().map(u64::from).sum())
+        self.mean_per_pixel(bins.iter().copied().map(u64::from).sum())
     }
 
     /// How many pixels have each luma.
@@ -93,32 +110,33 @@ impl<'a> Stats<'a> {
         &self.totals.histogram
     }
 
-    /// The mean of the luma samples, as they came.
+    /// The mean of the luma samples, in the source's own range.
     pub fn mean_luma(&self) -> f64 {
-        self.for_each_pixel(
-            self.histogram().iter().zip(0..).map(|(&count, luma)| u64::from(count) * luma).sum(),
-        )
+        let bins = self.histogram().iter().zip(0..);
+        self.mean_per_pixel(bins.map(|(&count, luma)| u64::from(count) * luma).sum())
     }
 
     /// The means of red, green and blue, 0 to 255.
     pub fn mean_rgb(&self) -> [f64; 3] {
-        self.totals.channel_sums.map(|sum| self.for_each_pixel(sum))
+        self.totals.channel_sums.map(|sum| self.mean_per_pixel(sum))
     }
 
     /// The share of pixels, 0 to 1, whose luma is black or below: 16 in limited range, else 0.
     pub fn clipped_dark(&self) -> f64 {
-        self.share_of(&self.histogram()[..=self.layout.frame.range.black_and_white().0.into()])
+        let (black, _) = self.layout.frame.range.black_and_white();
+        self.share_of(&self.histogram()[..=black.into()])
     }
 
     /// The share of pixels, 0 to 1, whose luma is white or above: 235 in limited range, else 255.
     pub fn clipped_bright(&self) -> f64 {
-        self.share_of(&self.histogram()[self.layout.frame.range.black_and_white().1.into()..])
+        let (_, white) = self.layout.frame.range.black_and_white();
+        self.share_of(&self.histogram()[white.into()..])
     }
 
     /// The squared differences in luma to the right and below, summed and divided by the number of
     /// pixels. It falls when a lens fogs or loses focus.
     pub fn sharpness(&self) -> f64 {
-        self.for_each_pixel(self.totals.gradient_energy)
+        self.mean_per_pixel(self.totals.gradient_energy)
     }
 
     /// How many tiles of 32×32 there are across and down. Those at the edges may be smaller.
@@ -130,13 +148,12 @@ impl<'a> Stats<'a> {
     /// order. In the first frame all are zero.
     pub fn changes(&self) -> impl ExactSizeIterator<Item = f64> + Clone + use<'a> {
         let geometry = self.layout.geometry;
-        let across = self.tiles().0;
+        let (across, _) = self.tiles();
         let side = |length: u32, index: usize| (length - index as u32 * CELL).min(CELL);
         self.changes.iter().enumerate().map(move |(tile, &sum)| {
-            f64::from(sum)
-                / f64::from(
-                    side(geometry.width, tile % across) * side(geometry.height, tile / across),
-                )
+            let width = side(geometry.width, tile % across);
+            let height = side(geometry.height, tile / across);
+            f64::from(sum) / f64::from(width * height)
         })
     }
 }

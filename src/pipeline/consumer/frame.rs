@@ -1,22 +1,22 @@
 //! A loan of one frame's results.
-// The lock is among the consumer's threads.
+// Only the consumer's threads take the lock here, never the frame thread.
 #![allow(unsafe_code, clippy::disallowed_types)]
 
 use std::ffi::c_void;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use super::loan_timer::LoanTimer;
-use super::shared::Shared;
-use super::source_runtime::SourceRuntime;
-use super::{Corner, Stats, Tensor};
+use super::results::{Corner, Stats, Tensor};
 use crate::backend::custom::Plain;
 use crate::base::error::{Error, Result};
 use crate::base::time;
-use crate::image::CELL;
-use crate::memory::{Allocator, Loan};
-use crate::plan::{Branch, DevicePicture, PLACE_BITS, Totals};
+use crate::memory::{Allocator, Loan, Slots};
+use crate::monitor::SourceState;
+use crate::pipeline::source_runtime::SourceRuntime;
+use crate::plan::{Branch, DevicePicture, Totals};
 use crate::sys::event_count::EventCount;
 use crate::sys::{cuda, sched};
 use crate::timing::{LoanRecord, RunInfo};
@@ -34,12 +34,13 @@ use crate::timing::{LoanRecord, RunInfo};
 /// }
 /// ```
 pub struct Frame {
-    /// Before the loan, so that its record is sent before the slot is free. An early result has none.
+    /// `None` for an early result. It is dropped before the loan, so that its record is sent before
+    /// the slot is free.
     timer: Option<Mutex<LoanTimer>>,
     loan: Loan,
     source: usize,
-    pub(super) info: Arc<RunInfo>,
-    /// After the loan, so that a consumer that is waiting for room finds it.
+    pub(crate) info: Arc<RunInfo>,
+    /// Dropped after the loan, so that a consumer that is waiting for a loan to end finds it ended.
     _consumer: NotifyOnDrop,
 }
 
@@ -52,43 +53,37 @@ impl Drop for NotifyOnDrop {
 }
 
 impl Frame {
-    /// One whose end is no part of the accounts.
-    pub(super) fn unaccounted(
+    /// Wraps a loan that is no part of the end-to-end timing: an early result, or the publisher's.
+    pub(crate) fn untimed(
         loan: Loan,
         source: usize,
         info: &Arc<RunInfo>,
-        shared: &Shared,
+        state: &SourceState,
     ) -> Self {
         Self {
             timer: None,
             loan,
             source,
             info: info.clone(),
-            _consumer: NotifyOnDrop(shared.consumer.clone()),
+            _consumer: NotifyOnDrop(state.consumer.clone()),
         }
     }
 
-    pub(super) fn new(
-        loan: Loan,
-        source: usize,
-        SourceRuntime { resources, shared, loans, .. }: &SourceRuntime,
-    ) -> Self {
-        let info = &resources.info;
-        let timer = LoanTimer::new(
-            loan.meta,
-            resources.slots.untaken(),
-            info.end_to_end_deadline.is_some(),
-            loans.clone(),
-        );
-        Self { timer: Some(timer.into()), ..Self::unaccounted(loan, source, info, shared) }
+    /// Wraps the consumer's loan of a whole frame, and starts its timer.
+    pub(super) fn timed(loan: Loan, source: usize, runtime: &SourceRuntime) -> Self {
+        let info = &runtime.resources.info;
+        let untaken = runtime.resources.slots.untaken();
+        let is_measured = info.end_to_end_deadline.is_some();
+        let timer = LoanTimer::new(loan.meta, untaken, is_measured, runtime.loan_records.clone());
+        Self { timer: Some(Mutex::new(timer)), ..Self::untimed(loan, source, info, &runtime.state) }
     }
 
-    /// Which source it is from, counted from 0 in the order in which they were given.
+    /// The position of the frame's source, counted from 0 in the order in which they were given.
     pub fn source(&self) -> usize {
         self.source
     }
 
-    /// What reports call that source.
+    /// The name that reports give that source.
     pub fn source_name(&self) -> &str {
         &self.info.source.name
     }
@@ -98,7 +93,8 @@ impl Frame {
         self.loan.meta.number
     }
 
-    /// The camera's own number for it, or the one that it was fed with; else the same as `number`.
+    /// The camera's own number for the frame, or the number that it was fed with. For any other
+    /// source this is the same as [`number`](Self::number).
     pub fn sequence(&self) -> u64 {
         self.loan.meta.sequence
     }
@@ -108,14 +104,14 @@ impl Frame {
         Duration::from_nanos(self.loan.meta.complete_at.saturating_sub(self.loan.meta.readout))
     }
 
-    /// The same moment on the real-time clock, as that stands now.
+    /// The source's stamp, converted to the real-time clock with that clock's present offset.
     pub fn captured_at(&self) -> SystemTime {
         let unix =
             time::nanos(self.captured_at_monotonic()).saturating_add_signed(time::unix_offset());
         SystemTime::UNIX_EPOCH + Duration::from_nanos(unix)
     }
 
-    /// From the moment the frame was complete until these results were visible.
+    /// The time from the moment at which the frame was complete until these results were visible.
     pub fn latency(&self) -> Duration {
         Duration::from_nanos(self.loan.meta.latency)
     }
@@ -131,7 +127,7 @@ impl Frame {
         self.loan.layout().frame.view.to_sensor(x, y)
     }
 
-    /// The gains that this frame's red, green and blue had. `None` unless it is Bayer.
+    /// The gains that were applied to this frame's red, green and blue. `None` unless it is Bayer.
     pub fn white_balance(&self) -> Option<[f32; 3]> {
         self.loan.layout().frame.pixels.is_bayer().then(|| self.loan.meta.gains.to_rgb())
     }
@@ -142,89 +138,93 @@ impl Frame {
         (geometry.width, geometry.height)
     }
 
-    /// `None` if the branch is off.
+    /// The result of the `tensor` branch, or `None` if that is off.
     pub fn tensor(&self) -> Option<Tensor<'_>> {
         self.loan.address_of(Branch::Tensor.name()).map(|_| Tensor(&self.loan))
     }
 
-    /// A corner for each cell that has one, cells in raster order. `None` if the branch is off.
+    /// The best corner of each cell that has one, in raster order. `None` if the branch is off.
     pub fn corners(&self) -> Option<impl Iterator<Item = Corner> + Clone + '_> {
         let cells: &[u32] = bytemuck::cast_slice(self.loan.host_result(Branch::Corners.name())?);
-        let across = self.loan.layout().geometry.cells().0 as u32;
-        Some(cells.iter().zip(0..).filter(|&(&word, _)| word != 0).map(move |(word, cell)| {
-            let region = CELL * CELL - 1 - word % (1 << PLACE_BITS);
-            let x = cell % across * CELL + region % CELL;
-            let y = cell / across * CELL + region / CELL;
-            Corner { x, y, score: word >> PLACE_BITS }
-        }))
+        let (cells_across, _) = self.loan.layout().geometry.cells();
+        let decode = move |(&word, cell)| Corner::decode(word, cell, cells_across as u32);
+        Some(cells.iter().zip(0..).filter_map(decode))
     }
 
-    /// `None` if the branch is off.
+    /// The result of the `stats` branch, or `None` if that is off.
     pub fn stats(&self) -> Option<Stats<'_>> {
-        let (totals, changes) =
-            self.loan.host_result(Branch::Stats.name())?.split_at(size_of::<Totals>());
+        let result = self.loan.host_result(Branch::Stats.name())?;
+        let (totals, changes) = result.split_at(size_of::<Totals>());
         let totals = bytemuck::from_bytes(totals);
         let changes = bytemuck::cast_slice(changes);
         Some(Stats { layout: self.loan.layout(), totals, changes })
     }
 
-    /// The names and the bytes of the results of your own branches.
+    /// The name and the result's bytes of each custom branch.
+    #[doc(alias = "custom_results")]
     pub fn own_results(&self) -> impl Iterator<Item = (&str, &[u8])> {
-        let own = self.loan.regions().filter(|region| region.branch.is_none());
-        own.filter_map(|region| Some((region.name.as_str(), self.loan.host_result(&region.name)?)))
+        let custom = self.loan.regions().filter(|region| region.branch.is_none());
+        custom.filter_map(|region| {
+            let bytes = self.loan.host_result(&region.name)?;
+            Some((region.name.as_str(), bytes))
+        })
     }
 
-    /// The result of a branch of your own, in place.
+    /// The result of a custom branch, in place.
     ///
     /// # Errors
-    /// If there is none of that name, or it has another size than `T`.
+    /// If no branch has that name, or its result has another size than `T`.
     pub fn result<T: Plain>(&self, name: &str) -> Result<&T> {
-        let fault = match self.own_results().find(|&(own, _)| own == name) {
-            Some((_, bytes))
-                if bytes.len() == size_of::<T>() && bytes.as_ptr().cast::<T>().is_aligned() =>
-            {
-                // SAFETY: size and alignment fit, any bytes make a `Plain`, and they live as long as `self`.
-                return Ok(unsafe { &*bytes.as_ptr().cast() });
-            }
-            Some((_, bytes)) => format!(
+        let Some((_, bytes)) = self.own_results().find(|&(branch, _)| branch == name) else {
+            let names: Vec<_> = self.own_results().map(|(branch, _)| branch).collect();
+            return Err(Error::settings(format!(
+                "this frame has no result called {name:?}: use one of {names:?}"
+            )));
+        };
+        let result = bytes.as_ptr().cast::<T>();
+        if bytes.len() != size_of::<T>() || !result.is_aligned() {
+            return Err(Error::settings(format!(
                 "the result of {name} has {} bytes, and {} has {}: make the two structs alike",
                 bytes.len(),
                 std::any::type_name::<T>(),
                 size_of::<T>()
-            ),
-            None => format!(
-                "this frame has no result called {name:?}: use one of {:?}",
-                self.own_results().map(|(name, _)| name).collect::<Vec<_>>()
-            ),
-        };
-        Err(Error::settings(fault))
+            )));
+        }
+        // SAFETY: the size and the alignment fit, any bytes are a valid `Plain`, and they do not
+        // change while `self` lives.
+        Ok(unsafe { &*result })
     }
 
-    /// Where the GPU has the picture. The addresses hold as long as the loan, and are only for reading.
+    /// The GPU's addresses of the unpacked picture. They are valid as long as the loan, and only for
+    /// reading.
     pub fn device_picture(&self) -> DevicePicture {
         self.loan.device_picture()
     }
 
     /// Copies the unpacked picture out of the backend's memory: red, green and blue bytes, in rows
-    /// with no padding. It is for looking at, as a copy from the GPU can delay frames, and no
-    /// watchdog sees it.
+    /// with no padding.
+    ///
+    /// This is meant for inspection. A copy from the GPU can delay frames, and the watchdog does not
+    /// cover it.
     pub fn copy_rgb(&self) -> Result<Vec<u8>> {
         let geometry = self.loan.layout().geometry;
         let words = self.loan.copy_rgb_words()?;
         let mut rgb = Vec::with_capacity(3 * geometry.plane_bytes());
         for row in words.as_chunks::<4>().0.chunks(geometry.pitch as usize) {
-            row[..geometry.width as usize]
-                .iter()
-                .for_each(|pixel| rgb.extend_from_slice(&pixel[..3]));
+            for pixel in &row[..geometry.width as usize] {
+                rgb.extend_from_slice(&pixel[..3]);
+            }
         }
         Ok(rgb)
     }
 
+    /// Starts the span `span`, and returns the name of the one that was under way.
     fn switch_to(&self, span: Option<&str>) -> Option<String> {
-        self.timer.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).switch_to(span)
+        let mut timer = self.timer.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
+        timer.switch_to(span)
     }
 
-    /// Runs `work` as a span of this loan, which can take the blame if that ends late.
+    /// Runs `work` as a named span of this loan. If the loan ends late, the report can blame that span.
     pub fn time<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
         let outer = self.switch_to(Some(name));
         let result = work();
@@ -232,7 +232,7 @@ impl Frame {
         result
     }
 
-    /// Has the loan's time count towards this span from now on, or with `None` towards no named one.
+    /// Charges the loan's time to the span `name` from now on. `None` ends the named span.
     pub fn span(&self, name: Option<&str>) {
         self.switch_to(name);
     }
@@ -243,12 +243,15 @@ impl Frame {
         self.switch_to(None);
     }
 
-    /// Ends the loan when all the work that is now on your `CUstream`, or `cudaStream_t`, has ended. It
-    /// does not wait. After an error from CUDA the slot is never used again; the CPU backend refuses it.
+    /// Ends the loan once all the work that is now on your `CUstream`, or `cudaStream_t`, has ended.
+    /// This call does not wait for that.
+    ///
+    /// # Errors
+    /// On the CPU backend, or if CUDA fails. After an error from CUDA the slot is never used again.
     ///
     /// # Safety
-    /// It is trusted that the stream is live, of the GPU's primary context and not being captured, and
-    /// that all work which reads this frame is on it, or joined to it.
+    /// The stream must be live, belong to the GPU's primary context, and not be in a graph capture.
+    /// All work that reads this frame must be on it, or joined to it.
     pub unsafe fn finish_on(mut self, stream: *mut c_void) -> Result<()> {
         let Allocator::Cuda(context) = self.loan.slots.allocator.clone() else {
             return Err(Error::settings(
@@ -256,17 +259,29 @@ impl Frame {
             ));
         };
         self.switch_to(Some(LoanRecord::STREAM));
-        let undo = self.loan.drain();
-        let end = move || {
+        let cancel_drain = self.loan.drain();
+        let end_loan = move || {
             let slots = self.loan.slots.clone();
             drop(self);
-            // The last owner frees the memory, which this thread may not call CUDA to do.
-            if let Some(slots) = Arc::into_inner(slots).map(std::mem::ManuallyDrop::new) {
-                drop(sched::spawn("free", move || drop(std::mem::ManuallyDrop::into_inner(slots))));
-            }
+            release_from_callback(slots);
         };
         // SAFETY: the caller vouches for the stream.
-        Ok(unsafe { cuda::after_work_on(&context, stream, end) }.inspect_err(|_| undo())?)
+        let result = unsafe { cuda::after_work_on(&context, stream, end_loan) };
+        if result.is_err() {
+            cancel_drain();
+        }
+        Ok(result?)
+    }
+}
+
+/// Drops a reference to the slots from inside a CUDA callback, which may not call CUDA.
+///
+/// The last reference would free the GPU's memory, so it is handed to a new thread. If that thread
+/// cannot be spawned, the memory is leaked.
+fn release_from_callback(slots: Arc<Slots>) {
+    if let Some(slots) = Arc::into_inner(slots) {
+        let slots = ManuallyDrop::new(slots);
+        let _ = sched::spawn("free", move || drop(ManuallyDrop::into_inner(slots)));
     }
 }
 

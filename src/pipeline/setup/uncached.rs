@@ -1,6 +1,6 @@
 //! Warnings for Nano, TX1 and TX2, whose CPU reads mapped memory without its caches.
 
-use super::Pipeline;
+use crate::pipeline::settings::Settings;
 use crate::plan::{Branch, Layout, OutputRegion};
 
 /// A result up to this size is not worth a warning. `corners` and `stats` stay below it at 4K.
@@ -8,7 +8,8 @@ const SMALL_RESULT_BYTES: usize = 64 << 10;
 
 const CAUSE: &str = "mapped memory, which this board's CPU reads slowly, without its caches";
 
-pub(super) fn warnings(settings: &Pipeline, layout: &Layout) -> Vec<String> {
+/// Returns a warning for each large thing that the CPU is likely to read from mapped memory.
+pub(super) fn warnings(settings: &Settings, layout: &Layout) -> Vec<String> {
     let mut warnings: Vec<_> = layout.regions.iter().filter_map(warning_for).collect();
     if settings.saved_to.is_some() {
         warnings.push(format!(

@@ -1,0 +1,11 @@
+//! What runs on the consumer's threads: taking results, reading them, and timing their loans.
+
+mod frame;
+mod loan_timer;
+mod result_poller;
+mod results;
+
+pub use frame::Frame;
+pub use result_poller::Next;
+pub(crate) use result_poller::{Poll, ResultPoller};
+pub use results::{Corner, Stats, Tensor};

@@ -1,0 +1,91 @@
+//! What has been asked of one source's pipeline. `Pipeline`'s methods document the fields.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::backend::custom::CustomBranch;
+use crate::backend::{Backend, Submit, Wait};
+use crate::image::TensorSpec;
+use crate::plan::Branch;
+use crate::recording::Destination;
+use crate::source::Source;
+
+/// The slots that the pipeline needs beside those on loan: one for the newest results, and one for
+/// the frame in flight.
+const WORKING_SLOTS: usize = 2;
+
+/// One source's settings. Nothing in them has been checked yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) source: Source,
+    pub(crate) backend: Backend,
+    pub(crate) submit: Submit,
+    /// No other code in the process uses CUDA while frames run.
+    pub(crate) has_exclusive_gpu: bool,
+    pub(crate) branches: Vec<Branch>,
+    pub(crate) custom_branches: Vec<CustomBranch>,
+    /// The names of the branches whose results are offered as soon as they are done.
+    pub(crate) early_branches: Vec<String>,
+    pub(crate) notifies_overdue: bool,
+    pub(crate) end_to_end_deadline: Option<Duration>,
+    /// The name of the iceoryx2 service.
+    pub(crate) published_as: Option<String>,
+    pub(crate) tensor: TensorSpec,
+    pub(crate) corner_threshold: u8,
+    pub(crate) deadline: Option<Duration>,
+    pub(crate) frames: Option<u64>,
+    pub(crate) duration: Option<Duration>,
+    pub(crate) is_unpaced: bool,
+    pub(crate) wait: Wait,
+    pub(crate) is_realtime: bool,
+    pub(crate) cpu: Option<usize>,
+    pub(crate) hang_limit: Duration,
+    pub(crate) max_loans: usize,
+    /// The frames whose results are not replaced by newer ones.
+    pub(crate) kept_frames: Vec<Range<u64>>,
+    pub(crate) recording: Destination,
+    pub(crate) saved_to: Option<PathBuf>,
+}
+
+impl Settings {
+    /// Returns the defaults.
+    pub(crate) fn new(source: Source) -> Self {
+        Self {
+            source,
+            backend: Backend::default(),
+            submit: Submit::default(),
+            has_exclusive_gpu: false,
+            branches: vec![Branch::Tensor, Branch::Corners, Branch::Stats],
+            custom_branches: Vec::new(),
+            early_branches: Vec::new(),
+            notifies_overdue: false,
+            end_to_end_deadline: None,
+            published_as: None,
+            tensor: TensorSpec::default(),
+            corner_threshold: 20,
+            deadline: None,
+            frames: None,
+            duration: None,
+            is_unpaced: false,
+            wait: Wait::default(),
+            is_realtime: false,
+            cpu: None,
+            hang_limit: Duration::from_secs(5),
+            max_loans: 2,
+            kept_frames: Vec::new(),
+            recording: Destination::default(),
+            saved_to: None,
+        }
+    }
+
+    /// How many slots the source needs so that one is always free. A publisher holds one too.
+    pub(crate) fn slot_count(&self) -> usize {
+        self.max_loans + WORKING_SLOTS + usize::from(self.published_as.is_some())
+    }
+
+    /// Whether a branch is host code that enqueues its own work, which a graph cannot replay.
+    pub(crate) fn has_cuda_branch(&self) -> bool {
+        self.custom_branches.iter().any(|branch| matches!(branch, CustomBranch::Cuda { .. }))
+    }
+}

@@ -1,0 +1,104 @@
+//! Connects one of the pipeline's sources to the recorder.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Receiver;
+
+use crate::base::error::Result;
+use crate::memory::Slots;
+use crate::monitor::{MonitoredSource, SourceEnd, SourceInputs, SourceMonitor, records};
+use crate::pipeline::source_runtime::SourceRuntime;
+use crate::raw::RawReporter;
+use crate::report::Metrics;
+use crate::source::{Saver, Saving, SourceControl};
+use crate::timing::{LoanRecord, Observed, Warning};
+
+/// The recorder's ends of a source's queues, held until every source has been set up.
+pub(super) struct PendingMonitor {
+    pub(super) records: records::Consumer,
+    pub(super) loans: Receiver<LoanRecord>,
+    pub(super) saver: Option<Saver>,
+    pub(super) duration: Option<Duration>,
+}
+
+impl PendingMonitor {
+    /// Creates the file of saved frames, if there is one, and returns the recorder's state for the
+    /// source at position `index`.
+    pub(super) fn start(
+        self,
+        index: usize,
+        runtime: &SourceRuntime,
+        metrics: &Metrics,
+    ) -> Result<SourceMonitor> {
+        let resources = &runtime.resources;
+        let source_info = &resources.info.source;
+        let source = PipelineSource {
+            name: source_info.name.clone(),
+            control: resources.control.clone(),
+            slots: resources.slots.clone(),
+            raw_reporter: resources.raw_reporter.clone(),
+            saving: self.saver.map(|saver| saver.start(source_info)).transpose()?,
+        };
+        let inputs = SourceInputs {
+            info: resources.info.clone(),
+            state: runtime.state.clone(),
+            source: Box::new(source),
+            records: self.records,
+            loans: self.loans,
+            duration: self.duration,
+            hang_limit: runtime.hang_limit,
+        };
+        Ok(SourceMonitor::new(index, inputs, metrics))
+    }
+}
+
+/// The parts of a source that the recorder may use while the frame thread is stuck.
+struct PipelineSource {
+    name: String,
+    control: Arc<dyn SourceControl>,
+    slots: Arc<Slots>,
+    raw_reporter: Option<RawReporter>,
+    saving: Option<Saving>,
+}
+
+impl MonitoredSource for PipelineSource {
+    fn stop(&self) {
+        self.control.stop();
+    }
+
+    fn is_past_last_frame(&self) -> bool {
+        self.control.is_past_its_limit()
+    }
+
+    fn observe(&mut self) -> (Observed, Vec<Warning>) {
+        let mut observed = self.control.observed();
+        let mut warnings = Vec::new();
+        if let Some(raw) = &mut self.raw_reporter {
+            raw.catch_up();
+            observed.raw = Some(raw.info());
+            warnings.extend(raw.warnings(&self.name));
+        }
+        (observed, warnings)
+    }
+
+    fn untaken_results(&self) -> u64 {
+        self.slots.untaken()
+    }
+
+    fn has_draining_loans(&self) -> bool {
+        self.slots.is_draining()
+    }
+
+    fn close(&mut self) -> SourceEnd {
+        let (counts, warnings, error) = self.control.close();
+        SourceEnd { counts, warnings, error }
+    }
+
+    fn finish(&mut self, frames_processed: u64) -> Vec<String> {
+        match self.saving.take() {
+            Some(saving) => saving.finish(frames_processed),
+            None => Vec::new(),
+        }
+    }
+}

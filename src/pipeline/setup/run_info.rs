@@ -1,0 +1,89 @@
+//! Describes a source's run for the report and the recording.
+
+use std::path::Path;
+
+use crate::base::time::{self, Nanos};
+use crate::board::{self, Sensors};
+use crate::pipeline::settings::Settings;
+use crate::plan::{Branch, Layout};
+use crate::source::{Opened, Pace};
+use crate::sys::usage::Meter;
+use crate::sys::{activity_names, sched};
+use crate::timing::{Mapping, RunInfo, SourceInfo, SourceKind, Work};
+
+/// Returns the description as far as it is known before the GPU is opened.
+pub(super) fn describe(
+    settings: &Settings,
+    opened: &Opened,
+    pace: &Pace,
+    layout: &Layout,
+    root: &Path,
+) -> RunInfo {
+    let tensor = &layout.tensor;
+    let work = Work {
+        tensor: format!("{}x{} {} {}", tensor.width, tensor.height, tensor.element, tensor.memory),
+        corner_threshold: layout.corner_threshold,
+        slots: settings.slot_count() as u32,
+        ..Work::default()
+    };
+    let tensor_to_sensor = layout.region_of(Branch::Tensor).map(|_| tensor_to_sensor(layout));
+    let period = (1e9 / opened.fps) as Nanos;
+    let copied_bytes_per_frame = match opened.kind {
+        SourceKind::Pipe => opened.format.frame_bytes() as u64,
+        _ => 0,
+    };
+    let machine = board::describe(root);
+    RunInfo {
+        version: env!("CARGO_PKG_VERSION").into(),
+        board: Some(board::survey(root, &machine)),
+        machine,
+        work,
+        source: SourceInfo { tensor_to_sensor, ..opened.describe(pace) },
+        deadline: settings.deadline.map_or(period, time::nanos),
+        end_to_end_deadline: settings.end_to_end_deadline.map(time::nanos),
+        copied_bytes_per_frame,
+        allowed_cpus: sched::allowed_cpus().into_iter().map(|cpu| cpu as u32).collect(),
+        warnings: opened.warnings.clone(),
+        activities: activity_names().into_iter().map(String::from).collect(),
+        ..RunInfo::default()
+    }
+}
+
+/// Maps a point of the tensor back through the letterbox, the rotation and the crop.
+fn tensor_to_sensor(layout: &Layout) -> Mapping {
+    let view = layout.frame.view;
+    let (inner_width, inner_height) = layout.letterbox.inner;
+    let (left, top) = layout.letterbox.offset();
+    let (origin_x, origin_y) = view.to_sensor(0.0, 0.0);
+    let sign = if view.is_turned() { -1.0 } else { 1.0 };
+    let scale_x = sign * f64::from(view.width) / f64::from(inner_width);
+    let scale_y = sign * f64::from(view.height) / f64::from(inner_height);
+    let offset_x = f64::from(origin_x) - scale_x * f64::from(left);
+    let offset_y = f64::from(origin_y) - scale_y * f64::from(top);
+    Mapping { scale: (scale_x, scale_y), offset: (offset_x, offset_y) }
+}
+
+/// Adds the GPU's clocks, and lists the sensors and counters that this machine lacks.
+///
+/// Call this once CUDA is open, because the GPU's files in `/sys` can be absent until then.
+pub(super) fn add_evidence(info: &mut RunInfo, root: &Path, meter: &Meter) {
+    if let Some(board) = &mut info.board {
+        board::survey_powered_gpu(root, board);
+    }
+    info.missing_evidence.extend(Sensors::find(root).missing().map(String::from));
+    if !meter.counts_run_queue() {
+        info.missing_evidence.push("run_queue".into());
+    }
+}
+
+/// Adds what depends on the custom branches.
+#[cfg_attr(not(feature = "publish"), expect(unused_variables))]
+pub(super) fn add_layout(info: &mut RunInfo, settings: &Settings, layout: &Layout) {
+    info.stages = layout.stage_names().into_iter().map(String::from).collect();
+    // Stage 0 is `unpack`.
+    info.work.branches = info.stages[1..].into();
+    #[cfg(feature = "publish")]
+    if let Some(name) = &settings.published_as {
+        info.source.published = Some(crate::pipeline::publish::describe(name, layout));
+    }
+}
