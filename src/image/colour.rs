@@ -1,4 +1,4 @@
-//! From Y'CbCr to RGB, in the fixed-point arithmetic that both backends use.
+//! The conversion from Y'CbCr to RGB, in the fixed-point arithmetic that both backends use.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -27,6 +27,7 @@ named_enum! {
 }
 
 impl Matrix {
+    /// Returns the weights of red, green and blue.
     pub(super) fn weights(self) -> [f64; 3] {
         let (red, blue) = match self {
             Self::Bt601 => (0.299, 0.114),
@@ -37,6 +38,7 @@ impl Matrix {
 }
 
 impl Range {
+    /// Returns the luma of black, and that of white.
     pub(crate) fn black_and_white(self) -> (u8, u8) {
         match self {
             Self::Limited => (16, 235),
@@ -44,18 +46,29 @@ impl Range {
         }
     }
 
-    /// The shares of 0..255 that luma and chroma span.
-    pub(super) fn spans(self) -> (f64, f64) {
+    /// Returns the share of 0..255 that luma spans.
+    pub(super) fn luma_span(self) -> f64 {
         match self {
-            Self::Limited => (219.0 / 255.0, 224.0 / 255.0),
-            Self::Full => (1.0, 1.0),
+            Self::Limited => 219.0 / 255.0,
+            Self::Full => 1.0,
+        }
+    }
+
+    /// Returns the share of 0..255 that chroma spans.
+    pub(super) fn chroma_span(self) -> f64 {
+        match self {
+            Self::Limited => 224.0 / 255.0,
+            Self::Full => 1.0,
         }
     }
 }
 
-/// The most fractional bits with which every coefficient fits 16 bits, as vector units like.
+/// The fractional bits of [`Colour`]'s coefficients. It is the most with which each fits 16 bits,
+/// which suits the CPU's vector instructions.
 pub(crate) const COLOUR_SHIFT: u32 = 13;
 
+/// The coefficients of the conversion. `red_v` is what one step of V adds to red, and so on. The
+/// kernels have a struct with the same layout.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Colour {
@@ -70,7 +83,8 @@ pub(crate) struct Colour {
 impl Colour {
     pub(crate) fn new(matrix: Matrix, range: Range) -> Self {
         let [red, green, blue] = matrix.weights();
-        let (luma_span, chroma_span) = range.spans();
+        let luma_span = range.luma_span();
+        let chroma_span = range.chroma_span();
         let red_v = 2.0 * (1.0 - red) / chroma_span;
         let blue_u = 2.0 * (1.0 - blue) / chroma_span;
         let fixed = |value: f64| (value * f64::from(1 << COLOUR_SHIFT)).round() as i32;
@@ -85,7 +99,7 @@ impl Colour {
     }
 }
 
-/// The luma of RGB input: BT.601's weights, in 15 bits.
+/// Returns the luma of an RGB pixel, by BT.601's weights in 15 fractional bits.
 #[inline]
 pub(crate) fn luma_of([red, green, blue]: [u8; 3]) -> u8 {
     let weighted = 9798 * u32::from(red) + 19235 * u32::from(green) + 3735 * u32::from(blue);

@@ -1,4 +1,4 @@
-//! Where each sample of a frame lies in its buffer.
+//! The format of a frame: its size and colour, and where each sample lies in its buffer.
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -9,7 +9,7 @@ use crate::base::named::named_enum;
 
 /// The widths and heights that a frame may have.
 const SIDES: RangeInclusive<u32> = 16..=8192;
-/// Keeps every offset in a frame within 32 bits.
+/// This limit keeps every offset in a frame within 32 bits.
 const MAX_STRIDE: u32 = 65536;
 
 named_enum! {
@@ -23,6 +23,7 @@ named_enum! {
 }
 
 impl PixelFormat {
+    /// Lays out the planes one after another. A `stride` of zero means no padding.
     fn planes(self, width: u32, height: u32, stride: u32) -> Vec<Plane> {
         let mut planes: Vec<Plane> = Vec::new();
         let mut add_plane = |stride: u32, row_bytes: u32, rows: u32| {
@@ -38,16 +39,20 @@ impl PixelFormat {
             Packing::SemiPlanar420 => {
                 add_plane(stride, width.next_multiple_of(2), height.div_ceil(2))
             }
-            Packing::Planar { shift_x, shift_y } => (0..2).for_each(|_| {
-                let share = |bytes: u32| bytes.div_ceil(1 << shift_x);
-                add_plane(share(stride), share(width), height.div_ceil(1 << shift_y));
-            }),
+            Packing::Planar { shift_x, shift_y } => {
+                let chroma_stride = stride.div_ceil(1 << shift_x);
+                let chroma_width = width.div_ceil(1 << shift_x);
+                let chroma_height = height.div_ceil(1 << shift_y);
+                add_plane(chroma_stride, chroma_width, chroma_height);
+                add_plane(chroma_stride, chroma_width, chroma_height);
+            }
             _ => {}
         }
         planes
     }
 }
 
+/// Where one plane lies in a frame. `offset` and `stride` are in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Plane {
     pub(crate) offset: usize,
@@ -57,7 +62,7 @@ pub(crate) struct Plane {
 }
 
 impl Plane {
-    /// The bytes of a row in the frame, without its padding.
+    /// Returns where a row's bytes lie in the frame, without its padding.
     pub(crate) fn row(&self, row: usize) -> std::ops::Range<usize> {
         let start = self.offset + row * self.stride;
         start..start + self.row_bytes
@@ -68,7 +73,7 @@ impl Plane {
     }
 }
 
-/// All that is needed to read a frame, checked.
+/// Everything that is needed to read a frame. The constructors check that it is consistent.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct FrameFormat {
     pub(crate) pixels: PixelFormat,
@@ -76,17 +81,18 @@ pub(crate) struct FrameFormat {
     pub(crate) height: u32,
     pub(crate) matrix: Matrix,
     pub(crate) range: Range,
-    /// By the user or by the source. Otherwise it is only the default.
+    /// Whether the user or the source stated the matrix. Otherwise it is only the default.
     is_matrix_stated: bool,
     is_range_stated: bool,
-    /// Of raw samples.
+    /// The curve that raw samples are encoded with.
     pub(crate) gamma: Gamma,
     pub(crate) view: View,
     planes: Vec<Plane>,
 }
 
 impl FrameFormat {
-    /// `stride` is the first plane's. As in V4L2, chroma planes have their share of it.
+    /// Checks a frame's geometry. `stride` is that of the first plane, and `None` means no padding.
+    /// As in V4L2, a chroma plane's stride is in proportion to its width.
     pub(crate) fn new(
         pixels: PixelFormat,
         (width, height): (u32, u32),
@@ -133,37 +139,42 @@ impl FrameFormat {
         })
     }
 
-    /// The same kind of frame at another even width, with no padding.
+    /// Returns the same kind of frame at another even width, with no padding and no crop.
     pub(crate) fn at_width(&self, width: u32) -> Self {
         let planes = self.pixels.planes(width, self.height, 0);
         let view = View::whole((width, self.height));
         Self { width, planes, view, ..*self }
     }
 
-    /// The part of the buffer that the view needs, as a frame of its own with that view in it. It
-    /// splits no group of pixels, and has the neighbours that a demosaic takes.
+    /// Returns the part of the buffer that the view needs, as a frame of its own with that view in
+    /// it. The part splits no group of pixels, and includes the neighbours that a demosaic reads.
     pub(crate) fn part_in_view(&self) -> Self {
-        let (across, down) = self.pixels.group();
+        let (group_width, group_height) = self.pixels.group_size();
         let view = self.view;
-        // Four rather than one to the left, which keeps the kernels' stores aligned.
-        let (before, after) = if self.pixels.is_bayer() { (4, 1) } else { (0, 0) };
-        let left = view.left.saturating_sub(before) / across * across;
-        let top = view.top.saturating_sub(after) / down * down;
-        let width =
-            (view.left + view.width + after).next_multiple_of(across).min(self.width) - left;
-        let height = (view.top + view.height + after).min(self.height) - top;
+        // A demosaic needs one neighbour on each side. On the left the margin is four, which keeps
+        // the kernels' stores aligned.
+        let margin = if self.pixels.is_bayer() { 1 } else { 0 };
+        let left_margin = 4 * margin;
+        let left = view.left.saturating_sub(left_margin) / group_width * group_width;
+        let top = view.top.saturating_sub(margin) / group_height * group_height;
+        let right = (view.left + view.width + margin).next_multiple_of(group_width).min(self.width);
+        let bottom = (view.top + view.height + margin).min(self.height);
+        let width = right - left;
+        let height = bottom - top;
+
+        // A frame of `left` by `top` pixels has, in each plane, the rows and bytes to be skipped.
         let skipped = self.pixels.planes(left, top, 0);
-        let kept = self.pixels.planes(width, height, 0);
-        let part = |((whole, skipped), kept): ((&Plane, Plane), Plane)| Plane {
-            offset: whole.row(skipped.rows).start + skipped.row_bytes,
-            stride: whole.stride,
-            ..kept
-        };
-        let planes = self.planes.iter().zip(skipped).zip(kept).map(part).collect();
+        let mut planes = self.pixels.planes(width, height, 0);
+        for (index, plane) in planes.iter_mut().enumerate() {
+            let whole = &self.planes[index];
+            plane.offset = whole.row(skipped[index].rows).start + skipped[index].row_bytes;
+            plane.stride = whole.stride;
+        }
         let view = View { left: view.left - left, top: view.top - top, ..view };
         Self { width, height, planes, view, ..*self }
     }
 
+    /// Sets the crop and the rotation, unless the crop is too small or lies outside the frame.
     pub(crate) fn with_view(self, view: View) -> Result<Self> {
         let View { left, top, width, height, .. } = view;
         let fits = |start: u32, length: u32, whole: u32| {
@@ -180,7 +191,8 @@ impl FrameFormat {
         Ok(Self { view, ..self })
     }
 
-    /// The same frame with each plane at an offset and a stride of its own.
+    /// Moves each plane to an offset and a stride of its own. The planes must be in order, and not
+    /// overlap.
     pub(crate) fn with_planes_at(
         mut self,
         mut places: impl Iterator<Item = (usize, usize)>,
@@ -188,9 +200,9 @@ impl FrameFormat {
         let mut end = 0;
         for plane in &mut self.planes {
             let (offset, stride) = places.next().unwrap_or_default();
-            if !(plane.row_bytes..=MAX_STRIDE as usize).contains(&stride)
-                || !(end..1 << 31).contains(&offset)
-            {
+            let is_stride_valid = (plane.row_bytes..=MAX_STRIDE as usize).contains(&stride);
+            let is_offset_valid = (end..1 << 31).contains(&offset);
+            if !is_stride_valid || !is_offset_valid {
                 return Err(Error::input(format!(
                     "a plane of {} bytes a row cannot lie at byte {offset} with a stride of {stride}",
                     plane.row_bytes
@@ -203,13 +215,15 @@ impl FrameFormat {
         Ok(self)
     }
 
-    /// The same frame as GStreamer lays it out: rows of whole words, and in 4:2:0 an even number.
+    /// Returns the same frame as GStreamer lays it out. Rows are padded to a multiple of 4 bytes,
+    /// and the luma of 4:2:0 to an even number of rows.
     pub(crate) fn padded_as_gstreamer(&self) -> Self {
         let mut padded = self.clone();
         let mut offset = 0;
         let is_420 = matches!(self.pixels, PixelFormat::Yuv420 | PixelFormat::Nv12);
         for (index, plane) in padded.planes.iter_mut().enumerate() {
-            (plane.offset, plane.stride) = (offset, plane.row_bytes.next_multiple_of(4));
+            plane.offset = offset;
+            plane.stride = plane.row_bytes.next_multiple_of(4);
             let has_spare_row = index == 0 && is_420 && plane.rows % 2 == 1;
             offset = plane.end() + usize::from(has_spare_row) * plane.stride;
         }
@@ -233,16 +247,18 @@ impl FrameFormat {
         })
     }
 
-    /// Whether the picture depends on a matrix that nobody stated.
+    /// Returns whether the picture depends on a matrix that nobody stated.
     pub(crate) fn is_matrix_assumed(&self) -> bool {
         self.pixels.has_chroma() && !self.is_matrix_stated
     }
 
+    /// Returns whether the picture depends on a range that nobody stated.
     pub(crate) fn is_range_assumed(&self) -> bool {
         !self.pixels.is_always_full_range() && !self.is_range_stated
     }
 
-    /// Larger than any standard-definition picture, and so most likely BT.709.
+    /// Returns whether the frame is larger than any standard-definition picture, and so most likely
+    /// BT.709.
     pub(crate) fn is_high_definition(&self) -> bool {
         self.width.max(self.height) >= 1280 || self.width.min(self.height) >= 720
     }

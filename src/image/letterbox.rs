@@ -61,9 +61,14 @@ impl Default for TensorSpec {
 impl TensorSpec {
     /// A tensor of this size. Each side can be 1 to 4096.
     pub fn new(width: u32, height: u32) -> Self {
-        let element = TensorType::F16;
-        let memory = TensorMemory::Host;
-        Self { width, height, element, memory, mean: [0.0; 3], deviation: [1.0; 3] }
+        Self {
+            width,
+            height,
+            element: TensorType::F16,
+            memory: TensorMemory::Host,
+            mean: [0.0; 3],
+            deviation: [1.0; 3],
+        }
     }
 
     /// Sets the type of the elements.
@@ -82,6 +87,7 @@ impl TensorSpec {
         Self { mean, deviation, ..self }
     }
 
+    /// Refuses a size outside the limits, and a normalization that gives no finite numbers.
     pub(crate) fn check(&self) -> Result<()> {
         if ![self.width, self.height].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
             return Err(Error::settings(format!(
@@ -90,11 +96,14 @@ impl TensorSpec {
                 self.width, self.height
             )));
         }
-        let fits = |channel, level| f16::from_f32(self.value(channel, level)).is_finite();
+        let fits_f16 = |channel, level| f16::from_f32(self.value(channel, level)).is_finite();
         let is_usable = |channel: usize| {
-            // Larger values are on the scale of 0 to 255, by mistake.
+            // A larger value was most likely given on the scale of 0 to 255, by mistake.
             let is_on_scale = self.mean[channel].abs() <= 2.0 && self.deviation[channel] <= 2.0;
-            is_on_scale && self.deviation[channel] > 0.0 && fits(channel, 0) && fits(channel, 255)
+            is_on_scale
+                && self.deviation[channel] > 0.0
+                && fits_f16(channel, 0)
+                && fits_f16(channel, 255)
         };
         if !(0..3).all(is_usable) {
             return Err(Error::settings(format!(
@@ -106,6 +115,7 @@ impl TensorSpec {
         Ok(())
     }
 
+    /// Returns the factor of each channel in `element = level × scale + bias`.
     pub(crate) fn scale(&self) -> [f32; 3] {
         self.deviation.map(|deviation| 1.0 / (255.0 * deviation))
     }
@@ -114,6 +124,7 @@ impl TensorSpec {
         [0, 1, 2].map(|channel| -self.mean[channel] / self.deviation[channel])
     }
 
+    /// Returns the element for a `level` in one channel.
     pub(crate) fn value(&self, channel: usize, level: u8) -> f32 {
         f32::from(level) * self.scale()[channel] + self.bias()[channel]
     }
@@ -122,7 +133,8 @@ impl TensorSpec {
         3 * self.width as usize * self.height as usize * self.element.bytes()
     }
 
-    /// A whole tensor of padding. A slot gets it once, and frames overwrite only the middle.
+    /// Returns a whole tensor of padding. A slot gets it once, and frames overwrite only the
+    /// middle.
     pub(crate) fn padding(&self) -> Vec<u8> {
         let count = self.width as usize * self.height as usize;
         let plane = |channel| {
@@ -141,14 +153,16 @@ impl TensorSpec {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Letterbox {
     view: View,
+    /// The width and height of the scaled picture, without the padding.
     pub(crate) inner: (u32, u32),
     offset: (u32, u32),
 }
 
+/// The fractional bits of a [`Tap`]'s weight.
 pub(crate) const WEIGHT_BITS: u32 = 11;
 
-/// One output column or row: the first of the two pixels it blends, and the second's weight.
-/// On the last pixel the weight is zero.
+/// The bilinear filter for one output column or row: the first of the two pixels that it blends,
+/// and the second's weight. On the last pixel the weight is zero.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Tap {
@@ -158,24 +172,26 @@ pub(crate) struct Tap {
 
 impl Letterbox {
     pub(crate) fn new(view: View, spec: &TensorSpec) -> Self {
-        let frame = (view.width, view.height);
         let ratio = |to: u32, from: u32| f64::from(to) / f64::from(from);
-        let scale = ratio(spec.width, frame.0).min(ratio(spec.height, frame.1));
+        let scale = ratio(spec.width, view.width).min(ratio(spec.height, view.height));
         // Ties go to even, as in the Python that most networks were trained with.
         let scaled = |side: u32| ((f64::from(side) * scale).round_ties_even() as u32).max(1);
-        let inner = (scaled(frame.0), scaled(frame.1));
-        Self { view, inner, offset: ((spec.width - inner.0) / 2, (spec.height - inner.1) / 2) }
+        let width = scaled(view.width);
+        let height = scaled(view.height);
+        let left = (spec.width - width) / 2;
+        let top = (spec.height - height) / 2;
+        Self { view, inner: (width, height), offset: (left, top) }
     }
 
-    /// Tensor pixels for each frame pixel, across and down. The two differ only by rounding.
+    /// Returns the tensor pixels for each frame pixel, across and down. The two differ only by
+    /// rounding.
     pub fn scale(&self) -> (f32, f32) {
-        (
-            self.inner.0 as f32 / self.view.width as f32,
-            self.inner.1 as f32 / self.view.height as f32,
-        )
+        let across = self.inner.0 as f32 / self.view.width as f32;
+        let down = self.inner.1 as f32 / self.view.height as f32;
+        (across, down)
     }
 
-    /// The padding to the left of the picture, and above it.
+    /// Returns the padding to the left of the picture, and above it.
     pub fn offset(&self) -> (u32, u32) {
         self.offset
     }
@@ -192,21 +208,22 @@ impl Letterbox {
         self.view.to_sensor(x, y)
     }
 
-    /// The taps of the columns, then those of the rows.
+    /// Returns the taps of the columns, then those of the rows.
     pub(crate) fn taps(&self) -> Vec<Tap> {
-        let axis = |from: u32, to: u32| {
-            (0..to).map(move |index| {
-                let centre = (f64::from(index) + 0.5) * f64::from(from) / f64::from(to) - 0.5;
-                let fixed = centre.clamp(0.0, f64::from(from - 1)) * f64::from(1 << WEIGHT_BITS);
-                let fixed = fixed.round() as u32;
-                Tap {
-                    first: (fixed >> WEIGHT_BITS) as u16,
-                    weight: (fixed % (1 << WEIGHT_BITS)) as u16,
-                }
-            })
-        };
-        axis(self.view.width, self.inner.0).chain(axis(self.view.height, self.inner.1)).collect()
+        let columns = taps_along(self.view.width, self.inner.0);
+        let rows = taps_along(self.view.height, self.inner.1);
+        columns.chain(rows).collect()
     }
+}
+
+/// Returns the taps that resize one axis `from` so many pixels `to` so many.
+fn taps_along(from: u32, to: u32) -> impl Iterator<Item = Tap> {
+    (0..to).map(move |index| {
+        let centre = (f64::from(index) + 0.5) * f64::from(from) / f64::from(to) - 0.5;
+        let centre = centre.clamp(0.0, f64::from(from - 1));
+        let fixed = (centre * f64::from(1 << WEIGHT_BITS)).round() as u32;
+        Tap { first: (fixed >> WEIGHT_BITS) as u16, weight: (fixed % (1 << WEIGHT_BITS)) as u16 }
+    })
 }
 
 #[cfg(test)]

@@ -1,4 +1,14 @@
-//! Pixel formats and geometry.
+//! Describes frames and the arithmetic on their pixels. Nothing here touches a device.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `pixels.rs` | The pixel formats and their families. A new pixel format starts here |
+//! | `format.rs` | A frame's size, planes and strides |
+//! | `view.rs` | The crop and the rotation |
+//! | `colour.rs` | The coefficients that turn Y'CbCr into RGB |
+//! | `levels.rs` | The arithmetic that turns raw samples into 8-bit levels |
+//! | `letterbox.rs` | A tensor's shape, and where the picture lies in it |
+//! | `encode.rs` | Draws a frame in any format, for the synthetic scene and for tests |
 
 mod colour;
 mod encode;

@@ -74,33 +74,34 @@ named_enum! {
     }
 }
 
-/// The families of formats that are read alike.
+/// The families of pixel formats. The backends have one decoder for each family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Packing {
-    Packed422 {
-        luma_first: bool,
-    },
-    Packed24 {
-        red_first: bool,
-    },
+    /// One plane, in which each pair of pixels takes four bytes.
+    Packed422 { luma_first: bool },
+    /// One plane, with three bytes for each pixel.
+    Packed24 { red_first: bool },
+    /// One plane of 8-bit luma.
     Grey,
+    /// A plane of luma, then one of U V pairs at half the width and height.
     SemiPlanar420,
-    Planar {
-        shift_x: u32,
-        shift_y: u32,
-    },
+    /// Planes of Y, U and V. A pixel's chroma is at `x >> shift_x` and `y >> shift_y`.
+    Planar { shift_x: u32, shift_y: u32 },
+    /// One plane of raw luma, in 16-bit words.
     DeepGrey,
-    /// `red` is its column and row in each 2×2.
-    Bayer {
-        red: (u32, u32),
-    },
+    /// One plane of raw samples. `red` is the column and row of red in each 2×2 block.
+    Bayer { red: (u32, u32) },
 }
 
 impl Packing {
-    /// Which of red, green and blue a Bayer sensor has at a pixel.
+    /// Returns the index of the colour, in RGB order, that a Bayer sensor has at a pixel. Returns
+    /// `None` for any other family.
     pub(crate) fn channel_at(self, x: u32, y: u32) -> Option<usize> {
         let Self::Bayer { red } = self else { return None };
-        Some(((x ^ red.0) & 1) as usize + ((y ^ red.1) & 1) as usize)
+        // Green lies one step from red, across or down. Blue lies one step in both directions.
+        let steps_across = (x ^ red.0) & 1;
+        let steps_down = (y ^ red.1) & 1;
+        Some((steps_across + steps_down) as usize)
     }
 }
 
@@ -133,6 +134,7 @@ impl PixelFormat {
         }
     }
 
+    /// Returns the number of significant bits in one sample.
     pub(crate) fn bits(self) -> u32 {
         use PixelFormat::*;
         match self {
@@ -148,11 +150,12 @@ impl PixelFormat {
         matches!(self.packing(), Packing::Bayer { .. })
     }
 
-    /// Whether its samples are a sensor's own, and go through [`Levels`](super::Levels).
+    /// Returns whether the samples are a sensor's own, and go through [`Levels`](super::Levels).
     pub(crate) fn is_raw(self) -> bool {
         self.is_bayer() || self.packing() == Packing::DeepGrey
     }
 
+    /// Returns whether the format is Y'CbCr, and so needs a colour matrix.
     pub(crate) fn has_chroma(self) -> bool {
         !self.is_always_full_range() && self != Self::Grey
     }
@@ -161,8 +164,8 @@ impl PixelFormat {
         self.is_raw() || matches!(self.packing(), Packing::Packed24 { .. })
     }
 
-    /// The pixels across and down that share a sample of colour, or a pattern of them.
-    pub(super) fn group(self) -> (u32, u32) {
+    /// Returns how many pixels, across and down, share a chroma sample or form a Bayer pattern.
+    pub(super) fn group_size(self) -> (u32, u32) {
         match self.packing() {
             Packing::Packed422 { .. } => (2, 1),
             Packing::SemiPlanar420 | Packing::Bayer { .. } => (2, 2),
@@ -171,7 +174,7 @@ impl PixelFormat {
         }
     }
 
-    /// The bytes that `pixels` of a row take in the first plane.
+    /// Returns the bytes that so many `pixels` of a row take in the first plane.
     pub(super) fn row_bytes(self, pixels: u32) -> u32 {
         match self.packing() {
             Packing::Packed422 { .. } => 2 * pixels,
