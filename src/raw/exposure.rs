@@ -1,126 +1,155 @@
 //! Automatic exposure: from a frame's brightness to a sensor's exposure time and gain.
+//!
+//! The loop works in stops. One stop more is twice the light.
 
 use std::ops::RangeInclusive;
 
-/// Mid grey, as a mean of linear light.
-const TARGET: f64 = 0.18;
-/// In stops. Within this nothing changes, or noise would keep the controls moving.
-const TOLERANCE: f64 = 0.15;
-/// Frames that still show the old setting: two in the sensor, and the one under way when it is sent.
-const DELAY: u64 = 3;
-/// A black frame says only that much more light is needed.
-const LARGEST_STEP: f64 = 5.0;
-/// A gain that counts from zero is in decibels of some unit. Most such controls span 48.
-const DECIBEL_STOPS: f64 = 8.0;
+/// The mean of linear light that the loop aims for: mid grey.
+const TARGET_LIGHT: f64 = 0.18;
+/// A smaller error changes nothing, or noise would keep the controls moving.
+const TOLERANCE_STOPS: f64 = 0.15;
+/// So many frames still show the old setting: two in the sensor, and the one under way when the new
+/// setting is sent.
+const DELAY_FRAMES: u64 = 3;
+/// The limit of one step. A black frame shows only that much more light is needed, not how much.
+const MAX_STEP_STOPS: f64 = 5.0;
+/// The assumed span of a gain control that counts from zero. Such a control is in decibels of some
+/// unit, and most span 48 dB.
+const DECIBEL_SPAN_STOPS: f64 = 8.0;
+/// Clipping hides how much too bright a frame is, so its light is taken to be so many times more.
+const CLIPPED_LIGHT_FACTOR: f64 = 1.5;
+const MIN_LOOP_GAIN: f64 = 0.25;
 
-/// A control's values.
+/// The values that one of a sensor's controls can take.
 #[derive(Clone, Debug)]
-pub(crate) struct Knob {
+pub(crate) struct ControlRange {
     pub(crate) range: RangeInclusive<i64>,
     pub(crate) step: i64,
 }
 
+/// An exposure time and a gain, each in the unit of its control.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Setting {
+pub(crate) struct ExposureSetting {
     pub(crate) time: i64,
     pub(crate) gain: i64,
 }
 
-pub(crate) struct Exposure {
-    /// It ends at the frame period, or before.
-    time: Knob,
-    gain: Knob,
-    pub(crate) setting: Setting,
-    /// The first frame that is sure to have the setting.
+/// The state of the exposure loop.
+pub(crate) struct AutoExposure {
+    /// The range of the exposure time. It ends at the frame period, or before.
+    time: ControlRange,
+    gain: ControlRange,
+    pub(crate) setting: ExposureSetting,
+    /// The first frame that is sure to have `setting`.
     settled_from: u64,
-    /// The step taken after the last frame that counted, in stops, and what share of the error it was.
-    last_step: (f64, f64),
+    /// The step that followed the last settled frame.
+    last_step: Step,
 }
 
-impl Knob {
-    pub(crate) const FIXED: Self = Self { range: 1..=1, step: 1 };
+#[derive(Clone, Copy)]
+struct Step {
+    stops: f64,
+    /// The share of the error that the step was meant to correct.
+    loop_gain: f64,
+}
 
-    fn nearest(&self, value: f64) -> i64 {
-        let least = *self.range.start();
-        let step = self.step.max(1);
-        let steps = ((value - least as f64) / step as f64).round() as i64;
-        least + steps.clamp(0, self.range.end().saturating_sub(least).max(0) / step) * step
+impl Step {
+    const NONE: Self = Self { stops: 0.0, loop_gain: 1.0 };
+
+    /// Returns the loop gain for the next step, given the `error` that this one left. An overshoot
+    /// shows that the sensor's gain is steeper than assumed, so the next step is smaller.
+    fn next_loop_gain(self, error: f64) -> f64 {
+        let has_overshot = self.stops * error < 0.0;
+        if has_overshot {
+            (self.loop_gain * self.stops / (self.stops - error)).max(MIN_LOOP_GAIN)
+        } else {
+            self.loop_gain
+        }
     }
 }
 
-impl Exposure {
-    pub(crate) fn new(time: Knob, gain: Knob, start: Setting) -> Self {
-        let setting = Setting {
+impl ControlRange {
+    /// Stands in for a control that the sensor lacks.
+    pub(crate) const FIXED: Self = Self { range: 1..=1, step: 1 };
+
+    /// Returns the valid value that is nearest to `value`.
+    fn nearest(&self, value: f64) -> i64 {
+        let min = *self.range.start();
+        let step = self.step.max(1);
+        let max_steps = self.range.end().saturating_sub(min).max(0) / step;
+        let steps = ((value - min as f64) / step as f64).round() as i64;
+        min + steps.clamp(0, max_steps) * step
+    }
+}
+
+impl AutoExposure {
+    pub(crate) fn new(time: ControlRange, gain: ControlRange, start: ExposureSetting) -> Self {
+        let setting = ExposureSetting {
             time: time.nearest(start.time as f64),
             gain: gain.nearest(start.gain as f64),
         };
-        Self { time, gain, setting, settled_from: DELAY, last_step: (0.0, 1.0) }
+        Self { time, gain, setting, settled_from: DELAY_FRAMES, last_step: Step::NONE }
     }
 
-    fn stops_of(&self, Setting { time, gain }: Setting) -> f64 {
-        let least = *self.gain.range.start() as f64;
-        let most = *self.gain.range.end() as f64;
-        let gain = match least > 0.0 {
-            true => (gain as f64 / least).log2(),
-            false => DECIBEL_STOPS * (gain as f64 - least) / (most - least).max(1.0),
+    /// Returns the total exposure of a setting, in stops.
+    fn stops_of(&self, ExposureSetting { time, gain }: ExposureSetting) -> f64 {
+        let min_gain = *self.gain.range.start() as f64;
+        let max_gain = *self.gain.range.end() as f64;
+        let gain_stops = if min_gain > 0.0 {
+            (gain as f64 / min_gain).log2()
+        } else {
+            DECIBEL_SPAN_STOPS * (gain as f64 - min_gain) / (max_gain - min_gain).max(1.0)
         };
-        (time.max(1) as f64).log2() + gain
+        (time.max(1) as f64).log2() + gain_stops
     }
 
-    /// Time first, as gain adds noise.
-    fn setting_for(&self, stops: f64) -> Setting {
-        let least = *self.gain.range.start() as f64;
-        let most = *self.gain.range.end() as f64;
+    /// Returns the setting that is nearest to a total exposure. Gain adds noise, so it is raised
+    /// only once the time is at its limit.
+    fn setting_for(&self, stops: f64) -> ExposureSetting {
+        let min_gain = *self.gain.range.start() as f64;
+        let max_gain = *self.gain.range.end() as f64;
         let time = self.time.nearest(stops.exp2());
-        let rest = if time == self.time.nearest(f64::MAX) {
-            stops - (time.max(1) as f64).log2()
+        let is_time_at_limit = time == self.time.nearest(f64::MAX);
+        let gain_stops = if is_time_at_limit { stops - (time.max(1) as f64).log2() } else { 0.0 };
+        let gain = if min_gain > 0.0 {
+            min_gain * gain_stops.exp2()
         } else {
-            0.0
+            min_gain + gain_stops / DECIBEL_SPAN_STOPS * (max_gain - min_gain)
         };
-        let gain = if least > 0.0 {
-            least * rest.exp2()
-        } else {
-            least + rest / DECIBEL_STOPS * (most - least)
-        };
-        Setting { time, gain: self.gain.nearest(gain) }
+        ExposureSetting { time, gain: self.gain.nearest(gain) }
     }
 
-    /// Takes a frame's mean light, and returns the setting to send, if that is to change.
-    pub(super) fn consider(
+    /// Takes a frame's mean light, and returns the setting to send if that is to change.
+    pub(super) fn update(
         &mut self,
         frame: u64,
         light: f64,
         is_mostly_clipped: bool,
-    ) -> Option<Setting> {
+    ) -> Option<ExposureSetting> {
         if frame < self.settled_from {
             return None;
         }
-        // Clipping hides how much too bright it is.
-        let light = if is_mostly_clipped { 1.5 * light } else { light };
-        let error = (TARGET / light).log2().clamp(-LARGEST_STEP, LARGEST_STEP);
-        let (last, boldness) = std::mem::replace(&mut self.last_step, (0.0, 1.0));
-        // An overshoot shows that the gain is steeper than we took it for.
-        let boldness = if last * error < 0.0 {
-            (boldness * last / (last - error)).max(0.25)
-        } else {
-            boldness
-        };
-        let present = self.stops_of(self.setting);
-        let setting = self.setting_for(present + boldness * error);
-        let step = self.stops_of(setting) - present;
-        // Coarse steps may have nothing nearer than the present setting.
-        if error.abs() < TOLERANCE
-            || (boldness * error - step).abs() > (boldness * error).abs() - TOLERANCE / 3.0
-        {
+        let light = if is_mostly_clipped { CLIPPED_LIGHT_FACTOR * light } else { light };
+        let error = (TARGET_LIGHT / light).log2().clamp(-MAX_STEP_STOPS, MAX_STEP_STOPS);
+        let loop_gain = self.last_step.next_loop_gain(error);
+        self.last_step = Step::NONE;
+
+        let wanted_step = loop_gain * error;
+        let current = self.stops_of(self.setting);
+        let setting = self.setting_for(current + wanted_step);
+        let step = self.stops_of(setting) - current;
+        // A control with coarse steps may have no value that is nearer than the current one.
+        let is_no_nearer = (wanted_step - step).abs() > wanted_step.abs() - TOLERANCE_STOPS / 3.0;
+        if error.abs() < TOLERANCE_STOPS || is_no_nearer {
             return None;
         }
         self.setting = setting;
-        self.last_step = (step, boldness);
+        self.last_step = Step { stops: step, loop_gain };
         Some(setting)
     }
 
-    /// Call this once the setting has been sent, with the newest frame by then.
-    pub(super) fn sent_during(&mut self, frame: u64) {
-        self.settled_from = frame + 1 + DELAY;
+    /// Notes that the setting has been sent. `newest_frame` is the last one processed by then.
+    pub(super) fn mark_sent(&mut self, newest_frame: u64) {
+        self.settled_from = newest_frame + 1 + DELAY_FRAMES;
     }
 }

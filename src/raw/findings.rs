@@ -1,4 +1,4 @@
-//! What the frames have shown of a raw source's samples, and how the report and the log say it.
+//! What the frames have shown of a raw source's samples, and its wording for the report and the log.
 
 use crossbeam_channel::Receiver;
 
@@ -8,39 +8,41 @@ use crate::timing::{RawInfo, Warning};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct ShiftChange {
-    /// The first one that had the new shift.
+    /// The first frame that had the new shift.
     pub(super) frame: u64,
     pub(super) from: u32,
 }
 
-/// Each `Option` is `None` for a source in which that is not looked for.
+/// What the scaler has found so far. `shift_check`, `found_black`, `used_range` and `window_fit`
+/// are each `None` if the scaler does not look for that in this source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Findings {
-    pub(super) check: Option<ShiftCheck>,
-    /// Then the check only warns.
+    pub(super) shift_check: Option<ShiftCheck>,
+    /// The user gave `--shift`, so the check can only warn.
     pub(super) is_shift_given: bool,
     pub(super) last_change: Option<ShiftChange>,
     pub(super) found_black: Option<u32>,
     pub(super) used_range: Option<UsedRange>,
     pub(super) window_fit: Option<WindowFit>,
     pub(super) is_window_asked_for: bool,
-    /// A narrow range starts the automatic window. Otherwise it only warns.
+    /// Whether a narrow range starts the automatic window. Otherwise it only causes a warning.
     pub(super) may_start_window: bool,
-    /// The frame from which a window that started by itself was off again.
+    /// The first frame without the automatic window, if that had started by itself and then ended.
     pub(super) window_ended_at: Option<u64>,
 }
 
 impl Findings {
+    /// Returns the shift that the samples show, unless the user gave one.
     pub(super) fn found_shift(&self) -> Option<u32> {
-        self.check.filter(|_| !self.is_shift_given).map(|check| check.found)
+        self.shift_check.filter(|_| !self.is_shift_given).map(|check| check.found)
     }
 
     pub(super) fn has_auto_window(&self) -> bool {
         let is_narrow = matches!(self.used_range, Some(UsedRange::Narrow(_)));
-        self.is_window_asked_for || self.may_start_window && is_narrow
+        self.is_window_asked_for || (self.may_start_window && is_narrow)
     }
 
-    /// `initial` describes the source before any frame was seen.
+    /// Returns `initial`, which describes the source before any frame, updated with the findings.
     fn describe(&self, initial: &RawInfo) -> RawInfo {
         let mut info = initial.clone();
         info.shift = self.found_shift().unwrap_or(info.shift);
@@ -48,7 +50,7 @@ impl Findings {
         if self.has_auto_window() {
             info.level_window = Some("auto".into());
         }
-        if let Some(check) = self.check {
+        if let Some(check) = self.shift_check {
             let default = format!("{} {}", initial.shift, initial.shift_reason);
             let reason = &initial.shift_reason;
             info.shift_checked = Some(check.is_checked() && check.found == info.shift);
@@ -63,31 +65,33 @@ impl Findings {
         info
     }
 
-    fn shift_doubt(&self, source: &str) -> Option<String> {
-        let check = self.check?;
+    fn shift_doubt_warning(&self, source: &str) -> Option<String> {
+        let check = self.shift_check?;
         let ShiftCheck { default, found, .. } = check;
         if self.is_shift_given {
-            return (found != default).then(|| {
-                format!(
-                    "the samples of {source} seem to need --shift {found}, not {default}: leave \
-                     the option out to have it found"
-                )
-            });
+            if found == default {
+                return None;
+            }
+            return Some(format!(
+                "the samples of {source} seem to need --shift {found}, not {default}: leave the \
+                 option out to have it found"
+            ));
         }
-        let standing = if found == default { "unchecked" } else { "a guess" };
-        let why = match check.alternative() {
+        if check.is_checked() {
+            return None;
+        }
+        let status = if found == default { "unchecked" } else { "a guess" };
+        let reason = match check.alternative() {
             Some(other) => format!("its samples so far fit {other} as well"),
             None => "no frame so far has shown where its samples lie".into(),
         };
-        (!check.is_checked()).then(|| {
-            format!(
-                "the shift of {source}, {found}, is {standing}, as {why}: show it a scene with \
-                 highlights, or give --shift"
-            )
-        })
+        Some(format!(
+            "the shift of {source}, {found}, is {status}, as {reason}: show it a scene with \
+             highlights, or give --shift"
+        ))
     }
 
-    fn shift_change(&self, source: &str) -> Option<String> {
+    fn shift_change_warning(&self, source: &str) -> Option<String> {
         let ShiftChange { frame, from } = self.last_change?;
         let to = self.found_shift()?;
         Some(format!(
@@ -96,7 +100,7 @@ impl Findings {
         ))
     }
 
-    fn missed_window(&self, source: &str) -> Option<String> {
+    fn missed_window_warning(&self, source: &str) -> Option<String> {
         let WindowFit::Missed([low, high]) = self.window_fit? else { return None };
         Some(format!(
             "the samples of {source} span {low} to {high}, outside the level window, so the picture \
@@ -104,7 +108,7 @@ impl Findings {
         ))
     }
 
-    fn narrow_range(&self, source: &str, is_grey: bool) -> Option<String> {
+    fn narrow_range_warning(&self, source: &str, is_grey: bool) -> Option<String> {
         if let Some(frame) = self.window_ended_at {
             return Some(format!(
                 "{source} had an automatic level window until frame {frame}, when it began to use \
@@ -125,30 +129,34 @@ impl Findings {
     }
 }
 
-/// The end from which another thread follows the frame thread's findings.
+/// Follows the frame thread's findings from another thread.
 #[derive(Clone)]
 pub(crate) struct RawReporter {
     pub(super) initial: RawInfo,
     pub(super) is_grey: bool,
     pub(super) latest: Findings,
-    pub(super) reports: Receiver<Findings>,
+    pub(super) updates: Receiver<Findings>,
 }
 
 impl RawReporter {
+    /// Takes the newest findings that the frame thread has sent. Never blocks.
     pub(crate) fn catch_up(&mut self) {
-        self.latest = self.reports.try_iter().last().unwrap_or(self.latest);
+        if let Some(findings) = self.updates.try_iter().last() {
+            self.latest = findings;
+        }
     }
 
     pub(crate) fn info(&self) -> RawInfo {
         self.latest.describe(&self.initial)
     }
 
+    /// Returns the warnings that currently apply, each with its kind. `source` is the name to use.
     pub(crate) fn warnings(&self, source: &str) -> impl Iterator<Item = Warning> {
         let warnings = [
-            ("shift in doubt", self.latest.shift_doubt(source)),
-            ("shift changed", self.latest.shift_change(source)),
-            ("missed window", self.latest.missed_window(source)),
-            ("narrow range", self.latest.narrow_range(source, self.is_grey)),
+            ("shift in doubt", self.latest.shift_doubt_warning(source)),
+            ("shift changed", self.latest.shift_change_warning(source)),
+            ("missed window", self.latest.missed_window_warning(source)),
+            ("narrow range", self.latest.narrow_range_warning(source, self.is_grey)),
         ];
         warnings.into_iter().filter_map(|(kind, warning)| Some((kind, warning?)))
     }

@@ -1,21 +1,22 @@
-//! Words from all over one frame, and what they say of its samples.
+//! A sparse grid of one frame's words, and the statistics that the scaler takes from it.
 
 use crate::image::{FrameFormat, Plane};
 
 /// A sample has at most so many words in each direction.
-const SIDE: usize = 64;
-/// So many rows at the top and at the bottom may hold metadata, or a thermal camera's telemetry.
+const MAX_WORDS_PER_SIDE: usize = 64;
+/// So many rows at the top and at the bottom are left out. They may hold metadata, or a thermal
+/// camera's telemetry.
 const EDGE_ROWS: usize = 4;
-/// With fewer different words than this, a frame is too flat to say anything.
-const FEWEST_VALUES: usize = 6;
+/// A frame with fewer different words than this has no contrast, and is too flat to judge by.
+const MIN_DISTINCT_WORDS: usize = 6;
 /// The share of words that may be wrong, as those of dead pixels and test lines are.
-const STRAYS: f64 = 0.005;
+const OUTLIER_SHARE: f64 = 0.005;
 
 pub(super) struct Sample {
     /// The part of a frame that is in view.
     plane: Plane,
     word_bytes: usize,
-    /// Sorted.
+    /// The sampled words, in rising order.
     words: Vec<u16>,
 }
 
@@ -24,48 +25,49 @@ impl Sample {
         Self {
             plane: format.part_in_view().planes()[0],
             word_bytes: format.pixels.bits().div_ceil(8) as usize,
-            words: Vec::with_capacity(SIDE * SIDE),
+            words: Vec::with_capacity(MAX_WORDS_PER_SIDE * MAX_WORDS_PER_SIDE),
         }
     }
 
     /// Replaces the words with those of `frame`. It allocates nothing.
     pub(super) fn take(&mut self, frame: &[u8]) {
         // An odd step meets all four colours of a Bayer pattern.
-        let step = |length: usize| length.div_ceil(SIDE) | 1;
+        let step = |length: usize| length.div_ceil(MAX_WORDS_PER_SIDE) | 1;
         let word = |bytes: &[u8]| {
             bytes.iter().rev().fold(0, |word: u16, &byte| word << 8 | u16::from(byte))
         };
         let rows = EDGE_ROWS..self.plane.rows - EDGE_ROWS;
-        let across = step(self.plane.row_bytes / self.word_bytes);
+        let column_step = step(self.plane.row_bytes / self.word_bytes);
         self.words.clear();
         for row in rows.clone().step_by(step(rows.len())) {
             let words = frame[self.plane.row(row)].chunks(self.word_bytes);
-            self.words.extend(words.step_by(across).map(word));
+            self.words.extend(words.step_by(column_step).map(word));
         }
         self.words.sort_unstable();
     }
 
     pub(super) fn has_contrast(&self) -> bool {
-        self.words.chunk_by(u16::eq).nth(FEWEST_VALUES - 1).is_some()
+        self.words.chunk_by(u16::eq).nth(MIN_DISTINCT_WORDS - 1).is_some()
     }
 
-    /// Whether it is so for all words but a few strays.
-    pub(super) fn holds(&self, is_so: impl Fn(u32) -> bool) -> bool {
-        let strays = self.words.iter().filter(|&&word| !is_so(word.into())).count();
-        strays as f64 <= STRAYS * self.words.len() as f64
+    /// Returns whether `predicate` is true of all words but a few outliers.
+    pub(super) fn nearly_all(&self, predicate: impl Fn(u32) -> bool) -> bool {
+        let outliers = self.words.iter().filter(|&&word| !predicate(word.into())).count();
+        outliers as f64 <= OUTLIER_SHARE * self.words.len() as f64
     }
 
-    /// The word below which this `share` of them lie.
+    /// Returns the word below which this `share` of the words lie.
     fn quantile(&self, share: f64) -> u32 {
         self.words[(share * self.words.len() as f64) as usize].into()
     }
 
-    /// The darkest and the brightest word, without the strays.
+    /// Returns the darkest and the brightest word, without the outliers.
     pub(super) fn extremes(&self) -> [u32; 2] {
-        [self.quantile(STRAYS), self.quantile(1.0 - STRAYS)]
+        [self.quantile(OUTLIER_SHARE), self.quantile(1.0 - OUTLIER_SHARE)]
     }
 
-    /// Most sensors put black at a sixteenth of their range. One that shows darker samples does not.
+    /// Estimates the black level. Most sensors put it at a sixteenth of their range, so that is the
+    /// answer unless the frame has darker samples.
     pub(super) fn black_level(&self, bits: u32, shift: u32) -> u32 {
         let usual = 1 << (bits - 4);
         let darkest = self.quantile(0.01) >> shift;
@@ -73,7 +75,7 @@ impl Sample {
         if darkest >= usual * 7 / 8 { usual } else { darkest }
     }
 
-    /// Of a frame whose words are given by their index.
+    /// Samples a frame in which `word` gives each word from its index.
     #[cfg(test)]
     pub(super) fn of(word: impl FnMut(u32) -> u32) -> Self {
         let words = (0..63 * 72).map(word);
@@ -92,17 +94,20 @@ mod tests {
 
     #[test]
     fn black_is_a_sixteenth_unless_the_frame_has_darker() {
-        let black = |least| Sample::of(|at| (least + at % 50) << 6).black_level(10, 6);
+        let black = |darkest| Sample::of(|at| (darkest + at % 50) << 6).black_level(10, 6);
         assert_eq!([300, 60, 16, 0].map(black), [64, 64, 16, 0]);
     }
 
     #[test]
-    fn a_sample_of_any_size_fits_its_room() {
+    fn a_sample_of_any_frame_size_fits_its_preallocated_capacity() {
         for size in [(16, 16), (64, 72), (65, 73), (160, 122), (4000, 130), (130, 4000)] {
             let format = FrameFormat::new(PixelFormat::Y12, size, None).unwrap();
             let mut sample = Sample::new(&format);
             sample.take(&vec![1; format.frame_bytes()]);
-            assert!((128..=SIDE * SIDE).contains(&sample.words.len()), "{size:?}");
+            assert!(
+                (128..=MAX_WORDS_PER_SIDE * MAX_WORDS_PER_SIDE).contains(&sample.words.len()),
+                "{size:?}"
+            );
         }
     }
 

@@ -1,5 +1,5 @@
-//! Each frame's shift, black level and level window. The frame thread finds them from a sample of the
-//! frames, so no method allocates or takes a lock.
+//! Finds each frame's [`Scale`]: its shift, black level and level window. The frame thread does this
+//! from a sample of the frames, so no per-frame method allocates or takes a lock.
 
 use crossbeam_channel::{Receiver, Sender};
 
@@ -9,31 +9,36 @@ use super::window::{AutoWindow, RangeCheck, UsedRange, WindowFit};
 use crate::image::{FrameFormat, Scale};
 
 /// Once nothing is in doubt, one frame in so many is sampled.
-const RECHECK_EVERY: u32 = 32;
-/// Findings change a few times in a run. One that finds no room is sent with a later sample.
-const FINDINGS_IN_FLIGHT: usize = 16;
+const RECHECK_INTERVAL_FRAMES: u32 = 32;
+/// Findings change only a few times in a run. If the queue is full, they go with a later sample.
+const UPDATE_QUEUE_LENGTH: usize = 16;
 
-/// What a saved frame keeps of the scale that it had.
+/// The parts of its scale that a saved frame keeps, because no option overrides them.
 #[derive(Clone, Copy)]
 pub(super) struct KeptScale {
     pub(super) shift: bool,
     pub(super) levels: bool,
 }
 
+/// Examines frames, and gives each frame the scale that the earlier ones have shown to be right.
 pub(crate) struct Scaler {
-    /// As given, or by default.
+    /// The scale from the options and the defaults, before any frame was examined.
     initial: Scale,
     kept: KeptScale,
     pub(super) findings: Findings,
-    /// The black level is to come from the first frame that has contrast.
-    seeks_black: bool,
+    /// The black level has yet to be taken from the first frame that has contrast.
+    needs_black_level: bool,
     window: AutoWindow,
     range_check: RangeCheck,
     sample: Sample,
     has_scaled_a_frame: bool,
     frames_since_sample: u32,
-    /// With what was last sent.
-    reports: Option<(Sender<Findings>, Findings)>,
+    subscriber: Option<Subscriber>,
+}
+
+struct Subscriber {
+    sender: Sender<Findings>,
+    last_sent: Findings,
 }
 
 impl Scaler {
@@ -47,90 +52,109 @@ impl Scaler {
             initial,
             kept,
             findings,
-            seeks_black: findings.found_black.is_some(),
+            needs_black_level: findings.found_black.is_some(),
             window: AutoWindow::default(),
             range_check: RangeCheck::default(),
             sample: Sample::new(format),
             has_scaled_a_frame: false,
             frames_since_sample: 0,
-            reports: None,
+            subscriber: None,
         }
     }
 
-    /// The findings come through it from now on, whenever they change.
-    pub(super) fn reports(&mut self) -> Receiver<Findings> {
-        let (sender, receiver) = crossbeam_channel::bounded(FINDINGS_IN_FLIGHT);
-        self.reports = Some((sender, self.findings));
+    /// Returns a channel that gets the findings whenever they change.
+    pub(super) fn subscribe(&mut self) -> Receiver<Findings> {
+        let (sender, receiver) = crossbeam_channel::bounded(UPDATE_QUEUE_LENGTH);
+        self.subscriber = Some(Subscriber { sender, last_sent: self.findings });
         receiver
     }
 
-    /// Whether the next frame could come out wrong, unless it is sampled first.
+    /// Returns whether the next frame could come out wrong unless it is examined first.
     pub(crate) fn is_in_doubt(&self) -> bool {
         let findings = &self.findings;
-        let lacks_window = self.window.ends(self.initial.most()).is_none();
-        self.seeks_black
-            || !findings.is_shift_given && findings.check.is_some_and(|it| it.is_in_doubt())
-            || findings.may_start_window && findings.used_range == Some(UsedRange::Unknown)
-            || findings.has_auto_window() && lacks_window
+        let doubts_shift = !findings.is_shift_given
+            && findings.shift_check.is_some_and(|check| check.is_in_doubt());
+        let doubts_range =
+            findings.may_start_window && findings.used_range == Some(UsedRange::Unknown);
+        let lacks_window =
+            findings.has_auto_window() && self.window.ends(self.initial.max_sample()).is_none();
+        self.needs_black_level || doubts_shift || doubts_range || lacks_window
     }
 
-    /// Whether the frame that was just processed should be sampled, for the sake of later ones.
+    /// Returns whether the frame that was just processed should be examined, for later frames' sake.
     pub(crate) fn is_sample_due(&self) -> bool {
         let findings = &self.findings;
-        // No later frame changes a range that is wide, or a window that was met.
-        let is_watching = findings.check.is_some()
+        // No later frame changes a range that is wide, or a window that the scene has reached.
+        let can_change = findings.shift_check.is_some()
             || findings.used_range.is_some_and(|range| range != UsedRange::Wide)
             || findings.window_fit.is_some_and(|fit| fit != WindowFit::Met);
-        findings.has_auto_window()
-            || self.range_check.is_undecided()
-            || is_watching && self.frames_since_sample >= RECHECK_EVERY
+        let is_recheck_due = can_change && self.frames_since_sample >= RECHECK_INTERVAL_FRAMES;
+        findings.has_auto_window() || self.range_check.is_undecided() || is_recheck_due
     }
 
-    /// Returns whether the frame had contrast. What it shows holds from frame `number` on.
+    /// Samples a frame and updates the findings, which then apply from frame `number` on. Returns
+    /// whether the frame had contrast.
     pub(crate) fn examine(&mut self, frame: &[u8], number: u64) -> bool {
         self.sample.take(frame);
         self.frames_since_sample = 0;
-        let shift_before = self.shift();
-        if let Some(check) = &mut self.findings.check {
-            check.examine(&self.sample);
-        }
-        let shift = self.shift();
-        if shift != shift_before {
-            self.seeks_black = self.findings.found_black.is_some();
-            self.window = AutoWindow::default();
-            if self.has_scaled_a_frame {
-                self.findings.last_change = Some(ShiftChange { frame: number, from: shift_before });
-            }
-        }
-        if self.seeks_black {
-            self.findings.found_black = Some(self.sample.black_level(self.initial.bits, shift));
-            self.seeks_black = !self.sample.has_contrast();
-        }
-        self.follow_range(number);
-        let scale = Scale { shift, ..self.initial };
-        self.findings.window_fit = self.findings.window_fit.map(|it| it.after(&self.sample, scale));
-        if self.findings.has_auto_window() {
-            self.window.follow(&self.sample, shift);
-        }
-        self.report();
+        self.update_shift(number);
+        self.update_black_level();
+        self.update_used_range(number);
+        self.update_window();
+        self.send_findings();
         self.sample.has_contrast()
     }
 
-    fn follow_range(&mut self, number: u64) {
+    fn update_shift(&mut self, number: u64) {
+        let old_shift = self.shift();
+        if let Some(check) = &mut self.findings.shift_check {
+            check.examine(&self.sample);
+        }
+        if self.shift() == old_shift {
+            return;
+        }
+        // The black level and the window were measured with the old shift.
+        self.needs_black_level = self.findings.found_black.is_some();
+        self.window = AutoWindow::default();
+        if self.has_scaled_a_frame {
+            self.findings.last_change = Some(ShiftChange { frame: number, from: old_shift });
+        }
+    }
+
+    fn update_black_level(&mut self) {
+        if self.needs_black_level {
+            let black_level = self.sample.black_level(self.initial.bits, self.shift());
+            self.findings.found_black = Some(black_level);
+            self.needs_black_level = !self.sample.has_contrast();
+        }
+    }
+
+    fn update_used_range(&mut self, number: u64) {
         let had_window = self.findings.has_auto_window();
-        self.findings.used_range =
-            self.findings.used_range.map(|known| self.range_check.after(known, &self.sample));
+        if let Some(range) = &mut self.findings.used_range {
+            *range = self.range_check.update(*range, &self.sample);
+        }
         if had_window && !self.findings.has_auto_window() {
             self.findings.window_ended_at = Some(number);
         }
     }
 
-    fn report(&mut self) {
-        if let Some((sender, sent)) = &mut self.reports
-            && *sent != self.findings
-            && sender.try_send(self.findings).is_ok()
+    fn update_window(&mut self) {
+        let shift = self.shift();
+        if let Some(fit) = &mut self.findings.window_fit {
+            *fit = fit.updated(&self.sample, Scale { shift, ..self.initial });
+        }
+        if self.findings.has_auto_window() {
+            self.window.follow(&self.sample, shift);
+        }
+    }
+
+    fn send_findings(&mut self) {
+        if let Some(subscriber) = &mut self.subscriber
+            && subscriber.last_sent != self.findings
+            && subscriber.sender.try_send(self.findings).is_ok()
         {
-            *sent = self.findings;
+            subscriber.last_sent = self.findings;
         }
     }
 
@@ -138,22 +162,28 @@ impl Scaler {
         self.findings.found_shift().unwrap_or(self.initial.shift)
     }
 
-    /// For a frame that may have been `saved` with a scale of its own.
+    /// Returns the scale for the next frame, which may have been `saved` with a scale of its own.
     pub(super) fn for_frame(&mut self, saved: Option<Scale>) -> Scale {
         self.frames_since_sample = self.frames_since_sample.saturating_add(1);
         self.has_scaled_a_frame = true;
         let mut scale = Scale { shift: self.shift(), ..self.initial };
-        scale.black = self.findings.found_black.unwrap_or(scale.black);
-        if let Some(ends) =
-            self.window.ends(scale.most()).filter(|_| self.findings.has_auto_window())
+        if let Some(black) = self.findings.found_black {
+            scale.black = black;
+        }
+        if self.findings.has_auto_window()
+            && let Some([black, white]) = self.window.ends(scale.max_sample())
         {
-            [scale.black, scale.white] = ends;
+            scale.black = black;
+            scale.white = white;
         }
-        if let Some(saved) = saved.filter(|_| self.kept.shift) {
-            scale.shift = saved.shift;
-        }
-        if let Some(saved) = saved.filter(|_| self.kept.levels) {
-            [scale.black, scale.white] = [saved.black, saved.white];
+        if let Some(saved) = saved {
+            if self.kept.shift {
+                scale.shift = saved.shift;
+            }
+            if self.kept.levels {
+                scale.black = saved.black;
+                scale.white = saved.white;
+            }
         }
         scale
     }

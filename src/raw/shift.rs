@@ -1,16 +1,19 @@
-//! Where a sensor's samples lie in their words. A shift is right if no bit above the sample is set,
-//! and those below it are zero or repeat its top. The default stands until frames rule it out.
+//! Checks the shift: the number of bits that lie below a sensor's sample in its 16-bit word.
+//!
+//! A frame fits a shift if no bit above the sample is set, and the bits below it are zero or repeat
+//! the sample's top bits. The default shift is used until frames rule it out.
 
 use super::sample::Sample;
 
-/// One corrupt frame must not undo a shift that was checked.
+/// So many frames in a row must contradict a checked shift, so that one corrupt frame cannot undo
+/// it.
 const CONTRADICTIONS_TO_CHANGE: u32 = 2;
 
-/// A set of shifts, as bits.
+/// A set of shifts, with one bit for each. It is never empty.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Shifts(u32);
+struct ShiftSet(u32);
 
-impl Shifts {
+impl ShiftSet {
     fn of(shifts: impl Iterator<Item = u32>) -> Option<Self> {
         let set = shifts.fold(0, |set, shift| set | 1 << shift);
         (set != 0).then_some(Self(set))
@@ -24,6 +27,10 @@ impl Shifts {
         self.0 >> shift & 1 == 1
     }
 
+    fn intersection(self, other: Self) -> Option<Self> {
+        Self::of(self.iter().filter(|&shift| other.contains(shift)))
+    }
+
     fn highest(self) -> u32 {
         self.0.ilog2()
     }
@@ -35,9 +42,9 @@ pub(super) struct ShiftCheck {
     pub(super) default: u32,
     /// The best answer so far.
     pub(super) found: u32,
-    /// What the frames have not ruled out. `None` until one has had the contrast to tell.
-    possible: Option<Shifts>,
-    /// Frames in a row that ruled out a shift that was checked.
+    /// The shifts that the frames have not ruled out. `None` until a frame has had enough contrast.
+    possible: Option<ShiftSet>,
+    /// The number of frames in a row that ruled out a checked shift.
     contradictions: u32,
 }
 
@@ -46,8 +53,9 @@ impl ShiftCheck {
         Self { bits, default, found: default, possible: None, contradictions: 0 }
     }
 
-    /// Whether the frames leave no other answer. One below the default does not count, as it would
-    /// mean a sensor whose lowest bit never changes. One above does, as any dark scene fits that.
+    /// Returns whether the frames leave no other answer. A smaller shift than the default does not
+    /// count as one, as it would mean a sensor whose lowest bit never changes. A larger shift does
+    /// count, as any dark scene fits the default too.
     pub(super) fn is_checked(&self) -> bool {
         self.possible.is_some_and(|possible| {
             possible.0.is_power_of_two() || possible.highest() == self.default
@@ -58,31 +66,34 @@ impl ShiftCheck {
         !self.is_checked() || self.contradictions > 0
     }
 
-    /// Another shift that the frames so far fit as well.
+    /// Returns another shift that the frames so far fit as well.
     pub(super) fn alternative(&self) -> Option<u32> {
         self.possible?.iter().filter(|&shift| shift != self.found).last()
     }
 
+    /// Rules out the shifts that `sample` does not fit.
     pub(super) fn examine(&mut self, sample: &Sample) {
-        let fits = |shift: u32| sample.holds(|word| word >> shift >> self.bits == 0);
+        let fits = |shift: u32| sample.nearly_all(|word| word >> shift >> self.bits == 0);
         let is_padded = |shift: u32| {
             let low = |word: u32| word & ((1 << shift) - 1);
-            sample.holds(|word| low(word) == 0)
-                || sample.holds(|word| low(word) == word >> self.bits)
+            sample.nearly_all(|word| low(word) == 0)
+                || sample.nearly_all(|word| low(word) == word >> self.bits)
         };
-        // Chips put the highest bit where V4L2 says, or at 13, 14 or 15.
+        // A chip puts a sample's highest bit where V4L2 says, or at bit 13, 14 or 15.
         let tops = [self.bits, 14, 15, 16].into_iter();
         let candidates = tops.filter_map(|top| top.checked_sub(self.bits)).chain([self.default]);
-        let shown = Shifts::of(candidates.filter(|&shift| fits(shift) && is_padded(shift)));
+        let shown = ShiftSet::of(candidates.filter(|&shift| fits(shift) && is_padded(shift)));
         match shown.filter(|_| sample.has_contrast()) {
             Some(shown) => self.narrow_to(shown),
-            // The picture would be white, and the top of the word is the usual other place.
+            // The frame identifies no shift, but the current one would make the picture white. The
+            // most common alternative is the top of the word.
             None if self.possible.is_none() && !fits(self.found) => self.found = 16 - self.bits,
             None => {}
         }
     }
 
-    fn narrow_to(&mut self, shown: Shifts) {
+    /// Keeps only the possible shifts that a frame has `shown` to fit.
+    fn narrow_to(&mut self, shown: ShiftSet) {
         if self.is_checked() && !shown.contains(self.found) {
             self.contradictions += 1;
             if self.contradictions < CONTRADICTIONS_TO_CHANGE {
@@ -90,8 +101,8 @@ impl ShiftCheck {
             }
         }
         self.contradictions = 0;
-        let in_both = |known| Shifts::of(Shifts::iter(known).filter(|&it| shown.contains(it)));
-        let possible = self.possible.and_then(in_both).unwrap_or(shown);
+        // If the new frame contradicts all earlier ones, the check starts again from it.
+        let possible = self.possible.and_then(|known| known.intersection(shown)).unwrap_or(shown);
         self.possible = Some(possible);
         self.found =
             if possible.contains(self.default) { self.default } else { possible.highest() };
@@ -106,7 +117,7 @@ mod tests {
 
     const SHIFTS: [u32; 4] = [0, 4, 5, 6];
 
-    /// Of 10 bits.
+    /// Returns a sample of a 10-bit sensor whose values lie in `light`.
     fn scene(light: Range<u32>, shift: u32, repeats_its_top: bool) -> Sample {
         let mut random = fastrand::Rng::with_seed(1);
         Sample::of(|_| {
@@ -115,14 +126,18 @@ mod tests {
         })
     }
 
+    /// Returns the shift that is found after the `samples`, and whether it is checked.
     fn after(mut check: ShiftCheck, samples: &[&Sample]) -> (u32, bool) {
-        samples.iter().for_each(|sample| check.examine(sample));
+        for sample in samples {
+            check.examine(sample);
+        }
         (check.found, check.is_checked())
     }
 
     #[test]
     fn a_checked_shift_is_right_in_any_light_and_a_bright_scene_always_checks_it() {
-        for (shift, repeats) in SHIFTS.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+        for (shift, repeats) in SHIFTS.into_iter().flat_map(|shift| [(shift, false), (shift, true)])
+        {
             let bright = scene(0..1024, shift, repeats);
             for light in [0..1, 64..65, 1023..1024, 0..12, 60..70, 100..400, 1000..1024] {
                 let first = scene(light.clone(), shift, repeats);

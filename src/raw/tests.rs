@@ -1,59 +1,74 @@
-//! The loops against a simulated sensor, through the CPU backend's own `unpack` and `stats`.
+//! Tests the automatic loops against a simulated sensor, through the CPU backend's own `unpack` and `stats`.
 
 use std::collections::VecDeque;
 
+use super::exposure::{AutoExposure, ControlRange, ExposureSetting};
+use super::setup::StartedRaw;
+use super::tuner::Tuner;
 use super::*;
-use crate::image::RawSettings;
+use crate::image::{FrameFormat, Gains, Gamma, PixelFormat, RawSettings};
 use crate::plan::Totals;
 use crate::tools::selftest::totals_of;
 
 const SIZE: (u32, u32) = (64, 48);
 const PERIOD_US: i64 = 33_333;
-/// What a green-tinted sensor makes of white.
-const CAST: [f64; 3] = [0.5, 1.0, 0.65];
+/// The response of a green-tinted sensor to white.
+const COLOUR_CAST: [f64; 3] = [0.5, 1.0, 0.65];
 const BLACK: u32 = 64;
 
 struct Simulation {
-    /// With 1, a reflectance of 1 fills the range in a whole period at the least gain.
+    /// The brightness of the light. At 1, a reflectance of 1 fills the range in a whole period at
+    /// the least gain.
     light: f64,
+    /// Gives the reflectance at a pixel.
     scene: fn(u32, u32) -> f64,
-    /// From the gain's control to its factor.
-    law: fn(i64) -> f64,
+    /// Gives the factor for a value of the gain's control.
+    gain_curve: fn(i64) -> f64,
     /// The settings of the next frames. The last is the one that was sent last.
-    coming: VecDeque<Setting>,
-    sent: crossbeam_channel::Receiver<Setting>,
+    pending: VecDeque<ExposureSetting>,
+    sent: crossbeam_channel::Receiver<ExposureSetting>,
     tuning: Tuning,
     tuner: Tuner,
     frame: u64,
     random: fastrand::Rng,
 }
 
-/// A frame's setting, its mean light, and its mean levels.
-type Seen = (Setting, f64, [f64; 3]);
+/// What one simulated frame had.
+#[derive(Debug)]
+struct Seen {
+    setting: ExposureSetting,
+    mean_light: f64,
+    mean_levels: [f64; 3],
+}
 
 impl Simulation {
-    fn new(light: f64, scene: fn(u32, u32) -> f64, gain: Knob, law: fn(i64) -> f64) -> Self {
+    fn new(
+        light: f64,
+        scene: fn(u32, u32) -> f64,
+        gain: ControlRange,
+        gain_curve: fn(i64) -> f64,
+    ) -> Self {
         let origin = Origin::Camera { alignment: Alignment::V4l2, is_exposed_by_hand: false };
-        let raw_options = RawOptions { black_level: Some(BLACK), ..RawOptions::default() };
+        let options = RawOptions { black_level: Some(BLACK), ..RawOptions::default() };
         let format = FrameFormat::new(PixelFormat::Rggb10, SIZE, None).unwrap();
-        let mut raw = Raw::new(raw_options, &format, &origin).unwrap().unwrap();
-        let exposure = Exposure::new(
-            Knob { range: 19..=PERIOD_US, step: 19 },
+        let mut raw = Raw::new(options, &format, &origin).unwrap().unwrap();
+        let exposure = AutoExposure::new(
+            ControlRange { range: 19..=PERIOD_US, step: 19 },
             gain,
-            Setting { time: 2495, gain: 0 },
+            ExposureSetting { time: 2495, gain: 0 },
         );
         let (send, sent) = crossbeam_channel::unbounded();
-        let coming = [exposure.setting; 3].into();
+        let pending = [exposure.setting; 3].into();
         raw.exposure = Some((
             exposure,
             Box::new(move |setting| send.send(setting).map_err(std::io::Error::other)),
         ));
-        let (tuning, tuner, _) = raw.start();
+        let StartedRaw { tuning, tuner, .. } = raw.into_started();
         Self {
             light,
             scene,
-            law,
-            coming,
+            gain_curve,
+            pending,
             sent,
             tuning,
             tuner: tuner.unwrap(),
@@ -63,25 +78,28 @@ impl Simulation {
     }
 
     fn linear(light: f64, scene: fn(u32, u32) -> f64) -> Self {
-        Self::new(light, scene, Knob { range: 16..=256, step: 1 }, |gain| gain as f64 / 16.0)
+        Self::new(light, scene, ControlRange { range: 16..=256, step: 1 }, |gain| {
+            gain as f64 / 16.0
+        })
     }
 
     fn frames(&mut self, count: usize) -> Vec<Seen> {
         (0..count).map(|_| self.frame()).collect()
     }
 
-    /// A setting that is sent after one frame first shows in the third from there.
+    /// Simulates one frame. A setting that is sent after it first shows three frames later.
     fn frame(&mut self) -> Seen {
         let mut format = FrameFormat::new(PixelFormat::Rggb10, SIZE, None).unwrap();
         format.gamma = Gamma::Srgb;
-        let setting = self.coming.pop_front().unwrap();
+        let setting = self.pending.pop_front().unwrap();
         let exposed =
-            self.light * setting.time as f64 / PERIOD_US as f64 * (self.law)(setting.gain);
+            self.light * setting.time as f64 / PERIOD_US as f64 * (self.gain_curve)(setting.gain);
         let sample = |at: u32| {
-            let (x, y) = (at % SIZE.0, at / SIZE.0);
+            let x = at % SIZE.0;
+            let y = at / SIZE.0;
             let signal = exposed
                 * (self.scene)(x, y)
-                * CAST[(x % 2 + y % 2) as usize]
+                * COLOUR_CAST[(x % 2 + y % 2) as usize]
                 * f64::from(1023 - BLACK);
             let noise = (self.random.f64() - 0.5) * (3.0 + signal.sqrt() / 2.0);
             ((f64::from(BLACK) + signal + noise).round().min(1023.0) as u16).to_le_bytes()
@@ -91,14 +109,18 @@ impl Simulation {
         let totals: Totals = totals_of(format, &frame, scale.levels(gains));
         self.tuning.report(self.frame, gains, || Some(totals));
         assert!(self.tuner.tune().unwrap());
-        self.coming.push_back(self.sent.try_recv().unwrap_or(self.coming[1]));
+        self.pending.push_back(self.sent.try_recv().unwrap_or(self.pending[1]));
         self.frame += 1;
 
         let pixels = f64::from(SIZE.0 * SIZE.1);
         let light = (0..)
             .zip(totals.histogram)
             .map(|(level, count)| f64::from(count) * Gamma::Srgb.light_of(level.into()));
-        (setting, light.sum::<f64>() / pixels, totals.channel_sums.map(|sum| sum as f64 / pixels))
+        Seen {
+            setting,
+            mean_light: light.sum::<f64>() / pixels,
+            mean_levels: totals.channel_sums.map(|sum| sum as f64 / pixels),
+        }
     }
 }
 
@@ -109,14 +131,23 @@ const SCENES: [fn(u32, u32) -> f64; 3] = [
     |x, _| if x < 8 { 3.0 } else { 0.08 },
 ];
 
-/// The frames until the setting stands for good, and how often it turned back on the way.
-fn settling(seen: &[Seen], law: fn(i64) -> f64) -> (usize, usize) {
-    let totals: Vec<_> =
-        seen.iter().map(|(setting, ..)| setting.time as f64 * law(setting.gain)).collect();
-    let ways: Vec<_> =
+struct Settling {
+    /// The number of frames until the setting changed for the last time.
+    frames: usize,
+    /// How often the exposure changed direction until then.
+    turns: usize,
+}
+
+fn settling(seen: &[Seen], gain_curve: fn(i64) -> f64) -> Settling {
+    let totals: Vec<_> = seen
+        .iter()
+        .map(|Seen { setting, .. }| setting.time as f64 * gain_curve(setting.gain))
+        .collect();
+    let directions: Vec<_> =
         totals.windows(2).filter(|pair| pair[0] != pair[1]).map(|pair| pair[0] < pair[1]).collect();
     let last_change = totals.windows(2).rposition(|pair| pair[0] != pair[1]).map_or(0, |at| at + 1);
-    (last_change, ways.windows(2).filter(|pair| pair[0] != pair[1]).count())
+    let turns = directions.windows(2).filter(|pair| pair[0] != pair[1]).count();
+    Settling { frames: last_change, turns }
 }
 
 #[test]
@@ -130,14 +161,14 @@ fn exposure_settles_within_20_frames_of_a_sixteenfold_change_and_never_turns_bac
         for light in [16.0 * dim, dim] {
             simulation.light = light;
             let seen = simulation.frames(60);
-            let (frames, turns) = settling(&seen, simulation.law);
+            let Settling { frames, turns } = settling(&seen, simulation.gain_curve);
             assert!(
                 frames <= 20 && turns == 0,
                 "{frames} frames, {turns} turns at {light}: {seen:.2?}"
             );
-            assert!((0.16..0.203).contains(&seen[20].1), "{:?} at {light}", seen[20]);
-            let is_in_order = |(it, ..): &Seen| {
-                it.time <= PERIOD_US && (it.gain == 16 || it.time > PERIOD_US - 19)
+            assert!((0.16..0.203).contains(&seen[20].mean_light), "{:?} at {light}", seen[20]);
+            let is_in_order = |Seen { setting, .. }: &Seen| {
+                setting.time <= PERIOD_US && (setting.gain == 16 || setting.time > PERIOD_US - 19)
             };
             assert!(seen.iter().all(is_in_order), "time comes before gain, up to the period");
             slowest = slowest.max(frames);
@@ -150,7 +181,7 @@ fn exposure_settles_within_20_frames_of_a_sixteenfold_change_and_never_turns_bac
 fn a_grey_scene_comes_out_grey_from_a_tinted_sensor() {
     for scene in SCENES {
         let seen = Simulation::linear(2.0, scene).frames(40);
-        let tint = |(.., [red, green, blue]): &Seen| {
+        let tint = |Seen { mean_levels: [red, green, blue], .. }: &Seen| {
             (red / green - 1.0).abs().max((blue / green - 1.0).abs())
         };
         assert!(
@@ -163,17 +194,18 @@ fn a_grey_scene_comes_out_grey_from_a_tinted_sensor() {
 
 #[test]
 fn gains_in_decibels_of_any_span_and_coarse_steps_come_to_rest() {
-    let decibels = |most| Knob { range: 0..=most, step: 3 };
-    for (gain, law) in [
+    let decibels = |most| ControlRange { range: 0..=most, step: 3 };
+    for (gain, gain_curve) in [
         (decibels(240), (|gain| 10_f64.powf(gain as f64 / 200.0)) as fn(i64) -> f64),
         (decibels(480), |gain| 10_f64.powf(gain as f64 / 200.0)),
         (decibels(999), |gain| 10_f64.powf(gain as f64 / 200.0)),
-        (Knob { range: 1..=16, step: 1 }, |gain| gain as f64),
+        (ControlRange { range: 1..=16, step: 1 }, |gain| gain as f64),
     ] {
         for light in [0.11, 0.29, 0.7, 500.0] {
-            let seen = Simulation::new(light, SCENES[1], gain.clone(), law).frames(100);
+            let seen = Simulation::new(light, SCENES[1], gain.clone(), gain_curve).frames(100);
             assert!(
-                settling(&seen, law).0 < 50 && (0.12..0.26).contains(&seen[99].1),
+                settling(&seen, gain_curve).frames < 50
+                    && (0.12..0.26).contains(&seen[99].mean_light),
                 "{gain:?} at {light}: {seen:.2?}"
             );
         }
@@ -183,7 +215,7 @@ fn gains_in_decibels_of_any_span_and_coarse_steps_come_to_rest() {
 #[test]
 fn in_the_dark_the_controls_rest_at_their_limits_and_gains_set_by_hand_stay() {
     let mut simulation = Simulation::linear(0.0, SCENES[0]);
-    assert_eq!(simulation.frames(30)[29].0, Setting { time: 33_326, gain: 256 });
+    assert_eq!(simulation.frames(30)[29].setting, ExposureSetting { time: 33_326, gain: 256 });
     assert_eq!(simulation.tuning.for_frame(RawSettings::default()).gains, Gains::NEUTRAL);
     simulation.tuning.raw_controls.set_by_hand([2.0, 1.0, 0.5]).unwrap();
     simulation.light = 1.0;

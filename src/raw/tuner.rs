@@ -1,64 +1,71 @@
-//! The thread that runs the loops, on the totals of `stats` that the frame thread hands it.
+//! Runs automatic exposure and white balance on a thread of their own, because setting a sensor's
+//! controls can block. The frame thread hands that thread the totals of the `stats` branch.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use super::balance::rebalanced;
-use super::{Exposure, Scaler, Setting};
+use super::balance::next_gains;
+use super::exposure::{AutoExposure, ExposureSetting};
+use super::scaler::Scaler;
 use crate::base::error::Result;
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::image::{Gains, Gamma, RawSettings, Scale};
 use crate::plan::Totals;
 use crate::sys::event_count::EventCount;
 
-/// How soon the thread notices the end of the run.
-const LONGEST_WAIT: Nanos = 50 * MILLISECOND;
-const CLIPPED_FROM: usize = 250;
-/// In the word of the gains: no loop may change them.
-const BY_HAND: u64 = 1 << 63;
+/// The tuner thread checks this often whether the run has ended.
+const POLL_INTERVAL: Nanos = 50 * MILLISECOND;
+/// A pixel of this level or more counts as clipped.
+const CLIPPED_LEVEL: usize = 250;
+/// This bit of [`RawControls::gains`] says that the user set them, so the tuner must not.
+const SET_BY_HAND: u64 = 1 << 63;
 
 /// Sends a setting to a sensor. It may block.
-pub(crate) type Control = Box<dyn FnMut(Setting) -> io::Result<()> + Send>;
+pub(crate) type SendSetting = Box<dyn FnMut(ExposureSetting) -> io::Result<()> + Send>;
 
-/// What the frame thread, the tuner and the user share.
+/// The state that the frame thread, the tuner and the user share.
 pub(crate) struct RawControls {
+    /// The [`Gains`] for the next frame, and the bit [`SET_BY_HAND`].
     gains: AtomicU64,
     newest_frame: AtomicU64,
-    readings: EventCount,
+    reading_ready: EventCount,
 }
 
 impl RawControls {
+    /// Sets the white balance, and ends the automatic one.
     pub(crate) fn set_by_hand(&self, gains: [f32; 3]) -> Result<()> {
-        Gains::new(gains).map(|gains| self.gains.store(gains.0 | BY_HAND, SeqCst))
+        let gains = Gains::new(gains)?;
+        self.gains.store(gains.0 | SET_BY_HAND, SeqCst);
+        Ok(())
+    }
+
+    fn set_unless_by_hand(&self, gains: Gains) {
+        let update = |word| (word & SET_BY_HAND == 0).then_some(gains.0);
+        let _ = self.gains.fetch_update(SeqCst, SeqCst, update);
     }
 }
 
+/// The statistics of one frame, and the gains that it had.
+#[derive(Clone, Copy)]
 struct Reading {
     frame: u64,
     gains: Gains,
     totals: Totals,
 }
 
-/// The frame thread's end. No method allocates, or takes a lock.
+/// The frame thread's side of raw processing. No method allocates, or takes a lock.
 pub(crate) struct Tuning {
-    /// Of a raw format.
+    /// `None` unless the format is raw.
     pub(crate) scaler: Option<Scaler>,
     pub(crate) raw_controls: Arc<RawControls>,
     /// Whether saved frames keep the gains that they had.
     keeps_saved_gains: bool,
+    /// The queue to the tuner, if there is one.
     readings: Option<rtrb::Producer<Reading>>,
 }
 
-pub(crate) struct Tuner {
-    raw_controls: Arc<RawControls>,
-    readings: rtrb::Consumer<Reading>,
-    gamma: Gamma,
-    balances: bool,
-    exposure: Option<(Exposure, Control)>,
-}
-
-/// For a format that is not raw.
+/// The default is for a format that is not raw.
 impl Default for Tuning {
     fn default() -> Self {
         Self::new(None, Gains::NEUTRAL, false)
@@ -70,28 +77,33 @@ impl Tuning {
         let raw_controls = Arc::new(RawControls {
             gains: gains.0.into(),
             newest_frame: 0.into(),
-            readings: EventCount::default(),
+            reading_ready: EventCount::default(),
         });
         Self { scaler, raw_controls, keeps_saved_gains, readings: None }
     }
 
-    pub(super) fn tuner(
+    /// Returns a tuner, to which [`report`](Self::report) sends readings from here on.
+    pub(super) fn create_tuner(
         &mut self,
         gamma: Gamma,
-        balances: bool,
-        exposure: Option<(Exposure, Control)>,
+        auto_white_balance: bool,
+        exposure: Option<(AutoExposure, SendSetting)>,
     ) -> Tuner {
-        // One, so that the tuner never works on old frames.
+        // The queue holds one reading, so that the tuner never works through a backlog of old frames.
         let (producer, readings) = rtrb::RingBuffer::new(1);
         self.readings = Some(producer);
-        Tuner { raw_controls: self.raw_controls.clone(), readings, gamma, balances, exposure }
+        let raw_controls = self.raw_controls.clone();
+        Tuner { raw_controls, readings, gamma, auto_white_balance, exposure }
     }
 
-    /// For a frame that may have been `saved` with settings of its own.
+    /// Returns the settings for the next frame, which may have been `saved` with settings of its own.
     pub(crate) fn for_frame(&mut self, saved: RawSettings) -> RawSettings {
         let word = self.raw_controls.gains.load(SeqCst);
-        let keeps_gains = self.keeps_saved_gains && word & BY_HAND == 0;
-        let gains = saved.gains.given().filter(|_| keeps_gains).unwrap_or(Gains(word & !BY_HAND));
+        let is_set_by_hand = word & SET_BY_HAND != 0;
+        let gains = match saved.gains.given() {
+            Some(gains) if self.keeps_saved_gains && !is_set_by_hand => gains,
+            _ => Gains(word & !SET_BY_HAND),
+        };
         let scale = match &mut self.scaler {
             Some(scaler) => scaler.for_frame(saved.scale.given()),
             None => Scale::plain(8),
@@ -99,13 +111,14 @@ impl Tuning {
         RawSettings { gains, scale }
     }
 
-    /// Whether the tuner has yet to finish with the last frame.
+    /// Returns whether the tuner has yet to finish with the last frame.
     pub(crate) fn is_busy(&self) -> bool {
         self.readings
             .as_ref()
             .is_some_and(|readings| readings.is_full() && !readings.is_abandoned())
     }
 
+    /// Sends a processed frame's statistics to the tuner. If that is busy, `totals` is not called.
     pub(crate) fn report(
         &mut self,
         frame: u64,
@@ -118,60 +131,84 @@ impl Tuning {
             && let Some(totals) = totals()
         {
             let _ = readings.push(Reading { frame, gains, totals });
-            self.raw_controls.readings.notify();
+            self.raw_controls.reading_ready.notify();
         }
     }
 }
 
+/// The tuner thread's side.
+pub(crate) struct Tuner {
+    raw_controls: Arc<RawControls>,
+    readings: rtrb::Consumer<Reading>,
+    gamma: Gamma,
+    auto_white_balance: bool,
+    exposure: Option<(AutoExposure, SendSetting)>,
+}
+
 impl Tuner {
+    /// Handles readings until the run `is_over`. `source` is the name to use in a warning.
     pub(crate) fn run(mut self, source: &str, is_over: impl Fn() -> bool) {
         let mut has_warned = false;
         while !is_over() {
-            let epoch = self.raw_controls.readings.epoch();
+            let epoch = self.raw_controls.reading_ready.epoch();
             match self.tune() {
                 Ok(true) => {}
                 Ok(false) => {
-                    self.raw_controls.readings.wait(epoch, Some(time::now() + LONGEST_WAIT))
+                    self.raw_controls.reading_ready.wait(epoch, Some(time::now() + POLL_INTERVAL));
                 }
-                Err(_) if std::mem::replace(&mut has_warned, true) => {}
-                Err(error) => log::warn!(
-                    "{source} refused a change of exposure: {error}. Set it by hand, with --control"
-                ),
+                Err(_) if has_warned => {}
+                Err(error) => {
+                    has_warned = true;
+                    log::warn!(
+                        "{source} refused a change of exposure: {error}. Set it by hand, with --control"
+                    );
+                }
             }
         }
     }
 
-    /// Works on the reading that is waiting, and says whether there was one.
+    /// Handles the reading that is waiting, and returns whether there was one.
     pub(super) fn tune(&mut self) -> io::Result<bool> {
-        let Ok(&Reading { frame, gains, totals: Totals { histogram, channel_sums, .. } }) =
-            self.readings.peek()
-        else {
-            return Ok(false);
-        };
+        let Ok(&reading) = self.readings.peek() else { return Ok(false) };
+        let histogram = &reading.totals.histogram;
         let pixels = histogram.iter().map(|&count| f64::from(count)).sum::<f64>();
-        let is_mostly_clipped =
-            f64::from(histogram[CLIPPED_FROM..].iter().sum::<u32>()) > pixels / 2.0;
-        let of_channels = channel_sums.map(|sum| self.gamma.light_of(sum as f64 / pixels));
-        if let Some(Gains(new)) =
-            rebalanced(gains, of_channels).filter(|_| self.balances && !is_mostly_clipped)
-        {
-            let _ = self
-                .raw_controls
-                .gains
-                .fetch_update(SeqCst, SeqCst, |word| (word & BY_HAND == 0).then_some(new));
+        let clipped = f64::from(histogram[CLIPPED_LEVEL..].iter().sum::<u32>());
+        let is_mostly_clipped = clipped > pixels / 2.0;
+
+        if self.auto_white_balance && !is_mostly_clipped {
+            self.adjust_white_balance(&reading, pixels);
         }
-        let light = (0..)
-            .zip(histogram)
-            .map(|(level, count)| f64::from(count) * self.gamma.light_of(level.into()))
-            .sum::<f64>()
-            / pixels;
-        let sent = self.exposure.as_mut().and_then(|(exposure, control)| {
-            let sent = control(exposure.consider(frame, light, is_mostly_clipped)?);
-            exposure.sent_during(self.raw_controls.newest_frame.load(SeqCst));
-            Some(sent)
-        });
-        // Only now, so that an unpaced run's next frame has the new gains.
+        let result = self.adjust_exposure(&reading, pixels, is_mostly_clipped);
+        // The reading leaves the queue last. An unpaced run waits for that, so that its next frame
+        // has the new gains.
         let _ = self.readings.pop();
-        sent.unwrap_or(Ok(())).map(|()| true)
+        result.map(|()| true)
+    }
+
+    fn adjust_white_balance(&self, reading: &Reading, pixels: f64) {
+        let light = reading.totals.channel_sums.map(|sum| self.gamma.light_of(sum as f64 / pixels));
+        if let Some(gains) = next_gains(reading.gains, light) {
+            self.raw_controls.set_unless_by_hand(gains);
+        }
+    }
+
+    fn adjust_exposure(
+        &mut self,
+        reading: &Reading,
+        pixels: f64,
+        is_mostly_clipped: bool,
+    ) -> io::Result<()> {
+        let Some((exposure, send)) = &mut self.exposure else { return Ok(()) };
+        let mut total_light = 0.0;
+        for (level, &count) in reading.totals.histogram.iter().enumerate() {
+            total_light += f64::from(count) * self.gamma.light_of(level as f64);
+        }
+        let Some(setting) = exposure.update(reading.frame, total_light / pixels, is_mostly_clipped)
+        else {
+            return Ok(());
+        };
+        let result = send(setting);
+        exposure.mark_sent(self.raw_controls.newest_frame.load(SeqCst));
+        result
     }
 }

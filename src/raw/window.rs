@@ -4,29 +4,27 @@
 use super::sample::Sample;
 use crate::image::Scale;
 
-/// The automatic window is never narrower, or a blank wall would show only its noise.
-const NARROWEST: f32 = 64.0;
-/// The share of the way to a frame's own extremes that the automatic window goes. It keeps the
-/// picture from flickering.
+/// The automatic window is never narrower than this, or a blank wall would show only its noise.
+const MIN_WIDTH: f32 = 64.0;
+/// With each frame, the automatic window moves by this share of the way to that frame's extremes.
+/// Moving all the way would make the picture flicker.
 const SMOOTHING: f32 = 0.25;
-/// A frame that is partly written or damaged seems to span the whole range, and a stream may begin
-/// with several.
+/// So many frames in a row must be wide before the range counts as wide. A frame that is partly
+/// written or damaged seems to span the whole range, and a stream may begin with several.
 const WIDE_FRAMES_TO_SETTLE: u32 = 12;
-
-/// What the user asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum WindowOption {
-    Off,
-    Automatic,
-    Fixed { low: u32, high: u32 },
-}
+/// A range is narrow if the first scene spans less than this, or lies wholly below `NARROW_CEILING`.
+const NARROW_SPAN: u32 = 1 << 13;
+const NARROW_CEILING: u32 = 1 << 14;
+/// A narrow range turns wide when scenes span more than this.
+const WIDE_SPAN: u32 = 1 << 15;
 
 /// What a 16-bit source has shown of the range that it uses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum UsedRange {
     /// No frame has had any contrast yet.
     Unknown,
-    /// With the extremes of the first frame that had.
+    /// The source uses a small part of the range. These are the extremes of its first frame with
+    /// contrast.
     Narrow([u32; 2]),
     Wide,
 }
@@ -38,22 +36,22 @@ pub(super) struct RangeCheck {
 }
 
 impl RangeCheck {
-    /// Whether the last frames were wide, but too few to settle it.
+    /// Returns whether the last frames were wide, but too few to decide by.
     pub(super) fn is_undecided(&self) -> bool {
         (1..WIDE_FRAMES_TO_SETTLE).contains(&self.wide_in_a_row)
     }
 
-    pub(super) fn after(&mut self, known: UsedRange, sample: &Sample) -> UsedRange {
+    /// Returns the range after one more `sample`, given what was `known` before it.
+    pub(super) fn update(&mut self, known: UsedRange, sample: &Sample) -> UsedRange {
         let [low, high] = sample.extremes();
-        // Dead low bits are those of a shallower sensor whose samples lie at the top of the word. It
-        // has the whole range, and its scene is just dark.
-        let is_at_the_top = || sample.holds(|word| word % 8 == 0);
+        let is_narrow = high - low < NARROW_SPAN || high < NARROW_CEILING;
+        // Low bits that are always zero mean a sensor of fewer bits, whose samples lie at the top of
+        // the word. Such a sensor uses the whole range, and its scene is merely dark.
+        let is_left_aligned = || sample.nearly_all(|word| word % 8 == 0);
         let shown = match known {
             UsedRange::Unknown if !sample.has_contrast() => known,
-            UsedRange::Unknown if (high - low < 1 << 13 || high < 1 << 14) && !is_at_the_top() => {
-                UsedRange::Narrow([low, high])
-            }
-            UsedRange::Narrow(_) if high - low <= 1 << 15 => known,
+            UsedRange::Unknown if is_narrow && !is_left_aligned() => UsedRange::Narrow([low, high]),
+            UsedRange::Narrow(_) if high - low <= WIDE_SPAN => known,
             _ => UsedRange::Wide,
         };
         self.wide_in_a_row =
@@ -67,13 +65,16 @@ impl RangeCheck {
 pub(super) enum WindowFit {
     /// No frame has had any contrast yet.
     Unknown,
-    /// No frame has reached into it. With the extremes of the first.
+    /// No frame has had samples inside the window. These are the extremes of the first with
+    /// contrast.
     Missed([u32; 2]),
+    /// A frame has had samples inside the window.
     Met,
 }
 
 impl WindowFit {
-    pub(super) fn after(self, sample: &Sample, scale: Scale) -> Self {
+    /// Returns the fit after one more `sample`. The window is that of `scale`.
+    pub(super) fn updated(self, sample: &Sample, scale: Scale) -> Self {
         let [low, high] = sample.extremes().map(|word| word >> scale.shift);
         match self {
             _ if !sample.has_contrast() => self,
@@ -84,13 +85,14 @@ impl WindowFit {
     }
 }
 
-/// It follows the darkest and brightest samples of the scene.
+/// The automatic level window, which follows the darkest and brightest samples of the scene.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct AutoWindow {
     ends: Option<[f32; 2]>,
 }
 
 impl AutoWindow {
+    /// Moves the window towards the extremes of `sample`.
     pub(super) fn follow(&mut self, sample: &Sample, shift: u32) {
         // A thermal camera closes its shutter now and then, to calibrate itself.
         if !sample.has_contrast() {
@@ -101,12 +103,13 @@ impl AutoWindow {
         self.ends = Some([0, 1].map(|end| ends[end] + SMOOTHING * (seen[end] - ends[end])));
     }
 
-    /// The samples that are black and white, of at most `most`. `None` until a frame has had contrast.
-    pub(super) fn ends(&self, most: u32) -> Option<[u32; 2]> {
+    /// Returns the samples that are black and white, or `None` until a frame has had contrast.
+    pub(super) fn ends(&self, max_sample: u32) -> Option<[u32; 2]> {
         let [low, high] = self.ends?;
-        let width = (high - low).clamp(NARROWEST, most as f32).round();
-        let low = ((low + high - width) / 2.0).round().clamp(0.0, most as f32 - width);
-        Some([low as u32, (low + width) as u32])
+        let width = (high - low).clamp(MIN_WIDTH, max_sample as f32).round();
+        let centred = ((low + high - width) / 2.0).round();
+        let black = centred.clamp(0.0, max_sample as f32 - width);
+        Some([black as u32, (black + width) as u32])
     }
 }
 
@@ -121,9 +124,10 @@ mod tests {
     #[test]
     fn a_range_is_narrow_until_many_frames_in_a_row_span_half_of_it() {
         let after = |scenes: &[(&Sample, usize)]| {
-            let samples = scenes.iter().flat_map(|&(it, frames)| std::iter::repeat_n(it, frames));
+            let samples =
+                scenes.iter().flat_map(|&(scene, frames)| std::iter::repeat_n(scene, frames));
             let mut check = RangeCheck::default();
-            samples.fold(UsedRange::Unknown, |known, sample| check.after(known, sample))
+            samples.fold(UsedRange::Unknown, |known, sample| check.update(known, sample))
         };
         let flat = &Sample::of(|_| 0);
         let thermal = &between(29_315, 31_015);

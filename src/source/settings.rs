@@ -226,20 +226,20 @@ impl Source {
     /// Sets the gains of Bayer's red, green and blue, each 0.125 to 8, in place of the automatic ones.
     pub fn white_balance(mut self, gains: [f32; 3]) -> Self {
         self.raw.gains = Some(gains);
-        self.raw.balances = None;
+        self.raw.auto_white_balance = None;
         self
     }
 
     /// Whether Bayer's gains follow the scene. The default is on for a camera, and off for a file.
     pub fn auto_white_balance(mut self, is_on: bool) -> Self {
-        self.raw.balances = Some(is_on);
+        self.raw.auto_white_balance = Some(is_on);
         self
     }
 
     /// Whether a raw camera's exposure and gain follow the scene. The default is on for Bayer, unless
     /// one of those is set as a [`control`](Self::control).
     pub fn auto_exposure(mut self, is_on: bool) -> Self {
-        self.raw.exposes = Some(is_on);
+        self.raw.auto_exposure = Some(is_on);
         self
     }
 }
