@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use super::camera;
+use super::file::{self, Input};
 use super::opened::{Opened, SourceBackend};
 use super::playback::{Scene, Timetable};
-use super::settings::{DEFAULT_FPS, Origin, RATES, Source};
-use super::{camera, file};
+use super::settings::{DEFAULT_FPS, FPS_RANGE, Origin, Source};
 use crate::base::error::{Error, Result};
 use crate::base::printable::printable;
 use crate::image::PixelFormat;
@@ -13,64 +14,31 @@ use crate::raw;
 use crate::sys::v4l2::Opener;
 use crate::timing::SourceKind;
 
+const DEFAULT_SYNTHETIC_SIZE: (u32, u32) = (1280, 720);
+
 impl Source {
-    /// `root` is that of `/sys`.
+    /// Opens the source, and checks the settings against it. `root` is the folder that holds `sys`,
+    /// which is `/` except in tests.
     pub(crate) fn open(&self, opener: &Opener, root: &Path) -> Result<Opened> {
-        let is_camera = matches!(self.origin, Origin::Camera(_));
-        let camera_settings = [!self.controls.is_empty(), self.readout.is_some(), self.is_mjpeg];
-        if !is_camera && camera_settings.contains(&true) {
-            return Err(Error::settings(
-                "--control, --readout and --format mjpeg are for a camera: name one with --source",
-            ));
-        }
-        if is_camera && self.padding.is_some() {
-            return Err(Error::settings(
-                "a camera's driver tells its padding: leave out --padding",
-            ));
-        }
+        self.check_camera_settings()?;
         let mut opened = match &self.origin {
-            Origin::Synthetic => {
-                let format =
-                    self.frame_format(self.size.unwrap_or((1280, 720)), PixelFormat::Yuyv)?;
-                // The scene is drawn with this matrix and range, so neither is an assumption.
-                let colour = (Some(format.matrix), Some(format.range));
-                let format = format.with_colour(colour.0, colour.1)?;
-                let fps = self.fps.unwrap_or(DEFAULT_FPS);
-                let backend = SourceBackend::Filled {
-                    frames: Box::new(Scene::new(&format)),
-                    timetable: Some(Timetable::even(fps)),
-                };
-                let opened = Opened::new(
-                    SourceKind::Synthetic,
-                    "synthetic".into(),
-                    format,
-                    Some(fps),
-                    backend,
-                );
-                opened.developed(self, &raw::Origin::Synthetic, None)?
-            }
-            &Origin::Fed { is_in_place } => {
-                let size = self.size.ok_or_else(|| {
-                    Error::settings("a source that is fed needs a --size: give that of its frames")
-                })?;
-                let format = self.frame_format(size, PixelFormat::Yuyv)?;
-                let backend = SourceBackend::Fed { is_in_place };
-                let opened = Opened::new(SourceKind::Fed, "fed".into(), format, self.fps, backend);
-                opened.developed(self, &raw::Origin::Fed, None)?
-            }
-            Origin::Path(path) => file::open(self, file::Input::open(path)?)?,
+            Origin::Synthetic => self.open_synthetic()?,
+            Origin::Fed { is_in_place } => self.open_fed(*is_in_place)?,
+            Origin::Path(path) => file::open(self, Input::open(path)?)?,
+            Origin::Stdin => file::open(self, Input::stdin()?)?,
             Origin::Camera(path) => camera::open(self, path, opener, root)?,
-            Origin::Stdin => file::open(self, file::Input::stdin()?)?,
         };
-        if !RATES.contains(&opened.fps) {
+        if !FPS_RANGE.contains(&opened.fps) {
             return Err(Error::settings(format!(
                 "a rate of {} frames a second is outside the limits: give --fps {} to {}",
                 opened.fps,
-                RATES.start(),
-                RATES.end()
+                FPS_RANGE.start(),
+                FPS_RANGE.end()
             )));
         }
-        opened.name = self.name.as_ref().map_or(opened.name, printable);
+        if let Some(name) = &self.name {
+            opened.name = printable(name);
+        }
         if self.is_triggered && matches!(opened.kind, SourceKind::Synthetic | SourceKind::File) {
             return Err(Error::settings(format!(
                 "--triggered is for a camera, a pipe or a fed source, and {} keeps a schedule: leave it out",
@@ -80,5 +48,51 @@ impl Source {
         opened.is_triggered = self.is_triggered;
         opened.warnings.extend(opened.matrix_warning());
         Ok(opened)
+    }
+
+    /// Refuses a camera's settings for another source, and the reverse.
+    fn check_camera_settings(&self) -> Result<()> {
+        let is_camera = matches!(self.origin, Origin::Camera(_));
+        let needs_camera = !self.controls.is_empty() || self.readout.is_some() || self.is_mjpeg;
+        if needs_camera && !is_camera {
+            return Err(Error::settings(
+                "--control, --readout and --format mjpeg are for a camera: name one with --source",
+            ));
+        }
+        if is_camera && self.padding.is_some() {
+            return Err(Error::settings(
+                "a camera's driver tells its padding: leave out --padding",
+            ));
+        }
+        Ok(())
+    }
+
+    fn open_synthetic(&self) -> Result<Opened> {
+        let size = self.size.unwrap_or(DEFAULT_SYNTHETIC_SIZE);
+        let format = self.frame_format(size, PixelFormat::Yuyv)?;
+        // The scene is drawn with this matrix and range, so they count as stated and not assumed.
+        let matrix = format.matrix;
+        let range = format.range;
+        let format = format.with_colour(Some(matrix), Some(range))?;
+        let fps = self.fps.unwrap_or(DEFAULT_FPS);
+        let backend = SourceBackend::Filled {
+            frames: Box::new(Scene::new(&format)),
+            timetable: Some(Timetable::even(fps)),
+        };
+        Opened::new(SourceKind::Synthetic, "synthetic".into(), format, Some(fps), backend)
+            .with_view_and_raw(self, &raw::Origin::Synthetic, None)
+    }
+
+    fn open_fed(&self, is_in_place: bool) -> Result<Opened> {
+        let size = self.size.ok_or_else(|| {
+            Error::settings("a source that is fed needs a --size: give that of its frames")
+        })?;
+        let format = self.frame_format(size, PixelFormat::Yuyv)?;
+        let backend = SourceBackend::Fed { is_in_place };
+        Opened::new(SourceKind::Fed, "fed".into(), format, self.fps, backend).with_view_and_raw(
+            self,
+            &raw::Origin::Fed,
+            None,
+        )
     }
 }

@@ -10,26 +10,29 @@ use crate::image::{FrameFormat, Matrix, View};
 use crate::raw::{self, Raw};
 use crate::timing::{Assumption, SourceInfo, SourceKind, Timestamp};
 
-/// A source that is ready to deliver.
+/// A source whose format and rate are known, and that is ready to be started.
 pub(crate) struct Opened {
     pub(crate) kind: SourceKind,
     pub(crate) name: String,
     pub(crate) format: FrameFormat,
     pub(crate) fps: f64,
-    /// Neither the user nor the source told the rate.
+    /// Neither the user nor the source stated the rate, so `fps` is only the default.
     pub(super) is_fps_assumed: bool,
     pub(super) is_triggered: bool,
     pub(crate) warnings: Vec<String>,
+    /// The source is a file of saved frames.
     pub(super) is_saved: bool,
+    /// `None` unless the format is raw.
     pub(crate) raw: Option<Raw>,
     pub(crate) backend: SourceBackend,
 }
 
+/// What delivers the frames once the source is started.
 pub(crate) enum SourceBackend {
-    /// A thread of ours fills the capture buffers.
+    /// Playback: a thread fills the capture buffers from a reader.
     Filled {
         frames: Box<dyn FrameReader>,
-        /// A pipe has none.
+        /// `None` for a pipe, which sets its own pace.
         timetable: Option<Timetable>,
     },
     Camera(Box<camera::Camera>),
@@ -60,37 +63,54 @@ impl Opened {
         }
     }
 
-    /// Only for footage: cameras mostly do send BT.601, and saved frames keep their run's matrix.
+    /// Returns a warning if an HD file or pipe is read with the default matrix. Other sources need
+    /// none: cameras mostly do send BT.601, and saved frames keep the matrix of their run.
     pub(super) fn matrix_warning(&self) -> Option<String> {
         let is_footage = matches!(self.kind, SourceKind::File | SourceKind::Pipe) && !self.is_saved;
-        (is_footage && self.format.is_matrix_assumed() && self.format.is_high_definition()).then(|| {
-            format!(
-                "{} is read as {} only by default, and most HD footage is {}: say which with --matrix",
-                self.name,
-                Matrix::Bt601,
-                Matrix::Bt709
-            )
-        })
+        if !(is_footage && self.format.is_matrix_assumed() && self.format.is_high_definition()) {
+            return None;
+        }
+        Some(format!(
+            "{} is read as {} only by default, and most HD footage is {}: say which with --matrix",
+            self.name,
+            Matrix::Bt601,
+            Matrix::Bt709
+        ))
     }
 
-    /// Settles the view, and what becomes of raw samples, with the `first` frame if that is at hand.
-    pub(super) fn developed(
+    /// Applies the user's crop, rotation and raw options. A `first_frame` is examined at once, so
+    /// that the plan that is printed before the run already has the right shift.
+    pub(super) fn with_view_and_raw(
         mut self,
         source: &Source,
         origin: &raw::Origin,
-        first: Option<&[u8]>,
+        first_frame: Option<&[u8]>,
     ) -> Result<Self> {
-        self.format = source.viewed(self.format)?;
+        self.format = source.apply_view(self.format)?;
         self.raw = Raw::new(source.raw, &self.format, origin)?;
         if let Some(raw) = &mut self.raw {
             self.format.gamma = raw.gamma;
-            if let Some(frame) = first.filter(|frame| frame.len() == self.format.frame_bytes()) {
+            if let Some(frame) = first_frame
+                && frame.len() == self.format.frame_bytes()
+            {
                 raw.scaler.examine(frame, 0);
             }
         }
         Ok(self)
     }
 
+    // TEMPORARY
+    #[allow(dead_code)]
+    pub(super) fn developed(
+        self,
+        source: &Source,
+        origin: &raw::Origin,
+        first_frame: Option<&[u8]>,
+    ) -> Result<Self> {
+        self.with_view_and_raw(source, origin, first_frame)
+    }
+
+    /// Returns what is known of the rate, for finding gaps.
     pub(crate) fn rate(&self) -> Rate {
         if self.is_triggered {
             Rate::None
@@ -101,6 +121,7 @@ impl Opened {
         }
     }
 
+    /// Returns the pace, unless the source cannot run `unpaced` and was asked to.
     pub(crate) fn pace(&self, unpaced: bool) -> Result<Pace> {
         match (&self.backend, unpaced) {
             (SourceBackend::Camera(_), true) => {
@@ -117,7 +138,7 @@ impl Opened {
         }
     }
 
-    /// All but what only starting it shows.
+    /// Describes the source for the report. The fields that only its start can show are left empty.
     pub(crate) fn describe(&self, pace: &Pace) -> SourceInfo {
         let point = match pace {
             Pace::Scheduled(_) => Timestamp::SCHEDULE,
@@ -129,6 +150,7 @@ impl Opened {
             self.format.is_range_assumed().then_some(Assumption::Range),
             self.is_fps_assumed.then_some(Assumption::Fps),
         ];
+        let whole = View::whole((self.format.width, self.format.height));
         SourceInfo {
             kind: Some(self.kind),
             assumed: Some(assumptions.into_iter().flatten().collect()),
@@ -152,8 +174,7 @@ impl Opened {
             early_silence_us: None,
             triggered: self.is_triggered,
             saved: self.is_saved,
-            view: Some(self.format.view)
-                .filter(|&view| view != View::whole((self.format.width, self.format.height))),
+            view: (self.format.view != whole).then_some(self.format.view),
             tensor_to_sensor: None,
             raw: None,
             published: None,

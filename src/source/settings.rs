@@ -1,4 +1,4 @@
-//! What a user can ask of a source.
+//! [`Source`], the public builder that holds a user's settings for one source.
 
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +13,7 @@ use crate::sys;
 use crate::sys::io::place;
 
 pub(super) const DEFAULT_FPS: f64 = 30.0;
-pub(super) const RATES: RangeInclusive<f64> = 0.001..=100_000.0;
+pub(super) const FPS_RANGE: RangeInclusive<f64> = 0.001..=100_000.0;
 
 /// Says where frames come from. Nothing is opened until the pipeline is prepared.
 ///
@@ -37,6 +37,7 @@ pub struct Source {
     pub(super) is_triggered: bool,
     pub(super) is_strictly_zero_copy: bool,
     pub(super) fails_on_outage: bool,
+    /// The left edge, the top edge, the width and the height.
     pub(super) crop: Option<[u32; 4]>,
     pub(super) rotation: Option<u32>,
     pub(super) raw: RawOptions,
@@ -83,17 +84,18 @@ impl Source {
         Self { origin: Origin::Fed { is_in_place: false }, ..Self::default() }
     }
 
-    /// The same for frames that the GPU can read where they lie.
+    /// Like [`fed`](Self::fed), but with no copy, for frames that the GPU can read where they lie.
     pub fn fed_in_place() -> Self {
         Self { origin: Origin::Fed { is_in_place: true }, ..Self::default() }
     }
 
-    /// Whether the file begins as those do that [`Pipeline::save`](crate::Pipeline::save) writes.
+    /// Returns whether the file begins like those that [`Pipeline::save`](crate::Pipeline::save)
+    /// writes.
     pub fn is_saved_at(path: impl AsRef<Path>) -> bool {
         sys::io::begins_with(path.as_ref(), saved::MAGIC)
     }
 
-    /// Sets what reports and the log call it. The default is its path.
+    /// Sets the name that reports and the log use for the source. The default is its path.
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
@@ -104,14 +106,15 @@ impl Source {
         Self { is_mjpeg: true, format: None, ..self }
     }
 
-    /// Sets one of a camera's controls, to a number or a menu's entry. They are set in this order.
+    /// Sets one of a camera's controls to a number, or to an entry of its menu. Controls are set in
+    /// the order of these calls.
     pub fn control(mut self, name: impl Into<String>, value: impl ToString) -> Self {
         self.controls.push((name.into(), value.to_string()));
         self
     }
 
-    /// For a camera that stamps the start of a frame: how long after that the frame is complete. The
-    /// default is an estimate.
+    /// Sets how long after its timestamp a frame is complete, for a camera that stamps the start of
+    /// a frame. The default is an estimate.
     pub fn readout(self, readout: Duration) -> Self {
         Self { readout: Some(readout), ..self }
     }
@@ -127,7 +130,7 @@ impl Source {
         Self { is_strictly_zero_copy, ..self }
     }
 
-    /// Whether a camera that fails is waited for and opened again, which is the default.
+    /// Sets whether a camera that fails is waited for and opened again. By default it is.
     pub fn reconnect(self, reconnect: bool) -> Self {
         Self { fails_on_outage: !reconnect, ..self }
     }
@@ -152,7 +155,8 @@ impl Source {
         Self { padding: Some(padding), ..self }
     }
 
-    /// Sets the frame rate. A pipe or a fed source that falls silent loses the frames that are due by it.
+    /// Sets the frame rate. If a pipe or a fed source falls silent, the rate decides how many
+    /// frames count as lost.
     pub fn fps(self, fps: f64) -> Self {
         Self { fps: Some(fps), ..self }
     }
@@ -190,8 +194,8 @@ impl Source {
         self
     }
 
-    /// Sets how many bits of each word lie below a raw sample. The default is the chip's, unless the
-    /// frames rule that out.
+    /// Sets how many bits of each word lie below a raw sample. The default is the usual shift of
+    /// the camera's chip, unless the frames rule that out.
     pub fn shift(mut self, bits: u32) -> Self {
         self.raw.shift = Some(bits);
         self
@@ -210,8 +214,8 @@ impl Source {
         self
     }
 
-    /// Whether a [`level_window`](Self::level_window) follows the scene of a grey sensor. The default
-    /// is on for a Y16 camera that uses a small part of its range, as a thermal one does.
+    /// Sets whether a [`level_window`](Self::level_window) follows the scene of a grey sensor. The
+    /// default is on for a Y16 camera that uses a small part of its range, as a thermal one does.
     pub fn auto_level_window(mut self, is_on: bool) -> Self {
         self.raw.window = Some(if is_on { WindowOption::Automatic } else { WindowOption::Off });
         self
@@ -230,14 +234,15 @@ impl Source {
         self
     }
 
-    /// Whether Bayer's gains follow the scene. The default is on for a camera, and off for a file.
+    /// Sets whether a Bayer source's white balance follows the scene. The default is on for a
+    /// camera, and off for a file.
     pub fn auto_white_balance(mut self, is_on: bool) -> Self {
         self.raw.auto_white_balance = Some(is_on);
         self
     }
 
-    /// Whether a raw camera's exposure and gain follow the scene. The default is on for Bayer, unless
-    /// one of those is set as a [`control`](Self::control).
+    /// Sets whether a raw camera's exposure and gain follow the scene. The default is on for Bayer,
+    /// unless one of the two is set as a [`control`](Self::control).
     pub fn auto_exposure(mut self, is_on: bool) -> Self {
         self.raw.auto_exposure = Some(is_on);
         self
@@ -253,14 +258,15 @@ impl Source {
         matches!(self.origin, Origin::Fed { .. })
     }
 
-    /// Whether a frame that does not come on time is late.
+    /// Returns whether frames are expected at a steady rate, so that one which does not come is
+    /// late.
     pub(crate) fn keeps_a_rate(&self) -> bool {
         !self.is_fed() && !self.is_triggered
     }
 
-    /// Whether it plays the file that is at `path`.
+    /// Returns whether the source reads the file that is at `path`.
     pub(crate) fn plays(&self, path: &Path) -> bool {
-        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         let own = match &self.origin {
             Origin::Path(own) => identity(own),
             Origin::Stdin => identity("/dev/stdin".as_ref()),
@@ -269,26 +275,26 @@ impl Source {
         own.is_some() && own == identity(path)
     }
 
-    /// Whether both would take their frames from one camera or stream.
+    /// Returns whether both sources would take their frames from one camera or one pipe.
     pub(crate) fn competes_with(&self, other: &Self) -> bool {
         match (&self.origin, &other.origin) {
             (Origin::Stdin, Origin::Stdin) => true,
-            (Origin::Camera(ours), Origin::Camera(theirs)) => place(ours) == place(theirs),
-            (Origin::Path(ours), Origin::Path(theirs)) => {
-                ours.exists() && !ours.is_file() && place(ours) == place(theirs)
+            (Origin::Camera(this), Origin::Camera(that)) => place(this) == place(that),
+            (Origin::Path(this), Origin::Path(that)) => {
+                this.exists() && !this.is_file() && place(this) == place(that)
             }
             _ => false,
         }
     }
 
-    /// With the crop and the rotation that were asked for.
-    pub(super) fn viewed(&self, format: FrameFormat) -> Result<FrameFormat> {
+    /// Returns `format` with the crop and the rotation that were asked for.
+    pub(super) fn apply_view(&self, format: FrameFormat) -> Result<FrameFormat> {
         let mut view = format.view;
         if let Some([left, top, width, height]) = self.crop {
             view = View { left, top, width, height, ..view };
         }
         view.rotation = self.rotation.unwrap_or(view.rotation);
-        if ![0, 180].contains(&view.rotation) {
+        if !matches!(view.rotation, 0 | 180) {
             return Err(Error::settings(format!(
                 "the picture cannot be rotated by {} degrees: give --rotate 0 or 180",
                 view.rotation
@@ -297,12 +303,13 @@ impl Source {
         format.with_view(view)
     }
 
+    /// Returns the format that the settings describe, for an input that states none itself.
     pub(super) fn frame_format(
         &self,
         size: (u32, u32),
-        default: PixelFormat,
+        default_pixels: PixelFormat,
     ) -> Result<FrameFormat> {
-        let format = FrameFormat::new(self.format.unwrap_or(default), size, self.stride)?
+        let format = FrameFormat::new(self.format.unwrap_or(default_pixels), size, self.stride)?
             .with_colour(self.matrix, self.range)?;
         if self.padding != Some(Padding::GStreamer) {
             return Ok(format);

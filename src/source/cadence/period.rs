@@ -3,33 +3,36 @@
 use crate::base::time::{MILLISECOND, Nanos};
 use crate::timing::SHORTEST_GAP;
 
-/// A rate that nobody stated is known after so many even intervals, if they last this long.
-const EVEN_INTERVALS: u64 = 8;
-const EVEN_TIME: Nanos = 500 * MILLISECOND;
+/// A rate that nobody stated is learned from at least so many even intervals in a row, which
+/// together last at least [`MIN_EVEN_TIME`].
+const MIN_EVEN_INTERVALS: u64 = 8;
+const MIN_EVEN_TIME: Nanos = 500 * MILLISECOND;
 
 /// What is known of a source's rate.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Rate {
-    /// Its period.
+    /// The user or the source stated the rate. The value is the period.
     Stated(Nanos),
-    /// It is learned from the frames.
+    /// The rate has to be learned from the frames.
     Unstated,
-    /// A triggered or unpaced source has no frame that is due.
+    /// No frame is ever due, because the source is triggered or unpaced.
     None,
 }
 
-/// A source's period: the stated one, or that of its last run of even intervals.
+/// Gives a source's period: the stated one, or the mean of its last stretch of even intervals.
 pub(crate) struct PeriodFinder {
     rate: Rate,
     learned: Option<Nanos>,
+    /// The number of intervals in the current stretch. The next two fields are their sum and
+    /// maximum.
     intervals: u64,
-    took: Nanos,
+    duration: Nanos,
     longest: Nanos,
 }
 
 impl PeriodFinder {
     pub(crate) fn new(rate: Rate) -> Self {
-        Self { rate, learned: None, intervals: 0, took: 0, longest: 0 }
+        Self { rate, learned: None, intervals: 0, duration: 0, longest: 0 }
     }
 
     pub(crate) fn period(&self) -> Option<Nanos> {
@@ -40,14 +43,17 @@ impl PeriodFinder {
         }
     }
 
+    /// Notes the interval between two frames.
     pub(crate) fn observe(&mut self, interval: Nanos) {
         self.intervals += 1;
-        self.took += interval;
+        self.duration += interval;
         self.longest = self.longest.max(interval);
-        let mean = self.took / self.intervals;
-        if self.longest > SHORTEST_GAP.max(2 * mean) {
-            *self = Self { intervals: 1, took: interval, longest: interval, ..*self };
-        } else if self.intervals >= EVEN_INTERVALS && self.took >= EVEN_TIME {
+        let mean = self.duration / self.intervals;
+        let is_uneven = self.longest > SHORTEST_GAP.max(2 * mean);
+        if is_uneven {
+            // A new stretch begins with this interval.
+            *self = Self { intervals: 1, duration: interval, longest: interval, ..*self };
+        } else if self.intervals >= MIN_EVEN_INTERVALS && self.duration >= MIN_EVEN_TIME {
             *self = Self { learned: Some(mean), ..Self::new(self.rate) };
         }
     }

@@ -1,89 +1,107 @@
-//! Whether a source sends as many frames as its rate says. One that slows down leaves no gap, so no
-//! frame counts as lost.
+//! Checks that a source sends as many frames as its rate says. A source that slows down leaves no
+//! gap and loses no frame, so nothing else would notice.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::base::time::{Nanos, SECOND};
+use crate::base::time::{self, Nanos, SECOND};
 use crate::timing::SlowRate;
 
-/// The rate is judged over windows of this length, so that an hour of dim light shows in a week.
-const WINDOW: Nanos = SECOND;
-/// A slow source's window has at least this many intervals.
-const WINDOW_INTERVALS: u64 = 4;
-/// Webcams' clocks and their rounding stay within this share of the agreed rate.
-const LEAST_SHARE: f64 = 0.95;
-/// An interval so many times the one before is a pause, and no rate.
-const PAUSE: u64 = 4;
-/// In a longer run, a shortfall is reported once it has lasted so long in all.
-const LEAST_REPORTED: Nanos = 2 * SECOND;
+/// The rate is judged over windows of this length, and not over the whole run, so that an hour of
+/// dim light still shows in a run of a week.
+const MIN_WINDOW_TIME: Nanos = SECOND;
+/// A window is made longer if it would have fewer intervals than this.
+const MIN_WINDOW_INTERVALS: u64 = 4;
+/// A rate below this share of the agreed one is slow. Webcams' clocks and rounding stay above it.
+const MIN_RATE_SHARE: f64 = 0.95;
+/// An interval that is so many times longer than the one before is a pause, and not a slow rate.
+const PAUSE_FACTOR: u64 = 4;
+/// A shortfall is reported once it has lasted this long in all, or for half of a shorter run.
+const MIN_REPORTED_TIME: Nanos = 2 * SECOND;
 
-/// A frame's number, and when it was complete.
-type Mark = (u64, Nanos);
+#[derive(Clone, Copy, Default)]
+struct FrameTime {
+    number: u64,
+    complete_at: Nanos,
+}
 
+/// A stretch of frames over which the rate was judged.
 pub(in crate::source) struct Window {
     frames: u64,
-    took: Nanos,
+    duration: Nanos,
     is_slow: bool,
 }
 
-/// The part of the thread that takes the frames. It allocates nothing.
+/// Measures the rate, on the thread that takes the source's frames. It allocates nothing.
 pub(in crate::source) struct RateMeter {
     period: Nanos,
-    first: Mark,
-    last: Option<Mark>,
+    window_start: FrameTime,
+    last: Option<FrameTime>,
     last_interval: Nanos,
+    /// The intervals in the current window that were longer than the rate allows.
     long_intervals: u64,
 }
 
 impl RateMeter {
     pub(in crate::source) fn new(period: Nanos) -> Self {
-        Self { period, first: (0, 0), last: None, last_interval: period, long_intervals: 0 }
+        Self {
+            period,
+            window_start: FrameTime::default(),
+            last: None,
+            last_interval: period,
+            long_intervals: 0,
+        }
     }
 
-    fn is_slow(&self, frames: u64, took: Nanos) -> bool {
-        frames as f64 * (self.period as f64) < LEAST_SHARE * took as f64
+    fn is_slow(&self, frames: u64, duration: Nanos) -> bool {
+        frames as f64 * (self.period as f64) < MIN_RATE_SHARE * duration as f64
     }
 
-    /// Takes a whole frame, and returns the window that it ends, if any.
+    /// Notes a whole frame, and returns the window that it ends, if any. `queued_at` is when its
+    /// buffer was given to a camera's driver, or zero.
     pub(in crate::source) fn observe(
         &mut self,
         number: u64,
         complete_at: Nanos,
         queued_at: Nanos,
     ) -> Option<Window> {
-        let mark = (number, complete_at);
-        let Some((last_number, last_at)) = self.last.replace(mark) else {
-            return self.begin_window(mark);
+        let frame = FrameTime { number, complete_at };
+        let Some(last) = self.last.replace(frame) else {
+            self.begin_window(frame);
+            return None;
         };
-        let interval =
-            complete_at.saturating_sub(last_at) / number.saturating_sub(last_number).max(1);
-        let usual = std::mem::replace(&mut self.last_interval, interval).max(self.period);
-        // A driver that had no buffer may have dropped frames, and that is not the camera's rate.
-        if queued_at > last_at + interval / 2 || interval > PAUSE * usual {
-            return self.begin_window(mark);
-        }
-        self.long_intervals += u64::from(self.is_slow(1, interval));
-        let frames = number.saturating_sub(self.first.0);
-        let took = complete_at.saturating_sub(self.first.1);
-        if took < WINDOW || frames < WINDOW_INTERVALS {
+        let interval = complete_at.saturating_sub(last.complete_at)
+            / number.saturating_sub(last.number).max(1);
+        let usual_interval = self.last_interval.max(self.period);
+        self.last_interval = interval;
+        // A driver that had no buffer may have dropped frames, which says nothing of the camera's rate.
+        let lacked_buffer = queued_at > last.complete_at + interval / 2;
+        let is_pause = interval > PAUSE_FACTOR * usual_interval;
+        if lacked_buffer || is_pause {
+            self.begin_window(frame);
             return None;
         }
-        let is_slow = self.is_slow(frames, took) && self.long_intervals > 1;
-        self.begin_window(mark);
-        Some(Window { frames, took, is_slow })
+        self.long_intervals += u64::from(self.is_slow(1, interval));
+        let frames = number.saturating_sub(self.window_start.number);
+        let duration = complete_at.saturating_sub(self.window_start.complete_at);
+        if duration < MIN_WINDOW_TIME || frames < MIN_WINDOW_INTERVALS {
+            return None;
+        }
+        // One long interval is a hiccup, and not a slow rate.
+        let is_slow = self.is_slow(frames, duration) && self.long_intervals > 1;
+        self.begin_window(frame);
+        Some(Window { frames, duration, is_slow })
     }
 
-    fn begin_window(&mut self, mark: Mark) -> Option<Window> {
-        self.first = mark;
+    fn begin_window(&mut self, frame: FrameTime) {
+        self.window_start = frame;
         self.long_intervals = 0;
-        None
     }
 }
 
-/// The windows of a whole run.
+/// The sum of a run's windows, which any thread can read.
 #[derive(Default)]
 pub(in crate::source) struct Shortfall {
-    measured: AtomicU64,
+    measured_time: AtomicU64,
     slow_time: AtomicU64,
     slow_frames: AtomicU64,
     remedy: String,
@@ -95,20 +113,22 @@ impl Shortfall {
     }
 
     pub(in crate::source) fn add(&self, window: Option<Window>) {
-        let Some(Window { frames, took, is_slow }) = window else { return };
-        self.measured.fetch_add(took, SeqCst);
+        let Some(Window { frames, duration, is_slow }) = window else { return };
+        self.measured_time.fetch_add(duration, SeqCst);
         if is_slow {
             self.slow_frames.fetch_add(frames, SeqCst);
-            self.slow_time.fetch_add(took, SeqCst);
+            self.slow_time.fetch_add(duration, SeqCst);
         }
     }
 
+    /// Returns the mean rate of the slow windows, if they lasted long enough to be reported.
     pub(in crate::source) fn slow_rate(&self) -> Option<SlowRate> {
         let slow_time = self.slow_time.load(SeqCst);
-        let is_reported = slow_time >= LEAST_REPORTED || 2 * slow_time > self.measured.load(SeqCst);
+        let is_reported =
+            slow_time >= MIN_REPORTED_TIME || 2 * slow_time > self.measured_time.load(SeqCst);
         is_reported.then(|| SlowRate {
             fps: self.slow_frames.load(SeqCst) as f64 * 1e9 / slow_time as f64,
-            for_us: crate::base::time::micros(slow_time),
+            for_us: time::micros(slow_time),
             remedy: self.remedy.clone(),
         })
     }
@@ -119,7 +139,8 @@ mod tests {
     use super::*;
     use crate::base::time::MILLISECOND;
 
-    /// At an agreed 25 fps. Each step is an interval in milliseconds, and the frames lost in it.
+    /// Returns the slow rate and its seconds, for an agreed 25 fps. Each step is an interval in
+    /// milliseconds, and the frames lost in it.
     fn slow_rate(steps: &[&[(u64, u64)]]) -> Option<(f64, f64)> {
         let mut meter = RateMeter::new(40 * MILLISECOND);
         let shortfall = Shortfall::default();
@@ -130,7 +151,7 @@ mod tests {
             at += interval * MILLISECOND;
             shortfall.add(meter.observe(number, at, 0));
         }
-        shortfall.slow_rate().map(|it| (it.fps.round(), (it.for_us / 1e6).round()))
+        shortfall.slow_rate().map(|slow| (slow.fps.round(), (slow.for_us / 1e6).round()))
     }
 
     #[test]

@@ -1,26 +1,28 @@
-//! Frames at invented times.
+//! Tests the counting of gaps with frames at invented times.
 
 use super::*;
-use crate::base::time::MILLISECOND;
+use crate::base::time::{MILLISECOND, SECOND};
 
 const STATED: Rate = Rate::Stated(40 * MILLISECOND);
 
-/// The frames lost, those overdue, and the gaps. The run is stopped `last_ms` after its last frame.
+/// Returns the lost frames, the overdue frames and the gaps of a run that is stopped `last_ms`
+/// after its last frame.
 fn count(rate: Rate, intervals_ms: &[&[u64]], last_ms: u64) -> [u64; 3] {
     let mut cadence = Cadence::new(rate);
     let mut at = SECOND;
-    let mut timings = vec![cadence.observe(at, 0)];
+    let mut effects = vec![cadence.observe(at, 0)];
     for interval in intervals_ms.concat() {
         at += interval * MILLISECOND;
-        timings.push(cadence.observe(at, 0));
+        effects.push(cadence.observe(at, 0));
     }
     let stopped_at = at + last_ms * MILLISECOND;
-    cadence.shared.stop(stopped_at);
-    let sum = |of: fn(&Timing) -> u64| timings.iter().map(of).sum::<u64>();
+    cadence.shared().mark_stopped(stopped_at);
+    let sum = |of: fn(&GapEffect) -> u64| effects.iter().map(of).sum::<u64>();
     [
-        sum(|it| it.lost) + cadence.shared.owed(stopped_at),
-        sum(|it| it.is_overdue.into()),
-        sum(|it| it.gap.is_some().into()) + u64::from(cadence.shared.gap(stopped_at).is_some()),
+        sum(|effect| effect.lost) + cadence.shared().owed(stopped_at),
+        sum(|effect| effect.is_overdue.into()),
+        sum(|effect| effect.gap.is_some().into())
+            + u64::from(cadence.shared().open_gap(stopped_at).is_some()),
     ]
 }
 
@@ -37,7 +39,7 @@ fn each_frame_that_was_due_in_a_gap_is_lost_or_overdue_and_never_both() {
 }
 
 #[test]
-fn unevenness_a_start_up_and_a_trigger_are_no_gap() {
+fn jitter_a_start_up_and_a_trigger_are_no_gap() {
     assert_eq!(count(STATED, &[&[0, 0, 120].repeat(30)], 100), [0; 3]);
     assert_eq!(count(STATED, &[&[3000, 900], &[40; 9]], 0), [0; 3]);
     assert_eq!(count(Rate::None, &[&[40; 99], &[9000]], 9000), [0; 3]);
@@ -54,33 +56,35 @@ fn an_unstated_rate_is_learned_from_even_frames_only() {
 }
 
 #[test]
-fn a_silence_that_no_rate_can_judge_is_still_told() {
-    for (rate, told) in [(Rate::Unstated, Some(3 * SECOND)), (Rate::None, None)] {
+fn a_silence_that_no_rate_can_judge_is_still_reported() {
+    for (rate, reported) in [(Rate::Unstated, Some(3 * SECOND)), (Rate::None, None)] {
         let mut cadence = Cadence::new(rate);
         for at_ms in [1000, 1040, 1080, 4080, 4120] {
             cadence.observe(at_ms * MILLISECOND, 0);
         }
-        assert_eq!(cadence.shared.observed(5 * SECOND).early_silence, told);
+        assert_eq!(cadence.shared().observed(5 * SECOND).early_silence, reported);
     }
 }
 
 #[test]
-fn a_long_start_up_is_told() {
+fn a_long_start_up_is_reported() {
     let mut cadence = Cadence::new(STATED);
     for at_ms in [1000, 4000, 4040, 4080] {
         cadence.observe(at_ms * MILLISECOND, 0);
     }
-    assert_eq!(cadence.shared.observed(4100 * MILLISECOND).start_up_pause, Some(3 * SECOND));
+    assert_eq!(cadence.shared().observed(4100 * MILLISECOND).start_up_pause, Some(3 * SECOND));
 }
 
 #[test]
 fn a_producer_has_a_second_to_exit() {
     for (exit_ms, lost) in [(900, 0), (2040, 50)] {
         let mut cadence = Cadence::new(STATED);
-        (1..=25).for_each(|number| _ = cadence.observe(number * 40 * MILLISECOND, 0));
-        cadence.shared.end(SECOND + exit_ms * MILLISECOND);
-        cadence.shared.stop(99 * SECOND);
-        assert_eq!(cadence.shared.owed(100 * SECOND), lost);
+        for number in 1..=25 {
+            cadence.observe(number * 40 * MILLISECOND, 0);
+        }
+        cadence.shared().mark_ended(SECOND + exit_ms * MILLISECOND);
+        cadence.shared().mark_stopped(99 * SECOND);
+        assert_eq!(cadence.shared().owed(100 * SECOND), lost);
     }
 }
 
@@ -88,7 +92,9 @@ fn a_producer_has_a_second_to_exit() {
 fn frames_that_the_sources_own_numbering_shows_as_lost_are_not_owed_again() {
     for (known_lost, owed) in [(48, 0), (1, 49)] {
         let mut cadence = Cadence::new(STATED);
-        (1..=25).for_each(|number| _ = cadence.observe(number * 40 * MILLISECOND, 0));
+        for number in 1..=25 {
+            cadence.observe(number * 40 * MILLISECOND, 0);
+        }
         assert!(cadence.observe(3040 * MILLISECOND, known_lost).gap.is_some());
         assert_eq!(cadence.observe(3080 * MILLISECOND, 0).lost, owed);
     }

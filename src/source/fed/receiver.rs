@@ -3,27 +3,35 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::feeder::{EMPTY, Feeder, Handoff, OFFERED, TAKEN};
+use super::feeder::Feeder;
+use super::handoff::{Handoff, Offer};
 use crate::base::error::{Error, Result};
 use crate::base::span;
 use crate::base::time::{self, Nanos};
 use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock};
 use crate::source::cadence::{Cadence, Rate};
-use crate::source::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl, Started};
+use crate::source::frame_wait::FrameWait;
+use crate::source::receiver::{CapturedFrame, FrameReceiver, Idle, SourceControl, Started};
 use crate::timing::{Observed, RunInfo, SourceCounts, SourceInfo, Timestamp};
 
-/// A sequence number that leaps further has been reset.
-const LONGEST_GAP: u64 = 1 << 31;
+/// A sequence number that jumps this far has been reset, and shows no loss.
+const MAX_SEQUENCE_JUMP: u64 = 1 << 31;
 
 struct FedReceiver {
     handoff: Arc<Handoff>,
     held: Option<ExternalFrame>,
     cadence: Cadence,
     is_triggered: bool,
-    /// The last frame's sequence number, and its time.
-    last: Option<(u64, Nanos)>,
+    previous: Option<PreviousFrame>,
 }
 
+#[derive(Clone, Copy)]
+struct PreviousFrame {
+    sequence: u64,
+    complete_at: Nanos,
+}
+
+/// Starts a fed source, and describes it in `info`. It has no thread of its own.
 pub(crate) fn start(
     allocator: &Allocator,
     frame_bytes: usize,
@@ -32,94 +40,29 @@ pub(crate) fn start(
     limit: Option<u64>,
     info: &mut RunInfo,
 ) -> Result<Started> {
-    let buffer = (!is_in_place).then(|| allocator.host(frame_bytes)).transpose()?;
+    let buffer = if is_in_place { None } else { Some(allocator.host(frame_bytes)?) };
     info.copied_bytes_per_frame = if is_in_place { 0 } else { frame_bytes as u64 };
     info.source.capture_route = SourceInfo::FED.into();
     info.source.timestamp.point = Timestamp::END_OF_FRAME.into();
-    let ([total, lost], [has_feeder, stopped, closed], [offered, returned]) = Default::default();
-    let limit = limit.unwrap_or(u64::MAX);
-    let state = EMPTY.into();
-    let offer = Default::default();
     let cadence = Cadence::new(rate);
-    let handoff = Arc::new(Handoff {
-        cadence: cadence.shared(),
-        buffer,
-        frame_bytes,
-        limit,
-        state,
-        offer,
-        total,
-        lost,
-        has_feeder,
-        stopped,
-        closed,
-        offered,
-        returned,
-    });
+    let handoff = Arc::new(Handoff::new(buffer, frame_bytes, limit, cadence.shared()));
     let receiver = Box::new(FedReceiver {
         handoff: handoff.clone(),
         held: None,
         cadence,
         is_triggered: rate == Rate::None,
-        last: None,
+        previous: None,
     });
     Ok(Started { receiver, control: handoff, helpers: Vec::new() })
 }
 
 impl FrameReceiver for FedReceiver {
     fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
-        let handoff = &*self.handoff;
-        loop {
-            let epoch = handoff.offered.epoch();
-            if handoff.is_stopped() || handoff.total.load(SeqCst) >= handoff.limit {
-                return None;
-            }
-            if handoff.swap(OFFERED, TAKEN) {
-                break;
-            }
-            match (frame_wait.patience(time::now(), None), idle()) {
-                (0, _) => std::hint::spin_loop(),
-                (_, wanted_at) => frame_wait.sleep(|| handoff.offered.wait(epoch, wanted_at)),
-            }
-        }
+        let offer = self.wait_and_take(frame_wait, idle)?;
         let dequeued_at = time::now();
-        let total = handoff.total.load(SeqCst);
         span::begin(dequeued_at);
-        let [address, sequence, complete_at, delivered_at] =
-            handoff.offer.each_ref().map(|word| word.load(SeqCst));
-        let last = self.last.replace((sequence, complete_at));
-        let left_out = last.and_then(|(last, _)| sequence.checked_sub(last)?.checked_sub(1));
-        let left_out = left_out.filter(|&frames| frames < LONGEST_GAP).unwrap_or(0);
-        let room = handoff.limit - total - 1;
-        let timing =
-            self.cadence.observe(complete_at, left_out).within(room.saturating_sub(left_out));
-        let lost = left_out.min(room) + timing.lost;
-        // When the first of those that are missing would have come.
-        let pending_since = match (timing.gap, last) {
-            (Some(gap), _) => gap.start,
-            (None, Some((_, at))) if !self.is_triggered => {
-                complete_at.min(at + complete_at.saturating_sub(at) / (left_out + 1))
-            }
-            _ => complete_at,
-        };
-        let before = SourceCounts {
-            total: total + lost,
-            lost: handoff.lost.fetch_add(lost, SeqCst) + lost,
-            corrupt: 0,
-        };
-        handoff.total.store(before.total + 1, SeqCst);
-        self.held = Some(ExternalFrame { address, bytes: handoff.frame_bytes });
-        Some(CapturedFrame {
-            number: before.total,
-            sequence,
-            before,
-            complete_at,
-            pending_since,
-            delivered_at,
-            dequeued_at,
-            is_overdue: timing.is_overdue,
-            ..CapturedFrame::default()
-        })
+        self.held = Some(ExternalFrame { address: offer.address, bytes: self.handoff.frame_bytes });
+        Some(self.account_for(&offer, dequeued_at))
     }
 
     fn input(&self) -> FrameInput<'_> {
@@ -132,16 +75,83 @@ impl FrameReceiver for FedReceiver {
 
     fn release(&mut self) {
         self.held = None;
-        // The program could feed no frame until now.
-        self.handoff.cadence.hear(time::now());
-        self.handoff.state.store(EMPTY, SeqCst);
-        self.handoff.returned.notify();
+        self.handoff.release();
     }
+}
+
+impl FedReceiver {
+    /// Blocks until the program offers a frame. Returns `None` at the end of the source.
+    fn wait_and_take(&self, frame_wait: &mut FrameWait, idle: Idle) -> Option<Offer> {
+        let handoff = &*self.handoff;
+        loop {
+            let epoch = handoff.offered.epoch();
+            if handoff.is_stopped() || handoff.total.load(SeqCst) >= handoff.limit {
+                return None;
+            }
+            if let Some(offer) = handoff.try_take() {
+                return Some(offer);
+            }
+            let sleep_limit = frame_wait.sleep_limit(time::now(), None);
+            let next_idle_at = idle();
+            if sleep_limit == 0 {
+                std::hint::spin_loop();
+            } else {
+                frame_wait.sleep(|| handoff.offered.wait(epoch, next_idle_at));
+            }
+        }
+    }
+
+    /// Counts a frame that was just taken, and those lost before it, and describes the frame.
+    fn account_for(&mut self, offer: &Offer, dequeued_at: Nanos) -> CapturedFrame {
+        let handoff = &*self.handoff;
+        let Offer { sequence, complete_at, offered_at, .. } = *offer;
+        let total = handoff.total.load(SeqCst);
+        let previous = self.previous.replace(PreviousFrame { sequence, complete_at });
+        let left_out = previous.map_or(0, |previous| numbers_between(previous.sequence, sequence));
+        // Lost frames count towards the limit, and this frame must still fit under it.
+        let room = handoff.limit - total - 1;
+        let effect =
+            self.cadence.observe(complete_at, left_out).limited_to(room.saturating_sub(left_out));
+        let lost = left_out.min(room) + effect.lost;
+
+        // The wait for this frame began when the first of the missing frames would have come.
+        let pending_since = match (effect.gap, previous) {
+            (Some(gap), _) => gap.start,
+            (None, Some(previous)) if !self.is_triggered => {
+                let interval = complete_at.saturating_sub(previous.complete_at) / (left_out + 1);
+                complete_at.min(previous.complete_at + interval)
+            }
+            _ => complete_at,
+        };
+        let before = SourceCounts {
+            total: total + lost,
+            lost: handoff.lost.fetch_add(lost, SeqCst) + lost,
+            corrupt: 0,
+        };
+        handoff.total.store(before.total + 1, SeqCst);
+        CapturedFrame {
+            number: before.total,
+            sequence,
+            before,
+            complete_at,
+            pending_since,
+            delivered_at: offered_at,
+            dequeued_at,
+            is_overdue: effect.is_overdue,
+            ..CapturedFrame::default()
+        }
+    }
+}
+
+/// Returns how many sequence numbers were left out. A repeat or a reset leaves out none.
+fn numbers_between(previous: u64, next: u64) -> u64 {
+    let between = next.saturating_sub(previous).saturating_sub(1);
+    if between < MAX_SEQUENCE_JUMP { between } else { 0 }
 }
 
 impl SourceControl for Handoff {
     fn stop(&self) {
-        self.request_stop();
+        self.mark_stopped();
     }
 
     fn is_stopped(&self) -> bool {
@@ -149,18 +159,17 @@ impl SourceControl for Handoff {
     }
 
     fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
-        self.stop();
-        self.closed.store(true, SeqCst);
-        self.returned.notify();
+        self.mark_stopped();
+        self.mark_closed();
         let total = self.total.load(SeqCst);
         let owed = self.cadence.owed(time::now()).min(self.limit - total);
-        let source_counts =
-            SourceCounts { total: total + owed, lost: self.lost.load(SeqCst) + owed, corrupt: 0 };
-        (source_counts, Vec::new(), None)
+        let lost = self.lost.load(SeqCst) + owed;
+        (SourceCounts { total: total + owed, lost, corrupt: 0 }, Vec::new(), None)
     }
 
     fn is_past_its_limit(&self) -> bool {
-        self.cadence.has_missed(self.limit - self.total.load(SeqCst), time::now())
+        let frames_left = self.limit - self.total.load(SeqCst);
+        self.cadence.has_missed(frames_left, time::now())
     }
 
     fn observed(&self) -> Observed {
@@ -168,6 +177,9 @@ impl SourceControl for Handoff {
     }
 
     fn feeder(self: Arc<Self>) -> Option<Feeder> {
-        (!self.has_feeder.swap(true, SeqCst)).then(|| Feeder(self))
+        if self.has_feeder.swap(true, SeqCst) {
+            return None;
+        }
+        Some(Feeder(self))
     }
 }

@@ -1,11 +1,11 @@
-//! The layout of raw frames, which only the user's options and a file's length tell.
+//! Works out the format of frames that have no header, from the user's options and a file's length.
 
 use super::input::Input;
-use super::sniff;
 use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, PixelFormat};
-use crate::source::Source;
+use crate::source::settings::Source;
 
+/// Returns the format that the options describe, and adds a warning for each guess that was needed.
 pub(super) fn format(
     source: &Source,
     input: &Input,
@@ -16,18 +16,21 @@ pub(super) fn format(
         Error::input(format!(
             "{name} has no Y4M header. If it holds raw frames, give their --size and --format. \
              If it is compressed, pipe it in:\n  {}",
-            sniff::ffmpeg_line("-re", input.path.as_deref())
+            input.ffmpeg_command()
         ))
     })?;
-    let named = input.path.as_ref().and_then(|path| path.extension()?.to_str()?.parse().ok());
-    let format = source.frame_format(size, named.unwrap_or(PixelFormat::Yuyv))?;
-    if source.format.or(named).is_none() {
+    let from_extension =
+        input.path.as_ref().and_then(|path| path.extension()?.to_str()?.parse().ok());
+    let format = source.frame_format(size, from_extension.unwrap_or(PixelFormat::Yuyv))?;
+    if source.format.or(from_extension).is_none() {
         warnings.push(format!("{name} is read as yuyv, the default; say what it is with --format"));
     }
-    if let Some(length) = input.length().filter(|&length| !fits(length, &format)) {
-        return Err(misfit(name, length, &format));
+    if let Some(length) = input.length()
+        && !holds_whole_frames(length, &format)
+    {
+        return Err(length_error(name, length, &format));
     }
-    if source.padding.is_none() && could_be_gstreamers(source, input, &format) {
+    if source.padding.is_none() && may_have_gstreamer_padding(source, input, &format) {
         warnings.push(format!(
             "GStreamer would pad the frames of {name} otherwise than they are read: if it wrote \
              them, give --padding gstreamer, and if not, --padding none"
@@ -36,22 +39,25 @@ pub(super) fn format(
     Ok(format)
 }
 
-fn fits(length: usize, format: &FrameFormat) -> bool {
+fn holds_whole_frames(length: usize, format: &FrameFormat) -> bool {
     length.is_multiple_of(format.frame_bytes())
 }
 
-/// Whether GStreamer has another layout, which neither the stride nor the length rules out.
-fn could_be_gstreamers(source: &Source, input: &Input, format: &FrameFormat) -> bool {
+/// Returns whether GStreamer's layout differs from `format`, and neither the stride nor the length
+/// rules it out.
+fn may_have_gstreamer_padding(source: &Source, input: &Input, format: &FrameFormat) -> bool {
     let padded = format.padded_as_gstreamer();
     padded != *format
         && source.stride.is_none_or(|stride| stride as usize == padded.planes()[0].stride)
-        && input.length().is_none_or(|length| fits(length, &padded))
+        && input.length().is_none_or(|length| holds_whole_frames(length, &padded))
 }
 
-fn misfit(name: &str, length: usize, format: &FrameFormat) -> Error {
+/// Returns the error for a file whose length does not fit `format`. It names the options that would
+/// fit.
+fn length_error(name: &str, length: usize, format: &FrameFormat) -> Error {
     let size = (format.width, format.height);
     let fits_as = |pixels, stride| {
-        FrameFormat::new(pixels, size, stride).is_ok_and(|other| fits(length, &other))
+        FrameFormat::new(pixels, size, stride).is_ok_and(|other| holds_whole_frames(length, &other))
     };
     let frame_bytes = format.frame_bytes();
     let frames = length / frame_bytes;
@@ -68,10 +74,10 @@ fn misfit(name: &str, length: usize, format: &FrameFormat) -> Error {
     if !other_formats.is_empty() {
         message += &format!(" (unpadded, at this size it would fit {})", other_formats.join(", "));
     }
-    // Other writers pad rows to a power of two, a Jetson to 32 bytes or more.
+    // Other writers pad rows to a multiple of a power of two. A Jetson uses 32 bytes or more.
     let mut strides =
         (2..=8).map(|bits| format.planes()[0].row_bytes.next_multiple_of(1 << bits) as u32);
-    if fits(length, &format.padded_as_gstreamer()) {
+    if holds_whole_frames(length, &format.padded_as_gstreamer()) {
         message += ". It fits GStreamer's layout: give --padding gstreamer, and no --stride";
     } else if let Some(stride) = strides.find(|&stride| fits_as(format.pixels, Some(stride))) {
         message +=

@@ -1,31 +1,38 @@
-//! A file or a pipe, read the same way. A file is never mapped: if another program truncated it,
+//! One way to read either a file or a pipe. A file is never mapped: if another program truncated it,
 //! reading the mapping would raise SIGBUS.
 
 use std::fs::File;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::io::{self, IsTerminal, Read, Seek};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::sniff;
 use crate::base::error::{Error, Result};
 use crate::base::printable::printable;
 use crate::sys;
 
-/// How long a silent pipe can keep its reader from noticing a stop.
+/// A silent pipe's reader checks this often whether it has been stopped.
 const POLL_MILLISECONDS: i32 = 50;
 const POLLS_BEFORE_WARNING: u64 = 60;
 
+/// The stop flag for reads during the set-up, which nothing stops.
+pub(super) static NEVER_STOP: AtomicBool = AtomicBool::new(false);
+
+/// An open file or pipe.
 pub(in crate::source) struct Input {
     /// `None` for standard input.
     pub(in crate::source) path: Option<PathBuf>,
-    /// Fit to print: a path's control characters are escaped.
+    /// The name for messages. A path's control characters are escaped in it.
     pub(in crate::source) name: String,
+    /// The offset of the next byte. In a file, setting it seeks.
     pub(in crate::source) position: usize,
     file: File,
     /// The length of a file when it was opened. `None` for a pipe.
     length: Option<usize>,
-    /// What `peek` took from a pipe, and `read` has yet to hand on.
+    /// The bytes that `peek` took from a pipe, and that `read` has yet to return.
     peeked: Vec<u8>,
 }
 
@@ -36,7 +43,7 @@ impl Input {
                 "standard input is a terminal: pipe frames in, or name a file with --source",
             ));
         }
-        // A descriptor of our own, since the standard library's handle is buffered.
+        // The descriptor is duplicated, because the standard library's handle is buffered.
         let open = || {
             let mut file = File::from(io::stdin().as_fd().try_clone_to_owned()?);
             // `< clip.y4m` is a file like any other, and keeps a schedule.
@@ -68,7 +75,7 @@ impl Input {
                 "{name} is a device, not a file: if it is a camera, use Source::camera"
             )));
         }
-        // Otherwise a named pipe would not open until it has a writer.
+        // Without O_NONBLOCK, a named pipe would not open until it has a writer.
         let file = File::options()
             .read(true)
             .custom_flags(libc::O_NONBLOCK)
@@ -86,18 +93,27 @@ impl Input {
         Self { path, name, position: 0, file, length, peeked: Vec::new() }
     }
 
-    /// `None` for a pipe.
+    /// Returns a file's length when it was opened, or `None` for a pipe.
     pub(in crate::source) fn length(&self) -> Option<usize> {
         self.length
     }
 
-    /// The next `count` bytes, or all if there are fewer. They are still there to be read.
+    pub(super) fn is_pipe(&self) -> bool {
+        self.length.is_none()
+    }
+
+    /// Returns a command line that converts this input with ffmpeg, and pipes it in.
+    pub(super) fn ffmpeg_command(&self) -> String {
+        sniff::ffmpeg_line("-re", self.path.as_deref())
+    }
+
+    /// Returns the next `count` bytes, or all if there are fewer, without consuming them.
     pub(in crate::source) fn peek(&mut self, count: usize) -> Result<Vec<u8>> {
         let mut head = vec![0; count];
-        let count = self.read(&mut head, &AtomicBool::new(false))?;
+        let count = self.read(&mut head, &NEVER_STOP)?;
         head.truncate(count);
         self.position -= count;
-        if self.length.is_none() {
+        if self.is_pipe() {
             self.peeked.splice(..0, head.iter().copied());
         }
         Ok(head)
@@ -128,7 +144,7 @@ impl Input {
     fn read_file(&self, into: &mut [u8]) -> Result<()> {
         match self.file.read_exact_at(into, self.position as u64) {
             Ok(()) => Ok(()),
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(self.shrank()),
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(self.shrank_error()),
             Err(error) => Err(Error::input(format!(
                 "cannot read {}: {error}; check its disk, or play a copy",
                 self.name
@@ -152,7 +168,6 @@ impl Input {
                 }
                 continue;
             }
-            use io::ErrorKind::{Interrupted, WouldBlock};
             match self.file.read(&mut into[filled..]) {
                 Ok(0) => break,
                 Ok(count) => filled += count,
@@ -165,16 +180,17 @@ impl Input {
         Ok(filled)
     }
 
-    /// Call before each frame: a skipped frame is not read, so no read would notice a truncation.
+    /// Fails if a file has shrunk. Call it before each frame, because a frame that is skipped is
+    /// not read, and so would not show a truncation.
     pub(in crate::source) fn check_length(&self) -> Result<()> {
         let Some(length) = self.length else { return Ok(()) };
         match self.file.metadata() {
-            Ok(metadata) if metadata.len() < length as u64 => Err(self.shrank()),
+            Ok(metadata) if metadata.len() < length as u64 => Err(self.shrank_error()),
             _ => Ok(()),
         }
     }
 
-    fn shrank(&self) -> Error {
+    fn shrank_error(&self) -> Error {
         Error::input(format!(
             "{} shrank while it was being played: play a copy that nothing writes to",
             self.name
@@ -197,7 +213,7 @@ mod tests {
 
         input.check_length().unwrap();
         file.as_file().set_len(100).unwrap();
-        let error = input.read(&mut [0; 1 << 16], &AtomicBool::new(false)).unwrap_err();
+        let error = input.read(&mut [0; 1 << 16], &NEVER_STOP).unwrap_err();
         assert!(error.to_string().contains("shrank"), "{error}");
     }
 }

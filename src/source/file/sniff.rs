@@ -1,40 +1,52 @@
-//! Knows compressed media by their first bytes, and says how to pipe them in.
+//! Recognizes compressed media by their first bytes, and suggests a command that pipes them in.
 
 use std::path::Path;
 
-pub(in crate::source) const HEAD_BYTES: usize = 12;
+/// The number of bytes that [`compressed_kind`] needs.
+pub(super) const HEAD_BYTES: usize = 12;
 
-/// Only signatures too long to turn up in raw pixels by chance.
-pub(in crate::source) fn compressed_kind(head: &[u8]) -> Option<&'static str> {
-    const SIGNATURES: [(usize, &[u8], &str); 8] = [
-        (4, b"ftyp", "an MP4 or QuickTime video"),
-        (4, b"moov", "a QuickTime video"),
-        (0, b"\x1a\x45\xdf\xa3", "a Matroska or WebM video"),
-        (8, b"AVI ", "an AVI video"),
-        (0, b"OggS\0", "an Ogg video"),
-        (0, b"\x89PNG\r\n", "a PNG image"),
-        (6, b"JFIF\0", "JPEG"),
-        (6, b"Exif\0", "JPEG"),
-    ];
-    let matches =
-        |at: usize, signature| head.get(at..).is_some_and(|rest| rest.starts_with(signature));
-    SIGNATURES.iter().find(|(at, signature, _)| matches(*at, signature)).map(|(.., kind)| *kind)
+struct Signature {
+    offset: usize,
+    bytes: &'static [u8],
+    kind: &'static str,
 }
 
-/// A command line that decodes `path`, safe to paste into a shell.
-pub(in crate::source) fn ffmpeg_line(input_options: &str, path: Option<&Path>) -> String {
-    let path = path.map_or("FILE".into(), Path::to_string_lossy);
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+,".contains(c);
-    let quoted = if path.chars().all(is_plain) {
-        path.into_owned()
-    } else if path.contains(char::is_control) {
-        let escaped = path.bytes().map(std::ascii::escape_default);
-        format!("$'{}'", escaped.map(|byte| byte.to_string()).collect::<String>())
-    } else {
-        format!("'{}'", path.replace('\'', r"'\''"))
+/// Each signature is too long to turn up in raw pixels by chance.
+const SIGNATURES: [Signature; 8] = [
+    Signature { offset: 4, bytes: b"ftyp", kind: "an MP4 or QuickTime video" },
+    Signature { offset: 4, bytes: b"moov", kind: "a QuickTime video" },
+    Signature { offset: 0, bytes: b"\x1a\x45\xdf\xa3", kind: "a Matroska or WebM video" },
+    Signature { offset: 8, bytes: b"AVI ", kind: "an AVI video" },
+    Signature { offset: 0, bytes: b"OggS\0", kind: "an Ogg video" },
+    Signature { offset: 0, bytes: b"\x89PNG\r\n", kind: "a PNG image" },
+    Signature { offset: 6, bytes: b"JFIF\0", kind: "JPEG" },
+    Signature { offset: 6, bytes: b"Exif\0", kind: "JPEG" },
+];
+
+/// Returns the kind of compressed media that begins with `head`, in words, if it is a known one.
+pub(super) fn compressed_kind(head: &[u8]) -> Option<&'static str> {
+    let is_found = |signature: &&Signature| {
+        head.get(signature.offset..).is_some_and(|rest| rest.starts_with(signature.bytes))
     };
+    SIGNATURES.iter().find(is_found).map(|signature| signature.kind)
+}
+
+/// Returns a command line that decodes `path` and pipes it in. It is safe to paste into a shell.
+pub(in crate::source) fn ffmpeg_line(input_options: &str, path: Option<&Path>) -> String {
+    let path = shell_quoted(&path.map_or("FILE".into(), Path::to_string_lossy));
     format!(
-        "ffmpeg -v error {input_options} -i {quoted} -vf scale=out_color_matrix=bt709 \
+        "ffmpeg -v error {input_options} -i {path} -vf scale=out_color_matrix=bt709 \
          -pix_fmt yuv420p -f yuv4mpegpipe - | steadyframe run --source - --matrix bt709"
     )
+}
+
+fn shell_quoted(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-+,".contains(c);
+    if word.chars().all(is_plain) {
+        word.into()
+    } else if word.contains(char::is_control) {
+        format!("$'{}'", word.as_bytes().escape_ascii())
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
 }

@@ -1,9 +1,13 @@
-//! Makes a file, a pipe or a drawing act like a camera: a thread fills the capture buffers, on a
-//! schedule that does not wait for the pipeline, and the frame thread takes the newest frame.
+//! Makes a file, a pipe or the synthetic scene behave like a camera.
+//!
+//! A [`Filler`] thread reads frames from a [`FrameReader`] into capture buffers, at a [`Pace`] that
+//! does not wait for the pipeline. The frame thread takes the newest complete one (`receiver.rs`).
+//! [`Playback`] is the state between the two.
 
 mod filler;
 mod pace;
 mod reader;
+mod receiver;
 mod state;
 mod synthetic;
 mod timetable;
@@ -13,22 +17,23 @@ pub(crate) use pace::Pace;
 pub(crate) use reader::{Backlog, Fetched, FrameReader};
 pub(crate) use state::Playback;
 pub(crate) use synthetic::Scene;
-pub(crate) use timetable::Timetable;
+pub(crate) use timetable::{SavedTime, Timetable};
 
 use super::receiver::Started;
 use crate::memory::Pool;
 
 impl Playback {
+    /// Returns a started source. Frames come once the caller has spawned its one helper thread.
     pub(crate) fn start(
         pool: Pool,
         pace: Pace,
         limit: Option<u64>,
-        frames: Box<dyn FrameReader>,
+        reader: Box<dyn FrameReader>,
     ) -> Started {
         let playback = Self::new(pool, pace, limit);
         let receiver = playback.receiver();
         let control = playback.clone();
-        let fill = Box::new(move || Filler::new(playback, frames).run());
+        let fill = Box::new(move || Filler::new(playback, reader).run());
         Started { receiver, control, helpers: vec![("feeder", fill)] }
     }
 }

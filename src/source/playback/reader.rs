@@ -6,42 +6,44 @@ use crate::base::error::Result;
 use crate::base::time::Nanos;
 use crate::image::RawSettings;
 
-/// A run of frames in one format. It is read on the source's own thread, so it may block.
+/// A sequence of frames in one format. It is read on the filler thread, so it may block.
 pub(crate) trait FrameReader: Send {
-    /// Takes what memory and time the first frame would otherwise have to.
+    /// Does, before the run, any slow work that would otherwise delay the first frame.
     fn prepare(&mut self) {}
 
-    /// Copies the next frame `into` a buffer, or passes over it. A wait ends soon after `stop`.
+    /// Copies the next frame `into` a buffer, or skips it if that is `None`. A wait for input ends
+    /// soon after `stop` is set.
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched>;
 
-    /// Of a pipe, as the run starts.
+    /// Returns the frames that a pipe may have queued. It is called once, as the run starts.
     fn backlog(&self) -> Backlog {
         Backlog::default()
     }
 
-    /// Passes over the frames that the input lacks before its next one, and says how many.
+    /// Skips the frame numbers that the input lacks before its next frame, and returns how many.
     fn pass_missing(&mut self) -> u64 {
         0
     }
 
-    /// What the last frame was saved with, if anything.
+    /// Returns the raw settings that the last frame was saved with, if any.
     fn saved_settings(&self) -> RawSettings {
         RawSettings::default()
     }
 
-    /// What the user should know of the input, as far as it has been read. Told once.
+    /// Returns a warning about the input that has been read so far. Each is returned only once.
     fn take_warning(&mut self) -> Option<String> {
         None
     }
 }
 
-/// The frames that may come at once at the start, although their writer keeps its pace.
+/// The frames that may come at once at the start of a pipe, although its writer keeps its pace.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Backlog {
     pub(crate) frames: u64,
     pub(crate) period: Nanos,
 }
 
+/// The result of reading one frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fetched {
     Frame,

@@ -4,14 +4,23 @@ use std::sync::Arc;
 
 use crate::base::time::Nanos;
 
-/// Some 73 years, so that adding a moment cannot overflow.
-const LATEST: Nanos = 1 << 61;
+/// Offsets are capped at some 73 years, so that adding one to a moment cannot overflow.
+const MAX_OFFSET: Nanos = 1 << 61;
+/// The search in [`Timetable::due_by`] covers counts of so many bits.
+const COUNT_BITS: u32 = 58;
+
+/// A saved frame's number, and its time after the first saved frame.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct SavedTime {
+    pub(crate) number: u64,
+    pub(crate) offset: Nanos,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Timetable {
     fps: f64,
-    /// Rising numbers, with their offsets. After the last one they start again.
-    saved: Option<Arc<[(u64, Nanos)]>>,
+    /// The times of saved frames, by rising number. After the last one the schedule repeats.
+    saved: Option<Arc<[SavedTime]>>,
 }
 
 impl Timetable {
@@ -19,7 +28,7 @@ impl Timetable {
         Self { fps, saved: None }
     }
 
-    pub(in crate::source) fn saved(fps: f64, frames: Arc<[(u64, Nanos)]>) -> Self {
+    pub(crate) fn saved(fps: f64, frames: Arc<[SavedTime]>) -> Self {
         Self { fps, saved: Some(frames) }
     }
 
@@ -27,33 +36,42 @@ impl Timetable {
         (1e9 / self.fps) as Nanos
     }
 
-    /// It allocates nothing, and no error builds up at fractional rates.
+    /// Returns how long after the first frame this frame is due. It allocates nothing, and no error
+    /// builds up at fractional rates.
     pub(crate) fn offset_of(&self, number: u64) -> Nanos {
-        let Some(saved @ [.., (last, last_at)]) = self.saved.as_deref() else {
-            return ((number as f64 * 1e9 / self.fps) as Nanos).min(LATEST);
+        let Some(saved @ [.., last]) = self.saved.as_deref() else {
+            return ((number as f64 * 1e9 / self.fps) as Nanos).min(MAX_OFFSET);
         };
-        let lap = number / (last + 1);
-        let number = number % (last + 1);
-        let next = saved.partition_point(|&(saved, _)| saved < number);
-        let (after, after_at) = saved[next];
-        // Frames that are missing are spread over their gap.
-        let early = next.checked_sub(1).map_or(0, |previous| {
-            let (before, before_at) = saved[previous];
-            (after_at - before_at) / (after - before) * (after - number)
-        });
-        lap.saturating_mul(last_at + self.period()).saturating_add(after_at - early).min(LATEST)
+        let frames_per_loop = last.number + 1;
+        let loop_start = (number / frames_per_loop).saturating_mul(last.offset + self.period());
+        let number = number % frames_per_loop;
+
+        let index = saved.partition_point(|frame| frame.number < number);
+        let next = saved[index];
+        let mut offset = next.offset;
+        if index > 0 {
+            // Frames that are missing are spread evenly between the saved frames around them.
+            let previous = saved[index - 1];
+            let interval = (next.offset - previous.offset) / (next.number - previous.number);
+            offset -= interval * (next.number - number);
+        }
+        loop_start.saturating_add(offset).min(MAX_OFFSET)
     }
 
-    /// How many frames are due at `offset` or before.
+    /// Returns how many frames are due at `offset` or before.
     pub(crate) fn due_by(&self, offset: Nanos) -> u64 {
-        let add_bit = |count: u64, bit: u32| {
-            let more = count | 1 << bit;
-            if self.offset_of(more - 1) <= offset { more } else { count }
-        };
-        (0..58).rev().fold(0, add_bit)
+        // A binary search of `offset_of`, so that the two can never disagree by a rounding.
+        let mut count = 0;
+        for bit in (0..COUNT_BITS).rev() {
+            let candidate = count | 1 << bit;
+            if self.offset_of(candidate - 1) <= offset {
+                count = candidate;
+            }
+        }
+        count
     }
 
-    /// How many frames a run of this length has: one at least.
+    /// Returns how many frames a run of this length has, which is at least one.
     pub(crate) fn frames_within(&self, length: Nanos) -> u64 {
         self.due_by(length.saturating_sub(self.period() / 2))
     }
@@ -78,7 +96,9 @@ mod tests {
 
     #[test]
     fn saved_frames_keep_their_times_and_missing_ones_fill_the_gaps() {
-        let timetable = Timetable::saved(1e7, [(1, 0), (2, 70), (5, 400)].into());
+        let times =
+            [(1, 0), (2, 70), (5, 400)].map(|(number, offset)| SavedTime { number, offset });
+        let timetable = Timetable::saved(1e7, times.into());
         let offsets = [0, 1, 2, 3, 4, 5, 6, 7, 8].map(|number| timetable.offset_of(number));
         assert_eq!(offsets, [0, 0, 70, 180, 290, 400, 500, 500, 570]);
         assert_eq!([0, 179, 180, 499].map(|offset| timetable.due_by(offset)), [2, 3, 4, 6]);

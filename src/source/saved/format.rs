@@ -1,30 +1,30 @@
-//! Frames saved with their timing. `docs/reference/saved-frames-format.md` describes the file.
+//! The JSON lines in a file of saved frames. `docs/reference/saved-frames-format.md` describes the file.
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
-use crate::base::time::Nanos;
+use crate::base::time::{self, Nanos};
 use crate::image::{FrameFormat, Gains, PixelFormat, RawSettings, Scale, View};
 use crate::raw::Origin;
 use crate::timing::{Assumption, RawInfo, SourceInfo};
 
-/// The version and a line end follow it.
+/// The start of the first line. The version and a line end follow it.
 pub(in crate::source) const MAGIC: &[u8] = b"steadyframe frames ";
 pub(super) const VERSION: u32 = 1;
 
-/// The second line.
+/// The second line of the file.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Header {
     source: String,
     width: u32,
     height: u32,
     format: String,
-    /// Each one's offset and stride.
+    /// Each plane's offset and stride.
     planes: Vec<(usize, usize)>,
     pub(super) frame_bytes: usize,
     matrix: String,
     range: String,
-    /// As in the report of the run that saved it.
+    /// The settings that were only assumed, as in the report of the run that saved the file.
     #[serde(default)]
     assumed: Vec<Assumption>,
     pub(super) fps: f64,
@@ -42,13 +42,13 @@ struct SavedRaw {
 
 /// The line before each frame.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Label {
+pub(super) struct FrameLabel {
     pub(super) frame: u64,
     pub(super) at_ns: Nanos,
-    /// Of Bayer.
+    /// The white balance of a Bayer frame.
     #[serde(skip_serializing_if = "Option::is_none")]
     gains: Option<[f32; 3]>,
-    /// Of a raw format. Without it the header's holds.
+    /// The scale of a raw frame. Without it, the header's `raw` applies.
     #[serde(skip_serializing_if = "Option::is_none")]
     scale: Option<SavedScale>,
 }
@@ -60,7 +60,7 @@ struct SavedScale {
     white: u32,
 }
 
-impl Label {
+impl FrameLabel {
     pub(super) fn new(
         frame: u64,
         at_ns: Nanos,
@@ -76,7 +76,7 @@ impl Label {
         }
     }
 
-    /// `None` if they are impossible.
+    /// Returns the frame's raw settings, or `None` if they are impossible, which means damage.
     pub(super) fn settings(&self, pixels: PixelFormat) -> Option<RawSettings> {
         let gains = self.gains.map(Gains::nearest).unwrap_or_default();
         let Some(SavedScale { shift, black, white }) = self.scale else {
@@ -89,10 +89,10 @@ impl Label {
 
 impl Header {
     pub(super) fn new(source: &SourceInfo, format: &FrameFormat) -> Self {
-        let raw = |it: &RawInfo| SavedRaw {
-            shift: it.shift,
-            black_level: it.black_level,
-            gamma: it.gamma.clone(),
+        let saved_raw = |raw: &RawInfo| SavedRaw {
+            shift: raw.shift,
+            black_level: raw.black_level,
+            gamma: raw.gamma.clone(),
         };
         Self {
             source: source.name.clone(),
@@ -105,12 +105,13 @@ impl Header {
             range: format.range.to_string(),
             assumed: source.assumed.clone().unwrap_or_default(),
             fps: source.fps,
-            unix_offset_ns: crate::base::time::unix_offset(),
+            unix_offset_ns: time::unix_offset(),
             view: source.view,
-            raw: source.raw.as_ref().map(raw),
+            raw: source.raw.as_ref().map(saved_raw),
         }
     }
 
+    /// Returns the origin that gives playback the raw settings of the saving run as its defaults.
     pub(super) fn origin(&self, has_window: bool) -> Result<Origin> {
         let Some(SavedRaw { shift, black_level, gamma }) = &self.raw else {
             return Ok(Origin::File);
@@ -124,7 +125,8 @@ impl Header {
     }
 
     pub(super) fn frame_format(&self) -> Result<FrameFormat> {
-        // What was assumed is the default, which stays an assumption.
+        // A matrix or a range that the saving run only assumed is left out, so that playback takes
+        // the same default and reports it as assumed too.
         let matrix =
             Some(self.matrix.parse()?).filter(|_| !self.assumed.contains(&Assumption::Matrix));
         let range =
@@ -132,16 +134,17 @@ impl Header {
         let format = FrameFormat::new(self.format.parse()?, (self.width, self.height), None)?
             .with_planes_at(self.planes.iter().copied())?
             .with_colour(matrix, range)?;
-        match format.frame_bytes() == self.frame_bytes {
-            true => self.view.into_iter().try_fold(format, FrameFormat::with_view),
-            false => {
-                Err(Error::input(format!("{format} does not take {} bytes", self.frame_bytes)))
-            }
+        if format.frame_bytes() != self.frame_bytes {
+            return Err(Error::input(format!("{format} does not take {} bytes", self.frame_bytes)));
+        }
+        match self.view {
+            Some(view) => format.with_view(view),
+            None => Ok(format),
         }
     }
 }
 
-pub(super) fn line(value: &impl Serialize) -> Vec<u8> {
+pub(super) fn json_line(value: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(value).expect("every key is a string");
     line.push(b'\n');
     line

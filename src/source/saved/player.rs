@@ -1,44 +1,93 @@
-//! Plays saved frames under their own numbers, at their own times.
+//! Plays a file of saved frames, with the numbers and the timing that they were saved with.
 
 use std::sync::atomic::AtomicBool;
 
 use serde::de::DeserializeOwned;
 
-use super::format::{Header, Label, MAGIC, VERSION};
+use super::format::{FrameLabel, Header, MAGIC, VERSION};
 use crate::base::error::{Error, Result};
 use crate::base::time::Nanos;
-use crate::image::RawSettings;
+use crate::image::{FrameFormat, RawSettings};
 use crate::source::file::Input;
-use crate::source::settings::RATES;
-use crate::source::{Fetched, FrameReader, Opened, Source, SourceBackend, Timetable};
+use crate::source::opened::{Opened, SourceBackend};
+use crate::source::playback::{Fetched, FrameReader, SavedTime, Timetable};
+use crate::source::settings::{FPS_RANGE, Source};
 use crate::timing::SourceKind;
 
-/// A header has a path in it.
-const LONGEST_HEADER: usize = 64 << 10;
-const LONGEST_LABEL: usize = 1024;
-/// Years of frames. What is beyond these is damage.
-const MOST_FRAMES: u64 = 1 << 40;
-const LONGEST_RUN: Nanos = 1 << 58;
+const MAX_VERSION_BYTES: usize = 16;
+/// The header's limit is generous, because it has a path in it.
+const MAX_HEADER_BYTES: usize = 64 << 10;
+const MAX_LABEL_BYTES: usize = 1024;
+/// These two limits allow for years of frames. A larger number or time means damage.
+const MAX_FRAME_NUMBER: u64 = 1 << 40;
+const MAX_FRAME_TIME: Nanos = 1 << 58;
 
+/// Opens an input that begins with [`MAGIC`]. It reads every frame's label, but no pixels.
 pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opened> {
     let name = input.name.clone();
-    let refuse = |fault: &str| Error::input(format!("{name} holds saved frames, but {fault}"));
-    let length =
-        input.length().ok_or_else(|| refuse("is a pipe: name the file itself with --source"))?;
-    input.position += MAGIC.len();
-    let damaged = || refuse("its header is cut off or damaged: use another copy");
-    let version: u32 = read_line(&mut input, 16)?.ok_or_else(damaged)?;
-    if version != VERSION {
-        return Err(refuse(&format!(
-            "of version {version}, and this release reads {VERSION}: upgrade steadyframe"
-        )));
+    let Some(length) = input.length() else {
+        return Err(unusable(&input, "is a pipe: name the file itself with --source"));
+    };
+    let header = read_header(&mut input)?;
+    let format = header.frame_format().map_err(|error| {
+        unusable(&input, &format!("{error}. Upgrade steadyframe, or use another copy"))
+    })?;
+    check_options(source, &name, &format)?;
+
+    let frames = read_index(&mut input, length, &format)?;
+    let Some(last) = frames.last() else {
+        let fault = "no whole one: the run that saved it had none, or the copy is cut off";
+        return Err(unusable(&input, fault));
+    };
+    let mut warnings = Vec::new();
+    let unplayed_bytes = length - (last.position + format.frame_bytes());
+    if unplayed_bytes > 0 {
+        warnings.push(format!(
+            "{name} is cut off or damaged after frame {}, and its last {unplayed_bytes} bytes are \
+             not played",
+            last.number
+        ));
     }
-    let header: Header = read_line(&mut input, LONGEST_HEADER)?
-        .filter(|it: &Header| RATES.contains(&it.fps))
-        .ok_or_else(damaged)?;
-    let format = header
-        .frame_format()
-        .map_err(|error| refuse(&format!("{error}. Upgrade steadyframe, or use another copy")))?;
+
+    let timetable = match source.fps {
+        Some(fps) => Timetable::even(fps),
+        None => saved_timetable(header.fps, &frames),
+    };
+    let mut scales = frames.iter().filter_map(|frame| frame.settings.scale.given());
+    let has_window = scales.any(|scale| scale.white < scale.max_sample());
+    let format = format.with_colour(source.matrix, source.range)?;
+    let fps = source.fps.unwrap_or(header.fps);
+    let player = Player { input, frames, next_index: 0, next_number: 0, looped: source.looped };
+    let backend = SourceBackend::Filled { frames: Box::new(player), timetable: Some(timetable) };
+    let opened = Opened::new(SourceKind::File, name, format, Some(fps), backend);
+    let opened = Opened { warnings, is_saved: true, ..opened };
+    opened.with_view_and_raw(source, &header.origin(has_window)?, None)
+}
+
+fn unusable(input: &Input, fault: &str) -> Error {
+    Error::input(format!("{} holds saved frames, but {fault}", input.name))
+}
+
+/// Reads the first two lines: the version, and the header.
+fn read_header(input: &mut Input) -> Result<Header> {
+    const DAMAGED: &str = "its header is cut off or damaged: use another copy";
+    input.position += MAGIC.len();
+    let Some(version) = read_json_line::<u32>(input, MAX_VERSION_BYTES)? else {
+        return Err(unusable(input, DAMAGED));
+    };
+    if version != VERSION {
+        let fault =
+            format!("of version {version}, and this release reads {VERSION}: upgrade steadyframe");
+        return Err(unusable(input, &fault));
+    }
+    match read_json_line::<Header>(input, MAX_HEADER_BYTES)? {
+        Some(header) if FPS_RANGE.contains(&header.fps) => Ok(header),
+        _ => Err(unusable(input, DAMAGED)),
+    }
+}
+
+/// Refuses options that contradict the format that the file states.
+fn check_options(source: &Source, name: &str, format: &FrameFormat) -> Result<()> {
     if source.size.is_some_and(|size| size != (format.width, format.height))
         || source.format.is_some_and(|pixels| pixels != format.pixels)
         || source.stride.is_some_and(|stride| stride as usize != format.planes()[0].stride)
@@ -48,92 +97,91 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
             "{name} says that it is {format}: leave out --size, --format, --stride and --padding"
         )));
     }
-
-    let mut frames = Vec::<Entry>::new();
-    let mut end = input.position;
-    while let Some(label @ Label { frame, at_ns, .. }) = read_line(&mut input, LONGEST_LABEL)?
-        && let Some(settings) = label.settings(format.pixels)
-        && (frames.last().map_or(0, |last| last.number + 1)..MOST_FRAMES).contains(&frame)
-        && at_ns < LONGEST_RUN
-        && header.frame_bytes <= length - input.position
-    {
-        let at = at_ns.max(frames.last().map_or(0, |last| last.at));
-        frames.push(Entry { number: frame, at, settings, position: input.position });
-        input.position += header.frame_bytes;
-        end = input.position;
-    }
-    let (Some(first), Some(last)) = (frames.first(), frames.last()) else {
-        return Err(refuse("no whole one: the run that saved it had none, or the copy is cut off"));
-    };
-    let warnings = Vec::from_iter((end < length).then(|| {
-        format!(
-            "{name} is cut off or damaged after frame {}, and its last {} bytes are not played",
-            last.number,
-            length - end
-        )
-    }));
-    let times = frames.iter().map(|frame| (frame.number, frame.at - first.at)).collect();
-    let timetable = source.fps.map_or(Timetable::saved(header.fps, times), Timetable::even);
-    let mut scales = frames.iter().filter_map(|frame| frame.settings.scale.given());
-    let has_window = scales.any(|scale| scale.white < scale.most());
-    let player = Box::new(Player { input, frames, index: 0, number: 0, looped: source.looped });
-    let format = format.with_colour(source.matrix, source.range)?;
-    let fps = source.fps.unwrap_or(header.fps);
-    let backend = SourceBackend::Filled { frames: player, timetable: Some(timetable) };
-    let opened = Opened::new(SourceKind::File, name, format, Some(fps), backend);
-    Opened { warnings, is_saved: true, ..opened }.developed(
-        source,
-        &header.origin(has_window)?,
-        None,
-    )
+    Ok(())
 }
 
-/// `None` unless a whole line comes, and is such a value.
-fn read_line<T: DeserializeOwned>(input: &mut Input, longest: usize) -> Result<Option<T>> {
-    let ahead = input.peek(longest)?;
+/// Lists the frames up to the end of the file, or up to the first that is damaged or cut off.
+fn read_index(input: &mut Input, length: usize, format: &FrameFormat) -> Result<Vec<IndexEntry>> {
+    let mut frames = Vec::new();
+    let mut min_number = 0;
+    let mut latest_at = 0;
+    while let Some(label) = read_json_line::<FrameLabel>(input, MAX_LABEL_BYTES)? {
+        let Some(settings) = label.settings(format.pixels) else { break };
+        let is_plausible =
+            (min_number..MAX_FRAME_NUMBER).contains(&label.frame) && label.at_ns < MAX_FRAME_TIME;
+        let is_whole = format.frame_bytes() <= length - input.position;
+        if !is_plausible || !is_whole {
+            break;
+        }
+        min_number = label.frame + 1;
+        // A schedule cannot run backwards, although a camera's stamps can.
+        latest_at = label.at_ns.max(latest_at);
+        let position = input.position;
+        frames.push(IndexEntry { number: label.frame, at: latest_at, settings, position });
+        input.position += format.frame_bytes();
+    }
+    Ok(frames)
+}
+
+/// Returns the schedule that the frames were saved with. There must be at least one.
+fn saved_timetable(fps: f64, frames: &[IndexEntry]) -> Timetable {
+    let first_at = frames[0].at;
+    let time = |frame: &IndexEntry| SavedTime { number: frame.number, offset: frame.at - first_at };
+    Timetable::saved(fps, frames.iter().map(time).collect())
+}
+
+/// Returns `None` unless a whole line comes within `max_bytes`, and is the JSON of a `T`.
+fn read_json_line<T: DeserializeOwned>(input: &mut Input, max_bytes: usize) -> Result<Option<T>> {
+    let ahead = input.peek(max_bytes)?;
     let Some(length) = ahead.iter().position(|&byte| byte == b'\n') else { return Ok(None) };
     input.position += length + 1;
     Ok(serde_json::from_slice(&ahead[..length]).ok())
 }
 
-struct Entry {
+/// One frame that the file holds.
+struct IndexEntry {
     number: u64,
     at: Nanos,
     settings: RawSettings,
+    /// The offset of the frame's first byte in the file.
     position: usize,
 }
 
 struct Player {
     input: Input,
-    frames: Vec<Entry>,
-    /// Of the next frame that is there.
-    index: usize,
-    /// Of the next frame, there or not.
-    number: u64,
+    frames: Vec<IndexEntry>,
+    /// The index in `frames` of the next frame that the file holds.
+    next_index: usize,
+    /// The number of the next frame, whether or not the file holds it.
+    next_number: u64,
     looped: bool,
 }
 
 impl FrameReader for Player {
     fn pass_missing(&mut self) -> u64 {
-        if self.looped && self.index == self.frames.len() {
-            self.index = 0;
-            self.number = 0;
+        if self.looped && self.next_index == self.frames.len() {
+            self.next_index = 0;
+            self.next_number = 0;
         }
-        let next = self.frames.get(self.index).map_or(self.number, |frame| frame.number);
-        next - std::mem::replace(&mut self.number, next)
+        let Some(frame) = self.frames.get(self.next_index) else { return 0 };
+        let missing = frame.number - self.next_number;
+        self.next_number = frame.number;
+        missing
     }
 
     fn saved_settings(&self) -> RawSettings {
-        self.index.checked_sub(1).map(|last| self.frames[last].settings).unwrap_or_default()
+        self.next_index.checked_sub(1).map(|last| self.frames[last].settings).unwrap_or_default()
     }
 
     fn next(&mut self, into: Option<&mut [u8]>, stop: &AtomicBool) -> Result<Fetched> {
-        let Some(frame) = self.frames.get(self.index) else { return Ok(Fetched::End) };
+        let Some(frame) = self.frames.get(self.next_index) else { return Ok(Fetched::End) };
         self.input.check_length()?;
         self.input.position = frame.position;
-        self.index += 1;
-        self.number = frame.number + 1;
-        into.map(|buffer| self.input.read(buffer, stop)).transpose()?;
+        self.next_index += 1;
+        self.next_number = frame.number + 1;
+        if let Some(buffer) = into {
+            self.input.read(buffer, stop)?;
+        }
         Ok(Fetched::Frame)
     }
 }
