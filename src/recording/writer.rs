@@ -1,105 +1,117 @@
-//! Gathers entries into blocks, for a thread that alone waits for the disk. A block that the disk
-//! has no time or room for is dropped, and its records are counted.
+//! Gathers entries into blocks on the recorder thread, and queues the blocks for the disk thread.
+//!
+//! A block for which the disk has no time or no room is dropped, and its records are counted.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
 use super::disk::{Block, Disk};
+use super::disk_thread::{self, Progress, RecoveryNotice};
+use super::entry::{Checkpoint, End, Entry, Header, Thread};
 use super::framing::{self, MARKER};
-use super::{Checkpoint, End, Entry, Header, Thread, wire};
+use super::wire;
 use crate::base::error::Result;
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::diagnose::{Analyses, Circumstance, Finding};
-use crate::sys::{sched, signals};
+use crate::sys::sched;
 use crate::timing::{FrameCounters, LoanRecord, Record};
 
-/// A kill loses the open block, and a little more for the write.
-const LONGEST_BLOCK: Nanos = 500 * MILLISECOND;
-/// The first blocks are shorter, so that a run that is killed early has most of its frames too.
-const SHORTEST_BLOCK: Nanos = 10 * MILLISECOND;
-const LARGEST_BLOCK: usize = 32 << 10;
-/// At a camera's pace, two minutes of a stalled disk.
+/// How long a block stays open. SIGKILL loses the open block, and any that is still being written.
+const MAX_BLOCK_AGE: Nanos = 500 * MILLISECOND;
+/// The first blocks close sooner, so that a run that is killed early keeps most of its frames too.
+const FIRST_BLOCK_AGE: Nanos = 10 * MILLISECOND;
+const MAX_BLOCK_BYTES: usize = 32 << 10;
+/// At a camera's rate, this queue outlasts a disk that stalls for two minutes.
 const QUEUE_BLOCKS: usize = 256;
-/// How long the end of a run waits for the disk, twice over.
-const PATIENCE: Duration = Duration::from_secs(2);
-/// Of a file that is deleted again and again, the report tells only of the last times.
-const RECOVERIES_KEPT: usize = 4;
-
-/// What the disk's thread tells of its work.
-#[derive(Default)]
-struct Progress {
-    blocks_done: AtomicU64,
-    /// It rises while a file that was deleted is being copied.
-    pieces_copied: AtomicU64,
-    records_written: AtomicU64,
-    records_unwritten: AtomicU64,
-    error: OnceLock<String>,
-}
+/// The end of a run waits this long for the queue to drain, and as long again for the last block.
+const DISK_TIMEOUT: Duration = Duration::from_secs(2);
+/// If the file is deleted again and again, the report has only the last few warnings.
+const MAX_RECOVERY_WARNINGS: usize = 4;
 
 pub(crate) struct Writer {
     path: PathBuf,
     started_at: Nanos,
-    /// Where the file is now, and the warning that says why.
-    recoveries: Receiver<(PathBuf, String)>,
+    recovery_notices: Receiver<RecoveryNotice>,
     recovery_warnings: Vec<String>,
     queue: Sender<Block>,
     progress: Arc<Progress>,
-    open: Option<(Block, Nanos)>,
-    /// Each source's, as a reader will have them.
+    open_block: Option<OpenBlock>,
+    /// Each source's totals, as a reader of the entries so far would compute them.
     totals: Vec<FrameCounters>,
-    records: u64,
+    records_added: u64,
     blocks_sent: u64,
-    /// Under a limit: the bytes between two digests, and how many are left until the next.
-    aggregates_every: Option<(u64, u64)>,
-    has_warned: bool,
-    gone: Receiver<()>,
+    /// `None` unless the file has a size limit.
+    aggregates_schedule: Option<AggregatesSchedule>,
+    has_warned_of_loss: bool,
+    /// This channel carries nothing, and disconnects when the disk thread ends.
+    disk_thread_exit: Receiver<()>,
+}
+
+/// The block to which entries are being added.
+struct OpenBlock {
+    block: Block,
+    opened_at: Nanos,
+}
+
+/// When to write the next block of aggregates, which makes the disk thread thin the file out.
+#[derive(Clone, Copy)]
+struct AggregatesSchedule {
+    interval_bytes: u64,
+    bytes_left: u64,
+}
+
+impl AggregatesSchedule {
+    /// A thinned file takes up to a third of the limit, and may then grow by another third.
+    fn for_limit(limit: u64) -> Self {
+        // The margin allows for the block that crosses the threshold before the aggregates follow.
+        let interval_bytes = (limit / 3).saturating_sub(2 * MAX_BLOCK_BYTES as u64);
+        Self { interval_bytes, bytes_left: 2 * interval_bytes }
+    }
 }
 
 impl Writer {
+    /// Starts the disk thread.
     pub(crate) fn new(disk: Disk) -> Result<Self> {
         let (queue, blocks) = crossbeam_channel::bounded(QUEUE_BLOCKS);
-        let (alive, gone) = crossbeam_channel::bounded(0);
-        // A block may pass the mark before the digest follows it.
-        let third = disk.limit.map(|limit| (limit / 3).saturating_sub(2 * LARGEST_BLOCK as u64));
+        let (exit_guard, disk_thread_exit) = crossbeam_channel::bounded::<()>(0);
+        let (notice_sender, recovery_notices) = crossbeam_channel::unbounded();
+        let aggregates_schedule = disk.limit.map(AggregatesSchedule::for_limit);
         let path = disk.output.path.clone();
         let progress = Arc::<Progress>::default();
-        let theirs = progress.clone();
-        let (recovered, recoveries) = crossbeam_channel::unbounded();
+        let thread_progress = progress.clone();
         sched::spawn("disk", move || {
-            let _alive: Sender<()> = alive;
-            store(disk, &blocks, &theirs, &recovered);
+            let _exit_guard = exit_guard;
+            disk_thread::run(disk, &blocks, &thread_progress, &notice_sender);
         })?;
-        let totals = Vec::new();
-        let aggregates_every = third.map(|bytes| (bytes, 2 * bytes));
         Ok(Self {
             path,
             started_at: 0,
-            recoveries,
+            recovery_notices,
             recovery_warnings: Vec::new(),
             queue,
             progress,
-            open: None,
-            totals,
-            records: 0,
+            open_block: None,
+            totals: Vec::new(),
+            records_added: 0,
             blocks_sent: 0,
-            aggregates_every,
-            has_warned: false,
-            gone,
+            aggregates_schedule,
+            has_warned_of_loss: false,
+            disk_thread_exit,
         })
     }
 
-    /// Call this first, with each source's frame thread.
+    /// Writes the header, with the id of each source's frame thread. Call this first.
     pub(crate) fn start(
         &mut self,
         started_at: Nanos,
         analyses: &Analyses,
         thread_ids: impl Iterator<Item = u32>,
     ) {
-        let thread = |thread_id| Thread {
+        let frame_thread = |thread_id| Thread {
             name: "sf-frames".into(),
             process_id: std::process::id(),
             thread_id,
@@ -110,48 +122,35 @@ impl Writer {
             started_at,
             unix_offset: time::unix_offset(),
             sources: analyses.each.iter().map(|analysis| (*analysis.info).clone()).collect(),
-            threads: thread_ids.map(thread).collect(),
+            threads: thread_ids.map(frame_thread).collect(),
         });
         let mut bytes = framing::preamble();
-        // Nothing can be read without it, so there is a spare.
+        // Nothing can be read without the header, so it is written twice.
         for _ in 0..2 {
             bytes.extend(MARKER);
             wire::append(&mut bytes, 0, &header);
         }
-        self.send(Block { bytes, records: 0, severity: 0, has_aggregates: false });
+        self.send(Block::new(bytes));
     }
 
-    /// `analyses` have yet to see the entry. A new block begins with all that is in force there.
+    /// Adds an entry. Call this before `analyses` see the entry, because a new block starts with a
+    /// snapshot of their state.
     pub(crate) fn add(&mut self, source: usize, entry: &Entry, analyses: &Analyses) {
-        if self.open.as_ref().is_some_and(|(block, _)| block.bytes.len() >= LARGEST_BLOCK) {
+        if self.open_block.as_ref().is_some_and(|open| open.block.bytes.len() >= MAX_BLOCK_BYTES) {
             self.flush(analyses);
         }
-        if self.open.is_none() {
-            self.open = Some((self.new_block(analyses), time::now()));
-        }
-        self.open.iter_mut().for_each(|(block, _)| wire::append(&mut block.bytes, source, entry));
+        let open = match &mut self.open_block {
+            Some(open) => open,
+            None => {
+                let block = self.new_block(analyses);
+                self.open_block.insert(OpenBlock { block, opened_at: time::now() })
+            }
+        };
+        wire::append(&mut open.block.bytes, source, entry);
     }
 
-    fn new_block(&self, analyses: &Analyses) -> Block {
-        let records_unwritten = self.progress.records_unwritten.load(SeqCst);
-        let checkpoint =
-            Checkpoint { at: time::now(), unix_offset: time::unix_offset(), records_unwritten };
-        let mut bytes = MARKER.to_vec();
-        wire::append(&mut bytes, 0, &Entry::Checkpoint(checkpoint));
-        for (source, (&totals, analysis)) in self.totals.iter().zip(&analyses.each).enumerate() {
-            let is_news =
-                |it: &Circumstance| source == 0 || matches!(it, Circumstance::Baseline(_));
-            let circumstances =
-                analysis.circumstances().into_iter().filter(is_news).map(Entry::Circumstance);
-            [Entry::Totals(totals)]
-                .into_iter()
-                .chain(circumstances)
-                .for_each(|entry| wire::append(&mut bytes, source, &entry));
-        }
-        Block { bytes, records: 0, severity: 0, has_aggregates: false }
-    }
-
-    /// Has `analyses` observe a frame, and records it. `totals` count the frame.
+    /// Records a frame, passes it to `analyses`, and returns their finding. `totals` must already
+    /// count the frame.
     pub(crate) fn observe(
         &mut self,
         source: usize,
@@ -159,27 +158,26 @@ impl Writer {
         totals: FrameCounters,
         analyses: &mut Analyses,
     ) -> Option<Finding> {
-        let mut implied = self.totals[source];
-        implied.settle(record);
-        // Records before this one were dropped.
-        if implied != totals {
+        let mut readers_totals = self.totals[source];
+        readers_totals.settle(record);
+        // The totals differ if earlier records were dropped, and a reader must then be given them.
+        if readers_totals != totals {
             self.add(source, &Entry::Totals(totals), analyses);
             self.totals[source] = totals;
         }
         self.add(source, &Entry::Record(*record), analyses);
         self.totals[source] = totals;
-        self.records += 1;
-        self.open.iter_mut().for_each(|(block, _)| block.records += 1);
-        analyses.observe(source, record).inspect(|finding| self.mark(severity(finding)))
+        self.records_added += 1;
+        if let Some(open) = &mut self.open_block {
+            open.block.records += 1;
+        }
+
+        let finding = analyses.observe(source, record)?;
+        self.raise_severity(severity(&finding));
+        Some(finding)
     }
 
-    #[cfg(feature = "watch")]
-    pub(crate) fn add_stall(&mut self, stall: &crate::diagnose::Stall, analyses: &Analyses) {
-        self.add(0, &Entry::Stall(stall.clone().into()), analyses);
-        self.mark(u32::MAX);
-    }
-
-    /// The same for a loan that has ended.
+    /// Records a loan that has ended, passes it to `analyses`, and returns their findings.
     pub(crate) fn observe_loan(
         &mut self,
         source: usize,
@@ -188,161 +186,187 @@ impl Writer {
     ) -> Vec<Finding> {
         self.add(source, &Entry::Loan(loan.clone()), analyses);
         let findings = analyses.each[source].observe_loan(loan);
-        findings.iter().for_each(|finding| self.mark(severity(finding)));
+        for finding in &findings {
+            self.raise_severity(severity(finding));
+        }
         findings
     }
 
-    fn mark(&mut self, severity: u32) {
-        self.open.iter_mut().for_each(|(block, _)| block.severity = block.severity.max(severity));
+    /// Records a watched program's stall, in a block that thinning keeps before any other.
+    #[cfg(feature = "watch")]
+    pub(crate) fn add_stall(&mut self, stall: &crate::diagnose::Stall, analyses: &Analyses) {
+        self.add(0, &Entry::Stall(stall.clone().into()), analyses);
+        self.raise_severity(u32::MAX);
     }
 
-    /// Call this often. It returns a warning if something befell the file, and once if records are
-    /// being lost.
+    /// Flushes the open block if it is old enough. Call this often.
+    ///
+    /// Returns a warning each time that the file was deleted or replaced, and once when records
+    /// begin to be lost.
     pub(crate) fn tick(&mut self, analyses: &Analyses) -> Option<String> {
-        let length_from = |since: Nanos| {
-            (since.saturating_sub(self.started_at) / 4).clamp(SHORTEST_BLOCK, LONGEST_BLOCK)
-        };
-        if self.open.as_ref().is_some_and(|&(_, since)| time::now() >= since + length_from(since)) {
+        if self.is_open_block_due() {
             self.flush(analyses);
         }
-        if let Some(warning) = self.next_recovery() {
+        if let Some(warning) = self.receive_recovery_warning() {
             return Some(warning);
         }
-        let is_news = !self.has_warned && self.progress.records_unwritten.load(SeqCst) > 0;
-        self.has_warned |= is_news;
-        is_news.then(|| self.loss("records are"))
-    }
-
-    fn next_recovery(&mut self) -> Option<String> {
-        let (path, warning) = self.recoveries.try_recv().ok()?;
-        self.path = path;
-        if self.recovery_warnings.len() == RECOVERIES_KEPT {
-            self.recovery_warnings.remove(0);
+        if self.has_warned_of_loss || self.progress.records_unwritten.load(SeqCst) == 0 {
+            return None;
         }
-        self.recovery_warnings.push(warning.clone());
-        Some(warning)
+        self.has_warned_of_loss = true;
+        Some(self.loss_warning("records are"))
     }
 
-    fn loss(&self, what: &str) -> String {
-        let reason = self.progress.error.get().map_or("the disk is too slow", String::as_str);
-        format!(
-            "{what} not written to {:?}: {reason}. Frames are not affected; make room, or record to another disk",
-            self.path
-        )
-    }
-
+    /// Queues the open block for the disk, and the aggregates after it if they are due.
     pub(crate) fn flush(&mut self, analyses: &Analyses) {
-        let Some((block, _)) = self.open.take() else { return };
-        let bytes = block.bytes.len() as u64;
-        let sent = if self.send(block) { bytes } else { 0 };
-        let Some((every, left)) = self.aggregates_every else { return };
-        let mut left = left.saturating_sub(sent);
-        if left == 0 && !self.queue.is_full() {
-            let mut block = Block { has_aggregates: true, ..self.new_block(analyses) };
-            for (source, analysis) in analyses.each.iter().enumerate() {
-                wire::append(
-                    &mut block.bytes,
-                    source,
-                    &Entry::Aggregates(Box::new(analysis.aggregates.clone())),
-                );
-            }
-            // The history before it has no other copy.
-            block.bytes.extend_from_within(..);
-            self.send(block);
-            left = every;
+        let Some(OpenBlock { block, .. }) = self.open_block.take() else { return };
+        let length = block.bytes.len() as u64;
+        let is_sent = self.send(block);
+
+        let Some(mut schedule) = self.aggregates_schedule else { return };
+        if is_sent {
+            schedule.bytes_left = schedule.bytes_left.saturating_sub(length);
         }
-        self.aggregates_every = Some((every, left));
+        if schedule.bytes_left == 0 && !self.queue.is_full() {
+            self.send(self.aggregates_block(analyses));
+            schedule.bytes_left = schedule.interval_bytes;
+        }
+        self.aggregates_schedule = Some(schedule);
     }
 
-    fn send(&mut self, block: Block) -> bool {
-        let records = block.records;
-        let is_sent = self.queue.try_send(block).is_ok();
-        self.blocks_sent += u64::from(is_sent);
-        self.progress.records_unwritten.fetch_add(if is_sent { 0 } else { records }, SeqCst);
-        is_sent
-    }
-
-    pub(super) fn is_behind(&self) -> bool {
-        self.progress.blocks_done.load(SeqCst) < self.blocks_sent
-    }
-
-    /// Flushes, and waits a while for the disk.
+    /// Flushes, and blocks until the disk has caught up or [`DISK_TIMEOUT`] has passed. The timeout
+    /// starts again while a deleted file is being restored.
     pub(crate) fn drain(&mut self, analyses: &Analyses) {
         self.flush(analyses);
-        let mut give_up_at = Instant::now() + PATIENCE;
-        let mut pieces_seen = self.progress.pieces_copied.load(SeqCst);
-        while self.is_behind() && Instant::now() < give_up_at {
+        let mut give_up_at = Instant::now() + DISK_TIMEOUT;
+        let mut chunks_seen = self.progress.chunks_copied.load(SeqCst);
+        while self.is_disk_behind() && Instant::now() < give_up_at {
             std::thread::sleep(Duration::from_millis(1));
-            let pieces = self.progress.pieces_copied.load(SeqCst);
-            if std::mem::replace(&mut pieces_seen, pieces) != pieces {
-                give_up_at = Instant::now() + PATIENCE;
+            let chunks_copied = self.progress.chunks_copied.load(SeqCst);
+            if chunks_copied != chunks_seen {
+                chunks_seen = chunks_copied;
+                give_up_at = Instant::now() + DISK_TIMEOUT;
             }
         }
     }
 
-    /// Writes each source's end, and adds to the first what was lost. Returns where the file is.
+    /// Writes each source's end, and returns the file's final path. Warnings about the recording
+    /// itself are added to the first source's end.
     pub(crate) fn finish(
         mut self,
         ends: &mut [(FrameCounters, End)],
         analyses: &Analyses,
     ) -> PathBuf {
         self.flush(analyses);
-        self.send(Block::LAST_LOOK);
+        self.send(Block::FINAL_CHECK);
         self.drain(analyses);
-        while self.next_recovery().is_some() {}
-        ends[0].1.warnings.append(&mut self.recovery_warnings);
-        let unwritten = self.records - self.progress.records_written.load(SeqCst);
-        ends[0]
-            .1
-            .warnings
-            .extend((unwritten > 0).then(|| self.loss(&format!("{unwritten} records were"))));
+        while self.receive_recovery_warning().is_some() {}
+
+        let (_, first_end) = &mut ends[0];
+        first_end.warnings.append(&mut self.recovery_warnings);
+        let unwritten = self.records_added - self.progress.records_written.load(SeqCst);
+        if unwritten > 0 {
+            first_end.warnings.push(self.loss_warning(&format!("{unwritten} records were")));
+        }
+
         self.totals = ends.iter().map(|(totals, _)| *totals).collect();
         for (source, (_, end)) in ends.iter_mut().enumerate() {
             end.records_unwritten = unwritten;
             self.add(source, &Entry::End(end.clone()), analyses);
         }
-        self.open.take().map(|(block, _)| self.queue.try_send(block));
+        if let Some(open) = self.open_block.take() {
+            let _ = self.queue.try_send(open.block);
+        }
         drop(self.queue);
-        let _ = self.gone.recv_timeout(PATIENCE);
+        let _ = self.disk_thread_exit.recv_timeout(DISK_TIMEOUT);
         self.path
     }
-}
 
-/// Any miss ranks above any spike, and then the longer delay does.
-fn severity(finding: &Finding) -> u32 {
-    u32::from(finding.missed() > 0) << 31 | (finding.delay() / 1000).clamp(1, (1 << 31) - 1) as u32
-}
-
-fn store(
-    mut disk: Disk,
-    blocks: &Receiver<Block>,
-    progress: &Progress,
-    recovered: &Sender<(PathBuf, String)>,
-) {
-    signals::block_all();
-    let Ok(Block { bytes: start, .. }) = blocks.recv() else { return };
-    // If there is no room now, each block tries again.
-    let _ = disk.output.write_start(&start);
-    progress.blocks_done.fetch_add(1, SeqCst);
-    for block in blocks {
-        let is_last_look = block.bytes.is_empty();
-        if is_last_look {
-            disk.output.try_again();
-        }
-        disk.recover(|| _ = progress.pieces_copied.fetch_add(1, SeqCst));
-        let has_start = !disk.output.start().is_empty();
-        let started = if has_start { Ok(()) } else { disk.output.write_start(&start) };
-        let stored = started.and_then(|()| disk.append(&block));
-        for warning in disk.warnings.drain(..) {
-            let _ = recovered.send((disk.output.path.clone(), warning));
-        }
-        let counter =
-            if stored.is_ok() { &progress.records_written } else { &progress.records_unwritten };
-        if let Err(error) = stored {
-            progress.error.get_or_init(|| error.to_string());
-        }
-        counter.fetch_add(block.records, SeqCst);
-        progress.blocks_done.fetch_add(1, SeqCst);
+    /// Returns whether the disk thread still has blocks to write.
+    pub(super) fn is_disk_behind(&self) -> bool {
+        self.progress.blocks_done.load(SeqCst) < self.blocks_sent
     }
-    let _ = disk.output.file.sync_data();
+
+    /// Starts a block with all that a reader needs to diagnose it without the blocks before it.
+    fn new_block(&self, analyses: &Analyses) -> Block {
+        let records_unwritten = self.progress.records_unwritten.load(SeqCst);
+        let checkpoint =
+            Checkpoint { at: time::now(), unix_offset: time::unix_offset(), records_unwritten };
+        let mut bytes = MARKER.to_vec();
+        wire::append(&mut bytes, 0, &Entry::Checkpoint(checkpoint));
+        for (source, (&totals, analysis)) in self.totals.iter().zip(&analyses.each).enumerate() {
+            wire::append(&mut bytes, source, &Entry::Totals(totals));
+            for circumstance in analysis.circumstances() {
+                // All sources share the circumstances, except for the baseline.
+                if source == 0 || matches!(circumstance, Circumstance::Baseline(_)) {
+                    wire::append(&mut bytes, source, &Entry::Circumstance(circumstance));
+                }
+            }
+        }
+        Block::new(bytes)
+    }
+
+    fn aggregates_block(&self, analyses: &Analyses) -> Block {
+        let mut block = Block { has_aggregates: true, ..self.new_block(analyses) };
+        for (source, analysis) in analyses.each.iter().enumerate() {
+            let entry = Entry::Aggregates(Box::new(analysis.aggregates.clone()));
+            wire::append(&mut block.bytes, source, &entry);
+        }
+        // The block is written twice, because nothing else holds the history that is thinned out.
+        block.bytes.extend_from_within(..);
+        block
+    }
+
+    fn is_open_block_due(&self) -> bool {
+        let Some(open) = &self.open_block else { return false };
+        let run_age = open.opened_at.saturating_sub(self.started_at);
+        let max_age = (run_age / 4).clamp(FIRST_BLOCK_AGE, MAX_BLOCK_AGE);
+        time::now() >= open.opened_at + max_age
+    }
+
+    fn raise_severity(&mut self, severity: u32) {
+        if let Some(open) = &mut self.open_block {
+            open.block.severity = open.block.severity.max(severity);
+        }
+    }
+
+    /// Queues a block without blocking. Returns false if the queue is full and the block is lost.
+    fn send(&mut self, block: Block) -> bool {
+        let records = block.records;
+        let is_sent = self.queue.try_send(block).is_ok();
+        if is_sent {
+            self.blocks_sent += 1;
+        } else {
+            self.progress.records_unwritten.fetch_add(records, SeqCst);
+        }
+        is_sent
+    }
+
+    /// Takes the disk thread's next notice, if any. Its warning is returned and kept for the report.
+    fn receive_recovery_warning(&mut self) -> Option<String> {
+        let RecoveryNotice { path, warning } = self.recovery_notices.try_recv().ok()?;
+        self.path = path;
+        if self.recovery_warnings.len() == MAX_RECOVERY_WARNINGS {
+            self.recovery_warnings.remove(0);
+        }
+        self.recovery_warnings.push(warning.clone());
+        Some(warning)
+    }
+
+    /// `subject` starts the sentence, as in "3 records were".
+    fn loss_warning(&self, subject: &str) -> String {
+        let reason = self.progress.first_error.get().map_or("the disk is too slow", String::as_str);
+        format!(
+            "{subject} not written to {:?}: {reason}. Frames are not affected; make room, or \
+             record to another disk",
+            self.path
+        )
+    }
+}
+
+/// Ranks a finding for thinning. Any miss ranks above any spike, and then the longer delay wins.
+fn severity(finding: &Finding) -> u32 {
+    const MISS_BIT: u32 = 1 << 31;
+    let delay_us = (finding.delay() / 1000).clamp(1, u64::from(MISS_BIT - 1)) as u32;
+    if finding.missed() > 0 { MISS_BIT | delay_us } else { delay_us }
 }

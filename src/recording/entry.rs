@@ -1,0 +1,91 @@
+//! The entries of a recording, as they are in memory.
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::span::Span;
+use crate::base::time::Nanos;
+use crate::diagnose::{Aggregates, Circumstance, Stall, Tail};
+use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Record, RunInfo};
+
+/// One entry of a recording.
+// Boxing the large variant would cost an allocation for each frame.
+#[allow(clippy::large_enum_variant)]
+#[derive(Clone, Debug)]
+pub(crate) enum Entry {
+    Header(Header),
+    Checkpoint(Checkpoint),
+    /// A source's counts so far. A later record that they already count adds nothing to them.
+    Totals(FrameCounters),
+    Circumstance(Circumstance),
+    Record(Record),
+    Loan(LoanRecord),
+    Stall(Box<Stall>),
+    CrashRecord(CrashRecord),
+    /// A summary that replaces all earlier records, some of which may have been thinned out.
+    Aggregates(Box<Aggregates>),
+    End(End),
+}
+
+/// The description of the run, with which a recording starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Header {
+    pub(crate) started_at: Nanos,
+    /// Adding this offset to a monotonic moment gives Unix time.
+    pub(crate) unix_offset: i64,
+    /// An entry names its source by an index into this list.
+    pub(crate) sources: Vec<RunInfo>,
+    /// A record names its thread by an index into this list.
+    pub(crate) threads: Vec<Thread>,
+}
+
+/// A frame thread.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Thread {
+    pub(crate) name: String,
+    pub(crate) process_id: u32,
+    pub(crate) thread_id: u32,
+}
+
+/// The first entry of a block. It is stored in binary, so the order of its fields is fixed.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoint {
+    pub(crate) at: Nanos,
+    pub(crate) unix_offset: i64,
+    /// The records that could not be written so far.
+    pub(crate) records_unwritten: u64,
+}
+
+/// Where the frame thread was at a crash. One is also written while a call is stuck, in case the
+/// process is killed before the call returns.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CrashRecord {
+    pub(crate) at: Nanos,
+    /// `None` for a stuck call.
+    pub(crate) signal: Option<i32>,
+    pub(crate) frame: Option<u64>,
+    pub(crate) call: Option<Span>,
+}
+
+/// How one source's run ended.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct End {
+    pub(crate) at: Nanos,
+    pub(crate) unix_offset: i64,
+    pub(crate) records_unwritten: u64,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) error: Option<String>,
+    /// After a hang, the number of the frame and the call that was given up.
+    pub(crate) hang: Option<(u64, Span)>,
+    /// How a watched process ended.
+    #[serde(default)]
+    pub(crate) process: Option<ProcessEnd>,
+    /// What the run learned about the source.
+    #[serde(default)]
+    pub(crate) observed: Observed,
+    /// The frames that were missed after the last record.
+    #[serde(default)]
+    pub(crate) tail: Tail,
+    /// The number of results that newer ones replaced before the consumer took them.
+    #[serde(default)]
+    pub(crate) untaken: Option<u64>,
+}
