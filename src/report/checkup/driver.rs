@@ -1,27 +1,30 @@
 //! The findings on NVIDIA's libraries: CUDA's driver, and CUPTI.
 
-use super::{Finding, finding};
+use super::finding::{Finding, Reading, Status};
 use crate::sys::cupti::{MISSING, explain};
 use crate::timing::Board;
 
-/// One group at a time, as JetPack 4 has no `render`, and `usermod` would then add neither.
+/// This joins one group at a time. JetPack 4 has no `render`, and `usermod` would then add neither.
 const JOIN_GPU_GROUPS: &str =
     "for group in video render; do sudo usermod -aG $group $USER; done  # then log in again";
+/// CUPTI's result code for a process that lacks the rights to profile.
 const CUPTI_NEEDS_RIGHTS: u32 = 35;
+/// CUPTI's result code when another profiler has subscribed already.
 const CUPTI_IS_TAKEN: u32 = 39;
 
 pub(super) fn cuda(board: &Board) -> Finding {
     let reading = match (&board.cuda, &board.cuda_error) {
-        (Some(gpu), _) => (gpu.clone(), Some(true)),
-        (_, Some(error)) => (error.clone(), Some(false)),
-        _ => ("not opened".into(), None),
+        (Some(gpu), _) => Reading::new(Status::Fine, gpu),
+        (None, Some(error)) => Reading::new(Status::Warning, error),
+        (None, None) => Reading::new(Status::Unknown, "not opened"),
     };
+    let effect = "Without it frames run on the CPU, many times as slowly";
     let fix = cuda_fix(board.cuda_error.as_deref().unwrap_or_default(), board.is_jetson);
-    finding("cuda", Some(reading), "Without it frames run on the CPU, many times as slowly", fix)
-        .if_unknown("steadyframe doctor")
+    Finding::new("cuda", Some(reading), effect, fix).if_unknown("steadyframe doctor")
 }
 
-/// The error of a failed driver call begins with that call's name. Any other is about the library.
+/// The error of a failed driver call begins with that call's name. Any other error means that the
+/// driver's library could not be loaded.
 fn cuda_fix(error: &str, is_jetson: bool) -> &'static str {
     if is_jetson && error.starts_with("cuInit ") {
         JOIN_GPU_GROUPS
@@ -34,13 +37,15 @@ fn cuda_fix(error: &str, is_jetson: bool) -> &'static str {
     }
 }
 
-/// Only `doctor` looks.
-pub(crate) fn cupti(probed: Result<String, String>) -> Finding {
-    let is_fine = probed.is_ok();
-    let found = probed.unwrap_or_else(|why| why);
-    let fix = cupti_fix(&found);
+/// Returns the finding on a probe of CUPTI. Only `doctor` makes that probe.
+pub(crate) fn cupti(probe: Result<String, String>) -> Finding {
+    let reading = match probe {
+        Ok(library) => Reading::new(Status::Fine, library),
+        Err(refusal) => Reading::new(Status::Warning, refusal),
+    };
     let effect = "Frames do not need it, but `steadyframe watch` does";
-    finding("cupti", Some((found, Some(is_fine))), effect, fix)
+    let fix = cupti_fix(&reading.text);
+    Finding::new("cupti", Some(reading), effect, fix)
 }
 
 fn cupti_fix(refusal: &str) -> &'static str {
@@ -61,7 +66,7 @@ mod tests {
     use crate::testing::cuda::{OK, Script};
     use crate::{Backend, Pipeline, Source};
 
-    /// The error of a run whose driver answers `call` with `code`.
+    /// Returns the error of a run whose driver answers `call` with `code`.
     fn error_of(call: &'static str, code: u32) -> String {
         let script = Script::new(move |step| if step.text.starts_with(call) { code } else { OK });
         let pipeline = Pipeline::new(Source::synthetic().size(64, 48)).backend(Backend::Cuda);

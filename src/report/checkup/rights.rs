@@ -1,58 +1,65 @@
 //! The findings on real-time priority and locked memory.
 
-use super::{Finding, Reading, finding};
+use super::finding::{Finding, Reading, Status};
 use crate::sys::sched::PRIORITY;
 use crate::timing::Board;
 
 /// The kernel checks a cgroup's budget only while real-time throttling is on.
-const END_THROTTLING: &str = "sudo sysctl -w kernel.sched_rt_runtime_us=-1";
-const WITHOUT_REALTIME: &str = "Without it, any busy thread can hold a frame up for milliseconds";
+const DISABLE_THROTTLING: &str = "sudo sysctl -w kernel.sched_rt_runtime_us=-1";
+const REALTIME_EFFECT: &str = "Without it, any busy thread can hold a frame up for milliseconds";
 const NO_BUDGET: &str = "refused: its cgroup has no real-time budget";
 
-fn right(is_allowed: Option<bool>) -> Reading {
-    is_allowed
-        .map(|is_allowed| (if is_allowed { "allowed" } else { "refused" }.into(), Some(is_allowed)))
+fn read_permission(is_allowed: Option<bool>) -> Option<Reading> {
+    Some(match is_allowed? {
+        true => Reading::new(Status::Fine, "allowed"),
+        false => Reading::new(Status::Warning, "refused"),
+    })
 }
 
+/// Returns the finding on real-time priority. A refusal gets the fix for what refused it: the
+/// resource limit, the cgroup's budget, or both.
 pub(super) fn realtime(board: &Board) -> Finding {
     let raise_limit = format!("sudo prlimit --pid $$ --rtprio={PRIORITY}");
     if board.may_run_realtime != Some(false) {
-        return finding("realtime", right(board.may_run_realtime), WITHOUT_REALTIME, raise_limit);
+        let reading = read_permission(board.may_run_realtime);
+        return Finding::new("realtime", reading, REALTIME_EFFECT, raise_limit);
     }
-    let (found, fix) = match (board.has_realtime_limit, board.has_realtime_budget) {
-        (Some(true), Some(false)) => (NO_BUDGET, END_THROTTLING.into()),
-        (_, Some(false)) => (NO_BUDGET, format!("{END_THROTTLING} && {raise_limit}")),
-        (Some(true), None) => {
-            ("refused although the limits allow it, probably by its cgroup", END_THROTTLING.into())
-        }
-        (Some(true), Some(true)) => (
-            "refused although the limits and the cgroup allow it, perhaps by a container",
-            format!("chrt --fifo {PRIORITY} true  # outside the container"),
-        ),
-        _ => ("refused", raise_limit),
+    let refusal = |text: &str, fix: &str| {
+        Finding::new("realtime", Some(Reading::new(Status::Warning, text)), REALTIME_EFFECT, fix)
     };
-    finding("realtime", Some((found.into(), Some(false))), WITHOUT_REALTIME, fix)
+    match (board.has_realtime_limit, board.has_realtime_budget) {
+        (Some(true), Some(false)) => refusal(NO_BUDGET, DISABLE_THROTTLING),
+        (_, Some(false)) => refusal(NO_BUDGET, &format!("{DISABLE_THROTTLING} && {raise_limit}")),
+        (Some(true), None) => refusal(
+            "refused although the limits allow it, probably by its cgroup",
+            DISABLE_THROTTLING,
+        ),
+        (Some(true), Some(true)) => refusal(
+            "refused although the limits and the cgroup allow it, perhaps by a container",
+            &format!("chrt --fifo {PRIORITY} true  # outside the container"),
+        ),
+        _ => refusal("refused", &raise_limit),
+    }
 }
 
-/// Only `doctor` looks. The service's unit sets the limit, so only its cgroup can refuse.
+/// Returns the finding on the systemd service's real-time priority, which only `doctor` shows. The
+/// service's unit sets the resource limit, so only its cgroup can refuse.
 pub(crate) fn service_realtime(has_budget: Option<bool>) -> Finding {
-    let found = match has_budget {
+    let text = match has_budget {
         Some(true) => "the service's cgroup allows real-time priority",
         Some(false) => "the service's cgroup has no real-time budget",
         None => "the real-time budget of the service's cgroup is not known",
     };
-    finding("service", Some((found.into(), has_budget)), WITHOUT_REALTIME, END_THROTTLING)
+    let reading = Reading::new(Status::of(has_budget), text);
+    Finding::new("service", Some(reading), REALTIME_EFFECT, DISABLE_THROTTLING)
         .if_unknown("journalctl -u steadyframe | grep SCHED_FIFO")
 }
 
 pub(super) fn memory_lock(board: &Board) -> Finding {
-    finding(
-        "memory_lock",
-        right(board.may_lock_memory),
-        "Without it, a frame can wait for code that was paged out",
-        "sudo prlimit --pid $$ --memlock=unlimited",
-    )
-    .if_unknown("ulimit -l")
+    let reading = read_permission(board.may_lock_memory);
+    let effect = "Without it, a frame can wait for code that was paged out";
+    Finding::new("memory_lock", reading, effect, "sudo prlimit --pid $$ --memlock=unlimited")
+        .if_unknown("ulimit -l")
 }
 
 #[cfg(test)]

@@ -1,60 +1,72 @@
-//! The settings of a run, as they are compared.
+//! Finds the settings that differ between two runs.
 
 use serde_json::{Value, json};
 
-use crate::base::time::micros;
-use crate::report::summary::Summary;
-use crate::report::{Report, plan, text};
+use super::change::{Change, NamedValues, of_each_source, pair_by_name};
+use crate::base::time::Micros;
+use crate::report::checkup;
+use crate::report::model::{Summaries, Summary};
 use crate::timing::SourceInfo;
 
-/// These say how a setting came about, or what the run found, and release 1 has none of them.
-const NO_SETTINGS: [&str; 4] = ["kind", "assumed", "slow_rate", "early_silence_us"];
+/// The fields of a source that are not compared. They say how a setting came about or what the run
+/// found, and recordings of release 1 lack them.
+const IGNORED_SOURCE_FIELDS: [&str; 4] = ["kind", "assumed", "slow_rate", "early_silence_us"];
 
-pub(super) fn have_same_sources([before, after]: [&Report; 2]) -> bool {
-    let names = |report: &Report| -> Vec<_> {
-        report.parts().iter().map(|part| part.info.source.name.clone()).collect()
+pub(super) fn changes(before: &Summaries, after: &Summaries) -> Vec<Change<Value>> {
+    let mut changes = if source_names(before) == source_names(after) {
+        pair_by_name(of_each_source(before, of_source), of_each_source(after, of_source))
+    } else {
+        pair_by_name(with_sources_in_one_line(before), with_sources_in_one_line(after))
     };
-    names(before) == names(after)
+    changes.retain(|change| change.before != change.after);
+    changes
 }
 
-/// For runs with different sources: those in one line, and the other settings of the first.
-pub(super) fn with_sources_as_one(report: &Report) -> Vec<(String, Value)> {
-    let describe = |part: &Summary| {
-        let SourceInfo { name, width, height, format, fps, .. } = &part.info.source;
+fn source_names(run: &Summaries) -> Vec<&str> {
+    run.sources().iter().map(|source| source.info.source.name.as_str()).collect()
+}
+
+/// Returns one setting that describes all sources, and the first source's pipeline settings.
+fn with_sources_in_one_line(run: &Summaries) -> NamedValues<Value> {
+    let describe = |source: &Summary| {
+        let SourceInfo { name, width, height, format, fps, .. } = &source.info.source;
         format!("{name} ({width}x{height} {format} at {fps:.1} fps)")
     };
-    let sources: Vec<_> = report.parts().iter().map(describe).collect();
-    [vec![("sources".into(), sources.join(", ").into())], of_run(&report.whole)].concat()
+    let sources: Vec<_> = run.sources().iter().map(describe).collect();
+    let mut settings = vec![("sources".into(), sources.join(", ").into())];
+    settings.extend(of_pipeline(&run.combined));
+    settings
 }
 
-pub(super) fn of_source(part: &Summary) -> Vec<(String, Value)> {
-    let mut own = fields([json!(part.info.source)]);
-    own.retain(|(name, _)| !NO_SETTINGS.contains(&name.as_str()));
-    [of_run(part), own].concat()
+fn of_source(source: &Summary) -> NamedValues<Value> {
+    let mut own_settings = fields(json!(source.info.source));
+    own_settings.retain(|(name, _)| !IGNORED_SOURCE_FIELDS.contains(&name.as_str()));
+    [of_pipeline(source), own_settings].concat()
 }
 
-fn of_run(run: &Summary) -> Vec<(String, Value)> {
-    let info = &run.info;
-    let own = json!({
+/// Returns the settings of the pipeline and of the machine.
+fn of_pipeline(summary: &Summary) -> NamedValues<Value> {
+    let info = &summary.info;
+    let loan_deadline = summary.loans.as_ref().map(|loans| Micros(loans.deadline_us).to_string());
+    let general = json!({
         "version": info.version,
         "backend": info.backend,
         "device": info.device,
         "submit": info.submit,
-        "deadline": text::time(Some(micros(info.deadline))),
-        "end_to_end_deadline": run.loans.as_ref().map(|loans| text::time(Some(loans.deadline_us))),
+        "deadline": Micros::of(info.deadline).to_string(),
+        "end_to_end_deadline": loan_deadline,
     });
-    let findings = plan::findings(info).into_iter();
-    let board = findings.map(|it| (format!("board {}", it.name), json!(it.status))).collect();
-    fields([
-        own,
-        Value::Object(board),
-        json!(info.work),
-        json!(info.scheduling),
-        json!(info.machine),
-    ])
+    let mut board = json!({});
+    for finding in checkup::findings_of_run(info) {
+        board[format!("board {}", finding.name)] = json!(finding.status);
+    }
+    let groups = [general, board, json!(info.work), json!(info.scheduling), json!(info.machine)];
+    groups.into_iter().flat_map(fields).collect()
 }
 
-fn fields<const N: usize>(objects: [Value; N]) -> Vec<(String, Value)> {
-    let fields = objects.iter().filter_map(Value::as_object).flatten();
-    fields.map(|(name, value)| (name.clone(), value.clone())).collect()
+fn fields(object: Value) -> NamedValues<Value> {
+    match object {
+        Value::Object(fields) => fields.into_iter().collect(),
+        _ => Vec::new(),
+    }
 }

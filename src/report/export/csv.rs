@@ -1,15 +1,19 @@
-//! A row for each frame.
+//! The CSV export, which has a row for each recorded frame.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::io::{self, Write};
 
-use super::{Recording, Report};
+use super::selection::{FrameSelection, LoanReader, fate_name};
 use crate::base::error::Result;
+use crate::base::span::SpanKey;
 use crate::base::time::Nanos;
 use crate::diagnose::Finding;
-use crate::timing::{LoanRecord, Outcome, Record};
+use crate::report::model::{Summaries, Summary};
+use crate::timing::Record;
 
-const COLUMNS: [&str; 18] = [
+/// The columns that every CSV has. A column for each span and for each stage follows them.
+const FIXED_COLUMNS: [&str; 18] = [
     "source",
     "frame",
     "fate",
@@ -30,147 +34,203 @@ const COLUMNS: [&str; 18] = [
     "end_to_end_us",
 ];
 
-pub(super) fn fate(record: &Record) -> &'static str {
-    match record.outcome {
-        Outcome::OnTime | Outcome::WarmUp => "on_time",
-        Outcome::Late => "late",
-        Outcome::NoSlot => "skipped",
-        Outcome::Failed => "failed",
-    }
-}
+pub(crate) fn write(selection: &FrameSelection, out: impl Write) -> io::Result<()> {
+    let mut out = CsvWriter::new(out);
+    let columns = TimeColumns::of(selection.summaries);
+    out.csv.write_record(columns.header())?;
 
-/// A spreadsheet would run text that looks like a formula.
-fn text(text: &str) -> String {
-    let is_formula =
-        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{text}", if is_formula { "'" } else { "" })
-}
-
-pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
-    let Report { whole, .. } = recording.report();
-    let mut out = Cells {
-        csv: ::csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(out),
-        cell: Vec::new(),
-    };
-    let mut stages: Vec<_> = Vec::new();
-    for stage in recording.report().parts().iter().flat_map(|part| &part.info.stages) {
-        stages.extend(Some(stage).filter(|stage| !stages.contains(stage)));
-    }
-    let spans = whole.spans.iter().map(|row| &row.name);
-    let times = spans.clone().cloned().chain(stages.iter().map(|stage| format!("kernel({stage})")));
-    out.csv.write_record(
-        COLUMNS.map(String::from).into_iter().chain(times.map(|name| text(&format!("{name} us")))),
-    )?;
-
-    // What each source has under each of those columns.
-    let columns = recording.report().parts().iter().map(|part| {
-        let info = &part.info;
-        let keys = part.aggregates.statistics.spans.iter().map(|(key, _)| *key);
-        let keys: Vec<_> = spans
-            .clone()
-            .map(|name| keys.clone().find(|&key| info.span_name(key) == *name))
-            .collect();
-        let kernels: Vec<_> =
-            stages.iter().map(|&name| info.stages.iter().position(|stage| stage == name)).collect();
-        (part, text(&info.source.name), keys, kernels)
-    });
-    let columns: Vec<_> = columns.collect();
-    let mut loans = LoansAhead { rest: recording.loans()?, ends: BTreeMap::new() };
-    recording.for_each(|source, record, finding: Option<&Finding>| {
-        // The file may have been replaced since it was opened.
-        let Some((summary, name, keys, kernels)) = columns.get(source) else { return Ok(()) };
-        let info = &summary.info;
-        let usage = record.usage;
-        let blame = finding.map(|finding| finding.blame);
-        out.put(name)?;
-        out.put(record.number)?;
-        out.put(fate(record))?;
-        out.put(summary.unix_ms(record.complete_at))?;
-        [record.latency(), record.processing()]
-            .into_iter()
-            .try_for_each(|time| out.time(record.has_results().then_some(time)))?;
-        [record.gap.skipped, record.gap.lost, record.gap.corrupt]
-            .iter()
-            .try_for_each(|count| out.put(count))?;
-        out.put(blame.map(|blame| text(&info.span_name(blame.key()))).unwrap_or_default())?;
-        out.put(
-            blame
-                .and_then(|blame| info.stage_name(blame.key().stage))
-                .map(text)
-                .unwrap_or_default(),
-        )?;
-        out.put(blame.map(|blame| blame.cause().to_string()).unwrap_or_default())?;
-        out.put(record.cpu)?;
-        out.time(
-            Some(usage.run_queue)
-                .filter(|_| !info.missing_evidence.iter().any(|name| name == "run_queue")),
-        )?;
-        [usage.minor_faults, usage.major_faults, usage.preemptions]
-            .iter()
-            .try_for_each(|count| out.put(count))?;
-        out.time(loans.take(source, record.number)?)?;
-        keys.iter().try_for_each(|&key| {
-            out.time(record.own_spans().find(|span| Some(span.key) == key).map(|span| span.took))
-        })?;
-        kernels.iter().try_for_each(|stage| {
-            out.time(
-                stage
-                    .and_then(|stage| record.kernels().get(stage))
-                    .map(|kernel| kernel.interval().length()),
-            )
-        })?;
-        out.csv.write_record(None::<&[u8]>).map_err(unwrapped)
+    let sources: Vec<_> =
+        selection.summaries.sources().iter().map(|source| columns.for_source(source)).collect();
+    let mut end_to_end_times = EndToEndTimes { loans: selection.loans()?, ahead: BTreeMap::new() };
+    selection.for_each_record(|index, record, finding| {
+        // The source is missing only if the file has been replaced since it was opened.
+        let Some(source) = sources.get(index) else { return Ok(()) };
+        source.write_outcome(&mut out, record)?;
+        source.write_blame(&mut out, finding)?;
+        source.write_counters(&mut out, record)?;
+        out.time(end_to_end_times.take(index, record.number)?)?;
+        source.write_times(&mut out, record)?;
+        out.end_row()
     })?;
     out.csv.flush()
 }
 
-/// A loan is written when it ends, so after its frame's record, and maybe after later loans.
-struct LoansAhead<I> {
-    rest: I,
-    ends: BTreeMap<(usize, u64), Nanos>,
+/// The names of the spans and the stages of all sources, each of which gets a column.
+struct TimeColumns<'a> {
+    spans: Vec<&'a str>,
+    stages: Vec<&'a str>,
 }
 
-impl<I: Iterator<Item = Result<(usize, LoanRecord)>>> LoansAhead<I> {
-    const MOST: usize = 100_000;
+impl<'a> TimeColumns<'a> {
+    fn of(summaries: &'a Summaries) -> Self {
+        let spans = summaries.combined.spans.iter().map(|span| span.name.as_str()).collect();
+        let mut stages = Vec::new();
+        for stage in summaries.sources().iter().flat_map(|source| &source.info.stages) {
+            if !stages.contains(&stage.as_str()) {
+                stages.push(stage.as_str());
+            }
+        }
+        Self { spans, stages }
+    }
 
-    /// A frame's end-to-end time. Each source's frames must be asked for in their order.
-    fn take(&mut self, source: usize, frame: u64) -> Result<Option<Nanos>> {
-        for loan in self.rest.by_ref().take(Self::MOST - self.ends.len()) {
-            let (source, loan) = loan?;
-            self.ends.insert((source, loan.number), loan.end_to_end());
+    fn header(&self) -> Vec<String> {
+        let mut header = Vec::from(FIXED_COLUMNS.map(String::from));
+        header.extend(self.spans.iter().map(|span| escape_formula(&format!("{span} us"))));
+        header.extend(self.stages.iter().map(|stage| format!("kernel({stage}) us")));
+        header
+    }
+
+    fn for_source(&self, summary: &'a Summary) -> SourceColumns<'a> {
+        let info = &summary.info;
+        let key_of = |name: &&str| {
+            let mut keys = summary.aggregates.statistics.spans.iter().map(|(key, _)| *key);
+            keys.find(|&key| info.span_name(key) == *name)
+        };
+        let index_of = |name: &&str| info.stages.iter().position(|stage| stage == name);
+        SourceColumns {
+            summary,
+            name: escape_formula(&info.source.name),
+            span_keys: self.spans.iter().map(key_of).collect(),
+            stage_indexes: self.stages.iter().map(index_of).collect(),
         }
-        while let Some((&passed, _)) = self.ends.range((source, 0)..(source, frame)).next() {
-            self.ends.remove(&passed);
-        }
-        Ok(self.ends.remove(&(source, frame)))
     }
 }
 
-/// Keeps the kind, by which a caller knows a closed pipe.
-fn unwrapped(error: ::csv::Error) -> io::Error {
+/// How one source's records fill the columns.
+struct SourceColumns<'a> {
+    summary: &'a Summary,
+    name: String,
+    /// For each span's column, this source's key of that span, if it has the span.
+    span_keys: Vec<Option<SpanKey>>,
+    /// For each stage's column, this source's index of that stage, if it has the stage.
+    stage_indexes: Vec<Option<usize>>,
+}
+
+impl SourceColumns<'_> {
+    /// Writes the columns from `source` to `corrupt_before`.
+    fn write_outcome(&self, out: &mut CsvWriter<impl Write>, record: &Record) -> io::Result<()> {
+        out.cell(&self.name)?;
+        out.cell(record.number)?;
+        out.cell(fate_name(record))?;
+        out.cell(self.summary.unix_ms(record.complete_at))?;
+        out.time(record.has_results().then_some(record.latency()))?;
+        out.time(record.has_results().then_some(record.processing()))?;
+        out.cell(record.gap.skipped)?;
+        out.cell(record.gap.lost)?;
+        out.cell(record.gap.corrupt)
+    }
+
+    /// Writes the columns `span`, `stage` and `cause`.
+    fn write_blame(
+        &self,
+        out: &mut CsvWriter<impl Write>,
+        finding: Option<&Finding>,
+    ) -> io::Result<()> {
+        let Some(Finding { blame, .. }) = finding else {
+            out.cell("")?;
+            out.cell("")?;
+            return out.cell("");
+        };
+        let info = &self.summary.info;
+        out.cell(escape_formula(&info.span_name(blame.key())))?;
+        out.cell(escape_formula(info.stage_name(blame.key().stage).unwrap_or_default()))?;
+        out.cell(blame.cause())
+    }
+
+    /// Writes the columns from `cpu` to `preemptions`.
+    fn write_counters(&self, out: &mut CsvWriter<impl Write>, record: &Record) -> io::Result<()> {
+        let usage = record.usage;
+        let missing_evidence = &self.summary.info.missing_evidence;
+        let has_run_queue = !missing_evidence.iter().any(|name| name == "run_queue");
+        out.cell(record.cpu)?;
+        out.time(has_run_queue.then_some(usage.run_queue))?;
+        out.cell(usage.minor_faults)?;
+        out.cell(usage.major_faults)?;
+        out.cell(usage.preemptions)
+    }
+
+    /// Writes the column of each span and each stage.
+    fn write_times(&self, out: &mut CsvWriter<impl Write>, record: &Record) -> io::Result<()> {
+        for &key in &self.span_keys {
+            let span = record.own_spans().find(|span| Some(span.key) == key);
+            out.time(span.map(|span| span.took))?;
+        }
+        for &index in &self.stage_indexes {
+            let kernel = index.and_then(|index| record.kernels().get(index));
+            out.time(kernel.map(|kernel| kernel.interval().length()))?;
+        }
+        Ok(())
+    }
+}
+
+/// Looks up each frame's end-to-end time by reading ahead in the file.
+///
+/// A loan is recorded when it ends, which is after its frame's record and maybe after later loans.
+struct EndToEndTimes<'a> {
+    loans: LoanReader<'a>,
+    /// The times that have been read ahead, by source and frame.
+    ahead: BTreeMap<(usize, u64), Nanos>,
+}
+
+impl EndToEndTimes<'_> {
+    const MAX_READ_AHEAD: usize = 100_000;
+
+    /// Returns a frame's end-to-end time. Each source's frames must be asked for in their order.
+    fn take(&mut self, source: usize, frame: u64) -> Result<Option<Nanos>> {
+        for _ in self.ahead.len()..Self::MAX_READ_AHEAD {
+            let Some((loan_source, loan)) = self.loans.next()? else { break };
+            self.ahead.insert((loan_source, loan.number), loan.end_to_end());
+        }
+        // Forget the loans of earlier frames, which nobody will ask for any more.
+        while let Some((&earlier, _)) = self.ahead.range((source, 0)..(source, frame)).next() {
+            self.ahead.remove(&earlier);
+        }
+        Ok(self.ahead.remove(&(source, frame)))
+    }
+}
+
+/// Writes rows cell by cell, and reuses one buffer for the text of the cells.
+struct CsvWriter<W: Write> {
+    csv: ::csv::Writer<W>,
+    buffer: Vec<u8>,
+}
+
+impl<W: Write> CsvWriter<W> {
+    fn new(out: W) -> Self {
+        let csv = ::csv::WriterBuilder::new().buffer_capacity(1 << 16).from_writer(out);
+        Self { csv, buffer: Vec::new() }
+    }
+
+    fn cell(&mut self, value: impl Display) -> io::Result<()> {
+        self.buffer.clear();
+        write!(self.buffer, "{value}")?;
+        self.csv.write_field(&self.buffer).map_err(to_io_error)
+    }
+
+    /// Writes a time in microseconds, or an empty cell.
+    fn time(&mut self, time: Option<Nanos>) -> io::Result<()> {
+        match time {
+            Some(time) => self.cell(format_args!("{}.{:03}", time / 1000, time % 1000)),
+            None => self.cell(""),
+        }
+    }
+
+    fn end_row(&mut self) -> io::Result<()> {
+        self.csv.write_record(None::<&[u8]>).map_err(to_io_error)
+    }
+}
+
+/// Keeps the kind of an I/O error, by which the caller recognises a closed pipe.
+fn to_io_error(error: ::csv::Error) -> io::Error {
     match error.into_kind() {
         ::csv::ErrorKind::Io(error) => error,
         other => io::Error::other(format!("{other:?}")),
     }
 }
 
-struct Cells<W: Write> {
-    csv: ::csv::Writer<W>,
-    cell: Vec<u8>,
-}
-
-impl<W: Write> Cells<W> {
-    fn put(&mut self, value: impl std::fmt::Display) -> io::Result<()> {
-        self.cell.clear();
-        write!(self.cell, "{value}")?;
-        self.csv.write_field(&self.cell).map_err(unwrapped)
-    }
-
-    /// In microseconds.
-    fn time(&mut self, time: Option<Nanos>) -> io::Result<()> {
-        match time {
-            Some(time) => self.put(format_args!("{}.{:03}", time / 1000, time % 1000)),
-            None => self.put(""),
-        }
-    }
+/// Puts an apostrophe before text that a spreadsheet would run as a formula.
+fn escape_formula(text: &str) -> String {
+    let is_formula =
+        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    if is_formula { format!("'{text}") } else { text.into() }
 }

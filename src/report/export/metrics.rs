@@ -1,7 +1,8 @@
-//! A run's figures so far, for Prometheus. The recorder keeps them, so reading them costs the frame
-//! thread nothing.
+//! A run's figures so far, for Prometheus. The recorder thread updates them, so reading them costs
+//! the frame thread nothing.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use prometheus::core::Collector;
 use prometheus::{
@@ -13,14 +14,16 @@ use crate::base::time::{Nanos, SECOND};
 use crate::diagnose::{Cause, Finding, Incident};
 use crate::timing::{Fates, FrameCounters, LoanRecord, Record, RunInfo};
 
-/// Ten buckets to a decade. They are the same on every board, so that a fleet's can be added up.
-const STEPS: [u64; 10] = [100, 125, 160, 200, 250, 315, 400, 500, 630, 800];
-const BOUNDS: std::ops::RangeInclusive<Nanos> = 20_000..=SECOND;
-/// An incident is counted when it ends, or has lasted this long: a later frame can take its blame.
-const SETTLED_AFTER: Nanos = SECOND;
+/// The histograms' ten buckets in each decade. They are the same on every board, so that the
+/// histograms of a fleet can be added up.
+const BUCKETS_PER_DECADE: [u64; 10] = [100, 125, 160, 200, 250, 315, 400, 500, 630, 800];
+const BUCKET_RANGE: RangeInclusive<Nanos> = 20_000..=SECOND;
+/// An incident is counted when it ends or has lasted this long. It is not counted at once, because
+/// a later frame can change its cause.
+const COUNT_INCIDENT_AFTER: Nanos = SECOND;
 const FATES: [&str; 6] = ["on_time", "late", "skipped", "lost", "corrupt", "failed"];
 
-/// A run's counters, which follow it within some 10 ms. It displays in Prometheus's text format.
+/// A run's counters, which lag the run by about 10 ms. They display in Prometheus's text format.
 #[derive(Clone)]
 pub struct Metrics {
     registry: Registry,
@@ -37,52 +40,18 @@ pub struct Metrics {
     untaken: IntCounterVec,
 }
 
-/// One source's part of them.
-pub(crate) struct Meters {
-    all: Metrics,
-    fates: [IntCounter; FATES.len()],
-    records_dropped: IntCounter,
-    latency: Histogram,
-    /// The misses that have been counted under a cause.
-    missed: u64,
-    /// Until then a result that is not taken is no miss.
-    are_loans_measured: bool,
-    /// The incident that is under way, and when it began, unless it has been counted.
-    open: Option<(Incident, Option<Nanos>)>,
-}
-
-fn seconds(time: Nanos) -> f64 {
-    time as f64 / SECOND as f64
-}
-
-fn registered<T: Collector + Clone + 'static>(
-    registry: &Registry,
-    metric: prometheus::Result<T>,
-) -> T {
-    let metric = metric.expect("our names are valid");
-    registry.register(Box::new(metric.clone())).expect("our names differ");
-    metric
-}
-
 impl Metrics {
     pub(crate) fn new() -> Self {
         let registry = Registry::new();
-        let named = |name: &str, help: &str| Opts::new(name, help).namespace("steadyframe");
+        let options = |name: &str, help: &str| Opts::new(name, help).namespace("steadyframe");
         let gauge =
-            |name, help, labels| registered(&registry, GaugeVec::new(named(name, help), labels));
+            |name, help, labels| register(&registry, GaugeVec::new(options(name, help), labels));
         let counter = |name, help, labels| {
-            registered(&registry, IntCounterVec::new(named(name, help), labels))
+            register(&registry, IntCounterVec::new(options(name, help), labels))
         };
         let histogram = |name, help| {
-            let bounds = (2..8).flat_map(|decade| STEPS.map(|step| step * 10_u64.pow(decade)));
-            let buckets = bounds.filter(|bound| BOUNDS.contains(bound)).map(seconds).collect();
-            registered(
-                &registry,
-                HistogramVec::new(
-                    HistogramOpts::from(named(name, help)).buckets(buckets),
-                    &["source"],
-                ),
-            )
+            let options = HistogramOpts::from(options(name, help)).buckets(bucket_bounds());
+            register(&registry, HistogramVec::new(options, &["source"]))
         };
         Self {
             info: gauge(
@@ -135,17 +104,18 @@ impl Metrics {
         }
     }
 
-    /// What can be known in advance starts at zero, so that its first rise is seen as one.
-    pub(crate) fn of_source(&self, info: &RunInfo) -> Meters {
+    /// Adds a source. Every series that can be known in advance starts at zero, so that Prometheus
+    /// sees its first increase.
+    pub(crate) fn of_source(&self, info: &RunInfo) -> SourceMetrics {
         let source = info.source.name.as_str();
         let model = info.machine.model.as_deref().unwrap_or("");
+        let is_realtime = info.scheduling.fifo_priority.is_some();
         self.info
             .with_label_values(&[source, &info.version, model, &info.backend, &info.submit])
             .set(1.0);
         self.deadline.with_label_values(&[source]).set(seconds(info.deadline));
-        self.realtime
-            .with_label_values(&[source])
-            .set(u8::from(info.scheduling.fifo_priority.is_some()).into());
+        self.realtime.with_label_values(&[source]).set(if is_realtime { 1.0 } else { 0.0 });
+        // Looking a series up creates it.
         if info.end_to_end_deadline.is_some() {
             self.late_loans.with_label_values(&[source]);
             self.untaken.with_label_values(&[source]);
@@ -153,113 +123,23 @@ impl Metrics {
         for cause in Cause::ALL {
             self.missed.with_label_values(&[source, &cause.to_string()]);
         }
-        Meters {
+        SourceMetrics {
             all: self.clone(),
             fates: FATES.map(|fate| self.frames.with_label_values(&[source, fate])),
             records_dropped: self.records_dropped.with_label_values(&[source]),
             latency: self.latency.with_label_values(&[source]),
-            missed: 0,
+            misses_with_cause: 0,
             are_loans_measured: info.end_to_end_deadline.is_some(),
-            open: None,
-        }
-    }
-}
-
-impl Meters {
-    pub(crate) fn follow(&self, counters: &FrameCounters) {
-        let Fates { on_time, late, skipped, lost, corrupt, failed, .. } = counters.fates();
-        let totals = self.fates.iter().zip([on_time, late, skipped, lost, corrupt, failed]);
-        for (counter, total) in totals.chain([(&self.records_dropped, counters.records_dropped)]) {
-            counter.inc_by(total.saturating_sub(counter.get()));
-        }
-    }
-
-    /// `under_way` is the incident of which the frame has become a part.
-    pub(crate) fn observe(
-        &mut self,
-        info: &RunInfo,
-        record: &Record,
-        finding: Option<&Finding>,
-        under_way: Option<Incident>,
-    ) {
-        if record.has_results() {
-            self.latency.observe(seconds(record.latency()));
-        }
-        if self.open.map(|(open, _)| open.first_frame) != under_way.map(|it| it.first_frame) {
-            self.count_incident(info);
-            self.open = None;
-        }
-        let Some((finding, incident)) = finding.zip(under_way) else { return };
-        self.count_misses(info, incident.culprit.blame.cause(), finding.missed());
-        let began_at = self.open.map_or(Some(record.done_at), |(_, began_at)| began_at);
-        self.open = Some((incident, began_at));
-        if began_at.is_some_and(|at| record.done_at >= at + SETTLED_AFTER) {
-            self.count_incident(info);
-        }
-    }
-
-    fn count_misses(&mut self, info: &RunInfo, cause: Cause, frames: u64) {
-        self.missed += frames;
-        self.all.missed.with_label_values(&[&info.source.name, &cause.to_string()]).inc_by(frames);
-    }
-
-    /// The misses whose records were dropped. `totals` count the last frame that was observed.
-    pub(crate) fn count_unexamined(&mut self, info: &RunInfo, totals: &FrameCounters) {
-        let unexamined = totals.fates().missed().saturating_sub(self.missed);
-        if unexamined > 0 {
-            self.count_misses(info, Cause::Unknown, unexamined);
-        }
-    }
-
-    pub(crate) fn close(
-        &mut self,
-        info: &RunInfo,
-        counters: &FrameCounters,
-        last_findings: &[Finding],
-    ) {
-        self.follow(counters);
-        self.count_incident(info);
-        for finding in last_findings {
-            self.count_misses(info, finding.blame.cause(), finding.missed());
-        }
-        self.count_unexamined(info, counters);
-    }
-
-    pub(crate) fn observe_loan(&mut self, info: &RunInfo, loan: &LoanRecord) {
-        let is_late = loan.end_to_end() > info.loan_deadline();
-        self.are_loans_measured = true;
-        self.all
-            .end_to_end
-            .with_label_values(&[&info.source.name])
-            .observe(seconds(loan.end_to_end()));
-        self.all.late_loans.with_label_values(&[&info.source.name]).inc_by(is_late.into());
-    }
-
-    pub(crate) fn follow_untaken(&self, info: &RunInfo, total: u64) {
-        if self.are_loans_measured {
-            let counter = self.all.untaken.with_label_values(&[&info.source.name]);
-            counter.inc_by(total.saturating_sub(counter.get()));
-        }
-    }
-
-    /// The one that is under way, once.
-    fn count_incident(&mut self, info: &RunInfo) {
-        if let Some((Incident { culprit, .. }, began_at @ Some(_))) = &mut self.open {
-            let cause = culprit.blame.cause().to_string();
-            let span = info.span_name(culprit.blame.key());
-            self.all.incidents.with_label_values(&[&info.source.name, &cause, &span]).inc();
-            *began_at = None;
+            open_incident: None,
         }
     }
 }
 
 impl fmt::Display for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &TextEncoder::new()
-                .encode_to_string(&self.registry.gather())
-                .map_err(|_| fmt::Error)?,
-        )
+        let families = self.registry.gather();
+        let text = TextEncoder::new().encode_to_string(&families).map_err(|_| fmt::Error)?;
+        f.write_str(&text)
     }
 }
 
@@ -267,4 +147,155 @@ impl fmt::Debug for Metrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Metrics").finish_non_exhaustive()
     }
+}
+
+/// Updates one source's series.
+pub(crate) struct SourceMetrics {
+    all: Metrics,
+    fates: [IntCounter; FATES.len()],
+    records_dropped: IntCounter,
+    latency: Histogram,
+    /// The misses that have been counted under a cause so far.
+    misses_with_cause: u64,
+    /// A result that is never taken counts only once loans are being measured.
+    are_loans_measured: bool,
+    open_incident: Option<OpenIncident>,
+}
+
+/// The incident that is under way.
+struct OpenIncident {
+    incident: Incident,
+    began_at: Nanos,
+    is_counted: bool,
+}
+
+impl SourceMetrics {
+    /// Brings the counts of fates and of dropped records up to those of the frame thread.
+    pub(crate) fn follow(&self, counters: &FrameCounters) {
+        let Fates { on_time, late, skipped, lost, corrupt, failed, .. } = counters.fates();
+        let totals = [on_time, late, skipped, lost, corrupt, failed];
+        for (counter, total) in self.fates.iter().zip(totals) {
+            raise_to(counter, total);
+        }
+        raise_to(&self.records_dropped, counters.records_dropped);
+    }
+
+    /// Counts a frame. `current` is the incident of which the frame has become a part, if any.
+    pub(crate) fn observe(
+        &mut self,
+        info: &RunInfo,
+        record: &Record,
+        finding: Option<&Finding>,
+        current: Option<Incident>,
+    ) {
+        if record.has_results() {
+            self.latency.observe(seconds(record.latency()));
+        }
+        let open_since = self.open_incident.as_ref().map(|open| open.incident.first_frame);
+        let current_since = current.map(|incident| incident.first_frame);
+        if open_since != current_since {
+            self.count_open_incident(info);
+            self.open_incident = None;
+        }
+
+        let Some(finding) = finding else { return };
+        let Some(incident) = current else { return };
+        self.count_misses(info, incident.culprit.blame.cause(), finding.missed());
+        let new = OpenIncident { incident, began_at: record.done_at, is_counted: false };
+        let open = self.open_incident.get_or_insert(new);
+        open.incident = incident;
+        if record.done_at >= open.began_at + COUNT_INCIDENT_AFTER {
+            self.count_open_incident(info);
+        }
+    }
+
+    /// Counts the misses whose records were dropped, under the cause `unknown`. `totals` must end
+    /// with the last frame that was observed.
+    pub(crate) fn count_unexamined(&mut self, info: &RunInfo, totals: &FrameCounters) {
+        let unexamined = totals.fates().missed().saturating_sub(self.misses_with_cause);
+        if unexamined > 0 {
+            self.count_misses(info, Cause::Unknown, unexamined);
+        }
+    }
+
+    /// Counts a loan that has ended.
+    pub(crate) fn observe_loan(&mut self, info: &RunInfo, loan: &LoanRecord) {
+        let labels = [&info.source.name];
+        let is_late = loan.end_to_end() > info.loan_deadline();
+        self.are_loans_measured = true;
+        self.all.end_to_end.with_label_values(&labels).observe(seconds(loan.end_to_end()));
+        self.all.late_loans.with_label_values(&labels).inc_by(is_late.into());
+    }
+
+    /// Brings the count of results that were never taken up to `total`.
+    pub(crate) fn follow_untaken(&self, info: &RunInfo, total: u64) {
+        if self.are_loans_measured {
+            raise_to(&self.all.untaken.with_label_values(&[&info.source.name]), total);
+        }
+    }
+
+    /// Counts everything that is left at the end of the run.
+    pub(crate) fn close(
+        &mut self,
+        info: &RunInfo,
+        counters: &FrameCounters,
+        last_findings: &[Finding],
+    ) {
+        self.follow(counters);
+        self.count_open_incident(info);
+        for finding in last_findings {
+            self.count_misses(info, finding.blame.cause(), finding.missed());
+        }
+        self.count_unexamined(info, counters);
+    }
+
+    fn count_misses(&mut self, info: &RunInfo, cause: Cause, frames: u64) {
+        self.misses_with_cause += frames;
+        self.all.missed.with_label_values(&[&info.source.name, &cause.to_string()]).inc_by(frames);
+    }
+
+    /// Counts the incident that is under way, unless it has been counted already.
+    fn count_open_incident(&mut self, info: &RunInfo) {
+        let Some(open) = &mut self.open_incident else { return };
+        if open.is_counted {
+            return;
+        }
+        open.is_counted = true;
+        let blame = open.incident.culprit.blame;
+        let cause = blame.cause().to_string();
+        let span = info.span_name(blame.key());
+        self.all.incidents.with_label_values(&[&info.source.name, &cause, &span]).inc();
+    }
+}
+
+fn register<T: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<T>,
+) -> T {
+    let metric = metric.expect("our names are valid");
+    registry.register(Box::new(metric.clone())).expect("our names differ");
+    metric
+}
+
+/// Returns the upper bound of each bucket, in seconds.
+fn bucket_bounds() -> Vec<f64> {
+    let mut bounds = Vec::new();
+    for decade in 2..8 {
+        for step in BUCKETS_PER_DECADE {
+            let bound = step * 10_u64.pow(decade);
+            if BUCKET_RANGE.contains(&bound) {
+                bounds.push(seconds(bound));
+            }
+        }
+    }
+    bounds
+}
+
+/// A Prometheus counter cannot be set, so this adds the difference.
+fn raise_to(counter: &IntCounter, total: u64) {
+    counter.inc_by(total.saturating_sub(counter.get()));
+}
+
+fn seconds(time: Nanos) -> f64 {
+    time as f64 / SECOND as f64
 }

@@ -1,110 +1,241 @@
-//! The trace event format, which Perfetto opens: for each source a track for the frame thread, one
-//! for each stage, one for whole frames, and one for loans.
+//! The export in Chrome's trace event format, which Perfetto opens.
+//!
+//! Each source is a process in the trace. It has a track for its frame thread, one for each stage,
+//! one for whole frames, and one for loans.
 
 use std::io::{self, BufWriter, Write};
 use std::ops::Range;
 
 use serde_json::{Map, Value, json};
 
-use super::summary::{Blamed, Summary};
-use super::{Recording, csv};
+use super::selection::{FrameSelection, fate_name};
 use crate::base::span::Activity;
 use crate::base::time::{Nanos, micros};
-use crate::timing::Interval;
+use crate::diagnose::Finding;
+use crate::report::model::{BlameSummary, Summary};
+use crate::timing::{Interval, LoanRecord, Record, RunInfo};
 
-/// A longer trace is too large for a browser.
-const WHOLE_UP_TO: u64 = 20_000;
-const INCIDENTS_SHOWN: usize = 200;
-const FRAMES_AROUND: u64 = 30;
+/// A trace of more frames than this is too large for a browser, so only parts of the run are shown.
+const MAX_FRAMES_SHOWN_WHOLE: u64 = 20_000;
+const MAX_INCIDENTS_SHOWN: usize = 200;
+const FRAMES_AROUND_INCIDENT: u64 = 30;
+const TRACKS_PER_SOURCE: usize = 100;
+/// `OWN_CODE` is the sum of many small pieces, and `PREVIOUS_FRAME` is drawn as that frame's spans.
+const UNDRAWN_ACTIVITIES: [Activity; 2] = [Activity::OWN_CODE, Activity::PREVIOUS_FRAME];
 
-pub(super) fn write(recording: &Recording, out: impl Write) -> io::Result<()> {
-    let parts = recording.report().parts();
-    let mut out = BufWriter::new(out);
-    let mut separator = "";
-    write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
-    let mut emit =
-        |event: Value| write!(out, "{}\n{event}", std::mem::replace(&mut separator, ","));
-    for (pid, Summary { info, .. }) in (1..).zip(parts) {
-        let name = |kind, track, name| json!({ "ph": "M", "name": kind, "pid": pid, "tid": track, "args": { "name": name } });
-        emit(name("process_name", 0, info.source.name.clone()))?;
-        let stages = info.stages.iter().map(|stage| format!("{} {stage}", info.backend));
-        let mut tracks =
-            (first_track(pid)..).zip(["frame thread".into()].into_iter().chain(stages));
-        tracks.try_for_each(|(track, title)| emit(name("thread_name", track, title)))?;
+pub(crate) fn write(selection: &FrameSelection, out: impl Write) -> io::Result<()> {
+    let mut sources = Vec::new();
+    for (index, summary) in selection.summaries.sources().iter().enumerate() {
+        sources.push(SourceTracks {
+            info: &summary.info,
+            pid: index + 1,
+            frame_thread_track: 1 + TRACKS_PER_SOURCE * index,
+            ranges: if selection.range.is_some() { None } else { ranges_to_show(summary) },
+        });
     }
+    let source_showing =
+        |index: usize, frame: u64| sources.get(index).filter(|source| source.shows(frame));
 
-    let shown: Vec<_> = parts
-        .iter()
-        .map(|part| worth_showing(part).filter(|_| recording.frames.is_none()))
-        .collect();
-    let part_showing = |source: usize, frame: u64| {
-        let has_it = |ranges: &Vec<Range<u64>>| ranges.iter().any(|range| range.contains(&frame));
-        parts.get(source).filter(|_| shown[source].as_ref().is_none_or(has_it))
-    };
-    let since_start = |moment: Nanos| micros(moment.saturating_sub(parts[0].started_at));
-    recording.for_each(|source, record, finding| {
-        let Some(Summary { info, .. }) = part_showing(source, record.number) else { return Ok(()) };
-        let pid = source + 1;
-        let thread = first_track(source + 1);
-        let frame = record.number;
-        let fate = csv::fate(record);
-        let slice = |track, name: &str, time: Interval| {
-            json!({ "ph": "X", "pid": pid, "tid": track, "name": name, "ts": since_start(time.start), "dur": micros(time.length()), "args": { "frame": frame } })
-        };
-        // Frames overlap when one is late, which only events of this kind may.
-        let edge = |phase, at, args| json!({ "ph": phase, "pid": pid, "cat": "frame", "id2": { "local": frame }, "name": "frame", "ts": since_start(at), "args": args });
-        emit(edge("b", record.complete_at, json!({ "frame": frame, "fate": fate })))?;
-        emit(edge("e", record.done_at, json!({})))?;
-        // The first is many pieces, and the second is an earlier frame's spans.
-        let is_drawn = |activity| ![Activity::OWN_CODE, Activity::PREVIOUS_FRAME].contains(&activity);
-        for span in record.spans.as_slice().iter().filter(|span| span.took > 0 && is_drawn(span.key.activity)) {
-            emit(slice(thread, &info.span_name(span.key), Interval::of(span)))?;
+    let mut trace = TraceWriter::begin(out, selection.summaries.sources()[0].started_at)?;
+    for source in &sources {
+        trace.write_track_names(source)?;
+    }
+    selection.for_each_record(|index, record, finding| {
+        let Some(source) = source_showing(index, record.number) else { return Ok(()) };
+        trace.write_frame(source, record)?;
+        if let Some(finding) = finding {
+            trace.write_finding(source, record.number, finding)?;
         }
-        for (track, (kernel, stage)) in (thread + 1..).zip(record.kernels().iter().zip(&info.stages)) {
-            emit(slice(track, stage, kernel.interval()))?;
-        }
-        finding.map_or(Ok(()), |finding| {
-            let name = format!("frame {frame}: {}", finding.blame.cause());
-            let at = since_start(finding.blame.span.start);
-            emit(json!({ "ph": "i", "s": "p", "pid": pid, "name": name, "ts": at, "args": Blamed::new(info, finding) }))
-        })
+        Ok(())
     })?;
-    for loan in recording.loans()? {
-        let (source, loan) = loan?;
-        if part_showing(source, loan.number).is_some() {
-            // A span that came more than once has only its sum, so they are not drawn.
-            let spans: Map<_, _> = loan
-                .spans
-                .iter()
-                .map(|span| (span.name.clone(), micros(span.took).into()))
-                .collect();
-            let edge = |phase, at, args| json!({ "ph": phase, "pid": source + 1, "cat": "loan", "id2": { "local": loan.number }, "name": "end to end", "ts": since_start(at), "args": args });
-            emit(edge("b", loan.complete_at, json!({ "frame": loan.number, "spans_us": spans })))?;
-            emit(edge("e", loan.complete_at + loan.end_to_end(), json!({})))?;
+    let mut loans = selection.loans()?;
+    while let Some((index, loan)) = loans.next()? {
+        if let Some(source) = source_showing(index, loan.number) {
+            trace.write_loan(source, &loan)?;
         }
     }
-    writeln!(out, "\n]}}")?;
-    out.flush()
+    trace.finish()
 }
 
-/// That of a source's frame thread. Its stages' tracks follow it.
-fn first_track(pid: usize) -> usize {
-    1 + 100 * (pid - 1)
-}
-
-/// `None` for all frames.
-fn worth_showing(summary: &Summary) -> Option<Vec<Range<u64>>> {
-    let aggregates = &summary.aggregates;
+/// Returns the frames to show of a long run: those around its start, its end, its worst incidents
+/// and its slowest frames. Returns `None` if the run is short enough to show whole.
+fn ranges_to_show(summary: &Summary) -> Option<Vec<Range<u64>>> {
     let total = summary.frames.total;
-    let incidents = aggregates
-        .incidents
-        .worst_first()
-        .iter()
-        .take(INCIDENTS_SHOWN)
-        .map(|incident| incident.culprit.frame);
-    let frames =
-        incidents.chain(summary.worst_frames.iter().map(|worst| worst.frame)).chain([0, total]);
-    (total > WHOLE_UP_TO).then(|| {
-        frames.map(|frame| frame.saturating_sub(FRAMES_AROUND)..frame + FRAMES_AROUND).collect()
-    })
+    if total <= MAX_FRAMES_SHOWN_WHOLE {
+        return None;
+    }
+    let mut centres = vec![0, total];
+    let incidents = summary.aggregates.incidents.worst_first();
+    centres.extend(incidents.iter().take(MAX_INCIDENTS_SHOWN).map(|worst| worst.culprit.frame));
+    centres.extend(summary.worst_frames.iter().map(|worst| worst.frame));
+    let around =
+        |frame: u64| frame.saturating_sub(FRAMES_AROUND_INCIDENT)..frame + FRAMES_AROUND_INCIDENT;
+    Some(centres.into_iter().map(around).collect())
+}
+
+/// One source's place in the trace.
+struct SourceTracks<'a> {
+    info: &'a RunInfo,
+    pid: usize,
+    /// The tracks of the stages follow this one.
+    frame_thread_track: usize,
+    /// The frames to show, or `None` for all.
+    ranges: Option<Vec<Range<u64>>>,
+}
+
+impl SourceTracks<'_> {
+    fn stage_track(&self, stage: usize) -> usize {
+        self.frame_thread_track + 1 + stage
+    }
+
+    fn shows(&self, frame: u64) -> bool {
+        let Some(ranges) = &self.ranges else { return true };
+        ranges.iter().any(|range| range.contains(&frame))
+    }
+}
+
+/// A span that may overlap others on its track, as a late frame overlaps the next. The format
+/// allows that only for a pair of "async" events.
+struct AsyncSpan {
+    category: &'static str,
+    name: &'static str,
+    frame: u64,
+    time: Interval,
+    args: Value,
+}
+
+struct TraceWriter<W: Write> {
+    out: BufWriter<W>,
+    started_at: Nanos,
+    has_events: bool,
+}
+
+impl<W: Write> TraceWriter<W> {
+    fn begin(out: W, started_at: Nanos) -> io::Result<Self> {
+        let mut out = BufWriter::new(out);
+        write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
+        Ok(Self { out, started_at, has_events: false })
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        writeln!(self.out, "\n]}}")?;
+        self.out.flush()
+    }
+
+    fn write_track_names(&mut self, source: &SourceTracks) -> io::Result<()> {
+        let metadata = |kind: &str, track: usize, name: &str| {
+            json!({
+                "ph": "M",
+                "name": kind,
+                "pid": source.pid,
+                "tid": track,
+                "args": { "name": name },
+            })
+        };
+        let info = source.info;
+        self.write_event(metadata("process_name", 0, &info.source.name))?;
+        self.write_event(metadata("thread_name", source.frame_thread_track, "frame thread"))?;
+        for (index, stage) in info.stages.iter().enumerate() {
+            let name = format!("{} {stage}", info.backend);
+            self.write_event(metadata("thread_name", source.stage_track(index), &name))?;
+        }
+        Ok(())
+    }
+
+    fn write_frame(&mut self, source: &SourceTracks, record: &Record) -> io::Result<()> {
+        let frame = record.number;
+        let whole_frame = AsyncSpan {
+            category: "frame",
+            name: "frame",
+            frame,
+            time: Interval { start: record.complete_at, end: record.done_at },
+            args: json!({ "frame": frame, "fate": fate_name(record) }),
+        };
+        self.write_async_span(source, whole_frame)?;
+
+        let started_at = self.started_at;
+        let slice = |track: usize, name: &str, time: Interval| {
+            json!({
+                "ph": "X",
+                "pid": source.pid,
+                "tid": track,
+                "name": name,
+                "ts": timestamp(time.start, started_at),
+                "dur": micros(time.length()),
+                "args": { "frame": frame },
+            })
+        };
+        for span in record.spans.as_slice() {
+            if span.took > 0 && !UNDRAWN_ACTIVITIES.contains(&span.key.activity) {
+                let name = source.info.span_name(span.key);
+                self.write_event(slice(source.frame_thread_track, &name, Interval::of(span)))?;
+            }
+        }
+        let stages = record.kernels().iter().zip(&source.info.stages);
+        for (index, (kernel, name)) in stages.enumerate() {
+            self.write_event(slice(source.stage_track(index), name, kernel.interval()))?;
+        }
+        Ok(())
+    }
+
+    /// Marks the start of the blamed span with an instant event.
+    fn write_finding(
+        &mut self,
+        source: &SourceTracks,
+        frame: u64,
+        finding: &Finding,
+    ) -> io::Result<()> {
+        self.write_event(json!({
+            "ph": "i",
+            "s": "p",
+            "pid": source.pid,
+            "name": format!("frame {frame}: {}", finding.blame.cause()),
+            "ts": timestamp(finding.blame.span.start, self.started_at),
+            "args": BlameSummary::new(source.info, finding),
+        }))
+    }
+
+    fn write_loan(&mut self, source: &SourceTracks, loan: &LoanRecord) -> io::Result<()> {
+        // A loan's spans are listed and not drawn, because one that came twice has only its sum.
+        let mut spans_us = Map::new();
+        for span in &loan.spans {
+            spans_us.insert(span.name.clone(), micros(span.took).into());
+        }
+        let whole_loan = AsyncSpan {
+            category: "loan",
+            name: "end to end",
+            frame: loan.number,
+            time: Interval { start: loan.complete_at, end: loan.complete_at + loan.end_to_end() },
+            args: json!({ "frame": loan.number, "spans_us": spans_us }),
+        };
+        self.write_async_span(source, whole_loan)
+    }
+
+    fn write_async_span(&mut self, source: &SourceTracks, span: AsyncSpan) -> io::Result<()> {
+        let started_at = self.started_at;
+        let event = |phase: &str, at: Nanos, args: &Value| {
+            json!({
+                "ph": phase,
+                "pid": source.pid,
+                "cat": span.category,
+                "id2": { "local": span.frame },
+                "name": span.name,
+                "ts": timestamp(at, started_at),
+                "args": args,
+            })
+        };
+        self.write_event(event("b", span.time.start, &span.args))?;
+        self.write_event(event("e", span.time.end, &json!({})))
+    }
+
+    fn write_event(&mut self, event: Value) -> io::Result<()> {
+        let separator = if self.has_events { "," } else { "" };
+        self.has_events = true;
+        write!(self.out, "{separator}\n{event}")
+    }
+}
+
+/// Returns the microseconds from the start of the run to `moment`.
+fn timestamp(moment: Nanos, started_at: Nanos) -> f64 {
+    micros(moment.saturating_sub(started_at))
 }

@@ -1,172 +1,121 @@
-//! The two charts of a whole run. They share a logarithmic axis of latency.
+//! The two charts of a whole run: latency over time, and the tail of its distribution.
 
 use std::fmt::{self, Formatter};
 
+use super::axis::{LEFT, LatencyAxis, RIGHT, tick_label};
 use crate::base::time::{Micros, micros};
-use crate::report::summary::Summary;
+use crate::report::model::Summary;
 
-const LEFT: f64 = 70.0;
-const RIGHT: f64 = 975.0;
-const TOP: f64 = 12.0;
+const MAX_TIME_TICKS: f64 = 10.0;
+const TAIL_SAMPLES: u32 = 120;
 
-struct Axis {
-    /// Logarithms of microseconds.
-    low: f64,
-    high: f64,
-    bottom: f64,
+/// Returns the x coordinate at this share of the plot area's width.
+fn x_at(share: f64) -> f64 {
+    LEFT + share * (RIGHT - LEFT)
 }
 
-impl Axis {
-    /// Opens the chart, and draws its grid and the deadline.
-    fn begin(
-        f: &mut Formatter,
-        summary: &Summary,
-        title: &str,
-        height: f64,
-    ) -> Result<Self, fmt::Error> {
-        let buckets = summary.aggregates.timeline.buckets.iter().filter(|bucket| bucket.frames > 0);
-        let (least, most) = buckets.fold((u64::MAX, 0), |(least, most), bucket| {
-            (least.min(bucket.min), most.max(bucket.max))
-        });
-        let [least, most, deadline] = [least.min(most), most, summary.info.deadline]
-            .map(|time| micros(time.max(100)).log10());
-        // A deadline that is far from every frame would flatten them all.
-        let near = deadline.clamp(least - 1.0, most + 2.0);
-        let axis =
-            Self { low: least.min(near) - 0.1, high: most.max(near) + 0.15, bottom: height - 34.0 };
-
-        writeln!(f, r#"<svg viewBox="0 0 1000 {height}" role="img" aria-label="{title}">"#)?;
-        let steps: &[f64] = if axis.high - axis.low > 2.5 { &[1.0] } else { &[1.0, 2.0, 5.0] };
-        let ticks = (axis.low.floor() as i32..=axis.high as i32)
-            .flat_map(|power| steps.iter().map(move |step| step * 10_f64.powi(power)));
-        for us in ticks.filter(|us| (axis.low..axis.high).contains(&us.log10())) {
-            let y = axis.y(us);
-            writeln!(
-                f,
-                r#"<path class="grid" d="M{LEFT} {y:.1}H{RIGHT}"/><text class="end" x="62" y="{:.1}">{}</text>"#,
-                y + 4.0,
-                round_time(us)
-            )?;
-        }
-        let y = axis.y(10_f64.powf(near));
-        let label = Micros::of(summary.info.deadline);
-        if near == deadline {
-            writeln!(f, r#"<path class="deadline" d="M{LEFT} {y:.1}H{RIGHT}"/>"#)?;
-        }
-        let beyond = if near == deadline { "" } else { ", off this chart" };
-        writeln!(
-            f,
-            r#"<text class="bad" x="{}" y="{:.1}">deadline {label}{beyond}</text>"#,
-            LEFT + 4.0,
-            y - 5.0
-        )?;
-        Ok(axis)
-    }
-
-    fn y(&self, us: f64) -> f64 {
-        self.bottom
-            - (us.max(0.1).log10() - self.low) / (self.high - self.low) * (self.bottom - TOP)
-    }
-
-    fn tick(&self, f: &mut Formatter, x: f64, label: &str) -> fmt::Result {
-        writeln!(
-            f,
-            r#"<path class="grid" d="M{x:.1} {TOP}V{}"/><text class="middle" x="{x:.1}" y="{}">{label}</text>"#,
-            self.bottom,
-            self.bottom + 28.0
-        )
-    }
-}
-
-/// With no needless digits.
-fn round_time(us: f64) -> String {
-    let units = [(86_400e6, "d"), (3600e6, "h"), (60e6, "min"), (1e6, "s"), (1e3, "ms")];
-    let (size, unit) =
-        units.into_iter().find(|&(size, _)| us >= size && us % size == 0.0).unwrap_or((1.0, "µs"));
-    format!("{} {unit}", (us / size * 1e3).round() / 1e3)
-}
-
-/// The line runs from the least to the greatest latency of each stretch of time, so no spike is lost.
+/// Draws the latency over the run. The line covers the range from the lowest to the highest latency
+/// in each stretch of time, so that no spike is averaged away.
 pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let axis = Axis::begin(f, summary, "Latency over time", 270.0)?;
+    let axis = LatencyAxis::new(summary, 270.0);
     let timeline = &summary.aggregates.timeline;
-    let length = micros(timeline.bucket_length()) * timeline.buckets.len().max(1) as f64;
-    let x = |share: f64| LEFT + share * (RIGHT - LEFT);
-    let steps = [1e3, 1e6, 60e6, 3600e6, 86_400e6].into_iter().flat_map(|unit| {
-        [1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0, 500.0].map(|step| step * unit)
-    });
-    let is_round = |&step: &f64| !(61e6..=500e6).contains(&step) || step % 60e6 == 0.0;
-    let step = steps
-        .filter(is_round)
-        .filter(|step| length / step <= 10.0)
-        .fold(length.max(1e3) * 10.0, f64::min);
-    (0..=(length / step) as u32).map(f64::from).try_for_each(|turn| {
-        axis.tick(f, x(turn * step / length), &round_time(turn * step).replace("0 µs", "0"))
-    })?;
+    let buckets = &timeline.buckets;
+    let bucket_x = |index: usize| x_at((index as f64 + 0.5) / buckets.len() as f64);
+    axis.begin_chart(f, "Latency over time")?;
+    draw_time_ticks(f, &axis, micros(timeline.bucket_length()) * buckets.len().max(1) as f64)?;
 
-    let placed = || {
-        timeline.buckets.iter().enumerate().map(|(index, bucket)| {
-            (x((index as f64 + 0.5) / timeline.buckets.len() as f64), bucket)
-        })
-    };
     write!(f, r#"<polyline class="range" points=""#)?;
-    for (x, bucket) in placed().filter(|(_, bucket)| bucket.frames > 0) {
-        let [low, high] = [bucket.min, bucket.max].map(|time| axis.y(micros(time)));
+    for (index, bucket) in buckets.iter().enumerate().filter(|(_, bucket)| bucket.frames > 0) {
+        let x = bucket_x(index);
+        let low = axis.y(micros(bucket.min));
+        let high = axis.y(micros(bucket.max));
         write!(f, "{x:.1},{low:.1} {x:.1},{high:.1} {x:.1},{low:.1} ")?;
     }
     writeln!(f, r#""/>"#)?;
-    for (x, bucket) in placed().filter(|(_, bucket)| bucket.missed > 0) {
-        writeln!(
-            f,
-            r#"<rect class="bad" x="{:.1}" y="{}" width="2" height="7"><title>{} missed</title></rect>"#,
-            x - 1.0,
-            axis.bottom + 4.0,
-            bucket.missed
-        )?;
+
+    for (index, bucket) in buckets.iter().enumerate().filter(|(_, bucket)| bucket.missed > 0) {
+        let x = bucket_x(index);
+        let mark_y = axis.bottom() + 4.0;
+        write!(f, r#"<rect class="bad" x="{:.1}" y="{mark_y}" width="2" height="7">"#, x - 1.0)?;
+        writeln!(f, "<title>{} missed</title></rect>", bucket.missed)?;
         if bucket.max > summary.info.deadline {
             let y = axis.y(micros(bucket.max));
-            let title = format!("frame {}: {}", bucket.slowest, Micros::of(bucket.max));
-            writeln!(
-                f,
-                r#"<circle class="bad" cx="{x:.1}" cy="{y:.1}" r="3"><title>{title}</title></circle>"#
-            )?;
+            let latency = Micros::of(bucket.max);
+            write!(f, r#"<circle class="bad" cx="{x:.1}" cy="{y:.1}" r="3">"#)?;
+            writeln!(f, "<title>frame {}: {latency}</title></circle>", bucket.slowest)?;
         }
     }
-    writeln!(
-        f,
-        "</svg>\n<p class=\"faint\">The line reaches the slowest frame of every moment. Dots are late frames, and the marks below are all misses.</p>"
-    )
+    writeln!(f, "</svg>")?;
+    let caption = "The line reaches the slowest frame of every moment. Dots are late frames, and \
+                   the marks below are all misses.";
+    writeln!(f, r#"<p class="faint">{caption}</p>"#)
 }
 
-/// Each nine of a percentile gets the same room, out to the slowest frame.
-pub(super) fn tail(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let axis = Axis::begin(f, summary, "The tail of the latency", 200.0)?;
-    let figures = summary.times.latency_us;
-    let first = 2_f64.log10();
-    let last = (figures.count as f64).log10().max(1.0) + 0.3;
-    let x = |nines: f64| LEFT + (nines - first) / (last - first) * (RIGHT - LEFT);
-    axis.tick(f, LEFT, "p50")?;
-    for nines in 1..=figures.count.ilog10() as usize {
-        let label = if nines == 1 {
-            "p90".into()
-        } else {
-            format!("p99{:.<1$}{2:9<3$}", "", usize::from(nines > 2), "", nines - 2)
-        };
-        axis.tick(f, x(nines as f64), &label)?;
+fn draw_time_ticks(f: &mut Formatter, axis: &LatencyAxis, length_us: f64) -> fmt::Result {
+    let interval_us = tick_interval_us(length_us);
+    for tick in 0..=(length_us / interval_us) as u32 {
+        let at_us = f64::from(tick) * interval_us;
+        let label = if tick == 0 { "0".into() } else { tick_label(at_us) };
+        axis.draw_x_tick(f, x_at(at_us / length_us), &label)?;
     }
-    axis.tick(f, RIGHT, "max")?;
+    Ok(())
+}
 
-    let samples =
-        (0..=120).map(|step| 10_f64.powf(first + (last - first) * f64::from(step) / 120.0).round());
-    let points = samples.filter_map(|one_in| {
-        Some((
-            x(one_in.log10()),
-            summary.aggregates.statistics.latency.exceeded_by_one_in(one_in as u64)?,
-        ))
-    });
+/// Returns the shortest round interval that divides a run into at most [`MAX_TIME_TICKS`] parts.
+fn tick_interval_us(length_us: f64) -> f64 {
+    const MINUTE_US: f64 = 60e6;
+    let mut shortest = length_us.max(1e3) * 10.0;
+    for unit in [1e3, 1e6, MINUTE_US, 3600e6, 86_400e6] {
+        for multiple in [1.0, 2.0, 5.0, 10.0, 20.0, 50.0, 100.0, 200.0, 500.0] {
+            let interval = multiple * unit;
+            // Intervals such as 100 s are left out in favour of whole minutes.
+            let is_round = !(61e6..=500e6).contains(&interval) || interval % MINUTE_US == 0.0;
+            if is_round && length_us / interval <= MAX_TIME_TICKS {
+                shortest = shortest.min(interval);
+            }
+        }
+    }
+    shortest
+}
+
+/// Draws the latency by percentile, from the median to the slowest frame.
+///
+/// The x axis counts a percentile's nines, so p90, p99 and p99.9 are evenly spaced. One frame in
+/// 10^nines is slower than that percentile.
+pub(super) fn tail(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    let axis = LatencyAxis::new(summary, 200.0);
+    let figures = summary.times.latency_us;
+    let min_nines = 2_f64.log10();
+    let max_nines = (figures.count as f64).log10().max(1.0) + 0.3;
+    let x_of = |nines: f64| x_at((nines - min_nines) / (max_nines - min_nines));
+
+    axis.begin_chart(f, "The tail of the latency")?;
+    axis.draw_x_tick(f, LEFT, "p50")?;
+    for nines in 1..=figures.count.ilog10() as usize {
+        axis.draw_x_tick(f, x_of(nines as f64), &percentile_name(nines))?;
+    }
+    axis.draw_x_tick(f, RIGHT, "max")?;
+
     write!(f, r#"<polyline class="curve" points=""#)?;
-    points
-        .chain(figures.max.map(|max| (RIGHT, max)))
-        .try_for_each(|(x, us)| write!(f, "{x:.1},{:.1} ", axis.y(us)))?;
-    writeln!(f, "\"/>\n</svg>")
+    let latency = &summary.aggregates.statistics.latency;
+    for sample in 0..=TAIL_SAMPLES {
+        let offset = (max_nines - min_nines) * f64::from(sample) / f64::from(TAIL_SAMPLES);
+        let one_in = 10_f64.powf(min_nines + offset).round();
+        if let Some(us) = latency.exceeded_by_one_in(one_in as u64) {
+            write!(f, "{:.1},{:.1} ", x_of(one_in.log10()), axis.y(us))?;
+        }
+    }
+    if let Some(max) = figures.max {
+        write!(f, "{RIGHT:.1},{:.1} ", axis.y(max))?;
+    }
+    writeln!(f, r#""/>"#)?;
+    writeln!(f, "</svg>")
+}
+
+fn percentile_name(nines: usize) -> String {
+    match nines {
+        1 => "p90".into(),
+        2 => "p99".into(),
+        _ => format!("p99.{}", "9".repeat(nines - 2)),
+    }
 }

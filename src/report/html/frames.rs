@@ -1,142 +1,166 @@
-//! Each of the worst frames as a timeline, over a usual frame's on the same scale.
+//! Draws each of the worst frames as a timeline, with a usual frame on the same scale.
 
 use std::fmt::{self, Formatter};
 
-use super::Text;
+use super::escape::Escaped;
 use crate::base::span::{Activity, SpanKey};
 use crate::base::time::{Micros, Nanos};
-use crate::diagnose::{Finding, FrameTimeline};
-use crate::report::summary::{Blamed, Summary};
+use crate::diagnose::FrameTimeline;
+use crate::report::model::{Against, Summary, WorstFrame};
 use crate::timing::{Interval, RunInfo};
 
-const LEFT: f64 = 215.0;
-const WIDTH: f64 = 610.0;
-const ROW: f64 = 20.0;
+/// The layout, in SVG units. Each row has a name, a bar, its time, and the usual frame's time.
+const BARS_LEFT: f64 = 215.0;
+const BARS_WIDTH: f64 = 610.0;
+const TOOK_RIGHT: f64 = 910.0;
+const USUAL_RIGHT: f64 = 995.0;
+const ROW_HEIGHT: f64 = 20.0;
+/// From the top of a row to the baseline of its text.
+const TEXT_OFFSET: f64 = 14.0;
 
 pub(super) fn write_worst(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     let aggregates = &summary.aggregates;
-    let usual = summary.aggregates.usual_frame.as_ref();
     if aggregates.worst_frames.is_empty() {
         return Ok(());
     }
     writeln!(f, "<h2>The worst frames</h2>")?;
-    for worst in summary.worst_frames.iter().filter(|worst| worst.end_to_end_us.is_some()) {
-        writeln!(
-            f,
-            "<h3>Frame {}: {} end to end, late</h3>",
-            worst.frame,
-            Micros(worst.time_us())
-        )?;
-        write_blame(f, &worst.blamed)?;
+    for worst in summary.worst_frames.iter().filter(|worst| worst.against == Against::EndToEnd) {
+        let time = Micros(worst.time_us());
+        writeln!(f, "<h3>Frame {}: {time} end to end, late</h3>", worst.frame)?;
+        write_blame(f, worst)?;
     }
+
+    let usual = aggregates.usual_frame.as_ref();
     if let Some(usual) = usual {
-        writeln!(
-            f,
-            "<p class=\"faint\">In grey below each bar is a usual frame: number {}, of {}.</p>",
+        let caption = format!(
+            "In grey below each bar is a usual frame: number {}, of {}.",
             usual.frame,
             Micros::of(usual.latency)
-        )?;
+        );
+        writeln!(f, r#"<p class="faint">{caption}</p>"#)?;
     }
     for ((finding, timeline), worst) in aggregates.worst_frames.iter().zip(&summary.worst_frames) {
         let fate = if worst.on_time { "on time" } else { "late" };
-        writeln!(f, "<h3>Frame {}: {}, {fate}</h3>", worst.frame, Micros(worst.latency_us))?;
-        write_blame(f, &worst.blamed)?;
-        draw(f, &summary.info, finding, timeline, usual)?;
+        writeln!(f, "<h3>Frame {}: {}, {fate}</h3>", worst.frame, Micros(worst.time_us()))?;
+        write_blame(f, worst)?;
+        let blamed = finding.blame.key();
+        Chart { info: &summary.info, frame: timeline, usual, blamed }.draw(f)?;
     }
     Ok(())
 }
 
-fn write_blame(f: &mut Formatter, blamed: &Blamed) -> fmt::Result {
-    let text = format!("{blamed}. Cause: {}; {}.", blamed.cause, blamed.explanation);
-    writeln!(f, "<p>{}</p>", Text(text))
+fn write_blame(f: &mut Formatter, worst: &WorstFrame) -> fmt::Result {
+    let blame = &worst.blame;
+    let text = format!("{blame}. Cause: {}; {}.", blame.cause, blame.explanation);
+    writeln!(f, "<p>{}</p>", Escaped(text))
 }
 
-/// The spans and then the kernels, counted from when the frame was complete.
-fn bars(timeline: &FrameTimeline) -> Vec<(SpanKey, Interval)> {
-    // Our own code is many small pieces, with no one place.
-    let spans = timeline.spans.iter().filter(|span| {
-        span.took > 0
-            && (span.key.activity != Activity::OWN_CODE || span.took > timeline.latency / 4)
-    });
-    let kernels = timeline
-        .kernels
-        .iter()
-        .enumerate()
-        .map(|(stage, kernel)| (SpanKey::of_stage(Activity::KERNEL, stage), kernel.interval()));
-    let from_start = |moment: Nanos| moment.saturating_sub(timeline.complete_at);
-    let all = spans.map(|span| (span.key, Interval::of(span))).chain(kernels);
-    all.map(|(key, time)| {
-        (key, Interval { start: from_start(time.start), end: from_start(time.end) })
-    })
-    .collect()
+/// A span or a kernel, with its time counted from the moment at which the frame was complete.
+struct Bar {
+    key: SpanKey,
+    time: Interval,
 }
 
-fn draw(
-    f: &mut Formatter,
-    info: &RunInfo,
-    finding: &Finding,
-    frame: &FrameTimeline,
-    usual: Option<&FrameTimeline>,
-) -> fmt::Result {
-    let rows = bars(frame);
-    let usual_rows = usual.map(bars).unwrap_or_default();
-    let scale = WIDTH / frame.latency.max(usual.map_or(1, |usual| usual.latency)) as f64;
-    let bar = |f: &mut Formatter, class: &str, time: Interval, y: f64, height: u32| {
-        let x = LEFT + time.start as f64 * scale;
-        let width = (time.length() as f64 * scale).max(1.5);
-        write!(
-            f,
-            r#"<rect class="{class}" x="{x:.1}" y="{y}" width="{width:.1}" height="{height}"/>"#
-        )
+/// Returns a frame's spans, followed by its kernels.
+fn bars(timeline: &FrameTimeline) -> Vec<Bar> {
+    let since_start = |moment: Nanos| moment.saturating_sub(timeline.complete_at);
+    let bar = |key, time: Interval| Bar {
+        key,
+        time: Interval { start: since_start(time.start), end: since_start(time.end) },
     };
-    let bottom = ROW * (rows.len() + 1) as f64;
-    writeln!(
-        f,
-        r#"<svg viewBox="0 0 1000 {}" role="img" aria-label="The timeline of frame {}">"#,
-        bottom + 4.0,
-        frame.frame
-    )?;
-    writeln!(
-        f,
-        r#"<text class="end" x="910" y="14">took</text><text class="end" x="995" y="14">usual frame</text>"#
-    )?;
-    if info.deadline <= frame.latency {
-        let x = LEFT + info.deadline as f64 * scale;
-        writeln!(
-            f,
-            r#"<path class="deadline" d="M{x:.1} {ROW}V{bottom}"/><text class="bad middle" x="{x:.1}" y="14">deadline</text>"#
-        )?;
+    let mut bars = Vec::new();
+    for span in &timeline.spans {
+        // Our own code is the sum of many small pieces, so its bar is drawn only if it is large.
+        let is_minor = span.key.activity == Activity::OWN_CODE && span.took <= timeline.latency / 4;
+        if span.took > 0 && !is_minor {
+            bars.push(bar(span.key, Interval::of(span)));
+        }
     }
-    for (row, &(key, time)) in (1..).zip(&rows) {
-        let y = ROW * f64::from(row);
-        let is_blamed = key == finding.blame.key();
-        let class = match key.activity {
+    for (stage, kernel) in timeline.kernels.iter().enumerate() {
+        bars.push(bar(SpanKey::of_stage(Activity::KERNEL, stage), kernel.interval()));
+    }
+    bars
+}
+
+/// The timeline of one frame.
+struct Chart<'a> {
+    info: &'a RunInfo,
+    frame: &'a FrameTimeline,
+    usual: Option<&'a FrameTimeline>,
+    /// The span that is drawn in red.
+    blamed: SpanKey,
+}
+
+impl Chart<'_> {
+    fn draw(&self, f: &mut Formatter) -> fmt::Result {
+        let frame_bars = bars(self.frame);
+        let usual_bars = self.usual.map(bars).unwrap_or_default();
+        let bottom = ROW_HEIGHT * (frame_bars.len() + 1) as f64;
+        let height = bottom + 4.0;
+        let title = format!("The timeline of frame {}", self.frame.frame);
+        writeln!(f, r#"<svg viewBox="0 0 1000 {height}" role="img" aria-label="{title}">"#)?;
+        self.draw_headings(f, bottom)?;
+        for (index, bar) in frame_bars.iter().enumerate() {
+            let top = ROW_HEIGHT * (index + 1) as f64;
+            let usual_bar = usual_bars.iter().find(|usual| usual.key == bar.key);
+            self.draw_row(f, top, bar, usual_bar)?;
+        }
+        writeln!(f, "</svg>")
+    }
+
+    /// Draws the headings of the columns, and the deadline if the frame reached it.
+    fn draw_headings(&self, f: &mut Formatter, bottom: f64) -> fmt::Result {
+        let y = TEXT_OFFSET;
+        write!(f, r#"<text class="end" x="{TOOK_RIGHT}" y="{y}">took</text>"#)?;
+        writeln!(f, r#"<text class="end" x="{USUAL_RIGHT}" y="{y}">usual frame</text>"#)?;
+        if self.info.deadline <= self.frame.latency {
+            let x = BARS_LEFT + self.width_of(self.info.deadline);
+            write!(f, r#"<path class="deadline" d="M{x:.1} {ROW_HEIGHT}V{bottom}"/>"#)?;
+            writeln!(f, r#"<text class="bad middle" x="{x:.1}" y="{y}">deadline</text>"#)?;
+        }
+        Ok(())
+    }
+
+    fn draw_row(&self, f: &mut Formatter, top: f64, bar: &Bar, usual: Option<&Bar>) -> fmt::Result {
+        let is_blamed = bar.key == self.blamed;
+        let text_class = if is_blamed { "bad" } else { "" };
+        let bar_class = match bar.key.activity {
             _ if is_blamed => "bad",
             Activity::KERNEL => "gpu",
             _ => "host",
         };
-        let text_y = y + 14.0;
-        let ink = if is_blamed { "bad" } else { "" };
-        write!(
-            f,
-            r#"<path class="grid" d="M0 {y}H1000"/><text class="{ink}" y="{text_y}">{}</text>"#,
-            Text(info.span_name(key))
-        )?;
-        write!(
-            f,
-            r#"<text class="end {ink}" x="910" y="{text_y}">{}</text>"#,
-            Micros::of(time.length())
-        )?;
-        bar(f, class, time, y + 3.0, 9)?;
-        if let Some(&(_, usual)) = usual_rows.iter().find(|(other, _)| *other == key) {
-            bar(f, "usual", usual, y + 13.0, 5)?;
-            write!(
-                f,
-                r#"<text class="end" x="995" y="{text_y}">{}</text>"#,
-                Micros::of(usual.length())
-            )?;
+        let y = top + TEXT_OFFSET;
+        let name = Escaped(self.info.span_name(bar.key));
+        let took = Micros::of(bar.time.length());
+        write!(f, r#"<path class="grid" d="M0 {top}H1000"/>"#)?;
+        write!(f, r#"<text class="{text_class}" y="{y}">{name}</text>"#)?;
+        write!(f, r#"<text class="end {text_class}" x="{TOOK_RIGHT}" y="{y}">{took}</text>"#)?;
+        self.draw_bar(f, bar_class, bar.time, top + 3.0, 9)?;
+        if let Some(usual) = usual {
+            let took = Micros::of(usual.time.length());
+            self.draw_bar(f, "usual", usual.time, top + 13.0, 5)?;
+            write!(f, r#"<text class="end" x="{USUAL_RIGHT}" y="{y}">{took}</text>"#)?;
         }
-        writeln!(f)?;
+        writeln!(f)
     }
-    writeln!(f, "</svg>")
+
+    fn draw_bar(
+        &self,
+        f: &mut Formatter,
+        class: &str,
+        time: Interval,
+        y: f64,
+        height: u32,
+    ) -> fmt::Result {
+        let x = BARS_LEFT + self.width_of(time.start);
+        let width = self.width_of(time.length()).max(1.5);
+        write!(f, r#"<rect class="{class}" x="{x:.1}" y="{y}" "#)?;
+        write!(f, r#"width="{width:.1}" height="{height}"/>"#)
+    }
+
+    /// Converts a time to SVG units. The slower of the two frames fills the width.
+    fn width_of(&self, time: Nanos) -> f64 {
+        let longest = self.frame.latency.max(self.usual.map_or(1, |usual| usual.latency));
+        time as f64 * (BARS_WIDTH / longest as f64)
+    }
 }

@@ -1,15 +1,14 @@
-//! Evidence in words.
+//! Puts each kind of evidence into words.
 
 use crate::base::time::Micros;
 use crate::diagnose::{Blame, Evidence};
 use crate::timing::{RunInfo, SourceKind};
 
+/// Returns the evidence for a blame as a clause, which the report prints after the cause.
 pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
     let Some(evidence) = blame.evidence else {
         return "no counter or stamp accounts for the time".into();
     };
-    let heat =
-        |celsius: Option<f64>| celsius.map(|heat| format!(", at {heat:.0} °C")).unwrap_or_default();
     let encoding = if info.source.packed { "packed samples" } else { "MJPEG" };
     match evidence {
         Evidence::RunQueue { waited_us, cpu: Some(cpu), .. } => {
@@ -50,10 +49,13 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
             format!("it started on time, and ran {} longer", Micros(by_us))
         }
         Evidence::GpuClock { mhz, usual_mhz, celsius } => {
-            format!("the GPU ran at {mhz} MHz, usually {usual_mhz}{}", heat(celsius))
+            format!("the GPU ran at {mhz} MHz, usually {usual_mhz}{}", at_temperature(celsius))
         }
         Evidence::CpuClock { mhz, usual_mhz, celsius } => {
-            format!("the CPU was capped at {mhz} MHz, usually {usual_mhz}{}", heat(celsius))
+            format!(
+                "the CPU was capped at {mhz} MHz, usually {usual_mhz}{}",
+                at_temperature(celsius)
+            )
         }
         Evidence::OverCurrent { events } => {
             format!("over-current events in the last half second: {events}")
@@ -130,5 +132,13 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
             format!("the consumer's page faults: {major} major, {minor} minor")
         }
         Evidence::GivenUp { after_us } => format!("it had not ended after {}", Micros(after_us)),
+    }
+}
+
+/// Returns a clause such as ", at 85 °C", or nothing if the temperature is not known.
+fn at_temperature(celsius: Option<f64>) -> String {
+    match celsius {
+        Some(celsius) => format!(", at {celsius:.0} °C"),
+        None => String::new(),
     }
 }

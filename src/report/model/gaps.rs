@@ -1,8 +1,8 @@
-//! The report's part on the times in which a source sent nothing.
+//! The report's part on gaps, which are the times in which a source sent nothing.
 
 use serde::Serialize;
 
-use super::summary::unix_ms;
+use super::times::unix_ms;
 use crate::base::time::{Micros, Nanos, micros};
 use crate::diagnose::Gaps;
 use crate::timing::RunInfo;
@@ -17,34 +17,34 @@ pub(super) struct GapSummary {
 #[derive(Clone, Debug, Serialize)]
 struct LongestGap {
     source: String,
-    /// From the start of the run.
+    /// The start of the gap, counted from the start of the run.
     start_us: f64,
     start_unix_ms: i64,
     length_us: f64,
 }
 
 impl GapSummary {
-    /// `None` if there was no gap.
+    /// Returns `None` if there was no gap.
     pub(super) fn new(
         info: &RunInfo,
         gaps: Gaps,
         started_at: Nanos,
         unix_offset: i64,
     ) -> Option<Self> {
+        if gaps.count == 0 {
+            return None;
+        }
         let longest = LongestGap {
             source: info.source.name.clone(),
             start_us: micros(gaps.longest.start.saturating_sub(started_at)),
             start_unix_ms: unix_ms(gaps.longest.start, unix_offset),
             length_us: micros(gaps.longest.length()),
         };
-        (gaps.count > 0).then_some(Self {
-            count: gaps.count,
-            total_us: micros(gaps.total),
-            longest,
-        })
+        Some(Self { count: gaps.count, total_us: micros(gaps.total), longest })
     }
 
-    pub(super) fn join(self, other: Self) -> Self {
+    /// Adds another source's gaps.
+    pub(super) fn merge(self, other: Self) -> Self {
         let is_longer = other.longest.length_us > self.longest.length_us;
         Self {
             count: self.count.saturating_add(other.count),
@@ -53,7 +53,7 @@ impl GapSummary {
         }
     }
 
-    /// For the verdict.
+    /// Returns the verdict's sentence on the gaps.
     pub(super) fn sentence(&self) -> String {
         let source = &self.longest.source;
         let length = Micros(self.longest.length_us);

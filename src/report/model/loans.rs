@@ -1,89 +1,78 @@
-//! The report's part on the whole path, to the end of the consumer's work.
+//! The report's part on loans, which are timed end to end: up to the end of the consumer's work.
 
 use serde::Serialize;
 
-use super::summary::Row;
+use super::times::NamedTimes;
 use crate::base::time::{Micros, micros};
 use crate::diagnose::Loans;
 use crate::timing::{Fates, RunInfo};
 
-/// Which of the two deadlines a miss was against.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Against {
-    Latency,
-    EndToEnd,
-}
-
 #[derive(Clone, Debug, Serialize)]
-pub(super) struct LoanSummary {
-    pub(super) deadline_us: f64,
-    pub(super) on_time: u64,
-    pub(super) late: u64,
-    /// Frames with results that the consumer did not take, or did not finish.
+pub(crate) struct LoanSummary {
+    pub(crate) deadline_us: f64,
+    on_time: u64,
+    pub(crate) late: u64,
+    /// The frames whose results the consumer did not take, or took and did not finish.
     unfinished: u64,
-    /// Those of them that newer results replaced. Release 1 did not count them.
-    pub(super) not_taken: Option<u64>,
-    pub(super) spans: Vec<Row>,
+    /// The unfinished frames whose results were replaced by newer ones before the consumer took
+    /// them. `None` in recordings of release 1, which did not count them.
+    pub(crate) not_taken: Option<u64>,
+    pub(crate) spans: Vec<NamedTimes>,
 }
 
 impl LoanSummary {
-    /// `None` if loans were never held against a deadline.
+    /// Returns `None` if the run did not measure its loans.
     pub(super) fn new(info: &RunInfo, loans: &Loans, frames: Fates) -> Option<Self> {
+        if !loans.are_measured(info) {
+            return None;
+        }
         let finished = loans.end_to_end.figures().count;
-        loans.are_measured(info).then(|| Self {
+        Some(Self {
             deadline_us: micros(info.loan_deadline()),
             on_time: finished.saturating_sub(loans.late),
             late: loans.late,
             unfinished: frames.processed().saturating_sub(finished),
             not_taken: loans.untaken,
-            spans: loans
-                .spans
-                .iter()
-                .map(|(name, times)| Row { name: name.clone(), took_us: times.figures() })
-                .collect(),
+            spans: loans.spans.iter().map(|(name, times)| NamedTimes::new(name, times)).collect(),
         })
     }
 
-    /// The deadline and the spans stay the first source's.
-    pub(super) fn join(self, other: Self) -> Self {
-        let [on_time, late, unfinished] = [
-            (self.on_time, other.on_time),
-            (self.late, other.late),
-            (self.unfinished, other.unfinished),
-        ]
-        .map(|(a, b)| a.saturating_add(b));
-        let not_taken = self.not_taken.zip(other.not_taken).map(|(a, b)| a.saturating_add(b));
-        Self { on_time, late, unfinished, not_taken, ..self }
+    /// Adds another source's counts. The deadline and the spans remain those of `self`.
+    pub(super) fn merge(self, other: Self) -> Self {
+        Self {
+            on_time: self.on_time.saturating_add(other.on_time),
+            late: self.late.saturating_add(other.late),
+            unfinished: self.unfinished.saturating_add(other.unfinished),
+            not_taken: self.not_taken.zip(other.not_taken).map(|(a, b)| a.saturating_add(b)),
+            ..self
+        }
     }
 
-    pub(super) fn missed(&self) -> u64 {
+    /// Returns the number of frames that were late end to end, or were never taken.
+    pub(crate) fn missed(&self) -> u64 {
         self.late.saturating_add(self.not_taken.unwrap_or(0))
     }
 
-    /// For the verdict.
+    /// Returns the verdict's sentence on the loans.
     pub(super) fn sentence(&self, has_one_deadline: bool) -> String {
-        let late = self.late;
-        let finished = self.on_time.saturating_add(late);
+        let finished = self.on_time.saturating_add(self.late);
         let deadline = if has_one_deadline {
             Micros(self.deadline_us).to_string()
         } else {
             "their deadline".into()
         };
+        let mut sentence = match self.late {
+            0 => format!("End to end, {finished} frames kept {deadline}"),
+            late => format!("End to end, {late} of {finished} frames missed {deadline}"),
+        };
         let not_taken = self.not_taken.unwrap_or(0);
-        let mut rest = String::new();
-        for (count, fate) in [
-            (not_taken, "never taken"),
-            (self.unfinished.saturating_sub(not_taken), "not finished"),
-        ] {
+        let not_finished = self.unfinished.saturating_sub(not_taken);
+        for (count, state) in [(not_taken, "never taken"), (not_finished, "not finished")] {
             if count > 0 {
-                rest +=
-                    &format!("; {count} more {} {fate}", if count == 1 { "was" } else { "were" });
+                let verb = if count == 1 { "was" } else { "were" };
+                sentence += &format!("; {count} more {verb} {state}");
             }
         }
-        match late {
-            0 => format!("End to end, {finished} frames kept {deadline}{rest}."),
-            _ => format!("End to end, {late} of {finished} frames missed {deadline}{rest}."),
-        }
+        sentence + "."
     }
 }

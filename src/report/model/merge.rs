@@ -1,110 +1,154 @@
-//! Several sources' summaries as one. Its settings are the first source's.
+//! Merges the summaries of several sources into one.
 
+use super::blame::Against;
 use super::gaps::GapSummary;
-use super::loans::{Against, LoanSummary};
-use super::summary::{RecordingSummary, Row, Summary, Times, WorstFrame};
-use super::verdict::{Facts, Verdict};
+use super::incidents::WorstFrame;
+use super::loans::LoanSummary;
+use super::recording::RecordingSummary;
+use super::summary::Summary;
+use super::times::{ExactMaxima, NamedTimes, Times};
+use super::verdict::{RunFacts, Verdict};
 use crate::diagnose::WORST_FRAMES;
-use crate::timing::{Distribution, Fates};
+use crate::timing::Distribution;
 
-pub(super) fn join(parts: &[Summary]) -> Summary {
-    let labelled = |of: fn(&Summary) -> Vec<String>| -> Vec<_> {
-        let label = |part: &Summary| {
-            of(part)
-                .iter()
-                .map(|text| format!("{}: {text}", part.info.source.name))
-                .collect::<Vec<_>>()
-        };
-        parts.iter().flat_map(label).collect()
-    };
-    let longest = |of: fn(&Summary) -> Option<f64>| parts.iter().filter_map(of).reduce(f64::max);
-    let total = |of: fn(&Summary) -> u64| parts.iter().map(of).fold(0, u64::saturating_add);
-    let (frames, has_failed): (Fates, _) =
-        (parts.iter().map(|part| part.frames).sum(), parts.iter().any(|part| part.has_failed));
-    let steadily_late =
-        labelled(|part| Vec::from_iter(part.verdict.steadily_late.clone())).into_iter().next();
-    let aggregates: Vec<_> = parts.iter().map(|part| (&*part.info, &part.aggregates)).collect();
+/// Returns the summary of all `sources` together. Its settings are those of the first source.
+pub(super) fn merge(sources: &[Summary]) -> Summary {
+    let sum = |field: fn(&Summary) -> u64| sources.iter().map(field).fold(0, u64::saturating_add);
+    let max = |field: fn(&Summary) -> u64| sources.iter().map(field).max().unwrap_or(0);
 
-    let mut whole = parts[0].clone();
-    whole.loans = parts.iter().filter_map(|part| part.loans.clone()).reduce(LoanSummary::join);
-    whole.gaps = parts.iter().filter_map(|part| part.gaps.clone()).reduce(GapSummary::join);
-    whole.recording = recording(parts);
-    let is_cut_short = whole.recording.as_ref().is_some_and(|it| !it.ended_cleanly);
-    let facts = Facts {
-        frames,
-        loans: whole.loans.as_ref(),
-        gaps: whole.gaps.as_ref(),
-        has_failed,
-        is_cut_short,
-    };
-    let causes = parts.iter().flat_map(|part| part.verdict.causes.clone()).collect();
-    whole.verdict = Verdict::of(causes, steadily_late, facts, None);
-    for part in parts {
-        if part.frames.total == 0 && frames.total > 0 {
-            let verb = if is_cut_short { "was recorded" } else { "came" };
-            whole.verdict.verdict += &format!(" No frame {verb} from {}.", part.info.source.name);
-        }
-        whole.verdict.add_source_faults(&part.info, &part.aggregates);
-    }
-    whole.frames = frames;
-    whole.has_failed = has_failed;
-    whole.error = labelled(|part| Vec::from_iter(part.error.clone())).into_iter().next();
-    whole.warnings = labelled(|part| part.warnings.clone());
-    whole.notes = labelled(|part| part.notes.clone());
-    whole.copied_bytes_per_frame =
-        parts.iter().map(|part| part.copied_bytes_per_frame).max().unwrap_or(0);
-    whole.duration_us = longest(|part| Some(part.duration_us)).unwrap_or(0.0);
-    whole.longest_miss_run = parts.iter().map(|part| part.longest_miss_run).max().unwrap_or(0);
-    whole.times = Times::of(
-        &aggregates,
-        longest(|it| it.times.latency_us.max),
-        longest(|it| it.times.processing_us.max),
-    );
-    whole.sources = parts.iter().flat_map(|part| part.sources.clone()).collect();
-    whole.spans = rows(parts.iter().flat_map(|part| {
-        part.spans.iter().zip(part.aggregates.statistics.spans.iter().map(|(_, times)| times))
-    }));
-    whole.kernels = rows(
-        parts.iter().flat_map(|part| part.kernels.iter().zip(&part.aggregates.statistics.kernels)),
-    );
-    whole.overlap = None;
-    whole.worst_frames =
-        [Against::Latency, Against::EndToEnd].map(|against| worst_frames(parts, against)).concat();
-    whole.incidents = parts.iter().flat_map(|part| part.incidents.clone()).collect();
-    whole.incidents.sort_by_key(|incident| incident.time_unix_ms);
-    whole.incidents_omitted = total(|part| part.incidents_omitted);
-    whole.records_dropped = total(|part| part.records_dropped);
-    whole
+    let mut all = sources[0].clone();
+    all.error = labelled(sources, |source| source.error.as_slice()).into_iter().next();
+    all.warnings = labelled(sources, |source| &source.warnings);
+    all.notes = labelled(sources, |source| &source.notes);
+    all.has_failed = sources.iter().any(|source| source.has_failed);
+    all.recording = merge_recordings(sources);
+
+    all.copied_bytes_per_frame = max(|source| source.copied_bytes_per_frame);
+    all.duration_us = longest(sources, |source| Some(source.duration_us)).unwrap_or(0.0);
+    all.frames = sources.iter().map(|source| source.frames).sum();
+    all.longest_miss_run = max(|source| source.longest_miss_run);
+    all.records_dropped = sum(|source| source.records_dropped);
+    all.gaps = sources.iter().filter_map(|source| source.gaps.clone()).reduce(GapSummary::merge);
+    all.loans = sources.iter().filter_map(|source| source.loans.clone()).reduce(LoanSummary::merge);
+    all.sources = sources.iter().flat_map(|source| source.sources.clone()).collect();
+
+    all.times = merge_times(sources);
+    all.spans = merge_spans(sources);
+    all.kernels = merge_kernels(sources);
+    all.overlap = None;
+
+    all.worst_frames = worst_frames(sources, Against::Latency);
+    all.worst_frames.extend(worst_frames(sources, Against::EndToEnd));
+    all.incidents = sources.iter().flat_map(|source| source.incidents.clone()).collect();
+    all.incidents.sort_by_key(|incident| incident.time_unix_ms);
+    all.incidents_omitted = sum(|source| source.incidents_omitted);
+
+    all.verdict = merge_verdicts(sources, &all);
+    all
 }
 
-fn worst_frames(parts: &[Summary], against: Against) -> Vec<WorstFrame> {
-    let all = parts.iter().flat_map(|part| &part.worst_frames);
+/// `all` must have every merged field but the verdict.
+fn merge_verdicts(sources: &[Summary], all: &Summary) -> Verdict {
+    let is_cut_short = all.recording.as_ref().is_some_and(|recording| !recording.ended_cleanly);
+    let facts = RunFacts {
+        frames: all.frames,
+        loans: all.loans.as_ref(),
+        gaps: all.gaps.as_ref(),
+        has_failed: all.has_failed,
+        is_cut_short,
+    };
+    let causes = sources.iter().flat_map(|source| source.verdict.causes.clone()).collect();
+    let steadily_late = labelled(sources, |source| source.verdict.steadily_late.as_slice());
+    let mut verdict = Verdict::new(causes, steadily_late.into_iter().next(), facts, None);
+    for source in sources {
+        if source.frames.total == 0 && all.frames.total > 0 {
+            let verb = if is_cut_short { "was recorded" } else { "came" };
+            verdict.add_sentence(&format!("No frame {verb} from {}.", source.info.source.name));
+        }
+        verdict.add_source_faults(&source.info, &source.aggregates);
+    }
+    verdict
+}
+
+/// Returns the messages of all sources, each with its source's name in front.
+fn labelled(sources: &[Summary], messages_of: fn(&Summary) -> &[String]) -> Vec<String> {
+    let mut labelled = Vec::new();
+    for source in sources {
+        for message in messages_of(source) {
+            labelled.push(format!("{}: {message}", source.info.source.name));
+        }
+    }
+    labelled
+}
+
+fn longest(sources: &[Summary], time_of: fn(&Summary) -> Option<f64>) -> Option<f64> {
+    sources.iter().filter_map(time_of).reduce(f64::max)
+}
+
+fn merge_times(sources: &[Summary]) -> Times {
+    let maxima = ExactMaxima {
+        latency_us: longest(sources, |source| source.times.latency_us.max),
+        processing_us: longest(sources, |source| source.times.processing_us.max),
+    };
+    let aggregates: Vec<_> =
+        sources.iter().map(|source| (&*source.info, &source.aggregates)).collect();
+    Times::of(&aggregates, maxima)
+}
+
+fn merge_spans(sources: &[Summary]) -> Vec<NamedTimes> {
+    let mut merged = DistributionsByName::default();
+    for source in sources {
+        for (row, (_, times)) in source.spans.iter().zip(&source.aggregates.statistics.spans) {
+            merged.add(&row.name, times);
+        }
+    }
+    merged.into_rows()
+}
+
+fn merge_kernels(sources: &[Summary]) -> Vec<NamedTimes> {
+    let mut merged = DistributionsByName::default();
+    for source in sources {
+        for (row, times) in source.kernels.iter().zip(&source.aggregates.statistics.kernels) {
+            merged.add(&row.name, times);
+        }
+    }
+    merged.into_rows()
+}
+
+/// Distributions that are joined by name, in the order in which the names first came.
+#[derive(Default)]
+struct DistributionsByName<'a>(Vec<(&'a str, Distribution)>);
+
+impl<'a> DistributionsByName<'a> {
+    fn add(&mut self, name: &'a str, times: &Distribution) {
+        match self.0.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, joined)) => joined.join(times),
+            None => self.0.push((name, times.clone())),
+        }
+    }
+
+    fn into_rows(self) -> Vec<NamedTimes> {
+        self.0.into_iter().map(|(name, times)| NamedTimes::new(name, &times)).collect()
+    }
+}
+
+fn worst_frames(sources: &[Summary], against: Against) -> Vec<WorstFrame> {
+    let all = sources.iter().flat_map(|source| &source.worst_frames);
     let mut worst: Vec<_> = all.filter(|frame| frame.against == against).cloned().collect();
     worst.sort_by(|a, b| b.time_us().total_cmp(&a.time_us()));
     worst.truncate(WORST_FRAMES);
     worst
 }
 
-fn rows<'a>(each: impl Iterator<Item = (&'a Row, &'a Distribution)>) -> Vec<Row> {
-    let mut joined: Vec<(&String, Distribution)> = Vec::new();
-    for (Row { name, .. }, times) in each {
-        match joined.iter_mut().find(|(other, _)| *other == name) {
-            Some((_, all)) => all.join(times),
-            None => joined.push((name, times.clone())),
-        }
-    }
-    joined
+/// All sources share one file. This describes it as the source does that knows most about a crash.
+fn merge_recordings(sources: &[Summary]) -> Option<RecordingSummary> {
+    let recordings: Vec<_> =
+        sources.iter().filter_map(|source| source.recording.as_ref()).collect();
+    let most_informative = *recordings
         .iter()
-        .map(|(name, times)| Row { name: name.to_string(), took_us: times.figures() })
-        .collect()
-}
-
-/// As the source tells it that knows most of an unclean end.
-fn recording(parts: &[Summary]) -> Option<RecordingSummary> {
-    let each = || parts.iter().filter_map(|part| part.recording.as_ref());
-    let telling = each().max_by_key(|it| (!it.ended_cleanly, it.call_in_progress.is_some()))?;
+        .max_by_key(|recording| (!recording.ended_cleanly, recording.call_in_progress.is_some()))?;
     Some(RecordingSummary {
-        records_read: each().map(|it| it.records_read).sum(),
-        ..telling.clone()
+        records_read: recordings.iter().map(|recording| recording.records_read).sum(),
+        ..most_informative.clone()
     })
 }

@@ -1,4 +1,4 @@
-//! What a report's figures leave out.
+//! Notes on what a report's figures leave out.
 
 use crate::base::time::{Micros, Nanos};
 use crate::timing::{Assumption, RunInfo, SourceKind, Timestamp};
@@ -9,21 +9,27 @@ pub(super) fn unmeasured(info: &RunInfo, start_up_pause: Option<Nanos>) -> Vec<S
     if source.kind() == SourceKind::Pipe {
         notes.push(
             "a frame is timed from when it was read: any time that it spent queued in the pipe, or \
-             before it, is not measured",
+             before it, is not measured"
+                .into(),
         );
+    }
+    // A triggered source may pause at any time, so the notes on gaps do not apply to it.
+    if source.triggered {
+        return notes;
     }
     let sets_own_pace = info.period().is_some() && source.timestamp.point != Timestamp::SCHEDULE;
-    if sets_own_pace && !source.triggered && source.is_assumed(Assumption::Fps) == Some(true) {
+    if sets_own_pace && source.is_assumed(Assumption::Fps) == Some(true) {
         notes.push(
             "no rate was stated, so a gap is found only after half a second of even frames: give \
-             --fps, or --triggered if there is none",
+             --fps, or --triggered if there is none"
+                .into(),
         );
     }
-    let start_up = start_up_pause.filter(|_| !source.triggered).map(|pause| {
-        format!(
+    if let Some(pause) = start_up_pause {
+        notes.push(format!(
             "a pause of {} after the first frame was taken for a start-up, and is no gap",
             Micros::of(pause)
-        )
-    });
-    notes.into_iter().map(String::from).chain(start_up).collect()
+        ));
+    }
+    notes
 }

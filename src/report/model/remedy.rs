@@ -1,5 +1,7 @@
-//! The one thing to try. It allows for the options that the run had, and names none that this
-//! source, these branches or this machine would refuse.
+//! Chooses the remedy for each kind of evidence.
+//!
+//! A remedy never suggests an option that the run already had, or one that this source, these
+//! branches or this machine would refuse.
 
 use crate::base::span::Activity;
 use crate::diagnose::{Blame, Evidence};
@@ -9,20 +11,15 @@ use crate::timing::{RunInfo, SourceKind};
 const CHECK_THE_CAMERA: &str =
     "Check the camera's cable, and its driver's messages in `sudo dmesg`";
 
+/// Returns the one thing to try, as a sentence without its full stop.
 pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
     use Evidence::*;
     let is_waking = blame.key().activity == Activity::WAKING;
-    let Some(evidence) = blame.evidence else {
-        let is_in_graph = uses_a_graph(info) && !info.is_before_dequeue(blame.key().activity);
-        return match is_in_graph {
-            true => "Try --submit streams, which times each step",
-            false => "Run for longer, so that a period or a clearer case can show",
-        }
-        .into();
-    };
-    match evidence {
-        RunQueue { cpu, .. } => return for_the_scheduler(info, cpu),
-        Away { preemptions: 1.., .. } => return for_the_scheduler(info, None),
+    let is_other_than_jetson = info.board.as_ref().is_some_and(|board| !board.is_jetson);
+    let Some(evidence) = blame.evidence else { return for_an_unknown_cause(blame, info).into() };
+    let text = match evidence {
+        RunQueue { cpu, .. } => return for_preemption(info, cpu),
+        Away { preemptions: 1.., .. } => return for_preemption(info, None),
         Away { .. } if is_waking && info.scheduling.wait != "spin" => {
             "Try --wait spin, which keeps the CPU out of its idle states"
         }
@@ -35,8 +32,8 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         StartedLate { .. } | StretchedTogether { .. } | SharedGpu { .. } => {
             "Find the GPU's other users, and shorten their kernels or move them"
         }
-        RanLong { .. } | Overrun { .. } => return for_less_work(blame, info),
-        GpuClock { .. } | CpuClock { .. } if info.board.as_ref().is_some_and(|it| !it.is_jetson) => {
+        RanLong { .. } | Overrun { .. } => return for_a_slow_stage(blame, info),
+        GpuClock { .. } | CpuClock { .. } if is_other_than_jetson => {
             "Check the cooling, and what caps the clocks"
         }
         GpuClock { .. } | CpuClock { .. } => {
@@ -72,7 +69,9 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         Burst { .. } if info.source.kind() == SourceKind::Pipe => {
             "The writer is unpaced, or catching up after a stall: try ffmpeg -re, or --unpaced"
         }
-        Burst { .. } => "The source hands its frames over unevenly: look for what queues them there",
+        Burst { .. } => {
+            "The source hands its frames over unevenly: look for what queues them there"
+        }
         SlowResults { .. } => "See that frame's own latency, and its incident",
         NotTaken { .. } => "Shorten the consumer's work on the frames before, or raise max_loans",
         NeverTaken { .. } => {
@@ -83,14 +82,25 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         ConsumerRunQueue { .. } => {
             "Give the consumer's thread a CPU of its own, or a real-time priority"
         }
-        ConsumerPageFaults { .. } => "Have the consumer allocate and touch its memory before the run",
+        ConsumerPageFaults { .. } => {
+            "Have the consumer allocate and touch its memory before the run"
+        }
         FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
         GivenUp { .. } => {
             "Look for the driver's messages in `sudo dmesg`; if the work is only slow, raise \
              --hang-limit"
         }
+    };
+    text.into()
+}
+
+fn for_an_unknown_cause(blame: &Blame, info: &RunInfo) -> &'static str {
+    let is_inside_graph = uses_a_graph(info) && !info.is_before_dequeue(blame.key().activity);
+    if is_inside_graph {
+        "Try --submit streams, which times each step"
+    } else {
+        "Run for longer, so that a period or a clearer case can show"
     }
-    .into()
 }
 
 fn uses_a_graph(info: &RunInfo) -> bool {
@@ -99,7 +109,7 @@ fn uses_a_graph(info: &RunInfo) -> bool {
 
 fn for_page_faults(info: &RunInfo) -> &'static str {
     let scheduling = &info.scheduling;
-    let is_refused = info.board.as_ref().is_some_and(|it| it.may_lock_memory == Some(false));
+    let is_refused = info.board.as_ref().is_some_and(|board| board.may_lock_memory == Some(false));
     if scheduling.future_memory_locked {
         "Memory is locked already: look for fork() in this process, or memory compaction"
     } else if scheduling.memory_locked {
@@ -126,6 +136,7 @@ fn for_a_blocked_call(blame: &Blame, info: &RunInfo) -> &'static str {
 }
 
 fn for_a_late_source(evidence: Evidence, info: &RunInfo) -> &'static str {
+    // Advice to mark the source as triggered helps only if it paused, and is not marked yet.
     let is_only_late = matches!(evidence, Evidence::DeliveredLate { .. }) || info.source.triggered;
     match info.source.kind() {
         SourceKind::Camera => CHECK_THE_CAMERA,
@@ -143,35 +154,47 @@ fn for_a_late_source(evidence: Evidence, info: &RunInfo) -> &'static str {
     }
 }
 
-/// `busy_cpu` is where the thread had to wait.
-fn for_the_scheduler(info: &RunInfo, busy_cpu: Option<u32>) -> String {
+/// Suggests the next scheduling step that the run has not taken. `busy_cpu` is the CPU for which
+/// the thread had to wait, if that is known.
+fn for_preemption(info: &RunInfo, busy_cpu: Option<u32>) -> String {
     let scheduling = &info.scheduling;
-    // The first CPU takes most interrupts, and the CPU backend needs all of them.
-    let other_cpu = info.allowed_cpus.iter().rfind(|&&cpu| cpu > 0 && Some(cpu) != busy_cpu);
-    let pin = other_cpu
-        .filter(|_| scheduling.cpu.is_none() && info.is_on_gpu())
-        .map(|cpu| format!(" --cpu {cpu}"));
-    let is_refused = info.board.as_ref().is_some_and(|it| it.may_run_realtime == Some(false));
-    match (scheduling.realtime_asked, scheduling.fifo_priority, pin, scheduling.cpu) {
-        (false, ..) if is_refused => {
-            "Allow real-time priority, as `steadyframe doctor` shows, and then try --realtime"
-                .into()
+    let better_cpu = cpu_to_pin_to(info, busy_cpu);
+    if !scheduling.realtime_asked {
+        if info.board.as_ref().is_some_and(|board| board.may_run_realtime == Some(false)) {
+            return "Allow real-time priority, as `steadyframe doctor` shows, and then try --realtime"
+                .into();
         }
-        (false, _, pin, _) => format!("Try --realtime{}", pin.unwrap_or_default()),
-        (true, None, ..) => "Allow --realtime, which was refused, with `ulimit -r 45`".into(),
-        (true, Some(_), Some(pin), _) => format!("Try{pin}"),
-        (true, Some(_), None, Some(cpu)) => {
-            format!("Keep interrupts and other real-time threads off CPU {cpu}")
-        }
-        (true, Some(_), None, None) => {
-            "Look for real-time threads of a higher priority, with `ps -eLo rtprio,comm`".into()
-        }
+        return match better_cpu {
+            Some(cpu) => format!("Try --realtime --cpu {cpu}"),
+            None => "Try --realtime".into(),
+        };
+    }
+    if scheduling.fifo_priority.is_none() {
+        "Allow --realtime, which was refused, with `ulimit -r 45`".into()
+    } else if let Some(cpu) = better_cpu {
+        format!("Try --cpu {cpu}")
+    } else if let Some(cpu) = scheduling.cpu {
+        format!("Keep interrupts and other real-time threads off CPU {cpu}")
+    } else {
+        "Look for real-time threads of a higher priority, with `ps -eLo rtprio,comm`".into()
     }
 }
 
-fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
+/// Returns a CPU to suggest for `--cpu`, or `None` if pinning is done already or would not help.
+fn cpu_to_pin_to(info: &RunInfo, busy_cpu: Option<u32>) -> Option<u32> {
+    // The CPU backend needs all CPUs.
+    if info.scheduling.cpu.is_some() || !info.is_on_gpu() {
+        return None;
+    }
+    // CPU 0 takes most interrupts.
+    info.allowed_cpus.iter().copied().rfind(|&cpu| cpu > 0 && Some(cpu) != busy_cpu)
+}
+
+/// Suggests how to lighten the blamed stage.
+fn for_a_slow_stage(blame: &Blame, info: &RunInfo) -> String {
     let threshold = info.work.corner_threshold;
     let has_several_branches = info.work.branches.len() > 1;
+    // Automatic exposure and white balance read the results of `stats`.
     let needs_stats = info
         .source
         .raw
@@ -194,7 +217,7 @@ fn for_less_work(blame: &Blame, info: &RunInfo) -> String {
             let fewer_branches = if has_several_branches { ", fewer --branches" } else { "" };
             format!("Try a smaller picture with --crop{fewer_branches}, or {less_input}")
         }
-        Some(own) => format!("Profile {own} with ncu, or give it less work"),
+        Some(custom) => format!("Profile {custom} with ncu, or give it less work"),
     }
 }
 

@@ -1,77 +1,105 @@
-//! Whether the usual frame is late, and whether that is the pipeline's doing or the source's.
+//! Decides whether even the usual frame is late, and whether the pipeline or the source is at fault.
 
 use crate::base::span::Activity;
 use crate::base::time::{Micros, micros};
 use crate::timing::{Names, Role, RunInfo, Statistics};
 
-fn usual_time_in(activity: Activity, statistics: &Statistics) -> f64 {
-    let times = statistics.spans.iter().find(|(key, _)| *key == activity.into());
-    times.and_then(|(_, times)| times.figures().p50).unwrap_or(0.0)
+/// A stage or a decoding step, with its median time.
+struct Step {
+    name: String,
+    median_us: f64,
 }
 
-/// A sentence, if the source alone has the usual frame miss its deadline or takes most of its time.
+/// Returns a sentence for the verdict if the usual frame is late because of the source. That holds
+/// if the source's delay covers the time beyond the deadline, or is most of the latency.
 pub(super) fn late_source(info: &RunInfo, statistics: &Statistics) -> Option<String> {
     let latency = statistics.latency.figures().p50?;
     let deadline = micros(info.deadline);
-    let late_by = usual_time_in(Activity::SOURCE, statistics);
-    let is_to_blame = latency > deadline && late_by > (latency - deadline).min(latency / 2.0);
-    is_to_blame.then(|| {
-        format!(
-            "The source is steadily late: {} delivers the usual frame {} after it is due.",
-            info.source.name,
-            Micros(late_by)
-        )
-    })
+    let source_delay = median_us(Activity::SOURCE, statistics);
+    let is_at_fault = latency > deadline && source_delay > (latency - deadline).min(latency / 2.0);
+    if !is_at_fault {
+        return None;
+    }
+    Some(format!(
+        "The source is steadily late: {} delivers the usual frame {} after it is due.",
+        info.source.name,
+        Micros(source_delay)
+    ))
 }
 
-/// Why the pipeline would be too slow even for frames that came evenly and on time.
+/// Returns why the pipeline would be too slow even for frames that came evenly and on time.
 pub(super) fn slow_pipeline(info: &RunInfo, statistics: &Statistics) -> Option<String> {
-    let latency = statistics.latency.figures().p50?;
     let processing = statistics.processing.figures().p50?;
-    // A frame that takes less than a period holds the next one up only if they come in a burst.
-    let sources_share = usual_time_in(Activity::SOURCE, statistics)
-        + usual_time_in(Activity::PREVIOUS_FRAME, statistics);
-    let waking = usual_time_in(Activity::WAKING, statistics);
-    let own_latency = if sources_share > latency / 10.0 {
-        // Medians do not add up, so the difference of two large ones would say nothing.
-        processing + waking + usual_decoding(info, statistics).map(|(_, took)| took).sum::<f64>()
-    } else {
-        latency
-    };
-    let fault = match info.period().filter(|&period| processing > micros(period)) {
-        Some(period) => format!(
+    let own_latency = own_latency_us(info, statistics)?;
+    let problem = match info.period() {
+        Some(period) if processing > micros(period) => format!(
             "the usual frame takes {}, but one comes every {}",
             Micros(processing),
             Micros::of(period)
         ),
-        None if own_latency > micros(info.deadline) => {
+        _ if own_latency > micros(info.deadline) => {
             format!("the usual frame takes {}, which is past the deadline", Micros(own_latency))
         }
-        None => return None,
+        _ => return None,
     };
-    let (stage, took) =
-        usual_steps(info, statistics).into_iter().max_by(|a, b| a.1.total_cmp(&b.1))?;
-    if waking > processing.max(took) {
+
+    let longest = longest_step(info, statistics)?;
+    let waking = median_us(Activity::WAKING, statistics);
+    if waking > processing.max(longest.median_us) {
         return Some(format!(
-            "{fault}. Most of that is waking up, with {}: give it more time",
+            "{problem}. Most of that is waking up, with {}: give it more time",
             Micros(waking)
         ));
     }
     Some(format!(
-        "{fault}. Its longest stage is {stage}, with {}: give it less work or more time",
-        Micros(took)
+        "{problem}. Its longest stage is {}, with {}: give it less work or more time",
+        longest.name,
+        Micros(longest.median_us)
     ))
 }
 
-fn usual_steps(info: &RunInfo, statistics: &Statistics) -> Vec<(String, f64)> {
-    let stages = info.stages.iter().zip(&statistics.kernels);
-    let stages = stages.filter_map(|(name, times)| Some((name.clone(), times.figures().p50?)));
-    stages.chain(usual_decoding(info, statistics)).collect()
+/// Returns the median latency without the delay that the source causes.
+fn own_latency_us(info: &RunInfo, statistics: &Statistics) -> Option<f64> {
+    let latency = statistics.latency.figures().p50?;
+    // Waiting for the previous frame is the source's doing too. A frame that takes less than a
+    // period delays the next one only if the two come in a burst.
+    let source_share =
+        median_us(Activity::SOURCE, statistics) + median_us(Activity::PREVIOUS_FRAME, statistics);
+    if source_share <= latency / 10.0 {
+        return Some(latency);
+    }
+    // The pipeline's parts are summed, because the difference of two large medians means nothing.
+    let processing = statistics.processing.figures().p50?;
+    let decoding: f64 = decoding_steps(info, statistics).iter().map(|step| step.median_us).sum();
+    Some(processing + median_us(Activity::WAKING, statistics) + decoding)
 }
 
-fn usual_decoding(info: &RunInfo, statistics: &Statistics) -> impl Iterator<Item = (String, f64)> {
+/// Returns the median time of a span, or zero if there is none.
+fn median_us(activity: Activity, statistics: &Statistics) -> f64 {
+    let span = statistics.spans.iter().find(|(key, _)| *key == activity.into());
+    span.and_then(|(_, times)| times.figures().p50).unwrap_or(0.0)
+}
+
+fn longest_step(info: &RunInfo, statistics: &Statistics) -> Option<Step> {
+    let mut steps = Vec::new();
+    for (name, times) in info.stages.iter().zip(&statistics.kernels) {
+        if let Some(median_us) = times.figures().p50 {
+            steps.push(Step { name: name.clone(), median_us });
+        }
+    }
+    steps.extend(decoding_steps(info, statistics));
+    steps.into_iter().max_by(|a, b| a.median_us.total_cmp(&b.median_us))
+}
+
+fn decoding_steps(info: &RunInfo, statistics: &Statistics) -> Vec<Step> {
     let names = Names::new(info);
-    let decoding =
-        statistics.spans.iter().filter(move |(key, _)| names.role(key.activity) == Role::Decoding);
-    decoding.filter_map(|(key, times)| Some((info.span_name(*key), times.figures().p50?)))
+    let mut steps = Vec::new();
+    for (key, times) in &statistics.spans {
+        if names.role(key.activity) == Role::Decoding
+            && let Some(median_us) = times.figures().p50
+        {
+            steps.push(Step { name: info.span_name(*key), median_us });
+        }
+    }
+    steps
 }

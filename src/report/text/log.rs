@@ -1,23 +1,24 @@
-//! A message in the log for each troubled frame, at a bounded rate.
+//! The log's message for each frame in trouble, and the limits on the rate of those messages.
 
 use super::rate_limit::RateLimit;
-use super::summary::Blamed;
 use crate::base::time::{Micros, Nanos};
 use crate::diagnose::{Evidence, Finding, Trouble};
+use crate::report::model::BlameSummary;
 use crate::timing::{Gap, RunInfo};
 
+/// Decides which of a source's messages are logged. It returns them, and logs nothing itself.
 pub(crate) struct TroubleLog {
     misses: RateLimit,
-    /// Spikes and results that were not taken have a limit of their own, and so crowd out no miss.
-    others: RateLimit,
+    /// Spikes and untaken results have a limit of their own, so that they cannot crowd out a miss.
+    minor_events: RateLimit,
 }
 
 impl TroubleLog {
     pub(crate) fn new() -> Self {
-        Self { misses: RateLimit::FULL, others: RateLimit::FULL }
+        Self { misses: RateLimit::new(), minor_events: RateLimit::new() }
     }
 
-    /// Returns what is to be logged now. `severity` is how long the event held frames up.
+    /// Returns what is to be logged now. `severity` is how long the event delayed frames.
     pub(crate) fn offer(
         &mut self,
         is_miss: bool,
@@ -25,10 +26,11 @@ impl TroubleLog {
         now: Nanos,
         message: impl FnOnce() -> String,
     ) -> Option<String> {
-        if is_miss { &mut self.misses } else { &mut self.others }.offer(severity, now, message)
+        let limit = if is_miss { &mut self.misses } else { &mut self.minor_events };
+        limit.offer(severity, now, message)
     }
 
-    /// The same for a finding.
+    /// Like [`Self::offer`], but derives the kind and the severity from a finding.
     pub(crate) fn offer_finding(
         &mut self,
         finding: &Finding,
@@ -36,30 +38,56 @@ impl TroubleLog {
         now: Nanos,
         message: impl FnOnce() -> String,
     ) -> Option<String> {
-        // Their gap has had its message.
+        // The frames that catch up after a gap are covered by the gap's own message.
         if finding.blame.evidence == Some(Evidence::CatchingUp) {
             return None;
         }
         let is_miss = !matches!(finding.trouble?, Trouble::Spike { .. } | Trouble::NotTaken);
-        let time_of_gap = finding.gap.frames().saturating_mul(period.unwrap_or(0));
-        self.offer(is_miss, finding.delay().max(time_of_gap), now, message)
+        let gap_length = finding.gap.frames().saturating_mul(period.unwrap_or(0));
+        self.offer(is_miss, finding.delay().max(gap_length), now, message)
     }
 
-    /// Call this often, so that what was held back is told even if no more trouble comes.
+    /// Returns the summaries of held-back messages that are due. Call this often, so that they are
+    /// logged even if no more trouble comes.
     pub(crate) fn summaries_due(&mut self, now: Nanos) -> impl Iterator<Item = String> {
-        [self.misses.summary_if_due(now), self.others.summary_if_due(now)].into_iter().flatten()
+        let summaries = [self.misses.summary_if_due(now), self.minor_events.summary_if_due(now)];
+        summaries.into_iter().flatten()
     }
 
+    /// Returns the summaries of all that is still held back, at the end of a run.
     pub(crate) fn last_summaries(&mut self) -> impl Iterator<Item = String> {
-        [self.misses.summary(), self.others.summary()].into_iter().flatten()
+        [self.misses.take_summary(), self.minor_events.take_summary()].into_iter().flatten()
     }
 }
 
+/// Returns up to three lines: what happened to the frame, where the time went, and why.
 pub(crate) fn log_message(info: &RunInfo, finding: &Finding) -> String {
+    let mut message = describe_trouble(info, finding);
+    // The gap of an untaken result counts the results before it, which were not really skipped.
+    if finding.trouble != Some(Trouble::NotTaken) {
+        let Gap { skipped, lost, corrupt } = finding.gap;
+        for (count, fate) in [(skipped, "skipped"), (lost, "lost"), (corrupt, "corrupt")] {
+            if count > 0 {
+                message += &format!(", after {count} {fate}");
+            }
+        }
+    }
+    let blame = BlameSummary::new(info, finding);
+    if blame.took_us > 0.0 {
+        message += &format!("\n{blame}");
+        let first_delayed = finding.blamed_frame(info);
+        if first_delayed < finding.frame {
+            message += &format!(", counted from frame {first_delayed}");
+        }
+    }
+    message + &format!("\ncause: {}, {}. {}", blame.cause, blame.explanation, blame.remedy)
+}
+
+fn describe_trouble(info: &RunInfo, finding: &Finding) -> String {
     let frame = finding.frame;
     let latency = Micros::of(finding.latency);
     let deadline = Micros::of(info.deadline);
-    let mut message = match finding.trouble {
+    match finding.trouble {
         Some(Trouble::Late) => {
             format!("frame {frame} late: {latency} against a deadline of {deadline}")
         }
@@ -76,20 +104,5 @@ pub(crate) fn log_message(info: &RunInfo, finding: &Finding) -> String {
         Some(Trouble::Spike { usual }) => {
             format!("frame {frame} spiked: {latency}, usually {}, but on time", Micros::of(usual))
         }
-    };
-    let Gap { skipped, lost, corrupt } = finding.gap;
-    for (count, fate) in [(skipped, "skipped"), (lost, "lost"), (corrupt, "corrupt")] {
-        if count > 0 && finding.trouble != Some(Trouble::NotTaken) {
-            message += &format!(", after {count} {fate}");
-        }
     }
-    let blamed = Blamed::new(info, finding);
-    if blamed.took_us > 0.0 {
-        message += &format!("\n{blamed}");
-        let first = finding.blamed_frame(info);
-        if first < frame {
-            message += &format!(", counted from frame {first}");
-        }
-    }
-    message + &format!("\ncause: {}, {}. {}", blamed.cause, blamed.explanation, blamed.remedy)
 }

@@ -1,311 +1,152 @@
-//! The report for people. Columns are aligned with spaces, which survive being pasted.
+//! The text report, section by section.
 
 use std::fmt::{self, Display, Formatter};
 
-use super::Report;
-use super::plan::{write_amendments, write_board, write_missing_evidence, write_plans};
-use super::summary::{Blamed, RecordingSummary, Row, Skew, Summary};
+use super::layout::{format_time, write_line};
+use super::overview::{Overview, write_frame_counts};
+use super::{causes, notes, plan, times, watched};
 use crate::base::printable::printable;
-use crate::base::time::Micros;
-use crate::diagnose::Evidence;
-use crate::timing::Figures;
+use crate::report::checkup::{self, Status};
+use crate::report::model::{Summaries, Summary};
+use crate::timing::RunInfo;
 
-const NAME_WIDTH: usize = 30;
-/// Of a watched program's.
-const CALLS_SHOWN: usize = 12;
+/// The findings that matter only to whether a run can start.
+const START_UP_FINDINGS: [&str; 2] = ["cuda", "cameras"];
 
-pub(super) fn line(f: &mut Formatter, label: &str, text: impl Display) -> fmt::Result {
-    writeln!(f, "{label:<10}{}", text.to_string().replace('\n', "\n          "))
-}
-
-/// A dash stands for a figure that too few frames support.
-pub(super) fn time(us: Option<f64>) -> String {
-    us.map_or("-".into(), |us| Micros(us).to_string())
-}
-
-pub(super) fn write_report(f: &mut Formatter, report: &Report) -> fmt::Result {
+/// Writes the whole report. With `{:#}`, only the lines of the plan that changed are written.
+pub(crate) fn write_report(f: &mut Formatter, summaries: &Summaries) -> fmt::Result {
+    let combined = &summaries.combined;
     if !f.alternate() {
-        write_plans(f, report.parts().iter().map(|part| &*part.info))?;
+        plan::write_plans(f, summaries.sources().iter().map(|source| &*source.info))?;
         writeln!(f)?;
     }
-    let write_source = |f: &mut Formatter, source| {
-        if f.alternate() {
-            write_amendments(f, source)?;
-        }
-        write_figures(f, source)
-    };
-    for part in &report.parts {
-        line(f, "source", &part.info.source.name)?;
-        write_source(f, part)?;
-        writeln!(f)?;
-    }
-    let whole = &report.whole;
-    match report.parts.is_empty() {
-        true => write_source(f, whole)?,
-        false => write!(f, "{}", Overview(report))?,
-    }
-    writeln!(f)?;
-    write_board(f, &whole.info)?;
-    write_missing_evidence(f, &whole.info)?;
-    whole
-        .recording
-        .iter()
-        .try_for_each(|recording| line(f, "recording", printable(&recording.path)))?;
-    notes(whole).iter().try_for_each(|(label, note)| line(f, label, note))
-}
-
-/// Several sources, side by side.
-pub(super) struct Overview<'a>(pub(super) &'a Report);
-
-impl Display for Overview<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Report { whole, parts } = self.0;
-        line(f, "sources", format_args!("all {}", parts.len()))?;
-        line(f, "verdict", &whole.verdict.verdict)?;
-        line(
-            f,
-            "frames",
-            format_args!(
-                "{} in {}: {}",
-                whole.frames.total,
-                Micros(whole.duration_us),
-                whole.frames
-            ),
-        )?;
-        writeln!(f)?;
-        write_cells(f, "latency", ["frames", "missed", "p50", "p99", "max", "deadline"])?;
-        for Summary { info, frames, times, .. } in parts {
-            let Figures { p50, p99, max, .. } = times.latency_us;
-            let deadline = Micros::of(info.deadline).to_string();
-            write_cells(
-                f,
-                &info.source.name,
-                [
-                    frames.total.to_string(),
-                    frames.missed().to_string(),
-                    time(p50),
-                    time(p99),
-                    time(max),
-                    deadline,
-                ],
-            )?;
-        }
-        for part in parts {
-            let Some(Skew { mean, distances: Figures { count, p99, max, .. } }) =
-                part.sources[0].skew_us
-            else {
-                continue;
-            };
-            let name = &part.info.source.name;
-            let first = &whole.info.source.name;
-            let way = if mean < 0.0 { "before" } else { "after" };
-            let mean = Micros(mean.abs());
-            let p99 = time(p99);
-            let max = time(max);
-            line(
-                f,
-                "skew",
-                format_args!(
-                    "{name} is {mean} {way} {first} on average; apart by p99 {p99}, max {max}, in {count} pairs"
-                ),
-            )?;
-        }
-        Ok(())
-    }
-}
-
-fn write_figures(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    line(f, "verdict", &summary.verdict.verdict)?;
-    if let Some(process) = &summary.process {
-        process.write(f)?;
-        if summary.frames.total == 0 {
+    if summaries.has_several_sources() {
+        for source in summaries.sources() {
+            write_line(f, "source", &source.info.source.name)?;
+            write_source(f, source)?;
             writeln!(f)?;
-            write_cells(f, "the slowest calls", ["p50", "p90", "p99", "p99.9", "p99.99", "max"])?;
-            summary
-                .spans
-                .iter()
-                .take(CALLS_SHOWN)
-                .try_for_each(|row| write_row(f, &format!("  {}", row.name), row.took_us))?;
-            return write_causes(f, summary);
         }
-    }
-    let frames = summary.frames;
-    let duration = Micros(summary.duration_us);
-    line(f, "frames", format_args!("{} in {duration}: {frames}", frames.total))?;
-    let incidents = summary.incidents.len() as u64 + summary.incidents_omitted;
-    let run = summary.longest_miss_run;
-    line(
-        f,
-        "trouble",
-        format_args!("longest run of misses {run}; incidents {incidents}, spikes included"),
-    )?;
-    if summary.times.latency_us.count > 0 {
-        write_times(f, summary)?;
-        write_worst_frames(f, summary)?;
-    }
-    write_causes(f, summary)
-}
-
-/// All that qualifies the figures, each with its label.
-pub(super) fn notes(summary: &Summary) -> Vec<(&'static str, String)> {
-    let mut notes =
-        Vec::from_iter(summary.verdict.steadily_late.clone().map(|why| ("too slow", why)));
-    notes.extend(summary.notes.iter().map(|note| ("note", note.clone())));
-    let dropped = summary.records_dropped;
-    notes.extend((dropped > 0).then(|| {
-        (
-            "note",
-            match summary.process {
-                Some(_) => format!(
-                    "{dropped} records came too fast to read, so stalls and frames may be missing"
-                ),
-                None => format!(
-                    "{dropped} frames came too fast to examine: only fates and maxima have them"
-                ),
-            },
-        )
-    }));
-    notes.extend(summary.warnings.iter().map(|warning| ("warning", warning.clone())));
-    if let Some(recording) = &summary.recording {
-        let examined = summary.times.latency_us.count.saturating_add(dropped);
-        let absent = summary.frames.processed().saturating_sub(examined);
-        let damaged = recording.damaged_blocks;
-        notes.extend((damaged > 0).then(|| {
-            ("warning", format!("the file is damaged, and blocks were skipped: {damaged}"))
-        }));
-        notes.extend((absent > 0).then(|| {
-            (
-                "note",
-                format!(
-                    "{absent} frames have no record in the file: only fates and maxima have them"
-                ),
-            )
-        }));
-        notes.extend((!recording.ended_cleanly).then(|| ("failed", unclean_end(recording))));
-    }
-    notes.extend(summary.error.clone().map(|error| ("failed", error)));
-    notes
-}
-
-fn unclean_end(recording: &RecordingSummary) -> String {
-    let how = match recording.signal {
-        Some(signal) => format!("it crashed with signal {signal}"),
-        None => "it was killed, or is still running, or the file is cut off".into(),
-    };
-    let frame =
-        recording.frame_in_progress.map(|frame| format!(" in frame {frame}")).unwrap_or_default();
-    let call = match &recording.call_in_progress {
-        Some(call) => {
-            format!("{call} had been in progress for {}{frame}", time(recording.in_progress_for_us))
-        }
-        None => format!("No call is known to have been in progress{frame}"),
-    };
-    format!("the run did not end cleanly: {how}. {call}")
-}
-
-fn write_causes(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    if !summary.verdict.causes.is_empty() {
-        writeln!(f, "\ncauses, by the frames they cost")?;
-    }
-    summary.verdict.causes.iter().try_for_each(|cause| {
-        let worst = &cause.worst;
-        writeln!(f, "  {:<16}{}", cause.cause, cause.cost())?;
-        if let Some(see) = &cause.see {
-            writeln!(f, "{:18}see {see}: {worst}", "")?;
-        }
-        writeln!(f, "{:18}{}. {}", "", worst.explanation, worst.remedy)
-    })
-}
-
-fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let jitter = summary.times.jitter_us;
-    let [p99, max, deviation] =
-        [jitter.p99_minus_p50, jitter.max_minus_p50, jitter.deviation].map(time);
-    line(
-        f,
-        "jitter",
-        format_args!("p99 over p50 {p99}; max over p50 {max}; standard deviation {deviation}"),
-    )?;
-    if let Some(overlap) = summary.overlap {
-        let mean = overlap.concurrency;
-        let all = overlap.branches;
-        let share = 100.0 * overlap.all_at_once_share;
-        line(
-            f,
-            "overlap",
-            format_args!(
-                "{mean:.1} branches at once on average; all {all} in {share:.0}% of frames"
-            ),
-        )?;
+        write!(f, "{}", Overview(summaries))?;
+    } else {
+        write_source(f, combined)?;
     }
 
     writeln!(f)?;
-    write_cells(f, "", ["p50", "p90", "p99", "p99.9", "p99.99", "max"])?;
-    write_row(f, "latency", summary.times.latency_us)?;
-    if summary.times.age_us.max > summary.times.latency_us.max {
-        write_row(f, "age", summary.times.age_us)?;
+    write_board(f, &combined.info)?;
+    write_missing_evidence(f, &combined.info)?;
+    if let Some(recording) = &combined.recording {
+        write_line(f, "recording", printable(&recording.path))?;
     }
-    write_row(f, "processing", summary.times.processing_us)?;
-    let kernels = if summary.info.backend == "cpu" { "stages" } else { "kernels" };
-    let calls = &summary.spans
-        [..summary.spans.len().min(summary.process.as_ref().map_or(usize::MAX, |_| CALLS_SHOWN))];
-    for (heading, rows) in [("calls and waits", calls), (kernels, &summary.kernels)]
-        .into_iter()
-        .filter(|(_, rows)| !rows.is_empty())
-    {
-        writeln!(f, "{heading}")?;
-        for Row { name, took_us } in rows.iter().filter(|row| row.took_us.max > Some(0.0)) {
-            write_row(f, &format!("  {name}"), *took_us)?;
-        }
-    }
-    if let Some(loans) = &summary.loans {
-        write_row(f, "end to end", summary.times.end_to_end_us)?;
-        loans
-            .spans
-            .iter()
-            .try_for_each(|row| write_row(f, &format!("  {}", row.name), row.took_us))?;
-    }
-    if summary.times.latency_us.p99_99.is_none() {
-        writeln!(f, "(a dash: too few frames for that percentile)")?;
+    for note in notes::notes(combined) {
+        write_line(f, note.label, note.text)?;
     }
     Ok(())
 }
 
-fn write_row(f: &mut Formatter, name: &str, figures: Figures) -> fmt::Result {
-    let Figures { p50, p90, p99, p99_9, p99_99, max, .. } = figures;
-    write_cells(f, name, [p50, p90, p99, p99_9, p99_99, max].map(time))
+fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    if f.alternate() {
+        plan::write_changed_lines(f, summary)?;
+    }
+    write_line(f, "verdict", &summary.verdict.text)?;
+    if let Some(process) = &summary.process {
+        watched::write_ending(f, process)?;
+    }
+    let is_watched_without_frames = summary.process.is_some() && summary.frames.total == 0;
+    if is_watched_without_frames {
+        times::write_slowest_calls(f, summary)?;
+    } else {
+        write_frames(f, summary)?;
+    }
+    causes::write_causes(f, &summary.verdict.causes)
 }
 
-fn write_cells(f: &mut Formatter, name: &str, cells: [impl Display; 6]) -> fmt::Result {
-    write!(f, "{name:<NAME_WIDTH$}")?;
-    cells.iter().try_for_each(|cell| write!(f, "{cell:>10}"))?;
-    writeln!(f)
+fn write_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    write_frame_counts(f, summary)?;
+    write_trouble(f, summary)?;
+    if summary.times.latency_us.count > 0 {
+        write_jitter(f, summary)?;
+        write_overlap(f, summary)?;
+        times::write_table(f, summary)?;
+        causes::write_worst_frames(f, &summary.worst_frames)?;
+    }
+    Ok(())
 }
 
-fn write_worst_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    if summary.worst_frames.is_empty() {
+fn write_trouble(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    let incidents = summary.incidents.len() as u64 + summary.incidents_omitted;
+    let longest_run = summary.longest_miss_run;
+    let text =
+        format!("longest run of misses {longest_run}; incidents {incidents}, spikes included");
+    write_line(f, "trouble", text)
+}
+
+fn write_jitter(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    let jitter = summary.times.jitter_us;
+    let text = format!(
+        "p99 over p50 {}; max over p50 {}; standard deviation {}",
+        format_time(jitter.p99_minus_p50),
+        format_time(jitter.max_minus_p50),
+        format_time(jitter.deviation)
+    );
+    write_line(f, "jitter", text)
+}
+
+fn write_overlap(f: &mut Formatter, summary: &Summary) -> fmt::Result {
+    let Some(overlap) = summary.overlap else { return Ok(()) };
+    let text = format!(
+        "{:.1} branches at once on average; all {} in {:.0}% of frames",
+        overlap.concurrency,
+        overlap.branches,
+        100.0 * overlap.all_at_once_share
+    );
+    write_line(f, "overlap", text)
+}
+
+/// Writes the board's findings that are not fine and can affect a run that did start.
+fn write_board(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    let mut lines = Vec::new();
+    let mut unknown = Vec::new();
+    for finding in checkup::findings_of_run(info) {
+        if START_UP_FINDINGS.contains(&finding.name) {
+            continue;
+        }
+        match finding.status {
+            Status::Fine => {}
+            Status::Warning => lines.push(format!("{}: {}", finding.name, finding.found)),
+            Status::Unknown => unknown.push(finding.name),
+        }
+    }
+    if !unknown.is_empty() {
+        lines.push(format!("unknown: {}", unknown.join(", ")));
+    }
+    if lines.is_empty() {
         return Ok(());
     }
-    writeln!(f, "\nworst frames")?;
-    let (of_loans, of_results): (Vec<_>, Vec<_>) =
-        summary.worst_frames.iter().partition(|worst| worst.end_to_end_us.is_some());
-    of_loans.into_iter().chain(of_results).try_for_each(|worst| {
-        let time = Micros(worst.time_us());
-        let fate = if worst.on_time { "on time" } else { "late" };
-        let path = if worst.end_to_end_us.is_some() { "end to end, " } else { "" };
-        let blamed = &worst.blamed;
-        writeln!(f, "{:>8}{time:>11}  {fate:<7}  {path}{blamed}: {}", worst.frame, blamed.cause)
-    })
+    write_line(f, "board", lines.join("\n") + " (see `steadyframe doctor`)")
 }
 
-impl Display for Blamed {
+fn write_missing_evidence(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    let missing = info.missing_evidence.join(", ");
+    if missing.is_empty() {
+        return Ok(());
+    }
+    write_line(f, "evidence", format!("this machine does not tell: {missing}"))
+}
+
+/// The plan, the missing evidence and every finding on the board, for the foot of the HTML page.
+pub(crate) struct RunDetails<'a>(pub(crate) &'a Summary);
+
+impl Display for RunDetails<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        match self.evidence {
-            Some(Evidence::CatchingUp) => return f.write_str("it was due in a gap"),
-            _ if self.took_us == 0.0 => return f.write_str("no measured delay goes with it"),
-            _ => {}
+        let Self(summary) = self;
+        plan::write_plan(f, &summary.info)?;
+        write_missing_evidence(f, &summary.info)?;
+        if let Some(process) = &summary.process {
+            watched::write_ending(f, process)?;
         }
-        write!(f, "{} took {}", self.span, Micros(self.took_us))?;
-        self.usual_us.map_or(Ok(()), |usual| write!(f, ", usually {}", Micros(usual)))
+        for finding in checkup::findings_of_run(&summary.info) {
+            write!(f, "\n{finding}")?;
+        }
+        Ok(())
     }
 }

@@ -1,0 +1,64 @@
+//! The blame for a delay, with names in place of indexes and with its evidence in words.
+
+use std::fmt::{self, Display, Formatter};
+
+use serde::Serialize;
+
+use super::explanation::explanation;
+use super::remedy::remedy;
+use crate::base::time::{Micros, micros};
+use crate::diagnose::{Cause, Evidence, Finding};
+use crate::timing::RunInfo;
+
+/// Which of the two deadlines a time is judged against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Against {
+    Latency,
+    EndToEnd,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct BlameSummary {
+    pub(super) span: String,
+    pub(super) stage: Option<String>,
+    pub(crate) took_us: f64,
+    pub(super) usual_us: Option<f64>,
+    pub(crate) cause: Cause,
+    pub(super) evidence: Option<Evidence>,
+    pub(crate) explanation: String,
+    pub(crate) remedy: String,
+}
+
+impl BlameSummary {
+    pub(crate) fn new(info: &RunInfo, finding: &Finding) -> Self {
+        let blame = &finding.blame;
+        Self {
+            span: info.span_name(blame.key()),
+            stage: info.stage_name(blame.key().stage).map(String::from),
+            took_us: micros(blame.span.took),
+            usual_us: blame.usual.map(micros),
+            cause: blame.cause(),
+            evidence: blame.evidence,
+            explanation: explanation(blame, info),
+            remedy: remedy(blame, info),
+        }
+    }
+}
+
+/// Says where the time went, as in "waking up took 16.45 ms, usually 47.9 µs".
+impl Display for BlameSummary {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        if self.evidence == Some(Evidence::CatchingUp) {
+            return f.write_str("it was due in a gap");
+        }
+        if self.took_us == 0.0 {
+            return f.write_str("no measured delay goes with it");
+        }
+        write!(f, "{} took {}", self.span, Micros(self.took_us))?;
+        if let Some(usual) = self.usual_us {
+            write!(f, ", usually {}", Micros(usual))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,38 @@
+//! The data of a report, and how it is computed from the diagnosis.
+//!
+//! `summarize` builds one source's [`Summary`], and `merge` combines those of several sources.
+//! `replay` does the same from a recording. The model includes the sentences that are part of the
+//! JSON (the verdict, the explanations and the remedies), but knows nothing of any layout.
+
+mod blame;
+mod causes;
+mod explanation;
+mod gaps;
+mod incidents;
+mod loans;
+mod merge;
+mod notes;
+mod process;
+mod recording;
+mod remedy;
+mod replay;
+mod stall;
+mod steady;
+mod summaries;
+mod summarize;
+mod summary;
+mod times;
+mod verdict;
+mod watched;
+
+pub(super) use blame::{Against, BlameSummary};
+pub(super) use causes::RankedCause;
+pub(super) use incidents::WorstFrame;
+pub(super) use loans::LoanSummary;
+pub(super) use process::ProcessSummary;
+pub(crate) use recording::RecordingSummary;
+pub(super) use replay::replay;
+pub(super) use summaries::Summaries;
+pub(crate) use summarize::FinalState;
+pub(super) use summary::Summary;
+pub(super) use times::NamedTimes;

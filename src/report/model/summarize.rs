@@ -1,0 +1,105 @@
+//! Builds the summary of one source from its analysis.
+
+use std::sync::Arc;
+
+use super::gaps::GapSummary;
+use super::incidents::{IncidentSummary, WorstFrame};
+use super::loans::LoanSummary;
+use super::recording::RecordingSummary;
+use super::summary::{SCHEMA, SourceSummary, Summary};
+use super::times::{ExactMaxima, NamedTimes, Times, unix_ms};
+use super::verdict::{RunFacts, Verdict};
+use super::{notes, watched};
+use crate::base::time::{Nanos, micros};
+use crate::diagnose::Analysis;
+use crate::recording::End;
+use crate::timing::FrameCounters;
+
+/// What is known of a source only when its run has ended.
+pub(crate) struct FinalState {
+    pub(crate) counters: FrameCounters,
+    pub(crate) started_at: Nanos,
+    pub(crate) end: End,
+    pub(crate) recording: Option<RecordingSummary>,
+}
+
+pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
+    let FinalState { counters, started_at, end, recording } = state;
+    let frames = counters.fates();
+
+    // Amend the settings with what the run learned about its source.
+    let mut info = analysis.info.clone();
+    let planned_raw = info.source.raw.clone();
+    let start_up_pause = end.observed.start_up_pause;
+    end.observed.amend(&mut Arc::make_mut(&mut info).source);
+
+    // Diagnose what happened after the last record.
+    for finding in analysis.last_findings(end.hang, end.tail) {
+        analysis.add(&finding);
+    }
+    if analysis.aggregates.loans.are_measured(&info) {
+        // The newest results are still on offer at the end, so they do not count as untaken.
+        let newest_frame = frames.total.saturating_sub(1);
+        analysis.aggregates.loans.observe_untaken(end.untaken, newest_frame, end.at);
+    }
+    let aggregates = analysis.finish();
+
+    let maxima = ExactMaxima {
+        latency_us: Some(micros(counters.max_latency)),
+        processing_us: Some(micros(counters.max_processing)),
+    };
+    let loans = LoanSummary::new(&info, &aggregates.loans, frames);
+    let gaps = GapSummary::new(&info, aggregates.gaps, started_at, end.unix_offset);
+    let is_cut_short = recording.as_ref().is_some_and(|recording| !recording.ended_cleanly);
+    let has_failed = end.error.is_some() || is_cut_short;
+    let facts =
+        RunFacts { frames, loans: loans.as_ref(), gaps: gaps.as_ref(), has_failed, is_cut_short };
+    let incidents_omitted =
+        aggregates.incidents.omitted().saturating_add(aggregates.loans.incidents.omitted());
+
+    let mut summary = Summary {
+        schema: SCHEMA,
+        version: info.version.clone(),
+        verdict: Verdict::of_source(&info, &aggregates, facts),
+        error: end.error,
+        warnings: [info.warnings.clone(), end.warnings].concat(),
+        notes: notes::unmeasured(&info, start_up_pause),
+        backend: info.backend.clone(),
+        device: info.device.clone(),
+        submit: info.submit.clone(),
+        submit_reason: info.submit_reason.clone(),
+        copied_bytes_per_frame: info.copied_bytes_per_frame,
+        work: info.work.clone(),
+        scheduling: info.scheduling.clone(),
+        machine: info.machine.clone(),
+        board: info.board.clone(),
+        missing_evidence: info.missing_evidence.clone(),
+        warm_up: info.warm_up,
+        started_unix_ms: unix_ms(started_at, end.unix_offset),
+        duration_us: micros(end.at.saturating_sub(started_at)),
+        frames,
+        longest_miss_run: counters.longest_miss_run,
+        gaps,
+        times: Times::of(&[(&info, &aggregates)], maxima),
+        loans,
+        sources: Vec::new(),
+        spans: NamedTimes::of_spans(&info, &aggregates.statistics),
+        kernels: NamedTimes::of_kernels(&info, &aggregates.statistics),
+        overlap: aggregates.statistics.overlap(),
+        worst_frames: WorstFrame::all(&info, &aggregates),
+        incidents: IncidentSummary::all(&info, &aggregates, end.unix_offset),
+        incidents_omitted,
+        records_dropped: counters.records_dropped,
+        recording,
+        process: None,
+        has_failed,
+        info,
+        planned_raw,
+        aggregates,
+        started_at,
+        unix_offset: end.unix_offset,
+    };
+    summary.sources = vec![SourceSummary::of(&summary)];
+    watched::apply(&mut summary, end.process);
+    summary
+}

@@ -1,0 +1,20 @@
+//! The report and the log as text for people.
+
+mod causes;
+mod layout;
+mod log;
+mod notes;
+mod overview;
+mod plan;
+mod rate_limit;
+mod report;
+mod times;
+pub(crate) mod watched;
+
+pub(super) use causes::describe_cost;
+pub(super) use layout::format_time;
+pub(crate) use log::{TroubleLog, log_message};
+pub(super) use notes::{Note, notes};
+pub(super) use overview::Overview;
+pub(crate) use plan::write_plans;
+pub(super) use report::{RunDetails, write_report};

@@ -1,0 +1,88 @@
+//! The notes, warnings and errors that qualify a report's figures.
+
+use super::layout::format_time;
+use crate::report::model::{RecordingSummary, Summary};
+
+#[derive(PartialEq)]
+pub(crate) struct Note {
+    /// One of `too slow`, `note`, `warning` and `failed`.
+    pub(crate) label: &'static str,
+    pub(crate) text: String,
+}
+
+impl Note {
+    fn new(label: &'static str, text: impl Into<String>) -> Self {
+        Self { label, text: text.into() }
+    }
+}
+
+/// Returns everything that qualifies the figures, in the order in which it is shown.
+pub(crate) fn notes(summary: &Summary) -> Vec<Note> {
+    let mut notes = Vec::new();
+    if let Some(reason) = &summary.verdict.steadily_late {
+        notes.push(Note::new("too slow", reason));
+    }
+    for note in &summary.notes {
+        notes.push(Note::new("note", note));
+    }
+    if summary.records_dropped > 0 {
+        notes.push(Note::new("note", describe_dropped_records(summary)));
+    }
+    for warning in &summary.warnings {
+        notes.push(Note::new("warning", warning));
+    }
+    if let Some(recording) = &summary.recording {
+        notes.extend(recording_notes(summary, recording));
+    }
+    if let Some(error) = &summary.error {
+        notes.push(Note::new("failed", error));
+    }
+    notes
+}
+
+fn describe_dropped_records(summary: &Summary) -> String {
+    let dropped = summary.records_dropped;
+    if summary.process.is_some() {
+        format!("{dropped} records came too fast to read, so stalls and frames may be missing")
+    } else {
+        format!("{dropped} frames came too fast to examine: only fates and maxima have them")
+    }
+}
+
+fn recording_notes(summary: &Summary, recording: &RecordingSummary) -> Vec<Note> {
+    let mut notes = Vec::new();
+    let damaged = recording.damaged_blocks;
+    if damaged > 0 {
+        let text = format!("the file is damaged, and blocks were skipped: {damaged}");
+        notes.push(Note::new("warning", text));
+    }
+    let accounted_for = summary.times.latency_us.count.saturating_add(summary.records_dropped);
+    let absent = summary.frames.processed().saturating_sub(accounted_for);
+    if absent > 0 {
+        let text =
+            format!("{absent} frames have no record in the file: only fates and maxima have them");
+        notes.push(Note::new("note", text));
+    }
+    if !recording.ended_cleanly {
+        notes.push(Note::new("failed", describe_unclean_end(recording)));
+    }
+    notes
+}
+
+fn describe_unclean_end(recording: &RecordingSummary) -> String {
+    let how = match recording.signal {
+        Some(signal) => format!("it crashed with signal {signal}"),
+        None => "it was killed, or is still running, or the file is cut off".into(),
+    };
+    let call = match &recording.call_in_progress {
+        Some(call) => {
+            format!("{call} had been in progress for {}", format_time(recording.in_progress_for_us))
+        }
+        None => "No call is known to have been in progress".into(),
+    };
+    let frame = match recording.frame_in_progress {
+        Some(frame) => format!(" in frame {frame}"),
+        None => String::new(),
+    };
+    format!("the run did not end cleanly: {how}. {call}{frame}")
+}
