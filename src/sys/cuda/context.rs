@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use cudarc::driver::sys::{CUcontext, CUctx_flags, CUdevice, CUdevice_attribute};
 
-use super::api::{Resource, TimedApi};
-use super::{Api, CallError};
+use super::api::{Api, Resource, TimedApi};
+use super::error::CallError;
 use crate::sys::toolkit::Release;
 
 /// How a thread spends its time inside a synchronize. The driver's default differs by board.
@@ -19,19 +19,20 @@ pub(crate) enum Waiting {
     Sleep,
 }
 
+/// The properties of a GPU and its driver.
 #[derive(Clone, Debug)]
 pub(crate) struct Device {
     pub(crate) name: String,
     pub(crate) multiprocessors: u32,
-    /// 87 is compute capability 8.7.
+    /// The compute capability, times ten: 87 means 8.7.
     pub(crate) capability: u32,
     pub(crate) driver: Release,
-    /// It shares its memory with the CPU, as on a Jetson.
+    /// Whether the GPU shares its memory with the CPU, as on a Jetson.
     pub(crate) is_integrated: bool,
 }
 
 impl Device {
-    /// Whether mapped host memory bypasses the CPU's caches. Jetsons before Xavier have no I/O
+    /// Returns whether mapped host memory bypasses the CPU's caches. Jetsons before Xavier have no I/O
     /// coherence, so their driver maps it that way whatever the flags.
     pub(crate) fn has_uncached_host_memory(&self) -> bool {
         self.is_integrated && self.capability < 72
@@ -45,14 +46,21 @@ impl fmt::Display for Device {
     }
 }
 
+/// An open GPU. Every CUDA object holds an `Arc` of its context.
 pub(crate) struct Context {
     pub(crate) api: Api,
     pub(crate) device: Device,
     ordinal: CUdevice,
     handle: CUcontext,
     abandoned: AtomicBool,
-    /// If this is a part of the GPU: its green context, and the whole.
-    part_of: Option<(*mut c_void, Arc<Self>)>,
+    /// `None` for the primary context, which has the whole GPU.
+    partition: Option<Partition>,
+}
+
+/// A part of the GPU's multiprocessors, which CUDA calls a green context.
+struct Partition {
+    green_context: *mut c_void,
+    whole_gpu: Arc<Context>,
 }
 
 // SAFETY: the driver lets any thread use a context.
@@ -61,7 +69,7 @@ unsafe impl Send for Context {}
 unsafe impl Sync for Context {}
 
 impl Context {
-    /// Opens the first visible GPU, and makes its context this thread's.
+    /// Opens the first visible GPU, and makes its context current on this thread.
     pub(crate) fn open(api: Api, waiting: Waiting) -> Result<Arc<Self>, CallError> {
         let cuda = api.timed(None);
         let mut ordinal = 0;
@@ -71,29 +79,39 @@ impl Context {
             cuda.cuInit(0)?;
             cuda.cuDeviceGet(&mut ordinal, 0)?;
         }
-        let device = describe(cuda, ordinal)?;
-        choose_waiting(cuda, ordinal, waiting)?;
+        let device = query_device(cuda, ordinal)?;
+        set_waiting(cuda, ordinal, waiting)?;
         // SAFETY: `handle` is valid for writing.
         unsafe { cuda.cuDevicePrimaryCtxRetain(&mut handle, ordinal) }?;
-        let context =
-            Self { api, device, ordinal, handle, abandoned: AtomicBool::new(false), part_of: None };
+        let context = Self {
+            api,
+            device,
+            ordinal,
+            handle,
+            abandoned: AtomicBool::new(false),
+            partition: None,
+        };
         // SAFETY: the context is retained.
         unsafe { context.timed().cuCtxSetCurrent(handle) }?;
         Ok(Arc::new(context))
     }
 
-    /// A context with only so many multiprocessors, or the next count that the GPU can split off.
+    /// Returns a context that has only this many multiprocessors, or the next higher number that the
+    /// GPU can split off.
     pub(crate) fn confined_to(
         self: &Arc<Self>,
         multiprocessors: u32,
     ) -> Result<Arc<Self>, CallError> {
+        /// `CU_DEV_RESOURCE_TYPE_SM`.
         const MULTIPROCESSORS: u32 = 1;
+        /// `CU_GREEN_CTX_DEFAULT_STREAM`.
         const WITH_DEFAULT_STREAM: u32 = 1;
-        /// The word of a resource that holds their count.
-        const COUNT: usize = 24;
+        /// The index of the word in a resource that holds its number of multiprocessors.
+        const COUNT_WORD: usize = 24;
         let cuda = self.timed();
         let mut whole = Resource([0; 128]);
         let mut part = Resource([0; 128]);
+        let mut part_count = 1;
         let mut description = null_mut();
         let mut green = null_mut();
         let mut handle = null_mut();
@@ -102,7 +120,7 @@ impl Context {
             cuda.cuDeviceGetDevResource(self.ordinal, &mut whole, MULTIPROCESSORS)?;
             cuda.cuDevSmResourceSplitByCount(
                 &mut part,
-                &mut 1,
+                &mut part_count,
                 &whole,
                 null_mut(),
                 0,
@@ -110,24 +128,27 @@ impl Context {
             )?;
             cuda.cuDevResourceGenerateDesc(&mut description, &mut part, 1)?;
             cuda.cuGreenCtxCreate(&mut green, description, self.ordinal, WITH_DEFAULT_STREAM)?;
-            cuda.cuCtxFromGreenCtx(&mut handle, green)
-                .inspect_err(|_| _ = cuda.cuGreenCtxDestroy(green))?;
+            if let Err(error) = cuda.cuCtxFromGreenCtx(&mut handle, green) {
+                let _ = cuda.cuGreenCtxDestroy(green);
+                return Err(error);
+            }
         }
         let api = self.api.clone();
-        let device = Device { multiprocessors: part.0[COUNT], ..self.device.clone() };
+        let device = Device { multiprocessors: part.0[COUNT_WORD], ..self.device.clone() };
         let abandoned = AtomicBool::new(false);
-        let part_of = Some((green, self.clone()));
-        Ok(Arc::new(Self { api, device, ordinal: self.ordinal, handle, abandoned, part_of }))
+        let partition = Some(Partition { green_context: green, whole_gpu: self.clone() });
+        Ok(Arc::new(Self { api, device, ordinal: self.ordinal, handle, abandoned, partition }))
     }
 
-    /// For a thread of ours. Should this fail, so will its next call.
+    /// Makes this the calling thread's context, for one of steadyframe's own threads. An error is
+    /// ignored here, because the thread's next call then fails too.
     pub(crate) fn make_current(&self) {
         // SAFETY: the context is retained.
         let _ = unsafe { self.timed().cuCtxSetCurrent(self.handle) };
     }
 
-    /// For when GPU work may never finish: from now on nothing is freed, since a kernel might
-    /// still write to it, and since freeing waits for the GPU.
+    /// Marks the context as having work that may never finish. From then on nothing in it is freed,
+    /// because a kernel might still write to the memory, and because freeing waits for the GPU.
     pub(crate) fn abandon(&self) {
         self.abandoned.store(true, SeqCst);
     }
@@ -136,29 +157,34 @@ impl Context {
         self.abandoned.load(SeqCst)
     }
 
+    /// Returns a handle for calls that belong to no stage.
     pub(super) fn timed(&self) -> TimedApi<'_> {
         self.api.timed(None)
     }
 
-    /// Makes calls from any thread, and leaves it with the context that it had.
+    /// Runs `calls` with this context current, and then restores the thread's previous context. Any
+    /// thread may use this, including a user's.
     pub(super) fn enter(
         &self,
         calls: impl FnOnce(TimedApi) -> Result<(), CallError>,
     ) -> Result<(), CallError> {
         let cuda = self.timed();
-        let mut theirs = null_mut();
-        // SAFETY: `theirs` is valid for writing, and each context set is retained or was current.
+        let mut previous = null_mut();
+        // SAFETY: `previous` is valid for writing, and each context set is retained or was current.
         unsafe {
-            cuda.cuCtxGetCurrent(&mut theirs)?;
-            if theirs == self.handle {
+            cuda.cuCtxGetCurrent(&mut previous)?;
+            if previous == self.handle {
                 return calls(cuda);
             }
             cuda.cuCtxSetCurrent(self.handle)?;
-            calls(cuda).and(cuda.cuCtxSetCurrent(theirs))
+            let result = calls(cuda);
+            let restored = cuda.cuCtxSetCurrent(previous);
+            result.and(restored)
         }
     }
 
-    /// Frees something. A failure leaves nothing to be done, and the run's own error says more.
+    /// Runs a call that frees something, unless the context is abandoned. A failure is only logged:
+    /// nothing can be done about it, and the run's own error says more.
     pub(super) fn release(&self, free: impl FnOnce(TimedApi) -> Result<(), CallError>) {
         if !self.is_abandoned()
             && let Err(error) = self.enter(free)
@@ -170,19 +196,24 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: each call undoes the one that made the context; all that lived in it held an `Arc`.
+        if self.is_abandoned() {
+            if let Some(partition) = &self.partition {
+                partition.whole_gpu.abandon();
+            }
+            return;
+        }
+        // SAFETY: each call undoes the one that made the context. No object in the context is left,
+        // because each held an `Arc` of it.
         let _ = unsafe {
-            match &self.part_of {
-                Some((_, whole)) if self.is_abandoned() => return whole.abandon(),
-                Some((green, _)) => self.timed().cuGreenCtxDestroy(*green),
-                None if self.is_abandoned() => return,
+            match &self.partition {
+                Some(partition) => self.timed().cuGreenCtxDestroy(partition.green_context),
                 None => self.timed().cuDevicePrimaryCtxRelease(self.ordinal),
             }
         };
     }
 }
 
-fn describe(cuda: TimedApi, ordinal: CUdevice) -> Result<Device, CallError> {
+fn query_device(cuda: TimedApi, ordinal: CUdevice) -> Result<Device, CallError> {
     const MULTIPROCESSORS: u32 =
         CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT as u32;
     const MAJOR: u32 = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as u32;
@@ -190,7 +221,10 @@ fn describe(cuda: TimedApi, ordinal: CUdevice) -> Result<Device, CallError> {
     const INTEGRATED: u32 = CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED as u32;
     let mut integrated = 0;
     let mut name = [0_u8; 256];
-    let [mut multiprocessors, mut major, mut minor, mut version] = [0; 4];
+    let mut multiprocessors = 0;
+    let mut major = 0;
+    let mut minor = 0;
+    let mut version = 0;
     // SAFETY: each output is valid for writing, and the name's capacity is not overstated.
     unsafe {
         cuda.cuDeviceGetName(name.as_mut_ptr().cast(), 255, ordinal)?;
@@ -209,8 +243,9 @@ fn describe(cuda: TimedApi, ordinal: CUdevice) -> Result<Device, CallError> {
     })
 }
 
-/// A context that the program already uses keeps the flags that it chose.
-fn choose_waiting(cuda: TimedApi, ordinal: CUdevice, waiting: Waiting) -> Result<(), CallError> {
+/// Sets how the primary context waits, unless the program is already using that context. In that
+/// case it keeps the flags that the program chose.
+fn set_waiting(cuda: TimedApi, ordinal: CUdevice, waiting: Waiting) -> Result<(), CallError> {
     let policy = match waiting {
         Waiting::Spin => CUctx_flags::CU_CTX_SCHED_SPIN,
         Waiting::Sleep => CUctx_flags::CU_CTX_SCHED_BLOCKING_SYNC,

@@ -1,32 +1,46 @@
-//! A failed call, and what to do about it.
+//! The error of a failed CUDA call, and the remedy to suggest for it.
 
 use std::ffi::CStr;
 
-use super::{CALL_NAMES, Call};
+use super::entry_points::{CALL_NAMES, Call};
 use crate::base::error::{Error, ErrorKind};
 
-/// `Copy`, so that the frame thread can carry it out without allocating.
+/// A CUDA call that failed. It is `Copy`, so that the frame thread can return it without allocating.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CallError {
     pub(super) call: Call,
+    /// The stage for which the call was made, if any.
     pub(super) stage: Option<u8>,
+    /// The `CUresult`.
     pub(super) code: u32,
+    /// The driver's name for the code.
     pub(super) name: Option<&'static CStr>,
 }
 
 impl CallError {
+    const OUT_OF_MEMORY: u32 = 2;
+    const STUB_LIBRARY: u32 = 34;
+    const DEVICE_UNAVAILABLE: u32 = 46;
+    const NO_DEVICE: u32 = 100;
+    const INVALID_DEVICE: u32 = 101;
+    const NO_BINARY_FOR_GPU: u32 = 209;
+    const INVALID_PTX: u32 = 218;
+    const JIT_COMPILER_NOT_FOUND: u32 = 221;
+    const UNSUPPORTED_PTX_VERSION: u32 = 222;
     pub(super) const NOT_FOUND: u32 = 500;
     pub(super) const NOT_READY: u32 = 600;
     pub(super) const CONTEXT_ACTIVE: u32 = 708;
     pub(super) const NOT_SUPPORTED: u32 = 801;
+    const SYSTEM_DRIVER_MISMATCH: u32 = 803;
+    const COMPAT_NOT_SUPPORTED_ON_DEVICE: u32 = 804;
 
-    /// A fault on the GPU, which spoils the context: every later call returns it, so the call that
-    /// did is only the messenger.
+    /// Returns whether this is a fault on the GPU that leaves the context unusable. Every later call
+    /// returns the same error, so the call that reported it is not its cause.
     pub(crate) fn is_sticky(&self) -> bool {
         matches!(self.code, 214 | 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
     }
 
-    /// `stages` names the stages by their index.
+    /// Returns the [`summary`](Self::summary) and a remedy. `stages` has the name of each stage.
     pub(crate) fn describe(&self, stages: &[&str]) -> String {
         let summary = self.summary(stages);
         let remedy = self.remedy();
@@ -40,7 +54,7 @@ impl CallError {
         format!("{summary}. {remedy}")
     }
 
-    /// Without the remedy.
+    /// Returns a clause such as `cuLaunchKernel(corners) returned CUDA_ERROR_UNKNOWN (999)`.
     pub(crate) fn summary(&self, stages: &[&str]) -> String {
         let call = CALL_NAMES[self.call as usize];
         let stage = self.stage.and_then(|stage| stages.get(usize::from(stage)));
@@ -51,20 +65,33 @@ impl CallError {
 
     fn remedy(&self) -> &'static str {
         match self.code {
-            2 => "Free some GPU memory, or use a smaller frame or tensor",
-            34 => "This is the toolkit's stub of libcuda: take its folder off LD_LIBRARY_PATH",
-            46 => "Another process has the GPU to itself: end it, or check the compute mode",
-            100 | 101 => "No GPU is visible: check CUDA_VISIBLE_DEVICES, or run with --backend cpu",
-            209 | 218 | 221 | 222 => {
+            Self::OUT_OF_MEMORY => "Free some GPU memory, or use a smaller frame or tensor",
+            Self::STUB_LIBRARY => {
+                "This is the toolkit's stub of libcuda: take its folder off LD_LIBRARY_PATH"
+            }
+            Self::DEVICE_UNAVAILABLE => {
+                "Another process has the GPU to itself: end it, or check the compute mode"
+            }
+            Self::NO_DEVICE | Self::INVALID_DEVICE => {
+                "No GPU is visible: check CUDA_VISIBLE_DEVICES, or run with --backend cpu"
+            }
+            Self::NO_BINARY_FOR_GPU
+            | Self::INVALID_PTX
+            | Self::JIT_COMPILER_NOT_FOUND
+            | Self::UNSUPPORTED_PTX_VERSION => {
                 "The driver cannot compile our kernels: they need CUDA 10.2, compute capability \
                  5.0 and the driver's libnvidia-ptxjitcompiler"
             }
-            801 if self.call == Call::cuMemHostRegister => "Boards before Xavier cannot do this",
-            801 if self.call == Call::cuStreamWaitValue32 => "A gate needs CUDA 11.7 or later",
-            801 if self.call == Call::cuDeviceGetDevResource => {
+            Self::NOT_SUPPORTED if self.call == Call::cuMemHostRegister => {
+                "Boards before Xavier cannot do this"
+            }
+            Self::NOT_SUPPORTED if self.call == Call::cuStreamWaitValue32 => {
+                "A gate needs CUDA 11.7 or later"
+            }
+            Self::NOT_SUPPORTED if self.call == Call::cuDeviceGetDevResource => {
                 "Confining work needs CUDA 12.4 or later"
             }
-            803 | 804 => {
+            Self::SYSTEM_DRIVER_MISMATCH | Self::COMPAT_NOT_SUPPORTED_ON_DEVICE => {
                 "The driver's library and its kernel module do not match: reboot, or reinstall it"
             }
             _ if self.is_sticky() => "CUDA cannot recover from this: restart the process",
@@ -84,7 +111,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_codes_that_spoil_the_context_ask_for_a_restart() {
+    fn only_the_codes_that_leave_the_context_unusable_ask_for_a_restart() {
         let asks_for_restart = |code| {
             let error = CallError { call: Call::cuLaunchKernel, stage: None, code, name: None };
             error.describe(&[]).contains("restart the process")

@@ -1,14 +1,21 @@
-//! The one door to CUDA: a table of entry points, and types that own what they return.
+//! A thin layer over CUDA's driver API. Every CUDA call that steadyframe makes goes through here.
+//!
+//! [`entry_points`] lists the calls. [`api`] resolves them at run time, and checks and times each
+//! call. The other files hold types that own a CUDA object and free it when they are dropped.
 
 mod api;
 mod context;
+mod entry_points;
 mod error;
 mod memory;
-mod work;
+mod module;
+mod owned;
+mod stream;
 
-use api::Call;
-pub(crate) use api::{ACTIVITY_COUNT, Api, CALL_NAMES, installed_driver};
+pub(crate) use api::{Api, installed_driver};
 pub(crate) use context::{Context, Device, Waiting};
+pub(crate) use entry_points::{ACTIVITY_COUNT, CALL_NAMES};
 pub(crate) use error::CallError;
 pub(crate) use memory::{DeviceMemory, MappedMemory};
-pub(crate) use work::{Event, Graph, Kernel, Module, Stream, after_work_on};
+pub(crate) use module::{Kernel, Module};
+pub(crate) use stream::{Event, Graph, Stream, after_work_on};

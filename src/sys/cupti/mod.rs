@@ -1,4 +1,5 @@
-//! Where CUPTI, NVIDIA's tracing library, may be, and whether it can be used.
+//! Finds CUPTI, NVIDIA's tracing library, and checks whether it can be used. `steadyframe watch`
+//! needs it.
 
 mod refusal;
 
@@ -8,8 +9,9 @@ use std::path::{Path, PathBuf};
 
 use super::cuda;
 use super::toolkit::{self, Release};
+use crate::base::printable::printable;
 
-/// Newest first. From CUDA 12 on, a major release has one name.
+/// The library's name in each release, newest first. From CUDA 12 on, a major release has one name.
 const NAMES: [(Release, &str); 8] = [
     (Release::new(13, 0), "libcupti.so.13"),
     (Release::new(12, 0), "libcupti.so.12"),
@@ -21,12 +23,13 @@ const NAMES: [(Release, &str); 8] = [
     (Release::new(10, 2), "libcupti.so.10.2"),
 ];
 const UNVERSIONED_NAME: &str = "libcupti.so";
-/// Within a toolkit.
+/// The folders of a toolkit that may hold the library.
 const FOLDERS: [&str; 2] = ["extras/CUPTI/lib64", "lib64"];
 pub(crate) const MISSING: &str =
     "CUPTI (libcupti.so) was not found: install cuda-cupti, or name the file with --cupti";
 
-/// Files, and names for the loader to search for. The best for the installed driver comes first.
+/// Returns the libraries to try, starting with the best for the installed driver. Each is either a
+/// file's path, or a bare name for the dynamic loader to search for.
 pub(crate) fn candidates() -> Vec<PathBuf> {
     candidates_in(Path::new(toolkit::PREFIX), cuda::installed_driver())
 }
@@ -34,7 +37,8 @@ pub(crate) fn candidates() -> Vec<PathBuf> {
 fn candidates_in(prefix: &Path, driver: Option<Release>) -> Vec<PathBuf> {
     let mut candidates = Vec::new();
     for name in names_for(driver) {
-        // Before the loader's, which may be a later minor release under the same name.
+        // The driver's own toolkit comes first, because the loader may find a later minor release
+        // under the same name.
         if let Some(driver) = driver {
             candidates.extend(files_in(&driver.toolkit_in(prefix), name));
         }
@@ -44,7 +48,8 @@ fn candidates_in(prefix: &Path, driver: Option<Release>) -> Vec<PathBuf> {
     candidates
 }
 
-/// The driver's major release first, and an older CUPTI before a newer, which may need a later driver.
+/// Returns the library's names, starting with those of the driver's major release. A CUPTI that is
+/// newer than the driver comes after an older one, because it may need a later driver.
 fn names_for(driver: Option<Release>) -> impl Iterator<Item = &'static str> {
     let mut names = NAMES;
     if let Some(driver) = driver {
@@ -57,7 +62,7 @@ fn files_in(toolkit: &Path, name: &str) -> impl Iterator<Item = PathBuf> {
     FOLDERS.iter().map(move |folder| toolkit.join(folder).join(name)).filter(|file| file.exists())
 }
 
-/// Of subscribing.
+/// Returns the cause and the remedy for an error code of `cuptiSubscribe`.
 pub(crate) fn explain(code: u32) -> String {
     if refusal::needs_rights(code) {
         "CUPTI needs more rights here: run this as root".into()
@@ -73,13 +78,14 @@ pub(crate) fn explain(code: u32) -> String {
 /// Returns the name of the first CUPTI that takes a subscriber.
 pub(crate) fn probe() -> Result<String, String> {
     match refusal::first_accepted(candidates().into_iter().filter_map(try_subscribing)) {
-        Ok(path) => Ok(crate::base::printable::printable(path)),
+        Ok(path) => Ok(printable(path)),
         Err(Some(code)) => Err(explain(code)),
         Err(None) => Err(MISSING.into()),
     }
 }
 
-/// Subscribes and lets go again. `None` if there is no CUPTI at that path.
+/// Subscribes and unsubscribes again. Returns the path or CUPTI's error code, or `None` if there is
+/// no CUPTI at that path.
 fn try_subscribing(path: PathBuf) -> Option<Result<PathBuf, u32>> {
     type Callback = extern "C" fn(*mut c_void, u32, u32, *const c_void);
     type Subscribe = unsafe extern "C" fn(&mut usize, Callback, usize) -> u32;
@@ -93,10 +99,11 @@ fn try_subscribing(path: PathBuf) -> Option<Result<PathBuf, u32>> {
         let cupti = ManuallyDrop::new(libloading::Library::new(&path).ok()?);
         let subscribe = cupti.get::<Subscribe>("cuptiSubscribe").ok()?;
         let unsubscribe = cupti.get::<Unsubscribe>("cuptiUnsubscribe").ok()?;
-        match subscribe(&mut subscriber, ignore, 0) {
-            0 => unsubscribe(subscriber),
-            code => return Some(Err(code)),
-        };
+        let code = subscribe(&mut subscriber, ignore, 0);
+        if code != 0 {
+            return Some(Err(code));
+        }
+        unsubscribe(subscriber);
     }
     Some(Ok(path))
 }

@@ -1,19 +1,22 @@
-//! What CUPTI's refusals mean for the search. The injected library compiles this file too.
+//! Classifies the errors of `cuptiSubscribe`, to decide whether another copy of CUPTI is worth
+//! trying. The library that `steadyframe watch` injects compiles this file too.
 
-/// `CUPTI_ERROR_INSUFFICIENT_PRIVILEGES`, and its form for a virtual GPU.
+/// Returns whether the code is `CUPTI_ERROR_INSUFFICIENT_PRIVILEGES`, or its form for a virtual GPU.
 pub(crate) fn needs_rights(code: u32) -> bool {
     matches!(code, 35 | 40)
 }
 
-/// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`. CUPTI 10.2 lacks that code, and gives a second
-/// subscriber `CUPTI_ERROR_MAX_LIMIT_REACHED`.
+/// Returns whether another tool has subscribed already. That gives
+/// `CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED`, or `CUPTI_ERROR_MAX_LIMIT_REACHED` in CUPTI 10.2.
 pub(crate) fn is_taken(code: u32) -> bool {
     matches!(code, 39 | 12)
 }
 
-/// Makes attempts, each with another copy of CUPTI, until one succeeds. A refusal that any copy would
-/// repeat ends the search, which also keeps a second CUPTI away from another tool's. Otherwise the
-/// error is the first refusal, or `None` if there was nothing to try.
+/// Returns the first attempt that succeeds, where each attempt uses another copy of CUPTI.
+///
+/// A refusal that any copy would repeat ends the search at once. This also avoids loading a second
+/// CUPTI beside another tool's. Otherwise the error is the first refusal, or `None` if there was
+/// nothing to try.
 pub(crate) fn first_accepted<T>(
     attempts: impl Iterator<Item = Result<T, u32>>,
 ) -> Result<T, Option<u32>> {

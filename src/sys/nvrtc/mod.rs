@@ -1,4 +1,4 @@
-//! NVIDIA's compiler for CUDA C++, found at run time. Only a user's `.cu` file needs it.
+//! Finds and runs NVRTC, NVIDIA's run-time compiler for CUDA C++. Only a user's `.cu` file needs it.
 
 mod api;
 #[cfg(test)]
@@ -8,40 +8,39 @@ use std::ffi::CString;
 use std::path::{Path, PathBuf};
 
 use api::Api;
-pub(crate) use api::File;
+pub(crate) use api::SourceFile;
 
 use super::toolkit::{self, Release};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::printable::printable;
 
-/// What follows `libnvrtc.so`. CUDA 11.2 to 11.8 share one name.
+/// The suffixes to try after `libnvrtc.so`. CUDA 11.2 to 11.8 share one name.
 const SUFFIXES: [&str; 7] = ["", ".13", ".12", ".11.2", ".11.1", ".11.0", ".10.2"];
-/// For a compiler that lacks the GPU's own compute capability. PTX for a lower one runs there too.
+/// The targets to try if a compiler lacks the GPU's own compute capability. A GPU also runs PTX for a
+/// lower one.
 const FALLBACK_TARGETS: [u32; 6] = [90, 80, 75, 70, 60, 50];
 
 /// An NVRTC that has been seen to compile for one GPU.
 pub(crate) struct Compiler {
     api: Api,
-    /// The target, the dialect and the toolkit's headers.
+    /// The options that choose the target, the C++ dialect and the toolkit's headers.
     options: Vec<CString>,
 }
 
 impl Compiler {
-    /// `None` if NVRTC is not installed. One that is there but cannot compile is an error.
+    /// Finds a compiler for a GPU and its driver. Returns `None` if NVRTC is not installed, and an
+    /// error if it is installed but cannot compile.
     pub(crate) fn find(capability: u32, driver: Release) -> Result<Option<Self>> {
         let prefix = Path::new(toolkit::PREFIX);
-        let for_the_loader = file_names().map(PathBuf::from);
-        Self::choose(
-            for_the_loader.chain(toolkit_files(prefix, driver)),
-            prefix,
-            capability,
-            driver,
-        )
+        // The dynamic loader searches its own path for a bare file name.
+        let bare_names = file_names().map(PathBuf::from);
+        let candidates = bare_names.chain(toolkit_files(prefix, driver));
+        Self::choose(candidates, prefix, capability, driver)
     }
 
-    /// Takes the first that works and is no newer than the driver, since that refuses PTX of a later
-    /// version than it knows. Failing that it takes a newer one, as not every release raises that
-    /// version.
+    /// Returns the first candidate that works and is no newer than the driver, because a driver
+    /// refuses PTX of a later version than it knows. A newer compiler is the last resort, since not
+    /// every release raises the version of PTX.
     fn choose(
         candidates: impl Iterator<Item = PathBuf>,
         prefix: &Path,
@@ -64,12 +63,13 @@ impl Compiler {
         }
     }
 
+    /// Chooses the options for a loaded library, and checks that it can compile for the GPU.
     fn set_up(api: Api, path: &Path, prefix: &Path, capability: u32) -> Result<Self> {
         let release = api.release;
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         if let Some(folder) = folder {
             // NVRTC opens its built-ins by name alone, which finds a copy that is loaded already.
-            // That does not help 10.2, which asks for another name than the library's own.
+            // This does not help NVRTC 10.2, which asks for a name other than the library's soname.
             api::load_library(&folder.join(format!("libnvrtc-builtins.so.{release}")));
         }
         let target = find_target(&api, capability).map_err(|log| {
@@ -85,7 +85,7 @@ impl Compiler {
             );
             Error::new(ErrorKind::Cuda, message)
         })?;
-        // JetPack 4's would take the source for C++03.
+        // Without this option, the NVRTC of JetPack 4 would compile the source as C++03.
         let dialect = if release.major < 11 { c"--std=c++14" } else { c"--std=c++17" };
         let mut options = vec![target, dialect.into()];
         options.extend(include_options(prefix, release));
@@ -99,8 +99,8 @@ impl Compiler {
     /// Returns PTX, or the compiler's message. Folders in `options` are searched before the toolkit's.
     pub(crate) fn compile(
         &self,
-        source: File,
-        header: File,
+        source: SourceFile,
+        header: SourceFile,
         options: &[CString],
     ) -> Result<CString, String> {
         self.api.compile(source, &[header], &[options, &self.options].concat())
@@ -111,7 +111,7 @@ fn file_names() -> impl Iterator<Item = String> {
     SUFFIXES.into_iter().map(|suffix| format!("libnvrtc.so{suffix}"))
 }
 
-/// Those of the driver's own toolkit come first.
+/// Returns the paths at which a toolkit may have NVRTC, starting with the driver's own toolkit.
 fn toolkit_files(prefix: &Path, driver: Release) -> impl Iterator<Item = PathBuf> {
     let toolkits = [driver.toolkit_in(prefix), toolkit::default_in(prefix)];
     toolkits
@@ -119,10 +119,10 @@ fn toolkit_files(prefix: &Path, driver: Release) -> impl Iterator<Item = PathBuf
         .flat_map(|toolkit| file_names().map(move |name| toolkit.join("lib64").join(name)))
 }
 
-/// The option for the highest target that both the compiler and the GPU take, or else the
-/// compiler's message. Trying an empty file keeps these faults apart from the user's own.
+/// Returns the option for the highest target that both the compiler and the GPU support, or else the
+/// compiler's message. It compiles an empty file, so that no failure here is blamed on a user's code.
 fn find_target(api: &Api, capability: u32) -> Result<CString, String> {
-    let empty = File { name: c"empty.cu", text: c"" };
+    let empty = SourceFile { name: c"empty.cu", text: c"" };
     let lower = FALLBACK_TARGETS.into_iter().filter(|&target| target < capability);
     let mut messages = Vec::new();
     for target in std::iter::once(capability).chain(lower) {
@@ -133,18 +133,19 @@ fn find_target(api: &Api, capability: u32) -> Result<CString, String> {
             Err(message) => messages.push(message),
         }
     }
-    // Missing built-ins show only once a target has been accepted.
-    let most_telling = messages.iter().position(|message| message.contains("libnvrtc-builtins"));
-    Err(messages.swap_remove(most_telling.unwrap_or(0)))
+    // NVRTC reports missing built-ins only for a target that it accepts, so that message is preferred.
+    let about_built_ins = messages.iter().position(|message| message.contains("libnvrtc-builtins"));
+    Err(messages.swap_remove(about_built_ins.unwrap_or(0)))
 }
 
-/// For the headers of the compiler's own release, or else those of the default toolkit.
+/// Returns the `-I` options for the headers of the compiler's own release, or else for those of the
+/// default toolkit.
 fn include_options(prefix: &Path, release: Release) -> impl Iterator<Item = CString> {
     let mut include = release.toolkit_in(prefix).join("include");
     if !include.is_dir() {
         include = toolkit::default_in(prefix).join("include");
     }
-    // CUDA 13 moved CUB, Thrust and libcu++ to `cccl`. Cooperative groups include the last.
+    // CUDA 13 moved CUB, Thrust and libcu++ to `cccl`. Cooperative groups need libcu++.
     let cccl = include.join("cccl");
     [include, cccl]
         .into_iter()

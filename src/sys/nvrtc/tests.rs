@@ -1,5 +1,6 @@
-//! Real compilers, in toolkits that the loader does not know. `scripts/check_own_work.sh` lays them
-//! out as `cuda-10.2`, `cuda-13.0`, and `cuda`, which is the second.
+//! Tests of the search for NVRTC, with real compilers in toolkits that the loader does not know.
+//! `scripts/check_own_work.sh` lays them out as `cuda-10.2` and `cuda-13.0`, and makes the second
+//! the default, `cuda`.
 
 use super::*;
 
@@ -9,7 +10,7 @@ const CUDA_13_0: Release = Release::new(13, 0);
 fn choose(capability: u32, driver: Release) -> Result<Compiler> {
     let prefix = std::env::var_os("STEADYFRAME_TEST_TOOLKITS").expect("run `make test-own`");
     let prefix = Path::new(&prefix);
-    // The default toolkit first, as when the loader's cache has that.
+    // The default toolkit comes first, as it would if it were in the loader's cache.
     let mut files: Vec<_> = toolkit_files(prefix, driver).collect();
     files.reverse();
     Compiler::choose(files.into_iter(), prefix, capability, driver).map(Option::unwrap)
@@ -18,8 +19,8 @@ fn choose(capability: u32, driver: Release) -> Result<Compiler> {
 fn compile(compiler: &Compiler, source: &str) -> String {
     let source = CString::new(source).unwrap();
     let header = CString::new(include_str!("../../../include/steadyframe.cuh")).unwrap();
-    let source = File { name: c"test.cu", text: &source };
-    let header = File { name: c"steadyframe.cuh", text: &header };
+    let source = SourceFile { name: c"test.cu", text: &source };
+    let header = SourceFile { name: c"steadyframe.cuh", text: &header };
     compiler.compile(source, header, &[]).unwrap().into_string().unwrap()
 }
 
@@ -58,7 +59,7 @@ mod toolkits_off_the_path {
     }
 }
 
-/// `LD_LIBRARY_PATH` has the built-ins of 10.2.
+/// These tests run with the built-ins of NVRTC 10.2 on `LD_LIBRARY_PATH`.
 mod toolkits_on_the_path {
     use super::*;
 
@@ -68,7 +69,8 @@ mod toolkits_on_the_path {
         assert_eq!(choose(75, CUDA_10_2).unwrap().release(), CUDA_10_2);
     }
 
-    /// Only a process's first calls can clash, and that shows when it exits, so each round is a process.
+    /// Only a process's first calls can race, and the crash comes when it exits. Each round therefore
+    /// runs this test again in a child process.
     #[test]
     #[ignore = "needs two toolkits: `make test-own`"]
     fn threads_that_compile_at_once_let_the_process_exit() {
