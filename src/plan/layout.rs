@@ -1,140 +1,91 @@
-//! The work done on each frame, and where its results lie in a slot. Both backends write this
-//! layout, and `kernels/` mirrors its structs.
+//! Where each stage's output lies in a slot.
+//!
+//! A slot has two blocks of memory. Parts in brackets are there only if the options ask for them.
+//!
+//! ```text
+//! picture block, in device memory:       luma | RGB | [tensor]
+//! results block, in mapped host memory:  signals | [tensor] | [corners] | [stats] | [custom]...
+//! each custom result:                    guard | result | guard
+//! ```
+//!
+//! The tensor is in one block or the other, as `--tensor-memory` chooses. There are always
+//! [`MAX_STAGES`] signals, however many stages run.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use bytemuck::{Pod, Zeroable};
-
-use crate::base::error::{Error, Result};
-use crate::base::named::named_enum;
+use super::outputs::{Geometry, Signal, Totals};
+use super::stages::{self, Branch};
+use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
 use crate::image::{CELL, FrameFormat, Letterbox, TensorMemory, TensorSpec};
 
-/// Results start on their own lines of any cache, and suit the widest store.
+/// Every output starts at a multiple of this. It therefore shares no cache line with the output
+/// before it, and is aligned for the widest store.
 const ALIGNMENT: usize = 256;
 
-/// Lies on both sides of a user's result, so that a write just outside it is noticed.
+/// The bytes on both sides of a custom branch's result. If they change, the branch has written
+/// outside its result.
 pub(crate) const GUARD: [u8; ALIGNMENT] = [0xa5; ALIGNMENT];
 
-/// A cell of `corners` is its score above this many bits of place, which counts down in raster
-/// order: the largest word is the best corner, and the first of equals. Zero means no corner.
-pub(crate) const PLACE_BITS: u32 = 10;
-
-pub(crate) const HIGHEST_CORNER_THRESHOLD: u8 = 254;
-
-named_enum! {
-    /// A stage that runs beside the others, on the unpacked picture.
-    pub enum Branch as "branch" {
-        /// A network's input.
-        Tensor = "tensor",
-        /// A tracker's input: the best corner of each cell.
-        Corners = "corners",
-        /// Exposure and health.
-        Stats = "stats",
-    }
-}
-
-/// A stage's progress. Only ever loaded and stored, with no ordering of its own: that is a plain
-/// access, which is all that mapped memory allows on Nano and TX2.
-#[repr(C, align(64))]
-pub(crate) struct Signal {
-    pub(crate) started_at: AtomicU64,
-    pub(crate) last_block_at: AtomicU64,
-    pub(crate) ended_at: AtomicU64,
-    pub(crate) started: AtomicU32,
-    pub(crate) done: AtomicU32,
-}
-
-/// The head of the result of `stats`. Each tile's sum of absolute changes follows it, as a `u32`.
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Totals {
-    pub(crate) histogram: [u32; 256],
-    pub(crate) channel_sums: [u64; 3],
-    pub(crate) gradient_energy: u64,
-}
-
-/// The unpacked picture: luma, a byte a pixel, then RGB, a word a pixel with red lowest. Rows of
-/// both are `pitch` pixels apart, and the pixels past `width` are zero.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Geometry {
-    pub(crate) width: u32,
-    pub(crate) height: u32,
-    pub(crate) pitch: u32,
-    pub(crate) rgb_offset: u32,
-}
-
-impl Geometry {
-    /// Cells across and down. Those at the right and bottom edges may be partial.
-    pub(crate) fn cells(&self) -> (usize, usize) {
-        ((self.pitch / CELL) as usize, self.height.div_ceil(CELL) as usize)
-    }
-
-    pub(crate) fn cell_count(&self) -> usize {
-        self.cells().0 * self.cells().1
-    }
-
-    /// Of luma. RGB takes four times as many.
-    pub(crate) fn plane_bytes(&self) -> usize {
-        self.pitch as usize * self.height as usize
-    }
-}
-
+/// The part of a slot that holds one branch's result.
 #[derive(Clone, Debug)]
 pub(crate) struct OutputRegion {
+    /// The branch's name.
     pub(crate) name: String,
-    /// `None` for a user's.
+    /// Which built-in branch this is, or `None` for a custom branch.
     pub(crate) branch: Option<Branch>,
-    /// The consumer wants it before the others.
+    /// Whether the consumer wants this result as soon as it is ready, before the others.
     pub(crate) is_early: bool,
-    /// In the slot's picture block, rather than with its results.
+    /// Whether the region is in the slot's picture block, and not in its results block.
     pub(crate) on_device: bool,
+    /// The offsets within that block.
     pub(crate) bytes: Range<usize>,
 }
 
 impl OutputRegion {
-    /// Where each `GUARD` starts.
+    pub(crate) fn is_custom(&self) -> bool {
+        self.branch.is_none()
+    }
+
+    /// Returns the offset of each [`GUARD`]: two for a custom branch, and none for a built-in one.
+    /// It does not allocate, as the guards are checked after every frame.
     pub(crate) fn guards(&self) -> impl Iterator<Item = usize> + use<> {
-        self.branch
-            .is_none()
-            .then(|| [self.bytes.start - GUARD.len(), self.bytes.end])
-            .into_iter()
-            .flatten()
+        let offsets = if self.is_custom() {
+            Some([self.bytes.start - GUARD.len(), self.bytes.end])
+        } else {
+            None
+        };
+        offsets.into_iter().flatten()
     }
 }
 
-/// A frame's unpacked picture, for CUDA code. The addresses are the GPU's; on the CPU backend, the host's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DevicePicture {
-    /// In pixels.
-    pub width: u32,
-    /// In pixels.
-    pub height: u32,
-    /// The pixels from one row to the next, in both planes.
-    pub pitch: u32,
-    /// A byte a pixel.
-    pub luma: u64,
-    /// Four bytes a pixel: red, green, blue, and one to ignore.
-    pub rgb: u64,
+/// Bytes that are written once into each new slot, and that no stage changes.
+pub(crate) struct Preset {
+    /// Whether they go into the slot's picture block, and not into its results block.
+    pub(crate) on_device: bool,
+    pub(crate) offset: usize,
+    pub(crate) bytes: Vec<u8>,
 }
 
+/// The stages of one source's frames, with their settings and the places of their outputs.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
+    /// The format of the capture buffers.
     pub(crate) frame: FrameFormat,
     pub(crate) geometry: Geometry,
     pub(crate) tensor: TensorSpec,
     pub(crate) letterbox: Letterbox,
     pub(crate) corner_threshold: u8,
-    /// Branch `i` is stage `i + 1`, after `unpack`.
+    /// One region for each branch, in the order of their stages: region `i` belongs to stage `i + 1`.
     pub(crate) regions: Vec<OutputRegion>,
+    /// The size of a slot's picture block.
     pub(crate) picture_bytes: usize,
+    /// The size of a slot's results block.
     pub(crate) result_bytes: usize,
 }
 
 impl Layout {
+    /// Lays out `unpack` and the given built-in branches. Fails if a setting is out of range.
     pub(crate) fn new(
         frame: FrameFormat,
         branches: &[Branch],
@@ -142,52 +93,47 @@ impl Layout {
         corner_threshold: u8,
     ) -> Result<Self> {
         tensor.check()?;
+        stages::check_corner_threshold(corner_threshold)?;
 
-        if !(1..=HIGHEST_CORNER_THRESHOLD).contains(&corner_threshold) {
-            return Err(Error::settings(format!(
-                "--corner-threshold can be 1 to {HIGHEST_CORNER_THRESHOLD}"
-            )));
-        }
-        let (width, height) = (frame.view.width, frame.view.height);
-        let pitch = width.next_multiple_of(CELL);
-        let rgb_offset = (pitch * height).next_multiple_of(ALIGNMENT as u32);
-        let geometry = Geometry { width, height, pitch, rgb_offset };
-
-        let mut picture_bytes = rgb_offset as usize + 4 * geometry.plane_bytes();
-        let mut result_bytes = MAX_STAGES * size_of::<Signal>();
-        let region = |&branch: &Branch| {
-            let (length, on_device) = match branch {
-                Branch::Tensor => (tensor.bytes(), tensor.memory == TensorMemory::Device),
-                Branch::Corners => (4 * geometry.cell_count(), false),
-                Branch::Stats => (size_of::<Totals>() + 4 * geometry.cell_count(), false),
-            };
-            let end = if on_device { &mut picture_bytes } else { &mut result_bytes };
-            let start = end.next_multiple_of(ALIGNMENT);
-            *end = start + length;
-            OutputRegion {
-                name: branch.to_string(),
-                branch: Some(branch),
-                is_early: false,
-                on_device,
-                bytes: start..*end,
-            }
-        };
-        let regions =
-            Branch::ALL.iter().filter(|branch| branches.contains(branch)).map(region).collect();
+        let geometry = picture_geometry(&frame);
         let letterbox = Letterbox::new(frame.view, &tensor);
-        Ok(Self {
+        let mut layout = Self {
             frame,
             geometry,
             tensor,
             letterbox,
             corner_threshold,
-            regions,
-            picture_bytes,
-            result_bytes,
-        })
+            regions: Vec::new(),
+            picture_bytes: geometry.total_bytes(),
+            result_bytes: MAX_STAGES * size_of::<Signal>(),
+        };
+        for branch in stages::in_stage_order(branches) {
+            layout.add_built_in_region(branch);
+        }
+        Ok(layout)
     }
 
-    /// For a user's branch, between two guards.
+    fn add_built_in_region(&mut self, branch: Branch) {
+        let word_per_cell = size_of::<u32>() * self.geometry.cell_count();
+        let length = match branch {
+            Branch::Tensor => self.tensor.bytes(),
+            Branch::Corners => word_per_cell,
+            Branch::Stats => size_of::<Totals>() + word_per_cell,
+        };
+        let on_device = branch == Branch::Tensor && self.tensor.memory == TensorMemory::Device;
+        let block_bytes = if on_device { &mut self.picture_bytes } else { &mut self.result_bytes };
+        let start = block_bytes.next_multiple_of(ALIGNMENT);
+        *block_bytes = start + length;
+        self.regions.push(OutputRegion {
+            name: branch.to_string(),
+            branch: Some(branch),
+            is_early: false,
+            on_device,
+            bytes: start..start + length,
+        });
+    }
+
+    /// Adds a custom branch as the last stage. Its result lies between two guards.
     pub(crate) fn add_region(&mut self, name: &str, bytes: usize) {
         let start = self.result_bytes.next_multiple_of(ALIGNMENT) + GUARD.len();
         self.result_bytes = start + bytes + GUARD.len();
@@ -200,28 +146,103 @@ impl Layout {
         });
     }
 
-    /// What a fresh slot holds besides zeros: whether it is on the device, where, and its bytes.
-    pub(crate) fn presets(&self) -> impl Iterator<Item = (bool, usize, Vec<u8>)> {
-        let padding = self
-            .region_of(Branch::Tensor)
-            .map(|region| (region.on_device, region.bytes.start, self.tensor.padding()));
-        padding.into_iter().chain(
-            self.regions.iter().flat_map(OutputRegion::guards).map(|at| (false, at, GUARD.into())),
-        )
+    /// Returns what a new slot must hold besides zeros: the tensor's padding, and the guards.
+    pub(crate) fn slot_presets(&self) -> Vec<Preset> {
+        let mut presets = Vec::new();
+        if let Some(region) = self.region_of(Branch::Tensor) {
+            presets.push(Preset {
+                on_device: region.on_device,
+                offset: region.bytes.start,
+                bytes: self.tensor.padding(),
+            });
+        }
+        for offset in self.regions.iter().flat_map(OutputRegion::guards) {
+            presets.push(Preset { on_device: false, offset, bytes: GUARD.into() });
+        }
+        presets
     }
 
+    // TEMPORARY
+    pub(crate) fn presets(&self) -> impl Iterator<Item = (bool, usize, Vec<u8>)> {
+        self.slot_presets().into_iter().map(|it| (it.on_device, it.offset, it.bytes))
+    }
+
+    /// Returns the region of a built-in branch, or `None` if that branch is off.
     pub(crate) fn region_of(&self, branch: Branch) -> Option<&OutputRegion> {
         self.regions.iter().find(|region| region.branch == Some(branch))
     }
 
+    /// Returns the region of a stage, or `None` for `unpack`, whose output is the picture.
+    pub(crate) fn region_of_stage(&self, stage: usize) -> Option<&OutputRegion> {
+        self.regions.get(stages::branch_of_stage(stage)?)
+    }
+
+    /// Returns the number of stages, including `unpack`.
     pub(crate) fn stage_count(&self) -> usize {
         1 + self.regions.len()
     }
 
+    /// Returns the name of each stage, by its index.
     pub(crate) fn stage_names(&self) -> Vec<&str> {
-        ["unpack"]
-            .into_iter()
-            .chain(self.regions.iter().map(|region| region.name.as_str()))
-            .collect()
+        let mut names = vec![stages::UNPACK_NAME];
+        names.extend(self.regions.iter().map(|region| region.name.as_str()));
+        names
+    }
+}
+
+fn picture_geometry(frame: &FrameFormat) -> Geometry {
+    let width = frame.view.width;
+    let height = frame.view.height;
+    let pitch = width.next_multiple_of(CELL);
+    let rgb_offset = (pitch * height).next_multiple_of(ALIGNMENT as u32);
+    Geometry { width, height, pitch, rgb_offset }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::PixelFormat;
+
+    /// The picture is 70 by 50, which is three cells by two. The tensor has 600 bytes.
+    fn layout(branches: &[Branch], memory: TensorMemory) -> Layout {
+        let frame = FrameFormat::new(PixelFormat::Yuyv, (70, 50), None).unwrap();
+        Layout::new(frame, branches, TensorSpec::new(10, 10).memory(memory), 20).unwrap()
+    }
+
+    fn ranges(layout: &Layout) -> Vec<Range<usize>> {
+        layout.regions.iter().map(|region| region.bytes.clone()).collect()
+    }
+
+    #[test]
+    fn stages_have_a_fixed_order_and_custom_ones_come_last() {
+        let wanted = [Branch::Stats, Branch::Tensor, Branch::Stats];
+        let mut layout = layout(&wanted, TensorMemory::Host);
+        layout.add_region("mine", 4);
+
+        assert_eq!(layout.stage_names(), ["unpack", "tensor", "stats", "mine"]);
+        assert!(layout.region_of_stage(0).is_none());
+        assert_eq!(layout.region_of_stage(2).unwrap().branch, Some(Branch::Stats));
+    }
+
+    #[test]
+    fn results_follow_the_signals_and_a_custom_one_lies_between_guards() {
+        let mut layout = layout(Branch::ALL, TensorMemory::Host);
+        layout.add_region("mine", 4);
+
+        assert_eq!(ranges(&layout), [512..1112, 1280..1304, 1536..2616, 3072..3076]);
+        assert_eq!(layout.result_bytes, 3332);
+        assert_eq!(layout.geometry.rgb_offset, 4864);
+        assert_eq!(layout.picture_bytes, 24_064);
+        let presets: Vec<_> = layout.slot_presets().iter().map(|preset| preset.offset).collect();
+        assert_eq!(presets, [512, 2816, 3076]);
+    }
+
+    #[test]
+    fn a_tensor_in_device_memory_follows_the_picture() {
+        let layout = layout(&[Branch::Tensor, Branch::Corners], TensorMemory::Device);
+
+        assert_eq!(ranges(&layout), [24_064..24_664, 512..536]);
+        assert_eq!(layout.picture_bytes, 24_664);
+        assert!(layout.slot_presets()[0].on_device);
     }
 }
