@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{Backend, Wait};
+use super::settings::{Backend, Wait};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::sys::cuda::{Api, Context, Waiting};
 
 /// Returns the GPU's context, made current on this thread, or `None` if the CPU is to be used.
 ///
-/// `load_driver` is [`Api::load`] except in tests. It answers `None` if no driver is installed.
+/// `load_driver` is [`Api::load`] except in tests. It returns `None` if no driver is installed.
 pub(crate) fn open_gpu(
     backend: Backend,
     wait: Wait,

@@ -1,17 +1,21 @@
-//! `tensor`: an integer bilinear resize, then a table from each level to its element.
+//! The `tensor` branch on the CPU. It resizes the picture bilinearly, in integers, and then looks up
+//! the tensor's element for each 8-bit level in a table.
 
 use bytemuck::Pod;
 use half::f16;
 
-use super::Picture;
+use super::picture::Picture;
 use crate::image::{Letterbox, Tap, TensorSpec, TensorType, WEIGHT_BITS};
 use crate::plan::Layout;
 
 pub(super) struct Resizer {
     spec: TensorSpec,
     letterbox: Letterbox,
+    /// The taps of the columns, followed by those of the rows.
     taps: Vec<Tap>,
+    /// The element for each channel and level, as an `f32`.
     singles: [[f32; 256]; 3],
+    /// The same elements, as the bits of an `f16`.
     halves: [[u16; 256]; 3],
 }
 
@@ -25,6 +29,7 @@ impl Resizer {
         Self { spec, letterbox, taps: letterbox.taps(), singles, halves }
     }
 
+    /// Writes the part of the tensor that the picture fills. The padding is in the slot already.
     pub(super) fn run(&self, picture: Picture, tensor: &mut [u8]) {
         match self.spec.element {
             TensorType::F16 => self.resize(picture, &self.halves, tensor),
@@ -41,29 +46,42 @@ impl Resizer {
         let pitch = picture.geometry.pitch as usize;
 
         for (y, row) in (top..).zip(rows) {
-            let [upper, lower] = pair(*row).map(|y| &picture.rgb[y * pitch..][..pitch]);
+            let [upper, lower] = sources_of(*row).map(|y| &picture.rgb[y * pitch..][..pitch]);
             let start = (y * self.spec.width + left) as usize;
             let planes =
                 reds[start..].iter_mut().zip(&mut greens[start..]).zip(&mut blues[start..]);
             for (column, ((red, green), blue)) in columns.iter().zip(planes) {
-                let [above, below] = [upper, lower].map(|pixels| {
-                    let [first, second] =
-                        pair(*column).map(|x| pixels[x].to_le_bytes().map(u32::from));
-                    blend(first, second, column.weight)
-                });
-                let levels = blend(above, below, row.weight)
-                    .map(|sum| ((sum + (1 << (2 * WEIGHT_BITS - 1))) >> (2 * WEIGHT_BITS)) as u8);
-                [*red, *green, *blue] = [0, 1, 2].map(|c| elements[c][usize::from(levels[c])]);
+                let above = blend_across(upper, *column);
+                let below = blend_across(lower, *column);
+                let levels = blend(above, below, row.weight).map(round_to_level);
+                *red = elements[0][usize::from(levels[0])];
+                *green = elements[1][usize::from(levels[1])];
+                *blue = elements[2][usize::from(levels[2])];
             }
         }
     }
 }
 
-/// A tap on the last pixel has no weight, and no second pixel.
-fn pair(tap: Tap) -> [usize; 2] {
+/// Blends the two pixels of a row that a column's tap selects.
+#[inline]
+fn blend_across(row: &[u32], column: Tap) -> [u32; 4] {
+    let [first, second] = sources_of(column).map(|x| row[x].to_le_bytes().map(u32::from));
+    blend(first, second, column.weight)
+}
+
+/// Rounds a channel that has been weighted twice, across and down, to an 8-bit level.
+fn round_to_level(weighted: u32) -> u8 {
+    const SHIFT: u32 = 2 * WEIGHT_BITS;
+    ((weighted + (1 << (SHIFT - 1))) >> SHIFT) as u8
+}
+
+/// Returns the two columns or rows that a tap blends. If the second has no weight, the first is
+/// returned twice, because a tap on the last pixel has no second one.
+fn sources_of(tap: Tap) -> [usize; 2] {
     [tap.first.into(), usize::from(tap.first) + usize::from(tap.weight > 0)]
 }
 
+/// Returns the weighted sum of each channel, with [`WEIGHT_BITS`] more fractional bits.
 fn blend(first: [u32; 4], second: [u32; 4], weight: u16) -> [u32; 4] {
     let weight = u32::from(weight);
     std::array::from_fn(|c| first[c] * ((1 << WEIGHT_BITS) - weight) + second[c] * weight)

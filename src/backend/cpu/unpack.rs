@@ -1,22 +1,27 @@
-//! `unpack`. Each row is first spread into three rows of samples, one for every pixel, so that a
-//! single loop without branches converts all formats.
+//! The `unpack` stage on the CPU, which converts a frame to luma and RGB one row at a time.
+//!
+//! A row of YUV is first expanded to three rows, with a Y, a U and a V sample for every pixel. One
+//! loop without branches then converts all the YUV formats. A new pixel format needs an arm in
+//! [`RowConverter::convert`].
 
 use super::raw::Demosaicer;
 use crate::image::{COLOUR_SHIFT, Colour, FrameFormat, Levels, Packing, luma_of};
 use crate::plan::Geometry;
 
 pub(super) struct Unpacker {
-    rows: RowReader,
-    /// A row that is wider than the picture.
-    luma: Vec<u8>,
-    rgb: Vec<u32>,
+    converter: RowConverter,
+    /// These two hold a converted row before it is cropped, if it is wider than the picture.
+    uncropped_luma: Vec<u8>,
+    uncropped_rgb: Vec<u32>,
 }
 
-struct RowReader {
+struct RowConverter {
     /// The part of the frame that is in view.
     format: FrameFormat,
     colour: Colour,
+    /// The U sample of each pixel in the current row.
     us: Vec<u8>,
+    /// The V sample of each pixel in the current row.
     vs: Vec<u8>,
     demosaicer: Demosaicer,
 }
@@ -26,13 +31,15 @@ impl Unpacker {
         let format = format.part_in_view();
         let width = format.width as usize;
         let demosaicer = Demosaicer::new(&format);
-        // Neutral, which is how grey leaves them, and long enough for a last group of four.
+        // Grey formats never write these rows, so they start as neutral chroma. They have room for a
+        // whole last group of four.
         let chroma = vec![128; width.next_multiple_of(4)];
         let colour = Colour::new(format.matrix, format.range);
-        let rows = RowReader { format, colour, us: chroma.clone(), vs: chroma, demosaicer };
-        Self { rows, luma: vec![0; width], rgb: vec![0; width] }
+        let converter = RowConverter { format, colour, us: chroma.clone(), vs: chroma, demosaicer };
+        Self { converter, uncropped_luma: vec![0; width], uncropped_rgb: vec![0; width] }
     }
 
+    /// Converts the frame, crops and rotates it, and writes the two planes of the picture.
     pub(super) fn run(
         &mut self,
         frame: &[u8],
@@ -41,21 +48,22 @@ impl Unpacker {
         luma: &mut [u8],
         rgb: &mut [u32],
     ) {
-        let view = self.rows.format.view;
+        let view = self.converter.format.view;
         let width = geometry.width as usize;
-        self.rows.demosaicer.begin_frame();
+        self.converter.demosaicer.begin_frame();
         for y in 0..view.height {
-            let at =
-                (geometry.pitch * if view.is_turned() { view.height - 1 - y } else { y }) as usize;
+            let picture_y = if view.is_turned() { view.height - 1 - y } else { y };
+            let at = (geometry.pitch * picture_y) as usize;
             let luma = &mut luma[at..][..width];
             let rgb = &mut rgb[at..][..width];
-            let y = (view.top + y) as usize;
-            if self.luma.len() == width {
-                self.rows.read(frame, levels, y, luma, rgb);
+            let frame_y = (view.top + y) as usize;
+            if self.uncropped_luma.len() == width {
+                self.converter.convert(frame, levels, frame_y, luma, rgb);
             } else {
-                self.rows.read(frame, levels, y, &mut self.luma, &mut self.rgb);
-                luma.copy_from_slice(&self.luma[view.left as usize..][..width]);
-                rgb.copy_from_slice(&self.rgb[view.left as usize..][..width]);
+                let Self { converter, uncropped_luma, uncropped_rgb } = self;
+                converter.convert(frame, levels, frame_y, uncropped_luma, uncropped_rgb);
+                luma.copy_from_slice(&uncropped_luma[view.left as usize..][..width]);
+                rgb.copy_from_slice(&uncropped_rgb[view.left as usize..][..width]);
             }
             if view.is_turned() {
                 luma.reverse();
@@ -65,25 +73,33 @@ impl Unpacker {
     }
 }
 
-impl RowReader {
-    fn read(&mut self, frame: &[u8], levels: &Levels, y: usize, luma: &mut [u8], rgb: &mut [u32]) {
+impl RowConverter {
+    /// Converts row `y` of the frame to luma and RGB.
+    fn convert(
+        &mut self,
+        frame: &[u8],
+        levels: &Levels,
+        y: usize,
+        luma: &mut [u8],
+        rgb: &mut [u32],
+    ) {
         let Self { format, colour, us, vs, demosaicer } = self;
         let row = |plane: usize, y: usize| &frame[format.planes()[plane].row(y)];
         match format.pixels.packing() {
             Packing::Bayer { .. } => {
                 demosaicer.demosaic(frame, levels, y, rgb);
-                return add_luma(rgb, luma);
+                return luma_from_rgb(rgb, luma);
             }
-            Packing::DeepGrey => demosaicer.grey(row(0, y), levels, luma),
+            Packing::DeepGrey => demosaicer.convert_grey(row(0, y), levels, luma),
             Packing::Packed24 { red_first: true } => return from_rgb::<0, 2>(row(0, y), luma, rgb),
             Packing::Packed24 { red_first: false } => {
                 return from_rgb::<2, 0>(row(0, y), luma, rgb);
             }
             Packing::Packed422 { luma_first } => {
-                let first = u32::from(!luma_first);
-                spread::<2, 1>(row(0, y), first, luma);
-                spread::<4, 2>(row(0, y), 1 - first, us);
-                spread::<4, 2>(row(0, y), 3 - first, vs);
+                let luma_byte = u32::from(!luma_first);
+                spread::<2, 1>(row(0, y), luma_byte, luma);
+                spread::<4, 2>(row(0, y), 1 - luma_byte, us);
+                spread::<4, 2>(row(0, y), 3 - luma_byte, vs);
             }
             Packing::Grey => luma.copy_from_slice(row(0, y)),
             Packing::SemiPlanar420 => {
@@ -102,10 +118,12 @@ impl RowReader {
     }
 }
 
-/// Takes one `byte` of every `STEP`, and writes it `COPIES` times. Whole words are loaded and
-/// stored, since a loop over single bytes at a distance does not vectorise.
+/// Takes the byte with index `byte` from each group of `STEP` bytes, and writes it `COPIES` times.
+/// It loads and stores whole words, because a strided loop over single bytes does not vectorise.
 fn spread<const STEP: usize, const COPIES: usize>(from: &[u8], byte: u32, to: &mut [u8]) {
-    for (group, copies) in from.as_chunks::<STEP>().0.iter().zip(to.as_chunks_mut::<COPIES>().0) {
+    let (groups, _) = from.as_chunks::<STEP>();
+    let (outputs, _) = to.as_chunks_mut::<COPIES>();
+    for (group, copies) in groups.iter().zip(outputs) {
         let mut word = [0; 4];
         word[..STEP].copy_from_slice(group);
         let sample = u32::from_le_bytes(word) >> (8 * byte) & 0xff;
@@ -113,28 +131,32 @@ fn spread<const STEP: usize, const COPIES: usize>(from: &[u8], byte: u32, to: &m
     }
 }
 
+/// Converts a row with one Y, U and V sample per pixel to RGB, in fixed-point arithmetic.
 fn from_yuv(colour: &Colour, ys: &[u8], us: &[u8], vs: &[u8], rgb: &mut [u32]) {
     // Products of 16-bit values are one instruction on every vector unit.
     let times = |gain: i32, sample: i16| i32::from(gain as i16) * i32::from(sample);
     let level = |fixed: i32| ((fixed >> COLOUR_SHIFT) as i16).clamp(0, 255) as u32;
     let Colour { black, luma_gain, red_v, green_u, green_v, blue_u } = *colour;
     for (((rgb, y), &u), &v) in rgb.iter_mut().zip(ys).zip(us).zip(vs) {
-        let (u, v) = (i16::from(u) - 128, i16::from(v) - 128);
+        let u = i16::from(u) - 128;
+        let v = i16::from(v) - 128;
         let y = times(luma_gain, y.saturating_sub(black as u8).into()) + (1 << (COLOUR_SHIFT - 1));
-        *rgb = level(y + times(red_v, v))
-            | level(y + times(green_u, u) + times(green_v, v)) << 8
-            | level(y + times(blue_u, u)) << 16;
+        let red = level(y + times(red_v, v));
+        let green = level(y + times(green_u, u) + times(green_v, v));
+        let blue = level(y + times(blue_u, u));
+        *rgb = red | green << 8 | blue << 16;
     }
 }
 
+/// Converts a row of three-byte pixels, in which red and blue are at the given indexes.
 fn from_rgb<const RED: usize, const BLUE: usize>(from: &[u8], luma: &mut [u8], rgb: &mut [u32]) {
     for (pixel, rgb) in from.as_chunks::<3>().0.iter().zip(&mut *rgb) {
         *rgb = u32::from_le_bytes([pixel[RED], pixel[1], pixel[BLUE], 0]);
     }
-    add_luma(rgb, luma);
+    luma_from_rgb(rgb, luma);
 }
 
-fn add_luma(rgb: &[u32], luma: &mut [u8]) {
+fn luma_from_rgb(rgb: &[u32], luma: &mut [u8]) {
     for (luma, rgb) in luma.iter_mut().zip(rgb) {
         *luma = luma_of([*rgb as u8, (rgb >> 8) as u8, (rgb >> 16) as u8]);
     }

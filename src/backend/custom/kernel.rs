@@ -1,17 +1,18 @@
-//! From a user's file or text to PTX.
+//! The public description of a custom kernel, and its compilation to PTX.
 
-use std::ffi::CString;
-use std::io::Read;
+use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 
-use super::{Built, Plain};
+use super::plain::Plain;
+use super::source_text::{self, Language};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::printable::printable;
 use crate::sys::cuda::Device;
-use crate::sys::nvrtc::{Compiler, File};
+use crate::sys::nvrtc::{Compiler, SourceFile};
+use crate::sys::toolkit::Release;
 
+/// The header is embedded, so that a kernel compiles wherever the program is installed.
 const HEADER: &str = include_str!("../../../include/steadyframe.cuh");
-const LONGEST_FILE: u64 = 64 << 20;
 
 /// A kernel of your own, to run as a branch. It is written against `steadyframe.cuh`, which
 /// `docs/api/custom-branches.md` explains. Nothing is read or compiled until the pipeline is prepared.
@@ -20,8 +21,9 @@ const LONGEST_FILE: u64 = 64 << 20;
 pub struct Kernel {
     pub(super) name: String,
     code: Code,
+    /// The name and value of each macro.
     macros: Vec<(String, String)>,
-    parameters: Option<Vec<u8>>,
+    pub(super) parameters: Option<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
@@ -31,43 +33,53 @@ enum Code {
     Ptx(String),
 }
 
+/// The outcome of [`Kernel::compile`].
+pub(super) struct CompiledKernel {
+    pub(super) ptx: CString,
+    /// The release of NVRTC that made the PTX, or `None` if the user gave PTX.
+    pub(super) compiled_by: Option<Release>,
+    /// The size of the kernel's `Result`.
+    pub(super) result_bytes: usize,
+}
+
 impl Kernel {
     fn new(name: String, code: Code) -> Self {
         Self { name, code, macros: Vec::new(), parameters: None }
     }
 
-    /// PTX if the file's name ends in `.ptx`, and else CUDA C++, which needs NVRTC. The branch is named
-    /// after the file, up to its first dot.
+    /// Makes a kernel from a file. The file holds PTX if its name ends in `.ptx`, and otherwise
+    /// CUDA C++, which needs NVRTC. The branch is named after the file, up to its first dot.
     ///
     /// # Safety
-    /// A kernel can reach all of the pipeline's memory. This one is trusted to write only to its own
-    /// result and state, as the file stands when the pipeline is prepared, and with any macros and
-    /// parameters that it is then given.
+    /// A kernel can reach all of the pipeline's memory. This one must write only to its own result
+    /// and state. That applies to the file as it is when the pipeline is prepared, with any macros
+    /// and parameters that it is then given.
     pub unsafe fn from_file(path: impl Into<PathBuf>) -> Self {
         let path = path.into();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        Self::new(name.split('.').next().unwrap_or_default().into(), Code::File(path.clone()))
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = file_name.split('.').next().unwrap_or_default().to_owned();
+        Self::new(name, Code::File(path))
     }
 
-    /// CUDA C++, which needs NVRTC.
+    /// Makes a kernel from CUDA C++, which needs NVRTC.
     ///
     /// # Safety
-    /// It is trusted to write only to its own result and state, with any macros and parameters that it is
-    /// then given.
+    /// The kernel must write only to its own result and state, with any macros and parameters that
+    /// it is then given.
     pub unsafe fn from_cuda(name: impl Into<String>, source: impl Into<String>) -> Self {
         Self::new(name.into(), Code::Cuda(source.into()))
     }
 
-    /// PTX that `nvcc --ptx` made.
+    /// Makes a kernel from the output of `nvcc --ptx`.
     ///
     /// # Safety
-    /// It is trusted to write only to its own result and state, with any macros and parameters that it is
-    /// then given.
+    /// The kernel must write only to its own result and state, with any macros and parameters that
+    /// it is then given.
     pub unsafe fn from_ptx(name: impl Into<String>, ptx: impl Into<String>) -> Self {
         Self::new(name.into(), Code::Ptx(ptx.into()))
     }
 
-    /// Sets what reports and [`Frame::result`](crate::Frame::result) call the branch.
+    /// Sets the branch's name in reports and for [`Frame::result`](crate::Frame::result).
     pub fn name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
@@ -78,7 +90,7 @@ impl Kernel {
         self
     }
 
-    /// Takes the place of the defaults in its `Parameters`, which must have the same size.
+    /// Replaces the defaults of the kernel's `Parameters`, which must have the same size as `T`.
     pub fn parameters<T: Plain>(self, parameters: T) -> Self {
         // SAFETY: a `Plain` has no padding, so all of its bytes are initialised.
         let bytes =
@@ -86,72 +98,84 @@ impl Kernel {
         self.parameter_bytes(bytes)
     }
 
-    /// The same, for a type that is known only at run time.
+    /// Does what [`parameters`](Self::parameters) does, for a type that is known only at run time.
     pub fn parameter_bytes(self, bytes: &[u8]) -> Self {
         Self { parameters: Some(bytes.into()), ..self }
     }
 
-    pub(super) fn build(&self, device: &Device, size: (u32, u32)) -> Result<(Built, usize)> {
-        let (text, path, is_ptx) = match &self.code {
-            Code::File(path) => (
-                read(path)?,
-                Some(path.as_path()),
-                path.extension().is_some_and(|it| it.eq_ignore_ascii_case("ptx")),
-            ),
-            Code::Cuda(text) => (text.clone().into(), None, false),
-            Code::Ptx(text) => (text.clone().into(), None, true),
+    /// Reads the kernel and, unless it is PTX already, compiles it for `device`.
+    pub(super) fn compile(
+        &self,
+        device: &Device,
+        picture_size: (u32, u32),
+    ) -> Result<CompiledKernel> {
+        // Messages call the kernel by this label.
+        let label = match &self.code {
+            Code::File(path) => printable(path),
+            Code::Cuda(_) | Code::Ptx(_) => self.name.clone(),
         };
-        let label = path.map_or(self.name.clone(), printable);
-        let text = CString::new(tidied(&text, is_ptx)).map_err(|_| {
-            Error::input(format!("{label} is not plain text: give CUDA C++ or PTX, saved as UTF-8"))
-        })?;
+        let text = self.code.text(&label)?;
+
         let mut compiled_by = None;
-        let ptx = match is_ptx {
-            true if self.macros.is_empty() => text,
-            true => {
+        let ptx = match self.code.language() {
+            Language::Ptx if self.macros.is_empty() => text,
+            Language::Ptx => {
                 return Err(Error::settings(format!(
                     "{label} is PTX, which has no macros: define them when you compile it"
                 )));
             }
-            false => {
+            Language::Cuda => {
                 let compiler = find_compiler(&label, device)?;
                 compiled_by = Some(compiler.release());
-                self.compile(&compiler, &label, &text, path, size)?
+                let options = self.compiler_options(picture_size)?;
+                compile_cuda(&compiler, &label, &text, &options)?
             }
         };
-        let bytes = result_bytes(&ptx.to_string_lossy()).ok_or_else(|| Error::input(format!("{label} has no branch: include <steadyframe.cuh>, and end it with STEADYFRAME_BRANCH(YourStruct)")))?;
-        Ok((Built::Kernel { ptx, compiled_by, parameters: self.parameters.clone() }, bytes))
+
+        let Some(result_bytes) = result_bytes(&ptx.to_string_lossy()) else {
+            return Err(Error::input(format!(
+                "{label} has no branch: include <steadyframe.cuh>, and end it with \
+                 STEADYFRAME_BRANCH(YourStruct)"
+            )));
+        };
+        Ok(CompiledKernel { ptx, compiled_by, result_bytes })
     }
 
-    fn compile(
-        &self,
-        compiler: &Compiler,
-        label: &str,
-        source: &CString,
-        path: Option<&Path>,
-        (width, height): (u32, u32),
-    ) -> Result<CString> {
-        let text = |text: &str| {
-            CString::new(text)
-                .map_err(|_| Error::settings(format!("{text:?} has a zero in it: take that out")))
+    fn compiler_options(&self, (width, height): (u32, u32)) -> Result<Vec<CString>> {
+        let mut options = Vec::new();
+        if let Code::File(path) = &self.code
+            && let Some(folder) = path.parent()
+        {
+            // The parent of a bare file name is empty, which the join turns into `./`.
+            options.push(format!("-I{}", Path::new(".").join(folder).display()));
+        }
+        options.push(format!("-DSTEADYFRAME_WIDTH={width}"));
+        options.push(format!("-DSTEADYFRAME_HEIGHT={height}"));
+        for (name, value) in &self.macros {
+            options.push(format!("-D{name}={value}"));
+        }
+        options.iter().map(|option| c_string(option)).collect()
+    }
+}
+
+impl Code {
+    fn language(&self) -> Language {
+        match self {
+            Self::File(path) => Language::of_file(path),
+            Self::Cuda(_) => Language::Cuda,
+            Self::Ptx(_) => Language::Ptx,
+        }
+    }
+
+    /// Returns the code in the form that its compiler accepts.
+    fn text(&self, label: &str) -> Result<CString> {
+        let bytes = match self {
+            Self::File(path) => source_text::read(path)?,
+            Self::Cuda(text) | Self::Ptx(text) => text.clone().into_bytes(),
         };
-        let beside = path
-            .and_then(Path::parent)
-            .map(|folder| format!("-I{}", Path::new(".").join(folder).display()));
-        let ours =
-            [format!("-DSTEADYFRAME_WIDTH={width}"), format!("-DSTEADYFRAME_HEIGHT={height}")];
-        let theirs = self.macros.iter().map(|(name, value)| format!("-D{name}={value}"));
-        let options: Vec<_> = beside
-            .into_iter()
-            .chain(ours)
-            .chain(theirs)
-            .map(|option| text(&option))
-            .collect::<Result<_>>()?;
-        let source = File { name: &text(label)?, text: source };
-        let header = File { name: c"steadyframe.cuh", text: &text(HEADER)? };
-        compiler
-            .compile(source, header, &options)
-            .map_err(|log| Error::input(format!("{label} does not compile:\n{log}")))
+        CString::new(source_text::normalize(&bytes, self.language())).map_err(|_| {
+            Error::input(format!("{label} is not plain text: give CUDA C++ or PTX, saved as UTF-8"))
+        })
     }
 }
 
@@ -165,50 +189,30 @@ fn find_compiler(label: &str, device: &Device) -> Result<Compiler> {
     })
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    let mut text = Vec::new();
-    let file = path.metadata().and_then(|it| {
-        if it.is_file() {
-            std::fs::File::open(path)
-        } else {
-            Err(std::io::Error::other("it is not a regular file"))
-        }
-    });
-    match file.and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut text)) {
-        Ok(length) if length as u64 <= LONGEST_FILE => Ok(text),
-        Ok(_) => Err(Error::input(format!("{path:?} is over 64 MiB: name a .cu or .ptx file"))),
-        Err(error) => Err(Error::input(format!(
-            "cannot read the kernel {path:?}: {error}; name a .cu or .ptx file"
-        ))),
-    }
+fn compile_cuda(
+    compiler: &Compiler,
+    label: &str,
+    text: &CStr,
+    options: &[CString],
+) -> Result<CString> {
+    let source = SourceFile { name: &c_string(label)?, text };
+    let header = SourceFile { name: c"steadyframe.cuh", text: &c_string(HEADER)? };
+    compiler
+        .compile(source, header, options)
+        .map_err(|log| Error::input(format!("{label} does not compile:\n{log}")))
 }
 
-/// As the compilers want it: they know no lone CR, and the driver no other text than ASCII, even in a comment.
-fn tidied(text: &[u8], is_ptx: bool) -> Vec<u8> {
-    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    // NVRTC ends its PTX with a zero, which may have been saved too.
-    let text = text.strip_suffix(b"\0").unwrap_or(text);
-    let tidy = |(at, &byte): (usize, &u8)| match byte {
-        b'\r' if text.get(at + 1) != Some(&b'\n') => b'\n',
-        0x80.. if is_ptx => b' ',
-        _ => byte,
-    };
-    text.iter().enumerate().map(tidy).collect()
+fn c_string(text: &str) -> Result<CString> {
+    CString::new(text)
+        .map_err(|_| Error::settings(format!("{text:?} has a zero in it: take that out")))
 }
 
-/// From `.global .align 8 .u64 steadyframe_result_bytes = 16;`.
+/// Returns the size of a kernel's `Result`. `STEADYFRAME_BRANCH` puts it in the PTX, in a line such
+/// as `.global .align 8 .u64 steadyframe_result_bytes = 16;`.
 fn result_bytes(ptx: &str) -> Option<usize> {
-    ptx.split("steadyframe_result_bytes").skip(1).find_map(|rest| {
-        rest.trim_start().strip_prefix('=')?.split_once(';')?.0.trim().parse().ok()
+    ptx.split("steadyframe_result_bytes").skip(1).find_map(|after_name| {
+        let initializer = after_name.trim_start().strip_prefix('=')?;
+        let (value, _) = initializer.split_once(';')?;
+        value.trim().parse().ok()
     })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn text_is_given_to_the_compilers_as_they_want_it() {
-        let saved = "\u{feff}// é\ra;\r\nb;\0".as_bytes();
-        assert_eq!(super::tidied(saved, false), "// é\na;\r\nb;".as_bytes());
-        assert_eq!(super::tidied(saved, true), b"//   \na;\r\nb;");
-    }
 }
