@@ -1,5 +1,5 @@
-// CUDA work of one's own on the tensor, in device memory and inside the deadline. A network would go
-// where the kernel is.
+// Runs the program's own CUDA work on each frame's tensor, in device memory, under an end-to-end
+// deadline. A real program would run its network in place of the `brightest` kernel.
 //
 //     nvcc brightest.cu $(pkg-config --cflags --libs steadyframe) -o brightest && ./brightest
 #include <steadyframe.h>
@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-// Levels are never negative, so their bits are in the same order as they are.
+// Finds the highest level. Levels are never negative, so their bits sort as their values do.
 __global__ void brightest(const float *levels, unsigned count, unsigned *bits) {
     unsigned most = 0;
     for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
@@ -41,7 +41,7 @@ int main() {
         brightest<<<32, 256, 0, stream>>>(static_cast<const float *>(tensor.device),
                                           3 * tensor.width * tensor.height,
                                           reinterpret_cast<unsigned *>(level));
-        // The tensor stays as it is until that kernel has ended.
+        // The loan lasts, and the tensor stays unchanged, until the stream's work has ended.
         checked(steadyframe_finish_on(frame, stream));
     }
 

@@ -1,4 +1,5 @@
-// The middle of all that is brighter than a threshold: a laser spot, say.
+// A custom branch that finds the centroid of all pixels brighter than a threshold, such as a laser
+// spot.
 //
 //     steadyframe run --kernel examples/centroid.cu,THRESHOLD=200 --dump out
 #include <steadyframe.cuh>
@@ -7,7 +8,8 @@
 #define THRESHOLD 128
 #endif
 
-__device__ void add_once_a_warp(unsigned long long &sum, unsigned long long part) {
+// Adds every lane's `part` to `sum`, with one atomic operation for the whole warp.
+__device__ void add_per_warp(unsigned long long &sum, unsigned long long part) {
     for (unsigned step = 16; step; step /= 2) part += __shfl_down_sync(~0u, part, step);
     if (threadIdx.x % 32 == 0 && part) atomicAdd(&sum, part);
 }
@@ -16,7 +18,7 @@ struct Centroid : steadyframe::Branch {
     struct Parameters {
         unsigned threshold = THRESHOLD;
     };
-    // In device memory, where atomics are allowed. It lasts from frame to frame.
+    // The state is in device memory, where atomics are allowed. It lasts from frame to frame.
     struct State {
         unsigned long long x, y, pixels;
         unsigned frames;
@@ -31,18 +33,21 @@ struct Centroid : steadyframe::Branch {
         unsigned long long sum_x = 0, sum_y = 0, pixels = 0;
         frame.for_each_pixel([&](unsigned x, unsigned y) {
             if (frame.luma[y * frame.pitch + x] > parameters.threshold) {
-                sum_x += x, sum_y += y, pixels++;
+                sum_x += x;
+                sum_y += y;
+                pixels++;
             }
         });
-        add_once_a_warp(sums.x, sum_x);
-        add_once_a_warp(sums.y, sum_y);
-        add_once_a_warp(sums.pixels, pixels);
+        add_per_warp(sums.x, sum_x);
+        add_per_warp(sums.y, sum_y);
+        add_per_warp(sums.pixels, pixels);
     }
 
     __device__ static void finish(const steadyframe::Frame &, const Parameters &, State &sums,
                                   Result &result) {
         float pixels = max(sums.pixels, 1ull);
-        result = {sums.x / pixels, sums.y / pixels, unsigned(sums.pixels), ++sums.frames};
+        sums.frames++;
+        result = {sums.x / pixels, sums.y / pixels, unsigned(sums.pixels), sums.frames};
         sums.x = sums.y = sums.pixels = 0;
     }
 };

@@ -5,7 +5,10 @@ use std::time::Duration;
 use steadyframe::{Error, Next, Pipeline, Source, TensorSpec, TensorType};
 
 fn main() -> Result<(), Error> {
-    let source = std::env::args_os().nth(1).map_or(Source::synthetic(), Source::file);
+    let source = match std::env::args_os().nth(1) {
+        Some(path) => Source::file(path),
+        None => Source::synthetic(),
+    };
     let ready = Pipeline::new(source)
         .tensor(TensorSpec::new(640, 384).element(TensorType::F32))
         .deadline(Duration::from_millis(20))

@@ -24,7 +24,7 @@ import iceoryx2 as iox2
 import numpy as np
 from numpy.typing import NDArray
 
-# That of steadyframe. Another release would report the service as corrupted.
+# The release that steadyframe uses. Any other would report the service as corrupted.
 ICEORYX2_RELEASE = "0.10.0"
 HEADER = struct.Struct("<4s7I5Q")
 ENTRY = struct.Struct("<32s8sQ6I")
@@ -57,7 +57,7 @@ def check_binding() -> None:
     try:
         installed = metadata.version("iceoryx2")
     except metadata.PackageNotFoundError:
-        # A build that is only on PYTHONPATH does not tell its release.
+        # A build that is only on PYTHONPATH has no metadata to give its release.
         return
     if installed != ICEORYX2_RELEASE:
         raise ImportError(
@@ -86,7 +86,7 @@ def frames(name: str) -> Iterator[Frame]:
         if (sample := subscriber.receive()) is None:
             time.sleep(0.001)
             continue
-        # A copy, so that the arrays can be kept. Without it they would last as long as the sample.
+        # Copying lets the caller keep the arrays, which otherwise last only as long as the sample.
         copy = bytearray(sample.payload().as_memory_view())
         sample.delete()
         yield parse(copy)

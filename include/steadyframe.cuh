@@ -1,4 +1,5 @@
-// A kernel of your own as a branch of steadyframe: see docs/api/custom-branches.md. It needs no other header.
+// Lets a kernel of your own run as a branch of steadyframe: see docs/api/custom-branches.md. This
+// header includes no other, so NVRTC can compile it without the toolkit's headers.
 //
 //     struct Brightest : steadyframe::Branch {
 //         struct Result { unsigned luma; };
@@ -9,12 +10,12 @@
 
 namespace steadyframe {
 
-// The unpacked picture, in device memory. Rows of all three are `pitch` pixels apart.
+// The unpacked picture, in device memory. In all three planes, rows are `pitch` pixels apart.
 struct Frame {
     unsigned width, height, pitch;
     const unsigned char *luma;
     const uchar4 *rgb;  // Red is x, green y and blue z.
-    // Of the last frame that was processed. In the first frame it is `luma`.
+    // The luma of the last frame that was processed. In the first frame it equals `luma`.
     const unsigned char *previous_luma;
 
     // Calls `visit(x, y)` for this thread's share of the pixels.
@@ -25,19 +26,19 @@ struct Frame {
     }
 };
 
-// What a branch has unless it declares its own.
+// The base of every custom branch. It supplies defaults for the parts that a branch may leave out.
 struct Branch {
     struct Parameters {};
     struct State {};
 
-    // One thread calls it, when every thread has returned from `run`.
+    // One thread calls `finish`, after every thread has returned from `run`.
     template <class... Arguments>
     __device__ static void finish(const Frame &, Arguments &...) {}
 };
 
-// Not for users. PTX that was compiled with it must keep working, so a change in these structs needs
-// a new name for the entry point. They are mirrored in src/backend/cuda/params.rs and
-// src/plan/.
+// The `detail` namespace is not for users. It ends up in their PTX, which must keep working, so a
+// change to the layout of these structs needs a new name for the entry point. The host declares the
+// same structs in Rust, and kernels/offsets.cuh asserts the offset of every field.
 namespace detail {
 
 typedef unsigned char u8;
@@ -45,18 +46,20 @@ typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
+// The number of threads in a block.
 constexpr u32 BLOCK = 256;
 
-// From a raw sample to linear light; see src/image/levels.rs.
+// The constants that convert a raw sample to linear light. See `Levels` in src/image/.
 struct Levels {
     u32 shift, most, black;
     u32 factors[3];
 };
 
-// Everything that changes from frame to frame. A graph freezes kernel arguments, so it lives here.
+// Everything that changes from frame to frame. A CUDA graph fixes its kernels' arguments, so the
+// kernels read these values from memory.
 struct Job {
-    u32 ticket;          // Never zero; stored in each stage's done word.
-    u32 skip;            // Non-zero: touch no buffer.
+    u32 ticket;          // Never zero. Each stage stores it in its done word.
+    u32 skip;            // If this is not zero, the kernels touch no buffer.
     const u8 *input;     // The capture buffer, in mapped host memory.
     u8 *picture;         // The slot's device memory: luma, then RGB.
     const u8 *previous;  // The last frame's picture, or null.
@@ -64,24 +67,26 @@ struct Job {
     Levels levels;
 };
 
-// A stage's progress, in mapped host memory. Plain stores only: Nano and TX2 have no atomics there.
+// A stage's progress, in mapped host memory. Kernels write it with plain stores, because Nano and
+// TX2 have no atomics there. The times are from `gpu_time`.
 struct __align__(64) Signal {
     u64 started_at;
-    u64 last_block_at;  // When the block that ended last began.
+    u64 last_block_at;  // The start time of the block that ended last.
     u64 ended_at;
-    u32 started;
-    u32 done;
+    u32 started;  // The job's ticket, once the stage has started.
+    u32 done;     // The done word: the job's ticket, once the results are visible to the host.
 };
 
+// The first part of every kernel's argument.
 struct Stage {
-    const Job *job;    // The copy that `unpack` hands on in device memory.
-    u32 *blocks_done;  // Wraps to zero with the last block.
-    u32 index;         // Of this stage's signal.
-    u32 result_offset;
+    const Job *job;     // The copy of the job that `unpack` makes in device memory.
+    u32 *blocks_done;   // Counts the blocks that have finished, and wraps to zero with the last.
+    u32 index;          // The stage's index, which is also the index of its signal.
+    u32 result_offset;  // Where the stage's result starts in the slot, in bytes.
 };
 
-// Luma is a byte a pixel and RGB a word (R lowest). Rows of both are `pitch` pixels apart, a
-// multiple of 32, and the pixels past `width` are zero.
+// The shape of the unpacked picture. Luma has one byte per pixel, and RGB one word with red lowest.
+// Rows of both are `pitch` pixels apart, a multiple of 32, and the pixels past `width` are zero.
 struct Geometry {
     u32 width;
     u32 height;
@@ -89,9 +94,11 @@ struct Geometry {
     u32 rgb_offset;
 };
 
+// Returns true in exactly one thread of the launch.
 __device__ inline bool leads_grid() { return blockIdx.x == 0 && threadIdx.x == 0; }
 
-// One 64-bit read of the timer can tear on older Jetsons, so read high, low, high.
+// Returns the GPU's clock, in nanoseconds. One 64-bit read of the timer can tear on older Jetsons,
+// so this reads the high half before and after the low half.
 __device__ inline u64 gpu_time() {
     u32 high, low, high_again;
     asm volatile("mov.u32 %0, %%globaltimer_hi;" : "=r"(high));
@@ -104,7 +111,7 @@ __device__ inline volatile Signal &signal_of(const Stage &stage, const Job &job)
     return reinterpret_cast<volatile Signal *>(job.results)[stage.index];
 }
 
-// Tells the host that the stage runs, so that a hang or a fault can be laid at its door.
+// Marks the stage as started, so that the host can name the stage in which a hang or fault occurred.
 __device__ inline void signal_start(const Stage &stage, const Job &job, u64 started_at) {
     if (leads_grid()) {
         signal_of(stage, job).started_at = started_at;
@@ -114,7 +121,8 @@ __device__ inline void signal_start(const Stage &stage, const Job &job, u64 star
 
 enum class Wrote { DeviceMemory, HostMemory };
 
-// Fences this block's writes and counts it done. True, for all its threads, in the last block.
+// Fences this block's writes and counts the block as finished. Returns true in all the threads of
+// the block that finishes last.
 __device__ inline bool is_last_block(const Stage &stage, Wrote wrote) {
     __syncthreads();
     bool last = false;
@@ -126,7 +134,8 @@ __device__ inline bool is_last_block(const Stage &stage, Wrote wrote) {
     return __syncthreads_or(last);
 }
 
-// For the last block alone. The fence orders every block's results before the done word.
+// Stores the done word. Only the last block may call this. The fence orders every block's results
+// before the done word.
 __device__ inline void signal_done(const Stage &stage, const Job &job, u64 started_at) {
     __syncthreads();
     if (threadIdx.x == 0) {
@@ -141,8 +150,8 @@ __device__ inline u8 *result_of(const Stage &stage, const Job &job) {
     return job.results + stage.result_offset;
 }
 
-// Every branch runs through this, ours and yours. All threads call `work(job)`, and then those of the
-// last block `conclude(job)`.
+// Runs a branch, built-in or custom. All threads call `work(job)`, and then the threads of the last
+// block call `conclude(job)`.
 template <class Work, class Conclude>
 __device__ inline void run_branch(const Stage &stage, Work work, Conclude conclude) {
     Job job = *stage.job;
@@ -161,11 +170,13 @@ __device__ inline void run_branch(const Stage &stage, Work work) {
     run_branch(stage, work, [](const Job &) {});
 }
 
+// The argument of a custom branch's kernel.
 struct OwnParams {
     Stage stage;
     Geometry geometry;
 };
 
+// Runs the custom branch `Own`, which is the user's struct.
 template <class Own>
 __device__ inline void run_own(const OwnParams &params, const typename Own::Parameters &parameters,
                                typename Own::State &state) {
@@ -190,7 +201,8 @@ __device__ inline void run_own(const OwnParams &params, const typename Own::Para
 }  // namespace detail
 }  // namespace steadyframe
 
-// Once in a file, outside any namespace.
+// Defines the entry point and the variables that steadyframe looks for. Use this macro once in a
+// file, outside any namespace.
 #define STEADYFRAME_BRANCH(Own)                                                               \
     extern "C" {                                                                              \
     __device__ Own::Parameters steadyframe_parameters = {};                                   \

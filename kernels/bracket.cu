@@ -1,4 +1,5 @@
-// What goes before and after a user's own CUDA work on its stream. Each is one block.
+// The two kernels that are launched before and after a custom branch's own CUDA work, on its stream.
+// They signal the start and the end of the stage. Each is launched as one block.
 #include "stage.cuh"
 
 extern "C" __global__ void before(Stage stage) { signal_start(stage, *stage.job, gpu_time()); }

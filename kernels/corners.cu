@@ -1,30 +1,43 @@
-// The `corners` branch: the best FAST-9 corner of each cell. A warp takes a cell.
+// The `corners` branch, which finds the best FAST-9 corner of each cell.
+//
+// Each warp takes one cell at a time. It copies the cell to shared memory, rules out most pixels
+// with a quick test, queues the rest, and scores the queued pixels one per lane.
 #include "stage.cuh"
 
 struct CornersParams {
     Stage stage;
     Geometry geometry;
     u32 threshold;
-    u32 unused;
+    u32 unused;  // Explicit padding.
 };
+ASSERT_SIZE(CornersParams, 48);
+ASSERT_FIELD(CornersParams, stage, 0, 24);
+ASSERT_FIELD(CornersParams, geometry, 24, 16);
+ASSERT_FIELD(CornersParams, threshold, 40, 4);
+ASSERT_FIELD(CornersParams, unused, 44, 4);
 
+// The radius of FAST's ring of sixteen pixels.
 constexpr u32 RADIUS = 3;
-// A warp looks at a strip of this many rows at a time, four pixels a lane.
+// A warp tests a strip of this many rows at a time, with four pixels in each lane.
 constexpr u32 STRIP = 4;
+// The side of a cell together with the border that its rings reach.
 constexpr u32 SIDE = CELL + 2 * RADIUS;
-// Of a cell in shared memory. Two warps' cells lie side by side, which puts a strip in all banks.
+// The bytes between the rows of a cell in shared memory. Two warps' cells lie side by side, which
+// spreads a strip over all the banks.
 constexpr int PITCH = 2 * (8 + CELL + 8);
 // If no more lanes than this have pixels that pass, scoring them is cheaper than more tests.
 constexpr u32 FEW = 6;
-// A cell's result is its score above this many bits of place. The place counts down in raster
-// order, so that the largest word is the best corner, and the first of equals. Zero: no corner.
+// A cell's result is `score << PLACE_BITS | LAST_PLACE - place`, where `place` is the corner's index
+// within the cell, in raster order. The largest word is therefore the best corner, and the first one
+// if scores are equal. Zero means that the cell has no corner.
 constexpr u32 PLACE_BITS = 10;
 constexpr u32 LAST_PLACE = CELL * CELL - 1;
 
-// The greatest, over all arcs of nine, of the least within the arc. Arcs go in pairs that share
-// eight.
+// Takes the minimum within each arc of nine values of the ring, and returns the greatest of these
+// minima, or zero. The arcs are handled in pairs that share eight values.
 __device__ inline int best_arc(const int (&ring)[16]) {
-    int two[8], four[8], result = 0;
+    int two[8], four[8];
+    int result = 0;
 #pragma unroll
     for (u32 i = 0; i < 8; i++) two[i] = min(ring[2 * i + 1], ring[(2 * i + 2) % 16]);
 #pragma unroll
@@ -37,17 +50,19 @@ __device__ inline int best_arc(const int (&ring)[16]) {
     return result;
 }
 
-// The ring of a pixel, clockwise from north: pixel `i` and pixel `i + 8` are opposite.
+// These two return the offset of pixel `i` of the ring, which runs clockwise from north. Pixels `i`
+// and `i + 8` are opposite.
 __device__ constexpr int ring_x(u32 i) {
     constexpr int X[16] = {0, 1, 2, 3, 3, 3, 2, 1, 0, -1, -2, -3, -3, -3, -2, -1};
     return X[i % 16];
 }
 __device__ constexpr int ring_y(u32 i) { return ring_x(i + 12); }
 
-// The largest threshold at which the pixel is a corner. If that is below `wanted`, so is the
-// result.
+// Returns the largest threshold at which the pixel is a corner. If that threshold is below `wanted`,
+// the result is some value below `wanted`.
 __device__ inline int score(const u8 *pixel, int wanted) {
-    int ring[16], centre = *pixel;
+    int ring[16];
+    int centre = *pixel;
 #pragma unroll
     for (u32 i = 0; i < 16; i++) ring[i] = pixel[ring_y(i) * PITCH + ring_x(i)];
     // The compass points mostly rule out either a brighter or a darker arc, which halves the work.
@@ -65,13 +80,14 @@ __device__ inline int score(const u8 *pixel, int wanted) {
     return best - 1;
 }
 
-// Four pixels, a byte each, and a quick test that no corner among them fails.
-struct Four {
+// Tests the four pixels of one word at once. Every corner passes, and most other pixels do not.
+struct QuickTest {
     const u32 *word;
-    // Added to a difference, it sets the top bit if that is above the threshold. A carry into the
-    // next byte, or a threshold above 127, only lets more pass.
+    // Adding `lift` to a difference sets its top bit if the difference is above the threshold. A
+    // carry into the next byte, or a threshold above 127, only lets more pixels pass.
     u32 lift;
 
+    // Sets the top bit of each byte whose pixel differs enough from pixel `i` of its ring.
     __device__ u32 differs(u32 i) const {
         const u32 *row = word + ring_y(i) * (PITCH / 4);
         u32 other = ring_x(i) == 0  ? row[0]
@@ -81,16 +97,21 @@ struct Four {
         return difference | (difference + lift);
     }
 
-    // Any arc of nine takes in one of two opposite pixels. The top bit of each byte says if it can.
+    // Any arc of nine contains one of two opposite ring pixels. Sets the top bit of each byte whose
+    // pixel differs enough from at least one of the two.
     __device__ u32 passes(u32 i) const { return differs(i) | differs(i + 8); }
 };
 
-// Copies a cell and its surroundings to shared memory, with all loads in flight together. What lies
-// outside the picture is arbitrary, but inside the slot's memory.
+// Copies a cell and its border to shared memory, with all loads in flight together, and returns the
+// address of the cell's first pixel. Bytes from outside the picture are arbitrary, but they come
+// from inside the slot's memory.
 __device__ inline const u8 *fetch_cell(const u8 *luma, int pitch, int left, int top) {
-    constexpr u32 ACROSS = PITCH / 2 / 8, DOWN = WARP / ACROSS, TURNS = (SIDE + DOWN - 1) / DOWN;
+    constexpr u32 ACROSS = PITCH / 2 / 8;
+    constexpr u32 DOWN = WARP / ACROSS;
+    constexpr u32 TURNS = (SIDE + DOWN - 1) / DOWN;
     __shared__ uint2 pairs[WARPS / 2][SIDE][2][ACROSS];
-    int row = lane() / ACROSS, column = lane() % ACROSS;
+    int row = lane() / ACROSS;
+    int column = lane() % ACROSS;
     int at = (top - (int)RADIUS + row) * pitch + left - 8 + 8 * column;
     uint2 held[TURNS];
 #pragma unroll
@@ -109,24 +130,28 @@ __device__ inline const u8 *fetch_cell(const u8 *luma, int pitch, int left, int 
     return reinterpret_cast<const u8 *>(&pairs[warp() / 2][RADIUS][warp() % 2][1]);
 }
 
-// The pixels that passed the quick tests. They wait until there is one for each lane to score.
+// The pixels that passed the quick test. They are queued until there is one for each lane to score.
 struct Queue {
     u16 *places;
     u32 length;
 
+    // Queues each of this lane's four pixels whose byte in `found` has its top bit set.
     __device__ void add(u32 found, u32 first_place) {
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             bool is_found = found & 0x80 << 8 * i;
-            u32 voters = __ballot_sync(ALL_LANES, is_found);
-            if (is_found) places[length + __popc(voters & ((1u << lane()) - 1))] = first_place + i;
-            length += __popc(voters);
+            u32 lanes_found = __ballot_sync(ALL_LANES, is_found);
+            if (is_found) {
+                places[length + __popc(lanes_found & ((1u << lane()) - 1))] = first_place + i;
+            }
+            length += __popc(lanes_found);
         }
         __syncwarp();
     }
 
-    // Scores a warp's worth, and returns the best of those and of `best`.
-    __device__ u32 take(const u8 *cell, u32 threshold, u32 best) {
+    // Takes up to one pixel per lane from the queue and scores it. Returns the best result so far,
+    // which includes `best`.
+    __device__ u32 score_batch(const u8 *cell, u32 threshold, u32 best) {
         u32 count = min(length, WARP);
         length -= count;
         if (lane() < count) {
@@ -145,45 +170,51 @@ struct Queue {
 
 __device__ inline u32 lift_for(u32 threshold) { return (127 - min(threshold, 127)) * 0x01010101; }
 
+// Returns the result of the cell at (left, top), in every lane.
 __device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 left, u32 top) {
     __shared__ u16 queues[WARPS][STRIP * CELL + WARP];
     const Geometry &geometry = params.geometry;
     const u8 *cell = fetch_cell(luma, geometry.pitch, left, top);
-    u32 column = lane() % 8 * 4, row = lane() / 8, best = 0;
+    u32 column = lane() % 8 * 4;
+    u32 row = lane() / 8;
+    u32 best = 0;
+    // The top bit of each byte is set if that column's rings lie inside the picture.
     u32 inside = first_bytes((int)(geometry.width - RADIUS) - (int)(left + column)) &
                  ~first_bytes((int)RADIUS - (int)(left + column)) & 0x80808080;
-    // A bit for each row of the cell, from this lane's first on.
+    // The same for rows, with one bit for each row of the cell from this lane's first row on.
     u32 rows_inside =
         __ballot_sync(ALL_LANES, top + lane() - RADIUS < geometry.height - 2 * RADIUS) >> row;
-    Four four = {reinterpret_cast<const u32 *>(cell + row * PITCH + column),
-                 lift_for(params.threshold)};
+    QuickTest test = {reinterpret_cast<const u32 *>(cell + row * PITCH + column),
+                      lift_for(params.threshold)};
     Queue queue = {queues[warp()], 0};
 
 #pragma unroll 1
-    for (u32 strip = 0; strip < CELL; strip += STRIP, four.word += STRIP * PITCH / 4) {
-        u32 found = (rows_inside >> strip & 1) * inside & four.passes(0) & four.passes(4);
-        u32 voters = __ballot_sync(ALL_LANES, found);
-        if (!voters) continue;
-        if (__popc(voters) > FEW) {
+    for (u32 strip = 0; strip < CELL; strip += STRIP, test.word += STRIP * PITCH / 4) {
+        u32 found = (rows_inside >> strip & 1) * inside & test.passes(0) & test.passes(4);
+        u32 lanes_found = __ballot_sync(ALL_LANES, found);
+        if (!lanes_found) continue;
+        if (__popc(lanes_found) > FEW) {
 #pragma unroll
-            for (u32 i = 1; i < 4; i++) found &= four.passes(i) & four.passes(i + 4);
+            for (u32 i = 1; i < 4; i++) found &= test.passes(i) & test.passes(i + 4);
         }
         queue.add(found, strip * CELL + 4 * lane());
         while (queue.length >= WARP) {
-            best = queue.take(cell, params.threshold, best);
+            best = queue.score_batch(cell, params.threshold, best);
             // Later strips lose ties, so they have to beat this score.
-            if (best) four.lift = lift_for((best >> PLACE_BITS) + 1);
+            if (best) test.lift = lift_for((best >> PLACE_BITS) + 1);
         }
     }
-    return queue.length ? queue.take(cell, params.threshold, best) : best;
+    return queue.length ? queue.score_batch(cell, params.threshold, best) : best;
 }
 
 __device__ inline void find_corners(const CornersParams &params, const Job &job) {
     u32 *results = reinterpret_cast<u32 *>(result_of(params.stage, job));
-    u32 across = params.geometry.pitch / CELL;
-    u32 cells = across * ((params.geometry.height + CELL - 1) / CELL);
+    u32 cells_across = params.geometry.pitch / CELL;
+    u32 cells = cells_across * ((params.geometry.height + CELL - 1) / CELL);
     for (u32 cell = first_warp_task(); cell < cells; cell += warps_in_grid()) {
-        u32 best = best_in_cell(params, job.picture, cell % across * CELL, cell / across * CELL);
+        u32 left = cell % cells_across * CELL;
+        u32 top = cell / cells_across * CELL;
+        u32 best = best_in_cell(params, job.picture, left, top);
         if (lane() == 0) results[cell] = best;
     }
 }

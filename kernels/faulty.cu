@@ -1,17 +1,25 @@
-// For the self-test alone: the `tensor` branch with a fault that the host can switch on, and a hog.
+// Kernels for the self-test: the `tensor` branch with faults that the host can switch on, and a
+// kernel that keeps the GPU busy.
 #include "tensor.cuh"
 
-// In mapped host memory; mirrored in src/tools/selftest/faulty.rs.
+// The faults to inject. The self-test writes this struct in mapped host memory.
 struct Fault {
     u32 signal_early;
     u32 trap;
     u32 delay_us;
 };
+ASSERT_SIZE(Fault, 12);
+ASSERT_FIELD(Fault, signal_early, 0, 4);
+ASSERT_FIELD(Fault, trap, 4, 4);
+ASSERT_FIELD(Fault, delay_us, 8, 4);
 
 struct FaultyParams {
     TensorParams tensor;
     const volatile Fault *fault;
 };
+ASSERT_SIZE(FaultyParams, 112);
+ASSERT_FIELD(FaultyParams, tensor, 0, 104);
+ASSERT_FIELD(FaultyParams, fault, 104, 8);
 
 constexpr u32 LONGEST_DELAY_US = 4000000;
 
@@ -26,12 +34,13 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) faulty_tensor(FaultyParam
     const volatile Fault *fault = faulty.fault;
     run_branch(params.stage, [&](const Job &job) {
         if (leads_grid()) {
-            u32 signal_early = fault->signal_early, trap = fault->trap;
+            u32 signal_early = fault->signal_early;
+            u32 trap = fault->trap;
             spin_for(fault->delay_us);
             if (trap) __trap();
             if (signal_early) {
                 signal_of(params.stage, job).done = job.ticket;
-                // Or this block's results could still beat a slow host to it.
+                // Without a delay, the results could still be complete before a slow host looks.
                 spin_for(20);
             }
         }
@@ -39,7 +48,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) faulty_tensor(FaultyParam
     });
 }
 
-// Holds its share of the GPU for a while, as somebody else's long kernel would.
+// Occupies the GPU for a while, as a long kernel of another program would.
 extern "C" __global__ void __launch_bounds__(BLOCK) hog(u64 microseconds) {
     spin_for(microseconds);
 }

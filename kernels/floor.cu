@@ -1,20 +1,21 @@
-// For `bench` alone: in place of `unpack`, it reads the frame and does nothing with it.
+// A stand-in for `unpack` that reads the frame and does nothing with it. `steadyframe bench` times
+// this kernel to show the least time that `unpack` could take.
 #include "unpack.cuh"
 
 struct ReadOnly {
     static constexpr u32 BLOCKS = 6;
 
-    // The part's width counts chunks of sixteen bytes.
-    __device__ static void convert(const Window &frame, const Palette &, Canvas &canvas) {
+    // For this kernel, the host gives the frame's width in chunks of sixteen bytes.
+    __device__ static void convert(const Window &frame, const Conversion &, Canvas &canvas) {
         const uint4 *chunks = reinterpret_cast<const uint4 *>(frame.frame);
-        u32 all = 0;
+        u32 checksum = 0;
 #pragma unroll 4
         for (u32 i = blockIdx.x * BLOCK + threadIdx.x; i < frame.width; i += gridDim.x * BLOCK) {
             uint4 chunk = __ldg(chunks + i);
-            all ^= chunk.x ^ chunk.y ^ chunk.z ^ chunk.w;
+            checksum ^= chunk.x ^ chunk.y ^ chunk.z ^ chunk.w;
         }
-        // Or the compiler would drop the loads.
-        if (all == 0x5eadf00d) *canvas.picture = 1;
+        // Without a use of the checksum, the compiler would drop the loads.
+        if (checksum == 0x5eadf00d) *canvas.picture = 1;
     }
 };
 

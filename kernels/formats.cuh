@@ -1,21 +1,39 @@
-// How a warp reads each pixel format: fetch a run of a row, then convert it four pixels a lane.
+// The input side of `unpack`: a struct for each family of pixel formats.
+//
+// A warp works on a *run*, which is up to RUN adjacent pixels of one row. The format's `read` copies
+// the run's bytes to a *tile* in shared memory. Then, in each of several *turns*, every lane calls
+// the format's `quad` to convert four adjacent pixels, a *quad*, to RGB and luma.
+//
+// To add a format, write such a struct here and an UNPACK line in unpack.cu.
 #pragma once
 #include "stage.cuh"
 
-// Pixels of one row that a warp takes at a time.
+// The most pixels in a run.
 constexpr u32 RUN = 512;
-// A lane converts four of them in each turn.
+// The turns that a warp needs to convert a whole run.
 constexpr u32 TURNS = RUN / (4 * WARP);
 
+// Where one plane lies in the frame, in bytes.
 struct Plane {
     u32 offset;
     u32 stride;
 };
+ASSERT_SIZE(Plane, 8);
+ASSERT_FIELD(Plane, offset, 0, 4);
+ASSERT_FIELD(Plane, stride, 4, 4);
 
-// The fixed-point coefficients of src/image/colour.rs, scaled by powers of two: see `from_yuv`.
+// The coefficients from YUV to RGB. They are the CPU backend's fixed-point coefficients, scaled by
+// powers of two for `from_yuv`.
 struct Colour {
     float black, luma_gain, red_v, green_u, green_v, blue_u;
 };
+ASSERT_SIZE(Colour, 24);
+ASSERT_FIELD(Colour, black, 0, 4);
+ASSERT_FIELD(Colour, luma_gain, 4, 4);
+ASSERT_FIELD(Colour, red_v, 8, 4);
+ASSERT_FIELD(Colour, green_u, 12, 4);
+ASSERT_FIELD(Colour, green_v, 16, 4);
+ASSERT_FIELD(Colour, blue_u, 20, 4);
 
 // Four adjacent pixels.
 struct Quad {
@@ -23,14 +41,14 @@ struct Quad {
     u32 luma;
 };
 
-// What turns samples into a quad.
-struct Palette {
+// The constants that a format may need to convert its samples to RGB.
+struct Conversion {
     Colour colour;
     Levels levels;
     const u8 *tones;
 };
 
-// Where a warp's run lies in the frame.
+// A rectangle of the frame: either one warp's run, or the whole part that `unpack` reads.
 struct Window {
     const u8 *frame;
     const Plane *planes;
@@ -41,20 +59,24 @@ struct Window {
     }
 };
 
-// Up to BYTES bytes at any alignment, fetched as aligned 16-byte loads. The frame is uncached host
-// memory, so a narrow load would cost a whole bus transaction. The rounded-out ends stay in the
+// Reads up to BYTES bytes of the frame, at any alignment, with aligned 16-byte loads. The frame is
+// uncached host memory, so a narrower load would still cost a whole bus transaction.
+//
+// The first and last loads can take in up to 15 bytes outside the frame. Those bytes lie in the
 // frame's own pages, and the contract of `feed_in_place` allows for them.
 template <u32 BYTES>
 struct Bytes {
     static constexpr u32 CHUNKS = BYTES / 16 + 1;
     static constexpr u32 PER_LANE = (CHUNKS + WARP - 1) / WARP;
-    // With room for `of_quad` to read past the last chunk.
+    // A tile has one spare chunk, because `of_quad` reads past the last one.
     typedef uint4 Tile[CHUNKS + 1];
 
     uint4 held[PER_LANE];
+    // The distance from the start of the first chunk to the first wanted byte.
     u32 skew;
 
-    // Apart from `share`, so that all of a run's loads are in flight together.
+    // Loads `count` bytes into the warp's registers. This step is separate from `share`, so that
+    // all of a run's loads are in flight together.
     __device__ void fetch(const u8 *from, u32 count) {
         skew = (u64)from % 16;
         const uint4 *aligned = reinterpret_cast<const uint4 *>(from - skew);
@@ -66,6 +88,7 @@ struct Bytes {
         }
     }
 
+    // Stores the fetched bytes in shared memory, where every lane can read them.
     __device__ void share(Tile &tile) const {
 #pragma unroll
         for (u32 i = 0; i < PER_LANE; i++) {
@@ -73,8 +96,8 @@ struct Bytes {
         }
     }
 
-    // A word of this lane's quad, where each takes STEP bytes. Those past the run's end are
-    // arbitrary.
+    // Returns word `index` of this lane's quad in the given turn, where a quad takes STEP bytes.
+    // Bytes past the end of the run are arbitrary.
     template <u32 STEP>
     __device__ u32 of_quad(const Tile &tile, u32 turn, u32 index = 0) const {
         u32 offset = skew + STEP * lane();
@@ -84,50 +107,58 @@ struct Bytes {
     }
 };
 
-// The CPU backend's integer arithmetic, in floats that hold every value of it exactly. A float's
-// multiply-add clamps for nothing, and runs at twice the rate of integer work, or more.
+// Converts four pixels from YUV to RGB. This is the CPU backend's integer arithmetic, done in floats
+// that hold every value exactly. A float multiply-add clamps at no extra cost, and runs at least
+// twice as fast as integer arithmetic.
 //
-// `us` and `vs` hold a sample for every 2^SHIFT pixels, from their lowest byte up.
+// `us` and `vs` hold one sample for every 2^SHIFT pixels, from their lowest byte up.
 template <u32 SHIFT>
 __device__ inline Quad from_yuv(const Colour &colour, u32 ys, u32 us, u32 vs) {
-    // Half a level, to round. Half a unit more outweighs the factor's shortfall from 256, which
-    // keeps a clamped value at 255.
-    constexpr float HALF = 4096.5f / (1 << 21), ALMOST_256 = 256.0f - 1.0f / (1 << 15);
+    // The scale is just under 256, so that a value clamped to 1 becomes level 255.
+    constexpr float ALMOST_256 = 256.0f - 1.0f / (1 << 15);
+    // Adding half a level (4096 units) rounds. The extra half unit makes up for the smaller scale.
+    constexpr float HALF = 4096.5f / (1 << 21);
     Quad quad;
     quad.luma = ys;
 #pragma unroll
     for (u32 i = 0; i < 4; i++) {
-        float u = biased(us, i >> SHIFT) - (BIAS + 128), v = biased(vs, i >> SHIFT) - (BIAS + 128);
+        float u = biased(us, i >> SHIFT) - (BIAS + 128);
+        float v = biased(vs, i >> SHIFT) - (BIAS + 128);
         float y = __saturatef(fmaf(biased(ys, i), 1.0f / 256, colour.black));
         auto level = [&](float chroma) {
             float share = __saturatef(fmaf(y, colour.luma_gain, chroma));
             return __float_as_uint(__fmaf_rz(share, ALMOST_256, BIAS));
         };
-        u32 red = level(fmaf(colour.red_v, v, HALF)), blue = level(fmaf(colour.blue_u, u, HALF));
+        u32 red = level(fmaf(colour.red_v, v, HALF));
+        u32 blue = level(fmaf(colour.blue_u, u, HALF));
         u32 green = level(fmaf(colour.green_u, u, fmaf(colour.green_v, v, HALF)));
         quad.rgb[i] = __byte_perm(__byte_perm(red, green, 0x0040), blue, 0x5410);
     }
     return quad;
 }
 
-// BT.601's weights of red, green and blue. The luma is byte 2 of their sum with LUMA_HALF.
-constexpr u32 LUMA_RED = 2 * 9798, LUMA_GREEN = 2 * 19235, LUMA_BLUE = 2 * 3735;
+// BT.601's weights of red, green and blue. The luma is byte 2 of the weighted sum plus LUMA_HALF.
+constexpr u32 LUMA_RED = 2 * 9798;
+constexpr u32 LUMA_GREEN = 2 * 19235;
+constexpr u32 LUMA_BLUE = 2 * 3735;
 constexpr u32 LUMA_HALF = 1 << 15;
 
+// Returns the luma of four pixels, one byte each, from their weighted sums.
 __device__ inline u32 pack_luma(const u32 (&weighted)[4]) {
     return __byte_perm(__byte_perm(weighted[0], weighted[1], 0x62),
                        __byte_perm(weighted[2], weighted[3], 0x62), 0x5410);
 }
 
+// The highest value of linear light.
 constexpr u32 WHITE = 255 * 16;
 
-// It is in the upper half of the result.
+// Converts a raw sample to linear light, which it returns in the upper 16 bits.
 __device__ inline u32 light_of(const Levels &levels, u32 word, u32 factor) {
     u32 sample = max(min(word >> levels.shift, levels.most), levels.black);
     return min(sample * factor + ((1 << 15) - levels.black * factor), WHITE << 16);
 }
 
-// A format with one plane of BYTES_PER_PIXEL.
+// The base of the formats that have a single plane.
 template <u32 BYTES_PER_PIXEL>
 struct Interleaved {
     static constexpr u32 ROWS = 1;
@@ -142,20 +173,21 @@ struct Interleaved {
 };
 
 struct Grey : Interleaved<1> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 turn) const {
-        return from_yuv<2>(palette.colour, bytes.of_quad<4>(tiles, turn), 128, 128);
+    __device__ Quad quad(const Tiles &tiles, const Conversion &conversion, u32, u32 turn) const {
+        return from_yuv<2>(conversion.colour, bytes.of_quad<4>(tiles, turn), 128, 128);
     }
 };
 
+// Raw grey samples of more than 8 bits, each in a 16-bit word.
 struct DeepGrey : Interleaved<2> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 turn) const {
+    __device__ Quad quad(const Tiles &tiles, const Conversion &conversion, u32, u32 turn) const {
         Quad quad;
         quad.luma = 0;
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             u32 word = bytes.of_quad<8>(tiles, turn, i / 2) >> i % 2 * 16 & 0xffff;
-            u32 light = light_of(palette.levels, word, palette.levels.factors[1]) >> 16;
-            u32 grey = __ldg(palette.tones + light);
+            u32 light = light_of(conversion.levels, word, conversion.levels.factors[1]) >> 16;
+            u32 grey = __ldg(conversion.tones + light);
             quad.rgb[i] = grey * 0x010101;
             quad.luma |= grey << 8 * i;
         }
@@ -163,27 +195,30 @@ struct DeepGrey : Interleaved<2> {
     }
 };
 
-// The arguments select the Y, U and V bytes out of eight.
+// YUYV and UYVY. The template arguments are `__byte_perm` selectors, which pick the Y, U and V bytes
+// out of a quad's eight.
 template <u32 YS, u32 US, u32 VS>
 struct Packed422 : Interleaved<2> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32, u32 turn) const {
-        u32 low = bytes.of_quad<8>(tiles, turn), high = bytes.of_quad<8>(tiles, turn, 1);
-        return from_yuv<1>(palette.colour, __byte_perm(low, high, YS),
+    __device__ Quad quad(const Tiles &tiles, const Conversion &conversion, u32, u32 turn) const {
+        u32 low = bytes.of_quad<8>(tiles, turn);
+        u32 high = bytes.of_quad<8>(tiles, turn, 1);
+        return from_yuv<1>(conversion.colour, __byte_perm(low, high, YS),
                            __byte_perm(low, high, US), __byte_perm(low, high, VS));
     }
 };
 
-// ORDER selects R, G, B and a zero out of a pixel's three bytes.
+// RGB24 and BGR24. ORDER is the `__byte_perm` selector that makes R, G, B and zero from a pixel.
 template <u32 ORDER>
 struct Packed24 : Interleaved<3> {
-    __device__ Quad quad(const Tiles &tiles, const Palette &, u32, u32 turn) const {
+    __device__ Quad quad(const Tiles &tiles, const Conversion &, u32, u32 turn) const {
         Quad quad;
         u32 weighted[4];
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             u32 low = bytes.of_quad<12>(tiles, turn, 3 * i / 4);
             u32 high = bytes.of_quad<12>(tiles, turn, min(3 * i / 4 + 1, 2));
-            u32 rgb = quad.rgb[i] = __byte_perm(__funnelshift_r(low, high, 24 * i), 0, ORDER);
+            u32 rgb = __byte_perm(__funnelshift_r(low, high, 24 * i), 0, ORDER);
+            quad.rgb[i] = rgb;
             weighted[i] = LUMA_RED * byte_of(rgb, 0) + LUMA_GREEN * byte_of(rgb, 1) +
                           LUMA_BLUE * byte_of(rgb, 2) + LUMA_HALF;
         }
@@ -192,11 +227,13 @@ struct Packed24 : Interleaved<3> {
     }
 };
 
-// A luma plane and PLANES chroma planes: two, or one with U and V interleaved. A warp takes all the
+// Planar YUV: a luma plane and PLANES chroma planes, which is either two, or one with U and V
+// interleaved. Chroma is subsampled by 2^SHIFT_X across and 2^SHIFT_Y down. A warp takes all the
 // rows that share a row of chroma, so that no byte is read twice.
 template <u32 PLANES, u32 SHIFT_X, u32 SHIFT_Y>
 struct Planar {
     static constexpr u32 ROWS = 1 << SHIFT_Y;
+    // The bytes from one chroma sample to the next in its plane.
     static constexpr u32 STEP = 2 / PLANES;
     typedef Bytes<(RUN >> SHIFT_X) * STEP> Chroma;
     struct Tiles {
@@ -225,7 +262,7 @@ struct Planar {
         for (u32 plane = 0; plane < PLANES; plane++) chroma[plane].share(tiles.chroma[plane]);
     }
 
-    __device__ Quad quad(const Tiles &tiles, const Palette &palette, u32 row, u32 turn) const {
+    __device__ Quad quad(const Tiles &tiles, const Conversion &conversion, u32 row, u32 turn) const {
         constexpr u32 BYTES = 4 * STEP >> SHIFT_X;
         u32 us = chroma[0].template of_quad<BYTES>(tiles.chroma[0], turn);
         u32 vs = chroma[PLANES - 1].template of_quad<BYTES>(tiles.chroma[PLANES - 1], turn);
@@ -234,6 +271,6 @@ struct Planar {
             vs = __byte_perm(vs, 0, 0x31);
         }
         u32 ys = luma[row].template of_quad<4>(tiles.luma[row], turn);
-        return from_yuv<SHIFT_X>(palette.colour, ys, us, vs);
+        return from_yuv<SHIFT_X>(conversion.colour, ys, us, vs);
     }
 };

@@ -1,38 +1,54 @@
-// The `stats` branch: integer sums for exposure and health. A block takes a row of sixteen tiles.
+// The `stats` branch: the luma histogram, the gradient energy, and each tile's change since the last
+// frame. All are integer sums. A block's task is a row of sixteen tiles.
 #include "stage.cuh"
 
-// Summed in device memory, then moved to the head of the result; a word for each tile follows it.
+// The sums over the whole picture. They are accumulated in device memory, and then moved to the start
+// of the result. One word for each tile follows them there.
 struct Totals {
     u32 histogram[256];
     u64 channel_sums[3];  // Added by `unpack`.
     u64 gradient_energy;
 };
+ASSERT_SIZE(Totals, 1056);
+ASSERT_FIELD(Totals, histogram, 0, 1024);
+ASSERT_FIELD(Totals, channel_sums, 1024, 24);
+ASSERT_FIELD(Totals, gradient_energy, 1048, 8);
 
 struct StatsParams {
     Stage stage;
     Geometry geometry;
     Totals *totals;
 };
+ASSERT_SIZE(StatsParams, 48);
+ASSERT_FIELD(StatsParams, stage, 0, 24);
+ASSERT_FIELD(StatsParams, geometry, 24, 16);
+ASSERT_FIELD(StatsParams, totals, 40, 8);
 
-// Lanes spread over several histograms, since neighbouring pixels tend to hit the same bin.
+// A block keeps this many copies of the histogram, because neighbouring pixels tend to hit the same
+// bin, and their atomic additions would wait for each other.
 constexpr u32 COPIES = 8;
 static_assert(BLOCK == 256, "a thread for each bin");
 // A thread takes sixteen pixels of this many rows.
 constexpr u32 ROWS = CELL / WARPS;
+// The tiles in one task.
 constexpr u32 TILES = 16 * WARP / CELL;
 
+// Returns `sum` plus the squares of the four bytes.
 __device__ inline u32 add_squares(u32 sum, u32 bytes) {
 #pragma unroll
     for (u32 i = 0; i < 4; i++) sum += byte_of(bytes, i) * byte_of(bytes, i);
     return sum;
 }
 
-struct Sixteen {
+struct SixteenPixels {
     u32 words[4];
 
     __device__ void load(const u8 *pixels) {
         uint4 loaded = __ldg(reinterpret_cast<const uint4 *>(pixels));
-        words[0] = loaded.x, words[1] = loaded.y, words[2] = loaded.z, words[3] = loaded.w;
+        words[0] = loaded.x;
+        words[1] = loaded.y;
+        words[2] = loaded.z;
+        words[3] = loaded.w;
     }
 };
 
@@ -41,19 +57,23 @@ struct Sums {
     u32 change;
 };
 
-// Takes in a thread's pixels from (x, top) on. Those past the right edge are zero, and are treated
-// like any other: what they add to the gradient is taken off here, and to bin 0 at the end.
+// Counts one thread's pixels, which start at (x, top), into `bins`, and returns their sums.
+//
+// Pixels past the right edge are zero, and are processed like any other. This function subtracts
+// what they add to the gradient, and `add_up` subtracts what they add to bin 0.
 __device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, u32 top,
                                u32 *bins) {
     const u8 *previous = job.previous ? job.previous : job.picture;
     bool is_at_edge = x + 16 >= geometry.width;
-    Sixteen here[ROWS + 1], before[ROWS];
+    SixteenPixels current[ROWS + 1];
+    SixteenPixels before[ROWS];
+    // The pixel to the right of each sixteen. At the edge it is the row's last pixel.
     u32 beyond[ROWS];
 #pragma unroll
     for (u32 row = 0; row <= ROWS; row++) {
-        // Below the last row is that row again, which adds nothing.
+        // The last row stands in for the row below it, which adds nothing to the gradient.
         u32 at = min(top + row, geometry.height - 1) * geometry.pitch;
-        here[row].load(job.picture + at + x);
+        current[row].load(job.picture + at + x);
         if (row == ROWS) break;
         before[row].load(previous + at + x);
         beyond[row] = __ldg(job.picture + at + min(x + 16, geometry.width - 1));
@@ -66,8 +86,9 @@ __device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, 
         sums.gradient_energy -= is_at_edge ? beyond[row] * beyond[row] : 0;
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
-            u32 word = here[row].words[i], below = here[row + 1].words[i];
-            u32 right = __funnelshift_r(word, i < 3 ? here[row].words[i + 1] : after, 8);
+            u32 word = current[row].words[i];
+            u32 below = current[row + 1].words[i];
+            u32 right = __funnelshift_r(word, i < 3 ? current[row].words[i + 1] : after, 8);
             sums.gradient_energy = add_squares(sums.gradient_energy, __vabsdiffu4(word, right));
             sums.gradient_energy = add_squares(sums.gradient_energy, __vabsdiffu4(word, below));
             sums.change += __vsadu4(word, before[row].words[i]);
@@ -81,9 +102,10 @@ __device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, 
     return sums;
 }
 
+// Processes this block's tasks. It writes each tile's change to the result, and adds to the totals.
 __device__ inline void add_up(const StatsParams &params, const Job &job) {
     __shared__ u32 bins[256 * COPIES];
-    // Tasks take the two halves in turn, so that each needs one barrier.
+    // Tasks use the two halves of this array in turn, so that a task needs only one barrier.
     __shared__ u32 changes_by_warp[2][WARPS][TILES];
     for (u32 i = threadIdx.x; i < 256 * COPIES; i += BLOCK) bins[i] = 0;
     __syncthreads();
@@ -91,13 +113,16 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
     const Geometry &geometry = params.geometry;
     Totals *totals = params.totals;
     u32 *changes = reinterpret_cast<u32 *>(result_of(params.stage, job) + sizeof(Totals));
-    u32 tiles_across = geometry.pitch / CELL, across = (tiles_across + TILES - 1) / TILES;
-    u32 tasks = across * ((geometry.height + CELL - 1) / CELL);
+    u32 tiles_across = geometry.pitch / CELL;
+    u32 tasks_across = (tiles_across + TILES - 1) / TILES;
+    u32 tasks = tasks_across * ((geometry.height + CELL - 1) / CELL);
     u64 gradient_energy = 0;
 
     for (u32 task = blockIdx.x, half = 0; task < tasks; task += gridDim.x, half ^= 1) {
-        u32 first_tile = task % across * TILES, tile_row = task / across;
-        u32 x = first_tile * CELL + 16 * lane(), top = tile_row * CELL + ROWS * warp();
+        u32 first_tile = task % tasks_across * TILES;
+        u32 tile_row = task / tasks_across;
+        u32 x = first_tile * CELL + 16 * lane();
+        u32 top = tile_row * CELL + ROWS * warp();
         Sums sums = {0, 0};
         if (x < geometry.width) sums = measure(geometry, job, x, top, bins + lane() % COPIES);
         gradient_energy += sums.gradient_energy;
@@ -113,6 +138,7 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
 
     gradient_energy = warp_sum(gradient_energy);
     if (lane() == 0 && gradient_energy) atomicAdd(&totals->gradient_energy, gradient_energy);
+    // The thread of bin 0 in block 0 subtracts the zero pixels past the right edge.
     u32 count = leads_grid() ? -(-geometry.width % 16 * geometry.height) : 0;
     // Each thread starts at another copy, which keeps a warp's reads in different banks.
     for (u32 i = 0; i < COPIES; i++) {
@@ -121,7 +147,7 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
     if (count) atomicAdd(&totals->histogram[threadIdx.x], count);
 }
 
-// Exchanging leaves the totals at zero for the next frame.
+// Moves the totals to the result. The exchange leaves them at zero for the next frame.
 __device__ inline void move_totals(const StatsParams &params, const Job &job) {
     u32 *from = reinterpret_cast<u32 *>(params.totals);
     u32 *to = reinterpret_cast<u32 *>(result_of(params.stage, job));

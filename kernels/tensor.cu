@@ -1,4 +1,4 @@
-// The `tensor` branch. Its body is in a header, which the self-test's faulty twin shares.
+// The entry point of the `tensor` branch. The work is in tensor.cuh, which faulty.cu also uses.
 #include "tensor.cuh"
 
 extern "C" __global__ void __launch_bounds__(BLOCK, 4) tensor(TensorParams params) {

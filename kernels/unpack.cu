@@ -1,17 +1,21 @@
-// `unpack` for the formats in which a pixel needs no neighbours: a warp takes a run of a row.
+// The `unpack` kernels for every format but Bayer. In these formats a pixel needs no neighbours, so
+// each warp converts one run of a row on its own.
 #include "unpack.cuh"
 
+// Converts a frame run by run. `Format` is one of the structs in formats.cuh.
 template <class Format>
 struct ByRuns {
     static constexpr u32 BLOCKS = 4;
 
-    __device__ static void convert(const Window &frame, const Palette &palette, Canvas &canvas) {
+    __device__ static void convert(const Window &frame, const Conversion &conversion,
+                                   Canvas &canvas) {
         __shared__ typename Format::Tiles tiles[WARPS];
-        u32 across = (frame.width + RUN - 1) / RUN;
-        u32 runs = across * ((frame.rows + Format::ROWS - 1) / Format::ROWS);
+        u32 runs_across = (frame.width + RUN - 1) / RUN;
+        u32 runs = runs_across * ((frame.rows + Format::ROWS - 1) / Format::ROWS);
 
         for (u32 run = first_warp_task(); run < runs; run += warps_in_grid()) {
-            u32 left = run % across * RUN, top = run / across * Format::ROWS;
+            u32 left = run % runs_across * RUN;
+            u32 top = run / runs_across * Format::ROWS;
             Window window = {frame.frame, frame.planes, left, top,
                              min(RUN, frame.width - left), frame.rows - top};
             Format format;
@@ -20,7 +24,7 @@ struct ByRuns {
 #pragma unroll
             for (u32 row = 0; row < Format::ROWS; row++) {
                 canvas.put_run(left, top + row, window.width, [&](u32 turn) {
-                    return format.quad(tiles[warp()], palette, row, turn);
+                    return format.quad(tiles[warp()], conversion, row, turn);
                 });
             }
             __syncwarp();
@@ -28,6 +32,7 @@ struct ByRuns {
     }
 };
 
+// The host finds a kernel by the name of its pixel format.
 UNPACK(yuyv, ByRuns<Packed422<0x6420, 0x51, 0x73>>)
 UNPACK(uyvy, ByRuns<Packed422<0x7531, 0x40, 0x62>>)
 UNPACK(nv12, ByRuns<Planar<1, 1, 1>>)

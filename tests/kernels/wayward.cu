@@ -1,4 +1,5 @@
-// A user's kernel that goes wrong in one frame, in the way that its parameters say.
+// A custom kernel that misbehaves in one frame. It runs for `delay_us`, and if `index` is not zero it
+// writes that word of its result, which may be out of bounds.
 #include <steadyframe.cuh>
 
 struct Wayward : steadyframe::Branch {

@@ -1,17 +1,23 @@
-//! The kernels' arguments, field for field as in `kernels/`.
+//! The kernels' arguments, as the host writes them.
+//!
+//! Each struct has a twin in `kernels/` or `include/steadyframe.cuh`, where its fields are
+//! explained. A pointer there is a `u64` here, which holds the GPU's address. If you change a struct,
+//! change its twin, the twin's assertions and the list in `tests.rs` too.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::image::{COLOUR_SHIFT, Levels};
 use crate::plan::Geometry;
 
-/// Threads a block, in every kernel.
+/// The threads in a block, for every kernel.
 pub(super) const BLOCK: u32 = 256;
+/// The warps in a block.
 pub(super) const WARPS: u32 = BLOCK / 32;
-/// Pixels of a row that a warp of `unpack` takes at a time.
+/// The pixels of a row that a warp of `unpack` takes at a time.
 pub(super) const RUN: u32 = 512;
 
-/// Everything that changes from frame to frame.
+/// Everything that changes from frame to frame. A CUDA graph fixes its kernels' arguments, so the
+/// kernels read these values from mapped memory.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Job {
@@ -24,6 +30,7 @@ pub(crate) struct Job {
     pub(crate) levels: Levels,
 }
 
+/// The first part of every kernel's argument.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Stage {
@@ -33,37 +40,51 @@ pub(crate) struct Stage {
     pub(crate) result_offset: u32,
 }
 
-/// Each is exact, as it is a whole number times a power of two.
+/// The coefficients from YUV to RGB. Each is a whole number times a power of two, so a float holds it
+/// exactly, and the kernel computes the same levels as the CPU backend.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Colour([f32; 6]);
+pub(crate) struct Colour {
+    pub(super) black: f32,
+    pub(super) luma_gain: f32,
+    pub(super) red_v: f32,
+    pub(super) green_u: f32,
+    pub(super) green_v: f32,
+    pub(super) blue_u: f32,
+}
 
 impl From<crate::image::Colour> for Colour {
-    /// The kernel takes luma as a share of 256, from a float that is 2²³ too large, and gives its
-    /// levels as shares of 256 too.
-    fn from(it: crate::image::Colour) -> Self {
-        let share = |fixed: i32| fixed as f32 / (256 << COLOUR_SHIFT) as f32;
-        let black = -(((1 << 23) + it.black) as f32) / 256.0;
-        Self([
-            black,
-            share(256 * it.luma_gain),
-            share(it.red_v),
-            share(it.green_u),
-            share(it.green_v),
-            share(it.blue_u),
-        ])
+    /// Scales fixed-point coefficients for the kernel, which holds luma and the levels of RGB as
+    /// fractions of 256.
+    fn from(fixed: crate::image::Colour) -> Self {
+        /// The kernel reads a luma sample as a float that is this much too large. Subtracting
+        /// black removes the excess too.
+        const BIAS: i32 = 1 << 23;
+        let fraction = |coefficient: i32| coefficient as f32 / (256 << COLOUR_SHIFT) as f32;
+        Self {
+            black: -((BIAS + fixed.black) as f32) / 256.0,
+            luma_gain: fraction(256 * fixed.luma_gain),
+            red_v: fraction(fixed.red_v),
+            green_u: fraction(fixed.green_u),
+            green_v: fraction(fixed.green_v),
+            blue_u: fraction(fixed.blue_u),
+        }
     }
 }
 
+/// The part of the frame that `unpack` reads.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Part {
+    /// The width and height.
     pub(crate) size: [u32; 2],
+    /// The column and row at which the picture begins within the part.
     pub(crate) skip: [u32; 2],
     pub(crate) is_turned: u32,
     pub(crate) red: u32,
 }
 
+/// The argument of every `unpack` kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Unpack {
@@ -79,14 +100,18 @@ pub(crate) struct Unpack {
     pub(crate) colour: Colour,
 }
 
+/// The argument of the `tensor` kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Tensor {
     pub(super) stage: Stage,
     pub(super) geometry: Geometry,
     pub(super) taps: u64,
+    /// The width and height of the whole tensor.
     pub(super) size: [u32; 2],
+    /// The left and top of the rectangle that the picture fills.
     pub(super) offset: [u32; 2],
+    /// The width and height of that rectangle.
     pub(super) inner: [u32; 2],
     pub(super) is_f32: u32,
     pub(super) on_device: u32,
@@ -94,15 +119,18 @@ pub(super) struct Tensor {
     pub(super) bias: [f32; 3],
 }
 
+/// The argument of the `corners` kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Corners {
     pub(super) stage: Stage,
     pub(super) geometry: Geometry,
     pub(super) threshold: u32,
+    /// Explicit padding.
     pub(super) unused: u32,
 }
 
+/// The argument of the `stats` kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Stats {
@@ -111,34 +139,10 @@ pub(super) struct Stats {
     pub(super) totals: u64,
 }
 
+/// The argument of a custom branch's kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Custom {
     pub(super) stage: Stage,
     pub(super) geometry: Geometry,
-}
-
-#[cfg(test)]
-mod tests {
-    use std::mem::offset_of;
-
-    use super::*;
-    use crate::plan::Signal;
-
-    macro_rules! offsets {
-        ($type:ty: $($field:ident),+) => { [$(offset_of!($type, $field)),+] };
-    }
-
-    #[test]
-    fn what_users_ptx_reads_and_writes_stays_where_it_is() {
-        assert_eq!(offsets!(Job: ticket, skip, picture, previous, results), [0, 4, 16, 24, 32]);
-        assert_eq!(offsets!(Stage: job, blocks_done, index, result_offset), [0, 8, 16, 20]);
-        assert_eq!(offsets!(Geometry: width, height, pitch, rgb_offset), [0, 4, 8, 12]);
-        assert_eq!(offsets!(Custom: stage, geometry), [0, 24]);
-        assert_eq!(
-            offsets!(Signal: started_at, last_block_at, ended_at, started, done),
-            [0, 8, 16, 24, 28]
-        );
-        assert_eq!((size_of::<Custom>(), size_of::<Signal>(), BLOCK), (40, 64, 256));
-    }
 }

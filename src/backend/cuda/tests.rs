@@ -1,8 +1,187 @@
-//! What the host and the committed PTX must agree on. The calls are tested in `pipeline`.
+//! Checks that the host and the kernels agree on the data that they share. The CUDA calls are
+//! tested in `pipeline`.
 
-use super::*;
-use crate::image::{FrameFormat, PixelFormat, TensorSpec};
-use crate::plan::Branch;
+use std::collections::BTreeSet;
+use std::mem::offset_of;
+use std::path::Path;
+
+use super::launches::{Launch, Scratch};
+use super::params;
+use crate::image::{CELL, FrameFormat, PixelFormat, Tap, TensorSpec, WEIGHT_BITS};
+use crate::memory::Allocator;
+use crate::plan::{Branch, Geometry, Layout, PLACE_BITS, Signal, Totals};
+
+/// Returns the assertions that the CUDA source must make about the twins of the given Rust structs.
+///
+/// An entry is `RustType as CudaName { fields }`. A field that is an array in Rust and separate
+/// fields in CUDA is written `field as [first, second]`.
+macro_rules! assertions_for {
+    ($($rust:ty as $cuda:ident { $($field:ident $(as [$($part:ident),+])?),+ $(,)? })+) => {{
+        let mut lines = BTreeSet::new();
+        $({
+            type Struct = $rust;
+            // This pattern does not compile if a field is missing from the list.
+            let _ = |Struct { $($field: _),+ }: Struct| ();
+            let name = stringify!($cuda);
+            lines.insert(format!("ASSERT_SIZE({name}, {});", size_of::<Struct>()));
+            $(lines.extend(field_assertions(
+                name,
+                assertions_for!(@names $field $($($part)+)?),
+                offset_of!(Struct, $field),
+                size_of_field(|it: &Struct| &it.$field),
+            ));)+
+        })+
+        lines
+    }};
+    (@names $field:ident) => { &[stringify!($field)] };
+    (@names $field:ident $($part:ident)+) => { &[$(stringify!($part)),+] };
+}
+
+fn size_of_field<Struct, Field>(_: fn(&Struct) -> &Field) -> usize {
+    size_of::<Field>()
+}
+
+/// Returns the assertions for CUDA `fields` of equal size that together make up one Rust field.
+fn field_assertions(name: &str, fields: &[&str], offset: usize, bytes: usize) -> Vec<String> {
+    let field_bytes = bytes / fields.len();
+    let mut lines = Vec::new();
+    for (index, field) in fields.iter().enumerate() {
+        let field_offset = offset + index * field_bytes;
+        lines.push(format!("ASSERT_FIELD({name}, {field}, {field_offset}, {field_bytes});"));
+    }
+    lines
+}
+
+/// Returns the lines of the kernels' source that start with `prefix`.
+fn cuda_lines_starting_with(prefix: &str) -> BTreeSet<String> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut paths = vec![root.join("include/steadyframe.cuh")];
+    for entry in std::fs::read_dir(root.join("kernels")).unwrap() {
+        let path = entry.unwrap().path();
+        if path.extension().is_some_and(|extension| extension == "cu" || extension == "cuh") {
+            paths.push(path);
+        }
+    }
+    let mut lines = BTreeSet::new();
+    for path in paths {
+        let text = std::fs::read_to_string(path).unwrap();
+        lines.extend(text.lines().filter(|line| line.starts_with(prefix)).map(String::from));
+    }
+    lines
+}
+
+// TEMPORARY: these stand in for structs that the host declares privately, or as arrays of words.
+#[allow(dead_code)]
+mod stand_in {
+    use super::params;
+
+    #[repr(C)]
+    pub(super) struct Levels {
+        pub(super) shift: u32,
+        pub(super) most: u32,
+        pub(super) black: u32,
+        pub(super) factors: [u32; 3],
+    }
+    #[repr(C)]
+    pub(super) struct Plane {
+        pub(super) offset: u32,
+        pub(super) stride: u32,
+    }
+    #[repr(C)]
+    pub(super) struct Relay {
+        pub(super) job: params::Job,
+        pub(super) ready: u32,
+    }
+    #[repr(C)]
+    pub(super) struct Fault {
+        pub(super) signal_early: u32,
+        pub(super) trap: u32,
+        pub(super) delay_us: u32,
+    }
+    #[repr(C)]
+    pub(super) struct Faulty {
+        pub(super) tensor: params::Tensor,
+        pub(super) fault: u64,
+    }
+}
+
+/// The CUDA compiler checks the same assertions against the CUDA structs: see `kernels/offsets.cuh`.
+#[test]
+fn the_cuda_source_asserts_the_layout_of_every_rust_struct_that_it_shares() {
+    let from_rust = assertions_for! {
+        stand_in::Levels as Levels { shift, most, black, factors }
+        params::Job as Job { ticket, skip, input, picture, previous, results, levels }
+        Signal as Signal { started_at, last_block_at, ended_at, started, done }
+        params::Stage as Stage { job, blocks_done, index, result_offset }
+        Geometry as Geometry { width, height, pitch, rgb_offset }
+        params::Custom as OwnParams { stage, geometry }
+
+        stand_in::Plane as Plane { offset, stride }
+        params::Colour as Colour { black, luma_gain, red_v, green_u, green_v, blue_u }
+        params::Part as Part { size as [width, height], skip as [skip_x, skip_y], is_turned, red }
+        stand_in::Relay as Relay { job, ready }
+        params::Unpack as UnpackParams {
+            stage, geometry, mapped_job, relay, channel_sums, tones, planes, part, colour,
+        }
+
+        Tap as Tap { first, weight }
+        params::Tensor as TensorParams {
+            stage, geometry, taps,
+            size as [width, height], offset as [left, top], inner as [inner_width, inner_height],
+            is_f32, on_device, scale, bias,
+        }
+        params::Corners as CornersParams { stage, geometry, threshold, unused }
+        Totals as Totals { histogram, channel_sums, gradient_energy }
+        params::Stats as StatsParams { stage, geometry, totals }
+
+        stand_in::Fault as Fault { signal_early, trap, delay_us }
+        stand_in::Faulty as FaultyParams { tensor, fault }
+    };
+    let in_cuda = cuda_lines_starting_with("ASSERT_");
+
+    let only_rust: Vec<_> = from_rust.difference(&in_cuda).collect();
+    let only_cuda: Vec<_> = in_cuda.difference(&from_rust).collect();
+    assert!(
+        only_rust.is_empty() && only_cuda.is_empty(),
+        "the Rust structs need {only_rust:#?}, but the CUDA source has {only_cuda:#?}"
+    );
+}
+
+#[test]
+fn the_cuda_source_has_the_same_constants() {
+    let constants = [
+        ("BLOCK", params::BLOCK),
+        ("RUN", params::RUN),
+        ("CELL", CELL),
+        ("PLACE_BITS", PLACE_BITS),
+        ("WEIGHT_BITS", WEIGHT_BITS),
+    ];
+    let in_cuda = cuda_lines_starting_with("constexpr u32 ");
+    for (name, value) in constants {
+        let line = format!("constexpr u32 {name} = {value};");
+        assert!(in_cuda.contains(&line), "the CUDA source lacks `{line}`");
+    }
+}
+
+/// Users keep PTX that was compiled with an earlier `steadyframe.cuh`. What that PTX reads and
+/// writes must therefore stay in place, even if both sides are changed together.
+#[test]
+fn the_layout_that_users_ptx_depends_on_is_unchanged() {
+    macro_rules! offsets {
+        ($type:ty: $($field:ident),+) => { [$(offset_of!($type, $field)),+] };
+    }
+    assert_eq!(offsets!(params::Job: ticket, skip, picture, previous, results), [0, 4, 16, 24, 32]);
+    assert_eq!(offsets!(params::Stage: job, blocks_done, index, result_offset), [0, 8, 16, 20]);
+    assert_eq!(offsets!(Geometry: width, height, pitch, rgb_offset), [0, 4, 8, 12]);
+    assert_eq!(offsets!(params::Custom: stage, geometry), [0, 24]);
+    assert_eq!(
+        offsets!(Signal: started_at, last_block_at, ended_at, started, done),
+        [0, 8, 16, 24, 28]
+    );
+    assert_eq!(size_of::<params::Custom>(), 40);
+    assert_eq!(size_of::<Signal>(), 64);
+    assert_eq!(params::BLOCK, 256);
+}
 
 #[test]
 fn every_launch_names_a_kernel_that_takes_an_argument_of_its_size() {
@@ -12,9 +191,9 @@ fn every_launch_names_a_kernel_that_takes_an_argument_of_its_size() {
         let launches = Scratch::new(&Allocator::Plain, &layout).unwrap().launches(&layout, 1);
         assert_eq!(launches.len(), 4);
         for Launch { ptx, entry, argument, .. } in launches {
-            let parameter =
-                format!(" {}_param_0[{}]", entry.to_str().unwrap(), size_of_val(&argument[..]));
-            assert!(ptx.to_str().unwrap().contains(&parameter), "no{parameter}");
+            let entry = entry.to_str().unwrap();
+            let parameter = format!(" {entry}_param_0[{}]", size_of_val(&argument[..]));
+            assert!(ptx.to_str().unwrap().contains(&parameter), "the PTX lacks{parameter}");
         }
     }
 }
