@@ -4,13 +4,13 @@ use cudarc::driver::sys::CUdevice_attribute;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Gpu {
-    /// 87 is compute capability 8.7.
+    /// The compute capability, times ten: 87 means 8.7.
     pub(crate) capability: u32,
     pub(crate) multiprocessors: u32,
-    /// Of each multiprocessor.
+    /// The shared memory of each multiprocessor.
     pub(crate) shared_bytes: u32,
     pub(crate) is_integrated: bool,
-    /// 10020 is CUDA 10.2.
+    /// The result of `cuDriverGetVersion`: 10020 means CUDA 10.2.
     pub(crate) driver_version: u32,
 }
 
@@ -52,7 +52,7 @@ impl Gpu {
         }
     }
 
-    /// Whether the driver knows this version of PTX. A driver that is not listed knows all.
+    /// Returns whether the driver accepts this PTX's version. A driver that is not listed accepts any.
     pub(super) fn knows_version_of(&self, ptx: &str) -> bool {
         let newest = match self.driver_version {
             10020 => (6, 5),
@@ -66,7 +66,7 @@ impl Gpu {
         version.is_none_or(|version| version <= newest)
     }
 
-    /// The blocks of a kernel that one multiprocessor holds, by their threads and shared memory.
+    /// Returns how many blocks of a kernel fit on one multiprocessor, by their threads and shared memory.
     /// Registers are left out, as PTX does not fix their number.
     pub(super) fn occupancy(&self, ptx: &str, entry: &str, threads: u32) -> u32 {
         const THREADS: u32 = 2048;
