@@ -1,12 +1,12 @@
-//! Is this board fit to keep deadlines? It serves the command, and is no part of the API.
+//! `steadyframe doctor`, which checks whether this board is set up to keep deadlines. This module
+//! serves the command, and is not part of the API.
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::backend::open_gpu;
-use crate::backend::{Backend, Wait};
+use crate::backend::{Backend, Wait, open_gpu};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board;
 use crate::monitor::watchdog::{self, Hang, Watched};
@@ -14,9 +14,10 @@ use crate::report::checkup::{self, Finding, Status};
 use crate::sys::cuda::Api;
 use crate::timing::{Board, Machine};
 
+/// The longest that one CUDA call may take while the GPU is opened.
 const HANG_LIMIT: Duration = Duration::from_secs(60);
 
-/// It displays as text for people.
+/// The findings about a board. `Display` writes them as text for people.
 #[derive(Debug)]
 pub struct Checkup {
     machine: Machine,
@@ -25,17 +26,18 @@ pub struct Checkup {
 }
 
 impl Checkup {
-    /// `root` is that of `/sys`, `/proc`, `/etc` and `/dev`.
+    /// Examines the board whose `/sys`, `/proc`, `/etc` and `/dev` are under `root`.
     ///
     /// # Errors
-    /// Only if the driver hangs. One that fails is a finding.
+    /// Fails only if the CUDA driver hangs. A driver that returns an error becomes a finding.
     pub fn of(root: &Path) -> Result<Self> {
         Self::with_gpu(root, describe_gpu)
     }
 
+    /// Does what [`of`](Self::of) does, with `open` to open the GPU and describe it.
     pub(crate) fn with_gpu(root: &Path, open: impl FnOnce() -> Result<String>) -> Result<Self> {
         let machine = board::describe(root);
-        // First, as opening the GPU wakes it.
+        // The survey comes first, because opening the GPU wakes it from its idle state.
         let mut board = board::survey(root, &machine);
         match open() {
             Ok(gpu) => board.cuda = Some(gpu),
@@ -51,45 +53,66 @@ impl Checkup {
         Ok(Self { findings, machine, board })
     }
 
-    fn counts(&self) -> [usize; 3] {
-        [Status::Fine, Status::Warning, Status::Unknown]
-            .map(|status| self.findings.iter().filter(|it| it.status == status).count())
+    fn count(&self, status: Status) -> usize {
+        self.findings.iter().filter(|finding| finding.status == status).count()
     }
 
-    /// For `--json`.
+    /// Returns the document that `--json` writes.
     pub fn to_json(&self) -> String {
-        let Self { machine, board, findings } = self;
-        let [fine, warnings, unknown] = self.counts();
-        let json = serde_json::json!({ "schema": 1, "counts": { "fine": fine, "warning": warnings, "unknown": unknown }, "findings": findings, "machine": machine, "board": board });
+        let json = serde_json::json!({
+            "schema": 1,
+            "counts": {
+                "fine": self.count(Status::Fine),
+                "warning": self.count(Status::Warning),
+                "unknown": self.count(Status::Unknown),
+            },
+            "findings": self.findings,
+            "machine": self.machine,
+            "board": self.board,
+        });
         format!("{json:#}")
     }
 }
 
+/// Opens the GPU and returns its description. This happens on a thread that the watchdog guards, so
+/// a driver that hangs gives an error.
 fn describe_gpu() -> Result<String> {
     let watched = Arc::<Watched>::default();
-    let (answer, answers) = crossbeam_channel::unbounded();
-    let theirs = watched.clone();
-    let verdict = answer.clone();
-    let open = move || {
-        let gpu = open_gpu(Backend::Auto, Wait::Hybrid, Api::load)
-            .inspect(|gpu| theirs.watch_gpu(gpu.as_ref()));
-        let absent = || Error::new(ErrorKind::Cuda, "no driver is installed (libcuda.so.1)");
-        drop(
-            answer
-                .send(gpu.and_then(|gpu| gpu.map(|gpu| gpu.device.to_string()).ok_or_else(absent))),
-        );
+    // Either the opening thread or the watchdog sends the result.
+    let (sender, receiver) = crossbeam_channel::unbounded();
+    let open = {
+        let watched = watched.clone();
+        let sender = sender.clone();
+        move || {
+            let _ = sender.send(open_and_describe_gpu(&watched));
+        }
     };
-    let on_hang = move |hang: &Hang| drop(verdict.send(Err(hang.error.clone())));
+    let on_hang = move |hang: &Hang| {
+        let _ = sender.send(Err(hang.error.clone()));
+    };
     watchdog::guard("doctor", watched, HANG_LIMIT, open, on_hang)?;
-    answers
+    receiver
         .recv()
         .unwrap_or_else(|_| Err(Error::new(ErrorKind::System, "opening the GPU panicked")))
 }
 
+fn open_and_describe_gpu(watched: &Watched) -> Result<String> {
+    let gpu = open_gpu(Backend::Auto, Wait::Hybrid, Api::load)?;
+    watched.watch_gpu(gpu.as_ref());
+    match gpu {
+        Some(gpu) => Ok(gpu.device.to_string()),
+        None => Err(Error::new(ErrorKind::Cuda, "no driver is installed (libcuda.so.1)")),
+    }
+}
+
 impl fmt::Display for Checkup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.findings.iter().try_for_each(|finding| writeln!(f, "{finding:#}"))?;
-        let [fine, warnings, unknown] = self.counts();
+        for finding in &self.findings {
+            writeln!(f, "{finding:#}")?;
+        }
+        let fine = self.count(Status::Fine);
+        let warnings = self.count(Status::Warning);
+        let unknown = self.count(Status::Unknown);
         writeln!(f, "\n{fine} fine, {warnings} with a warning, {unknown} unknown")
     }
 }

@@ -1,8 +1,10 @@
-//! What can run beside a benchmark. Each acts in bursts, with a pause that no frame rate divides.
+//! The loads that can run beside a benchmark. Each acts in bursts, with pauses between them.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
+
+use crossbeam_channel::Sender;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::named::named_enum;
@@ -13,8 +15,9 @@ use crate::sys::sched;
 use crate::tools::selftest::drills::{Drill, FaultInjector};
 
 const BURST: Nanos = 30 * MILLISECOND;
+/// The pause is no multiple of a common frame period, so bursts hit every phase of a frame.
 const PAUSE: Duration = Duration::from_millis(37);
-const ALLOCATION: usize = 256 << 20;
+const ALLOCATION_BYTES: usize = 256 << 20;
 
 named_enum! {
     /// What runs beside the benchmark.
@@ -25,12 +28,13 @@ named_enum! {
         Malloc = "malloc",
         /// Long kernels on another stream.
         OtherStream = "other-stream",
-        /// The same, from another process.
+        /// Long kernels from another process.
         OtherProcess = "other-process",
     }
 }
 
-/// Runs `work`, which gets the pipeline as the disturbance needs it.
+/// Runs `work` while another thread makes the disturbance. `work` receives the pipeline with any
+/// changes that the disturbance needs, such as the CPU that its frame thread runs on.
 pub(super) fn during(
     disturbance: Option<Disturbance>,
     gpu: &Arc<Context>,
@@ -38,34 +42,50 @@ pub(super) fn during(
     work: impl FnOnce(Pipeline) -> Result<()>,
 ) -> Result<()> {
     let Some(disturbance) = disturbance else { return work(pipeline) };
-    let (ready, readied) = crossbeam_channel::bounded(1);
+    let (pipeline_sender, pipeline_receiver) = crossbeam_channel::bounded(1);
     let stop = Arc::new(AtomicBool::new(false));
-    let gpu = gpu.clone();
-    let is_over = stop.clone();
-    let disturb = move || {
-        gpu.make_current();
-        let mut injector = FaultInjector::new(
-            disturbance.name().parse::<Drill>()?,
-            Some(gpu.clone()),
-            Default::default(),
-        )?;
-        let _ = ready.send(injector.resources(pipeline, &mut Default::default()));
-        while !is_over.load(SeqCst) {
-            match disturbance {
-                Disturbance::Malloc => DeviceMemory::allocate_and_free(&gpu, ALLOCATION)?,
-                _ => injector.stall(BURST, &mut fastrand::Rng::with_seed(1))?,
-            }
-            std::thread::sleep(PAUSE);
-        }
-        Ok(())
+    let thread = sched::spawn("disturbance", {
+        let gpu = gpu.clone();
+        let stop = stop.clone();
+        move || disturb(disturbance, &gpu, pipeline, &pipeline_sender, &stop)
+    })?;
+
+    let work_result = match pipeline_receiver.recv() {
+        Ok(pipeline) => work(pipeline),
+        // The thread failed to set up, and joining it returns the error.
+        Err(_) => Ok(()),
     };
-    let thread = sched::spawn("disturbance", disturb)?;
-    let worked = readied.recv().map_or(Ok(()), work);
     stop.store(true, SeqCst);
-    // After a hang the thread may be stuck in the driver as well.
-    if worked.as_ref().is_err_and(|error| error.kind() == ErrorKind::Hang) {
-        return worked;
+    // After a hang the thread may be stuck in the driver as well, so it is not joined.
+    if work_result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Hang) {
+        return work_result;
     }
-    let panicked = |_| Err(Error::new(ErrorKind::System, "the disturbing thread panicked"));
-    worked.and(thread.join().unwrap_or_else(panicked))
+    let thread_result = thread
+        .join()
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::System, "the disturbing thread panicked")));
+    work_result.and(thread_result)
+}
+
+/// The body of the disturbing thread. It sends the pipeline back once it is ready, and then makes
+/// bursts of load until `stop` is set.
+fn disturb(
+    disturbance: Disturbance,
+    gpu: &Arc<Context>,
+    pipeline: Pipeline,
+    pipeline_sender: &Sender<Pipeline>,
+    stop: &AtomicBool,
+) -> Result<()> {
+    gpu.make_current();
+    // Each disturbance has the name of the drill that makes the same load.
+    let drill = disturbance.name().parse::<Drill>()?;
+    let mut injector = FaultInjector::new(drill, Some(gpu.clone()), Default::default())?;
+    let _ = pipeline_sender.send(injector.resources(pipeline, &mut Default::default()));
+    while !stop.load(SeqCst) {
+        match disturbance {
+            Disturbance::Malloc => DeviceMemory::allocate_and_free(gpu, ALLOCATION_BYTES)?,
+            _ => injector.stall(BURST, &mut fastrand::Rng::with_seed(1))?,
+        }
+        std::thread::sleep(PAUSE);
+    }
+    Ok(())
 }
