@@ -26,12 +26,12 @@ mod backend;
 mod base;
 mod board;
 mod diagnose;
-#[cfg(feature = "flags")]
-#[doc(hidden)]
-pub mod flags;
 mod image;
 mod memory;
 mod monitor;
+#[cfg(feature = "flags")]
+#[doc(hidden)]
+pub mod options;
 mod pipeline;
 mod plan;
 mod raw;
@@ -50,6 +50,9 @@ pub use base::error::{Error, ErrorKind};
 pub use image::{
     Gamma, Letterbox, Matrix, Padding, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
 };
+#[cfg(feature = "flags")]
+#[doc(hidden)]
+pub use options as flags;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use pipeline::overhead::measure as measure_overhead;
