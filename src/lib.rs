@@ -1,8 +1,14 @@
-//! A zero-copy camera frame pipeline that holds every frame against a deadline, and explains a
+//! A zero-copy camera frame pipeline that checks every frame against a deadline, and explains a
 //! late one down to the API call.
 //!
-//! A [`Pipeline`] describes the work. Preparing it allocates everything and gives a [`Ready`];
-//! starting that gives a [`Live`], which lends out each [`Frame`] and ends in a [`Report`].
+//! A run goes through four types:
+//!
+//! 1. A [`Pipeline`] describes the [`Source`] and the work to do on each frame.
+//! 2. [`Pipeline::prepare`] opens the source, allocates all memory and returns a [`Ready`].
+//! 3. [`Ready::start`] returns a [`Live`] run, which lends you each frame's results as a [`Frame`].
+//! 4. [`Live::stop`] returns the [`Report`].
+//!
+//! [`Ready::run`] combines the last two steps:
 //!
 //! ```
 //! use std::time::Duration;
@@ -52,7 +58,7 @@ pub use image::{
 };
 #[cfg(feature = "flags")]
 #[doc(hidden)]
-pub use options as flags;
+pub use options::release_1 as flags;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use pipeline::overhead::measure as measure_overhead;

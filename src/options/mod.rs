@@ -1,17 +1,33 @@
-//! The flags that describe a pipeline, and what else the command and the C interface need of the
-//! library. None of it is part of the public API.
+//! The options that describe a pipeline, declared once for every front end.
+//!
+//! An option is a field of a `clap` struct, and its doc comment is its text in `--help`. The
+//! command parses the options from its command line, and turns a config file's keys into the same
+//! flags. The C interface parses them from a list of strings.
+//!
+//! [`PipelineOptions`] holds what every front end accepts, and builds the pipelines.
+//! [`ConsumerOptions`] adds what only makes sense in a program that takes the results itself.
+//!
+//! Nothing here is part of the public API.
 
+mod builder;
+mod consumer;
+mod errors;
+mod input;
 pub mod parse;
-pub mod source;
-pub mod work;
+mod pipeline;
+mod real_time;
+pub mod release_1;
+mod source;
+pub mod support;
+#[cfg(test)]
+mod tests;
+mod work;
 
-use std::fs::File;
-use std::os::fd::AsFd;
-
-pub use crate::base::output_file::create_at_or_near;
-pub use crate::base::printable::printable;
-pub use crate::report::unstarted_json;
-
-pub fn file_behind(stream: impl AsFd) -> std::io::Result<File> {
-    stream.as_fd().try_clone_to_owned().map(File::from)
-}
+pub use builder::Builder;
+pub use consumer::ConsumerOptions;
+pub use errors::describe_setting_error;
+pub use input::InputOptions;
+pub use pipeline::{LibraryOptions, PipelineOptions};
+pub use real_time::RealTimeOptions;
+pub use source::{SourceSettings, SourceSpec, is_source_name};
+pub use work::WorkOptions;
