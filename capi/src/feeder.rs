@@ -1,37 +1,43 @@
-//! Feeding frames that the program has.
+//! The functions with which a program feeds its own frames to a run.
 
 use std::ffi::c_void;
 use std::time::Duration;
 
-use crate::boundary::{Status, cleared, given, guarded};
+use crate::boundary::{Status, catch_errors, cleared, require_non_null, required};
 use crate::run::Run;
 
-/// Feeds one source, from any one thread at a time.
+/// Feeds frames to one source. Use it from one thread at a time.
 pub struct Feeder(steadyframe::Feeder);
 
-fn moment(nanoseconds: u64) -> Option<Duration> {
+/// Converts a time from C, where 0 stands for now.
+fn timestamp(nanoseconds: u64) -> Option<Duration> {
     (nanoseconds > 0).then(|| Duration::from_nanos(nanoseconds))
 }
 
-/// The one feeder of a `--source fed` or `--source fed-in-place`. Sources are counted from 0.
+/// Gets the feeder of a `--source fed` or `--source fed-in-place`. Each such source has only one.
+/// Sources are counted from 0.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_feeder_new(
     run: Option<&Run>,
     source: usize,
     feeder: Option<&mut *mut Feeder>,
 ) -> Status {
-    guarded(|| {
-        let feeder = given(cleared(feeder))?;
-        *feeder = Box::into_raw(Box::new(Feeder(given(run)?.0.feeder(source)?)));
+    catch_errors(|| {
+        let output = required(cleared(feeder))?;
+        let feeder = required(run)?.0.feeder(source)?;
+        *output = Box::into_raw(Box::new(Feeder(feeder)));
         Ok(Status::Ok)
     })
 }
 
-/// Copies a frame from host memory, and returns when it has had its fate, or with `END`. Gaps in
-/// `sequence` count as lost. `complete_at_ns` is on `CLOCK_MONOTONIC`, and 0 is now.
+/// Copies a frame from host memory, and blocks until the pipeline has processed or skipped it.
+/// Returns `END` if the run has ended.
+///
+/// Numbers that `sequence` leaves out count as lost frames. `complete_at_ns` is the time at which
+/// the frame was complete, on `CLOCK_MONOTONIC`, or 0 for now.
 ///
 /// # Safety
-/// `frame` must have `bytes`.
+/// `frame` must point to `bytes` readable bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_feed(
     feeder: Option<&mut Feeder>,
@@ -40,22 +46,22 @@ pub unsafe extern "C" fn steadyframe_feed(
     sequence: u64,
     complete_at_ns: u64,
 ) -> Status {
-    guarded(|| {
-        // SAFETY: the caller vouches for it.
-        let frame = given(
-            (!frame.is_null()).then(|| unsafe { std::slice::from_raw_parts(frame.cast(), bytes) }),
-        )?;
-        given(feeder)?.0.feed(frame, sequence, moment(complete_at_ns))?;
+    catch_errors(|| {
+        require_non_null(frame)?;
+        // SAFETY: the pointer is not null, and the caller vouches for its length.
+        let frame = unsafe { std::slice::from_raw_parts(frame.cast(), bytes) };
+        required(feeder)?.0.feed(frame, sequence, timestamp(complete_at_ns))?;
         Ok(Status::Ok)
     })
 }
 
-/// The same with no copy, for device memory or the GPU's address of mapped host memory.
+/// Like `steadyframe_feed`, but without a copy. `frame` is in device memory, or is the GPU's address
+/// of mapped host memory.
 ///
 /// # Safety
-/// It is trusted that a whole frame lies there, that all writes to it have ended, and that it stays
+/// A whole frame must lie at that address, all writes to it must have ended, and it must stay
 /// unchanged until this returns. After an error it must stay until `steadyframe_stop` has returned,
-/// and for good if that gives `HANG`.
+/// and for ever if that returns `HANG`.
 ///
 /// The GPU reads in aligned units of 16 bytes, so the memory must be readable from the multiple
 /// of 16 at or below the frame's start to the one at or above its end. The extra bytes affect no
@@ -67,19 +73,19 @@ pub unsafe extern "C" fn steadyframe_feed_in_place(
     sequence: u64,
     complete_at_ns: u64,
 ) -> Status {
-    guarded(|| {
-        let feeder = &mut given(feeder)?.0;
+    catch_errors(|| {
+        let feeder = &mut required(feeder)?.0;
         let address = frame.expose_provenance() as u64;
-        // SAFETY: the caller vouches for it.
-        unsafe { feeder.feed_in_place(address, sequence, moment(complete_at_ns)) }?;
+        // SAFETY: this function has the same contract as the one that it calls.
+        unsafe { feeder.feed_in_place(address, sequence, timestamp(complete_at_ns)) }?;
         Ok(Status::Ok)
     })
 }
 
-/// Ends its source. Null is ignored.
+/// Frees the feeder, which ends its source. Null is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_feeder_free(feeder: Option<Box<Feeder>>) {
-    guarded(|| {
+    catch_errors(|| {
         drop(feeder);
         Ok(Status::Ok)
     });

@@ -1,4 +1,4 @@
-//! A loan of one frame's results.
+//! One frame's results as C structs, and the functions that end its loan.
 
 use std::ffi::{c_char, c_void};
 use std::ptr::null;
@@ -6,41 +6,43 @@ use std::time::UNIX_EPOCH;
 
 use steadyframe::{DevicePicture, Overdue, TensorType};
 
-use crate::boundary::{Result, Status, given, guarded, text_at};
+use crate::boundary::{Result, Status, c_str_at, catch_errors, require_non_null, required};
 
-/// The unpacked picture, where the GPU has it.
+/// The unpacked picture. The addresses are the GPU's.
 #[repr(C)]
 #[derive(Default)]
 pub struct Picture {
     pub width: u32,
     pub height: u32,
-    /// The pixels from one row to the next, in both planes.
+    /// The number of pixels from one row to the next, in both planes.
     pub pitch: u32,
-    /// A byte a pixel.
+    /// The luma plane, with one byte a pixel.
     pub luma: *const c_void,
-    /// Four bytes a pixel: red, green, blue, and one to ignore.
+    /// The colour plane, with four bytes a pixel: red, green, blue, and one to ignore.
     pub rgb: *const c_void,
     pub reserved: [u64; 4],
 }
 
-/// A network's input: 1 x 3 x height x width, RGB.
+/// A neural network's input: 1 x 3 x height x width, RGB.
 #[repr(C)]
 #[derive(Default)]
 pub struct Tensor {
-    /// Null if it is in device memory.
+    /// The host's address of the tensor. It is null if the tensor is in device memory.
     pub host: *const c_void,
+    /// The GPU's address of the tensor.
     pub device: *const c_void,
     pub width: u32,
     pub height: u32,
-    /// 2 for a half, and 4 for a float.
+    /// 2 for half precision, and 4 for `float`.
     pub element_bytes: u32,
-    /// A point of the tensor, times this and plus the next, is one of the sensor. Each is x, y.
+    /// Maps a point of the tensor to the sensor: `sensor = point * to_sensor_scale +
+    /// to_sensor_offset`. Both arrays hold x and then y.
     pub to_sensor_scale: [f32; 2],
     pub to_sensor_offset: [f32; 2],
     pub reserved: [u64; 4],
 }
 
-/// The best corner of a cell.
+/// The strongest corner in one cell of the picture.
 #[repr(C)]
 pub struct Corner {
     pub x: u32,
@@ -49,15 +51,16 @@ pub struct Corner {
     pub reserved: u32,
 }
 
-/// All that it points to is for reading, and holds until its loan ends. What is not there is zero.
+/// The results of one frame. Everything that it points to is read-only, and stays valid until the
+/// frame's loan ends. The fields of a result that the frame does not have are zero.
 #[repr(C)]
 #[derive(Default)]
 pub struct Frame {
-    /// Of this struct in the library that made it. Later releases may add fields at its end.
+    /// The size of this struct in the library that made it. Later releases may add fields at its end.
     pub size: usize,
     pub source: usize,
     pub number: u64,
-    /// The camera's own number for it.
+    /// The camera's own number for the frame.
     pub sequence: u64,
     pub captured_at_monotonic_ns: u64,
     pub captured_at_unix_ns: u64,
@@ -67,18 +70,27 @@ pub struct Frame {
     pub tensor: Tensor,
     pub corners: *const Corner,
     pub corner_count: usize,
-    /// 256 counts of luma.
+    /// The number of pixels with each of the 256 levels of luma.
     pub histogram: *const u32,
     pub mean_rgb: [f64; 3],
     pub sharpness: f64,
 }
 
-/// C sees only its head.
+/// A frame that C holds. C has a pointer to `head`, which as the first field of a `repr(C)` struct
+/// is also a pointer to the whole.
 #[repr(C)]
-struct Lent {
+struct Loan {
     head: Frame,
+    /// An overdue frame has no results, and so no frame of the library.
     frame: Option<steadyframe::Frame>,
+    /// The memory that `head.corners` points to.
     corners: Vec<Corner>,
+}
+
+impl Loan {
+    fn into_raw(self) -> *const Frame {
+        Box::into_raw(Box::new(self)).cast()
+    }
 }
 
 impl From<DevicePicture> for Picture {
@@ -90,76 +102,92 @@ impl From<DevicePicture> for Picture {
 impl From<steadyframe::Tensor<'_>> for Tensor {
     fn from(tensor: steadyframe::Tensor) -> Self {
         let [_, _, height, width] = tensor.shape().map(|side| side as u32);
-        let [origin, end] = [(0, 0), (width, height)]
-            .map(|(x, y)| tensor.letterbox().to_sensor(x as f32, y as f32));
+        let letterbox = tensor.letterbox();
+        let (start_x, start_y) = letterbox.to_sensor(0.0, 0.0);
+        let (end_x, end_y) = letterbox.to_sensor(width as f32, height as f32);
         Self {
             host: tensor.bytes().map_or(null(), |bytes| bytes.as_ptr().cast()),
             device: tensor.device_address() as _,
             width,
             height,
             element_bytes: if tensor.element() == TensorType::F16 { 2 } else { 4 },
-            to_sensor_scale: [
-                (end.0 - origin.0) / width as f32,
-                (end.1 - origin.1) / height as f32,
-            ],
-            to_sensor_offset: origin.into(),
+            to_sensor_scale: [(end_x - start_x) / width as f32, (end_y - start_y) / height as f32],
+            to_sensor_offset: [start_x, start_y],
             reserved: [0; 4],
         }
     }
 }
 
+impl From<steadyframe::Corner> for Corner {
+    fn from(steadyframe::Corner { x, y, score, .. }: steadyframe::Corner) -> Self {
+        Self { x, y, score, reserved: 0 }
+    }
+}
+
+/// Hands a frame to C, which must pass the pointer back to end the loan.
 pub(crate) fn lend(frame: steadyframe::Frame) -> *const Frame {
-    let corners: Vec<_> = frame
-        .corners()
-        .into_iter()
-        .flatten()
-        .map(|it| Corner { x: it.x, y: it.y, score: it.score, reserved: 0 })
-        .collect();
-    let head = Frame {
+    let since_epoch = frame.captured_at().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let mut head = Frame {
         size: size_of::<Frame>(),
         source: frame.source(),
         number: frame.number(),
         sequence: frame.sequence(),
         captured_at_monotonic_ns: frame.captured_at_monotonic().as_nanos() as u64,
-        captured_at_unix_ns: frame
-            .captured_at()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_nanos() as u64,
+        captured_at_unix_ns: since_epoch.as_nanos() as u64,
         latency_ns: frame.latency().as_nanos() as u64,
         is_on_time: frame.is_on_time(),
         picture: frame.device_picture().into(),
-        tensor: frame.tensor().map(Tensor::from).unwrap_or_default(),
-        corners: frame.corners().map_or(null(), |_| corners.as_ptr()),
-        corner_count: corners.len(),
-        histogram: frame.stats().map_or(null(), |stats| stats.histogram().as_ptr()),
-        mean_rgb: frame.stats().map(|stats| stats.mean_rgb()).unwrap_or_default(),
-        sharpness: frame.stats().map_or(0.0, |stats| stats.sharpness()),
+        ..Frame::default()
     };
-    Box::into_raw(Box::new(Lent { head, frame: Some(frame), corners })).cast()
+    if let Some(tensor) = frame.tensor() {
+        head.tensor = tensor.into();
+    }
+    let mut corners = Vec::new();
+    if let Some(found) = frame.corners() {
+        corners.extend(found.map(Corner::from));
+        head.corners = corners.as_ptr();
+        head.corner_count = corners.len();
+    }
+    if let Some(stats) = frame.stats() {
+        head.histogram = stats.histogram().as_ptr();
+        head.mean_rgb = stats.mean_rgb();
+        head.sharpness = stats.sharpness();
+    }
+    Loan { head, frame: Some(frame), corners }.into_raw()
 }
 
-pub(crate) fn announce(Overdue { source, number, .. }: Overdue) -> *const Frame {
+/// Like `lend`, for a frame that has no results yet.
+pub(crate) fn lend_overdue(Overdue { source, number, .. }: Overdue) -> *const Frame {
     let head = Frame { size: size_of::<Frame>(), source, number, ..Frame::default() };
-    Box::into_raw(Box::new(Lent { head, frame: None, corners: Vec::new() })).cast()
+    Loan { head, frame: None, corners: Vec::new() }.into_raw()
 }
 
+/// Returns the library's frame behind a pointer from C.
+///
 /// # Safety
 /// `frame` must be null, or on loan for `'a`.
 unsafe fn borrow<'a>(frame: *const Frame) -> Result<&'a steadyframe::Frame> {
-    // SAFETY: each `Frame` on loan is the head of a `Lent`.
-    let lent = given(unsafe { frame.cast::<Lent>().as_ref() })?;
-    lent.frame.as_ref().ok_or("a frame that is overdue has no results yet".into())
+    // SAFETY: each `Frame` on loan is the head of a `Loan`.
+    let loan = required(unsafe { frame.cast::<Loan>().as_ref() })?;
+    loan.frame.as_ref().ok_or_else(|| "a frame that is overdue has no results yet".into())
 }
 
+/// Frees what C holds, and returns the library's frame. Returns `None` for null, and for a frame
+/// that was overdue.
+///
 /// # Safety
 /// `frame` must be null, or on loan and not used again.
 unsafe fn take_back(frame: *const Frame) -> Option<steadyframe::Frame> {
-    // SAFETY: each `Frame` on loan is the head of a boxed `Lent`.
-    (!frame.is_null()).then(|| unsafe { Box::from_raw(frame.cast::<Lent>().cast_mut()) })?.frame
+    if frame.is_null() {
+        return None;
+    }
+    // SAFETY: each `Frame` on loan comes from `Loan::into_raw`.
+    let loan = unsafe { Box::from_raw(frame.cast::<Loan>().cast_mut()) };
+    loan.frame
 }
 
-/// The result of a branch of your own, which must have so many `bytes`; or null, after an error.
+/// Returns the result of your branch called `name`, whose size must be `bytes`. Returns null after
+/// an error, and `steadyframe_error` then says why.
 ///
 /// # Safety
 /// The frame must be on loan.
@@ -169,32 +197,42 @@ pub unsafe extern "C" fn steadyframe_result(
     name: *const c_char,
     bytes: usize,
 ) -> *const c_void {
-    let mut found = null();
-    guarded(|| {
-        // SAFETY: the caller vouches for both.
-        let (frame, name) = unsafe { (borrow(frame)?, given(text_at(name))?.to_string_lossy()) };
-        found = match frame.own_results().find(|&(own, _)| own == name) {
-            Some((_, result)) if result.len() == bytes => result.as_ptr().cast(),
-            Some((_, result)) => Err(format!(
-                "the result of {name} has {} bytes, not {bytes}: make the two structs alike",
-                result.len()
-            ))?,
-            None => Err(format!("this frame has no result called {name:?}: add that branch"))?,
+    let mut address = null();
+    catch_errors(|| {
+        // SAFETY: the caller vouches that the frame is on loan.
+        let frame = unsafe { borrow(frame) }?;
+        // SAFETY: the caller vouches that the name is null or a C string.
+        let name = required(unsafe { c_str_at(name) })?.to_string_lossy();
+        let Some((_, result)) = frame.own_results().find(|&(branch, _)| branch == name) else {
+            return Err(format!("this frame has no result called {name:?}: add that branch").into());
         };
+        if result.len() != bytes {
+            let actual = result.len();
+            let unit = if actual == 1 { "byte" } else { "bytes" };
+            let message = format!(
+                "the result of {name} has {actual} {unit}, not {bytes}: make the two structs alike"
+            );
+            return Err(message.into());
+        }
+        address = result.as_ptr().cast();
         Ok(Status::Ok)
     });
-    found
+    address
 }
 
-/// Has the loan's time count towards this span from now on, or with null towards no named one.
+/// Counts the loan's time from now on towards the span called `name`. If `name` is null, the time
+/// counts towards no named span.
 ///
 /// # Safety
 /// The frame must be on loan.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_span(frame: *const Frame, name: *const c_char) -> Status {
-    guarded(|| {
-        // SAFETY: the caller vouches for both.
-        unsafe { borrow(frame)?.span(text_at(name).map(|name| name.to_string_lossy()).as_deref()) };
+    catch_errors(|| {
+        // SAFETY: the caller vouches that the frame is on loan.
+        let frame = unsafe { borrow(frame) }?;
+        // SAFETY: the caller vouches that the name is null or a C string.
+        let name = unsafe { c_str_at(name) }.map(|name| name.to_string_lossy());
+        frame.span(name.as_deref());
         Ok(Status::Ok)
     })
 }
@@ -202,39 +240,46 @@ pub unsafe extern "C" fn steadyframe_span(frame: *const Frame, name: *const c_ch
 /// Ends the loan, and with it the frame's end-to-end time. Null is ignored.
 ///
 /// # Safety
-/// The frame must be on loan, and not be used again.
+/// The frame must be on loan, and must not be used again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_finish(frame: *const Frame) {
-    guarded(|| {
-        // SAFETY: the caller vouches for it.
-        unsafe { take_back(frame) }.into_iter().for_each(steadyframe::Frame::finish);
+    catch_errors(|| {
+        // SAFETY: the caller vouches that the frame is on loan, and gives it up.
+        if let Some(frame) = unsafe { take_back(frame) } {
+            frame.finish();
+        }
         Ok(Status::Ok)
     });
 }
 
-/// The same, when all the work that is now on a `cudaStream_t` has ended. It does not wait.
+/// Like `steadyframe_finish`, but the loan ends once all the work that is now on the `cudaStream_t`
+/// has ended. The call does not wait for that.
 ///
 /// # Safety
-/// As for `steadyframe_finish`. It is trusted that the stream is live and not being captured, and that
-/// all work which reads this frame is on it, or joined to it.
+/// As for `steadyframe_finish`. The stream must be valid and not being captured, and all work that
+/// reads this frame must be on the stream, or joined to it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_finish_on(frame: *const Frame, stream: *mut c_void) -> Status {
-    // SAFETY: the caller vouches for both.
-    guarded(|| unsafe {
-        given(frame.as_ref())?;
-        take_back(frame).map(|frame| frame.finish_on(stream)).transpose()?;
+    catch_errors(|| {
+        require_non_null(frame)?;
+        // SAFETY: the caller vouches that the frame is on loan, and gives it up.
+        if let Some(frame) = unsafe { take_back(frame) } {
+            // SAFETY: the caller vouches for the stream, and for the work that reads the frame.
+            unsafe { frame.finish_on(stream) }?;
+        }
         Ok(Status::Ok)
     })
 }
 
-/// Ends the loan. That counts only with `--end-to-end-deadline`, or after a span. Null is ignored.
+/// Ends the loan. The frame's end-to-end time is measured only with `--end-to-end-deadline`, or if
+/// `steadyframe_span` was called on it. Null is ignored.
 ///
 /// # Safety
 /// As for `steadyframe_finish`.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_release(frame: *const Frame) {
-    guarded(|| {
-        // SAFETY: the caller vouches for it.
+    catch_errors(|| {
+        // SAFETY: the caller vouches that the frame is on loan, and gives it up.
         drop(unsafe { take_back(frame) });
         Ok(Status::Ok)
     });

@@ -1,10 +1,12 @@
-//! The C interface: a thin layer over the library's public API. `include/steadyframe.h` is generated
-//! from it, comments and all.
+//! The C interface: a thin layer over the library's public API.
+//!
+//! `make header` generates `include/steadyframe.h` from this crate. The doc comments of the public
+//! items become the header's comments, and the order of the modules is the order of its functions.
 #![allow(unsafe_code, unreachable_pub)]
 
 mod boundary;
 mod feeder;
-mod flags;
 mod frame;
+mod logging;
 mod pipeline;
 mod run;

@@ -1,43 +1,80 @@
-//! Describing a pipeline.
+//! The functions that describe a pipeline before it is started.
 
-use std::ffi::{OsStr, c_char, c_int, c_void};
+use std::ffi::{OsStr, OsString, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
 use steadyframe::Kernel;
+use steadyframe::options::LibraryOptions;
 
-use crate::boundary::{Status, cleared, given, guarded, start_log, text_at};
+use crate::boundary::{Status, c_str_at, catch_errors, cleared, require_non_null, required};
 use crate::frame::Picture;
+use crate::logging::start_default_logger;
 
-/// Settings, which `steadyframe_start` turns into a run.
-pub struct Pipeline(pub(crate) Vec<steadyframe::Pipeline>);
+/// The settings of a pipeline, which `steadyframe_start` turns into a run.
+pub struct Pipeline {
+    per_source: Vec<steadyframe::Pipeline>,
+}
 
-/// What a branch of your own CUDA code is given. The addresses are the GPU's.
+/// What the callback of `steadyframe_add_cuda_branch` gets. The addresses are the GPU's.
 #[repr(C)]
 pub struct Enqueue {
-    /// Of this struct in the library that made it. Later releases may add fields at its end.
+    /// The size of this struct in the library that made it. Later releases may add fields at its end.
     pub size: usize,
-    /// Counted from 0. The calls for several sources come from several threads, and overlap.
+    /// The source, counted from 0. Each source calls from its own thread, so calls can overlap.
     pub source: usize,
     /// The `cudaStream_t` that all the work must go to, or be joined to.
     pub stream: *mut c_void,
     /// The frame's number, or -1 for a scratch frame of the warm-up.
     pub number: i64,
-    /// To read.
+    /// The unpacked picture, to read.
     pub picture: Picture,
-    /// To read. Null if that branch is off.
+    /// The tensor, to read. It is null if the `tensor` branch is off.
     pub tensor: *const c_void,
-    /// To write. It is mapped host memory.
+    /// The branch's result, to write. It is in mapped host memory.
     pub result: *mut c_void,
 }
 
 impl Pipeline {
-    fn change(
+    /// Replaces each source's pipeline with what `change` makes of its index and itself.
+    fn change_each(
         &mut self,
-        change: impl Fn((usize, steadyframe::Pipeline)) -> steadyframe::Pipeline,
-    ) -> Status {
-        self.0 = self.0.drain(..).enumerate().map(change).collect();
-        Status::Ok
+        change: impl Fn(usize, steadyframe::Pipeline) -> steadyframe::Pipeline,
+    ) {
+        let pipelines = self.per_source.drain(..).enumerate();
+        self.per_source = pipelines.map(|(source, pipeline)| change(source, pipeline)).collect();
     }
+
+    /// Joins the sources' pipelines into one. Returns `None` only if a panic has emptied the list.
+    pub(crate) fn join(self) -> Option<steadyframe::Pipeline> {
+        self.per_source.into_iter().reduce(steadyframe::Pipeline::beside)
+    }
+}
+
+impl Enqueue {
+    fn new(source: usize, branch: &steadyframe::Enqueue) -> Self {
+        Self {
+            size: size_of::<Self>(),
+            source,
+            stream: branch.stream,
+            number: branch.number.map_or(-1, |number| number as i64),
+            picture: branch.picture.into(),
+            tensor: branch.tensor.unwrap_or(0) as _,
+            result: branch.result as _,
+        }
+    }
+}
+
+/// Copies a list of C strings.
+///
+/// # Safety
+/// `list` must point to an array of C strings that ends in null.
+unsafe fn copy_strings(list: *const *const c_char) -> Vec<OsString> {
+    let mut strings = Vec::new();
+    // SAFETY: the loop ends at the array's null, and every pointer before that is a C string.
+    while let Some(string) = unsafe { c_str_at(*list.add(strings.len())) } {
+        strings.push(OsStr::from_bytes(string.to_bytes()).into());
+    }
+    strings
 }
 
 /// Makes a pipeline from flags, as in `{"--source", "/dev/video0", "--deadline", "8ms", NULL}`.
@@ -49,30 +86,31 @@ pub unsafe extern "C" fn steadyframe_pipeline_new(
     flags: *const *const c_char,
     pipeline: Option<&mut *mut Pipeline>,
 ) -> Status {
-    guarded(|| {
-        start_log(None);
-        let (pipeline, _) = (given(cleared(pipeline))?, given((!flags.is_null()).then_some(()))?);
-        // SAFETY: the caller vouches for the list, up to its null.
-        let flags = (0..).map_while(|index| unsafe { text_at(*flags.add(index)) });
-        let flags = flags.map(|flag| OsStr::from_bytes(flag.to_bytes()).into()).collect();
+    catch_errors(|| {
+        start_default_logger();
+        let output = required(cleared(pipeline))?;
+        require_non_null(flags)?;
+        // SAFETY: the list is not null, and the caller vouches that it ends in null.
+        let options = LibraryOptions::from_flags(unsafe { copy_strings(flags) })?;
         // SAFETY: the caller vouches for the kernels.
-        let pipelines = unsafe { crate::flags::pipelines(flags) }?;
-        *pipeline = Box::into_raw(Box::new(Pipeline(pipelines)));
+        let per_source = unsafe { options.build() };
+        *output = Box::into_raw(Box::new(Pipeline { per_source }));
         Ok(Status::Ok)
     })
 }
 
-/// For one that is not started after all. Null is ignored.
+/// Frees a pipeline that was not passed to `steadyframe_start`. Null is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_pipeline_free(pipeline: Option<Box<Pipeline>>) {
     drop(pipeline);
 }
 
-/// Adds a `.cu` or `.ptx` file as a branch of each source, named after the file. With null
-/// `parameters` it keeps its defaults.
+/// Adds a `.cu` or `.ptx` file as a branch of each source. The branch is named after the file. If
+/// `parameters` is null, the kernel keeps its default parameters.
 ///
 /// # Safety
-/// The kernel is trusted to write only to its own result and state. `parameters` must have `bytes`.
+/// The kernel is trusted to write only to its own result and state. Unless it is null, `parameters`
+/// must point to `bytes` readable bytes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_add_kernel(
     pipeline: Option<&mut Pipeline>,
@@ -80,28 +118,29 @@ pub unsafe extern "C" fn steadyframe_add_kernel(
     parameters: *const c_void,
     bytes: usize,
 ) -> Status {
-    guarded(|| {
-        // SAFETY: the caller vouches for the path, the kernel and the parameters.
-        let kernel = unsafe {
-            let kernel = Kernel::from_file(OsStr::from_bytes(given(text_at(path))?.to_bytes()));
-            match parameters.is_null() {
-                true => kernel,
-                false => {
-                    kernel.parameter_bytes(std::slice::from_raw_parts(parameters.cast(), bytes))
-                }
-            }
-        };
-        Ok(given(pipeline)?.change(|(_, pipeline)| pipeline.kernel(kernel.clone())))
+    catch_errors(|| {
+        // SAFETY: the caller vouches that the path is null or a C string.
+        let path = required(unsafe { c_str_at(path) })?;
+        // SAFETY: the caller vouches for the kernel.
+        let mut kernel = unsafe { Kernel::from_file(OsStr::from_bytes(path.to_bytes())) };
+        if !parameters.is_null() {
+            // SAFETY: the pointer is not null, and the caller vouches for its length.
+            let parameters = unsafe { std::slice::from_raw_parts(parameters.cast(), bytes) };
+            kernel = kernel.parameter_bytes(parameters);
+        }
+        required(pipeline)?.change_each(|_, pipeline| pipeline.kernel(kernel.clone()));
+        Ok(Status::Ok)
     })
 }
 
-/// Adds your own CUDA code as a branch of each source, whose frame thread calls `enqueue` for each
-/// frame. Anything but 0 from that ends the run.
+/// Adds your own CUDA code as a branch of each source. The source's frame thread calls `enqueue` for
+/// each frame. If `enqueue` returns anything but 0, the run ends.
 ///
 /// # Safety
 /// The work is trusted to write to none of the pipeline's memory but `result_bytes` of its result.
-/// `enqueue` must not throw, and `context` must suit it on any thread until the run has been stopped.
-/// If stopping it gives `HANG`, no call begins after that, but one that was stuck may go on.
+/// `enqueue` must not throw, and `context` must be valid for it on any thread until the run has been
+/// stopped. If `steadyframe_stop` returns `HANG`, no call begins after that, but a call that was
+/// stuck may go on.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_add_cuda_branch(
     pipeline: Option<&mut Pipeline>,
@@ -110,31 +149,25 @@ pub unsafe extern "C" fn steadyframe_add_cuda_branch(
     enqueue: Option<unsafe extern "C" fn(given: &Enqueue, context: *mut c_void) -> c_int>,
     context: *mut c_void,
 ) -> Status {
-    guarded(|| {
-        // SAFETY: the caller vouches for the name.
-        let name = given(unsafe { text_at(name) })?.to_string_lossy();
-        let enqueue = given(enqueue)?;
+    catch_errors(|| {
+        // SAFETY: the caller vouches that the name is null or a C string.
+        let name = required(unsafe { c_str_at(name) })?.to_string_lossy();
+        let enqueue = required(enqueue)?;
+        // The context is kept as an address, because a raw pointer cannot go to the frame threads.
         let context = context.expose_provenance();
-        let call = move |source, it: &steadyframe::Enqueue| {
-            let given = Enqueue {
-                size: size_of::<Enqueue>(),
-                source,
-                stream: it.stream,
-                number: it.number.map_or(-1, |number| number as i64),
-                picture: it.picture.into(),
-                tensor: it.tensor.unwrap_or(0) as _,
-                result: it.result as _,
+
+        required(pipeline)?.change_each(|source, pipeline| {
+            let call_enqueue = move |branch: &steadyframe::Enqueue| {
+                let context = std::ptr::with_exposed_provenance_mut(context);
+                // SAFETY: the caller vouches for the function and its context.
+                match unsafe { enqueue(&Enqueue::new(source, branch), context) } {
+                    0 => Ok(()),
+                    status => Err(format!("it returned {status}").into()),
+                }
             };
-            // SAFETY: the caller vouches for the function and its context.
-            match unsafe { enqueue(&given, std::ptr::with_exposed_provenance_mut(context)) } {
-                0 => Ok(()),
-                status => Err(format!("it returned {status}").into()),
-            }
-        };
-        let add = |(source, pipeline): (usize, steadyframe::Pipeline)| {
-            // SAFETY: the caller vouches for the work.
-            unsafe { pipeline.cuda_branch(name.clone(), result_bytes, move |it| call(source, it)) }
-        };
-        Ok(given(pipeline)?.change(add))
+            // SAFETY: the caller vouches for the work that `enqueue` starts.
+            unsafe { pipeline.cuda_branch(name.clone(), result_bytes, call_enqueue) }
+        });
+        Ok(Status::Ok)
     })
 }

@@ -1,27 +1,28 @@
-//! A running pipeline.
+//! The functions that start a pipeline, wait for its frames and stop it.
 
 use std::ffi::{CString, c_char};
 use std::time::Duration;
 
 use steadyframe::{Live, Next};
 
-use crate::boundary::{Status, c_text, cleared, given, guarded};
+use crate::boundary::{Status, catch_errors, cleared, required, to_c_string};
 use crate::frame::{self, Frame};
 use crate::pipeline::Pipeline;
 
-/// A running pipeline, for one thread at a time.
+/// A running pipeline. Use it from one thread at a time.
 pub struct Run(pub(crate) Live);
 
-/// Sets everything up, and starts the sources. It frees `pipeline`, whatever comes of it.
+/// Sets everything up, and starts the sources. It frees `pipeline`, even if it fails.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_start(
     pipeline: Option<Box<Pipeline>>,
     run: Option<&mut *mut Run>,
 ) -> Status {
-    guarded(|| {
-        let run = given(cleared(run))?;
-        let pipeline = given(given(pipeline)?.0.into_iter().reduce(steadyframe::Pipeline::beside))?;
-        *run = Box::into_raw(Box::new(Run(pipeline.prepare()?.start())));
+    catch_errors(|| {
+        let output = required(cleared(run))?;
+        let pipeline = required(pipeline.and_then(|pipeline| pipeline.join()))?;
+        let live = pipeline.prepare()?.start();
+        *output = Box::into_raw(Box::new(Run(live)));
         Ok(Status::Ok)
     })
 }
@@ -34,47 +35,55 @@ pub extern "C" fn steadyframe_wait(
     timeout_ns: u64,
     frame: Option<&mut *const Frame>,
 ) -> Status {
-    guarded(|| {
-        let out = given(frame)?;
-        *out = std::ptr::null();
-        let (lent, status) = match given(run)?.0.wait(Duration::from_nanos(timeout_ns))? {
+    catch_errors(|| {
+        let output = required(frame)?;
+        *output = std::ptr::null();
+        let (lent, status) = match required(run)?.0.wait(Duration::from_nanos(timeout_ns))? {
             Next::Frame(frame) => (frame::lend(frame), Status::Ok),
             Next::Early(frame) => (frame::lend(frame), Status::Early),
-            Next::Overdue(overdue) => (frame::announce(overdue), Status::Overdue),
+            Next::Overdue(overdue) => (frame::lend_overdue(overdue), Status::Overdue),
             Next::End => return Ok(Status::End),
             _ => return Ok(Status::Timeout),
         };
-        *out = lent;
+        *output = lent;
         Ok(status)
     })
 }
 
-/// Ends the run, and frees it. Frames that you hold stay valid. Unless they are null, `text` and
-/// `json` get the report, even if the run failed, or null if there is none; free each with
-/// `steadyframe_text_free`.
+/// Ends the run, and frees it. Frames that you hold stay valid.
+///
+/// `text` and `json` may each be null. Otherwise they receive the report, even if the run failed, or
+/// null if there is no report. Free each with `steadyframe_text_free`.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_stop(
     run: Option<Box<Run>>,
     text: Option<&mut *mut c_char>,
     json: Option<&mut *mut c_char>,
 ) -> Status {
-    guarded(|| {
+    catch_errors(|| {
         let text = cleared(text);
         let json = cleared(json);
-        let ending = given(run)?.0.stop();
-        let report = ending.as_ref().unwrap_or_else(|failure| failure.report());
-        text.into_iter().for_each(|text| *text = c_text(report).into_raw());
-        json.into_iter().for_each(|json| *json = c_text(report.to_json()).into_raw());
-        Ok(ending.map(|_| Status::Ok).map_err(steadyframe::Error::from)?)
+        let stopped = required(run)?.0.stop();
+        let report = stopped.as_ref().unwrap_or_else(|failure| failure.report());
+        if let Some(text) = text {
+            *text = to_c_string(report).into_raw();
+        }
+        if let Some(json) = json {
+            *json = to_c_string(report.to_json()).into_raw();
+        }
+        stopped.map_err(steadyframe::Error::from)?;
+        Ok(Status::Ok)
     })
 }
 
-/// Null is ignored.
+/// Frees a report. Null is ignored.
 ///
 /// # Safety
-/// It must come from `steadyframe_stop`, unchanged.
+/// `text` must come from `steadyframe_stop`, unchanged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_text_free(text: *mut c_char) {
-    // SAFETY: the caller vouches that it came from `into_raw`.
-    drop((!text.is_null()).then(|| unsafe { CString::from_raw(text) }));
+    if !text.is_null() {
+        // SAFETY: the caller vouches that the text came from `into_raw` in `steadyframe_stop`.
+        drop(unsafe { CString::from_raw(text) });
+    }
 }
