@@ -1,23 +1,24 @@
-//! `steadyframe bench`.
+//! `steadyframe bench`: compares the submit modes on this GPU, and times each kernel.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use steadyframe::Pipeline;
 use steadyframe::bench::{Bench, Disturbance, Part};
-use steadyframe::flags::parse;
-use steadyframe::flags::source::{Input, Spec};
-use steadyframe::flags::work::{Builder, RealTime, Work};
+use steadyframe::options::{
+    Builder, InputOptions, RealTimeOptions, SourceSpec, WorkOptions, parse,
+};
 
-use crate::Exit;
+use crate::exit::usage_error;
 use crate::output::Outputs;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
-    /// The frames of each way, in five rounds
-    #[arg(long, value_name = "N", default_value = "300", value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
+    /// How many frames to time for each way to submit, over five rounds
+    #[arg(long, value_name = "N", default_value = "300")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1 << 40))]
     frames: u64,
     /// Measure only these [default: copy,streams,graph,armed,kernels,reads]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -35,34 +36,48 @@ pub(crate) struct Options {
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
     /// synthetic, a camera such as /dev/video0, or a file, which is looped
-    #[arg(long, default_value = "synthetic", help_heading = "Input", value_parser = OsStringValueParser::new().try_map(Spec::parse))]
-    source: Spec,
+    #[arg(long, default_value = "synthetic", help_heading = "Input")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(SourceSpec::parse))]
+    source: SourceSpec,
     #[command(flatten, next_help_heading = "Input")]
-    input: Input,
+    input: InputOptions,
     #[command(flatten, next_help_heading = "Work")]
-    work: Work,
+    work: WorkOptions,
     #[command(flatten, next_help_heading = "Real time")]
-    real_time: RealTime,
+    real_time: RealTimeOptions,
+}
+
+impl Options {
+    /// Builds the pipeline to measure. The benchmark sets its length, backend and submit mode.
+    #[allow(unsafe_code)]
+    fn build_pipeline(&self) -> Pipeline {
+        let source = self.source.configure(self.source.source(), &self.input).looped(true);
+        let pipeline = Pipeline::new(source).with(self.deadline, Pipeline::deadline);
+        // SAFETY: whoever names a kernel to the command vouches for it, as for any program they run.
+        let pipeline = unsafe { self.work.apply(pipeline) };
+        let pipeline = self.real_time.apply(pipeline);
+        self.source.own.apply(pipeline)
+    }
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let Options { source, input, work, real_time, .. } = options;
+    let source = &options.source;
     if !source.can_start_again() || source.own.save.is_some() {
-        bail!(Exit::Usage("each round starts the source again, so it cannot be a pipe or be saved: first keep its frames with `steadyframe run --save`".into()));
+        return Err(usage_error(
+            "each round starts the source again, so it cannot be a pipe or be saved: first keep \
+             its frames with `steadyframe run --save`",
+        ));
     }
-    let mut output = Outputs::open(&[("json", &options.json)], source.metadata().as_slice())?;
-    let pipeline = Pipeline::new(source.own.input.apply(input.apply(source.source())).looped(true));
-    let pipeline =
-        real_time.apply(crate::with_work(pipeline, work)).with(source.own.cpu, Pipeline::cpu);
+    let mut outputs = Outputs::open(&[("json", &options.json)], source.metadata().as_slice())?;
     let bench = Bench {
-        pipeline: pipeline.with(source.own.deadline.or(options.deadline), Pipeline::deadline),
-        wait: real_time.wait,
+        pipeline: options.build_pipeline(),
+        wait: options.real_time.wait,
         frames: options.frames,
         parts: options.only.clone().unwrap_or(Part::ALL.into()),
         beside: options.beside,
         multiprocessors: options.multiprocessors,
     };
     let table = bench.run()?;
-    output.text(&table)?;
-    output.json(&table.to_json())
+    outputs.text(&table)?;
+    outputs.json(&table.to_json())
 }

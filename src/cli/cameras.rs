@@ -1,4 +1,4 @@
-//! `steadyframe cameras`.
+//! `steadyframe cameras`: lists the cameras, with their modes and controls.
 
 use std::path::PathBuf;
 
@@ -18,27 +18,31 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    let mut output = Outputs::open(&[("json", &options.json)], &[])?;
+    let mut outputs = Outputs::open(&[("json", &options.json)], &[])?;
     let found = match &options.device {
         Some(path) => vec![Ok(CameraInfo::of(path)?)],
         None => CameraInfo::all(),
     };
     if found.is_empty() {
-        output.text("No camera was found. Check the cable and `sudo dmesg`; a container needs --device /dev/video0.\n")?;
+        outputs.text(
+            "No camera was found. Check the cable and `sudo dmesg`; a container needs \
+             --device /dev/video0.\n",
+        )?;
     }
     let mut cameras = Vec::<Value>::new();
     let mut errors = Vec::new();
     for camera in found {
         match camera {
             Ok(camera) => {
-                output.text(&camera)?;
+                outputs.text(&camera)?;
                 cameras.push(serde_json::from_str(&camera.to_json())?);
             }
             Err(error) => {
-                output.text(format_args!("{error}\n"))?;
+                outputs.text(format_args!("{error}\n"))?;
                 errors.push(error.to_string());
             }
         }
     }
-    output.json(&format!("{:#}", json!({ "schema": 1, "cameras": cameras, "errors": errors })))
+    let json = json!({ "schema": 1, "cameras": cameras, "errors": errors });
+    outputs.json(&format!("{json:#}"))
 }

@@ -1,11 +1,11 @@
-//! `steadyframe doctor`.
+//! `steadyframe doctor`: checks whether this board is fit to keep deadlines.
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use steadyframe::doctor::Checkup;
 
-use crate::Exit;
+use crate::exit::usage_error;
 use crate::output::Outputs;
 
 #[derive(clap::Args)]
@@ -20,10 +20,10 @@ pub(crate) struct Options {
 
 pub(crate) fn run(Options { root, json }: &Options) -> Result<()> {
     if !root.is_dir() {
-        bail!(Exit::Usage(format!("--root needs a folder, which {root:?} is not")));
+        return Err(usage_error(format!("--root needs a folder, which {root:?} is not")));
     }
-    let mut output = Outputs::open(&[("json", json)], &[])?;
+    let mut outputs = Outputs::open(&[("json", json)], &[])?;
     let checkup = Checkup::of(root)?;
-    output.text(&checkup)?;
-    output.json(&checkup.to_json())
+    outputs.text(&checkup)?;
+    outputs.json(&checkup.to_json())
 }

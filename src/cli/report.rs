@@ -1,15 +1,16 @@
-//! `steadyframe report`.
+//! `steadyframe report`: turns a recording into a report, or compares two recordings.
 
 use std::io::Write;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use steadyframe::flags::parse;
+use anyhow::{Result, bail};
+use steadyframe::options::parse;
 use steadyframe::{Comparison, Recording};
 
-use crate::Exit;
+use crate::exit::{ExitError, usage_error};
 use crate::output::Outputs;
+use crate::plural;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -33,43 +34,50 @@ pub(crate) struct Options {
     #[arg(long, value_name = "RANGE", value_parser = parse::frame_range)]
     frames: Option<RangeInclusive<u64>>,
     /// Show what changed between two recordings
-    #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], conflicts_with_all = ["recording", "html", "csv", "trace", "frames"], action = clap::ArgAction::Set)]
+    #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], action = clap::ArgAction::Set)]
+    #[arg(conflicts_with_all = ["recording", "html", "csv", "trace", "frames"])]
     compare: Vec<PathBuf>,
     /// Exit with 3 if p50, p99 or the share of missed frames got worse by more than this, as in 10%
-    #[arg(long, value_name = "SHARE", value_parser = parse::share, requires = "compare", conflicts_with = "recording")]
+    #[arg(long, value_name = "SHARE", value_parser = parse::share)]
+    #[arg(requires = "compare", conflicts_with = "recording")]
     max_regression: Option<f64>,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    let Options { json, html, csv, trace, .. } = options;
-    if options.frames.is_some() && csv.is_none() && trace.is_none() {
-        return Err(Exit::Usage(
-            "--frames does not narrow the report: add --csv or --trace".into(),
-        )
-        .into());
+impl Options {
+    /// Returns whether an output lists single frames.
+    fn exports_frames(&self) -> bool {
+        self.csv.is_some() || self.trace.is_some()
     }
+}
 
+pub(crate) fn run(options: &Options) -> Result<()> {
+    if options.frames.is_some() && !options.exports_frames() {
+        return Err(usage_error("--frames does not narrow the report: add --csv or --trace"));
+    }
+    let Options { json, html, csv, trace, .. } = options;
     let mut outputs =
         Outputs::open(&[("json", json), ("html", html), ("csv", csv), ("trace", trace)], &[])?;
     match (&options.recording, &options.compare[..]) {
         (Some(path), _) => show(path, options, &mut outputs),
-        (None, [before, after]) => compare(before, after, options.max_regression, &mut outputs),
-        _ => Err(Exit::Usage("name a recording, or two after --compare".into()).into()),
+        (None, [before, after]) => compare(before, after, options, &mut outputs),
+        _ => Err(usage_error("name a recording, or two after --compare")),
     }
 }
 
 fn show(path: &Path, options: &Options, outputs: &mut Outputs) -> Result<()> {
-    let Options { frames, csv, trace, .. } = options;
-    let recording = frames.clone().into_iter().fold(Recording::open(path)?, Recording::frames);
-    if csv.is_some() || trace.is_some() {
+    let mut recording = Recording::open(path)?;
+    if options.exports_frames() {
         recording.check_exportable()?;
     }
-    let total = recording.report().frames().total;
-    if frames.as_ref().is_some_and(|frames| *frames.start() >= total) {
-        return Err(Exit::Usage(format!(
-            "--frames is past the end: the run had {total} frames, numbered from 0"
-        ))
-        .into());
+    if let Some(frames) = &options.frames {
+        let total = recording.report().frames().total;
+        if *frames.start() >= total {
+            return Err(usage_error(format!(
+                "--frames is past the end: the run had {}, numbered from 0",
+                plural::frames(total)
+            )));
+        }
+        recording = recording.frames(frames.clone());
     }
     let report = recording.report();
     outputs.text(report)?;
@@ -79,16 +87,20 @@ fn show(path: &Path, options: &Options, outputs: &mut Outputs) -> Result<()> {
     outputs.write("trace", |file| recording.write_trace(file))
 }
 
-fn compare(before: &Path, after: &Path, allowed: Option<f64>, outputs: &mut Outputs) -> Result<()> {
-    let comparison =
-        Comparison::new(Recording::open(before)?.report(), Recording::open(after)?.report());
-    let comparison = allowed.into_iter().fold(comparison, Comparison::allowing);
+fn compare(before: &Path, after: &Path, options: &Options, outputs: &mut Outputs) -> Result<()> {
+    let before = Recording::open(before)?;
+    let after = Recording::open(after)?;
+    let mut comparison = Comparison::new(before.report(), after.report());
+    if let Some(share) = options.max_regression {
+        comparison = comparison.allowing(share);
+    }
     outputs.text(&comparison)?;
     outputs.json(&comparison.to_json())?;
-    match comparison.regressions() {
-        [] => Ok(()),
-        regressions => {
-            Err(Exit::Missed(format!("beyond --max-regression: {}", regressions.join("; "))).into())
-        }
+
+    let regressions = comparison.regressions();
+    if !regressions.is_empty() {
+        let message = format!("beyond --max-regression: {}", regressions.join("; "));
+        bail!(ExitError::LimitExceeded(message));
     }
+    Ok(())
 }

@@ -1,55 +1,75 @@
-//! The signals that end a run.
+//! The command's handling of signals: interruptions, crashes, and what a watched program inherits.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use libc::{SIGABRT, SIGBUS, SIGCHLD, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGPIPE, SIGSEGV, SIGTERM};
+use rustix::process::{Resource, Rlimit, setrlimit};
 use steadyframe::CrashNote;
 
-/// The flag is set when the run should end with its report.
-pub(crate) fn catch_interruptions() -> io::Result<Arc<AtomicBool>> {
-    let interrupted = Arc::new(AtomicBool::new(false));
-    // Under `nohup` a closed terminal is to change nothing.
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
-        signal_hook::flag::register(signal, interrupted.clone())?;
+/// Notes the signals after which a run should end with its report.
+pub(crate) struct Interruption(Arc<AtomicBool>);
+
+impl Interruption {
+    /// Installs the signal handlers.
+    pub(crate) fn catch() -> io::Result<Self> {
+        let flag = Arc::new(AtomicBool::new(false));
+        signal_hook::flag::register(SIGINT, flag.clone())?;
+        signal_hook::flag::register(SIGTERM, flag.clone())?;
+        // Under `nohup`, closing the terminal must not end the run.
+        if !is_ignored(SIGHUP) {
+            signal_hook::flag::register(SIGHUP, flag.clone())?;
+        }
+        Ok(Self(flag))
     }
-    Ok(interrupted)
+
+    pub(crate) fn has_come(&self) -> bool {
+        self.0.load(Relaxed)
+    }
 }
 
 static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
 
-/// Before `main`, by when Rust has had it ignored.
+/// The loader runs this before `main`. By then Rust's runtime has set SIGPIPE to be ignored, and
+/// the inherited setting is lost.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_SIGPIPE: extern "C" fn() = {
-    extern "C" fn note() {
-        WAS_SIGPIPE_IGNORED.store(is_ignored(libc::SIGPIPE), Relaxed);
+    extern "C" fn note_sigpipe() {
+        WAS_SIGPIPE_IGNORED.store(is_ignored(SIGPIPE), Relaxed);
     }
-    note
+    note_sigpipe
 };
 
-/// Of those that this process changes, the ones that it was started with ignored.
+/// Returns the signals that were ignored when this process started, among those whose handling it
+/// changes. A watched program must find them ignored too.
 pub(crate) fn inherited_as_ignored() -> Vec<i32> {
-    [(libc::SIGPIPE, WAS_SIGPIPE_IGNORED.load(Relaxed)), (libc::SIGCHLD, is_ignored(libc::SIGCHLD))]
-        .into_iter()
-        .filter_map(|(signal, was)| was.then_some(signal))
-        .collect()
+    let mut signals = Vec::new();
+    if WAS_SIGPIPE_IGNORED.load(Relaxed) {
+        signals.push(SIGPIPE);
+    }
+    if is_ignored(SIGCHLD) {
+        signals.push(SIGCHLD);
+    }
+    signals
 }
 
-/// With no core dump, which would be ours.
-pub(crate) fn die_of(signal: i32) {
-    // SAFETY: the limit outlives its call, and the others take numbers.
+/// Ends this process by `signal`, as the watched program ended. There is no core dump, because it
+/// would show the watcher and not the program.
+pub(crate) fn terminate_by(signal: i32) {
+    let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    // SAFETY: both calls take only numbers, and the default action runs no code of this process.
     unsafe {
-        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
         libc::signal(signal, libc::SIG_DFL);
         libc::raise(signal);
     }
 }
 
 pub(crate) fn is_ignored(signal: i32) -> bool {
-    // SAFETY: all zeros is a valid action, and with no new one the call only writes the old.
+    // SAFETY: all zeros is a valid `sigaction`. Without a new action, the call only writes the
+    // current one there.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
         libc::sigaction(signal, std::ptr::null(), &mut action);
@@ -57,20 +77,25 @@ pub(crate) fn is_ignored(signal: i32) -> bool {
     }
 }
 
-/// From now on a crash completes the recording, and then takes its course.
-pub(crate) fn note_crashes(note: CrashNote) {
+/// Makes a crash write `note` to the recording, and then end the process as it would have.
+pub(crate) fn install_crash_handler(note: CrashNote) {
     static NOTE: OnceLock<CrashNote> = OnceLock::new();
-    extern "C" fn handle(signal: i32) {
-        NOTE.get().inspect(|note| note.write(signal));
-        // SAFETY: a handler may make this call. The default action is back in place.
+
+    extern "C" fn handle_crash(signal: i32) {
+        if let Some(note) = NOTE.get() {
+            note.write(signal);
+        }
+        // SAFETY: `raise` is async-signal-safe. `SA_RESETHAND` has restored the default action, so
+        // the signal does not come back here.
         unsafe { libc::raise(signal) };
     }
+
     NOTE.get_or_init(|| note);
-    for signal in [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGABRT] {
-        // SAFETY: all zeros is a valid action, and the handler does only what a handler may.
+    for signal in [SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT] {
+        // SAFETY: all zeros is a valid `sigaction`, and the handler is async-signal-safe.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = handle as *const () as usize;
+            action.sa_sigaction = handle_crash as *const () as usize;
             action.sa_flags = libc::SA_ONSTACK | libc::SA_RESETHAND;
             libc::sigaction(signal, &action, std::ptr::null_mut());
         }

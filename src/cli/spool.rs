@@ -1,4 +1,4 @@
-//! Writes to a stream on a thread of its own, so that a reader that has stalled holds up no other.
+//! Writes to a stream on a thread of its own, so that a stalled reader blocks no other thread.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -6,93 +6,108 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 
-/// A write waits this long, which keeps two streams in their order on one terminal.
+/// A write waits up to this long for its text to go out, which keeps the text of two streams in
+/// order on one terminal.
 const WRITE_WAIT: Duration = Duration::from_millis(100);
-/// A stream that takes nothing for so long is blocked.
-const PATIENCE: Duration = Duration::from_secs(2);
-const LARGEST_BACKLOG: usize = 1 << 20;
-/// Small enough for a slow reader's progress to show.
-const PIECE_BYTES: usize = 4096;
-const POLL: Duration = Duration::from_micros(200);
+/// A stream that accepts nothing for this long counts as blocked.
+const BLOCKED_AFTER: Duration = Duration::from_secs(2);
+const MAX_BACKLOG_BYTES: usize = 1 << 20;
+/// Text is written in chunks that are small enough for a slow reader's progress to show.
+const CHUNK_BYTES: usize = 4096;
+const WRITE_POLL_INTERVAL: Duration = Duration::from_micros(200);
+const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub(crate) struct Spool {
-    texts: Sender<Vec<u8>>,
+    queue: Sender<Vec<u8>>,
     state: Arc<State>,
 }
 
 #[derive(Default)]
 struct State {
+    /// The bytes that are queued and not yet written.
     backlog: AtomicUsize,
+    /// The bytes that were dropped, and that no later text has mentioned yet.
     dropped: AtomicUsize,
-    error: OnceLock<io::Error>,
+    first_error: OnceLock<io::Error>,
 }
 
 impl Spool {
-    pub(crate) fn new(mut stream: File) -> io::Result<Self> {
-        let (texts, queued) = crossbeam_channel::unbounded::<Vec<u8>>();
+    pub(crate) fn new(stream: File) -> io::Result<Self> {
+        let (sender, receiver) = crossbeam_channel::unbounded();
         let state = Arc::new(State::default());
-        let theirs = state.clone();
-        let write_all = move || {
-            for text in queued {
-                for piece in text.chunks(PIECE_BYTES) {
-                    if let Err(error) = stream.write_all(piece) {
-                        theirs.error.get_or_init(|| error);
-                    }
-                    theirs.backlog.fetch_sub(piece.len(), SeqCst);
-                }
-            }
-        };
-        std::thread::Builder::new().name("sf-spool".into()).spawn(write_all)?;
-        Ok(Self { texts, state })
+        let thread_state = state.clone();
+        let thread = std::thread::Builder::new().name("sf-spool".into());
+        thread.spawn(move || write_queued(stream, &receiver, &thread_state))?;
+        Ok(Self { queue: sender, state })
     }
 
-    /// Behind a large backlog the text is dropped, and a later one says so. It returns the first
-    /// error of any write so far.
+    /// Queues `text`, and returns the first error of any write so far. If the backlog is too large
+    /// the text is dropped, and the next text that gets through says so.
     pub(crate) fn write(&self, text: &[u8]) -> io::Result<()> {
         let state = &self.state;
-        let backlog = state.backlog.load(SeqCst);
-        if backlog > LARGEST_BACKLOG {
+        let earlier_backlog = state.backlog.load(SeqCst);
+        if earlier_backlog > MAX_BACKLOG_BYTES {
             state.dropped.fetch_add(text.len(), SeqCst);
-            return self.error();
+            return self.result();
         }
-        let text = match state.dropped.swap(0, SeqCst) {
-            0 => text.to_vec(),
-            bytes => {
-                [format!("({bytes} bytes were lost while nobody read)\n").as_bytes(), text].concat()
-            }
+
+        let mut bytes = match state.dropped.swap(0, SeqCst) {
+            0 => Vec::new(),
+            1 => b"(1 byte was lost while nobody read)\n".to_vec(),
+            dropped => format!("({dropped} bytes were lost while nobody read)\n").into_bytes(),
         };
-        state.backlog.fetch_add(text.len(), SeqCst);
-        let _ = self.texts.send(text);
-        let until = Instant::now() + WRITE_WAIT;
-        while backlog == 0 && state.backlog.load(SeqCst) > 0 && Instant::now() < until {
-            std::thread::sleep(POLL);
+        bytes.extend(text);
+        state.backlog.fetch_add(bytes.len(), SeqCst);
+        let _ = self.queue.send(bytes);
+
+        // A reader that is already behind is not waited for.
+        if earlier_backlog == 0 {
+            let deadline = Instant::now() + WRITE_WAIT;
+            while state.backlog.load(SeqCst) > 0 && Instant::now() < deadline {
+                std::thread::sleep(WRITE_POLL_INTERVAL);
+            }
         }
-        self.error()
+        self.result()
     }
 
-    /// Waits until all is written, or until the stream is blocked and `may_give_up` says so.
+    /// Blocks until everything is written, or until the stream is blocked and `may_give_up` is true.
     pub(crate) fn drain(&self, mut may_give_up: impl FnMut() -> bool) -> io::Result<()> {
-        let mut left = usize::MAX;
-        let mut moved_at = Instant::now();
+        let mut last_backlog = usize::MAX;
+        let mut progressed_at = Instant::now();
         loop {
-            match self.state.backlog.load(SeqCst) {
-                0 => return self.error(),
-                backlog if backlog != left => {
-                    left = backlog;
-                    moved_at = Instant::now();
-                }
-                _ if moved_at.elapsed() >= PATIENCE && may_give_up() => {
-                    return Err(io::Error::new(io::ErrorKind::TimedOut, "nobody reads it"));
-                }
-                _ => std::thread::sleep(10 * POLL),
+            let backlog = self.state.backlog.load(SeqCst);
+            if backlog == 0 {
+                return self.result();
+            } else if backlog != last_backlog {
+                last_backlog = backlog;
+                progressed_at = Instant::now();
+            } else if progressed_at.elapsed() >= BLOCKED_AFTER && may_give_up() {
+                return Err(io::Error::new(io::ErrorKind::TimedOut, "nobody reads it"));
+            } else {
+                std::thread::sleep(DRAIN_POLL_INTERVAL);
             }
         }
     }
 
-    fn error(&self) -> io::Result<()> {
-        let copy = |error: &io::Error| Err(io::Error::new(error.kind(), error.to_string()));
-        self.state.error.get().map_or(Ok(()), copy)
+    /// Returns a copy of the first error, if there has been one.
+    fn result(&self) -> io::Result<()> {
+        match self.state.first_error.get() {
+            Some(error) => Err(io::Error::new(error.kind(), error.to_string())),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The body of the spool's thread. It ends once the spool is dropped and the queue is empty.
+fn write_queued(mut stream: File, queue: &Receiver<Vec<u8>>, state: &State) {
+    for text in queue {
+        for chunk in text.chunks(CHUNK_BYTES) {
+            if let Err(error) = stream.write_all(chunk) {
+                state.first_error.get_or_init(|| error);
+            }
+            state.backlog.fetch_sub(chunk.len(), SeqCst);
+        }
     }
 }

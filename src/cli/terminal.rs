@@ -7,46 +7,69 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use steadyframe::Progress;
-use steadyframe::flags::file_behind;
+use steadyframe::options::support::file_behind;
 
-use crate::NO_THREAD;
+use crate::exit::NO_THREAD;
+use crate::plural;
 use crate::spool::Spool;
 
+const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
+const ERASE_LINE: &str = "\r\x1b[K";
+const WRAPPING_OFF: &str = "\x1b[?7l";
+const WRAPPING_ON: &str = "\x1b[?7h";
+
+/// Carries standard error after `stop_blocking`.
 static SPOOL: OnceLock<Spool> = OnceLock::new();
 
-const REFRESH: Duration = Duration::from_millis(250);
-
-/// What removes the status line, if there can be one.
-fn eraser() -> &'static str {
-    let is_capable =
-        io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-    if is_capable { "\r\x1b[K" } else { "" }
-}
-
-/// Unlike `eprint!`, it does not panic if nobody reads.
-pub(crate) fn say(text: &str) {
+/// Prints on standard error. Unlike `eprint!`, it does not panic if the reader has left.
+pub(crate) fn print(text: &str) {
     let _ = Stderr.write_all(text.as_bytes());
 }
 
-/// Of an output that is not where it was asked to be, which no log level may hide.
-pub(crate) fn warn(warning: impl Display) {
-    say(&format!("warning: {warning}\n"));
+pub(crate) fn print_error(error: &anyhow::Error) {
+    print(&format!("error: {error:#}\n"));
 }
 
-/// From now on, nothing waits for a reader of standard error. Call `flush` before the exit.
+/// Warns that an output is not where the user asked for it. No log level hides this warning.
+pub(crate) fn warn(warning: impl Display) {
+    print(&format!("warning: {warning}\n"));
+}
+
+/// Stops writes to standard error from waiting for its reader. Call `flush` before the exit.
 pub(crate) fn stop_blocking() -> Result<()> {
-    let spool = file_behind(io::stderr()).and_then(Spool::new);
-    let _ = SPOOL.set(spool.context(NO_THREAD)?);
+    let spool = file_behind(io::stderr()).and_then(Spool::new).context(NO_THREAD)?;
+    let _ = SPOOL.set(spool);
     Ok(())
 }
 
-/// Waits for the reader, unless that has stalled.
+/// Blocks until everything is written, unless the reader has stalled.
 pub(crate) fn flush() {
     if let Some(spool) = SPOOL.get() {
         let _ = spool.drain(|| true);
     }
 }
 
+/// Sends the log to standard error. `STEADYFRAME_LOG` overrides `default_level`.
+pub(crate) fn start_logging(default_level: &str) {
+    let erase_status_line = if has_status_line() { ERASE_LINE } else { "" };
+    let filter = env_logger::Env::new().filter_or("STEADYFRAME_LOG", default_level);
+    env_logger::Builder::from_env(filter)
+        .format(move |out, record| {
+            let level = record.level().as_str();
+            let indented_newline = format!("\n{:width$}", "", width = level.len() + 1);
+            let message = record.args().to_string().replace('\n', &indented_newline);
+            writeln!(out, "{erase_status_line}{level} {message}")
+        })
+        .target(env_logger::Target::Pipe(Box::new(Stderr)))
+        .init();
+}
+
+/// Returns whether standard error is a terminal that can erase a line.
+fn has_status_line() -> bool {
+    io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
+}
+
+/// Writes to standard error, through the spool once there is one.
 struct Stderr;
 
 impl Write for Stderr {
@@ -62,49 +85,41 @@ impl Write for Stderr {
     }
 }
 
-pub(crate) fn start_logging(level: &str) {
-    let eraser = eraser();
-    env_logger::Builder::from_env(env_logger::Env::new().filter_or("STEADYFRAME_LOG", level))
-        .format(move |out, record| {
-            let level = record.level().as_str();
-            let indent = format!("\n{:width$}", "", width = level.len() + 1);
-            writeln!(out, "{eraser}{level} {}", record.args().to_string().replace('\n', &indent))
-        })
-        .target(env_logger::Target::Pipe(Box::new(Stderr)))
-        .init();
-}
-
-/// It is erased when it is dropped.
+/// A line that shows a run's progress. Dropping it erases the line.
 pub(crate) struct StatusLine {
-    eraser: &'static str,
-    started: Instant,
-    drawn: Instant,
+    is_enabled: bool,
+    started_at: Instant,
+    drawn_at: Instant,
 }
 
 impl StatusLine {
     pub(crate) fn new() -> Self {
-        Self { eraser: eraser(), started: Instant::now(), drawn: Instant::now() }
+        let now = Instant::now();
+        Self { is_enabled: has_status_line(), started_at: now, drawn_at: now }
     }
 
+    /// Redraws the line if that is due. Only then is `progress` called.
     pub(crate) fn refresh(&mut self, progress: impl FnOnce() -> Progress) {
-        if self.eraser.is_empty() || self.drawn.elapsed() < REFRESH {
+        if !self.is_enabled || self.drawn_at.elapsed() < REFRESH_INTERVAL {
             return;
         }
-        self.drawn = Instant::now();
+        self.drawn_at = Instant::now();
         let Progress { frames, last_latency, max_latency, .. } = progress();
-        let seconds = self.started.elapsed().as_secs();
-        let total = frames.total;
+        let seconds = self.started_at.elapsed().as_secs();
+        let total = plural::frames(frames.total);
         let missed = frames.missed();
         let line = format!(
-            "{seconds} s: {total} frames, {missed} missed; latency {last_latency:.1?}, worst {max_latency:.1?}"
+            "{seconds} s: {total}, {missed} missed; latency {last_latency:.1?}, worst {max_latency:.1?}"
         );
         // A line that wraps could not be erased, so wrapping is off while it is drawn.
-        say(&format!("{}\x1b[?7l{line}\x1b[?7h", self.eraser));
+        print(&format!("{ERASE_LINE}{WRAPPING_OFF}{line}{WRAPPING_ON}"));
     }
 }
 
 impl Drop for StatusLine {
     fn drop(&mut self) {
-        say(self.eraser);
+        if self.is_enabled {
+            print(ERASE_LINE);
+        }
     }
 }

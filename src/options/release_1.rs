@@ -1,7 +1,7 @@
 //! The paths under which release 1 exported the options, as `steadyframe::flags`.
 
 pub use super::parse;
-pub use super::support::*;
+pub use super::support::file_behind;
 
 pub mod source {
     pub use crate::options::{

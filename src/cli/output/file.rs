@@ -1,146 +1,168 @@
-//! One output, which is opened at the start and written at the end.
+//! The file of one option such as `--json`, which is opened at the start and written at the end.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use steadyframe::flags::{create_at_or_near, file_behind};
+use steadyframe::options::support::{create_at_or_near, file_behind};
 
-use super::unless_unread;
+use super::identity::{self, FileId};
 use crate::terminal;
 
-pub(super) struct Output {
+pub(super) struct ReportFile {
+    /// The option that names the file, without its dashes.
     pub(super) option: &'static str,
     pub(super) path: PathBuf,
-    pub(super) file: File,
     pub(super) is_stdout: bool,
-    /// How a file of its own stood at the start. A pipe, a device and a standard stream have none.
-    opened_as: Option<Version>,
-    /// We made it, and it is still empty.
+    file: File,
+    /// The file's state when it was opened. A stream has none.
+    opened_as: Option<FileState>,
+    /// Whether this process created the file and has not written it. Such a file is deleted on drop.
     is_placeholder: bool,
 }
 
-/// A file's identity, its length, and when it was last written.
-type Version = ((u64, u64), u64, (i64, i64));
-
-pub(super) fn identity(metadata: io::Result<Metadata>) -> Option<(u64, u64)> {
-    metadata.ok().map(|metadata| (metadata.dev(), metadata.ino()))
+/// What shows that another program has replaced a file or written to it. The length alone would not
+/// do, because another run's report can be exactly as long as the one that it replaces.
+#[derive(PartialEq)]
+struct FileState {
+    id: FileId,
+    length: u64,
+    modified_at: Option<SystemTime>,
 }
 
-fn version(metadata: io::Result<Metadata>) -> Option<Version> {
-    metadata.ok().map(|it| ((it.dev(), it.ino()), it.len(), (it.mtime(), it.mtime_nsec())))
-}
-
-/// Whether standard output, and whether standard error, goes to that path.
-pub(super) fn is_standard_stream(path: &Path) -> [bool; 2] {
-    let existing = identity(path.metadata());
-    let is_there = |stream: io::Result<File>| {
-        existing.is_some() && existing == identity(stream.and_then(|it| it.metadata()))
-    };
-    [
-        path == Path::new("-") || is_there(file_behind(io::stdout())),
-        is_there(file_behind(io::stderr())),
-    ]
-}
-
-fn cannot_write(option: &str, path: &Path) -> String {
-    format!(
-        "--{option} needs a file that you can write to, on a disk with room, which {path:?} is not"
-    )
-}
-
-/// Opening a named pipe waits for its reader. The result must live until then, as that reader would
-/// take its closing for the end.
-fn warn_unless_read(option: &str, path: &Path) -> Option<File> {
-    path.metadata().ok().filter(|it| it.file_type().is_fifo())?;
-    let opened = File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path);
-    if opened.as_ref().is_err_and(|error| error.raw_os_error() == Some(libc::ENXIO)) {
-        log::warn!("waiting for a reader of --{option} {path:?}");
+impl FileState {
+    fn of(metadata: &Metadata) -> Self {
+        let modified_at = metadata.modified().ok();
+        Self { id: FileId::of(metadata), length: metadata.len(), modified_at }
     }
-    opened.ok()
 }
 
-impl Output {
+impl ReportFile {
+    /// Opens the file without changing its contents, and checks that it can be written. With a named
+    /// pipe, this blocks until there is a reader.
     pub(super) fn open(option: &'static str, path: &Path) -> Result<Self> {
-        let [is_stdout, is_stderr] = is_standard_stream(path);
-        let is_new = !is_stdout && !path.exists();
-        let _first_opening = (!is_stdout).then(|| warn_unless_read(option, path));
-        let file = match is_stdout {
-            true => file_behind(io::stdout()),
-            false => File::options().append(true).create(true).open(path),
+        let cannot_write = || {
+            format!(
+                "--{option} needs a file that you can write to, on a disk with room, which \
+                 {path:?} is not"
+            )
         };
-        let file = file.with_context(|| cannot_write(option, path))?;
-        let is_own_file = !is_stdout && !is_stderr && file.metadata()?.is_file();
-        let mut output = Self {
-            option,
-            path: path.into(),
-            file,
-            is_stdout,
-            opened_as: None,
-            is_placeholder: is_new,
-        };
-        let probed = output.probe(is_own_file);
-        output.opened_as = version(output.file.metadata()).filter(|_| is_own_file);
-        probed.with_context(|| cannot_write(option, path))?;
-        Ok(output)
+        let is_stdout = identity::is_stdout(path);
+        let is_stderr = identity::is_stderr(path);
+        let is_placeholder = !is_stdout && !path.exists();
+        let file = if is_stdout { file_behind(io::stdout()) } else { open_to_append(option, path) };
+        let file = file.with_context(cannot_write)?;
+        let is_stream = is_stdout || is_stderr || !file.metadata()?.is_file();
+
+        let mut report_file =
+            Self { option, path: path.into(), is_stdout, file, opened_as: None, is_placeholder };
+        let probed = report_file.probe(is_stream);
+        // The state is noted even after a failed probe, so that dropping deletes the placeholder.
+        if !is_stream {
+            report_file.opened_as = report_file.file.metadata().ok().as_ref().map(FileState::of);
+        }
+        probed.with_context(cannot_write)?;
+        Ok(report_file)
     }
 
-    /// Opening succeeds on a full disk too. An earlier report has room of its own to give.
-    fn probe(&mut self, is_own_file: bool) -> io::Result<()> {
-        if is_own_file && self.is_placeholder {
+    /// Tries a write, because opening succeeds on a full disk too. An earlier report is left alone:
+    /// replacing it frees room for the new one.
+    fn probe(&mut self, is_stream: bool) -> io::Result<()> {
+        if self.is_placeholder && !is_stream {
             self.file.write_all(b"\n")?;
             self.file.set_len(0)?;
         }
-        // A device that takes no data refuses even an empty write.
+        // A device that takes no data, such as /dev/full, refuses even an empty write.
         if self.file.metadata()?.file_type().is_char_device() {
             let _ = self.file.write(&[])?;
         }
         Ok(())
     }
 
-    pub(super) fn is_own_file(&self) -> bool {
-        self.opened_as.is_some()
+    /// Returns whether this is a pipe, a device or a standard stream. Those are never truncated, and
+    /// a write to them can block.
+    pub(super) fn is_stream(&self) -> bool {
+        self.opened_as.is_none()
     }
 
-    fn is_untouched(&self) -> bool {
-        self.opened_as == version(self.path.metadata())
+    pub(super) fn id(&self) -> Option<FileId> {
+        self.file.metadata().ok().as_ref().map(FileId::of)
     }
 
+    pub(super) fn is_at(&self, path: &Path) -> bool {
+        identity::is_at(&self.file, path)
+    }
+
+    /// Replaces the file's contents with what `write_contents` writes. If another program has taken
+    /// the path since the start, its file is left alone and a warning says where the contents are.
     pub(super) fn write(
         &mut self,
-        contents: impl FnOnce(&mut File) -> io::Result<()>,
+        write_contents: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> io::Result<()> {
         self.is_placeholder = false;
-        if !self.is_own_file() {
-            return unless_unread(contents(&mut self.file));
+        if self.is_stream() {
+            return ignore_broken_pipe(write_contents(&mut self.file));
         }
-        if self.is_untouched() {
-            return self.file.set_len(0).and_then(|()| contents(&mut self.file));
+        if self.is_unchanged() {
+            self.file.set_len(0)?;
+            return write_contents(&mut self.file);
         }
-        // An empty file, such as another run's placeholder, has nothing to lose.
-        let (event, (path, mut file)) = match self.path.metadata() {
-            Ok(there) if there.is_file() && there.len() == 0 => {
-                ("replaced", (self.path.clone(), File::options().append(true).open(&self.path)?))
-            }
-            Ok(_) => ("replaced", create_at_or_near(&self.path)?),
-            Err(_) => ("deleted", create_at_or_near(&self.path)?),
-        };
-        contents(&mut file)?;
+
+        let event = if self.path.exists() { "replaced" } else { "deleted" };
+        let (new_path, mut file) = self.open_substitute()?;
+        write_contents(&mut file)?;
         terminal::warn(format_args!(
-            "{:?} was {event} during the run: --{} is kept in {path:?}",
+            "{:?} was {event} during the run: --{} is kept in {new_path:?}",
             self.path, self.option
         ));
         Ok(())
     }
+
+    fn is_unchanged(&self) -> bool {
+        self.opened_as == self.path.metadata().ok().as_ref().map(FileState::of)
+    }
+
+    /// Opens a file to write in place of one that was deleted or replaced.
+    fn open_substitute(&self) -> io::Result<(PathBuf, File)> {
+        // An empty file, such as another run's placeholder, has nothing to lose.
+        if self.path.metadata().is_ok_and(|other| other.is_file() && other.len() == 0) {
+            return Ok((self.path.clone(), File::options().append(true).open(&self.path)?));
+        }
+        create_at_or_near(&self.path)
+    }
 }
 
-impl Drop for Output {
+impl Drop for ReportFile {
     fn drop(&mut self) {
-        if self.is_placeholder && self.is_untouched() {
-            // Through a link, it is the link's target that we made.
+        if self.is_placeholder && self.is_unchanged() {
+            // If the path is a symbolic link, the file that was created is the link's target.
             let _ = self.path.canonicalize().and_then(std::fs::remove_file);
         }
+    }
+}
+
+/// Opens or creates a file. Opening a named pipe blocks until it has a reader, so a warning says
+/// so first.
+fn open_to_append(option: &str, path: &Path) -> io::Result<File> {
+    let is_fifo = path.metadata().is_ok_and(|metadata| metadata.file_type().is_fifo());
+    // The probe stays open until the function returns, or a reader would see the end of its input.
+    let probe =
+        is_fifo.then(|| File::options().write(true).custom_flags(libc::O_NONBLOCK).open(path));
+    if let Some(Err(error)) = &probe
+        && error.raw_os_error() == Some(libc::ENXIO)
+    {
+        log::warn!("waiting for a reader of --{option} {path:?}");
+    }
+    File::options().append(true).create(true).open(path)
+}
+
+/// Treats a reader that has left, as `head` does, as no error.
+pub(super) fn ignore_broken_pipe(result: io::Result<()>) -> io::Result<()> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
     }
 }

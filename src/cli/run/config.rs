@@ -1,304 +1,352 @@
-//! `--config`: a TOML file's keys become flags, so that both take the same values.
+//! `--config`: turns the keys of a TOML file into flags, so that both take the same values.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
+use std::fmt::Display;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Error, Result};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, CommandFactory, Parser};
-use steadyframe::flags::source::{Own, Spec, is_name};
-use steadyframe::flags::{parse, printable};
-use toml::Spanned;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, Parser};
+use steadyframe::Pipeline;
+use steadyframe::options::support::printable;
+use steadyframe::options::{
+    SourceSettings, SourceSpec, describe_setting_error, is_source_name, parse,
+};
 use toml::de::{DeTable, DeValue};
 
-use super::Options;
-use crate::Exit;
+use super::options::Options;
+use crate::exit::usage_error;
 
-const LONGEST_FILE: u64 = 1 << 20;
-const NOT_IN_A_FILE: [&str; 2] = ["config", "help"];
+const MAX_FILE_BYTES: u64 = 1 << 20;
+/// An error quotes at most this many characters of an unknown key.
+const MAX_QUOTED_CHARS: usize = 64;
+const COMMAND_LINE_ONLY: [&str; 2] = ["config", "help"];
+/// These flags take `on` or `off` as a value, so their keys take `true` or `false` too.
+const ON_OFF_KEYS: [&str; 3] = ["exposure", "white-balance", "level-window"];
+/// The keys of a `[[source]]` table that are not flags.
+const SOURCE_KEYS: [&str; 2] = ["name", "path"];
 
-/// What a file says, less all that the command line overrules.
+/// The settings of a config file, without those that the command line overrides.
 #[derive(Default)]
 pub(crate) struct Config {
+    /// The file's top-level keys, as flags of `steadyframe run`.
     pub(crate) flags: Vec<OsString>,
-    sources: Vec<Spec>,
-}
-
-/// A key with its dashes, its value, and where it stands.
-struct Setting<'a> {
-    key: String,
-    value: &'a DeValue<'a>,
-    at: usize,
-}
-
-struct File<'a> {
-    path: &'a Path,
-    text: &'a str,
-    given: &'a ArgMatches,
+    /// The file's sources. There are none if the command line has `--source`.
+    pub(crate) sources: Vec<SourceSpec>,
 }
 
 impl Config {
-    /// `given` is the command line of `run`.
-    pub(crate) fn named_in(given: &ArgMatches) -> Result<Self> {
-        let Some(path) = given.get_one::<PathBuf>("config") else { return Ok(Self::default()) };
-        File { path, text: &read(path)?, given }.parse()
-    }
-
-    pub(crate) fn complete(self, options: &mut Options) {
-        if !self.sources.is_empty() {
-            options.sources = self.sources;
-        }
+    /// Loads the file that the command line of `run` names. Without one, the config is empty.
+    pub(crate) fn load(command_line: &ArgMatches) -> Result<Self> {
+        let Some(path) = command_line.get_one::<PathBuf>("config") else {
+            return Ok(Self::default());
+        };
+        let text = read_text(path)?;
+        let run_flags = Options::augment_args(Command::new("run").no_binary_name(true));
+        ConfigParser { path, text: &text, command_line, run_flags }.parse()
     }
 }
 
-fn read(path: &Path) -> Result<String> {
+fn read_text(path: &Path) -> Result<String> {
+    let refuse =
+        |reason: &str| usage_error(format!("--config needs a TOML file, but {path:?} {reason}"));
     let mut bytes = Vec::new();
-    let fault = match std::fs::File::open(path)
-        .and_then(|file| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes))
-    {
-        Err(error) => format!("cannot be read: {error}"),
-        Ok(length) if length as u64 > LONGEST_FILE => "is over 1 MiB".into(),
-        // It follows a byte order mark, to UTF-16 too.
-        Ok(_) => return Ok(encoding_rs::UTF_8.decode(&bytes).0.into()),
-    };
-    Err(Exit::Usage(format!("--config needs a TOML file, but {path:?} {fault}")).into())
-}
-
-fn flags_of_run() -> clap::Command {
-    Options::augment_args(clap::Command::new("run").no_binary_name(true))
-}
-
-fn flag<'a>(command: &'a clap::Command, key: &str) -> Option<&'a Arg> {
-    command
-        .get_arguments()
-        .find(|flag| flag.get_long() == Some(key) && !NOT_IN_A_FILE.contains(&key))
-}
-
-fn unknown_key(key: &str, command: &clap::Command, other_keys: &[&str]) -> String {
-    let typed: String = key.chars().take(64).collect();
-    let lower_case = typed.to_lowercase();
-    if other_keys.contains(&lower_case.as_str()) || flag(&flags_of_run(), &lower_case).is_some() {
-        return format!("keys are in lower case: write {typed:?} as {lower_case:?}");
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| refuse(&format!("cannot be read: {error}")))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(refuse("is over 1 MiB"));
     }
-    let flags = command.get_arguments().filter_map(Arg::get_long);
-    let known = flags.filter(|key| !NOT_IN_A_FILE.contains(key)).chain(other_keys.iter().copied());
-    let likeness = |name: &&str| (1e6 * strsim::jaro_winkler(&lower_case, name)) as u32;
-    let nearest = known.max_by_key(likeness).unwrap_or_default();
-    format!(
-        "unknown key {typed:?}. The nearest is {nearest:?}; `steadyframe run --help` has them all"
-    )
+    // `decode` obeys a byte order mark, so it reads UTF-16 too.
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    Ok(text.into())
 }
 
-impl<'a> File<'a> {
-    fn fault(&self, at: usize, message: impl std::fmt::Display) -> Error {
-        let line = 1 + self.text.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        Exit::Usage(format!("{}, line {line}: {message}", printable(self.path))).into()
-    }
+/// One `key = value` of the file.
+struct Setting<'a> {
+    /// The key as a flag's name, with `-` in place of `_`.
+    key: String,
+    value: &'a DeValue<'a>,
+    /// The key's position in the file's text, in bytes.
+    offset: usize,
+}
 
+struct ConfigParser<'a> {
+    path: &'a Path,
+    text: &'a str,
+    command_line: &'a ArgMatches,
+    /// The declarations of all the flags of `steadyframe run`.
+    run_flags: Command,
+}
+
+impl ConfigParser<'_> {
     fn parse(&self) -> Result<Config> {
-        let table = DeTable::parse(self.text).map_err(|error| {
-            let advice = if self.text.replace("\r\n", "").contains('\r') {
-                "A line of TOML cannot end in a bare carriage return: save the file with LF or CRLF line ends"
-            } else {
-                r#"Write it as in deadline = "8ms", with its quotes, each key once, and a camera under [[source]]"#
-            };
-            self.fault(
-                error.span().map_or(0, |span| span.start),
-                format!("{}. {advice}", error.message()),
-            )
-        })?;
-
+        let table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
         let mut config = Config::default();
-        let command = flags_of_run();
         for setting in self.settings(table.get_ref())? {
             if setting.key == "source" {
                 config.sources = self.sources(&setting)?;
             } else {
-                config.flags.extend(self.flags(&setting, &command, &[])?);
+                config.flags.extend(self.flags(&setting, &self.run_flags, &[])?);
             }
         }
-        if self.is_given("source") {
+        if self.is_on_command_line("source") {
             config.sources.clear();
         } else if config.sources.is_empty() {
-            // As in a file that was cut off. The synthetic scene would pass for a healthy camera.
-            return Err(self.fault(
-                self.text.trim_end().len(),
-                r#"there is no source: add a [[source]] with a path, or source = "synthetic""#,
-            ));
+            // The file may have been cut off. The default source, the synthetic scene, would then
+            // pass for a healthy camera.
+            let message =
+                r#"there is no source: add a [[source]] with a path, or source = "synthetic""#;
+            return Err(self.error_at(self.text.trim_end().len(), message));
         }
         Ok(config)
     }
 
-    /// In the file's order.
-    fn settings(&self, table: &'a DeTable<'a>) -> Result<Vec<Setting<'a>>> {
-        let setting =
-            |(key, value): (&Spanned<std::borrow::Cow<str>>, &'a Spanned<DeValue<'a>>)| Setting {
+    /// Returns a table's settings in the order of the file.
+    fn settings<'a>(&self, table: &'a DeTable<'a>) -> Result<Vec<Setting<'a>>> {
+        let mut settings = Vec::new();
+        for (key, value) in table.iter() {
+            settings.push(Setting {
                 key: key.get_ref().replace('_', "-"),
                 value: value.get_ref(),
-                at: key.span().start,
-            };
-        let mut settings: Vec<_> = table.iter().map(setting).collect();
-        settings.sort_by_key(|setting| setting.at);
-        let mut seen = std::collections::HashSet::new();
-        match settings.iter().find(|setting| !seen.insert(setting.key.clone())) {
-            Some(again) => {
-                Err(self.fault(again.at, format!("{:?} is set twice: keep one", again.key)))
-            }
-            None => Ok(settings),
+                offset: key.span().start,
+            });
         }
-    }
+        settings.sort_by_key(|setting| setting.offset);
 
-    fn is_given(&self, key: &str) -> bool {
-        thread_local!(static FLAGS: clap::Command = flags_of_run());
-        let source =
-            FLAGS.with(|flags| self.given.value_source(flag(flags, key)?.get_id().as_str()));
-        source == Some(ValueSource::CommandLine)
-    }
-
-    fn sources(&self, setting: &Setting<'a>) -> Result<Vec<Spec>> {
-        let each = match setting.value {
-            DeValue::Array(items) => {
-                items.iter().map(|item| (item.get_ref(), item.span().start)).collect()
+        // To TOML, `max_missed` and `max-missed` are different keys.
+        let mut seen = HashSet::new();
+        for Setting { key, offset, .. } in &settings {
+            if !seen.insert(key) {
+                return Err(self.error_at(*offset, format!("{key:?} is set twice: keep one")));
             }
-            only => vec![(only, setting.at)],
-        };
-        if let Some(&(_, at)) = each.get(steadyframe::Pipeline::MAX_SOURCES) {
-            return Err(self.fault(
-                at,
-                format!(
-                    "a run takes up to {} sources: start another for the rest",
-                    steadyframe::Pipeline::MAX_SOURCES
-                ),
-            ));
         }
-        let source = |(value, at): (&'a DeValue<'a>, usize)| match value {
-            DeValue::Table(table) => self.source(table, at),
-            _ => Spec::parse(self.word(value, at)?.into()).map_err(|why| self.fault(at, why)),
-        };
-        each.into_iter().map(source).collect()
+        Ok(settings)
     }
 
-    fn source(&self, table: &'a DeTable<'a>, at: usize) -> Result<Spec> {
+    /// Reads the key `source`, whose value is one source or a list of them.
+    fn sources(&self, setting: &Setting) -> Result<Vec<SourceSpec>> {
+        let DeValue::Array(items) = setting.value else {
+            return Ok(vec![self.source(setting.value, setting.offset)?]);
+        };
+        if let Some(excess) = items.get(Pipeline::MAX_SOURCES) {
+            let limit = Pipeline::MAX_SOURCES;
+            let message = format!("a run takes up to {limit} sources: start another for the rest");
+            return Err(self.error_at(excess.span().start, message));
+        }
+        items.iter().map(|item| self.source(item.get_ref(), item.span().start)).collect()
+    }
+
+    /// Reads one source, which is a table or else a text as `--source` takes it.
+    fn source(&self, value: &DeValue, offset: usize) -> Result<SourceSpec> {
+        if let DeValue::Table(table) = value {
+            return self.source_table(table, offset);
+        }
+        let text = self.scalar(value, offset)?;
+        SourceSpec::parse(text.into()).map_err(|error| self.error_at(offset, error))
+    }
+
+    fn source_table(&self, table: &DeTable, offset: usize) -> Result<SourceSpec> {
+        let source_flags = SourceSettings::command();
+        let is_for_whole_run = |key: &str| {
+            key != "source"
+                && find_flag(&source_flags, key).is_none()
+                && find_flag(&self.run_flags, key).is_some()
+        };
+
         let mut name = None;
         let mut path = None;
         let mut flags = Vec::new();
-        let command = Own::command();
         for setting in self.settings(table)? {
             match setting.key.as_str() {
-                "path" => {
-                    let typed = self.word(setting.value, setting.at)?;
-                    path = Some(parse::path(typed).map_err(|why| self.fault(setting.at, why))?);
-                }
-                "name" => {
-                    let wrong = || {
-                        self.fault(
-                            setting.at,
-                            "a name begins with a letter, and has only letters, digits, - and _",
-                        )
-                    };
-                    name = Some(
-                        Some(self.word(setting.value, setting.at)?)
-                            .filter(|name| is_name(name))
-                            .ok_or_else(wrong)?,
+                "path" => path = Some(self.source_path(&setting)?),
+                "name" => name = Some(self.source_name(&setting)?),
+                key if is_for_whole_run(key) => {
+                    let message = format!(
+                        "{key:?} holds for the whole run: move it above the first [[source]]"
                     );
+                    return Err(self.error_at(setting.offset, message));
                 }
-                key if flag(&command, key).is_none()
-                    && flag(&flags_of_run(), key).is_some()
-                    && key != "source" =>
-                {
-                    return Err(self.fault(
-                        setting.at,
-                        format!(
-                            "{key:?} holds for the whole run: move it above the first [[source]]"
-                        ),
-                    ));
-                }
-                _ => flags.extend(self.flags(&setting, &command, &["name", "path"])?),
+                _ => flags.extend(self.flags(&setting, &source_flags, &SOURCE_KEYS)?),
             }
         }
-        let path = path.ok_or_else(|| {
-            self.fault(at, r#"this source has no path: add one, as in path = "/dev/video0""#)
-        })?;
-        // A source's controls are set after the run's, so those of the command line come again.
-        let controls = self.given.get_raw("controls").into_iter().flatten();
-        flags.extend(controls.flat_map(|control| ["--control".into(), control.to_owned()]));
-        Ok(Spec {
-            name,
-            path,
-            own: Own::try_parse_from(flags).map_err(|error| self.fault(at, error))?,
-        })
+        let Some(path) = path else {
+            let message = r#"this source has no path: add one, as in path = "/dev/video0""#;
+            return Err(self.error_at(offset, message));
+        };
+
+        // A source's controls are set after the run's. Those of the command line must win, so they
+        // are repeated here.
+        for control in self.command_line.get_raw("controls").unwrap_or_default() {
+            flags.push("--control".into());
+            flags.push(control.to_owned());
+        }
+        let own =
+            SourceSettings::try_parse_from(flags).map_err(|error| self.error_at(offset, error))?;
+        Ok(SourceSpec { name, path, own })
     }
 
-    /// None if the command line has that flag. `other_keys` are known here too.
+    fn source_path(&self, setting: &Setting) -> Result<PathBuf> {
+        let text = self.scalar(setting.value, setting.offset)?;
+        parse::path(text).map_err(|error| self.error_at(setting.offset, error))
+    }
+
+    fn source_name(&self, setting: &Setting) -> Result<String> {
+        let name = self.scalar(setting.value, setting.offset)?;
+        if !is_source_name(&name) {
+            let message = "a name begins with a letter, and has only letters, digits, - and _";
+            return Err(self.error_at(setting.offset, message));
+        }
+        Ok(name)
+    }
+
+    /// Checks a setting against the flags that are `declared`, and returns it as flags. Returns
+    /// none if the command line overrides it. `other_keys` are also valid in the setting's table.
     fn flags(
         &self,
-        Setting { key, value, at }: &Setting<'a>,
-        command: &clap::Command,
+        setting: &Setting,
+        declared: &Command,
         other_keys: &[&str],
     ) -> Result<Vec<OsString>> {
-        let Some(flag) = flag(command, key) else {
-            return Err(self.fault(*at, unknown_key(key, command, other_keys)));
+        let Some(flag) = find_flag(declared, &setting.key) else {
+            let message = self.describe_unknown_key(&setting.key, declared, other_keys);
+            return Err(self.error_at(setting.offset, message));
         };
+        let flags = self.format_flags(setting, flag)?;
+
+        // The value is parsed alone, so that an error can name its line. A flag that it requires
+        // may come from another key or from the command line.
+        if let Err(error) = declared.clone().try_get_matches_from(&flags)
+            && error.kind() != ErrorKind::MissingRequiredArgument
+        {
+            return Err(self.error_at(setting.offset, describe_setting_error(&error)));
+        }
+
+        // Camera controls accumulate, so the command line does not override them.
+        if setting.key != "control" && self.is_on_command_line(&setting.key) {
+            return Ok(Vec::new());
+        }
+        Ok(flags)
+    }
+
+    /// Spells a setting as it would be typed on the command line.
+    fn format_flags(&self, setting: &Setting, flag: &Arg) -> Result<Vec<OsString>> {
+        let Setting { key, value, offset } = setting;
+        if matches!(flag.get_action(), ArgAction::SetTrue) {
+            return match value {
+                DeValue::Boolean(true) => Ok(vec![format!("--{key}").into()]),
+                DeValue::Boolean(false) => Ok(Vec::new()),
+                _ => Err(self.error_at(*offset, format!("{key} is true or false, without quotes"))),
+            };
+        }
+        if matches!(value, DeValue::Boolean(_)) && !ON_OFF_KEYS.contains(&key.as_str()) {
+            let message =
+                format!("{key} takes a value, not true or false: leave it out to have none");
+            return Err(self.error_at(*offset, message));
+        }
+
+        let items = self.items(value, *offset)?;
         let is_repeated =
             matches!(flag.get_action(), ArgAction::Append) && flag.get_value_delimiter().is_none();
-        let flags: Vec<OsString> = match (value, flag.get_action()) {
-            (DeValue::Boolean(is_on), ArgAction::SetTrue) => {
-                is_on.then(|| format!("--{key}").into()).into_iter().collect()
-            }
-            (_, ArgAction::SetTrue) => {
-                return Err(self.fault(*at, format!("{key} is true or false, without quotes")));
-            }
-            (DeValue::Boolean(_), _)
-                if !["exposure", "white-balance", "level-window"].contains(&key.as_str()) =>
-            {
-                return Err(self.fault(
-                    *at,
-                    format!("{key} takes a value, not true or false: leave it out to have none"),
-                ));
-            }
-            _ if is_repeated => self
-                .words(value, *at)?
-                .iter()
-                .map(|word| format!("--{key}={word}").into())
-                .collect(),
-            _ => vec![format!("--{key}={}", self.words(value, *at)?.join(",")).into()],
-        };
-        match command.clone().try_get_matches_from(&flags) {
-            Err(error) if error.kind() != ErrorKind::MissingRequiredArgument => {
-                Err(self.fault(*at, steadyframe::flags::source::first_line(&error)))
-            }
-            _ if self.is_given(key) && key != "control" => Ok(Vec::new()),
-            _ => Ok(flags),
+        if is_repeated {
+            Ok(items.iter().map(|item| format!("--{key}={item}").into()).collect())
+        } else {
+            Ok(vec![format!("--{key}={}", items.join(",")).into()])
         }
     }
 
-    fn words(&self, value: &'a DeValue<'a>, at: usize) -> Result<Vec<String>> {
+    /// Returns the text of each item of a list, `key=value` for each entry of a table, or else the
+    /// text of the single value.
+    fn items(&self, value: &DeValue, offset: usize) -> Result<Vec<String>> {
         match value {
             DeValue::Array(items) => {
-                items.iter().map(|item| self.word(item.get_ref(), at)).collect()
+                items.iter().map(|item| self.scalar(item.get_ref(), offset)).collect()
             }
-            DeValue::Table(table) => self
-                .settings(table)?
-                .iter()
-                .map(|it| Ok(format!("{}={}", it.key, self.word(it.value, it.at)?)))
-                .collect(),
-            _ => Ok(vec![self.word(value, at)?]),
+            DeValue::Table(table) => {
+                let mut items = Vec::new();
+                for entry in self.settings(table)? {
+                    let value = self.scalar(entry.value, entry.offset)?;
+                    items.push(format!("{}={value}", entry.key));
+                }
+                Ok(items)
+            }
+            _ => Ok(vec![self.scalar(value, offset)?]),
         }
     }
 
-    fn word(&self, value: &DeValue, at: usize) -> Result<String> {
+    /// Returns the text of a string, a number or a boolean.
+    fn scalar(&self, value: &DeValue, offset: usize) -> Result<String> {
         match value {
             DeValue::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
-                Err(self.fault(at, "this is not UTF-8: save the file as that"))
+                Err(self.error_at(offset, "this text is not UTF-8: save the file as UTF-8"))
             }
             DeValue::String(text) => Ok(text.to_string()),
-            DeValue::Integer(number) => Ok(i128::from_str_radix(number.as_str(), number.radix())
-                .map_or(number.to_string(), |number| number.to_string())),
+            // Flags take decimal numbers, while TOML also has forms such as `0x10`.
+            DeValue::Integer(number) => {
+                match i128::from_str_radix(number.as_str(), number.radix()) {
+                    Ok(decimal) => Ok(decimal.to_string()),
+                    Err(_) => Ok(number.to_string()),
+                }
+            }
             DeValue::Float(number) => Ok(number.as_str().into()),
-            DeValue::Boolean(is_on) => Ok(if *is_on { "on" } else { "off" }.into()),
-            _ => Err(self.fault(at, "give text in quotes, a number, or a list of those")),
+            DeValue::Boolean(true) => Ok("on".into()),
+            DeValue::Boolean(false) => Ok("off".into()),
+            _ => Err(self.error_at(offset, "give text in quotes, a number, or a list of those")),
         }
     }
+
+    fn is_on_command_line(&self, key: &str) -> bool {
+        let Some(flag) = find_flag(&self.run_flags, key) else { return false };
+        self.command_line.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine)
+    }
+
+    fn describe_unknown_key(&self, key: &str, declared: &Command, other_keys: &[&str]) -> String {
+        let typed: String = key.chars().take(MAX_QUOTED_CHARS).collect();
+        let lower_case = typed.to_lowercase();
+        if other_keys.contains(&lower_case.as_str())
+            || find_flag(&self.run_flags, &lower_case).is_some()
+        {
+            return format!("keys are in lower case: write {typed:?} as {lower_case:?}");
+        }
+
+        let mut known: Vec<_> = declared.get_arguments().filter_map(Arg::get_long).collect();
+        known.retain(|name| !COMMAND_LINE_ONLY.contains(name));
+        known.extend(other_keys);
+        let similarity = |name: &&str| (1e6 * strsim::jaro_winkler(&lower_case, name)) as u32;
+        let nearest = known.into_iter().max_by_key(similarity).unwrap_or_default();
+        format!(
+            "unknown key {typed:?}. The nearest is {nearest:?}; `steadyframe run --help` has them all"
+        )
+    }
+
+    fn syntax_error(&self, error: &toml::de::Error) -> Error {
+        let has_bare_carriage_return = self.text.replace("\r\n", "").contains('\r');
+        let remedy = if has_bare_carriage_return {
+            "A line of TOML cannot end in a bare carriage return: save the file with LF or CRLF \
+             line ends"
+        } else {
+            "Write it as in deadline = \"8ms\", with its quotes, each key once, and a camera under \
+             [[source]]"
+        };
+        let offset = error.span().map_or(0, |span| span.start);
+        self.error_at(offset, format!("{}. {remedy}", error.message()))
+    }
+
+    /// Returns a usage error that names the file, and the line that contains byte `offset`.
+    fn error_at(&self, offset: usize, message: impl Display) -> Error {
+        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        usage_error(format!("{}, line {line}: {message}", printable(self.path)))
+    }
+}
+
+/// Returns the flag that a key stands for.
+fn find_flag<'a>(declared: &'a Command, key: &str) -> Option<&'a Arg> {
+    if COMMAND_LINE_ONLY.contains(&key) {
+        return None;
+    }
+    declared.get_arguments().find(|flag| flag.get_long() == Some(key))
 }

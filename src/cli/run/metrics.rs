@@ -1,117 +1,155 @@
-//! `--metrics`: one thread that answers scrapes. It waits for no client, and gives each a bounded
-//! time and memory.
+//! `--metrics`: an HTTP server on one thread. It never blocks on a client, and it limits the time
+//! and the memory that each client can take.
 
-use std::io::{self, ErrorKind::WouldBlock, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use httparse::Status;
 use steadyframe::Metrics;
 
-const LONGEST_REQUEST: usize = 8192;
-const PATIENCE: Duration = Duration::from_secs(5);
-/// One more takes the place of the oldest, so stuck clients cannot keep a scrape out.
-const MOST_CLIENTS: usize = 32;
-const NAP: Duration = Duration::from_millis(5);
+const MAX_REQUEST_BYTES: usize = 8192;
+const MAX_HEADERS: usize = 64;
+/// A further client takes the place of the oldest, so stuck clients cannot keep a scrape out.
+const MAX_CLIENTS: usize = 32;
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
-/// A port alone is on loopback.
-pub(super) fn address(text: &str) -> Result<SocketAddr, String> {
+/// Parses the value of `--metrics`. A port without an address is on loopback.
+pub(super) fn parse_address(text: &str) -> Result<SocketAddr, String> {
     let text = text.trim();
-    let port = ["localhost:", ":", ""]
-        .iter()
-        .find_map(|host| text.strip_prefix(host)?.parse::<u16>().ok());
-    port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or(text.parse().ok()).ok_or(
-        "give a port, as in 9733, or for other machines an address too, as in 0.0.0.0:9733".into(),
-    )
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text);
+    if let Ok(port) = port.parse::<u16>() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    text.parse().map_err(|_| {
+        "give a port, as in 9733, or for other machines an address too, as in 0.0.0.0:9733".into()
+    })
 }
 
 pub(super) fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).with_context(|| format!("--metrics needs a free port above 1023 on an address of this machine, which {address} is not"))
+    TcpListener::bind(address).with_context(|| {
+        format!(
+            "--metrics needs a free port above 1023 on an address of this machine, which \
+             {address} is not"
+        )
+    })
 }
 
-/// The thread ends with the process.
+/// Starts the server's thread, which ends with the process.
 pub(super) fn serve(listener: TcpListener, metrics: Metrics) -> io::Result<()> {
+    let thread = std::thread::Builder::new().name("sf-metrics".into());
+    thread.spawn(move || serve_forever(&listener, &metrics))?;
+    Ok(())
+}
+
+fn serve_forever(listener: &TcpListener, metrics: &Metrics) {
     let mut clients: Vec<Client> = Vec::new();
-    let serve = move || loop {
+    loop {
+        // With no client to serve, the thread sleeps in `accept`.
         let _ = listener.set_nonblocking(!clients.is_empty());
         match listener.accept().and_then(|(stream, _)| Client::new(stream)) {
             Ok(client) => {
-                clients.drain(..usize::from(clients.len() == MOST_CLIENTS));
+                if clients.len() == MAX_CLIENTS {
+                    clients.remove(0);
+                }
                 clients.push(client);
             }
-            Err(_) => std::thread::sleep(NAP),
+            Err(_) => std::thread::sleep(POLL_INTERVAL),
         }
-        clients.retain_mut(|client| {
-            client.since.elapsed() < PATIENCE
-                && client
-                    .advance(&metrics)
-                    .map_or_else(|error| error.kind() == WouldBlock, |is_over| !is_over)
-        });
-    };
-    std::thread::Builder::new().name("sf-metrics".into()).spawn(serve).map(drop)
+        clients.retain_mut(|client| client.poll(metrics));
+    }
 }
 
 struct Client {
     stream: TcpStream,
-    since: Instant,
+    connected_at: Instant,
     request: Vec<u8>,
-    /// What is left to send of it.
-    answer: Option<Vec<u8>>,
+    /// The part of the response that has not been sent. It is `None` until the request is complete.
+    unsent: Option<Vec<u8>>,
 }
 
 impl Client {
     fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self { stream, since: Instant::now(), request: Vec::new(), answer: None })
+        Ok(Self { stream, connected_at: Instant::now(), request: Vec::new(), unsent: None })
     }
 
-    /// Does what needs no waiting, and says whether that was all.
-    fn advance(&mut self, metrics: &Metrics) -> io::Result<bool> {
-        if self.answer.is_none() {
-            let mut piece = [0; LONGEST_REQUEST];
-            let length = self.stream.read(&mut piece)?;
+    /// Serves the client without blocking, and returns whether its connection must stay open.
+    fn poll(&mut self, metrics: &Metrics) -> bool {
+        if self.connected_at.elapsed() >= CLIENT_TIMEOUT {
+            return false;
+        }
+        match self.exchange(metrics) {
+            Ok(is_done) => !is_done,
+            Err(error) => error.kind() == io::ErrorKind::WouldBlock,
+        }
+    }
+
+    /// Reads and writes at most once each, and returns whether the exchange is over.
+    fn exchange(&mut self, metrics: &Metrics) -> io::Result<bool> {
+        if self.unsent.is_none() {
+            let mut buffer = [0; MAX_REQUEST_BYTES];
+            let length = self.stream.read(&mut buffer)?;
             if length == 0 {
                 return Ok(true);
             }
-            self.request.extend(&piece[..length]);
-            self.answer = answer(&self.request, metrics);
+            self.request.extend(&buffer[..length]);
+            self.unsent = respond(&self.request, metrics);
         }
-        let Some(answer) = &mut self.answer else { return Ok(false) };
-        answer.drain(..self.stream.write(answer)?);
-        Ok(answer.is_empty())
+        let Some(unsent) = &mut self.unsent else { return Ok(false) };
+        let sent = self.stream.write(unsent)?;
+        unsent.drain(..sent);
+        Ok(unsent.is_empty())
     }
 }
 
-/// `None` until the request is whole.
-fn answer(request: &[u8], metrics: &Metrics) -> Option<Vec<u8>> {
-    let mut headers = [httparse::EMPTY_HEADER; 64];
+/// Returns the response to `request`, or `None` if the request is not complete yet.
+fn respond(request: &[u8], metrics: &Metrics) -> Option<Vec<u8>> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut parsed = httparse::Request::new(&mut headers);
-    let outcome = parsed.parse(&request[..request.len().min(LONGEST_REQUEST)]);
+    let parse_result = parsed.parse(&request[..request.len().min(MAX_REQUEST_BYTES)]);
     let path = parsed.path.and_then(|path| path.split('?').next());
-    let (status, body) = match (outcome, parsed.method, path) {
-        (Ok(httparse::Status::Partial), ..) if request.len() < LONGEST_REQUEST => return None,
-        (Ok(httparse::Status::Partial) | Err(httparse::Error::TooManyHeaders), ..) => {
+    let is_method_allowed = matches!(parsed.method, Some("GET" | "HEAD"));
+
+    let (status, body) = match parse_result {
+        Ok(Status::Partial) if request.len() < MAX_REQUEST_BYTES => return None,
+        Ok(Status::Partial) | Err(httparse::Error::TooManyHeaders) => {
             ("431 Request Header Fields Too Large", String::new())
         }
-        (Err(_), ..) => ("400 Bad Request", String::new()),
-        (_, Some("GET" | "HEAD"), Some("/metrics")) => ("200 OK", metrics.to_string()),
-        (_, Some("GET" | "HEAD"), _) => ("404 Not Found", "The metrics are at /metrics.\n".into()),
-        _ => ("405 Method Not Allowed\r\nAllow: GET, HEAD", String::new()),
+        Err(_) => ("400 Bad Request", String::new()),
+        Ok(_) if !is_method_allowed => {
+            ("405 Method Not Allowed\r\nAllow: GET, HEAD", String::new())
+        }
+        Ok(_) if path == Some("/metrics") => ("200 OK", metrics.to_string()),
+        Ok(_) => ("404 Not Found", "The metrics are at /metrics.\n".into()),
     };
-    let length = body.len();
-    let body = if parsed.method == Some("HEAD") { "" } else { &body };
-    Some(format!("HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}").into_bytes())
+    let mut response = format!(
+        "HTTP/1.1 {status}\r\n\
+         Content-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
+         Content-Length: {}\r\n\
+         Connection: close\r\n\r\n",
+        body.len()
+    );
+    if parsed.method != Some("HEAD") {
+        response += &body;
+    }
+    Some(response.into_bytes())
 }
 
 #[cfg(test)]
 mod tests {
+    use super::parse_address;
+
     #[test]
     fn only_an_address_that_is_spelled_out_leaves_loopback() {
-        let address = |text| super::address(text).map(|address| address.to_string());
         for text in ["9733", ":9733", " localhost:9733", "127.0.0.1:9733"] {
-            assert_eq!(address(text).unwrap(), "127.0.0.1:9733");
+            assert_eq!(parse_address(text).unwrap().to_string(), "127.0.0.1:9733");
         }
-        assert_eq!(address("[::]:9733").unwrap(), "[::]:9733");
-        assert!(["", "robot:9733", "0.0.0.0", "70000"].iter().all(|text| address(text).is_err()));
+        assert_eq!(parse_address("[::]:9733").unwrap().to_string(), "[::]:9733");
+        for text in ["", "robot:9733", "0.0.0.0", "70000"] {
+            assert!(parse_address(text).is_err(), "{text}");
+        }
     }
 }

@@ -1,61 +1,69 @@
-//! What systemd is told, if it started us: that frames run, and again and again that they still do.
+//! Notifications for systemd: that the run has started, and then regularly that frames still flow.
 
 use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 use steadyframe::Progress;
 
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+use crate::plural;
 
+const MAX_NOTIFY_INTERVAL: Duration = Duration::from_secs(1);
+
+/// A run under systemd. Dropping it notifies systemd that the run is stopping.
 pub(super) struct Service {
-    pause: Duration,
-    told_at: Instant,
+    notify_interval: Duration,
+    notified_at: Instant,
+    /// The number of frames that had been processed at the last notification.
     processed: u64,
-    /// Triggered cameras may rightly have no frame for hours.
+    /// Whether a run without frames is healthy. A triggered camera may send none for hours.
     may_idle: bool,
 }
 
-pub(super) fn is_one() -> bool {
+/// Returns whether systemd started this process and listens for its notifications.
+pub(super) fn is_under_systemd() -> bool {
     std::env::var_os("NOTIFY_SOCKET").is_some()
 }
 
-fn tell(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
-        log::debug!("systemd cannot be told: {error}");
-    }
-}
-
 impl Service {
-    /// `None` unless systemd listens.
-    pub(super) fn report_ready(may_idle: bool) -> Option<Self> {
-        is_one().then_some(())?;
-        tell(&[NotifyState::Ready]);
-        let pause = sd_notify::watchdog_enabled()
-            .map_or(LONGEST_PAUSE, |limit| LONGEST_PAUSE.min(limit / 4));
-        Some(Self { pause, told_at: Instant::now(), processed: 0, may_idle })
+    /// Notifies systemd that frames are running. Returns `None` if systemd is not listening.
+    pub(super) fn notify_ready(may_idle: bool) -> Option<Self> {
+        if !is_under_systemd() {
+            return None;
+        }
+        notify(&[NotifyState::Ready]);
+        let notify_interval = match sd_notify::watchdog_enabled() {
+            Some(timeout) => MAX_NOTIFY_INTERVAL.min(timeout / 4),
+            None => MAX_NOTIFY_INTERVAL,
+        };
+        Some(Self { notify_interval, notified_at: Instant::now(), processed: 0, may_idle })
     }
 
-    /// Feeds the watchdog if frames have got results. False if a source has failed: only a restart
-    /// brings that back, so the others must not keep the run going.
-    pub(super) fn attend(&mut self, progress: Progress) -> bool {
-        let Progress { frames, max_latency, failed_sources, .. } = progress;
-        let has_advanced = self.may_idle || frames.processed() > self.processed;
-        if failed_sources == 0 && has_advanced && self.told_at.elapsed() >= self.pause {
-            self.told_at = Instant::now();
-            self.processed = frames.processed();
-            let status = format!(
-                "{} frames, {} missed; worst latency {max_latency:.1?}",
-                frames.total,
-                frames.missed()
-            );
-            tell(&[NotifyState::Watchdog, NotifyState::Status(&status)]);
+    /// Feeds systemd's watchdog if that is due and frames have been processed since the last time.
+    pub(super) fn feed_watchdog(&mut self, progress: &Progress) {
+        let Progress { frames, max_latency, .. } = progress;
+        let is_healthy = self.may_idle || frames.processed() > self.processed;
+        if !is_healthy || self.notified_at.elapsed() < self.notify_interval {
+            return;
         }
-        failed_sources == 0
+        self.notified_at = Instant::now();
+        self.processed = frames.processed();
+        let status = format!(
+            "{}, {} missed; worst latency {max_latency:.1?}",
+            plural::frames(frames.total),
+            frames.missed()
+        );
+        notify(&[NotifyState::Watchdog, NotifyState::Status(&status)]);
     }
 }
 
 impl Drop for Service {
     fn drop(&mut self) {
-        tell(&[NotifyState::Stopping]);
+        notify(&[NotifyState::Stopping]);
+    }
+}
+
+fn notify(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        log::debug!("cannot notify systemd: {error}");
     }
 }

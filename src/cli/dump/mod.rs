@@ -1,0 +1,6 @@
+//! `--dump`: writes the results of chosen frames as files.
+
+mod snapshot;
+mod writer;
+
+pub(crate) use writer::Dump;
