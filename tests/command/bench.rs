@@ -1,6 +1,6 @@
 //! `steadyframe bench`, as far as it goes without a GPU.
 
-use super::*;
+use crate::harness::*;
 
 #[test]
 fn a_source_that_cannot_start_again_is_wrong_usage() {

@@ -1,29 +1,29 @@
-//! `run --config`.
+//! `run --config`: the file's encodings, its precedence, and its errors.
 
-use super::*;
+use crate::harness::*;
 
 const SAMPLE: &str = include_str!("../configs/version-1.toml");
 
-fn run_with(config: impl AsRef<[u8]>, flags: &str) -> Ran {
-    let folder = tempfile::tempdir().unwrap();
+fn run_with(config: impl AsRef<[u8]>, flags: &str) -> Finished {
+    let folder = temp_folder();
     std::fs::write(folder.path().join("a.toml"), config).unwrap();
     run_in(&folder, format!("run --config a.toml {flags}").trim())
 }
 
+/// Runs with a config file. Returns a summary of each source's settings, and then one of the run's.
 fn settings(config: impl AsRef<[u8]>, flags: &str) -> Vec<String> {
-    let report = run_with(config, &format!("--json - {flags}")).exits(0).report();
-    let of = |it: &Value| {
-        ["name", "width", "format", "fps", "deadline_us"]
-            .map(|key| it[key].to_string())
-            .join(" ")
-            .replace('"', "")
+    let report = run_with(config, &format!("--json - {flags}")).exits(0).json();
+    let summarize = |object: &Value, pointers: &[&str]| {
+        let values: Vec<_> =
+            pointers.iter().map(|pointer| object.pointer(pointer).unwrap().to_string()).collect();
+        values.join(" ").replace('"', "")
     };
-    let whole = format!(
-        "{} {} {}",
-        report["frames"]["total"], report["work"]["branches"], report["work"]["tensor"]
-    )
-    .replace('"', "");
-    report["sources"].as_array().unwrap().iter().map(of).chain([whole]).collect()
+    let mut summaries = Vec::new();
+    for source in items(&report["sources"]) {
+        summaries.push(summarize(source, &["/name", "/width", "/format", "/fps", "/deadline_us"]));
+    }
+    summaries.push(summarize(&report, &["/frames/total", "/work/branches", "/work/tensor"]));
+    summaries
 }
 
 #[test]
@@ -90,25 +90,39 @@ fn a_mistake_gets_its_line_and_its_remedy() {
 }
 
 #[test]
+fn the_options_of_a_consumer_are_refused_as_flags_and_as_keys() {
+    for (name, value) in [
+        ("early", "stats"),
+        ("max-loans", "3"),
+        ("end-to-end-deadline", "8ms"),
+        ("keep-all", "true"),
+        ("tell-overdue", "true"),
+    ] {
+        run(&format!("{SMALL} --frames 1 --{name}")).exits(2).says(&["unexpected argument", name]);
+        run_with(format!("{name} = '{value}'\n{SAMPLE}"), "").exits(2).says(&["unknown key", name]);
+    }
+}
+
+#[test]
 fn a_tilde_is_the_home_folder_in_every_path() {
-    let home = tempfile::tempdir().unwrap();
-    let folder = tempfile::tempdir().unwrap();
+    let home = temp_folder();
+    let folder = temp_folder();
     std::fs::write(home.path().join("clip.y4m"), clip(2)).unwrap();
     let config = "json = '~/a.json'\nrecord = '~/flights/'\ndump = '~/dump'\nsource = [
         { path = '~/clip.y4m', save = '~/0.frames' }, 'right=~/clip.y4m,save=~/1.frames']";
     std::fs::write(folder.path().join("a.toml"), config).unwrap();
-    let mut command = command(folder.path(), &format!("{SMALL} --unpaced --config a.toml"));
-    finish(command.env("HOME", home.path()).spawn().unwrap()).exits(0);
+    let mut command = command(&folder, &format!("{SMALL} --unpaced --config a.toml"));
+    execute(command.env("HOME", home.path())).exits(0);
     for name in ["a.json", "flights", "dump", "0.frames", "1.frames"] {
         assert!(home.path().join(name).exists(), "{name}");
     }
-    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    assert_eq!(names_in(&folder), ["a.toml"]);
 }
 
 #[test]
 fn a_path_with_control_characters_is_escaped_wherever_it_is_printed() {
     const NAME: &str = "a\x07\x1b[2J\nb";
-    let folder = tempfile::tempdir().unwrap();
+    let folder = temp_folder();
     std::fs::write(folder.path().join(format!("{NAME}.y4m")), clip(2)).unwrap();
     std::fs::write(folder.path().join(format!("{NAME}.toml")), "nonsense = 1").unwrap();
     for arguments in [
@@ -121,7 +135,7 @@ fn a_path_with_control_characters_is_escaped_wherever_it_is_printed() {
         format!("run {NAME}"),
         format!("cameras {NAME}"),
     ] {
-        let Ran { stdout, stderr, .. } = run_in(&folder, &arguments);
+        let Finished { stdout, stderr, .. } = run_in(&folder, &arguments);
         let said = stdout + &stderr;
         assert!(said.contains(r"a\u{7}\u{1b}[2J\nb"), "{said}");
         assert!(!said.contains(['\x07', '\x1b']), "{said:?}");

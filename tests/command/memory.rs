@@ -1,6 +1,6 @@
 //! Runs under `ulimit -v`.
 
-use super::*;
+use crate::harness::*;
 
 #[test]
 #[cfg_attr(not(target_arch = "x86_64"), ignore = "an emulator would take the limit for itself")]
@@ -11,12 +11,10 @@ fn under_any_limit_a_run_either_works_or_is_refused_with_its_remedy() {
             "ulimit -v {}; exec \"$0\" {SMALL} --size 1920x1080 --unpaced --frames 2",
             limit_mb * 1024
         );
-        let mut command = Command::new("sh");
-        command.args(["-c", &script, env!("CARGO_BIN_EXE_steadyframe")]);
-        let ran = finish(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
-        statuses.push(ran.status);
-        if ran.status != Some(0) {
-            ran.exits(1).says(&["this run needs", "under `ulimit -v`: raise that"]);
+        let finished = execute(shell(".", &script).arg(STEADYFRAME));
+        statuses.push(finished.status);
+        if finished.status != Some(0) {
+            finished.exits(1).says(&["this run needs", "under `ulimit -v`: raise that"]);
         }
     }
     statuses.dedup();

@@ -1,42 +1,38 @@
 //! The HTML page, in a real browser.
 
-use super::*;
+use std::path::Path;
 
-/// What Chromium has made of the page.
-fn as_rendered(folder: &Path) -> String {
-    let browser = std::env::var("CHROMIUM").unwrap_or("chromium".into());
-    let mut command = Command::new(browser);
-    command.args([
+use crate::harness::*;
+
+/// Opens `page.html` in Chromium, and returns the document that results.
+fn render(folder: &Path) -> String {
+    let mut browser = piped(&std::env::var("CHROMIUM").unwrap_or("chromium".into()));
+    browser.args([
         "--headless",
         "--disable-gpu",
         "--disable-quic",
         "--no-first-run",
         "--disable-background-networking",
-    ]);
-    command.args([
         "--disable-component-update",
         "--disable-sync",
         "--enable-logging=stderr",
         "--dump-dom",
     ]);
     // Chromium does not start as root with its sandbox.
-    let is_root = std::os::unix::fs::MetadataExt::uid(&folder.metadata().unwrap()) == 0;
-    command
-        .args(is_root.then_some("--no-sandbox"))
-        .arg(format!("--user-data-dir={}/profile", folder.display()));
-    let output = command
-        .arg(format!("file://{}/page.html", folder.display()))
-        .output()
-        .expect("cannot start Chromium");
-    let log = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && !log.contains("CONSOLE"), "{log}");
-    String::from_utf8(output.stdout).unwrap()
+    if rustix::process::geteuid().is_root() {
+        browser.arg("--no-sandbox");
+    }
+    browser.arg(format!("--user-data-dir={}/profile", folder.display()));
+    browser.arg(format!("file://{}/page.html", folder.display()));
+    let Finished { stdout, stderr, .. } = execute(&mut browser).exits(0);
+    assert!(!stderr.contains("CONSOLE"), "{stderr}");
+    stdout
 }
 
 #[test]
 #[ignore = "needs Chromium: `make test-browser`"]
 fn a_browser_draws_the_page_without_complaint_and_a_name_stays_text() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = temp_folder();
     std::fs::write(folder.path().join("<script>alert(1).y4m"), clip(200)).unwrap();
     run_in(
         &folder,
@@ -44,7 +40,7 @@ fn a_browser_draws_the_page_without_complaint_and_a_name_stays_text() {
     )
     .exits(0);
     run_in(&folder, "report a.sfr --html page.html").exits(0);
-    let page = as_rendered(folder.path());
+    let page = render(folder.path());
     assert!(!page.contains("<script") && page.contains("&lt;script&gt;alert(1).y4m"));
 
     let parts = [

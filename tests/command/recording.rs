@@ -2,7 +2,9 @@
 
 use std::os::unix::process::ExitStatusExt;
 
-use super::*;
+use rustix::process::Signal;
+
+use crate::harness::*;
 
 const TINY: &str = "run --backend cpu --size 16x16 --branches stats --hang-limit 1h";
 
@@ -12,44 +14,29 @@ fn fixture(name: &str) -> String {
 
 #[test]
 fn report_gives_the_live_runs_verdicts_in_every_form() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut live = run_in(
-        &folder,
-        &format!("{TINY} --fps 2000 --frames 300 --deadline 40us --record a.sfr --json -"),
-    )
-    .report();
-    let mut read =
-        run_in(&folder, "report a.sfr --json - --csv a.csv --trace a.trace --html a.html")
-            .exits(0)
-            .report();
-    assert_eq!(
-        (
-            live["recording"].take()["records_unwritten"].take(),
-            read["recording"].take()["ended_cleanly"].take()
-        ),
-        (0.into(), true.into())
-    );
-    assert_eq!(live, read);
+    let folder = temp_folder();
+    let record = format!("{TINY} --fps 2000 --frames 300 --deadline 40us --record a.sfr --json -");
+    let mut live = run_in(&folder, &record).report_of(300);
+    let export = "report a.sfr --json - --csv a.csv --trace a.trace --html a.html";
+    let mut replayed = run_in(&folder, export).exits(0).report_of(300);
+
+    // Only the field `recording` may differ.
+    assert_eq!(live["recording"].take()["records_unwritten"], 0);
+    assert_eq!(replayed["recording"].take()["ended_cleanly"], true);
+    assert_eq!(live, replayed);
 
     let text = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
     let processed = live["latency_us"]["count"].as_u64().unwrap() as usize;
     assert_eq!(text("a.csv").lines().count(), 1 + processed);
-    let trace: Value = serde_json::from_str(&text("a.trace")).unwrap();
-    assert_eq!(
-        trace["traceEvents"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .filter(|event| event["name"] == "stats")
-            .count(),
-        processed
-    );
+    let trace = read_json(folder.path().join("a.trace"));
+    let stats_events = items(&trace["traceEvents"]).iter().filter(|event| event["name"] == "stats");
+    assert_eq!(stats_events.count(), processed);
     assert!(text("a.html").contains(live["verdict"].as_str().unwrap()));
 }
 
 #[test]
 fn nothing_is_overwritten_unasked() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = temp_folder();
     let record = |options| run_in(&folder, &format!("{TINY} --unpaced --frames 3 {options}"));
     std::fs::write(folder.path().join("notes.txt"), "mine").unwrap();
     record("--record a.sfr").exits(0);
@@ -63,67 +50,57 @@ fn nothing_is_overwritten_unasked() {
     record("--record b.sfr --overwrite --json ./b.sfr").exits(2);
     run_in(&folder, "report a.sfr --html a.sfr").exits(2).says(&["would overwrite a recording"]);
     run_in(&folder, "report a.sfr --html - --csv -").exits(2).says(&["that of --html"]);
-    assert!(files() == before && folder.path().read_dir().unwrap().count() == 2);
+    assert!(files() == before);
+    assert_eq!(names_in(&folder), ["a.sfr", "notes.txt"]);
 
     record("--record a.sfr --overwrite").exits(0);
     record("--record .").exits(0);
-    assert!(files() != before && folder.path().read_dir().unwrap().count() == 3);
+    assert!(files() != before);
+    assert_eq!(names_in(&folder).len(), 3);
 }
 
 #[test]
 fn a_run_that_is_killed_or_crashes_leaves_a_recording_that_says_so() {
-    for (signal, words) in [(9, "it was killed"), (11, "it crashed with signal 11")] {
-        let folder = tempfile::tempdir().unwrap();
-        let arguments = format!("{TINY} --fps 200 --deadline 1h --record a.sfr");
-        let Running(child) = &mut Running(spawn(folder.path(), &arguments));
-        let frames = || {
-            serde_json::from_str::<Value>(&run_in(&folder, "report a.sfr --json -").stdout).ok()?["frames"]["on_time"].as_u64()
+    for (signal, words) in
+        [(Signal::KILL, "it was killed"), (Signal::SEGV, "it crashed with signal 11")]
+    {
+        let folder = temp_folder();
+        let mut process = spawn(&folder, &format!("{TINY} --fps 200 --deadline 1h --record a.sfr"));
+        let recorded_frames = || {
+            let json = run_in(&folder, "report a.sfr --json -").stdout;
+            let report: Value = serde_json::from_str(&json).ok()?;
+            report["frames"]["on_time"].as_u64()
         };
-        let before = eventually(|| frames().filter(|&frames| frames > 0));
-        assert!(
-            Command::new("sh")
-                .args(["-c", &format!("kill -{signal} {}", child.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
-        assert_eq!(child.wait().unwrap().signal(), Some(signal));
-        assert!(frames() >= Some(before));
+        let before = eventually_some(|| recorded_frames().filter(|&frames| frames > 0));
+
+        process.send(signal);
+        assert_eq!(process.wait().signal(), Some(signal.as_raw()));
+        assert!(recorded_frames() >= Some(before));
         run_in(&folder, "report a.sfr --json -").exits(0).says(&["did not end cleanly", words]);
     }
 }
 
 #[test]
 fn a_full_disk_costs_records_but_no_frame() {
-    let folder = tempfile::tempdir().unwrap();
-    let runner = std::env::var("STEADYFRAME_RUNNER").unwrap_or_default();
-    let script = format!(
-        "ulimit -f 200; exec {runner} \"$0\" {TINY} --unpaced --frames 3000 --deadline 1h --record a.sfr --json -"
-    );
-    let mut command = Command::new("sh");
-    command.args(["-c", &script, env!("CARGO_BIN_EXE_steadyframe")]).current_dir(&folder);
-    let live = finish(command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
-        .exits(0)
-        .says(&["not written", "too large"])
-        .report();
-    let read = run_in(&folder, "report a.sfr --json -").exits(0).report();
-    let [unwritten, written] =
-        [&live["recording"]["records_unwritten"], &read["recording"]["records_read"]]
-            .map(|it| it.as_u64().unwrap());
-    assert_eq!(
-        (&live["frames"]["on_time"], unwritten + written, &read["recording"]["damaged_blocks"]),
-        (&3000.into(), 3000, &0.into())
-    );
+    let folder = temp_folder();
+    let arguments = format!("{TINY} --unpaced --frames 3000 --deadline 1h --record a.sfr --json -");
+    let script = format!(r#"ulimit -f 200; exec {} "$0" {arguments}"#, runner());
+    let finished = execute(shell(&folder, &script).arg(STEADYFRAME)).exits(0);
+    let live = finished.says(&["not written", "too large"]).report_of(3000);
+    assert_eq!(live["frames"]["on_time"], 3000);
+
+    let replayed = run_in(&folder, "report a.sfr --json -").exits(0).json();
+    let unwritten = live["recording"]["records_unwritten"].as_u64().unwrap();
+    let written = replayed["recording"]["records_read"].as_u64().unwrap();
+    assert_eq!(unwritten + written, 3000);
+    assert_eq!(replayed["recording"]["damaged_blocks"], 0);
 }
 
 #[test]
 fn a_comparison_can_fail_a_job() {
-    let [quick, slow] = ["late-source-0.sfr", "slow-kernel-0.sfr"]
-        .map(|name| fixture(&format!("drills-h200/{name}")));
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::copy(quick, folder.path().join("a"))
-        .and(std::fs::copy(slow, folder.path().join("b")))
-        .unwrap();
+    let folder = temp_folder();
+    std::fs::copy(fixture("drills-h200/late-source-0.sfr"), folder.path().join("a")).unwrap();
+    std::fs::copy(fixture("drills-h200/slow-kernel-0.sfr"), folder.path().join("b")).unwrap();
     assert!(run_in(&folder, "report --compare a b").exits(0).stdout.contains("slow_kernel"));
     run_in(&folder, "report --compare b b --max-regression 0%").exits(0);
     run_in(&folder, &format!("{TINY} --frames 200 --unpaced --deadline 1ns --record c"));
@@ -133,8 +110,8 @@ fn a_comparison_can_fail_a_job() {
 }
 
 #[test]
-fn what_is_no_recording_gets_a_remedy() {
-    let folder = tempfile::tempdir().unwrap();
+fn a_file_that_is_not_a_recording_gets_a_remedy() {
+    let folder = temp_folder();
     for (contents, words) in [
         ("", "is empty"),
         ("{\"schema\": 1}", "is JSON"),

@@ -1,27 +1,26 @@
 //! The report, the verdict and the exit status.
 
-use std::io::{BufRead, BufReader};
+use rustix::process::Signal;
 
-use serde_json::json;
-
-use super::*;
+use crate::harness::*;
 
 #[test]
 fn json_that_goes_to_standard_error_leaves_the_log_there_whole() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = temp_folder();
     let log = folder.path().join("log");
     std::fs::write(&log, "earlier\n").unwrap();
     let appended = std::fs::File::options().append(true).open(&log).unwrap();
     let arguments = format!("{SMALL} --frames 1 --json /dev/stderr");
-    assert!(command(folder.path(), &arguments).stderr(appended).output().unwrap().status.success());
+    execute(command(&folder, &arguments).stderr(appended)).exits(0);
     let log = std::fs::read_to_string(log).unwrap();
     assert!(log.starts_with("earlier\n") && log.contains("\"schema\""), "{log}");
 }
 
 #[test]
 fn the_json_has_its_promised_fields() {
-    let ran = run(&format!("{SMALL} --size 64x48 --unpaced --frames 100 --json -")).exits(0);
-    let report = ran.says(&["backend   cpu (as asked)", "100 on time", "worst frames"]).report();
+    let finished = run(&format!("{SMALL} --size 64x48 --unpaced --frames 100 --json -")).exits(0);
+    let report =
+        finished.says(&["backend   cpu (as asked)", "100 on time", "worst frames"]).report_of(100);
     for (pointer, value) in [
         ("/schema", json!(1)),
         ("/backend", json!("cpu")),
@@ -57,36 +56,39 @@ fn the_json_has_its_promised_fields() {
 
 #[test]
 fn a_duration_on_a_schedule_is_a_number_of_frames_and_the_deadline_a_period() {
-    let report =
-        run("run --backend cpu --size 16x16 --branches stats --fps 200 --duration 100ms --json -")
-            .report();
-    assert_eq!(
-        (&report["frames"]["total"], &report["sources"][0]["deadline_us"]),
-        (&json!(20), &json!(5000.0))
-    );
+    let finished =
+        run("run --backend cpu --size 16x16 --branches stats --fps 200 --duration 100ms --json -");
+    let report = finished.report_of(20);
+    assert_eq!(report["sources"][0]["deadline_us"], 5000.0);
 }
 
 #[test]
 fn misses_fail_a_run_only_beyond_a_given_allowance() {
     let late =
         "run --backend cpu --size 16x16 --branches stats --unpaced --frames 40 --deadline 1ns";
-    let ran = run(&format!("{late} --json -")).exits(0).says(&["WARN frame 0 late: ", " took "]);
-    assert!(ran.stderr.matches("WARN").count() < 40, "the log is not bounded");
-    let incident = &ran.report()["incidents"][0];
-    let causes = ran.report()["causes"].as_array().unwrap().clone();
-    assert_eq!(
-        causes.iter().map(|cause| cause["frames_missed"].as_u64().unwrap()).sum::<u64>(),
-        40
-    );
+    let finished =
+        run(&format!("{late} --json -")).exits(0).says(&["WARN frame 0 late: ", " took "]);
+    assert!(finished.stderr.matches("WARN").count() < 40, "the log is not bounded");
+
+    let report = finished.report_of(40);
+    let missed_by = |cause: &Value| cause["frames_missed"].as_u64().unwrap();
+    assert_eq!(items(&report["causes"]).iter().map(missed_by).sum::<u64>(), 40);
+    let incident = &report["incidents"][0];
     assert_eq!(incident["cause"] == "unknown", incident["evidence"].is_null());
-    assert!(
-        incident["time_unix_ms"].as_i64()
-            >= ran.report()["started_unix_ms"].as_i64().map(|start| start - 1)
-    );
+    let started_ms = report["started_unix_ms"].as_i64().unwrap();
+    assert!(incident["time_unix_ms"].as_i64().unwrap() >= started_ms - 1);
 
     run(&format!("{late} --max-missed 40 --max-consecutive-missed 40")).exits(0);
     run(&format!("{late} --max-missed 99%")).exits(3).says(&["40 of 40 frames", "allows 39"]);
     run(&format!("{late} --max-consecutive-missed 39")).exits(3).says(&["40 frames in a row"]);
+}
+
+#[test]
+fn one_missed_frame_is_reported_in_the_singular() {
+    let late =
+        "run --backend cpu --size 16x16 --branches stats --unpaced --frames 1 --deadline 1ns";
+    run(&format!("{late} --max-missed 0")).exits(3).says(&["error: 1 of 1 frame was not on time"]);
+    run(&format!("{late} --max-consecutive-missed 0")).exits(3).says(&["1 frame in a row was not"]);
 }
 
 #[test]
@@ -111,42 +113,31 @@ fn wrong_usage_exits_with_2_and_a_remedy() {
 
 #[test]
 fn a_signal_ends_the_run_with_its_report() {
-    for signal in ["-INT", "-TERM"] {
-        let folder = tempfile::tempdir().unwrap();
-        let mut child = spawn(
-            folder.path(),
-            "run --backend cpu --size 16x16 --branches stats --deadline 1ns --json -",
-        );
-        let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
-        assert!(log.any(|line| line.unwrap().contains(" late: ")));
-        assert!(
-            Command::new("sh")
-                .arg("-c")
-                .arg(format!("kill {signal} {}", child.id()))
-                .status()
-                .unwrap()
-                .success()
-        );
-        assert!(finish(child).exits(0).report()["frames"]["late"].as_u64() > Some(0));
+    let late = "run --backend cpu --size 16x16 --branches stats --deadline 1ns --json -";
+    for signal in [Signal::INT, Signal::TERM] {
+        let folder = temp_folder();
+        let mut process = spawn(&folder, late);
+        process.wait_for_log(" late: ");
+        process.send(signal);
+        let report = process.finish().exits(0).json();
+        assert!(report["frames"]["late"].as_u64() > Some(0));
     }
 }
 
 #[test]
 fn a_refused_cpu_is_a_warning_in_the_report() {
-    let ran =
+    let finished =
         run(&format!("{SMALL} --size 16x16 --unpaced --frames 1 --cpu 100000 --json -")).exits(0);
-    let report = ran.says(&["WARN CPU 100000 was refused", "Give --cpu one of"]).report();
-    assert!(
-        report["scheduling"]["cpu"].is_null()
-            && report["warnings"][0].as_str().unwrap().contains("refused")
-    );
+    let report = finished.says(&["WARN CPU 100000 was refused", "Give --cpu one of"]).report_of(1);
+    assert!(report["scheduling"]["cpu"].is_null());
+    assert!(report["warnings"][0].as_str().unwrap().contains("refused"));
 }
 
 #[test]
 fn realtime_is_either_granted_or_explained() {
     let report = run(&format!("{SMALL} --size 16x16 --unpaced --frames 1 --realtime --json -"))
         .exits(0)
-        .report();
+        .report_of(1);
     let scheduling = &report["scheduling"];
     let warnings = report["warnings"].to_string();
     assert_eq!(scheduling["fifo_priority"].is_null(), warnings.contains("LimitRTPRIO"));
@@ -155,28 +146,25 @@ fn realtime_is_either_granted_or_explained() {
 
 #[test]
 fn the_report_says_whether_mappings_made_after_the_set_up_are_locked() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut child = spawn(folder.path(), &format!("{SMALL} --source - --realtime --json -"));
-    child.stdin.as_mut().unwrap().write_all(&clip(1)).unwrap();
-    let process = format!("/proc/{}", child.id());
-    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
+    let folder = temp_folder();
+    let mut process = spawn(&folder, &format!("{SMALL} --source - --realtime --json -"));
+    process.write_input(&clip(1));
     // The recorder's stack is mapped after the set-up.
-    eventually(|| {
-        let mut threads = Path::new(&process).join("task").read_dir().unwrap().flatten();
-        threads.find(|thread| read(&thread.path().join("comm")).starts_with("sf-recorder"))
-    });
-    let limits = read(&Path::new(&process).join("limits"));
+    eventually(|| process.has_thread("sf-recorder"));
+
+    let read = |name| std::fs::read_to_string(format!("/proc/{}/{name}", process.id())).unwrap();
+    let limits = read("limits");
     let is_unlimited = limits
         .lines()
         .filter_map(|line| line.strip_prefix("Max locked memory"))
         .any(|values| values.trim_start().starts_with("unlimited"));
-    let mappings = read(&Path::new(&process).join("smaps"));
+    let mappings = read("smaps");
     let are_all_locked = mappings
         .lines()
         .filter(|line| line.starts_with("VmFlags: rd wr"))
         .all(|flags| flags.contains(" lo "));
 
-    let report = finish(child).exits(0).report();
+    let report = process.finish().exits(0).report_of(1);
     assert_eq!(report["scheduling"]["future_memory_locked"], are_all_locked);
     assert_eq!(are_all_locked, is_unlimited);
 }

@@ -1,15 +1,15 @@
 //! `steadyframe selftest`.
 
-use super::*;
+use crate::harness::*;
 
 #[test]
 fn checks_that_cannot_run_are_shown_as_skipped() {
-    let ran =
-        run("selftest --backend cpu --json -").exits(0).says(&["1 passed, 0 failed, 9 skipped"]);
-    let results: Value = serde_json::from_str(&ran.stdout).unwrap();
-    let [cpu, formats] = [0, 2].map(|index| &results["checks"][index]);
-    assert_eq!((&cpu["name"], &cpu["verdict"]), (&"cpu".into(), &"passed".into()));
-    assert_eq!((&formats["name"], &formats["verdict"]), (&"formats".into(), &"skipped".into()));
+    let finished = run("selftest --backend cpu --json -").exits(0);
+    let results = finished.says(&["1 passed, 0 failed, 9 skipped"]).json();
+    for (index, name, verdict) in [(0, "cpu", "passed"), (2, "formats", "skipped")] {
+        assert_eq!(results["checks"][index]["name"], name);
+        assert_eq!(results["checks"][index]["verdict"], verdict);
+    }
 }
 
 #[test]

@@ -9,13 +9,14 @@ const USER: (&str, &str) = ("id", "echo 1000");
 const SUDO: (&str, &str) =
     ("sudo", r#"while [ "${1#-}" != "$1" ]; do shift; done; AS_ROOT=1 exec "$@""#);
 
+/// The summary that the script printed, and its archive, unpacked.
 struct Accepted {
     summary: String,
-    folder: tempfile::TempDir,
+    folder: TempDir,
 }
 
 impl Accepted {
-    /// A later stand-in replaces an earlier one of its name.
+    /// Runs the script with these stand-ins, which replace the default ones of the same names.
     fn with(programs: &[(&str, &str)]) -> Self {
         let defaults = [
             ("steadyframe", REFUSES),
@@ -24,13 +25,11 @@ impl Accepted {
             ("dmesg", REFUSES),
             ("journalctl", ""),
         ];
-        let folder = tempfile::tempdir().unwrap();
+        let folder = temp_folder();
         let mut command = script("steadyframe-accept");
         command.arg("--quick").current_dir(&folder);
         let summary = StandIns::new(&[&defaults, programs].concat()).run(&mut command).stdout;
-        let mut unpack = Command::new("sh");
-        unpack.args(["-c", "tar -xzf *.tar.gz --strip-components=1"]).current_dir(&folder);
-        assert!(unpack.status().unwrap().success());
+        execute(&mut shell(&folder, "tar -xzf *.tar.gz --strip-components=1")).exits(0);
         Self { summary, folder }
     }
 
@@ -84,9 +83,8 @@ mod watch {
     #[test]
     #[ignore = "needs a native C compiler: `make test-watch`"]
     fn it_passes_only_if_kernel_launches_were_seen() {
-        let built = crate::watch::built();
+        let built = crate::watch::build_scripted_program();
         let folder = built.path().display();
-        let steadyframe = env!("CARGO_BIN_EXE_steadyframe");
         for (set_up, programs, expected) in [
             ("", vec![], "it saw 20 kernel launches"),
             (NEEDS_ROOT, vec![SUDO], "it saw 20 kernel launches, but only as root"),
@@ -103,7 +101,7 @@ mod watch {
                 r#"cupti={folder}/libcupti-scripted.so program={folder}/program calls=frames
                 {set_up}
                 case $1 in
-                watch) shift && exec {steadyframe} watch --cupti $cupti "$@" ;;
+                watch) shift && exec {STEADYFRAME} watch --cupti $cupti "$@" ;;
                 run) exec $program $calls ;;
                 esac"#
             );

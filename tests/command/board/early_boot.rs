@@ -6,7 +6,7 @@ use crate::boards::{DEVFREQ, DEVFREQ_TO_COME, THOR, XAVIER, hide_devfreq};
 const ORINS_GPU: &str = "sys/devices/platform/bus@0/17000000.gpu";
 
 /// Applies the settings. The script's `sleep` takes no time, and runs `driver` in the tree instead.
-fn apply_while(root: &Path, driver: &str) -> Ran {
+fn apply_while(root: &Path, driver: &str) -> Finished {
     let mut command = script("steadyframe-tune");
     command.arg("--root").arg(root).arg("apply").current_dir(root);
     StandIns::new(&[("sleep", driver)]).run(&mut command)
@@ -33,12 +33,12 @@ fn tuning_powers_the_gpu_on_and_then_holds_its_clock() {
         write(root, "sys/bus/platform/devices/0.gpu-alert/power/control", "auto");
         let before = files(root);
         hide_devfreq(root);
-        assert_eq!(verdict(root, "rail_gating"), "warning: on", "{device}");
-        assert_eq!(verdict(root, "gpu_clock"), "unknown: cannot be read");
+        assert_eq!(finding(root, "rail_gating"), "warning: on", "{device}");
+        assert_eq!(finding(root, "gpu_clock"), "unknown: cannot be read");
 
         let applied = apply_while(root, &driver_of(device)).exits(0).stdout;
         assert!(!applied.contains("alert"), "{applied}");
-        assert_eq!(verdict(root, "rail_gating"), "fine: off");
+        assert_eq!(finding(root, "rail_gating"), "fine: off");
         assert_eq!(doctor(root)["gpu_clock"]["status"], "fine");
         assert_eq!(read(root, &format!("{device}/power/control")), "auto");
 
@@ -62,7 +62,7 @@ fn tuning_waits_for_a_driver_that_loads_late() {
     apply_while(thor.path(), &format!("mv {DEVFREQ_TO_COME} {DEVFREQ}")).exits(0);
 
     for root in [orin.path(), thor.path()] {
-        assert_eq!(verdict(root, "rail_gating"), "fine: off");
+        assert_eq!(finding(root, "rail_gating"), "fine: off");
         assert_eq!(doctor(root)["gpu_clock"]["status"], "fine");
     }
 }

@@ -8,14 +8,15 @@ const RATE: &str = "sys/kernel/debug/bpmp/debug/clk/emc/rate";
 const JETPACK_5_CAP: &str = "sys/kernel/nvpmodel_emc_cap/emc_iso_cap";
 const JETPACK_6_CAP: &str = "sys/kernel/nvpmodel_clk_cap/emc";
 
-/// The memory's files that the script wrote, in order.
-fn written(ran: &Ran) -> Vec<&str> {
-    let files = ran.stdout.lines().filter_map(|line| line.strip_prefix('/')?.split(':').next());
+/// Returns the memory clock's files that the script wrote, in order.
+fn written(finished: &Finished) -> Vec<&str> {
+    let files =
+        finished.stdout.lines().filter_map(|line| line.strip_prefix('/')?.split(':').next());
     files.filter(|file| file.contains("bpmp")).collect()
 }
 
 #[test]
-fn it_is_held_only_if_it_is_locked_and_the_bandwidth_manager_is_halted() {
+fn the_clock_is_held_only_if_it_is_locked_and_the_bandwidth_manager_is_halted() {
     for (lock, halt, expected) in [
         ("1", Some("1"), "fine: 3199 of 3199 MHz, held"),
         ("1", None, "fine: 3199 of 3199 MHz, held"),
@@ -32,16 +33,16 @@ fn it_is_held_only_if_it_is_locked_and_the_bandwidth_manager_is_halted() {
             Some(halt) => write(root, HALT, halt),
             None => fs::remove_file(root.join(HALT)).unwrap(),
         }
-        assert_eq!(verdict(root, "memory_clock"), expected, "lock {lock}, halt {halt:?}");
+        assert_eq!(finding(root, "memory_clock"), expected, "lock {lock}, halt {halt:?}");
     }
 }
 
 #[test]
-fn one_that_is_held_far_below_its_top_is_a_warning() {
+fn a_clock_that_is_held_far_below_its_top_is_a_warning() {
     let tree = lay_out(ORIN);
     write(tree.path(), LOCK, "1");
     write(tree.path(), HALT, "1");
-    assert_eq!(verdict(tree.path(), "memory_clock"), "warning: 2133 of 3199 MHz, held");
+    assert_eq!(finding(tree.path(), "memory_clock"), "warning: 2133 of 3199 MHz, held");
 }
 
 #[test]
@@ -73,7 +74,7 @@ fn the_top_is_the_lowest_cap_of_any_release() {
         }
         tune(root, "apply").exits(0);
         assert_eq!(read(root, RATE), format!("{mhz}000000"));
-        assert_eq!(verdict(root, "memory_clock"), format!("fine: {mhz} of {mhz} MHz, held"));
+        assert_eq!(finding(root, "memory_clock"), format!("fine: {mhz} of {mhz} MHz, held"));
     }
 }
 

@@ -8,81 +8,77 @@ mod temperature;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use super::boards::{BOARDS, NANO, ORIN, lay_out};
-use super::*;
+use crate::boards::{BOARDS, NANO, ORIN, lay_out};
+use crate::harness::*;
 
+/// The findings that `steadyframe-tune` can mend.
 const TUNED: [&str; 5] = ["cpu_clock", "gpu_clock", "memory_clock", "rail_gating", "idle_states"];
-/// They are this process's, whatever the root.
+/// The findings that describe `doctor`'s own process, whatever `--root` is.
 const NOT_FROM_FILES: [&str; 3] = ["cuda", "cupti", "realtime"];
 
+/// Returns the findings of `doctor` that come from the files under `root`, by name.
 fn doctor(root: &Path) -> BTreeMap<String, Value> {
-    let json: Value =
-        serde_json::from_str(&run_in(root, "doctor --root . --json -").exits(0).stdout).unwrap();
-    let findings = json["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| (it["name"].as_str().unwrap().to_owned(), it.clone()));
-    findings.filter(|(name, _)| !NOT_FROM_FILES.contains(&name.as_str())).collect()
+    let checkup = run_in(root, "doctor --root . --json -").exits(0).json();
+    let mut findings = BTreeMap::new();
+    for finding in items(&checkup["findings"]) {
+        let name = finding["name"].as_str().unwrap();
+        if !NOT_FROM_FILES.contains(&name) {
+            findings.insert(name.to_owned(), finding.clone());
+        }
+    }
+    findings
 }
 
+/// Returns a command that runs one of the scripts in `jetson/`.
 fn script(name: &str) -> Command {
-    let mut command = Command::new("sh");
-    command
-        .arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("jetson").join(name))
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
+    let mut command = piped("sh");
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("jetson").join(name));
     command
 }
 
 /// Shell scripts that take the place of programs.
-struct StandIns(tempfile::TempDir);
+struct StandIns(TempDir);
 
 impl StandIns {
     fn new(programs: &[(&str, &str)]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        let folder = temp_folder();
         for (name, body) in programs {
-            // A shell writes it: a file that this process had open could be busy in another test's child.
+            // A shell writes the script. If this process did, another test's child could inherit
+            // the open file, and running the script would fail with "text file busy".
             let write = r#"printf '#!/bin/sh\n%s\n' "$2" >"$1" && chmod +x "$1""#;
-            let mut shell = Command::new("sh");
-            shell.args(["-c", write, "sh", name, body]).current_dir(&folder);
-            assert!(shell.status().unwrap().success());
+            execute(shell(&folder, write).args(["sh", name, body])).exits(0);
         }
         Self(folder)
     }
 
-    /// Runs `command` with them first on its `PATH`.
-    fn run(&self, command: &mut Command) -> Ran {
+    /// Runs `command` with the stand-ins first on its `PATH`.
+    fn run(&self, command: &mut Command) -> Finished {
         let path = format!("{}:{}", self.0.path().display(), std::env::var("PATH").unwrap());
-        finish(command.env("PATH", path).spawn().unwrap())
+        execute(command.env("PATH", path))
     }
 }
 
-fn tune(root: &Path, arguments: &str) -> Ran {
-    finish(
-        script("steadyframe-tune")
-            .arg("--root")
-            .arg(root)
-            .args(arguments.split(' '))
-            .spawn()
-            .unwrap(),
-    )
+fn tune(root: &Path, arguments: &str) -> Finished {
+    execute(script("steadyframe-tune").arg("--root").arg(root).args(arguments.split(' ')))
 }
 
-/// Links to folders are not followed, so that each file is listed once.
+/// Returns the contents of every file under `folder`. Links to folders are not followed, so that
+/// each file is listed once.
 fn files(folder: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-    let paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths
-        .flat_map(|path| {
-            if path.is_dir() && !path.is_symlink() {
-                files(&path)
-            } else {
-                [(path.clone(), fs::read(path).ok())].into()
-            }
-        })
-        .collect()
+    let mut found = BTreeMap::new();
+    for entry in folder.read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() && !path.is_symlink() {
+            found.extend(files(&path));
+        } else {
+            let contents = fs::read(&path).ok();
+            found.insert(path, contents);
+        }
+    }
+    found
 }
 
 fn read(root: &Path, file: &str) -> String {
@@ -95,15 +91,16 @@ fn write(root: &Path, file: &str, value: &str) {
     fs::write(path, format!("{value}\n")).unwrap();
 }
 
-/// One finding of `doctor`, as `status: found`.
-fn verdict(root: &Path, name: &str) -> String {
+/// Returns one finding of `doctor`, as `status: found`.
+fn finding(root: &Path, name: &str) -> String {
     let finding = &doctor(root)[name];
     format!("{}: {}", finding["status"].as_str().unwrap(), finding["found"].as_str().unwrap())
 }
 
-/// A folder in its place cannot be read, even by root.
+/// Replaces a file with a folder, which not even root can read as a file.
 fn make_unreadable(path: &Path) {
-    fs::remove_file(path).and_then(|()| fs::create_dir(path)).unwrap();
+    fs::remove_file(path).unwrap();
+    fs::create_dir(path).unwrap();
 }
 
 #[test]
@@ -177,7 +174,9 @@ fn what_cannot_be_read_is_unknown_and_never_fine() {
             let root = lay_out(board);
             tune(root.path(), "apply").exits(0);
             let is_kept = |path: &PathBuf| path.is_symlink() || path.ends_with("compatible");
-            files(root.path()).keys().filter(|path| !is_kept(path)).for_each(|path| spoil(path));
+            for path in files(root.path()).keys().filter(|path| !is_kept(path)) {
+                spoil(path);
+            }
             fs::remove_dir_all(root.path().join("dev")).unwrap();
             fs::rename(root.path().join("proc/1/fd"), root.path().join("proc/1/hidden")).unwrap();
             fs::write(root.path().join("proc/1/fd"), "").unwrap();
@@ -197,9 +196,12 @@ fn what_cannot_be_read_is_unknown_and_never_fine() {
 #[test]
 fn tuning_mends_what_doctor_finds_and_is_undone_exactly() {
     for (name, board) in BOARDS {
-        let root = lay_out(board);
-        let (root, statuses) =
-            (root.path(), || TUNED.map(|what| doctor(root.path())[what]["status"].clone()));
+        let tree = lay_out(board);
+        let root = tree.path();
+        let statuses = || {
+            let findings = doctor(root);
+            TUNED.map(|name| findings[name]["status"].clone())
+        };
         let before = files(root);
         assert_eq!(statuses(), ["warning"; 5], "{name}");
         let shown = tune(root, "--dry-run").exits(0).stdout;
@@ -214,7 +216,7 @@ fn tuning_mends_what_doctor_finds_and_is_undone_exactly() {
         assert!(name != "xavier" || applied.contains("rate: 665600000 -> 1331200000"));
         assert_eq!(statuses(), ["fine"; 5], "{name}");
 
-        // Somebody meddles, and it is applied again: the first values are the ones to come back.
+        // A setting changes, and the tuning is applied again. The original values must be restored.
         fs::write(
             root.join("sys/devices/system/cpu/cpufreq/policy0/scaling_governor"),
             "powersave\n",
@@ -231,8 +233,9 @@ fn tuning_mends_what_doctor_finds_and_is_undone_exactly() {
 #[test]
 fn tuning_goes_on_past_files_that_are_missing_or_unreadable() {
     for (name, board) in BOARDS {
-        let root = lay_out(board);
-        let (root, cpus) = (root.path(), root.path().join("sys/devices/system/cpu"));
+        let tree = lay_out(board);
+        let root = tree.path();
+        let cpus = root.join("sys/devices/system/cpu");
         make_unreadable(&cpus.join("cpufreq/policy0/scaling_governor"));
         fs::remove_dir_all(cpus.join("cpu1")).unwrap();
         let before = files(root);
@@ -244,28 +247,27 @@ fn tuning_goes_on_past_files_that_are_missing_or_unreadable() {
         let switch = cpus.join("cpu0/cpuidle/state1/disable");
         make_unreadable(&switch);
         tune(root, "restore").exits(1).says(&["disable refused 0"]);
-        fs::remove_dir(&switch).and_then(|()| fs::write(&switch, "1\n")).unwrap();
+        fs::remove_dir(&switch).unwrap();
+        fs::write(&switch, "1\n").unwrap();
         tune(root, "restore").exits(0);
         fs::remove_dir_all(root.join("run")).unwrap();
         assert_eq!(files(root), before);
     }
-    assert!(
-        tune(tempfile::tempdir().unwrap().path(), "apply")
-            .exits(0)
-            .stdout
-            .contains("Nothing to change")
-    );
+    assert!(tune(temp_folder().path(), "apply").exits(0).stdout.contains("Nothing to change"));
 }
 
 #[test]
 fn a_report_and_its_recording_have_the_boards_facts() {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = temp_folder();
     let live = run_in(&folder, &format!("{SMALL} --size 32x32 --frames 1 --record a.sfr --json -"))
         .exits(0)
-        .report();
-    let checkup: Value = serde_json::from_str(&run("doctor --json -").stdout).unwrap();
+        .report_of(1);
+    let checkup = run("doctor --json -").json();
     let keys = |board: &Value| board.as_object().unwrap().keys().cloned().collect::<Vec<_>>();
     assert_eq!(keys(&live["board"]), keys(&checkup["board"]));
     assert_eq!(live["board"]["may_lock_memory"], checkup["board"]["may_lock_memory"]);
-    assert_eq!(run_in(&folder, "report a.sfr --json -").exits(0).report()["board"], live["board"]);
+    assert_eq!(
+        run_in(&folder, "report a.sfr --json -").exits(0).report_of(1)["board"],
+        live["board"]
+    );
 }

@@ -1,7 +1,5 @@
 //! What stands between real-time priority and `doctor`'s own process, or the service.
 
-use serde_json::json;
-
 use super::*;
 use crate::boards::XAVIER;
 
@@ -10,7 +8,7 @@ const MEMBERSHIP: &str = "proc/self/cgroup";
 const SLICE: &str = "sys/fs/cgroup/cpu/system.slice/cpu.rt_runtime_us";
 const SERVICE: &str = "sys/fs/cgroup/cpu/system.slice/steadyframe.service/cpu.rt_runtime_us";
 
-fn xavier_with(changes: &[(&str, &str)]) -> tempfile::TempDir {
+fn xavier_with(changes: &[(&str, &str)]) -> TempDir {
     let tree = lay_out(XAVIER);
     for (file, value) in changes {
         write(tree.path(), file, value);
@@ -19,8 +17,8 @@ fn xavier_with(changes: &[(&str, &str)]) -> tempfile::TempDir {
 }
 
 fn board_field(changes: &[(&str, &str)], field: &str) -> Value {
-    let ran = run_in(xavier_with(changes), "doctor --root . --json -").exits(0);
-    serde_json::from_str::<Value>(&ran.stdout).unwrap()["board"][field].clone()
+    let tree = xavier_with(changes);
+    run_in(&tree, "doctor --root . --json -").exits(0).json()["board"][field].take()
 }
 
 #[test]
