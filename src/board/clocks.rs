@@ -1,103 +1,136 @@
-//! The clocks, and the idle states from which a frame has to wake the CPU or the GPU.
+//! The clocks of the CPUs, the GPU and the memory, and the idle states from which a frame has to
+//! wake the CPU or the GPU.
 
 use std::path::Path;
 
-use super::places::{self, under};
-use super::{count, flag, text};
+use super::files::{list_with_prefix, read_flag, read_text, read_u64};
+use super::paths;
 use crate::timing::Clock;
 
-/// The first file is that of JetPack 4 and 5, and the second that of JetPack 6.
+/// The files that cap the memory's clock: that of JetPack 4 and 5, and that of JetPack 6.
 const MEMORY_CAPS: [&str; 2] =
     ["sys/kernel/nvpmodel_emc_cap/emc_iso_cap", "sys/kernel/nvpmodel_clk_cap/emc"];
 
-fn scaled(governor: Option<String>, [hz, min_hz, max_hz]: [Option<u64>; 3]) -> Clock {
-    let is_held = match (governor.as_deref(), min_hz.zip(max_hz)) {
-        (Some("performance"), _) => Some(true),
-        (_, range) => range.map(|(min, max)| min >= max),
-    };
-    Clock { governor, hz, min_hz, max_hz, is_held }
-}
-
-fn of_devfreq(folder: &Path) -> Clock {
-    let rates = ["cur_freq", "min_freq", "max_freq"].map(|name| count(folder.join(name)));
-    scaled(text(folder.join("governor")), rates)
-}
-
+/// Returns the clock of each group of CPUs.
 pub(super) fn cpus(root: &Path) -> Vec<Clock> {
-    let of_policy = |policy: std::path::PathBuf| {
-        let hz = |which| count(policy.join(format!("scaling_{which}_freq")))?.checked_mul(1000);
-        scaled(text(policy.join("scaling_governor")), ["cur", "min", "max"].map(hz))
-    };
-    places::cpu_policies(root).into_iter().map(of_policy).collect()
+    paths::cpu_policies(root).iter().map(|policy| cpufreq_clock(policy)).collect()
 }
 
 pub(super) fn gpu(root: &Path) -> Option<Clock> {
-    places::gpu(root).map(|folder| of_devfreq(&folder))
+    paths::gpu_devfreq(root).map(|folder| devfreq_clock(&folder))
 }
 
-/// Thor has the memory's clock in `devfreq`. The others have it in debugfs, which only root reads.
+/// Returns the memory's clock (EMC). Thor has it in `devfreq`. The other chips have it in debugfs,
+/// which only root can read.
 pub(super) fn memory(root: &Path) -> Option<Clock> {
     let devfreq = root.join("sys/class/devfreq/bwmgr");
     if devfreq.is_dir() {
-        return Some(of_devfreq(&devfreq));
+        return Some(devfreq_clock(&devfreq));
     }
-    let debug = root.join("sys/kernel/debug");
-    let mut clock = bpmp_memory(&debug.join("bpmp/debug")).or_else(|| nano_memory(&debug))?;
+    let debugfs = root.join("sys/kernel/debug");
+    let mut clock = bpmp_memory_clock(&debugfs).or_else(|| nano_memory_clock(&debugfs))?;
     if let Some(cap_hz) = memory_cap_hz(root) {
         clock.max_hz = clock.max_hz.map(|max_hz| max_hz.min(cap_hz));
     }
     Some(clock)
 }
 
+fn cpufreq_clock(policy: &Path) -> Clock {
+    let read_khz_as_hz = |name| read_u64(policy.join(name))?.checked_mul(1000);
+    let mut clock = Clock {
+        governor: read_text(policy.join("scaling_governor")),
+        hz: read_khz_as_hz("scaling_cur_freq"),
+        min_hz: read_khz_as_hz("scaling_min_freq"),
+        max_hz: read_khz_as_hz("scaling_max_freq"),
+        is_held: None,
+    };
+    clock.is_held = is_held_at_maximum(&clock);
+    clock
+}
+
+fn devfreq_clock(folder: &Path) -> Clock {
+    let mut clock = Clock {
+        governor: read_text(folder.join("governor")),
+        hz: read_u64(folder.join("cur_freq")),
+        min_hz: read_u64(folder.join("min_freq")),
+        max_hz: read_u64(folder.join("max_freq")),
+        is_held: None,
+    };
+    clock.is_held = is_held_at_maximum(&clock);
+    clock
+}
+
+/// Returns whether the governor, or a minimum that equals the maximum, keeps a clock from slowing.
+fn is_held_at_maximum(clock: &Clock) -> Option<bool> {
+    if clock.governor.as_deref() == Some("performance") {
+        return Some(true);
+    }
+    Some(clock.min_hz? >= clock.max_hz?)
+}
+
 /// From TX2 on, the firmware of the power-management processor (BPMP) owns the memory's clock.
-fn bpmp_memory(bpmp: &Path) -> Option<Clock> {
-    let emc = bpmp.join("clk/emc");
-    let mut clock =
-        lockable(&emc.join("rate"), &emc.join("max_rate"), &emc.join("mrq_rate_locked"))?;
+fn bpmp_memory_clock(debugfs: &Path) -> Option<Clock> {
+    let bpmp = debugfs.join("bpmp/debug");
+    let mut clock = Clock {
+        hz: read_u64(bpmp.join("clk/emc/rate")),
+        max_hz: read_u64(bpmp.join("clk/emc/max_rate")),
+        is_held: read_flag(bpmp.join("clk/emc/mrq_rate_locked")),
+        ..Clock::default()
+    };
+    if !was_read(&clock) {
+        return None;
+    }
     // Orin's bandwidth manager moves even a locked clock, and `rate` does not show that.
     let halt = bpmp.join("bwmgr/bwmgr_halt");
     if clock.is_held == Some(true) && halt.exists() {
-        clock.is_held = flag(halt);
+        clock.is_held = read_flag(halt);
     }
     Some(clock)
 }
 
-fn nano_memory(debug: &Path) -> Option<Clock> {
-    let emc = debug.join("clk/override.emc");
-    lockable(&emc.join("clk_rate"), &debug.join("tegra_bwmgr/emc_max_rate"), &emc.join("clk_state"))
+fn nano_memory_clock(debugfs: &Path) -> Option<Clock> {
+    let clock = Clock {
+        hz: read_u64(debugfs.join("clk/override.emc/clk_rate")),
+        max_hz: read_u64(debugfs.join("tegra_bwmgr/emc_max_rate")),
+        is_held: read_flag(debugfs.join("clk/override.emc/clk_state")),
+        ..Clock::default()
+    };
+    was_read(&clock).then_some(clock)
 }
 
-fn lockable(rate: &Path, max_rate: &Path, lock: &Path) -> Option<Clock> {
-    let clock =
-        Clock { hz: count(rate), max_hz: count(max_rate), is_held: flag(lock), ..Clock::default() };
-    (clock.hz.is_some() || clock.is_held.is_some()).then_some(clock)
+fn was_read(clock: &Clock) -> bool {
+    clock.hz.is_some() || clock.is_held.is_some()
 }
 
-/// The power mode's ceiling for the memory's clock. A file that holds 0 sets none.
+/// Returns the power mode's ceiling for the memory's clock. A file that holds 0 sets no ceiling.
 fn memory_cap_hz(root: &Path) -> Option<u64> {
-    MEMORY_CAPS.iter().filter_map(|file| count(root.join(file))).filter(|&hz| hz > 0).min()
+    MEMORY_CAPS.iter().filter_map(|file| read_u64(root.join(file))).filter(|&hz| hz > 0).min()
 }
 
+/// Returns whether the GPU is powered off while it is idle.
 pub(super) fn rail_gating(root: &Path) -> Option<bool> {
-    let device = places::gpu_device(root)?;
+    let device = paths::gpu_device(root)?;
     let switch = device.join("railgate_enable");
-    match switch.exists() {
-        true => flag(switch),
+    if switch.exists() {
+        read_flag(switch)
+    } else if device.join("vendor").exists() {
         // Thor's GPU is a PCI device, which the kernel suspends.
-        false if device.join("vendor").exists() => {
-            text(device.join("power/control")).map(|control| control != "on")
-        }
-        false => None,
+        read_text(device.join("power/control")).map(|control| control != "on")
+    } else {
+        None
     }
 }
 
+/// Returns the longest time that a CPU takes to wake from an idle state that is enabled. Returns
 /// `None` unless every state can be read, since the one that cannot may be the deepest.
 pub(super) fn idle_exit_us(root: &Path) -> Option<u64> {
-    let cpus = under(root, "sys/devices/system/cpu", "cpu");
-    let states = cpus.iter().flat_map(|cpu| under(cpu, "cpuidle", "state"));
-    let exit_us = |state: std::path::PathBuf| match count(state.join("disable"))? {
-        0 => count(state.join("latency")),
-        _ => Some(0),
-    };
-    states.map(exit_us).collect::<Option<Vec<_>>>()?.into_iter().max()
+    let mut longest_us = None;
+    for cpu in list_with_prefix(root.join("sys/devices/system/cpu"), "cpu") {
+        for state in list_with_prefix(cpu.join("cpuidle"), "state") {
+            let is_disabled = read_flag(state.join("disable"))?;
+            let exit_us = if is_disabled { 0 } else { read_u64(state.join("latency"))? };
+            longest_us = longest_us.max(Some(exit_us));
+        }
+    }
+    longest_us
 }

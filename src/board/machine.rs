@@ -1,32 +1,44 @@
-//! The facts that hold for a whole run.
+//! Identifies the machine: its name, model, kernel, release and power mode.
 
 use std::path::Path;
 
-use super::text;
+use super::files::read_text;
 use crate::timing::Machine;
 
+/// Describes the machine. Whatever cannot be read is left as `None`.
 pub(crate) fn describe(root: &Path) -> Machine {
-    let read = |path| text(root.join(path));
-    let cpus = read("proc/cpuinfo").unwrap_or_default();
-    let values_of = |key| {
-        cpus.lines()
-            .filter(move |line| line.starts_with(key))
-            .filter_map(|line| line.split_once(':'))
-    };
-    let cpu_model = values_of("model name").next().map(|(_, model)| model.trim().into());
-    let first_line =
-        |text: String| text.lines().next().map(|line| line.trim_start_matches("# ").into());
+    let cpuinfo = read_text(root.join("proc/cpuinfo")).unwrap_or_default();
+    let cpu_model = cpuinfo_values(&cpuinfo, "model name").next().map(String::from);
     Machine {
-        host: read("proc/sys/kernel/hostname"),
-        model: read("sys/firmware/devicetree/base/model").or(cpu_model),
-        cpus: values_of("processor").count() as u32,
+        host: read_text(root.join("proc/sys/kernel/hostname")),
+        model: read_text(root.join("sys/firmware/devicetree/base/model")).or(cpu_model),
+        cpus: cpuinfo_values(&cpuinfo, "processor").count() as u32,
         architecture: std::env::consts::ARCH.into(),
-        kernel: read("proc/sys/kernel/osrelease"),
-        l4t: read("etc/nv_tegra_release").and_then(first_line),
-        power_mode: read("var/lib/nvpmodel/status").and_then(|status| {
-            status.strip_prefix("pmode:")?.split_whitespace().next()?.parse().ok()
-        }),
+        kernel: read_text(root.join("proc/sys/kernel/osrelease")),
+        l4t: l4t_release(root),
+        power_mode: power_mode(root),
     }
+}
+
+/// Iterates over the values of one `key`, which `/proc/cpuinfo` repeats for each CPU.
+fn cpuinfo_values<'a>(cpuinfo: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
+    cpuinfo
+        .lines()
+        .filter(move |line| line.starts_with(key))
+        .filter_map(|line| line.split_once(':'))
+        .map(|(_, value)| value.trim())
+}
+
+/// Returns the release of Linux for Tegra, such as `R36 (release), REVISION: 4.3, …`.
+fn l4t_release(root: &Path) -> Option<String> {
+    let text = read_text(root.join("etc/nv_tegra_release"))?;
+    Some(text.lines().next()?.trim_start_matches("# ").into())
+}
+
+/// Returns the number of the power mode, from a status such as `pmode:0002 fmode:quiet`.
+fn power_mode(root: &Path) -> Option<u32> {
+    let status = read_text(root.join("var/lib/nvpmodel/status"))?;
+    status.strip_prefix("pmode:")?.split_whitespace().next()?.parse().ok()
 }
 
 #[cfg(test)]
@@ -47,10 +59,9 @@ mod tests {
             ],
         );
         let machine = describe(root.path());
-        assert_eq!((machine.model.unwrap(), machine.cpus), ("Jetson AGX Orin".into(), 2));
-        assert_eq!(
-            (machine.l4t.unwrap(), machine.power_mode),
-            ("R36 (release), REVISION: 4.3".into(), Some(2))
-        );
+        assert_eq!(machine.model.unwrap(), "Jetson AGX Orin");
+        assert_eq!(machine.cpus, 2);
+        assert_eq!(machine.l4t.unwrap(), "R36 (release), REVISION: 4.3");
+        assert_eq!(machine.power_mode, Some(2));
     }
 }

@@ -1,13 +1,18 @@
-//! How much more memory this process can have, under each limit that it has.
+//! How much more memory this process can have, under each limit that applies to it.
 
 use std::path::Path;
 
-use super::{count, text};
+// TEMPORARY
+#[allow(unused_imports)]
+pub(crate) use headrooms as rooms;
+
+use super::files::{read_field, read_text, read_u64};
 
 const KIB: u64 = 1024;
 
+/// The memory that is left under one limit.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Room {
+pub(crate) struct Headroom {
     pub(crate) bytes: u64,
     pub(crate) limit: Limit,
 }
@@ -22,72 +27,92 @@ pub(crate) enum Limit {
     Data,
 }
 
-/// A limit that cannot be read is left out.
-pub(crate) fn rooms(root: &Path) -> Vec<Room> {
-    let each = [
-        (of_machine(root), Limit::Machine),
-        (of_cgroups(root), Limit::Cgroup),
-        (under_rlimit(root, "Max address space", "VmSize:"), Limit::AddressSpace),
-        (under_rlimit(root, "Max data size", "VmData:"), Limit::Data),
+/// Returns the headroom under each limit. A limit that is not set or cannot be read is left out.
+pub(crate) fn headrooms(root: &Path) -> Vec<Headroom> {
+    let limits = [
+        (Limit::Machine, machine_headroom(root)),
+        (Limit::Cgroup, cgroup_headroom(root)),
+        (Limit::AddressSpace, rlimit_headroom(root, "Max address space", "VmSize:")),
+        (Limit::Data, rlimit_headroom(root, "Max data size", "VmData:")),
     ];
-    each.into_iter().filter_map(|(bytes, limit)| Some(Room { bytes: bytes?, limit })).collect()
+    limits
+        .into_iter()
+        .filter_map(|(limit, bytes)| Some(Headroom { bytes: bytes?, limit }))
+        .collect()
 }
 
-/// The first number of the line that begins with `key`.
-fn field(path: impl AsRef<Path>, key: &str) -> Option<u64> {
-    let text = text(path)?;
-    let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
-    rest.split_whitespace().next()?.parse().ok()
+fn read_number(path: impl AsRef<Path>, key: &str) -> Option<u64> {
+    read_field(path, key)?.parse().ok()
 }
 
-/// With the swap, as other programs' pages can go there.
-fn of_machine(root: &Path) -> Option<u64> {
-    let kib = |key| field(root.join("proc/meminfo"), key);
-    Some(KIB * (kib("MemAvailable:")? + kib("SwapFree:").unwrap_or(0)))
+/// Free swap counts too, as other programs' pages can go there.
+fn machine_headroom(root: &Path) -> Option<u64> {
+    let meminfo = root.join("proc/meminfo");
+    let available_kib = read_number(&meminfo, "MemAvailable:")?;
+    let swap_kib = read_number(&meminfo, "SwapFree:").unwrap_or(0);
+    Some(KIB * (available_kib + swap_kib))
 }
 
-fn under_rlimit(root: &Path, limit: &str, usage: &str) -> Option<u64> {
-    let limit = field(root.join("proc/self/limits"), limit)?;
-    Some(limit.saturating_sub(KIB * field(root.join("proc/self/status"), usage)?))
+fn rlimit_headroom(root: &Path, limit_key: &str, usage_key: &str) -> Option<u64> {
+    let limit = read_number(root.join("proc/self/limits"), limit_key)?;
+    let used = KIB * read_number(root.join("proc/self/status"), usage_key)?;
+    Some(limit.saturating_sub(used))
 }
 
-/// The least of this process's cgroup and of those above it. Cached files count as free.
-fn of_cgroups(root: &Path) -> Option<u64> {
-    let memberships = text(root.join("proc/self/cgroup"))?;
-    let mut rooms = Vec::new();
+/// Where one version of cgroups keeps its memory controller's figures.
+struct CgroupFiles {
+    mount: &'static str,
+    limit_file: &'static str,
+    /// The line of `memory.stat` that counts anonymous memory. Cached files count as free.
+    usage_key: &'static str,
+}
+
+const CGROUP_V1: CgroupFiles = CgroupFiles {
+    mount: "sys/fs/cgroup/memory",
+    limit_file: "memory.limit_in_bytes",
+    usage_key: "total_rss ",
+};
+const CGROUP_V2: CgroupFiles =
+    CgroupFiles { mount: "sys/fs/cgroup", limit_file: "memory.max", usage_key: "anon " };
+
+/// Returns the smallest headroom of this process's cgroup and of the cgroups above it.
+fn cgroup_headroom(root: &Path) -> Option<u64> {
+    let memberships = read_text(root.join("proc/self/cgroup"))?;
+    let mut headrooms = Vec::new();
     for line in memberships.lines() {
-        let (mount, limit, usage, cgroup) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            [_, "", cgroup] => ("sys/fs/cgroup", "memory.max", "anon ", cgroup),
-            [_, "memory", cgroup] => {
-                ("sys/fs/cgroup/memory", "memory.limit_in_bytes", "total_rss ", cgroup)
-            }
+        let fields: Vec<_> = line.splitn(3, ':').collect();
+        let (files, cgroup) = match fields[..] {
+            [_, "memory", cgroup] => (CGROUP_V1, cgroup),
+            [_, "", cgroup] => (CGROUP_V2, cgroup),
             _ => continue,
         };
-        // In a container only the top one exists, and is the container's own.
+        // In a container only the top folder exists, and it is the container's own cgroup.
         for ancestor in Path::new(cgroup.trim_start_matches('/')).ancestors() {
-            let folder = root.join(mount).join(ancestor);
-            let used = field(folder.join("memory.stat"), usage).unwrap_or(0);
-            rooms.extend(count(folder.join(limit)).map(|limit| limit.saturating_sub(used)));
+            let folder = root.join(files.mount).join(ancestor);
+            if let Some(limit) = read_u64(folder.join(files.limit_file)) {
+                let used = read_number(folder.join("memory.stat"), files.usage_key).unwrap_or(0);
+                headrooms.push(limit.saturating_sub(used));
+            }
         }
     }
-    rooms.into_iter().min()
+    headrooms.into_iter().min()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn rooms_in(files: &[(&str, &str)]) -> Vec<(Limit, u64)> {
+    fn headrooms_in(files: &[(&str, &str)]) -> Vec<(Limit, u64)> {
         let root = tempfile::tempdir().unwrap();
         crate::board::lay_out(root.path(), files);
-        rooms(root.path()).into_iter().map(|room| (room.limit, room.bytes)).collect()
+        headrooms(root.path()).into_iter().map(|left| (left.limit, left.bytes)).collect()
     }
 
     #[test]
     fn each_limit_that_is_set_gives_what_is_left_under_it() {
         let limits = "Max data size             unlimited            unlimited            bytes\n\
                       Max address space         5000                 unlimited            bytes";
-        let found = rooms_in(&[
+        let found = headrooms_in(&[
             ("proc/meminfo", "MemTotal: 99 kB\nMemAvailable:    7 kB\nSwapFree: 1 kB"),
             ("proc/self/limits", limits),
             ("proc/self/status", "VmSize:\t       2 kB\nVmData:\t       1 kB"),
@@ -104,7 +129,7 @@ mod tests {
 
     #[test]
     fn a_container_under_the_first_version_of_cgroups_has_its_limit_at_the_top() {
-        let found = rooms_in(&[
+        let found = headrooms_in(&[
             ("proc/self/cgroup", "5:cpu,cpuacct:/docker/1\n4:memory:/docker/1"),
             ("sys/fs/cgroup/memory/memory.limit_in_bytes", "900"),
             ("sys/fs/cgroup/memory/memory.stat", "total_rss_huge 0\ntotal_rss 100"),

@@ -1,97 +1,121 @@
-//! Clocks, temperature and over-current counters. A read can take milliseconds, so the frame thread
-//! never makes one.
+//! Samples the clocks, the temperature and the over-current counters during a run. A read can take
+//! milliseconds, so the recorder makes them and the frame thread never does.
 
 use std::path::{Path, PathBuf};
 
-use super::{number, places, text};
+use super::files::{read_i64, read_text};
+use super::paths;
+use super::thermal::MIN_VALID_MILLIDEGREES;
 use crate::base::time::{MILLISECOND, Nanos};
 use crate::timing::Conditions;
 
+/// The time between regular readings.
 const PERIOD: Nanos = 250 * MILLISECOND;
-/// A sensor that is switched off reads as -256 °C.
-pub(super) const COLDEST: i64 = -100_000;
 
 pub(crate) struct Sensors {
-    /// The GPU's folder in `devfreq`.
-    gpu: Option<PathBuf>,
+    gpu_devfreq: Option<PathBuf>,
     cpu_limits: Vec<PathBuf>,
     temperatures: Vec<PathBuf>,
-    over_current: Vec<PathBuf>,
-    /// The last two regular readings, whose over-current counts are totals.
-    history: [Conditions; 2],
-    next_at: Nanos,
+    over_current_counters: Vec<PathBuf>,
+    /// The last regular reading. Its over-current count is a total.
+    last: Conditions,
+    /// The regular reading before `last`.
+    before_last: Conditions,
+    next_due_at: Nanos,
 }
 
 impl Sensors {
+    /// Finds the sensors' files, and takes a first reading.
     pub(crate) fn find(root: &Path) -> Self {
-        let files = |folders: Vec<PathBuf>, name: &str| {
+        let file_in_each = |folders: Vec<PathBuf>, name: &str| {
             folders.iter().map(|folder| folder.join(name)).collect()
         };
         let mut sensors = Self {
-            gpu: places::gpu(root),
-            cpu_limits: files(places::cpu_policies(root), "scaling_max_freq"),
-            temperatures: files(places::thermal_zones(root), "temp"),
-            over_current: places::over_current_counters(root),
-            history: Default::default(),
-            next_at: 0,
+            gpu_devfreq: paths::gpu_devfreq(root),
+            // The limit is read, since the clock itself follows the load within milliseconds.
+            cpu_limits: file_in_each(paths::cpu_policies(root), "scaling_max_freq"),
+            temperatures: file_in_each(paths::thermal_zones(root), "temp"),
+            over_current_counters: paths::over_current_counters(root),
+            last: Conditions::default(),
+            before_last: Conditions::default(),
+            next_due_at: 0,
         };
-        sensors.history = [sensors.read(); 2];
+        sensors.last = sensors.read();
+        sensors.before_last = sensors.last;
         sensors
     }
 
-    /// The names of what cannot be read.
+    /// Returns the names of the sensors that cannot be read, as `missing_evidence` lists them.
     pub(crate) fn missing(&self) -> impl Iterator<Item = &'static str> {
-        let Conditions { gpu_hz, cpu_limit_khz, millidegrees, over_current_events, .. } =
-            self.history[1];
-        [
-            ("gpu_clock", gpu_hz.is_none()),
-            ("cpu_clock", cpu_limit_khz.is_none()),
-            ("temperature", millidegrees.is_none()),
-            ("over_current", over_current_events.is_none()),
-        ]
-        .into_iter()
-        .filter_map(|(name, is_missing)| is_missing.then_some(name))
+        let sensors = [
+            ("gpu_clock", self.last.gpu_hz.is_none()),
+            ("cpu_clock", self.last.cpu_limit_khz.is_none()),
+            ("temperature", self.last.millidegrees.is_none()),
+            ("over_current", self.last.over_current_events.is_none()),
+        ];
+        sensors.into_iter().filter(|&(_, is_missing)| is_missing).map(|(name, _)| name)
+    }
+
+    /// Takes a reading if one is due or `is_urgent`, and returns the worst conditions of about the
+    /// last half second. The over-current count is that of new events.
+    pub(crate) fn sample(&mut self, now: Nanos, is_urgent: bool) -> Option<Conditions> {
+        let is_due = now >= self.next_due_at;
+        if !is_due && !is_urgent {
+            return None;
+        }
+        let present = self.read();
+        let totals = present.over_current_events.zip(self.before_last.over_current_events);
+        let worst = Conditions {
+            gpu_hz: lower(present.gpu_hz, self.last.gpu_hz),
+            cpu_limit_khz: lower(present.cpu_limit_khz, self.last.cpu_limit_khz),
+            millidegrees: present.millidegrees,
+            over_current_events: totals.map(|(total, earlier)| total.saturating_sub(earlier)),
+            was_rail_gated: self.last.was_rail_gated,
+        };
+        if is_due {
+            self.before_last = self.last;
+            self.last = present;
+            self.next_due_at = now + PERIOD;
+        }
+        Some(worst)
     }
 
     fn read(&self) -> Conditions {
-        let all =
-            |paths: &[PathBuf]| paths.iter().filter_map(number).collect::<Vec<_>>().into_iter();
-        let of_gpu = |name| number(self.gpu.as_ref()?.join(name));
+        let cpu_limit = read_each(&self.cpu_limits).min();
+        let temperatures = read_each(&self.temperatures);
+        let events = read_each(&self.over_current_counters).reduce(i64::saturating_add);
         Conditions {
-            gpu_hz: of_gpu("cur_freq").map(i64::unsigned_abs).filter(|&hz| hz > 0),
-            // Not its present clock, which follows the load from one millisecond to the next.
-            cpu_limit_khz: all(&self.cpu_limits).min().map(i64::unsigned_abs),
-            millidegrees: all(&self.temperatures).filter(|&heat| heat > COLDEST).max(),
-            over_current_events: all(&self.over_current)
-                .reduce(i64::saturating_add)
-                .map(i64::unsigned_abs),
-            was_rail_gated: of_gpu("device/is_railgated").or_else(|| self.rail_gate_in_words())
-                == Some(1),
+            gpu_hz: self.read_gpu_hz(),
+            cpu_limit_khz: cpu_limit.map(i64::unsigned_abs),
+            millidegrees: temperatures.filter(|&value| value > MIN_VALID_MILLIDEGREES).max(),
+            over_current_events: events.map(i64::unsigned_abs),
+            was_rail_gated: self.read_is_rail_gated(),
         }
     }
 
-    fn rail_gate_in_words(&self) -> Option<i64> {
-        Some((text(self.gpu.as_ref()?.join("device/is_railgated"))? == "yes").into())
+    fn read_gpu_hz(&self) -> Option<u64> {
+        let hz = read_i64(self.gpu_devfreq.as_ref()?.join("cur_freq"))?;
+        (hz != 0).then_some(hz.unsigned_abs())
     }
 
-    /// The worst of the last half second, if a reading is due or `is_urgent`.
-    pub(crate) fn sample(&mut self, now: Nanos, is_urgent: bool) -> Option<Conditions> {
-        let is_due = now >= self.next_at;
-        let present = (is_due || is_urgent).then(|| self.read())?;
-        let [older, old] = self.history;
-        if is_due {
-            self.history = [old, present];
-            self.next_at = now + PERIOD;
-        }
-        let lower = |a: Option<u64>, b: Option<u64>| a.into_iter().chain(b).min();
-        let events = present.over_current_events.zip(older.over_current_events);
-        Some(Conditions {
-            gpu_hz: lower(present.gpu_hz, old.gpu_hz),
-            cpu_limit_khz: lower(present.cpu_limit_khz, old.cpu_limit_khz),
-            over_current_events: events.map(|(now, before)| now.saturating_sub(before)),
-            was_rail_gated: old.was_rail_gated,
-            ..present
-        })
+    /// Some releases of the driver write a number, and others a word.
+    fn read_is_rail_gated(&self) -> bool {
+        let Some(devfreq) = &self.gpu_devfreq else { return false };
+        let text = read_text(devfreq.join("device/is_railgated"));
+        matches!(text.as_deref(), Some("1" | "yes"))
+    }
+}
+
+/// Iterates over the numbers in those `files` that can be read.
+fn read_each(files: &[PathBuf]) -> impl Iterator<Item = i64> {
+    files.iter().filter_map(read_i64)
+}
+
+/// Returns the lower of two readings, or the only one.
+fn lower(a: Option<u64>, b: Option<u64>) -> Option<u64> {
+    match (a, b) {
+        (Some(a), Some(b)) => Some(a.min(b)),
+        _ => a.or(b),
     }
 }
 
@@ -124,20 +148,20 @@ mod tests {
         );
         let mut sensors = Sensors::find(root.path());
         assert!(sensors.missing().eq(["cpu_clock"]));
-        let calm = sensors.sample(SECOND, false).unwrap();
-        assert_eq!(
-            (calm.millidegrees, calm.over_current_events, calm.was_rail_gated),
-            (Some(61_500), Some(0), true)
-        );
+        let normal = sensors.sample(SECOND, false).unwrap();
+        assert_eq!(normal.millidegrees, Some(61_500));
+        assert_eq!(normal.over_current_events, Some(0));
+        assert!(normal.was_rail_gated);
 
         lay_out(root.path(), &[(CLOCK, "306000000\n"), (EVENTS, "43\n")]);
         assert_eq!(sensors.sample(SECOND + 1, false), None);
-        let troubled = sensors.sample(SECOND + 1, true).unwrap();
-        assert_eq!((troubled.gpu_hz, troubled.over_current_events), (Some(306_000_000), Some(3)));
+        let throttled = sensors.sample(SECOND + 1, true).unwrap();
+        assert_eq!(throttled.gpu_hz, Some(306_000_000));
+        assert_eq!(throttled.over_current_events, Some(3));
+
         lay_out(root.path(), &[(CLOCK, "1300000000\n")]);
-        assert_eq!(
-            (2..5).map(|second| sensors.sample(second * SECOND, false)).last(),
-            Some(Some(calm))
-        );
+        sensors.sample(2 * SECOND, false);
+        sensors.sample(3 * SECOND, false);
+        assert_eq!(sensors.sample(4 * SECOND, false), Some(normal));
     }
 }

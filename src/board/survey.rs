@@ -1,12 +1,15 @@
-//! One look at all that bears on a deadline. It changes nothing, and opens no device.
+//! Gathers everything about the board that bears on a deadline, for `doctor` and for a run's report.
+//! A survey changes no setting and opens no device.
 
 use std::path::{Path, PathBuf};
 
-use super::{cgroups, clocks, count, places, processes, text, thermal};
+use super::files::{list_with_prefix, read_text, read_u64};
+use super::{cgroups, clocks, paths, processes, thermal};
 use crate::sys;
 use crate::timing::{Board, Machine, PowerMode, VideoNode};
 
-/// Each release of Linux for Tegra, up to its revision, and the JetPack that has it.
+/// How the version of Linux for Tegra (L4T) begins, and the JetPack that has it. The first match
+/// counts.
 const JETPACKS: [(&str, &str); 12] = [
     ("32.7", "4.6"),
     ("32", "4"),
@@ -22,30 +25,22 @@ const JETPACKS: [(&str, &str); 12] = [
     ("39", "7"),
 ];
 
-/// All but CUDA, which only opening it shows.
+/// Surveys the board. The fields about CUDA stay empty, as only opening the GPU can fill them.
 pub(crate) fn survey(root: &Path, machine: &Machine) -> Board {
     let (gpu_users, processes_unread) = processes::gpu_users(root);
-    let counts: Option<Vec<_>> = places::over_current_counters(root).iter().map(count).collect();
-    let chip = text(root.join("proc/device-tree/compatible"));
     Board {
-        is_jetson: machine.l4t.is_some()
-            || chip.map_or(machine.architecture == "aarch64", |chip| chip.contains("nvidia,tegra")),
+        is_jetson: is_jetson(root, machine),
         jetpack: machine.l4t.as_deref().and_then(jetpack),
         cuda: None,
         cuda_error: None,
-        power_modes: text(root.join("etc/nvpmodel.conf"))
-            .unwrap_or_default()
-            .lines()
-            .filter_map(power_mode)
-            .collect(),
+        power_modes: power_modes(root),
         cpu_clocks: clocks::cpus(root),
         gpu_clock: clocks::gpu(root),
         memory_clock: clocks::memory(root),
         rail_gating: clocks::rail_gating(root),
         idle_exit_us: clocks::idle_exit_us(root),
         temperature: thermal::temperature(root),
-        over_current_events: counts
-            .and_then(|counts| counts.into_iter().reduce(u64::saturating_add)),
+        over_current_events: over_current_events(root),
         may_run_realtime: processes::may_run_realtime(),
         has_realtime_limit: processes::has_realtime_limit(root),
         has_realtime_budget: cgroups::has_realtime_budget(root),
@@ -68,29 +63,56 @@ pub(crate) fn survey_powered_gpu(root: &Path, board: &mut Board) {
     board.temperature = thermal::temperature(root);
 }
 
-/// From `R36 (release), REVISION: 4.3, …`.
-fn jetpack(l4t: &str) -> Option<String> {
-    let release = l4t.strip_prefix('R')?.split(' ').next()?;
-    let version = format!("{release}.{}", l4t.split_once("REVISION: ")?.1);
-    JETPACKS.iter().find(|(start, _)| version.starts_with(start)).map(|&(_, name)| name.into())
+fn is_jetson(root: &Path, machine: &Machine) -> bool {
+    if machine.l4t.is_some() {
+        return true;
+    }
+    match read_text(root.join("proc/device-tree/compatible")) {
+        Some(chips) => chips.contains("nvidia,tegra"),
+        // A container can hide both the release file and the device tree.
+        None => machine.architecture == "aarch64",
+    }
 }
 
-/// From `< POWER_MODEL ID=0 NAME=MAXN >`.
-fn power_mode(line: &str) -> Option<PowerMode> {
+/// Returns the JetPack that belongs to a line such as `R36 (release), REVISION: 4.3, …`.
+fn jetpack(l4t: &str) -> Option<String> {
+    let release = l4t.strip_prefix('R')?.split(' ').next()?;
+    let (_, revision) = l4t.split_once("REVISION: ")?;
+    let version = format!("{release}.{revision}");
+    let &(_, jetpack) = JETPACKS.iter().find(|(start, _)| version.starts_with(start))?;
+    Some(jetpack.into())
+}
+
+fn power_modes(root: &Path) -> Vec<PowerMode> {
+    let config = read_text(root.join("etc/nvpmodel.conf")).unwrap_or_default();
+    config.lines().filter_map(parse_power_mode).collect()
+}
+
+/// Parses a line such as `< POWER_MODEL ID=0 NAME=MAXN >`.
+fn parse_power_mode(line: &str) -> Option<PowerMode> {
     let fields = line.trim().strip_prefix('<')?.trim().strip_prefix("POWER_MODEL")?;
     let field = |key| fields.split([' ', '\t', '>']).find_map(|field| field.strip_prefix(key));
     Some(PowerMode { id: field("ID=")?.parse().ok()?, name: field("NAME=")?.into() })
 }
 
+/// Returns the sum of the counters, or `None` if there are none or one cannot be read.
+fn over_current_events(root: &Path) -> Option<u64> {
+    let counters = paths::over_current_counters(root);
+    let counts: Vec<u64> = counters.iter().map(read_u64).collect::<Option<_>>()?;
+    counts.into_iter().reduce(u64::saturating_add)
+}
+
+/// Returns the video nodes, or `None` if `/dev` cannot be read.
 fn cameras(root: &Path) -> Option<Vec<VideoNode>> {
-    root.join("dev").read_dir().ok()?;
-    let node = |device: PathBuf| {
-        let name = device.file_name()?.to_str()?;
+    let dev = root.join("dev");
+    dev.read_dir().ok()?;
+    let describe = |node: PathBuf| {
+        let name = node.file_name()?.to_str()?;
         Some(VideoNode {
             path: format!("/dev/{name}"),
-            name: text(root.join("sys/class/video4linux").join(name).join("name")),
-            may_open: sys::io::may_read_and_write(&device),
+            name: read_text(root.join("sys/class/video4linux").join(name).join("name")),
+            may_open: sys::io::may_read_and_write(&node),
         })
     };
-    Some(places::under(root, "dev", "video").into_iter().filter_map(node).collect())
+    Some(list_with_prefix(dev, "video").into_iter().filter_map(describe).collect())
 }

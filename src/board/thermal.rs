@@ -1,10 +1,13 @@
-//! Which thermal zone is nearest to slowing the clocks.
+//! Finds the thermal zone that is nearest to throttling the clocks.
 
 use std::path::Path;
 
-use super::sensors::COLDEST;
-use super::{entries, number, places, text};
+use super::files::{list, read_i64, read_text};
+use super::paths;
 use crate::timing::Temperature;
+
+/// A sensor that is switched off reads as -256 °C, so only readings above this are real.
+pub(super) const MIN_VALID_MILLIDEGREES: i64 = -100_000;
 
 struct Zone {
     name: String,
@@ -16,45 +19,52 @@ struct Zone {
 impl Zone {
     fn read(folder: &Path) -> Option<Self> {
         let mut zone = Self {
-            name: text(folder.join("type"))?,
-            celsius: celsius(&folder.join("temp")),
+            name: read_text(folder.join("type"))?,
+            celsius: read_celsius(&folder.join("temp")),
             throttles_at_celsius: None,
         };
         // The passive trip of Nano's `PLL-therm` concerns the DRAM, and lowers no clock.
-        if !zone.is_of("pll") {
+        if !zone.covers("pll") {
             zone.throttles_at_celsius = highest_passive_trip(folder);
         }
         Some(zone)
     }
 
-    fn is_of(&self, part: &str) -> bool {
+    /// Returns whether the zone's name says that it measures this `part` of the chip.
+    fn covers(&self, part: &str) -> bool {
         self.name.to_lowercase().contains(part)
     }
 }
 
-fn celsius(file: &Path) -> Option<f64> {
-    let millidegrees = number(file).filter(|&millidegrees| millidegrees > COLDEST)?;
+fn read_celsius(file: &Path) -> Option<f64> {
+    let millidegrees =
+        read_i64(file).filter(|&millidegrees| millidegrees > MIN_VALID_MILLIDEGREES)?;
     Some(millidegrees as f64 / 1e3)
 }
 
-/// The highest, as a Jetson has lower ones that only raise an alert or a voltage.
+/// Returns the temperature at which a zone throttles. A Jetson also has lower passive trip points,
+/// which only raise an alert or a voltage.
 fn highest_passive_trip(zone: &Path) -> Option<f64> {
-    let trip_celsius = |kind: &Path| {
-        let name = kind.file_name()?.to_str()?;
-        celsius(&zone.join(name.replace("_type", "_temp")))
+    let trip_celsius = |type_file: &Path| {
+        let name = type_file.file_name()?.to_str()?;
+        read_celsius(&zone.join(name.replace("_type", "_temp")))
     };
-    entries(zone, |name| name.starts_with("trip_point_") && name.ends_with("_type"))
+    list(zone, |name| name.starts_with("trip_point_") && name.ends_with("_type"))
         .iter()
-        .filter(|kind| text(kind).as_deref() == Some("passive"))
-        .filter_map(|kind| trip_celsius(kind))
+        .filter(|type_file| read_text(type_file).as_deref() == Some("passive"))
+        .filter_map(|type_file| trip_celsius(type_file))
         .reduce(f64::max)
 }
 
-/// A reading that is near its limit, whatever the other zones say. Failing that, the hottest that
-/// has no limit, or else the one with the least margin. `None` if the processors' heat is unknown.
+/// Returns the one reading to report, by the first of these rules that applies:
+///
+/// 1. The zone with the least margin, if it is near its limit.
+/// 2. `None`, if the temperature of the processors is unknown.
+/// 3. The hottest zone that has no limit.
+/// 4. The zone with the least margin.
 pub(super) fn temperature(root: &Path) -> Option<Temperature> {
     let zones: Vec<_> =
-        places::thermal_zones(root).iter().filter_map(|folder| Zone::read(folder)).collect();
+        paths::thermal_zones(root).iter().filter_map(|folder| Zone::read(folder)).collect();
     let readings = readings(&zones);
     let nearest = readings
         .iter()
@@ -74,12 +84,12 @@ pub(super) fn temperature(root: &Path) -> Option<Temperature> {
     hottest_without_limit.or(nearest).cloned()
 }
 
-/// A zone with no limit gets the lower of the CPU's and the GPU's. Other zones' limits are for
-/// other parts, and can be far lower.
+/// Returns the reading of each zone that has one. A zone with no limit gets the lower of the CPU's
+/// and the GPU's limits. Other zones' limits are for other parts, and can be far lower.
 fn readings(zones: &[Zone]) -> Vec<Temperature> {
     let processor_limit = zones
         .iter()
-        .filter(|zone| zone.is_of("cpu") || zone.is_of("gpu"))
+        .filter(|zone| zone.covers("cpu") || zone.covers("gpu"))
         .filter_map(|zone| zone.throttles_at_celsius)
         .reduce(f64::min);
     let reading = |zone: &Zone| {
@@ -92,10 +102,10 @@ fn readings(zones: &[Zone]) -> Vec<Temperature> {
     zones.iter().filter_map(reading).collect()
 }
 
-/// The GPU's zone cannot be read while the GPU is off. The CPU's is on the same chip, and then
-/// stands for both.
+/// Returns whether the processors' temperature is unknown. The GPU's zone cannot be read while the
+/// GPU is off. The CPU's zone is on the same chip, and then stands for both.
 fn is_processor_unread(zones: &[Zone]) -> bool {
-    let is_unread = |part| zones.iter().any(|zone| zone.is_of(part) && zone.celsius.is_none());
-    let has_cpu_zone = zones.iter().any(|zone| zone.is_of("cpu"));
+    let is_unread = |part| zones.iter().any(|zone| zone.covers(part) && zone.celsius.is_none());
+    let has_cpu_zone = zones.iter().any(|zone| zone.covers("cpu"));
     is_unread("cpu") || (is_unread("gpu") && !has_cpu_zone)
 }
