@@ -1,8 +1,11 @@
-//! A digital video input, such as HDMI, whose size and rate are those of its signal.
+//! Digital video inputs such as HDMI, whose size and rate are those of the incoming signal.
+
+use std::io;
 
 use v4l::v4l_sys as abi;
 
-use super::{Device, Request};
+use super::device::Device;
+use super::node::Request;
 
 // The `v4l` crate lacks these requests.
 const V: u32 = b'V' as u32;
@@ -13,68 +16,89 @@ pub(crate) const VIDIOC_SUBSCRIBE_EVENT: Request =
     libc::_IOW::<abi::v4l2_event_subscription>(V, 90);
 pub(crate) const VIDIOC_QUERY_DV_TIMINGS: Request = libc::_IOR::<abi::v4l2_dv_timings>(V, 99);
 
+/// What a receiver detects on its input.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Signal {
-    /// No cable, no lock, or timings that the receiver cannot take.
+    /// There is no cable or no lock, or the receiver cannot take the signal's timings.
     Absent,
     Present {
         fps: Option<f64>,
     },
 }
 
-fn bt_of(timings: &abi::v4l2_dv_timings) -> abi::v4l2_bt_timings {
-    // SAFETY: the union's members are plain numbers, and V4L2 has no other type of timings.
+/// Returns the BT.656/1120 timings, which are the only type that V4L2 has.
+fn bt_timings(timings: &abi::v4l2_dv_timings) -> abi::v4l2_bt_timings {
+    // SAFETY: all members of the union are plain numbers.
     unsafe { timings.__bindgen_anon_1.bt }
 }
 
-fn frame_rate(it: &abi::v4l2_bt_timings) -> Option<f64> {
+fn frame_rate(timings: &abi::v4l2_dv_timings) -> Option<f64> {
+    let bt = bt_timings(timings);
     let total = |parts: &[u32]| parts.iter().copied().map(f64::from).sum::<f64>();
-    let columns = total(&[it.width, it.hfrontporch, it.hsync, it.hbackporch]);
-    let rows = total(&[it.height, it.vfrontporch, it.vsync, it.vbackporch])
-        + total(&[it.il_vfrontporch, it.il_vsync, it.il_vbackporch]);
-    let fps = it.pixelclock as f64 / (columns * rows);
+    let columns = total(&[bt.width, bt.hfrontporch, bt.hsync, bt.hbackporch]);
+    let rows = total(&[bt.height, bt.vfrontporch, bt.vsync, bt.vbackporch])
+        + total(&[bt.il_vfrontporch, bt.il_vsync, bt.il_vbackporch]);
+    let fps = bt.pixelclock as f64 / (columns * rows);
     // Receivers measure the pixel clock, so its last digits differ from one query to the next.
     fps.is_normal().then(|| (fps * 100.0).round() / 100.0)
 }
 
+/// Compares the size, the interlacing, and the rate to the nearest whole number.
+fn is_same_mode(a: &abi::v4l2_dv_timings, b: &abi::v4l2_dv_timings) -> bool {
+    let key = |timings| {
+        let bt = bt_timings(timings);
+        (bt.width, bt.height, bt.interlaced, frame_rate(timings).map(f64::round))
+    };
+    key(a) == key(b)
+}
+
 impl Device {
     /// Sets the receiver to the timings of its signal, which V4L2 forbids a driver to do by itself,
-    /// and asks to be told when they change. `None` if the device has no such input.
+    /// and subscribes to changes of the signal. Returns `None` if the device has no such input.
     pub(crate) fn adopt_signal(&self) -> Option<Signal> {
-        let timings = |request| {
-            // SAFETY: both requests that are passed here take this struct, which has no pointers.
-            unsafe { self.ask(request, |_: &mut abi::v4l2_dv_timings| {}) }
-        };
-        let signal = match timings(VIDIOC_QUERY_DV_TIMINGS) {
+        let signal = match self.read_timings(VIDIOC_QUERY_DV_TIMINGS) {
             Ok(detected) => {
-                let shape = |timings: &abi::v4l2_dv_timings| {
-                    let it = bt_of(timings);
-                    (it.width, it.height, it.interlaced, frame_rate(&it).map(f64::round))
-                };
-                if !timings(VIDIOC_G_DV_TIMINGS).is_ok_and(|set| shape(&set) == shape(&detected)) {
-                    // A busy device refuses, and setting the format then reports that.
-                    // SAFETY: the request takes this struct, which has no pointers.
-                    let _ = unsafe { self.ask(VIDIOC_S_DV_TIMINGS, |it| *it = detected) };
-                }
-                Signal::Present { fps: frame_rate(&bt_of(&detected)) }
+                self.set_timings_if_changed(detected);
+                Signal::Present { fps: frame_rate(&detected) }
             }
             Err(error) => match error.raw_os_error() {
                 Some(libc::ENOLINK | libc::ENOLCK | libc::ERANGE) => Signal::Absent,
                 _ => return None,
             },
         };
-        let subscribe =
-            |it: &mut abi::v4l2_event_subscription| it.type_ = abi::V4L2_EVENT_SOURCE_CHANGE;
-        // Without the event, a change shows as silence.
-        // SAFETY: the request takes this struct, which has no pointers.
-        let _ = unsafe { self.ask(VIDIOC_SUBSCRIBE_EVENT, subscribe) };
+        self.subscribe_to_signal_changes();
         Some(signal)
     }
 
-    /// Takes the event that says so, if one is waiting. It allocates nothing.
-    pub(crate) fn has_signal_changed(&self) -> bool {
+    /// Dequeues an event, if one is waiting, and returns whether it says that the signal has
+    /// changed. Does not block or allocate.
+    pub(crate) fn take_signal_change(&self) -> bool {
         // SAFETY: the request takes this struct, which has no pointers.
-        let event = unsafe { self.ask(VIDIOC_DQEVENT, |_: &mut abi::v4l2_event| {}) };
+        let event = unsafe { self.ioctl(VIDIOC_DQEVENT, |_: &mut abi::v4l2_event| {}) };
         event.is_ok_and(|event| event.type_ == abi::V4L2_EVENT_SOURCE_CHANGE)
+    }
+
+    /// Makes `VIDIOC_QUERY_DV_TIMINGS` or `VIDIOC_G_DV_TIMINGS`.
+    fn read_timings(&self, request: Request) -> io::Result<abi::v4l2_dv_timings> {
+        // SAFETY: both requests take this struct, which has no pointers.
+        unsafe { self.ioctl(request, |_| {}) }
+    }
+
+    /// A busy device refuses. That error is ignored here, as setting the format reports it.
+    fn set_timings_if_changed(&self, detected: abi::v4l2_dv_timings) {
+        let current = self.read_timings(VIDIOC_G_DV_TIMINGS);
+        if !current.is_ok_and(|current| is_same_mode(&current, &detected)) {
+            // SAFETY: the request takes this struct, which has no pointers.
+            let _ = unsafe { self.ioctl(VIDIOC_S_DV_TIMINGS, |timings| *timings = detected) };
+        }
+    }
+
+    /// A refusal is ignored: without the event, a change still shows when the frames stop.
+    fn subscribe_to_signal_changes(&self) {
+        let fill = |subscription: &mut abi::v4l2_event_subscription| {
+            subscription.type_ = abi::V4L2_EVENT_SOURCE_CHANGE;
+        };
+        // SAFETY: the request takes this struct, which has no pointers.
+        let _ = unsafe { self.ioctl(VIDIOC_SUBSCRIBE_EVENT, fill) };
     }
 }
