@@ -1,89 +1,127 @@
-//! What the standard library lacks for pipes and files.
+//! Operations on files and pipes that the standard library lacks.
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+// TEMPORARY
+#[cfg(feature = "watch")]
+#[allow(unused_imports)]
+pub(crate) use allows_execution as allows_programs;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fs::{Access, Advice};
+// TEMPORARY
+#[allow(unused_imports)]
+pub(crate) use {canonical_path as place, enlarge_pipe as widen_pipe};
+
+/// The usual capacity of a pipe, 64 KiB, would take 64 round trips for a 1080p frame.
+const PIPE_BYTES: usize = 1 << 20;
+
 fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(".".as_ref())
+    match path.parent() {
+        Some(folder) if !folder.as_os_str().is_empty() => folder,
+        _ => Path::new("."),
+    }
 }
 
-/// One spelling for a file, even if it has yet to be made.
-pub(crate) fn place(path: &Path) -> PathBuf {
-    let to_be = || {
-        folder_of(path)
-            .canonicalize()
-            .map(|folder| folder.join(path.file_name().unwrap_or_default()))
-    };
-    path.canonicalize().or_else(|_| to_be()).unwrap_or(path.into())
+/// Returns the canonical path of a file that need not exist yet, so that two paths can be compared.
+/// If its folder does not exist either, the path is returned as it is.
+pub(crate) fn canonical_path(path: &Path) -> PathBuf {
+    if let Ok(existing) = path.canonicalize() {
+        return existing;
+    }
+    match folder_of(path).canonicalize() {
+        Ok(folder) => folder.join(path.file_name().unwrap_or_default()),
+        Err(_) => path.into(),
+    }
 }
 
+/// Checks that this user may create a file at `path`, without creating it.
 pub(crate) fn check_creatable(path: &Path) -> io::Result<()> {
-    check_access(&folder_of(path).join(""), libc::W_OK | libc::X_OK)
+    // The trailing slash makes the check fail if the folder is really a file.
+    let folder = folder_of(path).join("");
+    Ok(rustix::fs::access(&folder, Access::WRITE_OK | Access::EXEC_OK)?)
 }
 
 pub(crate) fn may_read_and_write(path: &Path) -> bool {
-    check_access(path, libc::R_OK | libc::W_OK).is_ok()
+    rustix::fs::access(path, Access::READ_OK | Access::WRITE_OK).is_ok()
 }
 
-fn check_access(path: &Path, rights: i32) -> io::Result<()> {
-    let name = std::ffi::CString::new(path.as_os_str().as_bytes())?;
-    // SAFETY: the name ends in a zero, and outlives the call.
-    match unsafe { libc::access(name.as_ptr(), rights) } {
-        0 => Ok(()),
-        _ => Err(io::Error::last_os_error()),
-    }
-}
-
+/// Returns whether `path` is a regular file that begins with `signature`.
 pub(crate) fn begins_with(path: &Path, signature: &[u8]) -> bool {
-    let mut start = vec![0; signature.len()];
-    // A pipe would wait for its writer.
-    path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
-        && start == signature
-}
-
-/// Waits until a read would not block, for at most `milliseconds`.
-pub(crate) fn is_readable_within(file: &File, milliseconds: i32) -> bool {
-    let mut request = libc::pollfd { fd: file.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    // SAFETY: `request` is one valid entry.
-    unsafe { libc::poll(&mut request, 1, milliseconds) > 0 }
-}
-
-/// The usual 64 KiB would take 64 round trips for a 1080p frame. What is no pipe stays as it is.
-pub(crate) fn widen_pipe(file: &File) {
-    // SAFETY: the request takes a number, and touches no memory.
-    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETPIPE_SZ, 1 << 20) };
-}
-
-/// Has Linux read further ahead. It is only a hint, so a refusal changes nothing.
-pub(crate) fn advise_sequential(file: &File) {
-    // SAFETY: the call takes numbers, and touches no memory.
-    unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_SEQUENTIAL) };
-}
-
-#[cfg(any(feature = "publish", feature = "watch"))]
-fn file_system_of(folder: &Path) -> Option<libc::statvfs> {
-    let name = std::ffi::CString::new(folder.as_os_str().as_bytes()).ok()?;
-    // SAFETY: all zeros is a valid `statvfs`, and the name ends in a zero.
-    unsafe {
-        let mut facts = std::mem::zeroed();
-        (libc::statvfs(name.as_ptr(), &mut facts) == 0).then_some(facts)
+    // Opening a named pipe would block until it has a writer.
+    if !path.is_file() {
+        return false;
     }
+    let Ok(mut file) = File::open(path) else { return false };
+    let mut start = vec![0; signature.len()];
+    file.read_exact(&mut start).is_ok() && start == signature
 }
 
-/// What is left for this user on a folder's file system.
+/// Blocks until a read would not block, for at most `milliseconds`. Returns false if the time runs
+/// out, or if a signal ends the wait.
+pub(crate) fn is_readable_within(file: &File, milliseconds: i32) -> bool {
+    let milliseconds = i64::from(milliseconds);
+    let timeout =
+        Timespec { tv_sec: milliseconds / 1000, tv_nsec: milliseconds % 1000 * 1_000_000 };
+    let mut files = [PollFd::new(file, PollFlags::IN)];
+    rustix::event::poll(&mut files, Some(&timeout)).is_ok_and(|ready| ready > 0)
+}
+
+/// Raises a pipe's capacity, if Linux allows that. Any other kind of file stays as it is.
+pub(crate) fn enlarge_pipe(file: &File) {
+    let _ = rustix::pipe::fcntl_setpipe_size(file, PIPE_BYTES);
+}
+
+/// Asks Linux to read further ahead in the file. This is only a hint, so a refusal is ignored.
+pub(crate) fn advise_sequential(file: &File) {
+    let _ = rustix::fs::fadvise(file, 0, None, Advice::Sequential);
+}
+
+/// Returns the space that is left for this user on a folder's file system, if that has a limit.
 #[cfg(feature = "publish")]
 pub(crate) fn free_bytes(folder: &Path) -> Option<u64> {
+    let file_system = rustix::fs::statvfs(folder).ok()?;
     // A tmpfs with no limit has no blocks.
-    let facts = file_system_of(folder).filter(|facts| facts.f_blocks > 0)?;
-    Some(facts.f_bavail.saturating_mul(facts.f_frsize))
+    if file_system.f_blocks == 0 {
+        return None;
+    }
+    Some(file_system.f_bavail.saturating_mul(file_system.f_frsize))
 }
 
-/// Whether a library could be loaded from there.
+/// Returns whether a library could be loaded from the folder, which a `noexec` mount forbids.
 #[cfg(feature = "watch")]
-pub(crate) fn allows_programs(folder: &Path) -> bool {
-    file_system_of(folder).is_some_and(|facts| facts.f_flag & libc::ST_NOEXEC == 0)
+pub(crate) fn allows_execution(folder: &Path) -> bool {
+    let no_exec = rustix::fs::StatVfsMountFlags::NOEXEC;
+    rustix::fs::statvfs(folder).is_ok_and(|file_system| !file_system.f_flag.contains(no_exec))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::OwnedFd;
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_is_readable_only_once_it_has_data() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        let reader = File::from(OwnedFd::from(reader));
+        let started_at = Instant::now();
+        assert!(!is_readable_within(&reader, 20));
+        assert!(started_at.elapsed() >= Duration::from_millis(20));
+        writer.write_all(b"x").unwrap();
+        assert!(is_readable_within(&reader, 0));
+    }
+
+    #[test]
+    fn a_file_cannot_be_created_in_a_missing_folder_or_below_a_file() {
+        let folder = tempfile::tempdir().unwrap();
+        let error_at = |name| check_creatable(&folder.path().join(name)).err().map(|e| e.kind());
+        std::fs::write(folder.path().join("file"), "").unwrap();
+        assert_eq!(error_at("new"), None);
+        assert_eq!(error_at("missing/new"), Some(io::ErrorKind::NotFound));
+        assert_eq!(error_at("file/new"), Some(io::ErrorKind::NotADirectory));
+    }
 }

@@ -1,81 +1,106 @@
-//! A driver's kernel threads: how long they wait for a CPU, and raising their priority.
+//! A driver's kernel threads: measuring how long they wait for a CPU, and raising their priority.
 
 use std::fs::{self, File};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::sched;
 use super::stat::Stat;
-use super::usage::read_schedstat;
+use super::usage::Schedstat;
 use crate::base::time::Nanos;
 
-/// Above the frame thread, which spins while it waits for their frame.
+/// One above the priority of the frame thread, which spins while it waits for these threads.
 const PRIORITY: i32 = sched::PRIORITY + 1;
-/// In the flags of `/proc/PID/stat`.
+/// The numbers of two fields of `/proc/PID/stat`.
+const FLAGS_FIELD: usize = 9;
+const START_TIME_FIELD: usize = 22;
+/// The flag that marks a kernel thread.
 const PF_KTHREAD: u64 = 0x0020_0000;
-/// Linux cuts a thread's name off there.
-const LONGEST_NAME: usize = 15;
+/// Linux truncates a thread's name to this many bytes.
+const MAX_NAME_LENGTH: usize = 15;
+
+/// A kernel thread that was found in `/proc`. The order is by start time.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ProcEntry {
+    start_time: u64,
+    id: i32,
+    folder: PathBuf,
+}
+
+impl ProcEntry {
+    /// Returns `None` unless `folder` describes a kernel thread of this `name`.
+    fn read(folder: PathBuf, name: &str) -> Option<Self> {
+        let id = folder.file_name()?.to_str()?.parse().ok()?;
+        let line = fs::read_to_string(folder.join("stat")).ok()?;
+        let stat = Stat::parse(&line)?;
+        let field = |number| stat.field(number)?.parse::<u64>().ok();
+        let is_truncated_name = stat.name.len() >= MAX_NAME_LENGTH && name.starts_with(stat.name);
+        let has_name = stat.name == name || is_truncated_name;
+        if !has_name || field(FLAGS_FIELD)? & PF_KTHREAD == 0 {
+            return None;
+        }
+        Some(Self { start_time: field(START_TIME_FIELD)?, id, folder })
+    }
+}
 
 struct KernelThread {
     id: i32,
     schedstat: Option<File>,
+    /// The thread's total time on the run queue, as of the last lap.
     run_queue: Nanos,
 }
 
+impl KernelThread {
+    fn open(entry: ProcEntry) -> Self {
+        let schedstat = File::open(entry.folder.join("schedstat")).ok();
+        Self { id: entry.id, schedstat, run_queue: 0 }
+    }
+
+    fn run_queue_lap(&mut self) -> Option<Nanos> {
+        let total = Schedstat::read(self.schedstat.as_ref()?)?.run_queue;
+        let lap = total.saturating_sub(self.run_queue);
+        self.run_queue = total;
+        Some(lap)
+    }
+}
+
+/// The kernel threads that serve one camera stream. Most drivers have none.
 #[derive(Default)]
 pub(crate) struct KernelThreads(Vec<KernelThread>);
 
-/// When it started, if `stat` is that of a kernel thread of this `name`.
-fn start_time(stat: &str, name: &str) -> Option<u64> {
-    let stat = Stat::parse(stat)?;
-    let field = |number| stat.field(number)?.parse::<u64>().ok();
-    let has_name =
-        stat.name == name || stat.name.len() >= LONGEST_NAME && name.starts_with(stat.name);
-    (has_name && field(9)? & PF_KTHREAD != 0).then(|| field(22))?
-}
-
 impl KernelThreads {
-    /// The `count` threads of this `name` that started last. Several cameras' threads can have one
-    /// name, so call this as soon as a stream has started. `root` is that of `/proc`.
+    /// Finds the `count` threads of this `name` that started last, in the `/proc` below `root`.
+    /// Several cameras' threads can have one name, so call this as soon as a stream has started.
     pub(crate) fn newest(root: &Path, name: &str, count: usize) -> Self {
-        let find = |entry: fs::DirEntry| {
-            let id: i32 = entry.file_name().to_str()?.parse().ok()?;
-            let stat = fs::read_to_string(entry.path().join("stat")).ok()?;
-            Some((start_time(&stat, name)?, id, entry.path()))
-        };
-        let entries = fs::read_dir(root.join("proc")).into_iter().flatten().flatten();
-        let mut found: Vec<_> = entries.filter_map(find).collect();
+        let Ok(entries) = fs::read_dir(root.join("proc")) else { return Self::default() };
+        let mut found: Vec<_> =
+            entries.flatten().filter_map(|entry| ProcEntry::read(entry.path(), name)).collect();
         found.sort_unstable();
-        let open = |(_, id, folder): (u64, i32, std::path::PathBuf)| KernelThread {
-            id,
-            schedstat: File::open(folder.join("schedstat")).ok(),
-            run_queue: 0,
-        };
-        Self(found.into_iter().rev().take(count).map(open).collect())
+        Self(found.into_iter().rev().take(count).map(KernelThread::open).collect())
     }
 
+    /// Returns whether the run-queue time of any of the threads can be read.
     pub(crate) fn is_measured(&self) -> bool {
         self.0.iter().any(|thread| thread.schedstat.is_some())
     }
 
-    /// The longest that one of them spent on the run queue since the last lap. It allocates nothing.
+    /// Returns the longest time that one of the threads has spent on the run queue since the last
+    /// call. The frame thread calls this for each frame, so it does not allocate.
     pub(crate) fn run_queue_lap(&mut self) -> Nanos {
-        let lap = |thread: &mut KernelThread| {
-            let [_, total, _] = read_schedstat(thread.schedstat.as_ref()?)?;
-            Some(total.saturating_sub(std::mem::replace(&mut thread.run_queue, total)))
-        };
-        self.0.iter_mut().filter_map(lap).max().unwrap_or(0)
+        self.0.iter_mut().filter_map(KernelThread::run_queue_lap).max().unwrap_or(0)
     }
 
-    /// Puts them under `SCHED_FIFO`. They end with their stream, so nothing needs to be put back.
-    pub(crate) fn run_first(&self) -> Result<(), String> {
-        let raised = self.0.iter().try_for_each(|thread| sched::set_fifo(thread.id, PRIORITY));
-        raised.map_err(|error| {
-            format!(
-                "the camera driver's threads keep their ordinary priority, so load can delay a \
-                 frame: {error}. Run as root, or add CAP_SYS_NICE to the systemd unit's \
-                 AmbientCapabilities and CapabilityBoundingSet"
-            )
-        })
+    /// Puts the threads under `SCHED_FIFO`. They end with their stream, so this is never undone.
+    pub(crate) fn set_realtime_priority(&self) -> Result<(), String> {
+        for thread in &self.0 {
+            sched::set_fifo(thread.id, PRIORITY).map_err(|error| {
+                format!(
+                    "the camera driver's threads keep their ordinary priority, so load can delay a \
+                     frame: {error}. Run as root, or add CAP_SYS_NICE to the systemd unit's \
+                     AmbientCapabilities and CapabilityBoundingSet"
+                )
+            })?;
+        }
+        Ok(())
     }
 }
 
@@ -111,7 +136,7 @@ mod tests {
         assert_eq!(threads.run_queue_lap(), 20);
         add(1, &NAME[..15], PF_KTHREAD, 200, 510);
         assert_eq!([threads.run_queue_lap(), threads.run_queue_lap()], [500, 0]);
-        assert!(threads.run_first().unwrap_err().contains("CAP_SYS_NICE"));
+        assert!(threads.set_realtime_priority().unwrap_err().contains("CAP_SYS_NICE"));
         assert!(!KernelThreads::newest(root.path(), "uvc", 2).is_measured());
     }
 
@@ -120,7 +145,8 @@ mod tests {
         let raise_self = || {
             let root = tempfile::tempdir().unwrap();
             add_thread(root.path(), sched::thread_id(), NAME, PF_KTHREAD, 1, 0);
-            let is_raised = KernelThreads::newest(root.path(), NAME, 2).run_first().is_ok();
+            let is_raised =
+                KernelThreads::newest(root.path(), NAME, 2).set_realtime_priority().is_ok();
             // SAFETY: the call takes a number, and touches no memory.
             let policy = unsafe { libc::sched_getscheduler(0) };
             assert_eq!(policy == libc::SCHED_FIFO, is_raised);

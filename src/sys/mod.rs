@@ -1,4 +1,7 @@
-//! Everything foreign, behind safe owning types.
+//! Safe wrappers around everything foreign: Linux, V4L2, and NVIDIA's libraries.
+//!
+//! Linux is called through `rustix`. A wrapper uses `libc` where `rustix` has no safe form of the
+//! call, or else says why it does.
 #![allow(unsafe_code)]
 
 #[cfg(feature = "watch")]
@@ -22,19 +25,21 @@ pub(crate) mod v4l2;
 
 use crate::base::span::Activity;
 
-/// The name of every [`Activity`], the drivers' calls included.
+/// Returns the name of every [`Activity`], the drivers' calls included, indexed by its number.
 pub(crate) fn activity_names() -> Vec<&'static str> {
-    let others =
-        ["cuGraphLaunch(arming)", "cuStreamSynchronize(arming)", "enqueue", "sampling the frame"];
-    [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &others].concat()
+    [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &LAST_ACTIVITY_NAMES].concat()
 }
 
-/// The part of an arming that came after the frame did.
+/// The names of the four activities below, whose numbers follow those of the drivers' calls.
+const LAST_ACTIVITY_NAMES: [&str; 4] =
+    ["cuGraphLaunch(arming)", "cuStreamSynchronize(arming)", "enqueue", "sampling the frame"];
+
+/// The part of an arming that was still under way when the frame had come.
 pub(crate) const ARMING: Activity =
     Activity(cuda::ACTIVITY_COUNT + v4l2::ACTIVITY_NAMES.len() as u8);
-/// The same, of the wait for a graph whose gate was due to be renewed.
+/// The wait for an armed graph whose gate was due to be renewed, from when the frame had come.
 pub(crate) const DISARMING: Activity = Activity(ARMING.0 + 1);
-/// A user's code that gives its own work to a stream.
+/// A custom branch's host code, which enqueues its work on a stream.
 pub(crate) const ENQUEUE: Activity = Activity(ARMING.0 + 2);
 /// Reading a raw frame's words, to find its shift or its levels before it is processed.
 pub(crate) const SAMPLING: Activity = Activity(ARMING.0 + 3);

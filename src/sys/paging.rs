@@ -1,36 +1,48 @@
-//! Pages: their size, and evicting them as a system that is short of memory would.
+//! The page size, and evicting pages as a system that is short of memory would. The drills evict
+//! pages to provoke real page faults.
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::ops::Range;
 
+use rustix::mm::{Advice, MapFlags, ProtFlags};
+
+/// Returns the size of a page, in bytes.
+///
+/// `rustix::param::page_size` is not used, as before Linux 6.4 it panics if it cannot read
+/// `/proc/self/auxv`. A program that has file capabilities cannot.
 pub(crate) fn page_size() -> usize {
-    // SAFETY: the call takes a number.
+    // SAFETY: the call takes a number, and touches no memory.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// A read-only, executable mapping of a file.
+struct CodeMapping<'a> {
+    addresses: Range<usize>,
+    path: &'a str,
+}
+
+impl<'a> CodeMapping<'a> {
+    /// Parses a line of `/proc/self/maps`. Returns `None` for any other kind of mapping.
+    fn parse(line: &'a str) -> Option<Self> {
+        let (addresses, _) = line.split_once(" r-xp ")?;
+        let (start, end) = addresses.split_once('-')?;
+        let address = |text| usize::from_str_radix(text, 16).ok();
+        Some(Self { addresses: address(start)?..address(end)?, path: &line[line.find('/')?..] })
+    }
 }
 
 /// Drops this process's code from its page tables and, where no other process maps it, from memory.
 pub(crate) fn evict_code() -> io::Result<()> {
     let maps = std::fs::read_to_string("/proc/self/maps")?;
-    for (start, end, path) in maps.lines().filter_map(code_of_a_file) {
+    for CodeMapping { addresses, path } in maps.lines().filter_map(CodeMapping::parse) {
         let Ok(file) = File::open(path) else { continue };
+        let start = std::ptr::without_provenance_mut(addresses.start);
         // SAFETY: the range maps a file and cannot be written, so each page is read back as it was.
-        unsafe {
-            libc::madvise(
-                std::ptr::without_provenance_mut(start),
-                end - start,
-                libc::MADV_DONTNEED,
-            );
-            libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED);
-        }
+        let _ = unsafe { rustix::mm::madvise(start, addresses.len(), Advice::LinuxDontNeed) };
+        drop_from_page_cache(&file);
     }
     Ok(())
-}
-
-fn code_of_a_file(line: &str) -> Option<(usize, usize, &str)> {
-    let (start, end) = line.split_once(" r-xp ")?.0.split_once('-')?;
-    let address = |text| usize::from_str_radix(text, 16).ok();
-    Some((address(start)?, address(end)?, &line[line.find('/')?..]))
 }
 
 /// Moves the whole pages of `memory` out to an empty `file`, as swapping would, so that each is
@@ -44,16 +56,18 @@ pub(crate) unsafe fn swap_out(memory: &mut [u8], mut file: File) -> io::Result<(
     let length = memory.len() / page * page;
     file.write_all(&memory[..length])?;
     file.sync_data()?;
-    // SAFETY: the new mapping has the same contents as the old, which we hold alone. A start that
-    // is not that of a page is refused.
+    let access = ProtFlags::READ | ProtFlags::WRITE;
+    let flags = MapFlags::PRIVATE | MapFlags::FIXED;
+    // SAFETY: the new mapping has the same contents as the old one, which is borrowed exclusively.
+    // Linux refuses a start that is not page-aligned. The advice only switches read-ahead off.
     unsafe {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_FIXED;
-        if libc::mmap(start, length, access, flags, file.as_raw_fd(), 0) == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        libc::madvise(start, length, libc::MADV_RANDOM);
-        libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED);
+        rustix::mm::mmap(start, length, access, flags, &file, 0)?;
+        let _ = rustix::mm::madvise(start, length, Advice::Random);
     }
+    drop_from_page_cache(&file);
     Ok(())
+}
+
+fn drop_from_page_cache(file: &File) {
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
 }

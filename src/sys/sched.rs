@@ -1,42 +1,50 @@
-//! The scheduler: priority, affinity and locked memory. A refusal comes with its remedy.
+//! Threads and the scheduler: priority, affinity and locked memory. Each error names its remedy.
 
 use std::io;
+use std::num::NonZeroU64;
 use std::thread::{self, JoinHandle};
+
+use rustix::mm::MlockAllFlags;
+use rustix::process::Resource;
+use rustix::thread::CpuSet;
+// TEMPORARY
+#[allow(unused_imports)]
+pub(crate) use {minimize_timer_slack as wake_punctually, set_realtime_priority as run_first};
 
 use crate::base::error::{Error, ErrorKind, Result};
 
-/// Below the interrupt threads of a real-time kernel (50), on which the camera and the GPU depend.
+/// The `SCHED_FIFO` priority of the frame thread. It is below that of a real-time kernel's
+/// interrupt threads (50), on which the camera and the GPU depend.
 pub(crate) const PRIORITY: i32 = 45;
 
+/// Starts a thread that is called `sf-{name}`.
 pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     body: impl FnOnce() -> T + Send + 'static,
 ) -> Result<JoinHandle<T>> {
     thread::Builder::new().name(format!("sf-{name}")).spawn(body).map_err(|error| {
-        let remedy = "raise the limit on processes (ulimit -u, or TasksMax= in a systemd unit) or on memory (ulimit -v)";
+        let remedy = "raise the limit on processes (ulimit -u, or TasksMax= in a systemd unit) or \
+                      on memory (ulimit -v)";
         Error::new(ErrorKind::System, format!("cannot start the {name} thread: {error}; {remedy}"))
     })
 }
 
-fn checked(status: i32) -> io::Result<()> {
+/// Sets this thread's timer slack to 1 ns. By default Linux may wake a thread 50 µs late, to save
+/// power.
+pub(crate) fn minimize_timer_slack() {
+    let _ = rustix::thread::set_current_timer_slack(Some(NonZeroU64::MIN));
+}
+
+/// Puts a thread under `SCHED_FIFO`. A `thread_id` of 0 means the calling thread.
+pub(super) fn set_fifo(thread_id: i32, priority: i32) -> io::Result<()> {
+    let parameters = libc::sched_param { sched_priority: priority };
+    // SAFETY: `parameters` outlives the call, which only reads it.
+    let status = unsafe { libc::sched_setscheduler(thread_id, libc::SCHED_FIFO, &parameters) };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// By default Linux may wake this thread 50 µs late, to save power.
-pub(crate) fn wake_punctually() {
-    // SAFETY: the request takes a number, and touches no memory.
-    unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 1 as libc::c_ulong) };
-}
-
-/// Puts the thread of this id under `SCHED_FIFO`. Id 0 is the calling thread.
-pub(super) fn set_fifo(thread: i32, priority: i32) -> io::Result<()> {
-    let parameters = libc::sched_param { sched_priority: priority };
-    // SAFETY: `parameters` outlives the call.
-    checked(unsafe { libc::sched_setscheduler(thread, libc::SCHED_FIFO, &parameters) })
-}
-
-/// Puts this thread under `SCHED_FIFO`.
-pub(crate) fn run_first() -> Result<(), String> {
+/// Puts this thread under `SCHED_FIFO`, at [`PRIORITY`].
+pub(crate) fn set_realtime_priority() -> Result<(), String> {
     set_fifo(0, PRIORITY).map_err(|error| {
         format!(
             "SCHED_FIFO was refused: {error}. Allow it with `ulimit -r {PRIORITY}`, or \
@@ -55,65 +63,56 @@ pub(crate) enum LockedMappings {
 }
 
 impl LockedMappings {
+    /// Returns the most that is safe to lock under this `RLIMIT_MEMLOCK`. `None` is no limit.
+    ///
     /// Under a finite limit, locking future mappings would make `mmap`, `malloc` and new threads
-    /// fail anywhere in the process once that is reached. `CAP_IPC_LOCK` lifts the limit only until
-    /// the process drops it, so it does not count.
-    fn safe_under(limit: libc::rlim_t) -> Self {
-        if limit == libc::RLIM_INFINITY { Self::CurrentAndFuture } else { Self::Current }
+    /// fail anywhere in the process once the limit is reached. `CAP_IPC_LOCK` does not count, as it
+    /// lifts the limit only until the process drops the capability.
+    fn safe_under(limit: Option<u64>) -> Self {
+        match limit {
+            None => Self::CurrentAndFuture,
+            Some(_) => Self::Current,
+        }
     }
 
-    /// Pages are locked as they are first touched. Faulting all of them in would read every mapped
-    /// file, and commit every thread's whole stack.
-    fn flags(self) -> i32 {
+    /// Returns the flags for `mlockall`. Pages are locked as they are first touched, since faulting
+    /// all of them in would read every mapped file and commit every thread's whole stack.
+    fn flags(self) -> MlockAllFlags {
+        let current = MlockAllFlags::ONFAULT | MlockAllFlags::CURRENT;
         match self {
-            Self::Current => libc::MCL_ONFAULT | libc::MCL_CURRENT,
-            Self::CurrentAndFuture => libc::MCL_ONFAULT | libc::MCL_CURRENT | libc::MCL_FUTURE,
+            Self::Current => current,
+            Self::CurrentAndFuture => current | MlockAllFlags::FUTURE,
         }
     }
 }
 
-/// The soft `RLIMIT_MEMLOCK`, or zero if it cannot be read.
-fn lock_limit() -> libc::rlim_t {
-    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limits` is valid for writing.
-    unsafe { libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limits) };
-    limits.rlim_cur
-}
-
-/// Locks as much of the process's memory as is safe.
+/// Locks as much of the process's memory as is safe, and returns how much that is.
 pub(crate) fn lock_memory() -> Result<LockedMappings, String> {
-    let mappings = LockedMappings::safe_under(lock_limit());
-    // SAFETY: the call changes no memory's contents.
-    let status = unsafe { libc::mlockall(mappings.flags()) };
-    checked(status).map(|()| mappings).map_err(|error| {
+    let soft_limit = rustix::process::getrlimit(Resource::Memlock).current;
+    let mappings = LockedMappings::safe_under(soft_limit);
+    rustix::mm::mlockall(mappings.flags()).map_err(|error| {
         format!(
             "locking memory was refused: {error}. Allow it with `ulimit -l unlimited`, or \
              LimitMEMLOCK=infinity in a systemd unit; a container needs --cap-add IPC_LOCK"
         )
-    })
+    })?;
+    Ok(mappings)
 }
 
-/// The CPUs that this thread may run on.
+/// Returns the CPUs that this thread may run on.
 pub(crate) fn allowed_cpus() -> Vec<usize> {
-    // SAFETY: all zeros is an empty set; the call is given its size, and each index lies inside it.
-    unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        libc::sched_getaffinity(0, size_of_val(&set), &mut set);
-        (0..libc::CPU_SETSIZE as usize).filter(|&cpu| libc::CPU_ISSET(cpu, &set)).collect()
-    }
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect()
 }
 
 /// Keeps this thread on one CPU.
 pub(crate) fn pin_to(cpu: usize) -> Result<(), String> {
-    // SAFETY: all zeros is an empty set, the index lies inside it, and the call is given its size.
-    let status = unsafe {
-        let mut set: libc::cpu_set_t = std::mem::zeroed();
-        if cpu < libc::CPU_SETSIZE as usize {
-            libc::CPU_SET(cpu, &mut set);
-        }
-        libc::sched_setaffinity(0, size_of_val(&set), &set)
-    };
-    checked(status).map_err(|_| {
+    // A number beyond the set leaves it empty, which Linux refuses.
+    let mut set = CpuSet::new();
+    if cpu < CpuSet::MAX_CPU {
+        set.set(cpu);
+    }
+    rustix::thread::sched_setaffinity(None, &set).map_err(|_| {
         format!(
             "CPU {cpu} was refused: it is absent, offline or outside this process's cpuset. \
              Give --cpu one of {:?}",
@@ -122,16 +121,19 @@ pub(crate) fn pin_to(cpu: usize) -> Result<(), String> {
     })
 }
 
-/// The CPU that this thread is on.
+/// Returns the CPU that this thread is on.
+///
+/// The frame thread asks for each frame. On Arm, `rustix` always makes a system call for this,
+/// while a recent glibc needs none.
 pub(crate) fn current_cpu() -> u32 {
-    // SAFETY: the call takes nothing.
-    unsafe { libc::sched_getcpu() }.max(0) as u32
+    // SAFETY: the call takes no arguments.
+    let cpu = unsafe { libc::sched_getcpu() };
+    cpu.max(0) as u32
 }
 
-/// Linux's number for this thread. A signal handler may ask.
+/// Returns Linux's id for this thread. This is a bare system call, so it is async-signal-safe.
 pub(crate) fn thread_id() -> u32 {
-    // SAFETY: the call takes nothing. glibc has no wrapper before 2.30.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+    rustix::thread::gettid().as_raw_pid() as u32
 }
 
 #[cfg(test)]
@@ -141,9 +143,21 @@ mod tests {
     #[test]
     fn future_mappings_are_locked_only_where_no_limit_could_make_them_fail() {
         let locks_future =
-            |limit| LockedMappings::safe_under(limit).flags() & libc::MCL_FUTURE != 0;
-        assert!(locks_future(libc::RLIM_INFINITY));
-        assert!(!locks_future(64 << 10));
-        assert!(!locks_future(1 << 40));
+            |limit| LockedMappings::safe_under(limit).flags().contains(MlockAllFlags::FUTURE);
+        assert!(locks_future(None));
+        assert!(!locks_future(Some(64 << 10)));
+        assert!(!locks_future(Some(1 << 40)));
+    }
+
+    #[test]
+    fn a_thread_is_pinned_to_an_allowed_cpu_and_to_no_other() {
+        let pin_self = || {
+            let cpu = allowed_cpus().pop().unwrap();
+            pin_to(cpu).unwrap();
+            assert_eq!(allowed_cpus(), [cpu]);
+            assert!(pin_to(CpuSet::MAX_CPU).unwrap_err().contains("was refused"));
+            assert_eq!(allowed_cpus(), [cpu]);
+        };
+        thread::spawn(pin_self).join().unwrap();
     }
 }

@@ -1,10 +1,16 @@
-//! Signal masks of our own threads, and who else a signal reaches. The process's handlers are
-//! the program's business.
+//! The signal masks of the library's own threads. Signal handlers are left to the program.
 
+use std::io;
 use std::time::Duration;
 
-/// Leaves all signals to other threads. Those that a call would raise, as for a file that has
-/// grown too large, become that call's error.
+// TEMPORARY
+#[cfg(feature = "watch")]
+#[allow(unused_imports)]
+pub(crate) use is_sent_only_to_this_process as is_ours_alone;
+
+/// Blocks every signal on this thread, except those of a fault, so that other threads handle them.
+/// A signal that a call would raise, such as `SIGXFSZ` for a file that has grown too large, becomes
+/// that call's error instead.
 pub(crate) fn block_all() {
     // SAFETY: the set is filled before it is read, and only this thread's mask changes.
     unsafe {
@@ -17,25 +23,36 @@ pub(crate) fn block_all() {
     }
 }
 
-/// Sleeps, and says whether the process was stopped and continued meanwhile, by a signal, a
-/// debugger or a freezer. Unlike other sleeps this one is not resumed after that, and on a thread
-/// that has called [`block_all`] nothing else ends it early.
+/// Sleeps, and returns whether the process was stopped and continued meanwhile, by a signal, a
+/// debugger or a freezer.
+///
+/// Linux resumes other sleeps after a stop, but ends `sigtimedwait` with `EINTR`. On a thread that
+/// has called [`block_all`], nothing else ends it early.
 pub(crate) fn sleep_noticing_a_stop(duration: Duration) -> bool {
     let timeout =
         libc::timespec { tv_sec: duration.as_secs() as _, tv_nsec: duration.subsec_nanos().into() };
     // SAFETY: the set is emptied before it is read, and both it and the timeout outlive the call.
     unsafe {
-        let mut none = std::mem::zeroed();
-        libc::sigemptyset(&mut none);
-        libc::sigtimedwait(&none, std::ptr::null_mut(), &timeout);
+        let mut no_signals = std::mem::zeroed();
+        libc::sigemptyset(&mut no_signals);
+        libc::sigtimedwait(&no_signals, std::ptr::null_mut(), &timeout);
     }
-    std::io::Error::last_os_error().kind() == std::io::ErrorKind::Interrupted
+    // A wait for no signal always fails, so `errno` is that of this call.
+    io::Error::last_os_error().kind() == io::ErrorKind::Interrupted
 }
 
-/// Whether a signal from our terminal went to this process alone. The others go to the whole
-/// foreground group, but a hang-up only to the session's leader.
+/// Returns whether the terminal sends this signal to this process alone. It sends a hang-up only to
+/// the session's leader, and every other signal to the whole foreground process group.
 #[cfg(feature = "watch")]
-pub(crate) fn is_ours_alone(signal: i32) -> bool {
-    // SAFETY: the calls take numbers.
-    signal == libc::SIGHUP && unsafe { libc::getsid(0) == libc::getpid() }
+pub(crate) fn is_sent_only_to_this_process(signal: i32) -> bool {
+    signal == libc::SIGHUP && is_session_leader()
+}
+
+/// The session's id is 0 if its leader is outside our PID namespace, as it can be in a container.
+/// `rustix::process::getsid` assumes that the id is never 0, so this uses `libc`.
+#[cfg(feature = "watch")]
+fn is_session_leader() -> bool {
+    // SAFETY: the call takes a number, and touches no memory.
+    let session = unsafe { libc::getsid(0) };
+    session == rustix::process::getpid().as_raw_pid()
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 /// NVIDIA's packages put each toolkit here as `cuda-11.4`, and link `cuda` to one of them.
 pub(crate) const PREFIX: &str = "/usr/local";
 
-/// Of a driver, or of a toolkit's library.
+/// The CUDA release of a driver, or of a toolkit's library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Release {
     pub(crate) major: u32,
@@ -18,12 +18,12 @@ impl Release {
         Self { major, minor }
     }
 
-    /// From `cuDriverGetVersion`, for which 10020 is 10.2.
+    /// Decodes the result of `cuDriverGetVersion`, in which 10020 means 10.2.
     pub(crate) fn of_driver(version: u32) -> Self {
         Self::new(version / 1000, version % 1000 / 10)
     }
 
-    /// The folder of this release's toolkit, whether or not that is installed.
+    /// Returns the folder of this release's toolkit, whether or not that is installed.
     pub(crate) fn toolkit_in(self, prefix: &Path) -> PathBuf {
         prefix.join(format!("cuda-{self}"))
     }
@@ -35,7 +35,7 @@ impl fmt::Display for Release {
     }
 }
 
-/// The folder of the toolkit that the system prefers. It can be newer than the driver.
+/// Returns the folder of the system's default toolkit, which can be newer than the driver.
 pub(crate) fn default_in(prefix: &Path) -> PathBuf {
     prefix.join("cuda")
 }

@@ -1,28 +1,28 @@
-//! What Linux counts for a thread. A reading takes three system calls, so it is made between
-//! frames and never inside one.
+//! Reads Linux's counters for a thread: CPU time, run-queue time, faults and context switches.
+//!
+//! A reading takes three system calls, so it is made between frames and never inside one.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::base::time;
+use crate::base::time::{self, Nanos};
 use crate::base::usage::Usage;
 
-/// Measures the thread that made it.
+/// Measures the thread that created it, in laps like a stopwatch.
 pub(crate) struct Meter {
+    /// `None` if the kernel does not count run-queue time.
     schedstat: Option<File>,
-    last: Usage,
+    /// The thread's totals at the end of the last lap.
+    totals: Usage,
 }
 
 impl Meter {
     pub(crate) fn new() -> Self {
-        let mut meter = Self {
-            schedstat: File::open("/proc/thread-self/schedstat").ok(),
-            last: Usage::default(),
-        };
-        // Without the kernel's SCHED_INFO the file is missing, or says that we never ran.
-        if meter.schedstat().is_none_or(|[.., time_slices]| time_slices == 0) {
-            meter.schedstat = None;
-        }
+        // Without the kernel's SCHED_INFO the file is missing, or says that the thread never ran.
+        let is_counting =
+            |file: &File| Schedstat::read(file).is_some_and(|stat| stat.time_slices > 0);
+        let schedstat = File::open("/proc/thread-self/schedstat").ok().filter(is_counting);
+        let mut meter = Self { schedstat, totals: Usage::default() };
         meter.lap();
         meter
     }
@@ -31,44 +31,59 @@ impl Meter {
         self.schedstat.is_some()
     }
 
-    /// Its counts since the thread began.
+    /// Ends the lap, and returns the counts since the thread began.
     pub(crate) fn totals(&mut self) -> Usage {
         self.lap();
-        self.last
+        self.totals
     }
 
-    /// All since the last lap, which counts as busy. It allocates nothing.
+    /// Returns the counts since the last lap, with all of that time as `busy`. Does not allocate.
     pub(crate) fn lap(&mut self) -> Usage {
-        // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
-        let counts = unsafe {
-            let mut counts: libc::rusage = std::mem::zeroed();
-            libc::getrusage(libc::RUSAGE_THREAD, &mut counts);
-            counts
-        };
-        let now = Usage {
-            run_queue: self.schedstat().map_or(0, |[_, waited, _]| waited),
+        let rusage = thread_rusage();
+        let schedstat = self.schedstat.as_ref().and_then(Schedstat::read);
+        let totals = Usage {
+            run_queue: schedstat.map_or(0, |stat| stat.run_queue),
             busy: time::now(),
             on_cpu: time::on_cpu(),
-            minor_faults: counts.ru_minflt as u64,
-            major_faults: counts.ru_majflt as u64,
-            sleeps: counts.ru_nvcsw as u64,
-            preemptions: counts.ru_nivcsw as u64,
+            minor_faults: rusage.ru_minflt as u64,
+            major_faults: rusage.ru_majflt as u64,
+            sleeps: rusage.ru_nvcsw as u64,
+            preemptions: rusage.ru_nivcsw as u64,
         };
-        now.since(std::mem::replace(&mut self.last, now))
-    }
-
-    fn schedstat(&self) -> Option<[u64; 3]> {
-        read_schedstat(self.schedstat.as_ref()?)
+        let lap = totals.since(self.totals);
+        self.totals = totals;
+        lap
     }
 }
 
-/// A thread's time on a CPU, its time on the run queue, and its time slices. It allocates nothing.
-pub(super) fn read_schedstat(file: &File) -> Option<[u64; 3]> {
-    let mut text = [0; 64];
-    let length = file.read_at(&mut text, 0).ok()?;
-    let mut numbers =
-        str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace().map(str::parse);
-    Some([numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?])
+fn thread_rusage() -> libc::rusage {
+    // SAFETY: all zeros is a valid `rusage`, and the call only writes to it.
+    unsafe {
+        let mut rusage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut rusage);
+        rusage
+    }
+}
+
+/// The totals in a thread's `schedstat` file.
+pub(super) struct Schedstat {
+    /// The time for which the thread was runnable, but had no CPU.
+    pub(super) run_queue: Nanos,
+    time_slices: u64,
+}
+
+impl Schedstat {
+    /// Reads the open file again from its start. Does not allocate.
+    pub(super) fn read(file: &File) -> Option<Self> {
+        let mut text = [0; 64];
+        let length = file.read_at(&mut text, 0).ok()?;
+        let mut words = str::from_utf8(&text[..length]).ok()?.split_ascii_whitespace();
+        let mut next_number = || words.next()?.parse::<u64>().ok();
+        let _on_cpu = next_number()?;
+        let run_queue = next_number()?;
+        let time_slices = next_number()?;
+        Some(Self { run_queue, time_slices })
+    }
 }
 
 #[cfg(test)]
