@@ -1,6 +1,7 @@
-//! Frames that a backend cannot read as they come: MJPEG and packed samples. A thread of its own
-//! takes the camera's newest frame, as the frame thread otherwise would, and decodes it into a
-//! capture buffer.
+//! The thread that decodes what a backend cannot read: MJPEG and packed samples (`sf-decoder`).
+//!
+//! It takes the camera's newest frame, as the frame thread otherwise would, and decodes it into a
+//! buffer of a [`Playback`]. The frame thread then takes its frames from there.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -14,12 +15,13 @@ use crate::base::error::Error;
 use crate::base::time;
 use crate::memory::{Pool, Stamps};
 use crate::source::{
-    CapturedFrame, FrameReceiver, Helper, Pace, Playback, Rate, SourceControl, Started,
+    CapturedFrame, FrameReceiver, FrameWait, Helper, Pace, Playback, Rate, SourceControl, Started,
 };
 use crate::timing::{Observed, SourceCounts};
 
+/// Puts a decoder between the `camera` and the frame thread.
 pub(super) fn start(
-    mut camera: CameraReceiver,
+    camera: CameraReceiver,
     reconnector: Helper,
     pool: Pool,
     mode: Mode,
@@ -27,77 +29,101 @@ pub(super) fn start(
     let state = camera.state.clone();
     let playback = Playback::new(pool, Pace::FreeRunning(Rate::None), None);
     let receiver = playback.receiver();
-    let control = Arc::new(Decoded { state, playback: playback.clone() });
-    let decoder = Box::new(move || {
-        decode_all(&mut camera, &playback, &mode);
-        playback.finish();
-    });
-    Started { receiver, control, helpers: vec![reconnector, ("decoder", decoder)] }
+    let control = Arc::new(DecoderControl { state, playback: playback.clone() });
+    let decoder = Decoder { camera, playback, mode, has_warned: false };
+    let decoder: Helper = ("decoder", Box::new(move || decoder.run()));
+    Started { receiver, control, helpers: vec![reconnector, decoder] }
 }
 
-fn decode_all(camera: &mut CameraReceiver, playback: &Playback, mode: &Mode) -> Option<()> {
-    let mut has_warned = false;
-    loop {
-        // Before the frame, so that waiting for a buffer cannot make that an old one.
-        let mut buffer = playback.claim()?;
-        let mut first = None;
-        let CapturedFrame { number, sequence, before, complete_at, readout, .. } = loop {
-            let arrival = camera.next(&mut Default::default(), &mut || None)?;
-            first.get_or_insert(arrival);
-            // SAFETY: a camera's frame is in a block. It is held, so the driver does not write to it.
-            let bytes = unsafe { camera.input().host_bytes() };
-            let decoded =
-                decode(&bytes[..camera.bytes_used().min(bytes.len())], mode, buffer.bytes_mut());
-            camera.release();
-            let Err(error) = decoded else { break arrival };
-            camera.count_last_as_corrupt();
-            if !std::mem::replace(&mut has_warned, true) {
-                log::warn!(
-                    "frame {} of {} cannot be decoded: {error}. Such frames count as corrupt; check the cable, or try another mode",
-                    arrival.number,
-                    camera.state.name
-                );
-            }
-        };
-        let CapturedFrame { pending_since, delivered_at, .. } = first?;
-        let filled_at = time::now();
-        let lost_before = before.lost;
-        let corrupt_before = before.corrupt;
-        playback.publish(
-            buffer,
-            Stamps {
-                number,
-                sequence,
-                complete_at,
-                filled_at,
-                lost_before,
-                corrupt_before,
-                readout,
-                pending_since,
-                delivered_at,
+struct Decoder {
+    camera: CameraReceiver,
+    playback: Arc<Playback>,
+    mode: Mode,
+    has_warned: bool,
+}
+
+impl Decoder {
+    /// The body of the thread. Decodes frames until the camera ends or the source is stopped.
+    fn run(mut self) {
+        let playback = self.playback.clone();
+        // The buffer is claimed before the frame is taken, so that waiting for a buffer cannot
+        // make the frame an old one.
+        while let Some(mut buffer) = playback.claim() {
+            let Some(frame) = self.decode_next(buffer.bytes_mut()) else { break };
+            let stamps = Stamps {
+                number: frame.number,
+                sequence: frame.sequence,
+                complete_at: frame.complete_at,
+                filled_at: time::now(),
+                lost_before: frame.before.lost,
+                corrupt_before: frame.before.corrupt,
+                readout: frame.readout,
+                pending_since: frame.pending_since,
+                delivered_at: frame.delivered_at,
                 ..Stamps::default()
-            },
-        );
+            };
+            playback.publish(buffer, stamps);
+        }
+        playback.finish();
+    }
+
+    /// Blocks until a frame has been decoded into `output`, and returns that frame. Returns `None`
+    /// when the camera has ended.
+    fn decode_next(&mut self, output: &mut [u8]) -> Option<CapturedFrame> {
+        let mut first_taken = None;
+        loop {
+            let mut frame = self.camera.next(&mut FrameWait::default(), &mut || None)?;
+            let first = *first_taken.get_or_insert(frame);
+            let result = self.decode_held_frame(output);
+            self.camera.release();
+            match result {
+                Ok(()) => {
+                    // The pipeline has been waiting since the first frame, even if that was corrupt.
+                    frame.pending_since = first.pending_since;
+                    frame.delivered_at = first.delivered_at;
+                    return Some(frame);
+                }
+                Err(error) => {
+                    self.camera.count_last_as_corrupt();
+                    self.warn_once(frame.number, &error);
+                }
+            }
+        }
+    }
+
+    fn decode_held_frame(&self, output: &mut [u8]) -> Result<(), String> {
+        // SAFETY: a camera's frame is in host memory. It is held, so the driver does not write to it.
+        let buffer = unsafe { self.camera.input().host_bytes() };
+        let input = &buffer[..self.camera.bytes_used().min(buffer.len())];
+        let format = &self.mode.format;
+        if self.mode.encoding == Encoding::Jpeg {
+            let result = mjpeg::decode(input, (format.width, format.height), output);
+            return result.map_err(|error| error.to_string().trim().into());
+        }
+        packed::unpack(input, &self.mode.planes[0], format, output);
+        Ok(())
+    }
+
+    fn warn_once(&mut self, number: u64, error: &str) {
+        if !self.has_warned {
+            self.has_warned = true;
+            log::warn!(
+                "frame {number} of {} cannot be decoded: {error}. Such frames count as corrupt; \
+                 check the cable, or try another mode",
+                self.camera.state.name
+            );
+        }
     }
 }
 
-/// `sent` is a whole frame of this `mode`.
-fn decode(sent: &[u8], mode: &Mode, decoded: &mut [u8]) -> Result<(), String> {
-    if mode.encoding == Encoding::Jpeg {
-        return mjpeg::decode(sent, (mode.format.width, mode.format.height), decoded)
-            .map_err(|error| error.to_string().trim().into());
-    }
-    packed::unpack(sent, &mode.planes[0], &mode.format, decoded);
-    Ok(())
-}
-
-/// The camera keeps the count, but a stop must not wait for a decoder that is stuck in its driver.
-struct Decoded {
+/// Controls a camera that has a decoder. The counts are the camera's. A stop goes to the playback
+/// too, so that the frame thread does not wait for a decoder that is stuck in the camera's driver.
+struct DecoderControl {
     state: Arc<CameraState>,
     playback: Arc<Playback>,
 }
 
-impl SourceControl for Decoded {
+impl SourceControl for DecoderControl {
     fn stop(&self) {
         self.state.stop();
         self.playback.stop();
@@ -109,13 +135,13 @@ impl SourceControl for Decoded {
 
     fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
         self.stop();
-        let (mut source_counts, warnings, error) = self.state.close();
+        let (mut counts, warnings, error) = self.state.close();
         // A frame that was being decoded at a stop has missed nothing, and is no part of the run.
         let taken = self.playback.taken();
-        if source_counts == (SourceCounts { total: taken.total + 1, ..taken }) {
-            source_counts = taken;
+        if counts == (SourceCounts { total: taken.total + 1, ..taken }) {
+            counts = taken;
         }
-        (source_counts, warnings, error)
+        (counts, warnings, error)
     }
 
     fn observed(&self) -> Observed {

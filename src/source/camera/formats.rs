@@ -1,11 +1,13 @@
-//! The formats that we read, by their V4L2 codes.
+//! The camera formats that steadyframe reads, by their V4L2 codes.
+//!
+//! To capture a new [`PixelFormat`] from a camera, add its code to [`PLAIN`].
 
 use crate::image::PixelFormat;
 use crate::sys::v4l2::FourCc;
 use crate::timing::SourceInfo;
 
-/// The best first.
-const FORMATS: [(&[u8; 4], PixelFormat); 35] = [
+/// The formats that a backend reads directly, the most preferred first.
+const PLAIN: [(&[u8; 4], PixelFormat); 35] = [
     (b"YUYV", PixelFormat::Yuyv),
     (b"UYVY", PixelFormat::Uyvy),
     (b"NV12", PixelFormat::Nv12),
@@ -42,7 +44,7 @@ const FORMATS: [(&[u8; 4], PixelFormat); 35] = [
     (b"Y12 ", PixelFormat::Y12),
     (b"Y10 ", PixelFormat::Y10),
 ];
-/// MIPI CSI-2's packing, which is spread into these formats' words.
+/// MIPI CSI-2's packed formats, each with the format that it is unpacked to.
 const PACKED: [(&[u8; 4], PixelFormat); 14] = [
     (b"pRCC", PixelFormat::Rggb12),
     (b"pBCC", PixelFormat::Bggr12),
@@ -60,43 +62,66 @@ const PACKED: [(&[u8; 4], PixelFormat); 14] = [
     (b"Y10P", PixelFormat::Y10),
 ];
 const JPEG: [&[u8; 4]; 2] = [b"MJPG", b"JPEG"];
-/// Formats that we cannot read, but that ffmpeg's V4L2 input can.
+/// Formats that steadyframe cannot read, but that ffmpeg's V4L2 input can.
 const READ_BY_FFMPEG: [&[u8; 4]; 11] = [
     b"YV12", b"411P", b"YUV9", b"YVU9", b"RGBO", b"RGBQ", b"RGBP", b"RGBR", b"BGR4", b"RGB4",
     b"H264",
 ];
 
-/// What the CPU must do to a frame before a backend can read it.
+/// How a camera encodes its frames, which decides what the CPU must do before a backend reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Encoding {
+    /// A backend reads the frames as they are.
     Plain,
+    /// The samples must be unpacked.
     Packed,
+    /// The frames must be decoded to RGB.
     Jpeg,
 }
 
-/// The format that a backend gets, and how the camera sends it. `None` if we cannot read it.
-pub(super) fn reading_of(code: FourCc) -> Option<(PixelFormat, Encoding)> {
-    let find = |table: &[(&[u8; 4], PixelFormat)], encoding| {
-        table.iter().find(|(known, _)| **known == code.0).map(|&(_, pixels)| (pixels, encoding))
-    };
-    find(&FORMATS, Encoding::Plain)
-        .or_else(|| find(&PACKED, Encoding::Packed))
-        .or_else(|| JPEG.contains(&&code.0).then_some((PixelFormat::Rgb24, Encoding::Jpeg)))
+/// What a V4L2 code means to steadyframe.
+#[derive(Clone, Copy)]
+pub(super) struct CaptureFormat {
+    /// The format that a backend gets, after any decoding.
+    pub(super) pixels: PixelFormat,
+    pub(super) encoding: Encoding,
 }
 
-/// As `--format` takes it. `None` for a format that we cannot read.
-pub(super) fn format_name(code: FourCc) -> Option<&'static str> {
-    match reading_of(code)? {
-        (_, Encoding::Jpeg) => Some(SourceInfo::MJPEG),
-        (pixels, _) => Some(pixels.name()),
+impl CaptureFormat {
+    /// Returns `None` for a format that steadyframe cannot read.
+    pub(super) fn of(code: FourCc) -> Option<Self> {
+        let find_in = |table: &[(&[u8; 4], PixelFormat)]| {
+            table.iter().find(|(known, _)| **known == code.0).map(|&(_, pixels)| pixels)
+        };
+        if let Some(pixels) = find_in(&PLAIN) {
+            Some(Self { pixels, encoding: Encoding::Plain })
+        } else if let Some(pixels) = find_in(&PACKED) {
+            Some(Self { pixels, encoding: Encoding::Packed })
+        } else if JPEG.contains(&&code.0) {
+            Some(Self { pixels: PixelFormat::Rgb24, encoding: Encoding::Jpeg })
+        } else {
+            None
+        }
     }
+
+    /// Returns the name that `--format` takes.
+    pub(super) fn name(self) -> &'static str {
+        if self.encoding == Encoding::Jpeg { SourceInfo::MJPEG } else { self.pixels.name() }
+    }
+}
+
+/// Returns the name that `--format` takes, or `None` for a format that steadyframe cannot read.
+pub(super) fn format_name(code: FourCc) -> Option<&'static str> {
+    CaptureFormat::of(code).map(CaptureFormat::name)
 }
 
 pub(super) fn is_read_by_ffmpeg(code: FourCc) -> bool {
     READ_BY_FFMPEG.contains(&&code.0)
 }
 
-/// The lower the better. Formats that need a copy come last, and MJPEG last of all.
-pub(super) fn rank(code: FourCc) -> usize {
-    FORMATS.iter().chain(&PACKED).take_while(|(known, _)| **known != code.0).count()
+/// Returns a format's position in the order of preference, where 0 is the best. Packed formats come
+/// after the plain ones because they need a copy, and MJPEG comes last.
+pub(super) fn preference(code: FourCc) -> usize {
+    let position = PLAIN.iter().chain(&PACKED).position(|(known, _)| **known == code.0);
+    position.unwrap_or(PLAIN.len() + PACKED.len())
 }

@@ -1,21 +1,17 @@
-//! MIPI CSI-2's packed RAW10, RAW12 and RAW14, spread into a 16-bit word for each sample.
+//! Unpacks MIPI CSI-2's RAW10, RAW12 and RAW14 into a 16-bit word for each sample.
 //!
-//! A group has the high 8 bits of each of its samples, a byte each. Their low bits follow, as one
-//! little-endian number in which the first sample's are the lowest.
+//! Samples are packed in groups of two or four. A group begins with the high 8 bits of each sample.
+//! The low bits follow, as one little-endian number in which the first sample's are the lowest.
 
 use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, Plane};
 
-/// The samples in a group, and the bytes that it takes.
-fn group(bits: u32) -> (usize, usize) {
-    let samples = if bits == 12 { 2 } else { 4 };
-    (samples, samples * bits as usize / 8)
-}
-
-/// The packed rows of a frame of this `format`, at the driver's `stride`.
+/// Returns the layout of the packed rows of a frame of this `format`, at the driver's `stride`.
 pub(super) fn plane(format: &FrameFormat, stride: Option<u32>) -> Result<Plane> {
-    let (samples, bytes) = group(format.pixels.bits());
-    let row_bytes = (format.width as usize).div_ceil(samples) * bytes;
+    let bits = format.pixels.bits() as usize;
+    let group_samples = if bits == 12 { 2 } else { 4 };
+    let group_bytes = group_samples * bits / 8;
+    let row_bytes = (format.width as usize).div_ceil(group_samples) * group_bytes;
     let stride = stride.map_or(row_bytes, |stride| stride as usize);
     if stride < row_bytes {
         return Err(Error::input(format!(
@@ -25,7 +21,7 @@ pub(super) fn plane(format: &FrameFormat, stride: Option<u32>) -> Result<Plane> 
     Ok(Plane { offset: 0, stride, row_bytes, rows: format.height as usize })
 }
 
-/// `words` is a frame of this `format`.
+/// Unpacks a frame that is laid out as `plane` into `words`, which is a frame of this `format`.
 pub(super) fn unpack(packed: &[u8], plane: &Plane, format: &FrameFormat, words: &mut [u8]) {
     let unpack_row = match format.pixels.bits() {
         10 => unpack_row::<4, 5>,
@@ -37,10 +33,12 @@ pub(super) fn unpack(packed: &[u8], plane: &Plane, format: &FrameFormat, words: 
     }
 }
 
+/// Unpacks a row whose groups hold so many `SAMPLES` in so many `BYTES`.
 fn unpack_row<const SAMPLES: usize, const BYTES: usize>(packed: &[u8], words: &mut [u8]) {
     let low_bits = 8 * (BYTES - SAMPLES) / SAMPLES;
-    let groups = packed.as_chunks::<BYTES>().0;
-    for (group, words) in groups.iter().zip(words.as_chunks_mut().0.chunks_mut(SAMPLES)) {
+    let (groups, _) = packed.as_chunks::<BYTES>();
+    let (words, _) = words.as_chunks_mut::<2>();
+    for (group, words) in groups.iter().zip(words.chunks_mut(SAMPLES)) {
         let (highs, lows) = group.split_at(SAMPLES);
         let mut lows = lows.iter().rev().fold(0, |lows, &byte| lows << 8 | u32::from(byte));
         for (&high, word) in highs.iter().zip(words) {
@@ -84,6 +82,7 @@ mod tests {
     #[test]
     fn rows_that_are_too_short_are_refused() {
         let format = FrameFormat::new(PixelFormat::Rggb10, (18, 16), None).unwrap();
-        assert!(plane(&format, Some(24)).is_err() && plane(&format, Some(25)).is_ok());
+        assert!(plane(&format, Some(24)).is_err());
+        assert!(plane(&format, Some(25)).is_ok());
     }
 }

@@ -1,304 +1,104 @@
-//! The frame thread's end of a camera: it dequeues all that is ready, and keeps the newest. It
-//! allocates nothing and takes no lock; a stream that breaks goes to the keeper.
+//! The frame thread's end of a camera. It waits for the driver, dequeues every frame that is ready,
+//! and holds the newest.
+//!
+//! Nothing here allocates, takes a lock or logs. A connection that breaks is sent to the
+//! reconnector, which may do all of those.
 
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use super::buffer_cache::BufferCache;
-use super::clock::{Placed, Verdict};
-use super::reconnector::{Broken, Connection, Outage};
+use super::connector::Connection;
+use super::counter::FrameCounter;
+use super::reconnector::{Outage, ReconnectorLink};
 use super::state::CameraState;
 use crate::base::span;
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::{FrameInput, HostBlock};
-use crate::source::cadence::{PeriodFinder, left_unnumbered};
-use crate::source::{CapturedFrame, FrameReceiver, FrameWait, Idle, SourceControl};
+use crate::source::{CapturedFrame, FrameReceiver, FrameWait, Idle, Rate, SourceControl};
 use crate::sys::v4l2::Dequeued;
-use crate::timing::{SHORTEST_GAP, SourceCounts};
+use crate::timing::SHORTEST_GAP;
 
-/// How soon a stop is noticed.
-const LONGEST_WAIT: Nanos = 50 * MILLISECOND;
+/// No sleep is longer than this, so that a stop is noticed soon.
+const MAX_SLEEP: Nanos = 50 * MILLISECOND;
+/// A driver that reports "ready" but has nothing to dequeue must not make the thread spin.
+const SLEEP_AFTER_FALSE_READY: Duration = Duration::from_micros(200);
 
 pub(super) struct CameraReceiver {
     pub(super) state: Arc<CameraState>,
-    pub(super) connection: Option<Box<Connection>>,
-    pub(super) broken: rtrb::Producer<Broken>,
-    pub(super) mended: rtrb::Consumer<Box<Connection>>,
-    /// The frames numbered so far.
-    pub(super) source_counts: SourceCounts,
-    pub(super) finder: PeriodFinder,
+    /// `None` during an outage.
+    connection: Option<Box<Connection>>,
+    reconnector: ReconnectorLink,
+    counter: FrameCounter,
     /// The buffer that the backend is reading.
-    pub(super) held: Option<Dequeued>,
-    /// When the last frame, good or bad, was complete. Zero before the run.
-    pub(super) last_at: Nanos,
+    held: Option<Dequeued>,
     /// When the wait for a good frame began.
-    pub(super) awaited_since: Nanos,
-    /// The frame that was taken last did not decode, so that wait goes on.
-    pub(super) was_last_corrupt: bool,
-    /// So that it is freed with the run, and not when this camera fails.
-    pub(super) _cache: Arc<BufferCache>,
+    waiting_since: Nanos,
+    /// The last frame could not be decoded, so the wait for a good frame goes on.
+    was_last_corrupt: bool,
+    /// Keeps the buffers allocated until the run ends, even if this camera fails before then.
+    _cache: Arc<BufferCache>,
 }
 
-impl CameraReceiver {
-    fn count(&mut self, lost: u64, is_inferred: bool) {
-        let lost = lost.min(self.state.limit - self.source_counts.total);
-        self.source_counts.total += lost;
-        self.source_counts.lost += lost;
-        self.state.inferred.fetch_add(if is_inferred { lost } else { 0 }, SeqCst);
-    }
+/// What one call of `next` has seen so far.
+#[derive(Default)]
+struct WaitProgress {
+    /// How long the next poll may block. The first poll does not block: if a frame is there
+    /// already, the pipeline should not spend time in `idle` first.
+    timeout: Nanos,
+    /// When the driver's queue was last known to be empty. Zero if it has not been.
+    seen_empty_at: Nanos,
+    /// When the first frame that was damaged, or fell into an outage, was due.
+    first_missed_at: Option<Nanos>,
+}
 
-    pub(super) fn bytes_used(&self) -> usize {
-        self.held.map_or(0, |frame| frame.bytes_used[0] as usize)
-    }
-
-    /// For a frame that was taken, and then proved to be damaged.
-    pub(super) fn count_last_as_corrupt(&mut self) {
-        self.source_counts.corrupt += 1;
-        self.state.publish(self.source_counts, self.last_at);
-        self.was_last_corrupt = true;
-        if self.is_silent(time::now()) {
-            self.give_up(Outage::Silent);
-        }
-    }
-
-    /// Damaged frames do not break a silence: a grabber whose signal has shrunk sends only those.
-    fn is_silent(&self, now: Nanos) -> bool {
-        now.saturating_sub(self.awaited_since) > self.state.longest_silence
-    }
-
-    /// Frames from before the start, or from a new stream's proof, are no part of the run.
-    fn discard_waiting_frames(&mut self) -> io::Result<()> {
-        let Some(connection) = self.connection.as_deref_mut() else { return Ok(()) };
+impl WaitProgress {
+    /// Polls the device once, and returns whether it is ready and when the poll ended.
+    fn poll(&mut self, connection: &mut Connection, frame_wait: &mut FrameWait) -> (bool, Nanos) {
         let Connection { stream, stamper, .. } = connection;
-        for _ in 0..stream.buffer_count() {
-            let Some(frame) = stream.dequeue()? else { break };
-            stream.queue(frame.index)?;
-        }
-        stamper.arrivals.note_empty_queue(time::now());
-        Ok(())
-    }
-
-    /// Dequeues all that is ready, and holds the newest good frame.
-    fn take_newest(
-        &mut self,
-        dequeued_at: Nanos,
-        seen_empty_at: Nanos,
-        newest: &mut Option<CapturedFrame>,
-    ) -> io::Result<()> {
-        // Frames that fell due while this thread was away are in the queue, or counted by the driver.
-        let was_awaited = seen_empty_at >= self.awaited_since + SHORTEST_GAP;
-        for _ in 0..self.connection.as_ref().map_or(0, |it| it.stream.buffer_count()) {
-            let Some(connection) = self.connection.as_deref_mut() else { break };
-            let Connection { stream, stamper, losses, rate, .. } = connection;
-            let Some(frame) = stream.dequeue()? else {
-                stamper.arrivals.note_empty_queue(dequeued_at);
-                break;
-            };
-            let is_whole = stream.is_whole(&frame);
-            if !is_whole && self.state.is_triggered && losses.is_stale(frame.stamp) {
-                // The driver tired of waiting for the trigger.
-                self.requeue(Some(frame))?;
-                continue;
-            }
-            let queued_at = stream.queued_at(frame.index);
-            // A buffer that Tegra returns after a timeout has no fresh stamp.
-            let Placed { complete_at, readout, verdict } = if is_whole {
-                stamper.place(frame.stamp, queued_at)
-            } else {
-                Placed { complete_at: dequeued_at, readout: 0, verdict: Verdict::Sound }
-            };
-            let complete_at = complete_at.min(dequeued_at);
-            if verdict == Verdict::Stepped {
-                losses.forget_stamps();
-            }
-            let is_rejected = verdict == Verdict::Rejected;
-            let due = match self.state.gap_rule().filter(|_| is_whole && was_awaited) {
-                Some(rule) => rule
-                    .gap_after(self.source_counts.total, self.last_at, complete_at)
-                    .map_or(0, |gap| rule.frames_in(gap.length())),
-                None => 0,
-            };
-            let earlier = if due > 0 { losses.restart_after_gap() } else { 0 };
-            let (numbered, is_inferred) =
-                losses.before(frame.sequence, (!is_rejected).then_some(frame.stamp));
-            let unnumbered = earlier + left_unnumbered(due, numbered);
-            let lost = numbered + unnumbered;
-            if is_whole {
-                self.finder.observe(complete_at.saturating_sub(self.last_at));
-                self.state.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
-            }
-            if self.source_counts.total < self.state.limit {
-                self.state.rejected_stamps.fetch_add(is_rejected.into(), SeqCst);
-            }
-            if is_whole && !self.state.is_triggered {
-                let window = rate.observe(self.source_counts.total + lost, complete_at, queued_at);
-                self.state.shortfall.add(window);
-            }
-            let pending_since = if lost > 0 && !self.state.is_triggered {
-                complete_at.min(self.last_at + self.state.period)
-            } else {
-                complete_at
-            };
-            self.count(numbered, is_inferred);
-            self.count(unnumbered, true);
-
-            let before = self.source_counts;
-            let is_in_run = self.source_counts.total < self.state.limit;
-            // A damaged frame stands for one period, so that a driver's timeouts hide no lost frames.
-            self.last_at = if is_whole {
-                complete_at
-            } else {
-                complete_at.min(self.last_at + self.state.period)
-            };
-            self.source_counts.total += u64::from(is_in_run);
-            self.source_counts.corrupt += u64::from(is_in_run && !is_whole);
-            let unwanted = match is_whole && is_in_run {
-                true => {
-                    let (pending_since, delivered_at) = newest
-                        .map_or((pending_since, complete_at), |it| {
-                            (it.pending_since, it.delivered_at)
-                        });
-                    *newest = Some(CapturedFrame {
-                        number: before.total,
-                        sequence: frame.sequence.into(),
-                        before,
-                        complete_at,
-                        readout,
-                        pending_since,
-                        delivered_at,
-                        dequeued_at,
-                        ..CapturedFrame::default()
-                    });
-                    self.held.replace(frame)
-                }
-                false => Some(frame),
-            };
-            self.requeue(unwanted)?;
-        }
-        Ok(())
-    }
-
-    fn requeue(&mut self, frame: Option<Dequeued>) -> io::Result<()> {
-        frame
-            .zip(self.connection.as_mut())
-            .map_or(Ok(()), |(frame, it)| it.stream.hand_back(frame.index))
-    }
-
-    fn give_up(&mut self, outage: Outage) {
-        self.held = None;
-        self.state.silent_since.store(self.last_at + self.state.period, SeqCst);
-        self.state.is_out.store(true, SeqCst);
-        // The ring is empty, as there is one stream at most.
-        self.connection.take().map(|connection| self.broken.push((connection, outage)));
-        self.state.reconnector.notify();
-    }
-
-    /// Returns when the stream is back, or it is time to look at the limits again.
-    fn await_stream(&mut self) {
-        let epoch = self.state.frame_thread.epoch();
-        self.connection = self.mended.pop().ok();
-        if self.connection.is_none() {
-            return self.state.frame_thread.wait(epoch, Some(time::now() + LONGEST_WAIT));
-        }
-        let discarded = self.discard_waiting_frames();
-        self.count_outage();
-        self.awaited_since = time::now();
-        self.state.is_out.store(false, SeqCst);
-        discarded.unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
-    }
-
-    fn count_outage(&mut self) {
-        self.count(self.state.frames_missing_since(self.last_at), true);
-        self.last_at = time::now();
-        self.state.publish(self.source_counts, self.last_at);
-    }
-
-    fn is_over(&self) -> bool {
-        let missing = if self.connection.is_none() {
-            self.state.frames_missing_since(self.last_at)
+        let timeout = self.timeout.min(stamper.max_poll_timeout());
+        let poll = || stream.device.wait(timeout);
+        let times_out_at = time::now() + timeout;
+        let is_ready = if timeout == 0 { poll() } else { frame_wait.sleep(poll) };
+        let now = time::now();
+        if is_ready {
+            stamper.arrivals.note_wake_up(timeout, now);
         } else {
-            0
-        };
-        self.state.is_stopped() || self.source_counts.total + missing >= self.state.limit
+            // The thread may have been held up since the poll, so `now` could be too late.
+            self.seen_empty_at = times_out_at.min(now);
+            stamper.arrivals.note_empty_queue(self.seen_empty_at);
+        }
+        (is_ready, now)
     }
 }
 
 impl FrameReceiver for CameraReceiver {
     fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
-        let idle_since = time::now();
-        let mut first_missing_at = None;
-        if !std::mem::take(&mut self.was_last_corrupt) {
-            self.awaited_since = idle_since;
-        }
-        if self.last_at == 0 {
-            self.last_at = idle_since;
-            self.state.known_period.store(self.finder.period().unwrap_or(0), SeqCst);
-            self.state.publish(self.source_counts, self.last_at);
-            self.discard_waiting_frames()
-                .unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
-        }
-        // The first look does not wait, as a frame that is there already needs no getting ready for.
-        let mut patience = 0;
-        let mut seen_empty_at = 0;
-        while !self.is_over() {
+        self.begin_wait();
+        let mut progress = WaitProgress::default();
+        while !self.is_finished() {
             let Some(connection) = &mut self.connection else {
-                first_missing_at.get_or_insert(self.last_at + self.state.period);
-                frame_wait.sleep(|| self.await_stream());
+                progress.first_missed_at.get_or_insert(self.counter.next_due_at());
+                frame_wait.sleep(|| self.wait_for_reconnection());
                 continue;
             };
-            let timeout = patience.min(connection.stamper.longest_wait());
-            let look = || connection.stream.device.wait(timeout);
-            let timed_out_at = time::now() + timeout;
-            let is_ready = if timeout == 0 { look() } else { frame_wait.sleep(look) };
-            let now = time::now();
-            let mut newest = None;
+            let (is_ready, now) = progress.poll(connection, frame_wait);
             if is_ready {
-                connection.stamper.arrivals.note_wake_up(timeout, now);
+                if let Some(frame) = self.handle_ready(now, &mut progress, frame_wait) {
+                    return Some(frame);
+                }
             } else {
-                // The thread may have been held up since it looked.
-                seen_empty_at = timed_out_at.min(now);
-                connection.stamper.arrivals.note_empty_queue(seen_empty_at);
-            }
-
-            let is_silent = self.is_silent(now);
-            if !is_ready {
-                let wanted_in = idle().map_or(LONGEST_WAIT, |at| at.saturating_sub(time::now()));
-                let due_at = (!self.state.is_triggered).then(|| self.last_at + self.state.period);
-                patience =
-                    frame_wait.patience(time::now(), due_at).min(wanted_in).min(LONGEST_WAIT);
-                if is_silent {
-                    self.give_up(Outage::Silent);
+                let idle_again_at = idle();
+                progress.timeout = self.next_timeout(frame_wait, idle_again_at);
+                if self.is_silent(now) {
+                    self.begin_outage(Outage::Silent);
                 }
-                continue;
-            }
-            span::begin(now);
-            let counted = self.source_counts;
-            let due_at = self.last_at + self.state.period;
-            let taken = self.take_newest(now, seen_empty_at, &mut newest);
-            self.state.publish(self.source_counts, self.last_at);
-            match (taken, newest, self.held, &mut self.connection) {
-                (Err(error), ..) => self.give_up(Outage::Failed(error)),
-                (Ok(()), Some(arrival), Some(frame), Some(connection)) => {
-                    connection.stream.prepare(frame.index);
-                    let first_due_at = first_missing_at.filter(|_| !self.state.is_triggered);
-                    let pending_since =
-                        arrival.pending_since.min(first_due_at.unwrap_or(Nanos::MAX));
-                    return Some(
-                        CapturedFrame { pending_since, ..arrival }.absent_until(seen_empty_at),
-                    );
-                }
-                (.., Some(connection)) if connection.stream.device.has_signal_changed() => {
-                    self.give_up(Outage::SignalChanged)
-                }
-                _ if is_silent => self.give_up(Outage::Silent),
-                _ if self.source_counts != counted => _ = first_missing_at.get_or_insert(due_at),
-                // A driver that says "ready" with nothing to give must not make us spin.
-                _ => frame_wait.sleep(|| std::thread::sleep(std::time::Duration::from_micros(200))),
             }
         }
         if self.connection.is_none() {
-            self.count_outage();
+            self.counter.count_outage();
         }
         None
     }
@@ -313,11 +113,213 @@ impl FrameReceiver for CameraReceiver {
     }
 
     fn driver_run_queue(&mut self) -> Nanos {
-        self.connection.as_mut().map_or(0, |it| it.driver_threads.run_queue_lap())
+        self.connection.as_mut().map_or(0, |connection| connection.driver_threads.run_queue_lap())
     }
 
     fn release(&mut self) {
-        let held = self.held.take();
-        self.requeue(held).unwrap_or_else(|error| self.give_up(Outage::Failed(error)));
+        if let Some(frame) = self.held.take()
+            && let Some(connection) = &mut self.connection
+            && let Err(error) = connection.stream.release(frame.index)
+        {
+            self.begin_outage(Outage::Failed(error));
+        }
     }
+}
+
+impl CameraReceiver {
+    pub(super) fn new(
+        state: Arc<CameraState>,
+        connection: Box<Connection>,
+        reconnector: ReconnectorLink,
+        rate: Rate,
+        cache: Arc<BufferCache>,
+    ) -> Self {
+        Self {
+            counter: FrameCounter::new(state.clone(), rate),
+            state,
+            connection: Some(connection),
+            reconnector,
+            held: None,
+            waiting_since: 0,
+            was_last_corrupt: false,
+            _cache: cache,
+        }
+    }
+
+    /// Returns how many bytes the driver wrote to the first plane of the frame that is held.
+    pub(super) fn bytes_used(&self) -> usize {
+        self.held.map_or(0, |frame| frame.bytes_used[0] as usize)
+    }
+
+    /// Counts the frame that `next` returned last as corrupt, because it could not be decoded.
+    pub(super) fn count_last_as_corrupt(&mut self) {
+        self.counter.count_last_as_corrupt();
+        self.was_last_corrupt = true;
+        if self.is_silent(time::now()) {
+            self.begin_outage(Outage::Silent);
+        }
+    }
+
+    /// Starts the clock that detects silence. The first call also starts the run.
+    fn begin_wait(&mut self) {
+        let now = time::now();
+        if !self.was_last_corrupt {
+            self.waiting_since = now;
+        }
+        self.was_last_corrupt = false;
+        if !self.counter.has_started() {
+            self.counter.start(now);
+            if let Err(error) = self.discard_waiting_frames() {
+                self.begin_outage(Outage::Failed(error));
+            }
+        }
+    }
+
+    fn is_finished(&self) -> bool {
+        self.state.is_stopped() || self.counter.has_reached_limit(self.connection.is_none())
+    }
+
+    /// Returns whether no good frame has come for too long. Damaged frames do not end a silence,
+    /// since a grabber whose signal has shrunk sends only those.
+    fn is_silent(&self, now: Nanos) -> bool {
+        now.saturating_sub(self.waiting_since) > self.state.silence_timeout
+    }
+
+    /// Returns how long the next poll may block: until it is time to spin for the next frame, to
+    /// call `idle` again, or to check for a stop.
+    fn next_timeout(&self, frame_wait: &FrameWait, idle_again_at: Option<Nanos>) -> Nanos {
+        let now = time::now();
+        let due_at = (!self.state.is_triggered).then(|| self.counter.next_due_at());
+        let until_idle = idle_again_at.map_or(Nanos::MAX, |at| at.saturating_sub(now));
+        frame_wait.patience(now, due_at).min(until_idle).min(MAX_SLEEP)
+    }
+
+    /// Handles a poll that ended at `now` with the device ready. Returns the newest good frame, if
+    /// there is one. The device may instead have had damaged frames, an event or an error.
+    fn handle_ready(
+        &mut self,
+        now: Nanos,
+        progress: &mut WaitProgress,
+        frame_wait: &mut FrameWait,
+    ) -> Option<CapturedFrame> {
+        span::begin(now);
+        let counts_before = self.counter.counts();
+        let due_at = self.counter.next_due_at();
+        let newest = self.dequeue_newest(now, progress.seen_empty_at);
+        self.counter.publish();
+        let stream = &mut self.connection.as_mut()?.stream;
+        match newest {
+            Ok(Some(mut frame)) => {
+                stream.copy_if_needed(self.held?.index);
+                if let Some(missed_at) = progress.first_missed_at
+                    && !self.state.is_triggered
+                {
+                    frame.pending_since = frame.pending_since.min(missed_at);
+                }
+                return Some(frame.absent_until(progress.seen_empty_at));
+            }
+            Ok(None) => {
+                if stream.device.take_signal_change() {
+                    self.begin_outage(Outage::SignalChanged);
+                } else if self.is_silent(now) {
+                    self.begin_outage(Outage::Silent);
+                } else if self.counter.counts() != counts_before {
+                    progress.first_missed_at.get_or_insert(due_at);
+                } else {
+                    frame_wait.sleep(|| std::thread::sleep(SLEEP_AFTER_FALSE_READY));
+                }
+            }
+            Err(error) => self.begin_outage(Outage::Failed(error)),
+        }
+        None
+    }
+
+    /// Dequeues and counts every frame that is ready. Holds and returns the newest good one, and
+    /// gives the others back to the driver.
+    fn dequeue_newest(
+        &mut self,
+        dequeued_at: Nanos,
+        seen_empty_at: Nanos,
+    ) -> io::Result<Option<CapturedFrame>> {
+        let Some(connection) = self.connection.as_deref_mut() else { return Ok(None) };
+        // Only a thread that was waiting can tell a gap. Frames that were due while it was busy are
+        // in the queue, or have been counted by the driver.
+        let was_awaited = seen_empty_at >= self.waiting_since + SHORTEST_GAP;
+        let mut newest: Option<CapturedFrame> = None;
+        // The bound keeps a very fast camera from holding the thread here.
+        for _ in 0..connection.stream.buffer_count() {
+            let Some(buffer) = connection.stream.dequeue()? else {
+                connection.stamper.arrivals.note_empty_queue(dequeued_at);
+                break;
+            };
+            if self.state.is_triggered && is_driver_timeout(connection, &buffer) {
+                connection.stream.release(buffer.index)?;
+                continue;
+            }
+            let counted = self.counter.count_frame(connection, &buffer, dequeued_at, was_awaited);
+            let Some(mut frame) = counted else {
+                connection.stream.release(buffer.index)?;
+                continue;
+            };
+            // The pipeline has been behind since the oldest of the frames that it skips.
+            if let Some(skipped) = newest {
+                frame.pending_since = skipped.pending_since;
+                frame.delivered_at = skipped.delivered_at;
+            }
+            newest = Some(frame);
+            if let Some(skipped) = self.held.replace(buffer) {
+                connection.stream.release(skipped.index)?;
+            }
+        }
+        Ok(newest)
+    }
+
+    /// Gives back the frames that came before the run began, or before this thread took over a new
+    /// connection. They are no part of the run.
+    fn discard_waiting_frames(&mut self) -> io::Result<()> {
+        let Some(connection) = self.connection.as_deref_mut() else { return Ok(()) };
+        let Connection { stream, stamper, .. } = connection;
+        for _ in 0..stream.buffer_count() {
+            let Some(frame) = stream.dequeue()? else { break };
+            stream.queue(frame.index)?;
+        }
+        stamper.arrivals.note_empty_queue(time::now());
+        Ok(())
+    }
+
+    /// Gives up the connection, and sends it to the reconnector.
+    fn begin_outage(&mut self, outage: Outage) {
+        self.held = None;
+        self.state.outage_since.store(self.counter.next_due_at(), SeqCst);
+        self.state.is_in_outage.store(true, SeqCst);
+        if let Some(connection) = self.connection.take() {
+            // The push cannot fail, as the ring has room for the camera's only connection.
+            let _ = self.reconnector.broken.push((connection, outage));
+        }
+        self.state.wake_reconnector.notify();
+    }
+
+    /// Ends the outage if the reconnector has a new connection. Otherwise sleeps until it may have
+    /// one, for at most [`MAX_SLEEP`].
+    fn wait_for_reconnection(&mut self) {
+        let epoch = self.state.wake_frame_thread.epoch();
+        let Ok(connection) = self.reconnector.restored.pop() else {
+            self.state.wake_frame_thread.wait(epoch, Some(time::now() + MAX_SLEEP));
+            return;
+        };
+        self.connection = Some(connection);
+        let discarded = self.discard_waiting_frames();
+        self.counter.count_outage();
+        self.waiting_since = time::now();
+        self.state.is_in_outage.store(false, SeqCst);
+        if let Err(error) = discarded {
+            self.begin_outage(Outage::Failed(error));
+        }
+    }
+}
+
+/// Returns whether the driver handed this buffer back only because its wait for a frame timed out.
+/// That is normal for a triggered camera, so such a buffer is not counted as a frame there.
+fn is_driver_timeout(connection: &Connection, buffer: &Dequeued) -> bool {
+    !connection.stream.is_whole(buffer) && connection.losses.is_stale(buffer.stamp)
 }

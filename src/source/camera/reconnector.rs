@@ -1,297 +1,185 @@
-//! Connects a camera, and again after each outage, on a thread that may block and log.
+//! The thread that brings a camera back after an outage (`sf-keeper`).
+//!
+//! The frame thread must not block, allocate or log. So it sends a broken connection here through a
+//! lock-free ring, and gets a new connection back through another.
 
-use std::collections::BTreeSet;
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::buffer_cache::BufferCache;
-use super::catalogue::{self, cannot_open};
-use super::choice::is_same_rate;
-use super::clock::{Point, Stamper};
-use super::losses::{LossEvidence, Losses};
-use super::mode::Mode;
-use super::negotiate::{self, Unconfigured};
-use super::sensor::Sensor;
+use super::connector::{Connection, Connector};
+use super::exposure::ExposureControls;
+use super::negotiate::ConfigError;
 use super::state::CameraState;
-use super::stream::{Proof, Refusal, Route, Stream};
-use super::tegra::{CaptureTimeout, Chip};
-use crate::base::error::{Error, Result};
+use super::stream::Route;
+use crate::base::error::Error;
 use crate::base::time::{self, MILLISECOND, Micros, Nanos, SECOND};
-use crate::source::rate::RateMeter;
-use crate::source::{Source, SourceControl};
-use crate::sys::kthreads::KernelThreads;
-use crate::sys::v4l2::{Device, Identity, ModeInfo, Opener, Signal};
+use crate::source::SourceControl;
 
-const FIRST_FRAME: Nanos = 5 * SECOND;
-const FIRST_TRIGGER: Nanos = 20 * SECOND;
-const BACK_OFF: std::ops::RangeInclusive<Nanos> = 100 * MILLISECOND..=2 * SECOND;
-/// A camera that is back in another mode gets so long to return to its own: a sender may pass
-/// through others as it starts.
-const LONGEST_IN_ANOTHER_MODE: Nanos = 2 * SECOND;
-/// Tegra's driver starts one thread that queues a stream's buffers, and one that hands them over.
-const TEGRA_THREADS: usize = 2;
-/// A loose cable could otherwise fill the log.
-const OUTAGES_LOGGED: u64 = 10;
+/// The pause between attempts to reconnect doubles from the one to the other.
+const MIN_BACKOFF: Nanos = 100 * MILLISECOND;
+const MAX_BACKOFF: Nanos = 2 * SECOND;
+/// How long a camera that is back in another mode has to return to the run's mode. An HDMI sender
+/// may pass through other modes as it starts.
+const MODE_MISMATCH_TIMEOUT: Nanos = 2 * SECOND;
+/// After this many outages only those whose number is a power of two are warned of. A loose cable
+/// could otherwise fill the log.
+const OUTAGES_ALWAYS_LOGGED: u64 = 10;
 
-/// For a stream's first frame.
-pub(super) fn patience(wanted: &Source, mode: &Mode) -> Nanos {
-    if wanted.is_triggered { FIRST_TRIGGER } else { FIRST_FRAME + 3 * mode.period() }
-}
-
-pub(super) struct Connection {
-    pub(super) stream: Stream,
-    pub(super) stamper: Stamper,
-    pub(super) losses: Losses,
-    pub(super) rate: RateMeter,
-    pub(super) driver_threads: KernelThreads,
-    /// After `stream`, so that it is put back once that has stopped.
-    _timeout: Option<CaptureTimeout>,
-}
-
+/// Why a connection was given up.
 pub(super) enum Outage {
     Failed(io::Error),
+    /// No good frame came for [`CameraState::silence_timeout`].
     Silent,
     SignalChanged,
 }
 
-pub(super) type Broken = (Box<Connection>, Outage);
+/// The frame thread's ends of the two rings.
+pub(super) struct ReconnectorLink {
+    pub(super) broken: rtrb::Producer<(Box<Connection>, Outage)>,
+    pub(super) restored: rtrb::Consumer<Box<Connection>>,
+}
 
 pub(super) struct Reconnector {
-    pub(super) wanted: Source,
-    pub(super) path: PathBuf,
-    pub(super) stable_path: Option<PathBuf>,
-    pub(super) identity: Identity,
-    /// The nodes of one USB device may differ in nothing else.
-    pub(super) modes: Vec<ModeInfo>,
-    pub(super) mode: Mode,
-    pub(super) follows_signal: bool,
-    pub(super) chip: Option<Chip>,
-    /// Whether the driver's threads are to run under `SCHED_FIFO`.
-    pub(super) is_realtime: bool,
-    pub(super) opener: Opener,
-    /// Of `/sys`.
-    pub(super) root: PathBuf,
-    /// If its exposure is automatic.
-    pub(super) sensor: Option<Arc<Sensor>>,
+    restored: rtrb::Producer<Box<Connection>>,
+    broken: rtrb::Consumer<(Box<Connection>, Outage)>,
+    connector: Connector,
+    /// `None` unless steadyframe controls the exposure.
+    exposure: Option<Arc<ExposureControls>>,
+    state: Arc<CameraState>,
+    cache: Arc<BufferCache>,
 }
 
 impl Reconnector {
-    /// Tries each of `routes`, and returns also why the earlier ones failed.
-    pub(super) fn connect(
-        &self,
-        device: Device,
-        routes: &[Route],
-        cache: &Arc<BufferCache>,
-        stop: &AtomicBool,
-    ) -> Result<(Box<Connection>, String)> {
-        let wanted = &self.wanted;
-        let timeout = CaptureTimeout::set(&device, wanted);
-        let mut stream = Stream::new(device, self.mode.clone(), cache.clone());
-        let mut reasons = String::new();
-        for &route in routes {
-            match stream.start(route, patience(wanted, &self.mode), stop) {
-                Ok(proof) => return Ok((self.connection(stream, &proof, timeout), reasons)),
-                Err(Refusal::Device(error)) => return Err(cannot_open(&self.path, &error)),
-                Err(Refusal::Route(reason) | Refusal::Stream(reason)) => {
-                    reasons += &format!("\n  {}: {reason}", route.name())
-                }
-            }
-        }
-        let remedy = match wanted.is_strictly_zero_copy {
-            true => "leave out --strict-zero-copy to allow one copy a frame",
-            false => "check its cable and mode, and look for its driver's messages in `sudo dmesg`",
-        };
-        Err(Error::input(format!(
-            "no frame came from {:?} on any route: {remedy}{reasons}",
-            self.path
-        )))
+    pub(super) fn new(
+        connector: Connector,
+        exposure: Option<Arc<ExposureControls>>,
+        state: Arc<CameraState>,
+        cache: Arc<BufferCache>,
+    ) -> (Self, ReconnectorLink) {
+        // A camera has at most one connection, so neither ring can be full when it is pushed to.
+        let (send_broken, broken) = rtrb::RingBuffer::new(1);
+        let (restored, receive_restored) = rtrb::RingBuffer::new(1);
+        let link = ReconnectorLink { broken: send_broken, restored: receive_restored };
+        (Self { restored, broken, connector, exposure, state, cache }, link)
     }
 
-    fn connection(
-        &self,
-        stream: Stream,
-        proof: &Proof,
-        timeout: Option<CaptureTimeout>,
-    ) -> Box<Connection> {
-        let period = self.mode.period();
-        let point = Point::of(proof, self.chip, self.wanted.readout.map(time::nanos));
-        let is_tegra = self.chip.is_some();
-        let evidence = match (is_tegra, self.wanted.is_triggered) {
-            (false, _) => LossEvidence::Sequence,
-            (true, false) => LossEvidence::Stamps,
-            (true, true) => LossEvidence::Nothing,
-        };
-        let driver_threads = if is_tegra {
-            KernelThreads::newest(&self.root, &self.identity.card, TEGRA_THREADS)
-        } else {
-            KernelThreads::default()
-        };
-        Box::new(Connection {
-            stream,
-            stamper: Stamper::new(proof.frame.stamp, point, period, is_tegra, &self.root),
-            losses: Losses::new(evidence),
-            rate: RateMeter::new(period),
-            driver_threads,
-            _timeout: timeout,
-        })
-    }
-
-    /// With `--realtime`, or load could delay a frame before our thread ever sees it.
-    pub(super) fn raise_driver_threads(&self, connection: &Connection) -> Result<(), String> {
-        if self.is_realtime { connection.driver_threads.run_first() } else { Ok(()) }
-    }
-
-    /// Its number may have changed; and its port, if the user named it by its id.
-    fn find_again(&self) -> Option<Device> {
-        let mut paths =
-            self.stable_path.iter().chain([&self.path]).cloned().chain(catalogue::nodes());
-        paths.find_map(|path| {
-            let device = catalogue::open(&self.opener, &path).ok()?;
-            let may_move = path == self.path && path.starts_with("/dev/v4l/by-id");
-            let bus = if may_move { &self.identity } else { &device.identity }.bus.clone();
-            let codes =
-                |modes: &[ModeInfo]| modes.iter().map(|mode| mode.code.0).collect::<BTreeSet<_>>();
-            let is_it = Identity { bus, ..device.identity.clone() } == self.identity
-                && (self.follows_signal || codes(&device.modes()) == codes(&self.modes));
-            is_it.then_some(device)
-        })
-    }
-
-    fn reconnect(
-        &self,
-        route: Route,
-        cache: &Arc<BufferCache>,
-        state: &CameraState,
-    ) -> Result<Box<Connection>, Unconfigured> {
-        let absent = || Unconfigured::Unavailable(Error::input("it is not there"));
-        let device = self.find_again().ok_or_else(absent)?;
-        let signal = device.adopt_signal();
-        self.restore_mode(&device, signal).map_err(|why| match signal {
-            Some(Signal::Absent) => Unconfigured::Unavailable(Error::input("it has no signal")),
-            _ => why,
-        })?;
-        let connected = self.connect(device, &[route], cache, &state.stopped);
-        connected.map(|(connection, _)| connection).map_err(Unconfigured::Unavailable)
-    }
-
-    fn restore_mode(&self, device: &Device, signal: Option<Signal>) -> Result<(), Unconfigured> {
-        let mode = negotiate::configure(device, signal, &self.path, &self.wanted)?.mode;
-        let has_same_rate = is_same_rate(mode.period() as f64, self.mode.period() as f64);
-        let same_but_for_rate = Mode { fps: self.mode.fps, ..mode.clone() };
-        if has_same_rate
-            && same_but_for_rate.with_data_offsets(self.mode.data_offsets).as_ref()
-                == Some(&self.mode)
-        {
-            return Ok(());
-        }
-        Err(Error::input(format!("it gives {mode} now, and not {}", self.mode)).into())
-    }
-
-    pub(super) fn keep(
-        &self,
-        state: &Arc<CameraState>,
-        cache: &Arc<BufferCache>,
-        mut broken: rtrb::Consumer<Broken>,
-        mut mended: rtrb::Producer<Box<Connection>>,
-    ) {
+    /// The body of the thread. Handles one outage after another, until the source is stopped.
+    pub(super) fn run(mut self) {
         loop {
-            state.reconnector.wait_for(|| state.is_stopped() || !broken.is_empty());
-            let Ok((connection, outage)) = broken.pop() else { return };
-            let name = &state.name;
-            let route = connection.stream.route;
-            let began_at = time::now();
-            cache.allocator.serve_this_thread();
-            self.sensor.iter().for_each(|sensor| sensor.detach());
-            drop(connection);
-            let what = match outage {
-                Outage::Silent => {
-                    format!(
-                        "{name} has sent no good frame for {}",
-                        Micros::of(state.longest_silence)
-                    )
-                }
-                Outage::SignalChanged => format!("the signal of {name} changed"),
-                Outage::Failed(error) if error.raw_os_error() == Some(libc::ENODEV) => {
-                    format!("{name} was unplugged")
-                }
-                Outage::Failed(error) => format!("{name} failed: {error}"),
-            };
-            let outages = state.outages.fetch_add(1, SeqCst) + 1;
-            if self.wanted.fails_on_outage {
-                let error = Error::input(format!(
-                    "{what}. Check its cable and power; without --no-reconnect the run waits for it"
-                ));
-                state.set_error(Some(error));
-                return state.stop();
-            }
-            let level = if outages <= OUTAGES_LOGGED || outages.is_power_of_two() {
-                log::Level::Warn
-            } else {
-                log::Level::Debug
-            };
-            log::log!(
-                level,
-                "{what} (outage {outages}). Its frames count as lost until it is back"
-            );
-            let Some(connection) = self.await_return(route, cache, state, level) else { return };
-            log::log!(level, "{name} is back, after {}", Micros::of(time::now() - began_at));
-            // A refusal was reported for the first stream.
-            let _ = self.raise_driver_threads(&connection);
-            // If that is refused, so will the next change be, which the tuner logs.
-            self.sensor.iter().for_each(|sensor| _ = sensor.attach(&connection.stream.device));
-            let _ = mended.push(connection);
-            state.frame_thread.notify();
+            let has_work = || self.state.is_stopped() || !self.broken.is_empty();
+            self.state.wake_reconnector.wait_for(has_work);
+            let Ok((broken, outage)) = self.broken.pop() else { return };
+            let Some(connection) = self.recover(broken, outage) else { return };
+            let _ = self.restored.push(connection);
+            self.state.wake_frame_thread.notify();
         }
     }
 
-    /// `None` if the run has ended, or must.
-    fn await_return(
-        &self,
-        route: Route,
-        cache: &Arc<BufferCache>,
-        state: &CameraState,
-        level: log::Level,
-    ) -> Option<Box<Connection>> {
-        let mut pause = *BACK_OFF.start();
-        let mut has_said_why = false;
-        let mut unsuited_since = None;
-        loop {
-            let until = time::now() + pause;
-            while time::now() < until {
-                let epoch = state.reconnector.epoch();
-                if state.is_stopped() {
-                    return None;
-                }
-                state.reconnector.wait(epoch, Some(until));
-            }
-            let attempt = self.reconnect(route, cache, state);
-            if let Err(Unconfigured::Unsuited(why)) = attempt {
-                // At once, so that a run which ends meanwhile fails too.
-                state.set_error(Some(Error::input(format!(
-                    "{} is back, but a run cannot change its mode, so start it again: {why}",
-                    state.name
-                ))));
-                let since = *unsuited_since.get_or_insert(time::now());
-                if time::now() - since >= LONGEST_IN_ANOTHER_MODE {
-                    state.stop();
-                }
-                pause = *BACK_OFF.start();
-                continue;
-            }
-            unsuited_since = None;
-            state.set_error(None);
-            match attempt.map_err(Error::from) {
-                Ok(connection) => return Some(connection),
-                Err(error)
-                    if pause == *BACK_OFF.end() && !std::mem::replace(&mut has_said_why, true) =>
-                {
-                    log::log!(level, "still waiting for {}: {error}", state.name);
-                }
-                Err(_) => {}
-            }
-            pause = (2 * pause).min(*BACK_OFF.end());
+    /// Closes the `broken` connection, and blocks until there is a new one. Returns `None` if the
+    /// source is stopped first, or if the outage fails the run.
+    fn recover(&self, broken: Box<Connection>, outage: Outage) -> Option<Box<Connection>> {
+        let route = broken.stream.route;
+        let began_at = time::now();
+        self.cache.allocator.serve_this_thread();
+        if let Some(exposure) = &self.exposure {
+            exposure.detach();
         }
+        drop(broken);
+
+        let description = self.describe(outage);
+        let outages = self.state.outages.fetch_add(1, SeqCst) + 1;
+        if self.connector.wanted.fails_on_outage {
+            self.state.set_error(Some(Error::input(format!(
+                "{description}. Check its cable and power; without --no-reconnect the run waits for it"
+            ))));
+            self.state.stop();
+            return None;
+        }
+        let is_logged = outages <= OUTAGES_ALWAYS_LOGGED || outages.is_power_of_two();
+        let level = if is_logged { log::Level::Warn } else { log::Level::Debug };
+        log::log!(
+            level,
+            "{description} (outage {outages}). Its frames count as lost until it is back"
+        );
+
+        let connection = self.reconnect_with_backoff(route, level)?;
+        let duration = Micros::of(time::now() - began_at);
+        log::log!(level, "{} is back, after {duration}", self.state.name);
+        // If this is refused, it was also refused for the first stream, and reported then.
+        let _ = self.connector.raise_driver_threads(&connection);
+        if let Some(exposure) = &self.exposure {
+            // If this is refused, so is the next change of exposure, which the tuner logs.
+            let _ = exposure.attach(&connection.stream.device);
+        }
+        Some(connection)
+    }
+
+    fn describe(&self, outage: Outage) -> String {
+        let name = &self.state.name;
+        match outage {
+            Outage::Silent => {
+                let timeout = Micros::of(self.state.silence_timeout);
+                format!("{name} has sent no good frame for {timeout}")
+            }
+            Outage::SignalChanged => format!("the signal of {name} changed"),
+            Outage::Failed(error) if error.raw_os_error() == Some(libc::ENODEV) => {
+                format!("{name} was unplugged")
+            }
+            Outage::Failed(error) => format!("{name} failed: {error}"),
+        }
+    }
+
+    /// Tries to reconnect until that succeeds. Returns `None` if the source is stopped first, which
+    /// this does itself if the camera stays in another mode.
+    fn reconnect_with_backoff(&self, route: Route, level: log::Level) -> Option<Box<Connection>> {
+        let state = &self.state;
+        let mut backoff = MIN_BACKOFF;
+        let mut has_logged_reason = false;
+        let mut mismatched_since = None;
+        while self.sleep_unless_stopped(backoff) {
+            match self.connector.reconnect(route, &self.cache, &state.stopped) {
+                Ok(connection) => {
+                    state.set_error(None);
+                    return Some(connection);
+                }
+                Err(ConfigError::Mismatch(reason)) => {
+                    // The error is set at once, so that a run which ends meanwhile fails too.
+                    state.set_error(Some(Error::input(format!(
+                        "{} is back, but a run cannot change its mode, so start it again: {reason}",
+                        state.name
+                    ))));
+                    let since = *mismatched_since.get_or_insert(time::now());
+                    if time::now() - since >= MODE_MISMATCH_TIMEOUT {
+                        state.stop();
+                    }
+                    backoff = MIN_BACKOFF;
+                }
+                Err(ConfigError::Unavailable(reason)) => {
+                    mismatched_since = None;
+                    state.set_error(None);
+                    if backoff == MAX_BACKOFF && !has_logged_reason {
+                        has_logged_reason = true;
+                        log::log!(level, "still waiting for {}: {reason}", state.name);
+                    }
+                    backoff = (2 * backoff).min(MAX_BACKOFF);
+                }
+            }
+        }
+        None
+    }
+
+    /// Sleeps for `duration` and returns true, or returns false as soon as the source is stopped.
+    fn sleep_unless_stopped(&self, duration: Nanos) -> bool {
+        let until = time::now() + duration;
+        while time::now() < until {
+            let epoch = self.state.wake_reconnector.epoch();
+            if self.state.is_stopped() {
+                return false;
+            }
+            self.state.wake_reconnector.wait(epoch, Some(until));
+        }
+        true
     }
 }

@@ -1,19 +1,20 @@
-//! What to try when a camera sends fewer frames than it agreed to.
+//! The advice for a camera that sends fewer frames than its mode promises.
 
 use crate::sys::v4l2::Device;
 
-/// V4L2's `EXPOSURE_AUTO_PRIORITY`, which lets a webcam lower its rate for a longer exposure.
-const DYNAMIC_FRAME_RATE: u32 = 0x009a_0903;
+/// This control lets a webcam lower its rate for a longer exposure.
+const V4L2_CID_EXPOSURE_AUTO_PRIORITY: u32 = 0x009a_0903;
 
-/// `is_agreed` unless the driver does not tell its rate.
-pub(super) fn remedy(device: &Device, is_agreed: bool, follows_signal: bool) -> String {
-    // A driver that tells its rate refuses any other as --fps.
-    let tells_rate = device.set_rate(None).is_some();
-    if !is_agreed || follows_signal && !tells_rate {
+/// Returns what the report should suggest if the camera turns out to be slow. `is_rate_known` is
+/// false if the expected rate is only the default.
+pub(super) fn remedy(device: &Device, is_rate_known: bool, follows_signal: bool) -> String {
+    // Suggesting --fps is no use if the driver reports a rate, since any other is then refused.
+    let reports_rate = device.rate().is_some();
+    if !is_rate_known || (follows_signal && !reports_rate) {
         "If that is the rate of its signal or its mode, give it as --fps".into()
     } else if follows_signal {
         "Check the rate that its sender is set to".into()
-    } else if let Some(control) = device.control(DYNAMIC_FRAME_RATE) {
+    } else if let Some(control) = device.control(V4L2_CID_EXPOSURE_AUTO_PRIORITY) {
         format!(
             "In dim light a webcam lengthens its exposure: add light, or give --control {}=0",
             control.name

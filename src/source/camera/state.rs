@@ -1,100 +1,153 @@
-//! A camera's counts and state, which its threads share.
-// The lock is between the keeper and whoever closes the run. The frame thread never takes it.
+//! The state of a camera that its threads share: the counts of frames, outages, and the stop flag.
+// The lock is between the reconnector and whoever closes the run. The frame thread never takes it.
 #![allow(clippy::disallowed_types)]
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 
 use crate::base::error::Error;
-use crate::base::time::{self, MILLISECOND, Nanos};
+use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::source::SourceControl;
 use crate::source::cadence::GapRule;
-use crate::source::rate::Shortfall;
+use crate::source::cadence::rate_meter::Shortfall;
 use crate::sys::event_count::EventCount;
 use crate::timing::{Interval, Observed, SourceCounts};
 
-/// Longer than for other sources, as a webcam in dim light goes down to 4 fps: that is a slow rate.
+/// A camera's shortest gap is longer than that of other sources. A webcam in dim light goes down to
+/// 4 fps, which should count as a slow rate and not as a series of gaps.
 const SHORTEST_GAP: Nanos = 250 * MILLISECOND;
+/// This is longer than Tegra's own timeout, after which its driver recovers by itself.
+const MIN_SILENCE_TIMEOUT: Nanos = 3 * SECOND;
 
-/// What the frame thread, the keeper and whoever ends the run share.
+/// What the frame thread, the reconnector and whoever ends the run share.
 #[derive(Default)]
 pub(super) struct CameraState {
     pub(super) name: String,
+    /// The period of the camera's mode.
     pub(super) period: Nanos,
     pub(super) is_triggered: bool,
-    pub(super) longest_silence: Nanos,
+    /// A wait for a good frame that lasts longer than this is an outage.
+    pub(super) silence_timeout: Nanos,
+    /// The number of frames after which the run ends.
     pub(super) limit: u64,
-    pub(super) is_out: AtomicBool,
-    /// When the first frame of an outage was due.
-    pub(super) silent_since: AtomicU64,
-    /// The period by which gaps are found. Zero while there is none.
-    pub(super) known_period: AtomicU64,
-    pub(super) inferred: AtomicU64,
+
+    // The frame thread's counts, as it last published them.
+    total: AtomicU64,
+    lost: AtomicU64,
+    corrupt: AtomicU64,
+    last_frame_at: AtomicU64,
+    /// How many of the lost frames were inferred from times, and not from sequence numbers.
+    pub(super) inferred_losses: AtomicU64,
     pub(super) rejected_stamps: AtomicU64,
+    /// The period by which gaps are found. Zero while none is known.
+    pub(super) known_period: AtomicU64,
     pub(super) shortfall: Shortfall,
-    pub(super) reconnector: EventCount,
-    pub(super) frame_thread: EventCount,
-    /// The census's total, lost and corrupt, and when the last frame came.
-    pub(super) counts: [AtomicU64; 4],
+
+    pub(super) is_in_outage: AtomicBool,
+    /// When the first frame of the latest outage was due.
+    pub(super) outage_since: AtomicU64,
     pub(super) outages: AtomicU64,
+    pub(super) wake_reconnector: EventCount,
+    pub(super) wake_frame_thread: EventCount,
+
     pub(super) stopped: AtomicBool,
-    /// Zero until then.
-    pub(super) stopped_at: AtomicU64,
-    pub(super) error: Mutex<Option<Error>>,
+    /// Zero until the source is stopped.
+    stopped_at: AtomicU64,
+    error: Mutex<Option<Error>>,
+}
+
+/// A gap that is under way, or that the run ended in.
+struct OpenGap {
+    interval: Interval,
+    /// The frames that were due in the gap, which the frame thread has not counted.
+    missing_frames: u64,
 }
 
 impl CameraState {
-    /// The total first, and it is read last, so that it always covers the other two.
-    pub(super) fn publish(
-        &self,
-        SourceCounts { total, lost, corrupt }: SourceCounts,
-        last_at: Nanos,
-    ) {
-        self.counts
-            .iter()
-            .zip([total, lost, corrupt, last_at])
-            .for_each(|(word, value)| word.store(value, SeqCst));
+    pub(super) fn new(
+        name: String,
+        period: Nanos,
+        is_triggered: bool,
+        limit: Option<u64>,
+        slow_rate_remedy: String,
+    ) -> Self {
+        let silence_timeout =
+            if is_triggered { Nanos::MAX } else { MIN_SILENCE_TIMEOUT.max(10 * period) };
+        Self {
+            name,
+            period,
+            is_triggered,
+            silence_timeout,
+            limit: limit.unwrap_or(u64::MAX),
+            shortfall: Shortfall::new(slow_rate_remedy),
+            ..Self::default()
+        }
     }
 
-    /// Sets the error that the run is to end with, or takes it back.
+    /// Makes the frame thread's counts visible to other threads. The total is stored first and
+    /// loaded last, so a reader's total always covers its lost and corrupt frames.
+    pub(super) fn publish(&self, counts: SourceCounts, last_frame_at: Nanos) {
+        self.total.store(counts.total, SeqCst);
+        self.lost.store(counts.lost, SeqCst);
+        self.corrupt.store(counts.corrupt, SeqCst);
+        self.last_frame_at.store(last_frame_at, SeqCst);
+    }
+
+    fn published_counts(&self) -> SourceCounts {
+        let corrupt = self.corrupt.load(SeqCst);
+        let lost = self.lost.load(SeqCst);
+        let total = self.total.load(SeqCst);
+        SourceCounts { total, lost, corrupt }
+    }
+
+    /// Sets the error that the run is to end with, or withdraws it.
     pub(super) fn set_error(&self, error: Option<Error>) {
         *self.error.lock().unwrap_or_else(PoisonError::into_inner) = error;
     }
 
-    /// No frame is due after a stop.
-    fn now_or_stop(&self) -> Nanos {
-        Some(self.stopped_at.load(SeqCst)).filter(|&at| at > 0).unwrap_or_else(time::now)
-    }
-
-    pub(super) fn frames_missing_since(&self, last_at: Nanos) -> u64 {
-        if self.is_triggered || last_at == 0 {
-            0
-        } else {
-            time::now().saturating_sub(last_at) / self.period
+    /// Returns how many frames have been due since the last one. None is ever due from a triggered
+    /// camera, or before the run has begun.
+    pub(super) fn frames_due_since(&self, last_frame_at: Nanos) -> u64 {
+        if self.is_triggered || last_frame_at == 0 {
+            return 0;
         }
+        time::now().saturating_sub(last_frame_at) / self.period
     }
 
+    /// Returns the rule by which gaps are found, once the camera's period is known.
     pub(super) fn gap_rule(&self) -> Option<GapRule> {
         let period = self.known_period.load(SeqCst);
         (period > 0).then_some(GapRule { period, shortest: SHORTEST_GAP })
     }
 
-    /// The gap that is under way, or that the run ended in, and the frames of it that have no count.
-    fn lasting_gap(&self) -> Option<(Interval, u64)> {
-        let last_at = Some(self.counts[3].load(SeqCst)).filter(|&at| at > 0)?;
-        let total = self.counts[0].load(SeqCst);
-        let room = self.limit - total;
-        let now = self.now_or_stop();
-        if self.is_out.load(SeqCst) && !self.is_triggered {
-            let gap = Interval { start: self.silent_since.load(SeqCst), end: now };
-            return Some((gap, self.frames_missing_since(last_at).min(room)));
+    fn open_gap(&self) -> Option<OpenGap> {
+        let last_frame_at = self.last_frame_at.load(SeqCst);
+        if last_frame_at == 0 {
+            return None;
         }
-        let rule = self.gap_rule().filter(|_| room > 0)?;
-        let gap = match self.is_stopped() {
-            true => rule.last_gap(total, last_at, now, false)?,
-            false => rule.gap_after(total, last_at, now)?,
+        let total = self.total.load(SeqCst);
+        let frames_left = self.limit - total;
+        // A gap ends at the stop, as no frame is due after that.
+        let end = match self.stopped_at.load(SeqCst) {
+            0 => time::now(),
+            stopped_at => stopped_at,
         };
-        Some((gap, rule.frames_in(gap.length()).min(room)))
+        if self.is_in_outage.load(SeqCst) && !self.is_triggered {
+            let interval = Interval { start: self.outage_since.load(SeqCst), end };
+            let missing_frames = self.frames_due_since(last_frame_at).min(frames_left);
+            return Some(OpenGap { interval, missing_frames });
+        }
+        if frames_left == 0 {
+            return None;
+        }
+        let rule = self.gap_rule()?;
+        let interval = if self.is_stopped() {
+            rule.last_gap(total, last_frame_at, end, false)?
+        } else {
+            rule.gap_after(total, last_frame_at, end)?
+        };
+        let missing_frames = rule.frames_in(interval.length()).min(frames_left);
+        Some(OpenGap { interval, missing_frames })
     }
 }
 
@@ -102,8 +155,8 @@ impl SourceControl for CameraState {
     fn stop(&self) {
         let _ = self.stopped_at.compare_exchange(0, time::now(), SeqCst, SeqCst);
         self.stopped.store(true, SeqCst);
-        self.reconnector.notify();
-        self.frame_thread.notify();
+        self.wake_reconnector.notify();
+        self.wake_frame_thread.notify();
     }
 
     fn is_stopped(&self) -> bool {
@@ -112,32 +165,34 @@ impl SourceControl for CameraState {
 
     fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
         self.stop();
-        let [corrupt, lost, total] = [2, 1, 0].map(|index| self.counts[index].load(SeqCst));
-        let missing = self.lasting_gap().map_or(0, |(_, frames)| frames);
+        let mut counts = self.published_counts();
+        let missing = self.open_gap().map_or(0, |gap| gap.missing_frames);
+        counts.total += missing;
+        counts.lost += missing;
+
+        let mut warnings = Vec::new();
         let outages = self.outages.load(SeqCst);
-        let inferred = self.inferred.load(SeqCst) + missing;
-        let name = &self.name;
-        let warnings = [
-            (outages > 0).then(|| {
-                format!("outages of {name}: {outages}. Check its cable and power, and `sudo dmesg`")
-            }),
-            (inferred > 0).then(|| {
-                format!("{inferred} of the lost frames are inferred from the time that passed")
-            }),
-        ];
+        if outages > 0 {
+            let name = &self.name;
+            warnings.push(format!(
+                "outages of {name}: {outages}. Check its cable and power, and `sudo dmesg`"
+            ));
+        }
+        let inferred = self.inferred_losses.load(SeqCst) + missing;
+        if inferred > 0 {
+            warnings.push(format!(
+                "{inferred} of the lost frames are inferred from the time that passed"
+            ));
+        }
         let error = self.error.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        (
-            SourceCounts { total: total + missing, lost: lost + missing, corrupt },
-            warnings.into_iter().flatten().collect(),
-            error,
-        )
+        (counts, warnings, error)
     }
 
     fn observed(&self) -> Observed {
         Observed {
             rejected_stamps: self.rejected_stamps.load(SeqCst),
             slow_rate: self.shortfall.slow_rate(),
-            gap: self.lasting_gap().map(|(gap, _)| gap),
+            gap: self.open_gap().map(|gap| gap.interval),
             ..Observed::default()
         }
     }

@@ -7,9 +7,10 @@ use crate::raw::Alignment;
 use crate::source::Source;
 use crate::sys::v4l2::{ControlInfo, Device};
 
-/// Its hardware needs rows of a multiple of this, and its newer drivers do not round.
-pub(super) const STRIDE: u32 = 64;
+/// The hardware needs a stride that is a multiple of this, and newer drivers do not round up to it.
+pub(super) const STRIDE_ALIGNMENT: u32 = 64;
 
+// The ids of the driver's own controls.
 pub(super) const SENSOR_MODE: u32 = 0x009a_2008;
 pub(super) const GAIN: u32 = 0x009a_2009;
 pub(super) const EXPOSURE: u32 = 0x009a_200a;
@@ -30,12 +31,12 @@ pub(super) enum Chip {
     Tx2,
     Xavier,
     Orin,
-    /// A later one, or a container hides the device tree.
+    /// A later chip, or one whose device tree is hidden by a container.
     Unknown,
 }
 
 impl Chip {
-    /// `None` unless the camera hangs on a Tegra's own input. `root` is that of `/proc`.
+    /// Returns the chip, if the camera is on a Tegra's own input. `root` holds `/proc`.
     pub(super) fn of(device: &Device, root: &Path) -> Option<Self> {
         const CODES: [(&str, Chip); 4] = [
             ("tegra210", Chip::Nano),
@@ -43,13 +44,17 @@ impl Chip {
             ("tegra194", Chip::Xavier),
             ("tegra234", Chip::Orin),
         ];
+        if !device.is_tegra() {
+            return None;
+        }
         let compatible =
             std::fs::read_to_string(root.join("proc/device-tree/compatible")).unwrap_or_default();
         let known = CODES.iter().find(|(code, _)| compatible.contains(code));
-        device.is_tegra().then(|| known.map_or(Self::Unknown, |&(_, chip)| chip))
+        Some(known.map_or(Self::Unknown, |&(_, chip)| chip))
     }
 
-    /// Nano's samples lie where V4L2 says.
+    /// Returns where the chip puts a raw sample in its 16-bit word. Only Nano follows V4L2, and uses
+    /// the lowest bits.
     pub(super) fn alignment(self) -> Alignment {
         match self {
             Self::Nano => Alignment::Chip("Nano and TX1", 0),
@@ -61,14 +66,14 @@ impl Chip {
     }
 }
 
-/// Releases of the driver differ in their controls, so one that is absent is passed over.
+/// Sets a control if the driver has it. Releases of the driver differ in their controls.
 fn set_if_present(device: &Device, id: u32, value: i64) {
     if let Some(control) = device.control(id) {
         let _ = device.set_control(&control, value);
     }
 }
 
-/// All that must be set before the format.
+/// Sets the controls that must be set before the format.
 pub(super) fn prepare_for_format(device: &Device, sensor_mode: Option<u32>, stride: u32) {
     // Argus leaves bypass on, and then no frame comes.
     set_if_present(device, BYPASS_MODE, 0);
@@ -81,17 +86,20 @@ pub(super) fn prepare_for_format(device: &Device, sensor_mode: Option<u32>, stri
     }
 }
 
-/// The control counts in millionths, thousandths or frames.
+/// Returns the value of the rate control that means 1 fps. Depending on the sensor's driver, the
+/// control counts in millionths, thousandths or whole frames a second.
 fn rate_unit(control: &ControlInfo) -> f64 {
-    [1e6, 1e3].into_iter().find(|&unit| control.most as f64 >= unit).unwrap_or(1.0)
+    [1e6, 1e3].into_iter().find(|&unit| control.max as f64 >= unit).unwrap_or(1.0)
 }
 
-/// Sets the rate that is nearest to `fps`. Most releases of the driver lack the usual call for it.
+/// Sets the rate that is nearest to `fps`. Most releases of the driver lack `VIDIOC_S_PARM`.
 pub(super) fn set_rate(device: &Device, fps: f64) {
     // Without the override, the sensor goes back to its mode's own rate as the stream starts.
     set_if_present(device, OVERRIDE_ENABLE, 1);
-    // The override also applies an exposure which nobody has set, and which is stored as the least.
-    if let Some(exposure) = device.control(EXPOSURE).filter(|it| it.value == Some(it.least)) {
+    // The override also applies the stored exposure, which is the minimum if nobody has set it.
+    if let Some(exposure) = device.control(EXPOSURE)
+        && exposure.value == Some(exposure.min)
+    {
         let _ = device.set_control(&exposure, exposure.default);
     }
     if let Some(control) = device.control(FRAME_RATE) {
@@ -99,22 +107,24 @@ pub(super) fn set_rate(device: &Device, fps: f64) {
     }
 }
 
+/// Returns the rate that the rate control is set to.
 pub(super) fn rate(device: &Device) -> Option<f64> {
     let control = device.control(FRAME_RATE)?;
-    Some(control.value? as f64 / rate_unit(&control)).filter(|&fps| fps > 0.0)
+    let fps = control.value? as f64 / rate_unit(&control);
+    (fps > 0.0).then_some(fps)
 }
 
-/// The highest value of a control that is sure to reach the sensor. From JetPack 6 on, the driver
-/// lists one step more of gain and exposure than the sensor has, and accepts but ignores it.
+/// Returns the highest value of a control that is sure to reach the sensor. From JetPack 6 on, the
+/// driver lists one step more of gain and exposure than the sensor has, and accepts but ignores it.
 pub(super) fn highest_effective(control: &ControlInfo) -> i64 {
     match control.id {
-        GAIN | EXPOSURE => (control.most - (control.step as i64).max(1)).max(control.least),
-        _ => control.most,
+        GAIN | EXPOSURE => (control.max - (control.step as i64).max(1)).max(control.min),
+        _ => control.max,
     }
 }
 
-/// The capture timeout of one stream. It stays set in the driver, so dropping this puts back what
-/// a triggered stream changed. Drop it after the stream has stopped.
+/// A guard that restores the driver's capture timeout, which a triggered stream switches off. The
+/// timeout would otherwise outlast the process. Drop the guard after the stream has stopped.
 pub(super) struct CaptureTimeout {
     device: Device,
     control: ControlInfo,
@@ -122,9 +132,13 @@ pub(super) struct CaptureTimeout {
 }
 
 impl CaptureTimeout {
-    /// `None` if there is nothing to put back.
+    /// Sets the timeout for a stream that is about to start, unless the user has set it. Returns a
+    /// guard if the timeout has to be restored afterwards.
     pub(super) fn set(device: &Device, wanted: &Source) -> Option<Self> {
-        let control = device.control(CAPTURE_TIMEOUT).filter(|_| device.is_tegra())?;
+        if !device.is_tegra() {
+            return None;
+        }
+        let control = device.control(CAPTURE_TIMEOUT)?;
         if given_value(wanted, &control).is_some() {
             return None;
         }
@@ -133,9 +147,10 @@ impl CaptureTimeout {
             let _ = device.set_control(&control, control.default);
             return None;
         }
-        // Release 1 left the largest value set, with which the next program's stop would hang.
+        // Release 1 of steadyframe left the largest value set. That is not restored, as it would make
+        // the next program hang when it stops its stream.
         let value_before =
-            control.value.filter(|&value| value != control.most).unwrap_or(control.default);
+            control.value.filter(|&value| value != control.max).unwrap_or(control.default);
         device.set_control(&control, NO_TIMEOUT).ok()?;
         Some(Self { device: device.clone(), control, value_before })
     }
