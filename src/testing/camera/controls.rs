@@ -8,25 +8,25 @@ use v4l::v4l2::vidioc::*;
 use super::{Answer, Driver, State, write_name};
 use crate::sys::v4l2::Request;
 
-/// The sensor's own highest. Tegra's driver lists one more, and does not send that.
+/// The sensor's highest gain. Tegra's driver lists one step more, which it accepts but ignores.
 const HIGHEST_GAIN: i64 = 170;
 
 struct Control {
     id: u32,
     name: &'static str,
-    least: i64,
-    most: i64,
+    min: i64,
+    max: i64,
     default: i64,
 }
 
-const fn control(id: u32, name: &'static str, [least, most, default]: [i64; 3]) -> Control {
-    Control { id, name, least, most, default }
+const fn control(id: u32, name: &'static str, [min, max, default]: [i64; 3]) -> Control {
+    Control { id, name, min, max, default }
 }
 
 impl State {
-    /// In the order of their ids.
+    /// Returns the driver's controls, in the order of their ids.
     fn control_table(&self) -> Vec<Control> {
-        let highest_rate = i64::from(self.in_force.fps) * 1_000_000;
+        let highest_rate = i64::from(self.current_mode.fps) * 1_000_000;
         match self.driver {
             Driver::Hdmi => Vec::new(),
             Driver::Uvc => vec![
@@ -52,14 +52,14 @@ impl State {
         }
     }
 
-    /// Those that the test has not given a value.
+    /// Gives an initial value to each control that the test has not set.
     pub(super) fn add_controls(&mut self) {
-        for Control { name, least, default, .. } in self.control_table() {
+        for Control { name, min, default, .. } in self.control_table() {
             let value = match name {
-                // As Argus leaves it.
+                // Argus leaves the bypass on.
                 "Bypass Mode" => 1,
-                // Tegra stores the least until somebody sets them.
-                "Exposure" | "Frame Rate" if self.is_tegra() => least,
+                // Tegra stores the minimum until somebody sets them.
+                "Exposure" | "Frame Rate" if self.is_tegra() => min,
                 _ => default,
             };
             self.controls.entry(name).or_insert(value);
@@ -68,24 +68,24 @@ impl State {
     }
 
     fn query_control(&self, entry: &mut abi::v4l2_query_ext_ctrl) -> Result<(), i32> {
-        let after = entry.id & 0x0fff_ffff;
-        let control = self.control_table().into_iter().find(|it| it.id > after);
-        let Control { id, name, least, most, default } = control.ok_or(libc::EINVAL)?;
+        let previous_id = entry.id & 0x0fff_ffff;
+        let control = self.control_table().into_iter().find(|control| control.id > previous_id);
+        let Control { id, name, min, max, default } = control.ok_or(libc::EINVAL)?;
         entry.id = id;
         entry.type_ = abi::v4l2_ctrl_type_V4L2_CTRL_TYPE_INTEGER64;
-        entry.minimum = least;
-        entry.maximum = most;
+        entry.minimum = min;
+        entry.maximum = max;
         entry.step = 1;
         entry.default_value = default;
         write_name(bytemuck::cast_slice_mut(&mut entry.name), name);
         Ok(())
     }
 
-    /// Sets it if a value is given, and returns its value. V4L2 clamps a number to its range.
-    fn exchange(&mut self, id: u32, value: Option<i64>) -> Result<i64, i32> {
-        let control = self.control_table().into_iter().find(|it| it.id == id);
-        let Control { name, least, most, .. } = control.ok_or(libc::EINVAL)?;
-        let taken = value.unwrap_or(self.controls[name]).clamp(least, most);
+    /// Sets a control if a `value` is given, and returns its value. V4L2 clamps a number to its range.
+    fn access_control(&mut self, id: u32, value: Option<i64>) -> Result<i64, i32> {
+        let control = self.control_table().into_iter().find(|control| control.id == id);
+        let Control { name, min, max, .. } = control.ok_or(libc::EINVAL)?;
+        let taken = value.unwrap_or(self.controls[name]).clamp(min, max);
         self.controls.insert(name, taken);
         if name == "Gain" && taken <= HIGHEST_GAIN {
             self.sensor_gain = taken;
@@ -93,14 +93,17 @@ impl State {
         Ok(taken)
     }
 
+    /// Handles the ioctls for controls.
+    ///
     /// # Safety
-    /// As for [`Node::ioctl`](crate::sys::v4l2::Node::ioctl).
+    /// The same as for [`Node::ioctl`](crate::sys::v4l2::Node::ioctl).
     pub(super) unsafe fn answer_on_controls(
         &mut self,
         request: Request,
         argument: *mut c_void,
     ) -> Answer {
-        // SAFETY: each request has its struct, and every control holds 64 bits.
+        // SAFETY: the caller guarantees that the argument is the request's struct. Every control
+        // holds 64 bits.
         unsafe {
             match request {
                 VIDIOC_QUERY_EXT_CTRL => Some(self.query_control(&mut *argument.cast())),
@@ -108,7 +111,7 @@ impl State {
                     let entry = &mut *(*argument.cast::<abi::v4l2_ext_controls>()).controls;
                     let value = entry.__bindgen_anon_1.value64;
                     let taken =
-                        self.exchange(entry.id, (request == VIDIOC_S_EXT_CTRLS).then_some(value));
+                        self.access_control(entry.id, (request == VIDIOC_S_EXT_CTRLS).then_some(value));
                     Some(taken.map(|taken| entry.__bindgen_anon_1.value64 = taken))
                 }
                 _ => None,

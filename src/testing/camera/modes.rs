@@ -14,13 +14,13 @@ use crate::sys::v4l2::signal::*;
 pub(crate) struct Mode {
     pub(crate) code: [u8; 4],
     pub(crate) size: (u32, u32),
-    /// For a mode of any even size up to `size`. Its rate falls as its pixels grow.
+    /// Makes this a range of even sizes up to `size`. A smaller size has a higher rate.
     pub(crate) least_size: Option<(u32, u32)>,
-    /// At `size`.
+    /// The rate at `size`.
     pub(crate) fps: u32,
 }
 
-/// As its driver lists them on Nano, where the last repeats a size.
+/// The IMX219's modes as its driver lists them on Nano. The last repeats a size.
 pub(crate) const IMX219: [Mode; 6] = [
     Mode::new(b"RG10", (3280, 2464), 21),
     Mode::new(b"RG10", (3280, 1848), 28),
@@ -35,7 +35,8 @@ impl Mode {
         Self { code: *code, size, least_size: None, fps }
     }
 
-    fn at(self, (width, height): (u32, u32)) -> Option<Self> {
+    /// Returns this mode at one size, if it has that size.
+    fn at_size(self, (width, height): (u32, u32)) -> Option<Self> {
         let least = self.least_size.unwrap_or(self.size);
         let fits =
             (least.0..=self.size.0).contains(&width) && (least.1..=self.size.1).contains(&height);
@@ -54,9 +55,9 @@ impl Mode {
         self.size.0 * bits / 8
     }
 
-    /// With no blanking.
+    /// Returns the mode as video timings with no blanking.
     fn timings(self) -> abi::v4l2_dv_timings {
-        // SAFETY: all zeros is valid for it.
+        // SAFETY: all zeros is valid for this struct.
         let mut timings: abi::v4l2_dv_timings = unsafe { std::mem::zeroed() };
         timings.__bindgen_anon_1.bt.width = self.size.0;
         timings.__bindgen_anon_1.bt.height = self.size.1;
@@ -70,8 +71,8 @@ fn interval(fps: u32) -> abi::v4l2_fract {
 }
 
 impl State {
-    pub(super) fn put_in_force(&mut self, mode: Mode, stride: u32) {
-        self.in_force = mode;
+    pub(super) fn set_mode(&mut self, mode: Mode, stride: u32) {
+        self.current_mode = mode;
         self.stride = stride.max(mode.row_bytes());
         self.picture = match (&mode.code, mode.size) {
             (b"YUYV", SIZE) => picture(self.stride),
@@ -83,24 +84,26 @@ impl State {
         self.modes.iter().copied().filter(move |mode| mode.code == code.to_le_bytes())
     }
 
+    /// Returns the mode that the driver grants. For one that it lacks, it substitutes its first.
     fn mode_for(&self, asked: &abi::v4l2_pix_format) -> Result<Mode, i32> {
         let size = self.only_size.unwrap_or((asked.width, asked.height));
-        let by_size = self.modes_of(asked.pixelformat).find_map(|mode| mode.at(size));
+        let by_size = self.modes_of(asked.pixelformat).find_map(|mode| mode.at_size(size));
         let number = self.controls.get("Sensor Mode").filter(|_| !self.ignores_sensor_mode);
         let mode = match number.and_then(|&number| self.modes.get(number as usize)) {
-            Some(by_number) => by_number.at(size),
+            Some(by_number) => by_number.at_size(size),
             None if self.driver != Driver::Hdmi => by_size,
-            None if asked.pixelformat.to_le_bytes() == self.in_force.code => Some(self.in_force),
+            None if asked.pixelformat.to_le_bytes() == self.current_mode.code => Some(self.current_mode),
             None => return Err(libc::EINVAL),
         };
         Ok(mode.unwrap_or(self.modes[0]))
     }
 
-    fn fill_in(&self, format: &mut abi::v4l2_pix_format) {
-        format.pixelformat = u32::from_le_bytes(self.in_force.code);
-        (format.width, format.height) = self.in_force.size;
+    fn write_format(&self, format: &mut abi::v4l2_pix_format) {
+        format.pixelformat = u32::from_le_bytes(self.current_mode.code);
+        format.width = self.current_mode.size.0;
+        format.height = self.current_mode.size.1;
         format.bytesperline = self.stride;
-        format.sizeimage = self.stride * self.in_force.size.1;
+        format.sizeimage = self.stride * self.current_mode.size.1;
     }
 
     fn list_size(&self, entry: &mut abi::v4l2_frmsizeenum) -> Result<(), i32> {
@@ -124,10 +127,10 @@ impl State {
         Ok(())
     }
 
-    /// Of the first mode that has the size.
+    /// Lists the rate of the first mode that has the size.
     fn list_rate(&self, entry: &mut abi::v4l2_frmivalenum) -> Result<(), i32> {
         let size = (entry.width, entry.height);
-        let mode = self.modes_of(entry.pixel_format).find_map(|mode| mode.at(size));
+        let mode = self.modes_of(entry.pixel_format).find_map(|mode| mode.at_size(size));
         let mode = mode.filter(|_| entry.index == 0).ok_or(libc::EINVAL)?;
         entry.type_ = abi::v4l2_frmivaltypes_V4L2_FRMIVAL_TYPE_DISCRETE;
         entry.__bindgen_anon_1.discrete = interval(mode.fps);
@@ -142,19 +145,21 @@ impl State {
         Ok(())
     }
 
-    fn describe(&self, it: &mut abi::v4l2_capability) {
+    fn describe(&self, info: &mut abi::v4l2_capability) {
         let (driver, card) = match self.driver {
             Driver::Uvc => ("uvcvideo", "Webcam"),
             Driver::Tegra | Driver::Nano => ("tegra-video", "vi-output, imx219 9-0010"),
             Driver::Hdmi => ("hdmirx", "Receiver"),
         };
-        write_name(&mut it.driver, driver);
-        write_name(&mut it.card, card);
-        it.capabilities = abi::V4L2_CAP_VIDEO_CAPTURE | abi::V4L2_CAP_STREAMING;
+        write_name(&mut info.driver, driver);
+        write_name(&mut info.card, card);
+        info.capabilities = abi::V4L2_CAP_VIDEO_CAPTURE | abi::V4L2_CAP_STREAMING;
     }
 
+    /// Handles the ioctls for capabilities, formats, rates and the signal.
+    ///
     /// # Safety
-    /// As for [`Node::ioctl`](crate::sys::v4l2::Node::ioctl).
+    /// The same as for [`Node::ioctl`](crate::sys::v4l2::Node::ioctl).
     pub(super) unsafe fn answer_on_modes(
         &mut self,
         request: Request,
@@ -162,10 +167,11 @@ impl State {
     ) -> Answer {
         let is_hdmi = self.driver == Driver::Hdmi;
         let has_timings = is_hdmi && !self.lacks_timings;
-        if let Some(signal) = self.signal.filter(|&it| self.lacks_timings && it != self.in_force) {
-            self.put_in_force(signal, 0);
+        // A receiver without timings follows its signal by itself.
+        if let Some(signal) = self.signal && self.lacks_timings && signal != self.current_mode {
+            self.set_mode(signal, 0);
         }
-        // SAFETY: each request has its struct.
+        // SAFETY: the caller guarantees that the argument is the request's struct.
         unsafe {
             match request {
                 VIDIOC_QUERYCAP => self.describe(&mut *argument.cast()),
@@ -176,26 +182,26 @@ impl State {
                 VIDIOC_ENUM_FRAMEINTERVALS if !is_hdmi => {
                     return Some(self.list_rate(&mut *argument.cast()));
                 }
-                VIDIOC_G_FMT => self.fill_in(&mut (*argument.cast::<abi::v4l2_format>()).fmt.pix),
+                VIDIOC_G_FMT => self.write_format(&mut (*argument.cast::<abi::v4l2_format>()).fmt.pix),
                 VIDIOC_S_FMT => {
                     let format = &mut (*argument.cast::<abi::v4l2_format>()).fmt.pix;
                     return Some(self.mode_for(format).map(|mode| {
-                        self.put_in_force(mode, format.bytesperline);
-                        self.fill_in(format);
+                        self.set_mode(mode, format.bytesperline);
+                        self.write_format(format);
                     }));
                 }
                 VIDIOC_G_PARM | VIDIOC_S_PARM if self.driver == Driver::Uvc => {
                     let parameters = &mut *argument.cast::<abi::v4l2_streamparm>();
-                    parameters.parm.capture.timeperframe = interval(self.in_force.fps);
+                    parameters.parm.capture.timeperframe = interval(self.current_mode.fps);
                 }
                 VIDIOC_QUERY_DV_TIMINGS if has_timings => {
                     let signal = self.signal.ok_or(libc::ENOLINK);
                     return Some(signal.map(|signal| *argument.cast() = signal.timings()));
                 }
-                VIDIOC_G_DV_TIMINGS if has_timings => *argument.cast() = self.in_force.timings(),
+                VIDIOC_G_DV_TIMINGS if has_timings => *argument.cast() = self.current_mode.timings(),
                 VIDIOC_S_DV_TIMINGS if has_timings => {
                     let asked = (*argument.cast::<abi::v4l2_dv_timings>()).__bindgen_anon_1.bt;
-                    self.put_in_force(
+                    self.set_mode(
                         Mode { size: (asked.width, asked.height), ..self.signal? },
                         0,
                     );
