@@ -1,4 +1,4 @@
-/* CUPTI's own cost: an injected library whose callback does nothing. */
+/* An injected library whose callback does nothing, for measuring the cost of CUPTI itself. */
 #include <cupti.h>
 
 static void ignore(void *context, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *data) {}

@@ -10,6 +10,12 @@ int main(int count, char **words) {
     char first;
     signal(SIGHUP, SIG_DFL);
     pid_t leader = count > 1 ? forkpty(&terminal, NULL, NULL, NULL) : -1;
-    if (leader == 0) execv(words[1], words + 1);
-    return leader <= 0 || read(terminal, &first, 1) != 1 || close(terminal) || wait(NULL) != leader;
+    if (leader < 0) return 1;
+    if (leader == 0) {
+        execv(words[1], words + 1);
+        return 1;
+    }
+    if (read(terminal, &first, 1) != 1) return 1;
+    if (close(terminal) != 0) return 1;
+    return wait(NULL) != leader;
 }

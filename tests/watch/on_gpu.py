@@ -1,4 +1,7 @@
-"""`steadyframe watch` on real stalls. It needs a GPU, nvcc and PyTorch. Usage: on_gpu.py STEADYFRAME"""
+"""Tests `steadyframe watch` on real stalls. Needs a GPU, nvcc and PyTorch.
+
+Usage: on_gpu.py STEADYFRAME
+"""
 
 import json
 import os
@@ -7,7 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-HERE, STEADYFRAME = Path(__file__).parent.resolve(), Path(sys.argv[1]).resolve()
+HERE = Path(__file__).parent.resolve()
+STEADYFRAME = Path(sys.argv[1]).resolve()
 INFERENCE = """
 import hashlib, torch
 torch.manual_seed(1)
@@ -28,12 +32,14 @@ def run(*command, **options):
 
 
 def watch(*arguments):
+    """Watches a program. Returns the finished command, and the report of its first process."""
     ran = run(STEADYFRAME, "watch", "--json=report.json", *arguments)
     Path(f"log-{len(list(Path().glob('log-*')))}").write_text(ran.stderr)
     return ran, json.loads(Path("report.json").read_text())["processes"][0]
 
 
 def stalls(report, start=""):
+    """Returns the stalls after start-up whose span begins with `start`, the longest first."""
     found = [
         it
         for it in report["incidents"]
@@ -58,10 +64,10 @@ def a_launch_is_preempted():
 
 def a_cold_file_is_copied_and_then_read():
     _, report = watch("./stalls", "cold-file", "cold.bin")
-    copy, gap = show(stalls(report, "cuMemcpyHtoD")[0]), show(stalls(report, "before ")[0])
-    assert (
-        copy["cause"] == gap["cause"] == "page_fault" and copy["time_unix_ms"] < gap["time_unix_ms"]
-    )
+    copy = show(stalls(report, "cuMemcpyHtoD")[0])
+    gap = show(stalls(report, "before ")[0])
+    assert copy["cause"] == gap["cause"] == "page_fault"
+    assert copy["time_unix_ms"] < gap["time_unix_ms"]
     assert copy["call"]["bytes"] == 64 << 20 and copy["call"]["memory"] == "mapped_file"
     assert copy["call"]["memory_path"].endswith("cold.bin")
 
@@ -77,7 +83,7 @@ def a_first_launch_waits_for_another_threads_copy():
     assert show(stalls(report, "cuMemcpyDtoH")[0])["evidence"]["kind"] == "own_gpu_work"
 
 
-def a_hang_is_told_while_it_lasts():
+def a_hang_is_reported_while_it_lasts():
     ran, report = watch("./stalls", "hang")
     hang = show(stalls(report)[0])
     assert (hang["cause"], hang["span"], hang["outstanding"]) == (
@@ -130,14 +136,14 @@ CHECKS = [
     a_launch_is_preempted,
     a_cold_file_is_copied_and_then_read,
     a_first_launch_waits_for_another_threads_copy,
-    a_hang_is_told_while_it_lasts,
+    a_hang_is_reported_while_it_lasts,
     another_process_has_the_gpu,
     a_process_vanishes,
     pytorch_computes_the_same,
     the_cost_is_measured,
 ]
 
-# On a disk, for the cold file.
+# The folder must be on a disk rather than in memory, so that the cold file can be evicted.
 with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
     os.chdir(folder)
     extras = "/usr/local/cuda/extras/CUPTI"

@@ -5,7 +5,8 @@
 
 static struct timespec scripted;
 
-/* From the first call on, time passes only here, and all of it on the CPU. */
+/* Advances the clocks. After the first call, nothing else moves them. The thread's CPU clock advances
+   too, so all of the time counts as time on the CPU. */
 int pass_seconds(int seconds) {
     if (!scripted.tv_sec) clock_gettime(CLOCK_MONOTONIC, &scripted);
     scripted.tv_sec += seconds;

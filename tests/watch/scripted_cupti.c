@@ -1,14 +1,21 @@
-/* A CUPTI with no driver behind it: `scripted_call` stands for any driver call. */
+/* A stand-in for CUPTI that needs no driver or GPU. A test program calls `scripted_call` in place of
+   a driver call, and `scripted_range` in place of an NVTX call.
+
+   SCRIPTED_REFUSAL  an error code that cuptiSubscribe returns
+   SCRIPTED_DRIVER   the driver's version; a CUPTI of a later release refuses to subscribe
+   SCRIPTED_LOG      if set, each subscription is printed */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* As cuDriverGetVersion counts: 11040 is the CUPTI of CUDA 11.4. */
+/* This CUPTI's release, in the form of cuDriverGetVersion: 11040 is the CUPTI of CUDA 11.4. */
 #ifndef RELEASE
 #define RELEASE 13000
 #endif
 
 enum { MAX_LIMIT_REACHED = 12, NOT_INITIALIZED = 15, MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED = 39 };
+enum { DRIVER_DOMAIN = 1, NVTX_DOMAIN = 5 };
+enum { NVTX_RANGE_PUSH_A = 8, NVTX_RANGE_POP = 11 };
 
 typedef void (*Callback)(void *, uint32_t, uint32_t, const void *);
 static Callback subscribed;
@@ -31,9 +38,10 @@ int cuptiUnsubscribe(void *subscriber) {
 }
 
 int cuptiEnableDomain(uint32_t enable, void *subscriber, uint32_t domain) {
-    return !enable || subscriber || (domain != 1 && domain != 5);
+    return !enable || subscriber || (domain != DRIVER_DOMAIN && domain != NVTX_DOMAIN);
 }
 
+/* Runs `body`, if it is not null, between the two callbacks of a driver call. */
 void scripted_call(uint32_t id, const char *name, const char *kernel, const void *arguments,
                    int (*body)(void)) {
     int result = 0;
@@ -41,14 +49,14 @@ void scripted_call(uint32_t id, const char *name, const char *kernel, const void
         uint32_t is_exit;
         const void *name, *arguments, *result, *kernel;
     } data = {0, name, arguments, &result, kernel};
-    if (subscribed) subscribed(NULL, 1, id, &data);
+    if (subscribed) subscribed(NULL, DRIVER_DOMAIN, id, &data);
     if (body) result = body();
     data.is_exit = 1;
-    if (subscribed) subscribed(NULL, 1, id, &data);
+    if (subscribed) subscribed(NULL, DRIVER_DOMAIN, id, &data);
 }
 
-/* A null name ends a range. */
+/* Pushes an NVTX range, or pops one if `name` is null. */
 void scripted_range(const char *name) {
     const void *data[] = {"nvtx", &name, NULL};
-    if (subscribed) subscribed(NULL, 5, name ? 8 : 11, data);
+    if (subscribed) subscribed(NULL, NVTX_DOMAIN, name ? NVTX_RANGE_PUSH_A : NVTX_RANGE_POP, data);
 }

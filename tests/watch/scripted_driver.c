@@ -1,4 +1,4 @@
-/* A libcuda.so.1 that only tells its release. */
+/* A stand-in for libcuda.so.1 that only reports its version, which SCRIPTED_DRIVER sets. */
 #include <stdlib.h>
 
 int cuDriverGetVersion(int *version) {

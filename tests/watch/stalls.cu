@@ -45,6 +45,7 @@ static void keep_on_this_cpu() {
     sched_setaffinity(0, sizeof set, &set);
 }
 
+// Runs frames at a low priority, on the same CPU as a thread that spins now and then.
 static void preempted() {
     frame();
     keep_on_this_cpu();
@@ -58,6 +59,7 @@ static void preempted() {
     for (auto end = Clock::now() + milliseconds(2000); Clock::now() < end;) frame();
 }
 
+// Evicts a mapped file from memory twice: before a copy from it, and before the program reads it.
 static void cold_file(const char *path) {
     const size_t BYTES = 64 << 20;
     int file = open(path, O_RDWR | O_CREAT | O_TRUNC, 0600);
@@ -78,6 +80,7 @@ static void cold_file(const char *path) {
     usleep(50000);
 }
 
+// Makes a copy to pageable memory that has to wait for a kernel of the given length.
 static void copy_behind(unsigned microseconds) {
     static char pageable[1 << 20];
     char *device;
@@ -86,6 +89,7 @@ static void copy_behind(unsigned microseconds) {
     cudaMemcpy(pageable, device, sizeof pageable, cudaMemcpyDeviceToHost);
 }
 
+// Launches a kernel for the first time while another thread's copy is waiting.
 static void blocked() {
     cudaStream_t stream;
     cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
@@ -96,6 +100,7 @@ static void blocked() {
     a.join();
 }
 
+// Prints the nanoseconds that a trivial driver call takes, in the fastest of many batches.
 static void cost() {
     const int CALLS = 2000, ROUNDS = 200;
     CUcontext context;
@@ -117,11 +122,23 @@ int main(int, char **arguments) {
     if (what == "blocked") blocked();
     if (what == "hang") copy_behind(3000000);
     if (what == "cost") cost();
-    for (int turn = 0; what == "frames" && turn < 1500; turn++) frame(), usleep(2000);
-    for (int turn = 0; what == "hog" && turn < 20; turn++) grind<<<1024, 256>>>(30000), cudaDeviceSynchronize(), usleep(170000);
+    if (what == "frames") {
+        for (int turn = 0; turn < 1500; turn++) {
+            frame();
+            usleep(2000);
+        }
+    }
+    if (what == "hog") {
+        for (int turn = 0; turn < 20; turn++) {
+            grind<<<1024, 256>>>(30000);
+            cudaDeviceSynchronize();
+            usleep(170000);
+        }
+    }
     if (what == "_exit" || what == "abort") {
         frame();
         step<<<1, 32>>>(2);
-        what == "abort" ? abort() : _exit(7);
+        if (what == "abort") abort();
+        _exit(7);
     }
 }

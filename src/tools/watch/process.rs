@@ -1,393 +1,372 @@
-//! One watched process: from its threads' slow calls to stalls, frames and a report.
+//! Follows one watched process. It turns its threads' observations into stalls, frames and hangs,
+//! and in the end into a report.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::ExitStatus;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
-use super::proc::Memory;
+use super::Watch;
+use super::frames::Frame;
+use super::host_memory::HostMemory;
+use super::procfs::{self, State};
 use super::reader::{Call, Reader};
-use super::thread::{Sighting, Thread};
-use super::{Watch, proc};
-use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos, SECOND};
+use super::thread::{ConcurrentCall, Observation, SlowCall, Thread, push_bounded};
+use super::thresholds::{LONG_FIRST_CALL, is_reportable};
+use crate::base::time::{self, Nanos, SECOND};
 use crate::diagnose::{CallKind, Cause, Stall};
 use crate::monitor::analyzer::Analyzer;
 use crate::recording::{End, Writer};
 use crate::report::{self, Report, TroubleLog};
 use crate::timing::{
-    self, CallInfo, Distribution, FrameCounters, Interval, Outcome, ProcessEnd, Record, RunInfo,
+    self, CallInfo, Distribution, FrameCounters, Outcome, ProcessEnd, Record, RunInfo,
 };
 
-/// In the log, a hang outranks any stall that is not this many times as long.
+/// In the rate-limited log, a hang outranks any stall that is not this many times as long.
 const HANG_WEIGHT: u64 = 1000;
-/// A spike takes at least twice its usual time, and this much more.
-const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
-/// With no usual time to go by.
-const FIRST_SPIKE: Nanos = 5 * MILLISECOND;
-/// Making a context or compiling can rightly take this long.
-const SET_UP_LIMIT: Nanos = 60 * SECOND;
-/// A slow call waits ten deadlines, within these bounds, to learn whether its frame was late.
-const HOLDS: [Nanos; 2] = [SECOND, 60 * SECOND];
-/// So long, a call that is slow the first time is taken for initialisation.
-const START_UP: Nanos = 10 * SECOND;
-const OTHERS_SHOWN: usize = 4;
+/// The hang limit for a call that creates a context or compiles code, which can rightly take long.
+const SET_UP_HANG_LIMIT: Nanos = 60 * SECOND;
+/// A slow call is held for ten deadlines, within these bounds, to learn whether its frame is late.
+const SHORTEST_HOLD: Nanos = SECOND;
+const LONGEST_HOLD: Nanos = 60 * SECOND;
+/// For this long after a process is first seen, a slow first call is put down to initialisation.
+const START_UP_TIME: Nanos = 10 * SECOND;
+/// How long a list of the GPU's users is reused. Making one reads every process's descriptors.
+const GPU_USERS_LIFETIME: Nanos = SECOND;
+const OTHER_THREADS_SHOWN: usize = 4;
 const ENDED_THREADS_SHOWN: usize = 16;
 
 pub(super) struct Process {
-    pub(super) id: u32,
+    pid: u32,
     info: Arc<RunInfo>,
-    /// The ring that stands for the whole process.
-    pub(super) own: Option<Reader>,
-    pub(super) threads: Vec<Thread>,
-    pub(super) status: Option<ExitStatus>,
+    /// The ring that stands for the whole process, and says whether it has called `exit`.
+    process_ring: Option<Reader>,
+    threads: Vec<Thread>,
     analyzer: Analyzer,
     started_at: Nanos,
-    /// When it was last followed, and since when neither it nor we have been stopped.
-    followed_at: Nanos,
-    awake_since: Nanos,
+    last_poll_at: Nanos,
+    /// Since when neither the process nor the watcher has been stopped. Hangs count from here.
+    running_since: Nanos,
     counters: FrameCounters,
-    /// Slow calls whose frames have yet to end.
+    /// Slow calls and gaps whose frames may have yet to end.
     held: Vec<Stall>,
-    registered: BTreeMap<u64, u64>,
-    /// The address and the kind of memory of a long copy, which may be gone once that has returned.
-    long_copy: (u64, Option<Memory>),
-    gpu_users: (Nanos, Vec<timing::Process>),
+    memory: HostMemory,
+    gpu_users: Vec<timing::Process>,
+    gpu_users_listed_at: Nanos,
     log: TroubleLog,
-    pub(super) messages: Vec<String>,
-    /// For its report and its recording.
-    pub(super) warnings: BTreeSet<String>,
-    end: ProcessEnd,
+    /// The messages that have yet to be logged.
+    messages: Vec<String>,
+    /// The warnings for the process's report and recording.
+    warnings: BTreeSet<String>,
+    first_error: Option<CallInfo>,
+    records_lost: u64,
+    /// The last calls of each of the threads that ended most recently.
     ended_threads: VecDeque<Vec<CallInfo>>,
+    /// The times of each driver function, over the threads that have ended.
     times: HashMap<String, Distribution>,
 }
 
-fn is_long(stall: &Stall) -> bool {
-    stall.is_hang
-        || stall.call.took
-            >= stall.usual.map_or(FIRST_SPIKE, |usual| usual + usual.max(SPIKE_EXCESS))
-}
-
-fn is_spike(stall: &Stall) -> bool {
-    // A program may pause as it likes.
-    is_long(stall)
-        && (stall.kind != CallKind::Gap || stall.usual.is_some() && stall.evidence().is_some())
-}
-
 impl Process {
-    pub(super) fn new(id: u32, info: RunInfo, writer: Option<Writer>) -> Self {
+    pub(super) fn new(pid: u32, info: RunInfo, writer: Option<Writer>) -> Self {
         let info = Arc::new(info);
         let started_at = time::now();
         let mut analyzer = Analyzer::new(std::slice::from_ref(&info), writer);
-        analyzer
-            .writer
-            .iter_mut()
-            .for_each(|writer| writer.start(started_at, &analyzer.analyses, [id].into_iter()));
-        let (threads, counters, held, registered, gpu_users, messages, end, ended_threads, times) =
-            Default::default();
+        if let Some(writer) = &mut analyzer.writer {
+            writer.start(started_at, &analyzer.analyses, [pid].into_iter());
+        }
         Self {
-            id,
+            pid,
             info,
-            own: None,
-            threads,
-            status: None,
+            process_ring: None,
+            threads: Vec::new(),
             analyzer,
             started_at,
-            followed_at: started_at,
-            awake_since: 0,
-            counters,
-            held,
-            registered,
-            long_copy: (0, None),
-            gpu_users,
+            last_poll_at: started_at,
+            running_since: 0,
+            counters: FrameCounters::default(),
+            held: Vec::new(),
+            memory: HostMemory::new(pid),
+            gpu_users: Vec::new(),
+            gpu_users_listed_at: 0,
             log: TroubleLog::new(),
-            messages,
+            messages: Vec::new(),
             warnings: BTreeSet::new(),
-            end,
-            ended_threads,
-            times,
+            first_error: None,
+            records_lost: 0,
+            ended_threads: VecDeque::new(),
+            times: HashMap::new(),
         }
     }
 
-    pub(super) fn follow(&mut self, watch: &Watch) {
-        let mut sightings = Vec::new();
-        let of_thread = |thread: &mut Thread| {
-            thread.follow(watch.frames.as_ref().map(|(mark, _)| mark), &mut sightings);
-            (thread.id, std::mem::take(&mut sightings))
-        };
-        // All threads first, so that each stall is judged by what the others were doing.
-        let each = Vec::from_iter(self.threads.iter_mut().map(of_thread));
+    pub(super) fn add_ring(&mut self, reader: Reader) {
+        if reader.thread_id() == 0 {
+            self.process_ring = Some(reader);
+        } else {
+            self.threads.push(Thread::new(reader));
+        }
+    }
+
+    pub(super) fn add_warning(&mut self, warning: String) {
+        self.warnings.insert(warning);
+    }
+
+    /// Returns the messages for the log that have accumulated since the last call.
+    pub(super) fn take_messages(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.messages)
+    }
+
+    /// Reads and diagnoses everything that the process has done since the last poll.
+    pub(super) fn poll(&mut self, watch: &Watch) {
+        // All threads are read first, so that a stall can be compared with what the others did.
+        let mut by_thread = Vec::new();
+        for thread in &mut self.threads {
+            by_thread.push((thread.id, thread.poll(watch.frame_mark())));
+        }
         let now = time::now();
-        for (thread, sighting) in
-            each.into_iter().flat_map(|(thread, all)| all.into_iter().map(move |it| (thread, it)))
-        {
-            match sighting {
-                Sighting::Slow(stall, address) if watch.frames.is_some() || is_spike(&stall) => {
-                    let stall = if is_spike(&stall) {
-                        self.with_scene(*stall, address, now)
-                    } else {
-                        *stall
-                    };
-                    self.held.push(stall);
-                }
-                Sighting::Slow(..) => {}
-                Sighting::Frame(interval) => self.end_frame(thread, interval),
-                Sighting::Error(call) => self.note_error(*call),
-                Sighting::Registered(address, 0) => _ = self.registered.remove(&address),
-                Sighting::Registered(address, bytes) => _ = self.registered.insert(address, bytes),
-                Sighting::Lost(count) => self.end.records_lost += count,
+        let has_frames = watch.frames.is_some();
+        for (thread_id, observations) in by_thread {
+            for observation in observations {
+                self.handle(thread_id, observation, has_frames, now);
             }
         }
-        self.release(if watch.frames.is_some() {
-            now.saturating_sub(self.info.deadline.saturating_mul(10).clamp(HOLDS[0], HOLDS[1]))
-        } else {
-            Nanos::MAX
-        });
-        let is_long = |call: &Call| call.address != 0 && now >= call.start + FIRST_SPIKE;
-        let address = self
-            .threads
-            .iter()
-            .find_map(|thread| thread.current.filter(is_long))
-            .map(|call| call.host_address());
-        if let Some(address) = address.filter(|&address| address != self.long_copy.0) {
-            self.long_copy = (address, self.memory_at(address));
+
+        let hold = self.info.deadline.saturating_mul(10).clamp(SHORTEST_HOLD, LONGEST_HOLD);
+        self.release_held(if has_frames { now.saturating_sub(hold) } else { Nanos::MAX });
+        let long_copy = self.long_calls_in_progress(now).find(|call| call.address != 0);
+        if let Some(copy) = long_copy {
+            self.memory.remember(copy.host_address());
         }
-        self.look_for_hangs(time::nanos(watch.hang_limit), now);
+        self.report_hangs(time::nanos(watch.hang_limit), now);
         self.messages.extend(self.log.summaries_due(now));
-        self.threads
-            .extract_if(.., |thread| thread.has_ended)
-            .collect::<Vec<_>>()
-            .into_iter()
-            .for_each(|thread| self.retire(thread));
-        self.messages.extend(
-            self.analyzer.writer.as_mut().and_then(|writer| writer.tick(&self.analyzer.analyses)),
-        );
+        self.remove_ended_threads();
+        if let Some(writer) = &mut self.analyzer.writer {
+            self.messages.extend(writer.tick(&self.analyzer.analyses));
+        }
+    }
+
+    fn handle(&mut self, thread_id: u32, observation: Observation, has_frames: bool, now: Nanos) {
+        match observation {
+            Observation::Slow(slow) if is_reportable(&slow.stall) => {
+                let stall = self.with_context(*slow, now);
+                self.held.push(stall);
+            }
+            // A call that is not unusual may still be the longest part of a late frame.
+            Observation::Slow(slow) if has_frames => self.held.push(slow.stall),
+            Observation::Slow(_) => {}
+            Observation::Frame(interval) => {
+                let number = self.counters.fates().total;
+                self.end_frame(&Frame {
+                    number,
+                    thread_id,
+                    interval,
+                    deadline: self.info.deadline,
+                });
+            }
+            Observation::Error(call) => self.note_error(*call),
+            Observation::Registered { address, bytes } => self.memory.register(address, bytes),
+            Observation::Unregistered { address } => self.memory.unregister(address),
+            Observation::Lost(count) => self.records_lost += count,
+        }
     }
 
     fn note_error(&mut self, call: CallInfo) {
-        if self.end.first_error.is_none() {
-            self.messages.push(format!(
-                "{}: the first CUDA error is {}, from {call}",
-                self.info.source.name, call.result
-            ));
+        if self.first_error.is_none() {
+            let process = &self.info.source.name;
+            let code = call.result;
+            self.messages.push(format!("{process}: the first CUDA error is {code}, from {call}"));
         }
-        self.end.first_error = self
-            .end
-            .first_error
-            .take()
-            .into_iter()
-            .chain([call])
-            .min_by_key(|call| call.start + call.took);
-    }
-
-    fn memory_at(&self, address: u64) -> Option<Memory> {
-        let is_registered = self
-            .registered
-            .range(..=address)
-            .next_back()
-            .is_some_and(|(start, bytes)| address - start < *bytes);
-        let seen_earlier = || self.long_copy.1.clone().filter(|_| self.long_copy.0 == address);
-        match address {
-            0 => None,
-            _ if is_registered => Some(Memory::Pinned),
-            _ => proc::memory_at(self.id, address).or_else(seen_earlier),
+        // The threads are read one after another, so an earlier error may be seen later.
+        if self.first_error.as_ref().is_none_or(|first| call.interval().end < first.interval().end)
+        {
+            self.first_error = Some(call);
         }
     }
 
-    fn with_memory(&self, call: CallInfo, address: u64) -> CallInfo {
-        let (memory, path) = self.memory_at(address).map(Memory::describe).unzip();
-        CallInfo { memory, memory_path: path.flatten(), ..call }
+    fn long_calls_in_progress(&self, now: Nanos) -> impl Iterator<Item = Call> {
+        let calls = self.threads.iter().filter_map(|thread| thread.current);
+        calls.filter(move |call| now >= call.start + LONG_FIRST_CALL)
     }
 
-    fn with_scene(&mut self, mut stall: Stall, address: u64, now: Nanos) -> Stall {
-        let during = Interval { start: stall.call.start, end: stall.call.start + stall.call.took };
-        let other_threads =
-            || self.threads.iter().filter(|thread| thread.id != stall.call.thread_id);
-        let mut others: Vec<_> =
-            other_threads().filter_map(|thread| thread.inside_during(during, now)).collect();
-        others.sort_by_key(|(overlap, ..)| std::cmp::Reverse(*overlap));
-        let launched_by_another = other_threads().find_map(|thread| {
-            Some(
-                thread
-                    .describe(&thread.unawaited.filter(|launch| launch.start < during.start)?, now)
-                    .span,
-            )
-        });
-        stall.others = others
-            .into_iter()
-            .take(OTHERS_SHOWN)
-            .map(|(_, call, address)| self.with_memory(call, address))
-            .collect();
-        stall.outstanding = stall.outstanding.or(launched_by_another);
-        stall.call = self.with_memory(stall.call, address);
-        if stall.kind.can_wait() {
-            if now >= self.gpu_users.0 + SECOND {
-                self.gpu_users = (now, crate::board::gpu_users(Path::new("/")).0);
+    /// Adds to a stall what its own thread cannot know: the other threads' calls and launches, the
+    /// kind of its memory, and the GPU's other users.
+    fn with_context(&mut self, slow: SlowCall, now: Nanos) -> Stall {
+        let SlowCall { mut stall, host_address } = slow;
+        let interval = stall.call.interval();
+        let mut concurrent = Vec::new();
+        for thread in self.threads.iter().filter(|thread| thread.id != stall.call.thread_id) {
+            concurrent.extend(thread.call_during(interval, now));
+            if stall.outstanding.is_none() {
+                stall.outstanding = thread.launch_before(interval.start);
             }
-            stall.gpu_users =
-                self.gpu_users.1.iter().filter(|user| user.pid != self.id).cloned().collect();
+        }
+        concurrent.sort_by_key(|other| Reverse(other.overlap));
+        concurrent.truncate(OTHER_THREADS_SHOWN);
+        for ConcurrentCall { mut call, host_address, .. } in concurrent {
+            self.memory.describe(&mut call, host_address);
+            stall.others.push(call);
+        }
+        self.memory.describe(&mut stall.call, host_address);
+        if stall.kind.can_wait() {
+            stall.gpu_users = self.other_gpu_users(now);
         }
         stall
     }
 
-    fn end_frame(&mut self, thread: u32, Interval { start, end }: Interval) {
-        let number = self.counters.fates().total;
-        let latency = end.saturating_sub(start);
-        let is_late = latency > self.info.deadline;
-        let outcome = if is_late { Outcome::Late } else { Outcome::OnTime };
+    fn other_gpu_users(&mut self, now: Nanos) -> Vec<timing::Process> {
+        if now >= self.gpu_users_listed_at + GPU_USERS_LIFETIME {
+            self.gpu_users = crate::board::gpu_users(Path::new("/")).0;
+            self.gpu_users_listed_at = now;
+        }
+        self.gpu_users.iter().filter(|user| user.pid != self.pid).cloned().collect()
+    }
+
+    /// Counts a frame, and reports its stalls.
+    fn end_frame(&mut self, frame: &Frame) {
+        let start = frame.interval.start;
         let record = Record {
-            number,
-            outcome,
+            number: frame.number,
+            outcome: if frame.is_late() { Outcome::Late } else { Outcome::OnTime },
             complete_at: start,
             dequeued_at: start,
-            done_at: start + latency,
+            done_at: start + frame.latency(),
             ..Record::default()
         };
         self.counters.settle(&record);
         self.analyzer.examine(0, &record, self.counters);
 
-        let is_in_it = |stall: &mut Stall| {
-            stall.call.thread_id == thread
-                && stall.call.start + stall.call.took > start
-                && stall.call.start < end
-        };
-        let mut its: Vec<_> = self.held.extract_if(.., is_in_it).collect();
-        let usual_latency =
-            latency.saturating_sub(its.iter().filter(|it| is_long(it)).map(Stall::excess).sum());
-        // Where the usual times alone miss the deadline, a little excess is not the reason.
-        let is_too_slow = usual_latency > self.info.deadline && latency / 2 < usual_latency;
-        its.sort_by_key(|stall| {
-            std::cmp::Reverse(if is_long(stall) && !is_too_slow {
-                (true, stall.excess())
-            } else {
-                (false, stall.call.took)
-            })
-        });
-        let whole = || {
-            let call = CallInfo {
-                span: "the whole frame".into(),
-                thread_id: thread,
-                start,
-                took: latency,
-                has_returned: true,
-                ..CallInfo::default()
-            };
-            Stall { call, is_steady: true, ..Stall::default() }
-        };
-        let mut its = its.into_iter().map(|stall| Stall { is_steady: !is_long(&stall), ..stall });
-        let culprit =
-            is_late.then(|| Stall { frames_missed: 1, ..its.next().unwrap_or_else(whole) });
-        for stall in culprit.into_iter().chain(its.filter(is_spike)) {
-            self.tell(Stall { frame: Some(number), latency, ..stall });
+        let slow = self.held.extract_if(.., |stall| frame.contains(&stall.call)).collect();
+        for stall in frame.stalls_to_report(slow) {
+            self.report(stall);
         }
     }
 
-    /// Those that ended before that moment belong to no frame.
-    fn release(&mut self, before: Nanos) {
-        let old: Vec<_> =
-            self.held.extract_if(.., |stall| stall.call.start + stall.call.took < before).collect();
-        old.into_iter().filter(is_spike).for_each(|stall| self.tell(stall));
-    }
-
-    fn look_for_hangs(&mut self, limit: Nanos, now: Nanos) {
-        let was_away =
-            now - std::mem::replace(&mut self.followed_at, now) > (limit / 2).max(SECOND / 4);
-        let is_inside = self
-            .threads
-            .iter()
-            .any(|thread| thread.current.is_some_and(|call| now >= call.start + FIRST_SPIKE));
-        if was_away || is_inside && !matches!(proc::state(self.id), proc::State::Running) {
-            self.awake_since = now;
-        }
-        for index in 0..self.threads.len() {
-            let thread = &self.threads[index];
-            let is_long = thread.current.is_some_and(|call| {
-                call.start != thread.hang_told && now >= call.start.max(self.awake_since) + limit
-            });
-            let Some((stall, address)) = is_long.then(|| thread.stuck(now)).flatten() else {
-                continue;
-            };
-            let allowed = if stall.kind == CallKind::SetUp {
-                SET_UP_LIMIT
-            } else {
-                2 * stall.usual.unwrap_or(0)
-            };
-            if stall.call.took >= allowed {
-                self.threads[index].hang_told = stall.call.start;
-                let stall = self.with_scene(stall, address, now);
-                self.tell(stall);
+    /// Stops holding the calls that ended before `moment`. They belong to no frame.
+    fn release_held(&mut self, moment: Nanos) {
+        let released: Vec<_> =
+            self.held.extract_if(.., |stall| stall.call.interval().end < moment).collect();
+        for stall in released {
+            if is_reportable(&stall) {
+                self.report(stall);
             }
         }
     }
 
-    fn tell(&mut self, stall: Stall) {
-        let stall = Stall { is_early: stall.call.start < self.started_at + START_UP, ..stall };
-        let is_grave = stall.frames_missed > 0 || stall.cause() == Cause::Hang;
-        if is_grave || stall.cause() != Cause::Startup {
-            // A hang's length is only how long it has lasted so far.
-            let weight = if stall.cause() == Cause::Hang { HANG_WEIGHT } else { 1 };
+    fn report_hangs(&mut self, limit: Nanos, now: Nanos) {
+        // A long time between two polls means that the watcher was stopped, as by Ctrl-Z.
+        let was_watcher_stopped = now - self.last_poll_at > (limit / 2).max(SECOND / 4);
+        self.last_poll_at = now;
+        if was_watcher_stopped || self.is_stopped_in_call(now) {
+            self.running_since = now;
+        }
+        for index in 0..self.threads.len() {
+            if let Some(hang) = self.new_hang(&self.threads[index], limit, now) {
+                self.threads[index].reported_hang_start = hang.stall.call.start;
+                let stall = self.with_context(hang, now);
+                self.report(stall);
+            }
+        }
+    }
+
+    fn is_stopped_in_call(&self, now: Nanos) -> bool {
+        self.long_calls_in_progress(now).next().is_some()
+            && !matches!(procfs::state(self.pid), State::Running)
+    }
+
+    /// Returns the thread's call in progress, if that is a hang that has not been reported yet.
+    fn new_hang(&self, thread: &Thread, limit: Nanos, now: Nanos) -> Option<SlowCall> {
+        let start = thread.current?.start;
+        if start == thread.reported_hang_start || now < start.max(self.running_since) + limit {
+            return None;
+        }
+        let hang = thread.current_as_hang(now)?;
+        let allowed = match hang.stall.kind {
+            CallKind::SetUp => SET_UP_HANG_LIMIT,
+            _ => 2 * hang.stall.usual.unwrap_or(0),
+        };
+        (hang.stall.call.took >= allowed).then_some(hang)
+    }
+
+    /// Adds a stall to the log, the recording and the report.
+    fn report(&mut self, mut stall: Stall) {
+        stall.is_early = stall.call.start < self.started_at + START_UP_TIME;
+        let cause = stall.cause();
+        let is_serious = stall.frames_missed > 0 || cause == Cause::Hang;
+        if is_serious || cause != Cause::Startup {
+            // A hang is weighted, because its length is only how long it has lasted so far.
+            let weight = if cause == Cause::Hang { HANG_WEIGHT } else { 1 };
             let severity = stall.call.took.max(stall.latency).saturating_mul(weight);
             let message = || report::watched::message(&stall, &self.info);
-            self.messages.extend(self.log.offer(is_grave, severity, time::now(), message));
+            self.messages.extend(self.log.offer(is_serious, severity, time::now(), message));
         }
-        self.analyzer
-            .writer
-            .iter_mut()
-            .for_each(|writer| writer.add_stall(&stall, &self.analyzer.analyses));
+        if let Some(writer) = &mut self.analyzer.writer {
+            writer.add_stall(&stall, &self.analyzer.analyses);
+        }
         self.analyzer.analyses.each[0].aggregates.stalls.add(stall);
     }
 
-    fn retire(&mut self, thread: Thread) {
-        self.ended_threads.drain(..usize::from(self.ended_threads.len() == ENDED_THREADS_SHOWN));
-        let last_calls = self.absorb(thread);
-        self.ended_threads.push_back(last_calls);
+    fn remove_ended_threads(&mut self) {
+        let ended: Vec<_> = self.threads.extract_if(.., |thread| thread.has_ended).collect();
+        for thread in ended {
+            let last_calls = thread.last_calls(time::now());
+            push_bounded(&mut self.ended_threads, last_calls, ENDED_THREADS_SHOWN);
+            self.add_times_of(thread);
+        }
     }
 
-    /// Adds a thread's times to the process's, and returns its last calls.
-    fn absorb(&mut self, thread: Thread) -> Vec<CallInfo> {
-        let last_calls = thread.last_calls(time::now());
-        thread
-            .into_times()
-            .for_each(|(name, times)| self.times.entry(name).or_default().join(&times));
-        last_calls
+    fn add_times_of(&mut self, thread: Thread) {
+        for (function, times) in thread.into_times() {
+            self.times.entry(function).or_default().join(&times);
+        }
     }
 
-    /// Returns its last messages too.
-    pub(super) fn close(mut self, has_ended: bool) -> (Report, Vec<String>) {
-        self.release(Nanos::MAX);
+    /// Stops following the process. Returns its report, and its last messages for the log.
+    pub(super) fn close(mut self, state: State) -> (Report, Vec<String>) {
+        self.release_held(Nanos::MAX);
         self.messages.extend(self.log.last_summaries());
         let mut last_calls = Vec::new();
         for thread in std::mem::take(&mut self.threads) {
-            last_calls.extend(self.absorb(thread));
+            last_calls.extend(thread.last_calls(time::now()));
+            self.add_times_of(thread);
         }
         last_calls.extend(self.ended_threads.into_iter().flatten());
-        let exit_status = self.status.and_then(|it| it.code());
-        let signal = self.status.and_then(|it| it.signal());
-        let called_exit = self.own.is_some_and(|own| own.ring().has_ended.load(Acquire) != 0);
-        let how = match (exit_status, self.status, called_exit) {
-            _ if !has_ended => "it was still running".into(),
-            (Some(0), _, true) | (_, None, true) => ProcessEnd::CLEAN.into(),
-            (Some(code), _, true) => format!("it exited with status {code}"),
-            (Some(code), ..) => format!("it called _exit({code}), which runs no exit handlers"),
-            (_, Some(status), _) => format!("it was ended by {status}"),
-            _ => "it ended by a signal or by _exit; only its own parent was told which".into(),
-        };
-        let process = Some(ProcessEnd {
-            how,
-            exit_status,
-            signal,
+
+        let called_exit = self.process_ring.is_some_and(|ring| ring.has_ended());
+        let status = if let State::Ended(status) = state { status } else { None };
+        let process_end = ProcessEnd {
+            how: describe_end(state, called_exit),
+            exit_status: status.and_then(|status| status.code()),
+            signal: status.and_then(|status| status.signal()),
+            first_error: self.first_error,
             last_calls,
+            records_lost: self.records_lost,
             calls: self.times.into_iter().collect(),
-            ..self.end
-        });
+        };
         let end = End {
             at: time::now(),
             unix_offset: time::unix_offset(),
             warnings: self.warnings.into_iter().collect(),
-            process,
+            process: Some(process_end),
             ..End::default()
         };
-        (self.analyzer.close(self.started_at, vec![(self.counters, end)]), self.messages)
+        let report = self.analyzer.close(self.started_at, vec![(self.counters, end)]);
+        (report, self.messages)
+    }
+}
+
+/// Says how a process ended. `called_exit` is whether it ran its exit handlers.
+fn describe_end(state: State, called_exit: bool) -> String {
+    match state {
+        State::Running | State::Stopped => "it was still running".into(),
+        State::Ended(None) if called_exit => ProcessEnd::CLEAN.into(),
+        State::Ended(None) => {
+            "it ended by a signal or by _exit; only its parent process knows which".into()
+        }
+        State::Ended(Some(status)) => match status.code() {
+            Some(0) if called_exit => ProcessEnd::CLEAN.into(),
+            Some(code) if called_exit => format!("it exited with status {code}"),
+            Some(code) => format!("it called _exit({code}), which runs no exit handlers"),
+            None => format!("it was ended by {status}"),
+        },
     }
 }

@@ -1,4 +1,4 @@
-//! The watcher's end of one thread's ring.
+//! The watcher's end of one ring. `injected/ring.rs` describes the layout and the protocol.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -8,64 +8,85 @@ use std::sync::atomic::{AtomicU64, fence};
 
 use memmap2::MmapRaw;
 
-use super::ring::{self, NAME_BITS, RECORDS, Ring, Words};
+use super::ring::{self, NAME_BITS, RECORDS, Ring, Words, call_word};
 use crate::base::time::Nanos;
 use crate::base::usage::Usage;
 
-/// Names are offsets, for `Reader::name`.
+/// One driver call. Its names are offsets, which [`Reader::name`] resolves.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Call {
     pub(super) function: u32,
     pub(super) kernel: u32,
     pub(super) library: u32,
     pub(super) start: Nanos,
-    /// `None` while it is in progress.
+    /// `None` while the call is in progress.
     pub(super) end: Option<Nanos>,
     pub(super) result: u32,
+    /// The start of the call's host memory, or zero if it has none.
     pub(super) address: u64,
     pub(super) bytes: u64,
 }
 
 impl Call {
-    /// Zero unless it has one. It is from the middle, as a static array can begin in the program's file.
+    fn decode(words: Words<u64>) -> Self {
+        let names = words[call_word::NAMES];
+        let name = |index: u32| (names >> (index * NAME_BITS)) as u32 % (1 << NAME_BITS);
+        let start = words[call_word::START];
+        let end = words[call_word::END];
+        Self {
+            function: name(0),
+            kernel: name(1),
+            library: name(2),
+            start,
+            end: (end > 0).then_some(end.max(start)),
+            result: words[call_word::RESULT] as u32,
+            address: words[call_word::ADDRESS],
+            bytes: words[call_word::BYTES],
+        }
+    }
+
+    /// Returns an address in the call's host memory, or zero if it has none. The address is from the
+    /// middle, because a static array can begin in a page that is mapped from the program's file.
     pub(super) fn host_address(&self) -> u64 {
         if self.address == 0 { 0 } else { self.address.wrapping_add(self.bytes / 2) }
     }
 }
 
+/// One record of a ring.
 pub(super) enum Event {
     Call(Call),
-    /// Totals, whose `busy` is the moment. They are from the end of the next call, or else of a gap.
-    Counters {
-        totals: Usage,
-        is_after: bool,
-    },
-    Range {
-        at: Nanos,
-        begins: bool,
-    },
-    /// So many records were written over.
+    /// The thread's totals at the end of a gap. `busy` holds the time of the reading.
+    CountersAfterGap(Usage),
+    /// The thread's totals at the end of the call whose event comes next.
+    CountersAfterCall(Usage),
+    /// An NVTX range that marks a frame began at this time.
+    FrameStart(Nanos),
+    FrameEnd(Nanos),
+    /// This many records were overwritten before they could be read.
     Lost(u64),
+}
+
+impl Event {
+    /// Returns `None` for a kind of record that does not exist.
+    fn decode(words: Words<u64>) -> Option<Self> {
+        let [kind, at, on_cpu, run_queue, minor_faults, major_faults, sleeps, preemptions] = words;
+        let totals =
+            Usage { busy: at, on_cpu, run_queue, minor_faults, major_faults, sleeps, preemptions };
+        match kind {
+            ring::CALL => Some(Self::Call(Call::decode(words))),
+            ring::COUNTERS_AFTER_GAP => Some(Self::CountersAfterGap(totals)),
+            ring::COUNTERS_AFTER_CALL => Some(Self::CountersAfterCall(totals)),
+            ring::FRAME_START => Some(Self::FrameStart(at)),
+            ring::FRAME_END => Some(Self::FrameEnd(at)),
+            _ => None,
+        }
+    }
 }
 
 pub(super) struct Reader {
     memory: MmapRaw,
+    /// How many records have been read or given up as lost.
     read: u64,
-}
-
-fn call_of([_, names, start, end, result, address, bytes, _]: Words<u64>) -> Call {
-    let [function, kernel, library] =
-        [0, 1, 2].map(|place| (names >> (place * NAME_BITS)) as u32 % (1 << NAME_BITS));
-    Call {
-        function,
-        kernel,
-        library,
-        start,
-        end: (end > 0).then_some(end.max(start)),
-        result: result as u32,
-        address,
-        bytes,
-    }
 }
 
 fn load(words: &Words<AtomicU64>) -> Words<u64> {
@@ -73,73 +94,91 @@ fn load(words: &Words<AtomicU64>) -> Words<u64> {
 }
 
 impl Reader {
-    /// `None` while the file is still being made.
+    /// Maps a ring's file. Returns `None` if its thread has not finished creating it.
     pub(super) fn open(path: &Path) -> Option<Self> {
         let file = File::options().read(true).write(true).open(path).ok()?;
-        let reader = Self {
-            memory: MmapRaw::map_raw(&file).ok().filter(|it| it.len() == size_of::<Ring>())?,
-            read: 0,
-        };
+        let memory = MmapRaw::map_raw(&file).ok()?;
+        if memory.len() != size_of::<Ring>() {
+            return None;
+        }
+        let reader = Self { memory, read: 0 };
         (reader.ring().process_id.load(Acquire) != 0).then_some(reader)
     }
 
-    pub(super) fn ring(&self) -> &Ring {
-        // SAFETY: the mapping is as large as a ring, whose fields are atomics that any bytes suit.
+    fn ring(&self) -> &Ring {
+        // SAFETY: the mapping is page-aligned, and `open` has checked that it is as large as a ring.
+        // A ring consists of atomics, for which any bytes are valid and concurrent writes are allowed.
         unsafe { &*self.memory.as_ptr().cast() }
     }
 
+    pub(super) fn process_id(&self) -> u32 {
+        self.ring().process_id.load(Relaxed)
+    }
+
+    /// Returns zero for the ring that stands for the whole process.
+    pub(super) fn thread_id(&self) -> u32 {
+        self.ring().thread_id.load(Relaxed)
+    }
+
+    /// Returns why the process cannot be watched, or zero if it can.
+    pub(super) fn refusal(&self) -> u32 {
+        self.ring().refusal.load(Relaxed)
+    }
+
+    /// Returns whether the ring's thread has ended, or its process has called `exit`.
+    pub(super) fn has_ended(&self) -> bool {
+        self.ring().has_ended.load(Acquire) != 0
+    }
+
+    /// Returns the name at an offset of the ring's table, or `None` for offset zero.
     pub(super) fn name(&self, offset: u32) -> Option<String> {
         let bytes = self.ring().names.get(offset as usize..)?.iter().map(|byte| byte.load(Relaxed));
         let bytes: Vec<_> = bytes.take_while(|&byte| byte != 0).collect();
         (!bytes.is_empty()).then(|| String::from_utf8_lossy(&bytes).replace(char::is_control, " "))
     }
 
+    /// Returns the call that the thread is in, or `None` if it is in none or has just moved on.
     pub(super) fn current(&self) -> Option<Call> {
-        let started_at = || self.ring().current[2].load(Acquire);
-        let start = started_at();
-        let call = call_of(load(&self.ring().current));
+        // The start acts as the version of a sequence lock: if it is the same before and after, the
+        // other words belong to that call.
+        let load_start = || self.ring().current[call_word::START].load(Acquire);
+        let start = load_start();
+        let call = Call::decode(load(&self.ring().current));
         fence(Acquire);
-        (start != 0 && start == started_at()).then_some(call)
+        (start != 0 && start == load_start()).then_some(call)
     }
 
-    /// All that is new.
-    pub(super) fn drain(&mut self, events: &mut Vec<Event>) {
-        let until = self.ring().written.load(Acquire);
-        let mut lost = 0;
-        let from = self.read.max(until.saturating_sub(RECORDS as u64));
-        lost += from - self.read;
-        for index in from..until {
-            let words = load(&self.ring().records[index as usize % RECORDS]);
-            fence(Acquire);
-            if self.ring().written.load(Relaxed) >= index + RECORDS as u64 {
+    /// Returns the events that have been written since the last call, in order.
+    pub(super) fn drain(&mut self) -> Vec<Event> {
+        let mut events = Vec::new();
+        let written = self.ring().written.load(Acquire);
+        let oldest_kept = self.read.max(written.saturating_sub(RECORDS as u64));
+        let mut lost = oldest_kept - self.read;
+        for index in oldest_kept..written {
+            let Some(words) = self.read_record(index) else {
                 lost += 1;
                 continue;
-            }
-            events
-                .extend(Some(std::mem::take(&mut lost)).filter(|&lost| lost > 0).map(Event::Lost));
-            let [kind, at, on_cpu, run_queue, minor_faults, major_faults, sleeps, preemptions] =
-                words;
-            let totals = Usage {
-                busy: at,
-                on_cpu,
-                run_queue,
-                minor_faults,
-                major_faults,
-                sleeps,
-                preemptions,
             };
-            events.extend(match kind {
-                ring::CALL => Some(Event::Call(call_of(words))),
-                ring::COUNTERS_BEFORE | ring::COUNTERS_AFTER => {
-                    Some(Event::Counters { totals, is_after: kind == ring::COUNTERS_AFTER })
-                }
-                ring::RANGE_BEGINS | ring::RANGE_ENDS => {
-                    Some(Event::Range { at, begins: kind == ring::RANGE_BEGINS })
-                }
-                _ => None,
-            });
+            if lost > 0 {
+                events.push(Event::Lost(lost));
+                lost = 0;
+            }
+            if let Some(event) = Event::decode(words) {
+                events.push(event);
+            }
         }
-        events.extend((lost > 0).then_some(Event::Lost(lost)));
-        self.read = self.read.max(until);
+        if lost > 0 {
+            events.push(Event::Lost(lost));
+        }
+        self.read = self.read.max(written);
+        events
+    }
+
+    /// Returns a record, or `None` if the thread may have begun to overwrite it meanwhile.
+    fn read_record(&self, index: u64) -> Option<Words<u64>> {
+        let words = load(&self.ring().records[index as usize % RECORDS]);
+        fence(Acquire);
+        let is_intact = self.ring().written.load(Relaxed) < index + RECORDS as u64;
+        is_intact.then_some(words)
     }
 }

@@ -1,37 +1,56 @@
-//! Follows one thread of a watched program, and picks out its calls and gaps that were slow.
+//! Follows one thread of a watched program, and picks out its slow calls, slow gaps and frames.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use super::reader::{Call, Event, Reader};
 use super::ring::SLOW;
-use super::usual::{Key, Usual};
-use super::{FrameMark, proc};
+use super::usual::{Boundary, CallKey, Key, UsualTimes};
+use super::{FrameMark, procfs};
 use crate::base::time::Nanos;
 use crate::base::usage::Usage;
 use crate::diagnose::{CallKind, Stall};
 use crate::timing::{CallInfo, Distribution, Interval};
 
-const LAST_CALLS: usize = 8;
-const LONG_CALLS: usize = 64;
+const LAST_CALLS_KEPT: usize = 8;
+const SLOW_CALLS_KEPT: usize = 64;
 const LONGEST_KERNEL_NAME: usize = 120;
-const NOT_READY: u32 = 600;
-/// Their errors are answers.
-const QUESTIONS: [&str; 4] = ["Attribute", "GetProcAddress", "GetGlobal", "cuCtxGet"];
-/// A frame's edges bound a gap as calls do. No function's name has such an offset.
-const FRAME_START: Key = (u32::MAX, 0, 0);
-const FRAME_END: Key = (u32::MAX, 1, 0);
+const CUDA_SUCCESS: u32 = 0;
+const CUDA_ERROR_NOT_READY: u32 = 600;
+/// A function whose name contains one of these is a query. An error from it is a normal answer.
+const QUERIES: [&str; 4] = ["Attribute", "GetProcAddress", "GetGlobal", "cuCtxGet"];
 
-/// What a thread has to tell its process, in order.
-pub(super) enum Sighting {
-    /// With the host address of a copy.
-    Slow(Box<Stall>, u64),
+/// Something that a thread reports to its process.
+pub(super) enum Observation {
+    Slow(Box<SlowCall>),
     Frame(Interval),
+    /// The thread's first call that failed.
     Error(Box<CallInfo>),
-    Registered(u64, u64),
+    Registered {
+        address: u64,
+        bytes: u64,
+    },
+    Unregistered {
+        address: u64,
+    },
+    /// This many of the thread's records were overwritten before they were read.
     Lost(u64),
 }
 
+/// A call or a gap that may turn out to be a stall.
+pub(super) struct SlowCall {
+    pub(super) stall: Stall,
+    /// An address in the call's host memory, or zero.
+    pub(super) host_address: u64,
+}
+
+/// A call that a thread was in during another thread's stall.
+pub(super) struct ConcurrentCall {
+    pub(super) overlap: Nanos,
+    pub(super) call: CallInfo,
+    pub(super) host_address: u64,
+}
+
+/// A driver function that the thread has called.
 struct Function {
     name: String,
     kind: CallKind,
@@ -42,91 +61,273 @@ pub(super) struct Thread {
     reader: Reader,
     pub(super) id: u32,
     name: String,
+    /// The functions, by the offset of their name.
     functions: HashMap<u32, Function>,
-    /// Whether each function and kernel marks a frame.
+    /// Caches whether a call marks a frame, by the offsets of its function's and its kernel's name.
     marks: HashMap<(u32, u32), bool>,
-    usual: Usual,
+    usual: UsualTimes,
+    /// The latest reading of the thread's counters.
     totals: Option<Usage>,
-    /// Of the next call's gap, and of that call.
-    usages: [Usage; 2],
+    /// The counters of the gap before the next call. Zero unless the thread read them then.
+    gap_usage: Usage,
+    /// The counters of the next call. Zero unless the thread read them then.
+    call_usage: Usage,
     /// What the gap in progress began with, and when.
-    previous: Option<(Key, Nanos)>,
-    /// The last launch, unless this thread has waited since.
-    pub(super) unawaited: Option<Call>,
-    last: VecDeque<Call>,
-    long: VecDeque<Call>,
+    gap_start: Option<(Boundary, Nanos)>,
+    /// The thread's last launch, unless it has waited for the GPU since.
+    outstanding_launch: Option<Call>,
+    last_calls: VecDeque<Call>,
+    slow_calls: VecDeque<Call>,
+    /// The call that the thread was in at the last poll.
     pub(super) current: Option<Call>,
-    /// The start of the call that was last called a hang.
-    pub(super) hang_told: Nanos,
-    frame_began_at: Option<Nanos>,
-    has_erred: bool,
+    /// The start of the last call that was reported as a hang.
+    pub(super) reported_hang_start: Nanos,
+    frame_start: Option<Nanos>,
+    has_failed_call: bool,
     pub(super) has_ended: bool,
+    /// What the poll in progress has found.
+    observations: Vec<Observation>,
+}
+
+/// Appends to a queue that keeps only its last `capacity` items.
+pub(super) fn push_bounded<T>(queue: &mut VecDeque<T>, item: T, capacity: usize) {
+    if queue.len() == capacity {
+        queue.pop_front();
+    }
+    queue.push_back(item);
 }
 
 impl Thread {
     pub(super) fn new(reader: Reader) -> Self {
-        let process_id = reader.ring().process_id.load(Relaxed);
-        let id = reader.ring().thread_id.load(Relaxed);
-        let (functions, marks, usual, usages, last, long) = Default::default();
-        let name = proc::name(process_id, id).unwrap_or("?".into());
+        let id = reader.thread_id();
+        let name = procfs::thread_name(reader.process_id(), id).unwrap_or("?".into());
         Self {
             reader,
             id,
             name,
-            functions,
-            marks,
-            usual,
+            functions: HashMap::new(),
+            marks: HashMap::new(),
+            usual: UsualTimes::default(),
             totals: None,
-            usages,
-            previous: None,
-            unawaited: None,
-            last,
-            long,
+            gap_usage: Usage::default(),
+            call_usage: Usage::default(),
+            gap_start: None,
+            outstanding_launch: None,
+            last_calls: VecDeque::new(),
+            slow_calls: VecDeque::new(),
             current: None,
-            hang_told: 0,
-            frame_began_at: None,
-            has_erred: false,
+            reported_hang_start: 0,
+            frame_start: None,
+            has_failed_call: false,
             has_ended: false,
+            observations: Vec::new(),
         }
     }
 
-    /// Without the suffix of its version.
-    fn function_name(&self, call: &Call) -> String {
-        self.reader
-            .name(call.function)
-            .unwrap_or("?".into())
-            .split('_')
-            .next()
-            .unwrap_or_default()
-            .into()
+    /// Reads the thread's new records, and returns what they show, in order.
+    pub(super) fn poll(&mut self, mark: Option<&FrameMark>) -> Vec<Observation> {
+        // These two are read before the records. A call that is no longer current, and every call
+        // of a thread that has ended, is then certain to be among the records.
+        self.has_ended = self.reader.has_ended();
+        self.current = self.reader.current();
+        for event in self.reader.drain() {
+            match event {
+                Event::Call(call) => self.on_call(call, mark),
+                Event::CountersAfterGap(totals) => self.gap_usage = self.advance_totals(totals),
+                Event::CountersAfterCall(totals) => self.call_usage = self.advance_totals(totals),
+                Event::FrameStart(at) => {
+                    self.on_frame_boundary(Boundary::FrameStart, at, "the frame's start");
+                    self.frame_start = Some(at);
+                }
+                Event::FrameEnd(at) => {
+                    self.on_frame_boundary(Boundary::FrameEnd, at, "the frame's end");
+                    self.end_frame(at);
+                }
+                Event::Lost(count) => {
+                    self.totals = None;
+                    self.gap_start = None;
+                    self.frame_start = None;
+                    self.observations.push(Observation::Lost(count));
+                }
+            }
+        }
+        // The current call may have returned while the records were being read.
+        if let Some(last) = self.last_calls.back() {
+            self.current.take_if(|current| last.start >= current.start);
+        }
+        std::mem::take(&mut self.observations)
     }
 
-    fn kernel_name(&self, call: &Call) -> Option<String> {
-        let name = self.reader.name(call.kernel)?;
-        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
-        let plain = cpp_demangle::Symbol::new(&name)
-            .ok()
-            .and_then(|symbol| symbol.demangle_with_options(&options).ok());
-        Some(plain.as_ref().unwrap_or(&name).chars().take(LONGEST_KERNEL_NAME).collect())
+    /// Takes a new reading of the counters, and returns their change since the previous one.
+    fn advance_totals(&mut self, totals: Usage) -> Usage {
+        match self.totals.replace(totals) {
+            Some(before) => totals.since(before),
+            None => Usage::default(),
+        }
     }
 
-    pub(super) fn describe(&self, call: &Call, now: Nanos) -> CallInfo {
-        let function = self.function_name(call);
-        let kernel = self.kernel_name(call);
+    fn on_frame_boundary(&mut self, boundary: Boundary, at: Nanos, name: &str) {
+        let describe = |_: &Self| CallInfo { span: name.into(), ..CallInfo::default() };
+        self.end_gap(boundary, Interval { start: at, end: at }, describe);
+        self.clear_usage();
+    }
+
+    fn end_frame(&mut self, end: Nanos) {
+        if let Some(start) = self.frame_start.take() {
+            self.observations.push(Observation::Frame(Interval { start, end }));
+        }
+    }
+
+    fn clear_usage(&mut self) {
+        self.gap_usage = Usage::default();
+        self.call_usage = Usage::default();
+    }
+
+    fn on_call(&mut self, call: Call, mark: Option<&FrameMark>) {
+        let end = call.end.unwrap_or(call.start);
+        let took = end - call.start;
+        let function = self.function(&call);
+        function.times.add(took);
+        let kind = function.kind;
+        let key = self.key(&call, kind);
+
+        let interval = Interval { start: call.start, end };
+        self.end_gap(Boundary::Call(key), interval, |thread| thread.describe(&call, end));
+        if took >= SLOW {
+            self.observations.push(Observation::Slow(self.slow_call(&call, kind, end).into()));
+            push_bounded(&mut self.slow_calls, call, SLOW_CALLS_KEPT);
+        }
+        self.usual.add(Key::Call(key), took);
+        self.clear_usage();
+
+        if call.result == CUDA_SUCCESS {
+            self.apply_effects(call, kind);
+        } else {
+            self.on_failed_call(&call);
+        }
+        if let Some(FrameMark::Call(name)) = mark
+            && self.has_name(&call, name)
+        {
+            self.end_frame(end);
+            self.frame_start = Some(end);
+        }
+        push_bounded(&mut self.last_calls, call, LAST_CALLS_KEPT);
+    }
+
+    /// Ends the gap in progress at `boundary`, which lasts for `interval`, and begins the next gap
+    /// after it. A slow gap is named after the boundary, which `describe` gives.
+    fn end_gap(
+        &mut self,
+        boundary: Boundary,
+        interval: Interval,
+        describe: impl FnOnce(&Self) -> CallInfo,
+    ) {
+        let Some((from, start)) = self.gap_start.replace((boundary, interval.end)) else { return };
+        let key = Key::Gap { from, to: boundary };
+        let took = interval.start.saturating_sub(start);
+        if took >= SLOW {
+            let CallInfo { span, kernel, .. } = describe(self);
+            let call = CallInfo {
+                span: format!("before {span}"),
+                thread_id: self.id,
+                thread: self.name.clone(),
+                kernel,
+                start,
+                took,
+                has_returned: true,
+                ..CallInfo::default()
+            };
+            let usual = self.usual.of(key);
+            let stall = Stall { call, usual, usage: self.gap_usage, ..Stall::default() };
+            self.observations.push(Observation::Slow(SlowCall { stall, host_address: 0 }.into()));
+        }
+        self.usual.add(key, took);
+    }
+
+    /// Tracks what a successful call has done to the outstanding work and to pinned memory.
+    fn apply_effects(&mut self, call: Call, kind: CallKind) {
+        let Call { address, bytes, .. } = call;
+        match (kind, self.functions[&call.function].name.as_str()) {
+            (CallKind::Launch, _) => self.outstanding_launch = Some(call),
+            (CallKind::Synchronize, _) | (_, "cuMemcpyDtoH" | "cuStreamQuery") => {
+                self.outstanding_launch = None;
+            }
+            (_, "cuMemHostRegister") if bytes > 0 => {
+                self.observations.push(Observation::Registered { address, bytes });
+            }
+            (_, "cuMemHostRegister" | "cuMemHostUnregister") => {
+                self.observations.push(Observation::Unregistered { address });
+            }
+            _ => {}
+        }
+    }
+
+    fn on_failed_call(&mut self, call: &Call) {
+        if self.has_failed_call || call.result == CUDA_ERROR_NOT_READY {
+            return;
+        }
+        let name = &self.functions[&call.function].name;
+        if !QUERIES.iter().any(|part| name.contains(part)) {
+            self.has_failed_call = true;
+            self.observations.push(Observation::Error(self.describe(call, 0).into()));
+        }
+    }
+
+    /// Returns whether the call's function or kernel is called `name`, which must never change.
+    fn has_name(&mut self, call: &Call, name: &str) -> bool {
+        *self.marks.entry((call.function, call.kernel)).or_insert_with(|| {
+            function_name(&self.reader, call) == name
+                || kernel_name(&self.reader, call).is_some_and(|kernel| kernel == name)
+        })
+    }
+
+    fn function(&mut self, call: &Call) -> &mut Function {
+        self.functions.entry(call.function).or_insert_with(|| {
+            let name = function_name(&self.reader, call);
+            Function { kind: CallKind::of(&name), name, times: Distribution::default() }
+        })
+    }
+
+    fn key(&self, call: &Call, kind: CallKind) -> CallKey {
+        // How long a wait usually takes depends on the kernel that it waits for.
+        let kernel = match self.outstanding_launch {
+            Some(launch) if kind.can_wait() => launch.kernel,
+            _ => call.kernel,
+        };
+        let magnitude = call.bytes.checked_ilog2().unwrap_or(0);
+        CallKey { function: call.function, kernel, magnitude }
+    }
+
+    fn slow_call(&self, call: &Call, kind: CallKind, now: Nanos) -> SlowCall {
+        let stall = Stall {
+            call: self.describe(call, now),
+            is_hang: call.end.is_none() || call.start == self.reported_hang_start,
+            kind,
+            usual: self.usual.of(Key::Call(self.key(call, kind))),
+            usage: self.call_usage,
+            outstanding: self.outstanding_launch.map(|launch| self.describe(&launch, now).span),
+            ..Stall::default()
+        };
+        SlowCall { stall, host_address: call.host_address() }
+    }
+
+    /// Resolves a call's names. A call in progress is described as far as it has come at `now`.
+    fn describe(&self, call: &Call, now: Nanos) -> CallInfo {
+        let function = function_name(&self.reader, call);
+        let kernel = kernel_name(&self.reader, call);
+        let library_path = self.reader.name(call.library);
         CallInfo {
-            span: kernel
-                .as_ref()
-                .map_or(function.clone(), |kernel| format!("{function}({kernel})")),
+            span: match &kernel {
+                Some(kernel) => format!("{function}({kernel})"),
+                None => function,
+            },
             thread_id: self.id,
             thread: self.name.clone(),
             kernel,
             bytes: (call.bytes > 0).then_some(call.bytes.min(1 << 58)),
             memory: None,
             memory_path: None,
-            library: self
-                .reader
-                .name(call.library)
-                .and_then(|path| path.rsplit('/').next().map(String::from)),
+            library: library_path.and_then(|path| path.rsplit('/').next().map(String::from)),
             start: call.start,
             took: call.end.unwrap_or(now).saturating_sub(call.start),
             has_returned: call.end.is_some(),
@@ -134,198 +335,54 @@ impl Thread {
         }
     }
 
-    fn key(&self, call: &Call, kind: CallKind) -> Key {
-        let kernel =
-            self.unawaited.filter(|_| kind.can_wait()).map_or(call.kernel, |launch| launch.kernel);
-        (call.function, kernel, call.bytes.checked_ilog2().unwrap_or(0))
-    }
-
-    /// The call in progress, as far as it has come.
-    pub(super) fn stuck(&self, now: Nanos) -> Option<(Stall, u64)> {
+    /// Returns the call in progress as a hang.
+    pub(super) fn current_as_hang(&self, now: Nanos) -> Option<SlowCall> {
         let call = self.current.as_ref()?;
-        let kind = CallKind::of(&self.function_name(call));
-        Some((
-            self.stall(call, kind, self.usual.of(self.key(call, kind), None), now),
-            call.host_address(),
-        ))
+        let kind = CallKind::of(&function_name(&self.reader, call));
+        Some(self.slow_call(call, kind, now))
     }
 
-    fn stall(&self, call: &Call, kind: CallKind, usual: Option<Nanos>, now: Nanos) -> Stall {
-        let outstanding = self.unawaited.map(|launch| self.describe(&launch, now).span);
-        Stall {
-            call: self.describe(call, now),
-            is_hang: call.end.is_none() || call.start == self.hang_told,
-            kind,
-            usual,
-            usage: self.usages[1],
-            outstanding,
-            ..Stall::default()
-        }
-    }
-
-    /// Its longest call within that time, and a copy's address.
-    pub(super) fn inside_during(
-        &self,
-        during: Interval,
-        now: Nanos,
-    ) -> Option<(Nanos, CallInfo, u64)> {
-        let overlap = |call: &&Call| {
-            Interval { start: call.start, end: call.end.unwrap_or(now) }.overlap(&during)
+    /// Returns the thread's slow or current call that overlaps `interval` the most, if any does.
+    pub(super) fn call_during(&self, interval: Interval, now: Nanos) -> Option<ConcurrentCall> {
+        let overlap = |call: &Call| {
+            Interval { start: call.start, end: call.end.unwrap_or(now) }.overlap(&interval)
         };
-        let call = self
-            .current
-            .iter()
-            .chain(&self.long)
-            .max_by_key(overlap)
-            .filter(|call| overlap(call) > 0)?;
-        Some((overlap(&call), self.describe(call, now), call.host_address()))
+        let call = self.current.iter().chain(&self.slow_calls).max_by_key(|call| overlap(call))?;
+        (overlap(call) > 0).then(|| ConcurrentCall {
+            overlap: overlap(call),
+            call: self.describe(call, now),
+            host_address: call.host_address(),
+        })
     }
 
+    /// Returns the name of the thread's outstanding launch, if that began before `moment`.
+    pub(super) fn launch_before(&self, moment: Nanos) -> Option<String> {
+        let launch = self.outstanding_launch.filter(|launch| launch.start < moment)?;
+        Some(self.describe(&launch, moment).span)
+    }
+
+    /// Returns the thread's last few calls, the oldest first, including any call in progress.
     pub(super) fn last_calls(&self, now: Nanos) -> Vec<CallInfo> {
-        self.last.iter().chain(&self.current).map(|call| self.describe(call, now)).collect()
+        self.last_calls.iter().chain(&self.current).map(|call| self.describe(call, now)).collect()
     }
 
+    /// Returns the name and the times of each function that the thread has called.
     pub(super) fn into_times(self) -> impl Iterator<Item = (String, Distribution)> {
         self.functions.into_values().map(|function| (function.name, function.times))
     }
+}
 
-    pub(super) fn follow(&mut self, mark: Option<&FrameMark>, sightings: &mut Vec<Sighting>) {
-        // These first: a call that has left the one is then among the records.
-        (self.has_ended, self.current) =
-            (self.reader.ring().has_ended.load(Acquire) != 0, self.reader.current());
-        let mut events = Vec::new();
-        self.reader.drain(&mut events);
-        for event in events {
-            match event {
-                Event::Call(call) => self.note(call, mark, sightings),
-                Event::Counters { totals, is_after } => {
-                    self.usages[usize::from(is_after)] = self
-                        .totals
-                        .replace(totals)
-                        .map(|before| totals.since(before))
-                        .unwrap_or_default()
-                }
-                Event::Range { at, begins } => self.note_range(at, begins, sightings),
-                Event::Lost(count) => {
-                    self.totals = None;
-                    self.previous = None;
-                    self.frame_began_at = None;
-                    sightings.push(Sighting::Lost(count));
-                }
-            }
-        }
-        self.current
-            .take_if(|current| self.last.back().is_some_and(|last| last.start >= current.start));
-    }
+/// Returns the function's name, without a suffix such as `_v2` or `_ptsz`.
+fn function_name(reader: &Reader, call: &Call) -> String {
+    let name = reader.name(call.function).unwrap_or("?".into());
+    name.split('_').next().unwrap_or_default().into()
+}
 
-    /// Ends the gap before `next`, and begins the one after it. Returns the former if it was slow.
-    fn end_gap(
-        &mut self,
-        next: Key,
-        during: Interval,
-        name: impl FnOnce(&Self) -> CallInfo,
-    ) -> Option<Sighting> {
-        let (after, start) = self.previous.replace((next, during.end))?;
-        let took = during.start.saturating_sub(start);
-        let usual = self.usual.learn(next, Some(after), took)?;
-        let CallInfo { span, kernel, .. } = name(self);
-        let call = CallInfo {
-            span: format!("before {span}"),
-            thread_id: self.id,
-            thread: self.name.clone(),
-            kernel,
-            start,
-            took,
-            has_returned: true,
-            ..CallInfo::default()
-        };
-        let stall = Stall { call, usual, usage: self.usages[0], ..Stall::default() };
-        Some(Sighting::Slow(stall.into(), 0))
-    }
-
-    fn note_range(&mut self, at: Nanos, begins: bool, sightings: &mut Vec<Sighting>) {
-        let (edge, span) = match begins {
-            true => (FRAME_START, "the frame's start"),
-            false => (FRAME_END, "the frame's end"),
-        };
-        let name = |_: &Self| CallInfo { span: span.into(), ..CallInfo::default() };
-        sightings.extend(self.end_gap(edge, Interval { start: at, end: at }, name));
-        self.usages = Default::default();
-        match begins {
-            true => self.frame_began_at = Some(at),
-            false => sightings.extend(
-                self.frame_began_at
-                    .take()
-                    .map(|start| Sighting::Frame(Interval { start, end: at })),
-            ),
-        }
-    }
-
-    fn note(&mut self, call: Call, mark: Option<&FrameMark>, sightings: &mut Vec<Sighting>) {
-        if !self.functions.contains_key(&call.function) {
-            let name = self.function_name(&call);
-            self.functions.insert(
-                call.function,
-                Function { kind: CallKind::of(&name), name, times: Distribution::default() },
-            );
-        }
-        let end = call.end.unwrap_or(call.start);
-        let kind = self.functions[&call.function].kind;
-        let key = self.key(&call, kind);
-        let took = end - call.start;
-        let during = Interval { start: call.start, end };
-        sightings.extend(self.end_gap(key, during, |thread| thread.describe(&call, end)));
-        if let Some(usual) = self.usual.learn(key, None, took) {
-            sightings.push(Sighting::Slow(
-                self.stall(&call, kind, usual, end).into(),
-                call.host_address(),
-            ));
-        }
-        self.usages = Default::default();
-        self.note_effects(call, kind, sightings);
-        if let Some(FrameMark::Call(wanted)) = mark {
-            let is_mark =
-                self.marks.get(&(call.function, call.kernel)).copied().unwrap_or_else(|| {
-                    self.function_name(&call) == *wanted
-                        || self.kernel_name(&call).is_some_and(|name| name == *wanted)
-                });
-            self.marks.insert((call.function, call.kernel), is_mark);
-            sightings.extend(
-                is_mark
-                    .then(|| self.frame_began_at.replace(end))
-                    .flatten()
-                    .map(|start| Sighting::Frame(Interval { start, end })),
-            );
-        }
-        self.functions.entry(call.function).and_modify(|function| function.times.add(took));
-        for (calls, most) in [(&mut self.last, LAST_CALLS)]
-            .into_iter()
-            .chain((took >= SLOW).then_some((&mut self.long, LONG_CALLS)))
-        {
-            calls.drain(..usize::from(calls.len() == most));
-            calls.push_back(call);
-        }
-    }
-
-    fn note_effects(&mut self, call: Call, kind: CallKind, sightings: &mut Vec<Sighting>) {
-        let name = self.functions[&call.function].name.as_str();
-        if ![0, NOT_READY].contains(&call.result)
-            && !self.has_erred
-            && !QUESTIONS.iter().any(|part| name.contains(part))
-        {
-            self.has_erred = true;
-            sightings.push(Sighting::Error(self.describe(&call, 0).into()));
-        }
-        match (kind, name) {
-            _ if call.result != 0 => {}
-            (CallKind::Launch, _) => self.unawaited = Some(call),
-            (CallKind::Synchronize, _) | (_, "cuMemcpyDtoH" | "cuStreamQuery") => {
-                self.unawaited = None
-            }
-            (_, "cuMemHostRegister" | "cuMemHostUnregister") => {
-                sightings.push(Sighting::Registered(call.address, call.bytes))
-            }
-            _ => {}
-        }
-    }
+/// Returns the demangled name of the kernel that the call launches, without its parameters.
+fn kernel_name(reader: &Reader, call: &Call) -> Option<String> {
+    let name = reader.name(call.kernel)?;
+    let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+    let symbol = cpp_demangle::Symbol::new(&name).ok();
+    let demangled = symbol.and_then(|symbol| symbol.demangle_with_options(&options).ok());
+    Some(demangled.as_ref().unwrap_or(&name).chars().take(LONGEST_KERNEL_NAME).collect())
 }

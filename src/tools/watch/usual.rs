@@ -1,42 +1,66 @@
-//! How long each kind of call, and each gap, usually takes.
+//! Learns how long each kind of call, and each kind of gap between calls, usually takes.
 
 use std::collections::HashMap;
 
-use super::ring::SLOW;
 use crate::base::time::Nanos;
 
+/// A usual time is the median of this many.
 const WINDOW: usize = 31;
-/// Then all is learned afresh, which bounds the memory for a program that keeps making new kernels.
-const MOST_KINDS: usize = 1 << 14;
+/// With this many keys, the table is cleared and learned afresh. That bounds the memory for a
+/// program that keeps making new kernels.
+const MAX_KEYS: usize = 1 << 14;
 
-/// A function; its kernel, or the one that it may be waiting for; and the magnitude of its size.
-pub(super) type Key = (u32, u32, u32);
+/// What calls must have in common to be compared. Names are offsets into the ring's table.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct CallKey {
+    pub(super) function: u32,
+    /// The kernel that the call launches, or the one that it may be waiting for.
+    pub(super) kernel: u32,
+    /// The base-2 logarithm of the call's size in bytes.
+    pub(super) magnitude: u32,
+}
 
+/// What a gap can begin or end with.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Boundary {
+    Call(CallKey),
+    FrameStart,
+    FrameEnd,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Key {
+    Call(CallKey),
+    Gap { from: Boundary, to: Boundary },
+}
+
+/// The last `WINDOW` times of one key.
 #[derive(Default)]
-pub(super) struct Usual(HashMap<(Key, Option<Key>), (usize, [Nanos; WINDOW])>);
+struct History {
+    times: [Nanos; WINDOW],
+    count: usize,
+}
 
-impl Usual {
-    /// The median of the last few. `after` is set for the gap between that call and this one.
-    pub(super) fn of(&self, key: Key, after: Option<Key>) -> Option<Nanos> {
-        let &(count, mut times) = self.0.get(&(key, after))?;
-        let times = &mut times[..count.min(WINDOW)];
-        Some(*times.select_nth_unstable((times.len() - 1) / 2).1)
+/// One thread's usual times.
+#[derive(Default)]
+pub(super) struct UsualTimes(HashMap<Key, History>);
+
+impl UsualTimes {
+    /// Returns the usual time, or `None` if the key has not been seen.
+    pub(super) fn of(&self, key: Key) -> Option<Nanos> {
+        let history = self.0.get(&key)?;
+        let mut times = history.times;
+        let count = history.count.min(WINDOW);
+        let (_, median, _) = times[..count].select_nth_unstable((count - 1) / 2);
+        Some(*median)
     }
 
-    /// If it was slow, returns what was usual until then.
-    pub(super) fn learn(
-        &mut self,
-        key: Key,
-        after: Option<Key>,
-        took: Nanos,
-    ) -> Option<Option<Nanos>> {
-        let before = (took >= SLOW).then(|| self.of(key, after));
-        if self.0.len() == MOST_KINDS {
+    pub(super) fn add(&mut self, key: Key, took: Nanos) {
+        if self.0.len() == MAX_KEYS {
             self.0.clear();
         }
-        let (count, times) = self.0.entry((key, after)).or_default();
-        times[*count % WINDOW] = took;
-        *count += 1;
-        before
+        let history = self.0.entry(key).or_default();
+        history.times[history.count % WINDOW] = took;
+        history.count += 1;
     }
 }

@@ -1,4 +1,4 @@
-//! Finds a CUPTI that takes a subscriber, among those that the watcher has listed.
+//! Loads CUPTI and subscribes to its callbacks. The watcher lists the copies of CUPTI to try.
 
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::os::unix::ffi::OsStringExt;
@@ -13,7 +13,7 @@ type Unsubscribe = unsafe extern "C" fn(*mut c_void) -> u32;
 type EnableDomain = unsafe extern "C" fn(u32, *mut c_void, u32) -> u32;
 pub(crate) type InitializeNvtx = unsafe extern "C" fn(*mut c_void) -> c_int;
 
-/// One copy of the library. It is never unloaded.
+/// One loaded copy of CUPTI, which is never unloaded.
 pub(crate) struct Cupti {
     subscribe: Subscribe,
     unsubscribe: Unsubscribe,
@@ -21,12 +21,13 @@ pub(crate) struct Cupti {
     pub(crate) initialize_nvtx: Option<InitializeNvtx>,
 }
 
-/// Returns the CUPTI that now makes the callbacks, or else a ring's `refusal`.
+/// Subscribes `callback` to the first CUPTI that accepts it, and returns that copy. The error is the
+/// `refusal` for the process's ring.
 pub(crate) fn subscribe(callback: Callback, domains: &[u32]) -> Result<Cupti, u32> {
     let list = std::env::var_os(CUPTI_VARIABLE).unwrap_or_default().into_vec();
     let paths: Vec<_> =
         list.split(|&byte| byte == b'\n').filter_map(|path| CString::new(path).ok()).collect();
-    // The program's own comes first, if it has loaded one.
+    // A copy that the program has already loaded is tried first.
     let loaded = paths.iter().filter_map(|path| Cupti::open(path, system::RTLD_NOLOAD));
     let others = paths.iter().filter_map(|path| Cupti::open(path, 0));
     let attempts = loaded.chain(others).map(|cupti| cupti.start_callbacks(callback, domains));
@@ -51,7 +52,8 @@ impl Cupti {
         }
     }
 
-    /// The error is CUPTI's code. It leaves no subscriber, so that another copy can be tried.
+    /// Subscribes, and enables the domains. On failure it returns CUPTI's code and leaves no
+    /// subscriber, so that another copy can be tried.
     fn start_callbacks(self, callback: Callback, domains: &[u32]) -> Result<Self, u32> {
         let mut subscriber = null_mut();
         // SAFETY: `subscriber` is valid for writing, and the callback needs no context.
@@ -72,11 +74,13 @@ impl Cupti {
     }
 }
 
+/// Looks up a function in a library.
+///
 /// # Safety
 /// The library must stay open, and `F` must be a pointer to a function with the symbol's signature.
 unsafe fn symbol<F>(library: *mut c_void, name: &CStr) -> Option<F> {
-    // SAFETY: the library is open, and the name ends in a zero.
+    // SAFETY: the library is open, and the name is NUL-terminated.
     let address = unsafe { system::dlsym(library, name.as_ptr()) };
-    // SAFETY: the caller vouches for the type, and the address is not null.
+    // SAFETY: the caller guarantees that `F` is this function's pointer type, and the address is not null.
     (!address.is_null()).then(|| unsafe { std::mem::transmute_copy(&address) })
 }

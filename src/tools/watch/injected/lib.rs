@@ -1,5 +1,8 @@
-//! What `steadyframe watch` puts into a program. The CUDA driver loads it, and it has CUPTI call it
-//! around each driver call. It only writes records: whatever goes wrong, the program goes on.
+//! The library that `steadyframe watch` injects into a program.
+//!
+//! The CUDA driver loads it and calls [`InitializeInjection`], which asks CUPTI for a callback before
+//! and after each driver call. The callbacks only write records to the calling thread's ring. If
+//! anything goes wrong, the program carries on unwatched.
 #![allow(unsafe_code)]
 
 mod cupti;
@@ -15,19 +18,27 @@ use std::mem::ManuallyDrop;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::sync::atomic::{
-    AtomicBool,
-    Ordering::{Relaxed, Release},
-};
+use std::sync::atomic::Ordering::Release;
 
 use cupti::Cupti;
-use ring::*;
+use ring::{FOLDER_VARIABLE, RANGE_VARIABLE, Ring, WATCHER_VARIABLE};
 use thread::Thread;
 
+// CUPTI's callback domains.
 const DRIVER_DOMAIN: u32 = 1;
 const NVTX_DOMAIN: u32 = 5;
 
-/// The head of `CUpti_CallbackData`.
+// CUPTI's ids for NVTX functions.
+const NVTX_RANGE_PUSH_A: u32 = 8;
+const NVTX_RANGE_PUSH_W: u32 = 9;
+const NVTX_RANGE_PUSH_EX: u32 = 10;
+const NVTX_RANGE_POP: u32 = 11;
+const NVTX_DOMAIN_RANGE_PUSH_EX: u32 = 33;
+const NVTX_DOMAIN_RANGE_POP: u32 = 34;
+
+const NVTX_MESSAGE_TYPE_ASCII: u32 = 1;
+
+/// The first fields of `CUpti_CallbackData`.
 #[repr(C)]
 struct DriverCall {
     is_exit: u32,
@@ -37,7 +48,7 @@ struct DriverCall {
     kernel: *const c_char,
 }
 
-/// The head of `CUpti_NvtxData`.
+/// The first fields of `CUpti_NvtxData`.
 #[repr(C)]
 struct NvtxCall {
     _name: *const c_char,
@@ -46,112 +57,135 @@ struct NvtxCall {
 
 /// `nvtxEventAttributes_t`.
 #[repr(C)]
-struct Attributes {
+struct NvtxAttributes {
     _others: [u64; 4],
     message_type: u32,
     message: *const c_char,
 }
 
+/// What the watcher has passed in the environment.
 struct Settings {
-    folder: PathBuf,
-    /// A link in `/proc` that goes when it ends.
-    watcher: PathBuf,
-    range: Option<CString>,
+    ring_folder: PathBuf,
+    /// A link in the watcher's folder of `/proc`, which disappears when the watcher ends.
+    watcher_link: PathBuf,
+    /// The name of the NVTX range that marks a frame.
+    frame_range: Option<CString>,
+}
+
+impl Settings {
+    fn from_environment() -> Option<Self> {
+        let ring_folder = std::env::var_os(FOLDER_VARIABLE)?.into();
+        let watcher_pid = std::env::var_os(WATCHER_VARIABLE)?;
+        let frame_range = std::env::var_os(RANGE_VARIABLE);
+        Some(Self {
+            ring_folder,
+            watcher_link: Path::new("/proc").join(watcher_pid).join("cwd"),
+            frame_range: frame_range.and_then(|name| CString::new(name.into_vec()).ok()),
+        })
+    }
 }
 
 static SETTINGS: OnceLock<Option<Settings>> = OnceLock::new();
-static PROCESS: OnceLock<Option<&Ring>> = OnceLock::new();
-/// The one that makes the callbacks.
+static PROCESS_RING: OnceLock<Option<&Ring>> = OnceLock::new();
+/// The copy of CUPTI that makes the callbacks.
 static CUPTI: OnceLock<Cupti> = OnceLock::new();
-/// A child of `fork` has its parent's rings.
-static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-// With no destructor of its own, which `exit` would run before the program's handlers make their calls.
-thread_local!(static THREAD: RefCell<ManuallyDrop<Option<Thread>>> = RefCell::new(ManuallyDrop::new(begin_thread())));
-
-fn begin_thread() -> Option<Thread> {
-    extern "C" fn end_thread(_: *mut c_void) {
-        THREAD.with(|thread| {
-            thread.try_borrow_mut().map(|mut thread| drop(thread.take())).unwrap_or(())
-        });
-    }
-    static KEY: OnceLock<Option<u32>> = OnceLock::new();
-    let mut key = 0;
-    let key = (*KEY
-        .get_or_init(|| (system::pthread_key_create(&mut key, end_thread) == 0).then_some(key)))?;
-    system::pthread_setspecific(key, 1);
-    Thread::new(&settings().filter(|it| it.watcher.exists())?.folder)
-}
-
-fn is_on() -> bool {
-    !IS_FORKED.load(Relaxed)
+thread_local! {
+    // `ManuallyDrop` keeps this from having a destructor, which `exit` would run before the program's
+    // exit handlers make their last calls. A pthread key's destructor drops it instead.
+    static THREAD: RefCell<ManuallyDrop<Option<Thread>>> =
+        RefCell::new(ManuallyDrop::new(begin_thread()));
 }
 
 fn settings() -> Option<&'static Settings> {
-    let read = || {
-        let folder = std::env::var_os(FOLDER_VARIABLE)?.into();
-        let watcher = Path::new("/proc").join(std::env::var_os(WATCHER_VARIABLE)?).join("cwd");
-        Some(Settings {
-            folder,
-            watcher,
-            range: std::env::var_os(RANGE_VARIABLE)
-                .and_then(|name| CString::new(name.into_vec()).ok()),
-        })
-    };
-    SETTINGS.get_or_init(read).as_ref()
+    SETTINGS.get_or_init(Settings::from_environment).as_ref()
 }
 
+/// Returns the settings, unless the watcher has ended and nobody would read a new ring.
+fn settings_if_watched() -> Option<&'static Settings> {
+    settings().filter(|settings| settings.watcher_link.exists())
+}
+
+/// Creates the calling thread's ring, and arranges for [`end_thread`] to run when the thread ends.
+fn begin_thread() -> Option<Thread> {
+    static KEY: OnceLock<Option<u32>> = OnceLock::new();
+    let create_key = || {
+        let mut key = 0;
+        (system::pthread_key_create(&mut key, end_thread) == 0).then_some(key)
+    };
+    let key = (*KEY.get_or_init(create_key))?;
+    // A key's destructor runs only in threads whose value is not null.
+    system::pthread_setspecific(key, 1);
+    Thread::new(&settings_if_watched()?.ring_folder)
+}
+
+extern "C" fn end_thread(_: *mut c_void) {
+    THREAD.with(|thread| {
+        if let Ok(mut thread) = thread.try_borrow_mut() {
+            **thread = None;
+        }
+    });
+}
+
+/// CUPTI calls this on the program's own thread, before and after each driver call and for each NVTX
+/// call.
 unsafe extern "C" fn callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
-    // SAFETY: CUPTI gives each domain its own struct, and each function its own arguments.
-    let note = |thread: &mut Thread| unsafe {
+    if system::is_forked() {
+        return;
+    }
+    let _ = THREAD.try_with(|thread| {
+        let Ok(mut thread) = thread.try_borrow_mut() else { return };
+        let Some(thread) = thread.as_mut() else { return };
         match domain {
-            DRIVER_DOMAIN => match &*data.cast() {
-                DriverCall { is_exit: 0, name, kernel, arguments, .. } => {
-                    thread.enter(id as usize, *name, *kernel, *arguments)
-                }
-                DriverCall { result, .. } => {
-                    thread.leave(id as usize, result.as_ref().copied().unwrap_or(0))
-                }
-            },
-            NVTX_DOMAIN => note_range(thread, id, (*data.cast::<NvtxCall>()).arguments),
+            // SAFETY: in this domain, CUPTI passes the `CUpti_CallbackData` of function `id`.
+            DRIVER_DOMAIN => unsafe { on_driver_call(thread, id, &*data.cast()) },
+            // SAFETY: in this domain, CUPTI passes the `CUpti_NvtxData` of function `id`.
+            NVTX_DOMAIN => unsafe { on_nvtx_call(thread, id, &*data.cast()) },
             _ => {}
         }
-    };
-    if is_on() {
-        let _ = THREAD
-            .try_with(|thread| thread.try_borrow_mut().map(|mut thread| thread.as_mut().map(note)));
+    });
+}
+
+/// # Safety
+/// `call` must be what CUPTI passed for the driver function `id`.
+unsafe fn on_driver_call(thread: &mut Thread, id: u32, call: &DriverCall) {
+    if call.is_exit == 0 {
+        // SAFETY: the caller guarantees that all three pointers are CUPTI's for this function.
+        unsafe { thread.enter(id as usize, call.name, call.kernel, call.arguments) };
+    } else {
+        // SAFETY: on exit, CUPTI's pointer is null or points to the call's `CUresult`.
+        let result = unsafe { call.result.as_ref() };
+        thread.leave(id as usize, result.copied().unwrap_or(0));
     }
 }
 
 /// # Safety
-/// The arguments must be those of the NVTX function with that number.
-unsafe fn note_range(thread: &mut Thread, id: u32, arguments: *const *const c_void) {
-    const ASCII: u32 = 1;
-    // SAFETY: the caller vouches for them.
+/// `call` must be what CUPTI passed for the NVTX function `id`.
+unsafe fn on_nvtx_call(thread: &mut Thread, id: u32, call: &NvtxCall) {
+    // SAFETY: the caller guarantees the arguments of function `id`. Each arm reads the one that
+    // holds the range's name or attributes, and a name that is not null is NUL-terminated.
     let name = unsafe {
-        let message = |index| {
-            (*arguments.add(index))
-                .cast::<Attributes>()
-                .as_ref()
-                .filter(|it| it.message_type == ASCII)
-                .map(|it| it.message)
+        let name_in_attributes = |index| {
+            let attributes = (*call.arguments.add(index)).cast::<NvtxAttributes>().as_ref()?;
+            (attributes.message_type == NVTX_MESSAGE_TYPE_ASCII).then_some(attributes.message)
         };
         let name = match id {
-            8 => Some((*arguments).cast()), // nvtxRangePushA
-            9 => None,                      // nvtxRangePushW
-            10 => message(0),               // nvtxRangePushEx
-            33 => message(1),               // nvtxDomainRangePushEx
-            11 | 34 => return thread.pop_range(),
+            NVTX_RANGE_PUSH_A => Some((*call.arguments).cast()),
+            NVTX_RANGE_PUSH_W => None,
+            NVTX_RANGE_PUSH_EX => name_in_attributes(0),
+            NVTX_DOMAIN_RANGE_PUSH_EX => name_in_attributes(1),
+            NVTX_RANGE_POP | NVTX_DOMAIN_RANGE_POP => return thread.pop_range(),
             _ => return,
         };
         name.filter(|name| !name.is_null()).map(|name| CStr::from_ptr(name))
     };
-    thread.push_range(name.is_some() && name == settings().and_then(|it| it.range.as_deref()));
+    let frame_range = settings().and_then(|settings| settings.frame_range.as_deref());
+    thread.push_range(name.is_some() && name == frame_range);
 }
 
-/// Returns the `refusal` of the process's ring.
+/// Starts the callbacks. Returns the `refusal` for the process's ring, which is zero on success.
 fn subscribe(settings: &Settings) -> u32 {
-    let domains: &[u32] = match settings.range {
+    let domains: &[u32] = match settings.frame_range {
         Some(_) => &[DRIVER_DOMAIN, NVTX_DOMAIN],
         None => &[DRIVER_DOMAIN],
     };
@@ -165,41 +199,38 @@ fn subscribe(settings: &Settings) -> u32 {
 }
 
 extern "C" fn on_exit() {
-    PROCESS
-        .get()
-        .copied()
-        .flatten()
-        .filter(|_| is_on())
-        .inspect(|ring| ring.has_ended.store(1, Release));
+    if let Some(Some(ring)) = PROCESS_RING.get()
+        && !system::is_forked()
+    {
+        ring.has_ended.store(1, Release);
+    }
 }
 
-extern "C" fn in_child() {
-    IS_FORKED.store(true, Relaxed);
-}
-
-/// The driver calls it from `cuInit`.
+/// The entry point that the CUDA driver calls from `cuInit`. It always reports success.
 #[unsafe(no_mangle)]
 pub extern "C" fn InitializeInjection() -> c_int {
-    if let Some(settings) = settings().filter(|it| it.watcher.exists()) {
-        PROCESS.get_or_init(|| {
-            system::pthread_atfork(None, None, Some(in_child));
+    if let Some(settings) = settings_if_watched() {
+        PROCESS_RING.get_or_init(|| {
+            system::track_forks();
             system::atexit(on_exit);
-            // The first one loads the unwinder.
+            // The first backtrace loads the unwinder, which must not delay a timed call.
             system::caller();
-            thread::new_ring(&settings.folder, 0, subscribe(settings))
+            let refusal = subscribe(settings);
+            thread::new_ring(&settings.ring_folder, 0, refusal)
         });
     }
     1
 }
 
-/// NVTX calls it, perhaps before CUDA has started. It has to reach the same CUPTI.
+/// The entry point that NVTX calls, possibly before CUDA has started. It passes the call on to the
+/// copy of CUPTI that makes the driver's callbacks.
 ///
 /// # Safety
-/// `exports` must be NVTX's.
+/// `exports` must be the pointer that NVTX passes to an injection library.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn InitializeInjectionNvtx2(exports: *mut c_void) -> c_int {
     InitializeInjection();
     let Some(initialize) = CUPTI.get().and_then(|cupti| cupti.initialize_nvtx) else { return 0 };
-    // SAFETY: the caller vouches for `exports`.
+    // SAFETY: CUPTI's function takes the same pointer, which the caller guarantees.
     unsafe { initialize(exports) }
 }

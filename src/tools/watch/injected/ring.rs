@@ -1,56 +1,81 @@
-//! The shared memory between one thread of a watched program and the watcher. Both compile this file.
-//! The thread never waits: when the watcher is behind, it writes over its oldest records.
+//! The ring buffer in shared memory through which one thread of a watched program reports to the
+//! watcher. Both the injected library and the watcher compile this file.
+//!
+//! The thread is the only writer, and never waits. If the watcher falls behind, the thread overwrites
+//! its oldest records. The watcher detects that by reading `written` again after each record.
 
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
-/// The folder in which each thread makes its ring's file.
+// The environment variables through which the watcher configures the library.
+
+/// The folder in which each thread creates its ring's file.
 pub(crate) const FOLDER_VARIABLE: &str = "STEADYFRAME_WATCH_FOLDER";
+/// The watcher's process id.
 pub(crate) const WATCHER_VARIABLE: &str = "STEADYFRAME_WATCH_PID";
-/// The names and paths to try, one a line.
+/// The names and paths of the CUPTI libraries to try, one on each line.
 pub(crate) const CUPTI_VARIABLE: &str = "STEADYFRAME_WATCH_CUPTI";
+/// The name of the NVTX range that marks a frame, if there is one.
 pub(crate) const RANGE_VARIABLE: &str = "STEADYFRAME_WATCH_RANGE";
 
-/// A thread that can make no ring leaves a link in that folder, named `PID-ERRNO` and this. Unlike a
-/// file, that takes neither room nor a descriptor.
+/// A thread that cannot create its ring leaves a symbolic link in the folder, named `PID-ERRNO` with
+/// this suffix. Unlike a file, a link needs neither free space nor a descriptor.
 pub(crate) const NO_RING_SUFFIX: &str = ".no-ring";
 
 pub(crate) const RECORDS: usize = 8192;
 pub(crate) const NAME_BYTES: usize = 512 << 10;
-/// After a call or a gap that is so long, in nanoseconds, the thread's counters are read.
+/// The width of an offset into `names`.
+pub(crate) const NAME_BITS: u32 = 20;
+/// A call or a gap counts as slow from this many nanoseconds. The thread reads its counters after it.
 pub(crate) const SLOW: u64 = 200_000;
 
-/// A record's first word. The others are, for a call: its name, its kernel's and its caller's, as
-/// offsets into `names` of 20 bits each; its start; its end; its result; and a copy's host address
-/// and bytes.
-pub(crate) const CALL: u64 = 0;
-/// The time, the time on a CPU and on the run queue, minor and major faults, sleeps and preemptions:
-/// as they stood at the next call's start or range's edge, or at that call's end.
-pub(crate) const COUNTERS_BEFORE: u64 = 1;
-pub(crate) const COUNTERS_AFTER: u64 = 2;
-/// The time.
-pub(crate) const RANGE_BEGINS: u64 = 3;
-pub(crate) const RANGE_ENDS: u64 = 4;
-pub(crate) const NAME_BITS: u32 = 20;
-
-/// A `refusal` beside CUPTI's own codes.
-pub(crate) const NO_CUPTI: u32 = u32::MAX;
-
+/// One record. Its first word is one of the five kinds below.
 pub(crate) type Words<T> = [T; 8];
 
+/// A driver call that has returned. [`call_word`] names the other words.
+pub(crate) const CALL: u64 = 0;
+/// The thread's counters at the end of a gap. The other words are the time, the time on a CPU and on
+/// the run queue, the minor and major faults, the sleeps and the preemptions.
+pub(crate) const COUNTERS_AFTER_GAP: u64 = 1;
+/// The thread's counters at the end of the call whose record comes next, in the same words.
+pub(crate) const COUNTERS_AFTER_CALL: u64 = 2;
+/// The start of an NVTX range that marks a frame. The second word is the time.
+pub(crate) const FRAME_START: u64 = 3;
+/// The end of such a range. The second word is the time.
+pub(crate) const FRAME_END: u64 = 4;
+
+/// The indexes of a call's words.
+pub(crate) mod call_word {
+    /// Three offsets into `names`, of `NAME_BITS` each. From the lowest bits, they name the function,
+    /// the kernel and the calling library.
+    pub(crate) const NAMES: usize = 1;
+    pub(crate) const START: usize = 2;
+    pub(crate) const END: usize = 3;
+    pub(crate) const RESULT: usize = 4;
+    /// The host address of a copy or a registration, or zero.
+    pub(crate) const ADDRESS: usize = 5;
+    pub(crate) const BYTES: usize = 6;
+}
+
+/// The `refusal` for a CUPTI that was not found. Every other refusal is one of CUPTI's own codes.
+pub(crate) const NO_CUPTI: u32 = u32::MAX;
+
+/// Each thread has a ring. Each process has one more, which holds no records, but says whether the
+/// process can be watched and whether it has called `exit`.
 #[repr(C)]
 pub(crate) struct Ring {
-    /// Set last.
+    /// Stored last, so that a value other than zero means that the ring is ready.
     pub(crate) process_id: AtomicU32,
-    /// Zero in the ring that stands for the whole process.
+    /// Zero in the process's ring.
     pub(crate) thread_id: AtomicU32,
     /// Why the process cannot be watched, or zero.
     pub(crate) refusal: AtomicU32,
-    /// The thread has ended; or the process has called `exit`.
+    /// Set when the thread ends or, in the process's ring, when the process calls `exit`.
     pub(crate) has_ended: AtomicU32,
+    /// How many records have been written in all.
     pub(crate) written: AtomicU64,
     /// The call in progress. Its start is written last, and is zero between calls.
     pub(crate) current: Words<AtomicU64>,
     pub(crate) records: [Words<AtomicU64>; RECORDS],
-    /// Each ends in a zero. Offset zero is no name.
+    /// A table of NUL-terminated names. Offset zero means no name.
     pub(crate) names: [AtomicU8; NAME_BYTES],
 }

@@ -1,4 +1,5 @@
-//! What the injected library needs of the C library. It is built without any crate.
+//! The C library's functions that the injected library needs. They are declared here because
+//! `build.rs` compiles the library without any crates. The constants are those of 64-bit Linux.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::fs::File;
@@ -6,6 +7,8 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) const RTLD_LAZY: c_int = 1;
 pub(crate) const RTLD_NOLOAD: c_int = 4;
@@ -22,7 +25,7 @@ unsafe extern "C" {
     pub(crate) fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     pub(crate) fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
     pub(crate) safe fn atexit(handler: extern "C" fn()) -> c_int;
-    pub(crate) safe fn pthread_atfork(
+    safe fn pthread_atfork(
         before: Option<extern "C" fn()>,
         parent: Option<extern "C" fn()>,
         child: Option<extern "C" fn()>,
@@ -50,16 +53,33 @@ unsafe extern "C" {
     fn syscall(number: i64, ...) -> i64;
 }
 
-fn read(clock: c_int) -> u64 {
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Makes [`is_forked`] true in any child that this process forks later.
+pub(crate) fn track_forks() {
+    extern "C" fn in_child() {
+        IS_FORKED.store(true, Relaxed);
+    }
+    pthread_atfork(None, None, Some(in_child));
+}
+
+/// Returns whether this is a child of `fork`. It shares its parent's rings, and must not write them.
+pub(crate) fn is_forked() -> bool {
+    IS_FORKED.load(Relaxed)
+}
+
+fn read_clock(clock: c_int) -> u64 {
     let mut time = [0; 2];
     clock_gettime(clock, &mut time);
-    time[0] * 1_000_000_000 + time[1]
+    let [seconds, nanos] = time;
+    seconds * 1_000_000_000 + nanos
 }
 
 pub(crate) fn now() -> u64 {
-    read(CLOCK_MONOTONIC)
+    read_clock(CLOCK_MONOTONIC)
 }
 
+/// Returns the soft limit on a resource.
 pub(crate) fn limit_on(resource: c_int) -> u64 {
     let mut limits = [0; 2];
     getrlimit(resource, &mut limits);
@@ -67,33 +87,53 @@ pub(crate) fn limit_on(resource: c_int) -> u64 {
 }
 
 pub(crate) fn thread_id() -> u32 {
-    // SAFETY: the call takes nothing.
+    // SAFETY: `gettid` takes no arguments, and touches no memory.
     unsafe { syscall(SYS_GETTID) as u32 }
 }
 
-/// As in a record of counters, after its time.
-pub(crate) fn counters(schedstat: Option<&File>) -> [u64; 6] {
-    let mut usage = [0; 18];
-    let mut text = [0; 64];
-    getrusage(RUSAGE_THREAD, &mut usage);
-    let length = schedstat.and_then(|file| file.read_at(&mut text, 0).ok()).unwrap_or(0);
-    let run_queue =
-        str::from_utf8(&text[..length]).ok().and_then(|text| text.split(' ').nth(1)?.parse().ok());
-    [
-        read(CLOCK_THREAD_CPUTIME_ID),
-        run_queue.unwrap_or(0),
-        usage[8],
-        usage[9],
-        usage[16],
-        usage[17],
-    ]
+/// A thread's totals since it began.
+pub(crate) struct Counters {
+    pub(crate) on_cpu: u64,
+    pub(crate) run_queue: u64,
+    pub(crate) minor_faults: u64,
+    pub(crate) major_faults: u64,
+    pub(crate) sleeps: u64,
+    pub(crate) preemptions: u64,
 }
 
-/// A new file of zeros, with its pages allotted: a full disk could otherwise end the program.
+/// Reads this thread's counters. Without its `schedstat` file, the time on the run queue is zero.
+pub(crate) fn counters(schedstat: Option<&File>) -> Counters {
+    // The indexes of the fields in `struct rusage`, taken as an array of words.
+    const RU_MINFLT: usize = 8;
+    const RU_MAJFLT: usize = 9;
+    const RU_NVCSW: usize = 16;
+    const RU_NIVCSW: usize = 17;
+
+    let mut usage = [0; 18];
+    getrusage(RUSAGE_THREAD, &mut usage);
+    let run_queue = schedstat.and_then(read_run_queue).unwrap_or(0);
+    Counters {
+        on_cpu: read_clock(CLOCK_THREAD_CPUTIME_ID),
+        run_queue,
+        minor_faults: usage[RU_MINFLT],
+        major_faults: usage[RU_MAJFLT],
+        sleeps: usage[RU_NVCSW],
+        preemptions: usage[RU_NIVCSW],
+    }
+}
+
+fn read_run_queue(schedstat: &File) -> Option<u64> {
+    let mut text = [0; 64];
+    let length = schedstat.read_at(&mut text, 0).ok()?;
+    str::from_utf8(&text[..length]).ok()?.split(' ').nth(1)?.parse().ok()
+}
+
+/// Creates a file of zeros and maps it. Its pages are allocated at once, because a later write to a
+/// full file system would end the program with SIGBUS.
 pub(crate) fn map_new(path: &std::path::Path, bytes: usize) -> io::Result<*mut c_void> {
     const READ_WRITE: c_int = 3;
     const SHARED_AND_POPULATED: c_int = 0x8001;
-    // A file beyond the limit would raise a signal.
+    // Growing a file beyond the limit would end the program with SIGXFSZ.
     if limit_on(RLIMIT_FSIZE) < bytes as u64 {
         return Err(io::Error::from_raw_os_error(EFBIG));
     }
@@ -111,20 +151,25 @@ pub(crate) fn map_new(path: &std::path::Path, bytes: usize) -> io::Result<*mut c
     if address as isize == -1 { Err(io::Error::last_os_error()) } else { Ok(address) }
 }
 
-/// The file of the nearest caller that is no part of CUDA's own layers. It takes tens of microseconds.
+/// Returns the path of the nearest library or program on the stack that is not one of CUDA's own
+/// layers. This takes tens of microseconds.
 pub(crate) fn caller() -> Option<*const c_char> {
     const LAYERS: [&str; 4] = ["libsteadyframe-watch", "libcupti", "libcuda.", "libcudart."];
     let mut addresses = [null(); 24];
-    // SAFETY: the list has room for so many.
+    // SAFETY: `addresses` has room for the number of entries that is passed.
     let count = unsafe { backtrace(addresses.as_mut_ptr(), addresses.len() as c_int) };
-    addresses.iter().take(count as usize).find_map(|&address| {
+    for &address in addresses.iter().take(count as usize) {
+        // A `Dl_info`, whose first field is the file's path.
         let mut info = [null(); 4];
-        (dladdr(address, &mut info) != 0 && !info[0].is_null()).then_some(())?;
-        // SAFETY: the loader's name for a file lasts while code of that file is on the stack.
+        if dladdr(address, &mut info) == 0 || info[0].is_null() {
+            continue;
+        }
+        // SAFETY: the loader's path of a file stays valid while code of that file is on the stack.
         let path = unsafe { CStr::from_ptr(info[0]) }.to_string_lossy();
-        (!LAYERS
-            .iter()
-            .any(|layer| path.rsplit('/').next().is_some_and(|name| name.starts_with(layer))))
-        .then_some(info[0])
-    })
+        let file_name = path.rsplit('/').next().unwrap_or_default();
+        if !LAYERS.iter().any(|layer| file_name.starts_with(layer)) {
+            return Some(info[0]);
+        }
+    }
+    None
 }
