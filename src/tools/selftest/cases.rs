@@ -10,39 +10,44 @@ use crate::image::{
 use crate::plan::{Branch, Layout};
 use crate::source::Scene;
 
-/// The least; then a pixel or two to either side of a cell, of a warp's run, and of two runs.
+/// The smallest frame, and then sizes within a pixel or two of a cell, of a warp's run of pixels,
+/// and of two runs.
 pub(super) const SMALL_SIZES: [(u32, u32); 6] =
     [(16, 16), (17, 19), (33, 31), (62, 65), (513, 35), (1022, 17)];
+/// The widest frame, the tallest, and an odd one of ordinary size.
 pub(super) const LARGE_SIZES: [(u32, u32); 3] = [(8192, 17), (19, 8192), (1283, 721)];
 
-/// Every format at each size, while strides, colours, views and settings rotate.
+/// Returns a layout for every format at each size. Strides, colours, views and settings vary from
+/// one to the next.
 pub(super) fn layouts(sizes: &[(u32, u32)]) -> impl Iterator<Item = Result<Arc<Layout>>> {
-    let formats = || PixelFormat::ALL.iter().copied().enumerate();
-    let of_size = move |(turn, &size)| {
-        formats().map(move |(index, pixels)| layout(pixels, size, turn + index))
-    };
-    sizes.iter().enumerate().flat_map(of_size)
+    sizes.iter().enumerate().flat_map(|(size_index, &size)| {
+        let formats = PixelFormat::ALL.iter().enumerate();
+        formats.map(move |(format_index, &pixels)| layout(pixels, size, size_index + format_index))
+    })
 }
 
+/// Returns the layout for the checks that are not about formats. Its frames take little time.
+pub(super) fn small_layout() -> Result<Arc<Layout>> {
+    layout(PixelFormat::Yuyv, (64, 64), 0)
+}
+
+/// Returns a layout with all branches. `variant` selects the stride, the colours, the view and the
+/// branches' settings, each with a different period.
 pub(super) fn layout(
     pixels: PixelFormat,
-    (width, height): (u32, u32),
-    turn: usize,
+    (mut width, height): (u32, u32),
+    variant: usize,
 ) -> Result<Arc<Layout>> {
-    let packing = pixels.packing();
-    let width = if matches!(packing, Packing::Packed422 { .. }) {
-        width.next_multiple_of(2)
-    } else {
-        width
-    };
+    if matches!(pixels.packing(), Packing::Packed422 { .. }) {
+        width = width.next_multiple_of(2);
+    }
     let tight = FrameFormat::new(pixels, (width, height), None)?.planes()[0].stride as u32;
-    let stride = [tight, tight + 1, (tight + 1).next_multiple_of(64)][turn % 3];
-    let range = Some(Range::ALL[turn % 2]).filter(|_| !pixels.is_always_full_range());
-    let format = FrameFormat::new(pixels, (width, height), Some(stride))?;
-    let mut format = format
-        .with_colour(Some(Matrix::ALL[turn / 2 % 2]), range)?
-        .with_view(view((width, height), turn))?;
-    format.gamma = Gamma::ALL[turn / 3 % 2];
+    let stride = [tight, tight + 1, (tight + 1).next_multiple_of(64)][variant % 3];
+    let range = if pixels.is_always_full_range() { None } else { Some(Range::ALL[variant % 2]) };
+    let mut format = FrameFormat::new(pixels, (width, height), Some(stride))?
+        .with_colour(Some(Matrix::ALL[variant / 2 % 2]), range)?
+        .with_view(view((width, height), variant))?;
+    format.gamma = Gamma::ALL[variant / 3 % 2];
 
     let tensor = [
         TensorSpec::new(64, 64),
@@ -50,28 +55,29 @@ pub(super) fn layout(
         TensorSpec::new(50, 131).element(TensorType::F32),
         TensorSpec::new(322, 200).memory(TensorMemory::Device),
         TensorSpec::new(1, 1).element(TensorType::F32).memory(TensorMemory::Device),
-    ][turn % 5];
-    let threshold = [20, 20, 1, 20, 90, 20, 254][turn % 7];
+    ][variant % 5];
+    let threshold = [20, 20, 1, 20, 90, 20, 254][variant % 7];
     Layout::new(format, Branch::ALL, tensor, threshold).map(Arc::new)
 }
 
-/// Whole or with margins of up to seven pixels, and upright or turned.
-fn view((width, height): (u32, u32), turn: usize) -> View {
-    let mut random = fastrand::Rng::with_seed(turn as u64);
-    let mut within = |side: u32| {
-        let spare = if turn % 4 < 2 { 0 } else { (side - 16) / 2 };
-        let [before, after] = [(); 2].map(|()| random.u32(..=spare.min(7)));
+/// Returns a view that is whole or has margins of up to seven pixels, and is upright or rotated.
+fn view((width, height): (u32, u32), variant: usize) -> View {
+    let mut random = fastrand::Rng::with_seed(variant as u64);
+    let mut crop = |side: u32| {
+        let spare = if variant % 4 < 2 { 0 } else { (side - 16) / 2 };
+        let before = random.u32(..=spare.min(7));
+        let after = random.u32(..=spare.min(7));
         (before, side - before - after)
     };
-    let (left, width) = within(width);
-    let (top, height) = within(height);
-    View { left, top, width, height, rotation: [0, 180, 180, 0][turn % 4] }
+    let (left, width) = crop(width);
+    let (top, height) = crop(height);
+    View { left, top, width, height, rotation: [0, 180, 180, 0][variant % 4] }
 }
 
-/// So many jobs meet each of the [`levels`].
-pub(super) const LEVELS: usize = 5;
+/// The number of jobs after which the [`levels`] repeat.
+pub(super) const LEVEL_VARIANTS: usize = 5;
 
-/// Those of a bench's job. They change with each, as white balance does.
+/// Returns the raw levels for a harness's job. They change with each job, as white balance does.
 pub(super) fn levels(format: &FrameFormat, job: usize) -> (Scale, Gains) {
     let plain = Scale::plain(format.pixels.bits());
     let spare = plain.spare_bits();
@@ -83,10 +89,11 @@ pub(super) fn levels(format: &FrameFormat, job: usize) -> (Scale, Gains) {
         (0, 0, most, [1.0; 3]),
         // A level window, as narrow as a thermal camera's.
         (0, most * 18 / 40, most * 19 / 40, [1.0, 1.0, 8.0]),
-    ][job % LEVELS];
+    ][job % LEVEL_VARIANTS];
     (Scale { shift, black, white, ..plain }, Gains::nearest(gains))
 }
 
+/// Describes a layout for a failure's message.
 pub(super) fn describe(layout: &Layout) -> String {
     let frame = &layout.frame;
     let tensor = &layout.tensor;
@@ -102,12 +109,18 @@ pub(super) fn describe(layout: &Layout) -> String {
     )
 }
 
-/// Noise, which reaches every sample value; a scene; and white dots on black, whose scores tie.
+/// Returns three frames: noise, which has every sample value; the synthetic scene; and white dots
+/// on black, whose corner scores tie.
 pub(super) fn pictures(format: &FrameFormat) -> [Vec<u8>; 3] {
+    let dots = image::encode(format, |x, y| [if x % 7 == 3 && y % 5 == 3 { 255 } else { 0 }; 3]);
+    [noise(format.frame_bytes(), 1), scene(format), dots]
+}
+
+/// Returns a frame of the synthetic scene.
+pub(super) fn scene(format: &FrameFormat) -> Vec<u8> {
     let mut scene = vec![0; format.frame_bytes()];
     Scene::new(format).draw(5, &mut scene);
-    let dots = image::encode(format, |x, y| [if x % 7 == 3 && y % 5 == 3 { 255 } else { 0 }; 3]);
-    [noise(format.frame_bytes(), 1), scene, dots]
+    scene
 }
 
 pub(super) fn noise(bytes: usize, seed: u64) -> Vec<u8> {
@@ -116,11 +129,14 @@ pub(super) fn noise(bytes: usize, seed: u64) -> Vec<u8> {
     noise
 }
 
-/// The same picture, with noise in its padding.
+/// Returns a copy of `picture` with noise in its padding, which no result may depend on.
 pub(super) fn poisoned(format: &FrameFormat, picture: &[u8], seed: u64) -> Vec<u8> {
     let mut frame = noise(picture.len(), seed);
-    for row in format.planes().iter().flat_map(|plane| (0..plane.rows).map(|row| plane.row(row))) {
-        frame[row.clone()].copy_from_slice(&picture[row]);
+    for plane in format.planes().iter() {
+        for row in 0..plane.rows {
+            let bytes = plane.row(row);
+            frame[bytes.clone()].copy_from_slice(&picture[bytes]);
+        }
     }
     frame
 }

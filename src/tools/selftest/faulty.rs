@@ -1,5 +1,5 @@
-//! A twin of the `tensor` kernel, with faults that the host can switch on, and a kernel that
-//! hogs the GPU.
+//! Kernels for fault injection: a copy of `tensor` with faults that the host can switch on, and one
+//! that occupies the whole GPU.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
@@ -10,24 +10,36 @@ use crate::base::time::{MICROSECOND, Nanos};
 use crate::memory::{Allocator, HostBlock};
 use crate::sys::cuda::{Context, Kernel, Module, Stream};
 
+/// A way for the faulty `tensor` kernel to misbehave.
 pub(crate) enum Fault {
+    /// The kernel sets its done word before it writes its result.
     SignalEarly,
+    /// The kernel traps, which leaves the CUDA context unusable.
     #[cfg(test)]
     Trap,
+    /// The kernel takes this much longer.
     Delay(std::time::Duration),
 }
 
-/// `Fault` in `kernels/faulty.cu`: `signal_early`, `trap` and `delay_us`.
-type Words = [u32; 3];
+/// Mirrors `Fault` in `kernels/faulty.cu`.
+#[derive(Default)]
+#[repr(C)]
+struct FaultWords {
+    signal_early: u32,
+    trap: u32,
+    delay_us: u32,
+}
 
-/// It must outlive the engine that it is installed in.
+/// The mapped memory from which the faulty kernel reads its fault. It must outlive the engine that
+/// it is installed in.
 pub(crate) struct FaultSwitch(HostBlock);
 
 impl FaultSwitch {
     pub(crate) fn new(gpu: &Arc<Context>) -> Result<Self> {
-        Allocator::Cuda(gpu.clone()).host(size_of::<Words>()).map(Self)
+        Allocator::Cuda(gpu.clone()).host(size_of::<FaultWords>()).map(Self)
     }
 
+    /// Replaces the `tensor` kernel among `launches` by the faulty one.
     pub(crate) fn install(&self, launches: &mut [Launch]) {
         for launch in launches.iter_mut().filter(|launch| launch.entry.as_c_str() == c"tensor") {
             launch.ptx = ptx!("faulty");
@@ -36,18 +48,21 @@ impl FaultSwitch {
         }
     }
 
+    /// Sets the fault for the jobs that follow, in place of any earlier one.
     pub(crate) fn set(&self, fault: Fault) {
-        let words: Words = match fault {
-            Fault::SignalEarly => [1, 0, 0],
+        let mut words = FaultWords::default();
+        match fault {
+            Fault::SignalEarly => words.signal_early = 1,
             #[cfg(test)]
-            Fault::Trap => [0, 1, 0],
-            Fault::Delay(delay) => [0, 0, delay.as_micros() as u32],
-        };
+            Fault::Trap => words.trap = 1,
+            Fault::Delay(delay) => words.delay_us = delay.as_micros() as u32,
+        }
         // SAFETY: the block is aligned and this long, and only the kernel reads it, a word at a time.
-        unsafe { self.0.as_ptr().cast::<Words>().write_volatile(words) };
+        unsafe { self.0.as_ptr().cast::<FaultWords>().write_volatile(words) };
     }
 }
 
+/// A kernel that occupies every multiprocessor, on a stream of its own.
 pub(crate) struct Hog {
     stream: Stream,
     kernel: Kernel,
@@ -57,12 +72,15 @@ pub(crate) struct Hog {
 impl Hog {
     pub(super) fn new(gpu: &Arc<Context>) -> Result<Self> {
         let kernel = Module::load(gpu, ptx!("faulty"))?.kernel(c"hog")?;
-        // As many threads as any multiprocessor holds.
-        let hog =
-            Self { stream: Stream::new(gpu, 0)?, kernel, blocks: 8 * gpu.device.multiprocessors };
-        hog.run(0).map(|()| hog)
+        let stream = Stream::new(gpu, 0)?;
+        // Eight blocks of 256 are as many threads as any multiprocessor holds.
+        let hog = Self { stream, kernel, blocks: 8 * gpu.device.multiprocessors };
+        // The first launch has one-time costs, which are not to be part of a stall.
+        hog.run(0)?;
+        Ok(hog)
     }
 
+    /// Occupies the GPU for `length`, and blocks until that is over.
     pub(super) fn run(&self, length: Nanos) -> Result<()> {
         // SAFETY: the kernel takes a number, and touches no memory.
         unsafe { self.stream.launch(&self.kernel, self.blocks, 256, &[length / MICROSECOND]) }?;

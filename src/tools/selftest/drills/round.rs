@@ -1,21 +1,22 @@
-//! One recorded run, with stalls of varied lengths at varied moments.
+//! One round of a drill: a recorded run, with stalls of varied lengths at varied moments.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::stalls::FaultInjector;
-use super::{Drill, cannot};
+use super::child::cannot;
+use super::drill::{Drill, PERIOD};
+use super::injector::FaultInjector;
+use super::readers::{StallRequest, sleep};
 use crate::backend::open_gpu;
 use crate::base::error::{ErrorKind, Result};
-use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
+use crate::base::time::{self, Nanos, SECOND};
 use crate::pipeline::Hooks;
 use crate::sys::cuda::Api;
 use crate::timing::Interval;
 use crate::{Backend, Live, Next, Pipeline, Source, Submit, TensorSpec, Wait};
 
-pub(super) const PERIOD: Nanos = 5 * MILLISECOND;
-/// The rounds take these in turn, so that stalls land in every kind of span.
+/// The rounds take these settings in turn, so that stalls land in every kind of span.
 pub(super) const SETTINGS: [(Submit, Wait); 5] = [
     (Submit::Armed, Wait::Hybrid),
     (Submit::Graph, Wait::Hybrid),
@@ -24,69 +25,80 @@ pub(super) const SETTINGS: [(Submit, Wait); 5] = [
     (Submit::Streams, Wait::Sleep),
 ];
 
-/// Writes the recording to `path`, and beside it when each stall was.
-pub(super) fn play(
-    drill: Drill,
-    backend: Backend,
-    index: u64,
-    stalls: u64,
-    path: &Path,
-) -> Result<()> {
+pub(super) struct Round<'a> {
+    pub(super) drill: Drill,
+    pub(super) backend: Backend,
+    /// The round's number within its drill, which selects the settings.
+    pub(super) index: u64,
+    /// How many stalls to provoke.
+    pub(super) stalls: u64,
+    /// Where to write the recording. The stalls' times go beside it, as JSON.
+    pub(super) recording: &'a Path,
+}
+
+/// Runs a round in this process.
+pub(super) fn run(round: &Round) -> Result<()> {
+    let &Round { drill, backend, index, stalls, recording } = round;
     let (submit, wait) = SETTINGS[index as usize % SETTINGS.len()];
     let gpu = open_gpu(backend, wait, Api::load)?;
-    // Small enough for the slowest board, and for two cores, to keep the pace.
-    let (side, submit) = if gpu.is_some() { (320, submit) } else { (160, Submit::Auto) };
-    let source = Source::synthetic().size(2 * side, 3 * side / 2).fps((SECOND / PERIOD) as f64);
-    let pipeline = Pipeline::new(source)
-        .tensor(TensorSpec::new(side, side))
-        .backend(backend)
-        // So that a driver which cannot arm gets graphs.
-        .submit(if submit == Submit::Armed { Submit::Auto } else { submit })
-        .alone_on_gpu(true)
-        .wait(wait);
+    let pipeline = describe_pipeline(gpu.is_some(), submit).backend(backend).wait(wait);
     let mut hooks = Hooks::default();
-    let mut injector = FaultInjector::new(drill, gpu, path.with_extension("swap"))?;
-    let pipeline = injector.resources(pipeline.record(path).overwrite(true), &mut hooks);
+    let mut injector = FaultInjector::new(drill, gpu, recording.with_extension("swap"))?;
+    let pipeline = injector.install(pipeline.record(recording).overwrite(true), &mut hooks);
     let mut live = pipeline.prepare_with(hooks)?.start();
-    let is_over = AtomicBool::new(false);
 
-    let consumer = injector.consumer_nap();
+    let is_over = AtomicBool::new(false);
+    let consumer_stall = injector.consumer_stall();
     let times = std::thread::scope(|scope| {
-        scope.spawn(|| consume(&mut live, &is_over, || consumer.take()));
+        scope.spawn(|| consume(&mut live, &is_over, &consumer_stall));
         let times = provoke(&mut injector, stalls);
         is_over.store(true, SeqCst);
         times
     });
-    match live.stop() {
-        Err(failure)
-            if !(drill == Drill::StuckCall && failure.error().kind() == ErrorKind::Hang) =>
-        {
-            Err(failure.into())
+
+    if let Err(failure) = live.stop() {
+        let is_expected = drill == Drill::StuckCall && failure.error().kind() == ErrorKind::Hang;
+        if !is_expected {
+            return Err(failure.into());
         }
-        _ => std::fs::write(path.with_extension("json"), serde_json::json!(times?).to_string())
-            .map_err(cannot("write the stalls' times")),
+    }
+    let json = serde_json::json!(times?).to_string();
+    std::fs::write(recording.with_extension("json"), json)
+        .map_err(cannot("write the stalls' times"))
+}
+
+fn describe_pipeline(has_gpu: bool, submit: Submit) -> Pipeline {
+    // The frames are small enough for the slowest board, or for two cores, to keep the pace.
+    let side = if has_gpu { 320 } else { 160 };
+    // `Auto` arms where it can, and gives graphs on a driver that cannot.
+    let submit = if has_gpu && submit != Submit::Armed { submit } else { Submit::Auto };
+    let source = Source::synthetic().size(2 * side, 3 * side / 2).fps((SECOND / PERIOD) as f64);
+    Pipeline::new(source).tensor(TensorSpec::new(side, side)).submit(submit).alone_on_gpu(true)
+}
+
+/// Takes and drops the results until the round is over, and sleeps whenever `stall` asks.
+fn consume(live: &mut Live, is_over: &AtomicBool, stall: &StallRequest) {
+    while !is_over.load(SeqCst) {
+        if matches!(live.wait(Duration::from_millis(10)), Ok(Next::End)) {
+            return;
+        }
+        stall.sleep_if_requested();
     }
 }
 
-fn consume(live: &mut Live, is_over: &AtomicBool, dawdle: impl Fn()) {
-    while !is_over.load(SeqCst) && !matches!(live.wait(Duration::from_millis(10)), Ok(Next::End)) {
-        dawdle();
-    }
-}
-
-fn provoke(injector: &mut FaultInjector, stalls: u64) -> Result<Vec<Interval>> {
+/// Provokes `count` stalls, and returns their times.
+fn provoke(injector: &mut FaultInjector, count: u64) -> Result<Vec<Interval>> {
     let mut random = fastrand::Rng::with_seed(time::now());
-    let pause = |nanos| std::thread::sleep(Duration::from_nanos(nanos));
-    // Time to learn what is usual.
-    pause(40 * PERIOD);
-    let stall = |_| {
-        // From 1.5 ms to 30 ms, with as many short as long.
+    // The run needs some undisturbed frames to learn its baseline.
+    sleep(40 * PERIOD);
+    let mut times = Vec::new();
+    for _ in 0..count {
         let start = time::now();
+        // The lengths go from 1.5 ms to 30 ms, evenly on a logarithmic scale.
         let length = (1.5e6 * 20_f64.powf(random.f64())) as Nanos;
         injector.stall(length, &mut random)?;
-        let end = time::now();
-        pause(random.u64(6 * PERIOD..10 * PERIOD));
-        Ok(Interval { start, end })
-    };
-    (0..stalls).map(stall).collect()
+        times.push(Interval { start, end: time::now() });
+        sleep(random.u64(6 * PERIOD..10 * PERIOD));
+    }
+    Ok(times)
 }

@@ -1,4 +1,4 @@
-//! Holds a recording's verdicts against the times of the stalls.
+//! Scores the diagnosis: it compares a recording's incidents with the times of the stalls.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,18 +6,20 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::round::PERIOD;
-use super::{Drill, cannot};
+use super::child::cannot;
+use super::drill::{Drill, PERIOD};
 use crate::Recording;
 use crate::base::error::Result;
 use crate::base::span::Activity;
 use crate::diagnose::{Blame, Cause, Incident};
 use crate::timing::{Interval, Names, Role, RunInfo};
 
+/// To pass, at least this share of the stalls that delayed a frame must be diagnosed rightly.
 const LEAST_RIGHT: f64 = 0.95;
+/// To pass, at most this share of them may be given a wrong cause.
 const MOST_WRONG: f64 = 0.01;
 
-/// The confusion table. It displays as its closing line.
+/// The scores of all drills. It displays as the line that sums them up.
 #[derive(Debug, Default, Serialize)]
 pub struct Table {
     pub(super) rows: Vec<Row>,
@@ -30,37 +32,35 @@ pub struct Row {
     drill: Drill,
     name: &'static str,
     expected: Cause,
+    /// How many stalls should delay a frame before the drill ends.
     wanted: u64,
     provoked: u64,
-    /// Those that made an incident. The next four add up to it.
+    /// The stalls that caused an incident. The next four fields add up to this.
     delayed: u64,
     right: u64,
     wrong_span: u64,
     unknown: u64,
     wrong_cause: BTreeMap<Cause, u64>,
-    /// The machine's own incidents, between the stalls. Those during one are scored as its.
+    /// The machine's own incidents, between the stalls. One during a stall is scored as that stall's.
     unprovoked: u64,
 }
 
 impl Row {
-    /// Of the columns.
+    /// The headings of the columns.
     pub const HEADINGS: &str = "drill          expected cause  provoked  delayed  right  wrong span  unknown  unprovoked  wrong cause";
 
     pub(super) fn new(drill: Drill, wanted: u64) -> Self {
-        let name = drill.name();
-        let expected = drill.cause();
-        let wrong_cause = BTreeMap::new();
         Self {
             drill,
-            name,
-            expected,
+            name: drill.name(),
+            expected: drill.cause(),
             wanted,
             provoked: 0,
             delayed: 0,
             right: 0,
             wrong_span: 0,
             unknown: 0,
-            wrong_cause,
+            wrong_cause: BTreeMap::new(),
             unprovoked: 0,
         }
     }
@@ -69,53 +69,60 @@ impl Row {
         self.delayed >= self.wanted
     }
 
+    /// Scores the round whose recording is at `path`.
     pub(super) fn add_round(&mut self, path: &Path) -> Result<()> {
-        let times = std::fs::read(path.with_extension("json"))
-            .and_then(|json| Ok(serde_json::from_slice::<Vec<Interval>>(&json)?));
-        let stalls = times.map_err(cannot("read the stalls' times"))?;
+        let stalls = read_stalls(path).map_err(cannot("read the stalls' times"))?;
         let recording = Recording::open(path)?;
         let (info, aggregates) = recording.report().details();
         let mut incidents = aggregates.incidents.worst_first().to_vec();
-        // With a margin, so that blaming a span beside the stall counts as a mistake.
-        let is_during = |incident: &Incident, stall: &Interval| {
-            let Interval { start, end } = Interval::of(&incident.culprit.blame.span);
-            start < stall.end + PERIOD / 2 && stall.start < end + PERIOD / 2
-        };
         self.provoked += stalls.len() as u64;
-        self.unprovoked += incidents
-            .iter()
-            .filter(|incident| !stalls.iter().any(|stall| is_during(incident, stall)))
-            .count() as u64;
         for stall in &stalls {
-            // One that lasts into the next stall is scored once.
-            let Some(worst) = incidents
-                .extract_if(.., |incident| is_during(incident, stall))
-                .reduce(|worst, _| worst)
-            else {
-                continue;
-            };
-            let blame = &worst.culprit.blame;
-            let is_right_span = Interval::of(&blame.span).overlap(stall) > 0
-                && can_hold_up(self.drill, blame, info);
-            self.delayed += 1;
-            *match blame.cause() {
-                cause if cause == self.expected && is_right_span => &mut self.right,
-                cause if cause == self.expected => &mut self.wrong_span,
-                Cause::Unknown => &mut self.unknown,
-                cause => self.wrong_cause.entry(cause).or_default(),
-            } += 1;
+            // The incidents are taken out, so one that lasts into the next stall is scored once.
+            let during: Vec<_> =
+                incidents.extract_if(.., |incident| is_during(incident, stall)).collect();
+            if let Some(worst) = during.first() {
+                self.add_stall(stall, &worst.culprit.blame, info);
+            }
         }
+        self.unprovoked += incidents.len() as u64;
         Ok(())
+    }
+
+    /// Scores a stall that delayed a frame, by the blame for its worst incident.
+    fn add_stall(&mut self, stall: &Interval, blame: &Blame, info: &RunInfo) {
+        let is_right_span =
+            Interval::of(&blame.span).overlap(stall) > 0 && can_stall_span(self.drill, blame, info);
+        self.delayed += 1;
+        match blame.cause() {
+            cause if cause == self.expected && is_right_span => self.right += 1,
+            cause if cause == self.expected => self.wrong_span += 1,
+            Cause::Unknown => self.unknown += 1,
+            cause => *self.wrong_cause.entry(cause).or_default() += 1,
+        }
     }
 }
 
-fn can_hold_up(drill: Drill, blame: &Blame, info: &RunInfo) -> bool {
+/// Reads the times of a round's stalls, which lie beside its recording.
+fn read_stalls(recording: &Path) -> std::io::Result<Vec<Interval>> {
+    let json = std::fs::read(recording.with_extension("json"))?;
+    Ok(serde_json::from_slice(&json)?)
+}
+
+/// Returns whether an incident belongs to a stall. There is a margin, so that blaming a span just
+/// beside the stall counts as a mistake.
+fn is_during(incident: &Incident, stall: &Interval) -> bool {
+    let Interval { start, end } = Interval::of(&incident.culprit.blame.span);
+    start < stall.end + PERIOD / 2 && stall.start < end + PERIOD / 2
+}
+
+/// Returns whether the blamed span is of a kind that the drill can stall.
+fn can_stall_span(drill: Drill, blame: &Blame, info: &RunInfo) -> bool {
     let activity = blame.key().activity;
     let stage = info.stage_name(blame.key().stage);
     let role = Names::new(info).role(activity);
     let is_wait = activity == Activity::WAITING || role == Role::Synchronize;
     match drill {
-        // These strike wherever the thread happens to be.
+        // These drills stall the thread wherever it happens to be.
         Drill::BusyThread | Drill::Sigstop | Drill::EvictedPages => activity != Activity::KERNEL,
         Drill::Malloc => role != Role::Ours,
         Drill::OtherStream | Drill::OtherProcess => is_wait,
@@ -126,23 +133,44 @@ fn can_hold_up(drill: Drill, blame: &Blame, info: &RunInfo) -> bool {
     }
 }
 
+/// Counts of stalls, over all drills.
+#[derive(Default)]
+struct Totals {
+    delayed: u64,
+    right: u64,
+    wrong_cause: u64,
+}
+
 impl Table {
-    /// The stalls that delayed a frame, those diagnosed rightly, and those given a wrong cause.
-    fn totals(&self) -> [u64; 3] {
-        let sum = |of: fn(&Row) -> u64| self.rows.iter().map(of).sum();
-        [sum(|row| row.delayed), sum(|row| row.right), sum(|row| row.wrong_cause.values().sum())]
+    fn totals(&self) -> Totals {
+        let mut totals = Totals::default();
+        for row in &self.rows {
+            totals.delayed += row.delayed;
+            totals.right += row.right;
+            totals.wrong_cause += row.wrong_cause.values().sum::<u64>();
+        }
+        totals
     }
 
-    /// Whether some stalls delayed a frame, and the diagnosis of those was good enough.
+    /// Returns whether some stalls delayed a frame, and the diagnosis of those was good enough.
     pub fn has_passed(&self) -> bool {
-        let [delayed, right, wrong] = self.totals().map(|count| count as f64);
-        delayed > 0.0 && right >= LEAST_RIGHT * delayed && wrong <= MOST_WRONG * delayed
+        let Totals { delayed, right, wrong_cause } = self.totals();
+        delayed > 0
+            && right as f64 >= LEAST_RIGHT * delayed as f64
+            && wrong_cause as f64 <= MOST_WRONG * delayed as f64
     }
 
-    /// For `--json`.
+    /// Returns the table as `--json` prints it.
     pub fn to_json(&self) -> String {
-        let [delayed, right, wrong_cause] = self.totals();
-        let json = serde_json::json!({ "schema": 1, "passed": self.has_passed(), "delayed": delayed, "right": right, "wrong_cause": wrong_cause, "drills": self.rows });
+        let totals = self.totals();
+        let json = serde_json::json!({
+            "schema": 1,
+            "passed": self.has_passed(),
+            "delayed": totals.delayed,
+            "right": totals.right,
+            "wrong_cause": totals.wrong_cause,
+            "drills": self.rows,
+        });
         format!("{json:#}")
     }
 }
@@ -162,20 +190,23 @@ impl fmt::Display for Row {
             f,
             "{name:<15}{expected:<14}{provoked:>10}{delayed:>9}{right:>7}{wrong_span:>12}{unknown:>9}{unprovoked:>12}  {wrong}"
         )?;
-        if self.has_enough() { Ok(()) } else { write!(f, " (too few delayed a frame)") }
+        if !self.has_enough() {
+            write!(f, " (too few delayed a frame)")?;
+        }
+        Ok(())
     }
 }
 
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [delayed, right, wrong] = self.totals();
+        let Totals { delayed, right, wrong_cause } = self.totals();
         let share = |count: u64| 100.0 * count as f64 / delayed.max(1) as f64;
         write!(
             f,
             "Of {delayed} stalls that delayed a frame, {right} ({:.1}%) got the right span and cause, ",
             share(right)
         )?;
-        write!(f, "and {wrong} ({:.1}%) a wrong cause.", share(wrong))
+        write!(f, "and {wrong_cause} ({:.1}%) a wrong cause.", share(wrong_cause))
     }
 }
 
@@ -183,41 +214,37 @@ impl fmt::Display for Table {
 mod tests {
     use super::*;
 
-    /// The folder holds rounds as the drills left them, on an H200 or on the CPU.
+    /// Scores the recorded rounds in `folder`, each as if it were the drill that `scored_as` gives.
     fn table_of(folder: &str, scored_as: impl Fn(Drill) -> Drill) -> Table {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings").join(folder);
-        let row = |&drill: &Drill| {
+        let mut table = Table::default();
+        for &drill in Drill::ALL {
             let mut row = Row::new(scored_as(drill), 1);
-            let rounds = (0..)
-                .map(|index| folder.join(format!("{drill}-{index}.sfr")))
-                .take_while(|path| path.exists());
-            rounds.for_each(|path| row.add_round(&path).unwrap());
-            row
-        };
-        Table { rows: Drill::ALL.iter().map(row).collect() }
+            let paths = (0..).map(|index| folder.join(format!("{drill}-{index}.sfr")));
+            for path in paths.take_while(|path| path.exists()) {
+                row.add_round(&path).unwrap();
+            }
+            table.rows.push(row);
+        }
+        table
     }
 
     #[test]
     fn the_rules_diagnose_recorded_stalls() {
         for (folder, has_gpu) in [("drills-h200", true), ("drills-cpu", false)] {
             let table = table_of(folder, |drill| drill);
-            table.rows.iter().for_each(|row| println!("{row}"));
+            for row in &table.rows {
+                println!("{row}");
+                let was_skipped = row.drill.needs_gpu() && !has_gpu;
+                assert!(row.right > 0 || was_skipped, "{row}");
+            }
             assert!(table.has_passed(), "{table}");
-            assert!(
-                table.rows.iter().all(|row| row.right > 0 || row.drill.needs_gpu() && !has_gpu)
-            );
         }
     }
 
     #[test]
     fn the_score_is_bad_if_the_stalls_are_mistaken_for_others() {
-        assert!(
-            !table_of("drills-h200", |drill| if drill == Drill::OtherStream {
-                Drill::SlowKernel
-            } else {
-                drill
-            })
-            .has_passed()
-        );
+        let mistaken = |drill| if drill == Drill::OtherStream { Drill::SlowKernel } else { drill };
+        assert!(!table_of("drills-h200", mistaken).has_passed());
     }
 }

@@ -1,9 +1,10 @@
-//! An engine with memory of its own, driven a job at a time.
+//! A test harness: an engine with its own input buffer and slots, which runs one job at a time.
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
 
-use super::{Shown, cases};
+use super::cases;
+use super::check::Outcome;
 use crate::backend::cpu::CpuEngine;
 use crate::backend::cuda::{CudaEngine, Launch};
 use crate::backend::{Engine, Fault, Job, Submit, Wait};
@@ -14,19 +15,20 @@ use crate::memory::{Allocator, FrameInput, HostBlock, Slot};
 use crate::plan::Layout;
 use crate::sys::cuda::Context;
 
-pub(super) const SLOTS: usize = 3;
+const SLOTS: usize = 3;
 
-/// Jobs take the slots in turn, and each compares with the one before. After an error it may only
-/// be dropped.
-pub(super) struct Bench<E> {
-    /// First, so that its work ends before the memory below is freed.
+/// An engine and its memory. Jobs take the slots in turn, and each compares its picture with the
+/// one before. After an error the harness may only be dropped.
+pub(super) struct Harness<E> {
+    /// This field comes first, so that the engine's work ends before the memory below is freed.
     pub(super) engine: E,
     layout: Arc<Layout>,
     input: HostBlock,
     slots: Vec<Slot>,
+    /// How many jobs have been started.
     jobs: usize,
-    /// In place of those that change with each job.
-    levels: Option<Levels>,
+    /// If set, every job uses these levels instead of [`cases::levels`].
+    fixed_levels: Option<Levels>,
 }
 
 /// Copies of all that a job wrote.
@@ -34,17 +36,18 @@ pub(super) struct Bench<E> {
 pub(super) struct Output {
     pub(super) luma: Vec<u8>,
     pub(super) rgb: Vec<u8>,
-    /// In the order of the layout's places.
+    /// Each branch's result, in the order of the layout's regions.
     pub(super) branches: Vec<Vec<u8>>,
 }
 
-impl Bench<CpuEngine> {
+impl Harness<CpuEngine> {
     pub(super) fn on_cpu(layout: &Arc<Layout>) -> Result<Self> {
         Self::new(CpuEngine::new(layout.clone(), false)?, &Allocator::Plain, layout)
     }
 }
 
-impl Bench<CudaEngine> {
+impl Harness<CudaEngine> {
+    /// Sets up the submit mode `streams`. `edit` may swap a stage's kernel for another.
     pub(super) fn on_gpu(
         gpu: &Arc<Context>,
         layout: &Arc<Layout>,
@@ -54,48 +57,53 @@ impl Bench<CudaEngine> {
         Self::new(engine, &Allocator::Cuda(gpu.clone()), layout)
     }
 
-    /// From `streams`. It says why if that cannot be done here.
+    /// Changes from `streams` to another submit mode, probing with `frame`. If this driver cannot
+    /// do that, it returns the outcome with which the check is skipped.
     pub(super) fn change_to(
         &mut self,
         gpu: &Context,
         submit: Submit,
         frame: &[u8],
-    ) -> Result<Option<Shown>> {
+    ) -> Result<Option<Outcome>> {
         if submit == Submit::Streams {
             return Ok(None);
         }
         if let Some(call) = gpu.api.missing_for_graphs() {
-            return Ok(Some(Shown::Nothing(format!("this driver lacks {call}"))));
+            return Ok(Some(Outcome::Skipped(format!("this driver lacks {call}"))));
         }
         self.engine.capture_graph()?;
-        (0..SLOTS).try_for_each(|_| self.probe_visibility(frame))?;
+        for _ in 0..SLOTS {
+            self.probe_visibility(frame)?;
+        }
         let refusal = if submit == Submit::Armed { self.engine.arm_from_now_on()? } else { None };
-        Ok(refusal.map(Shown::Nothing))
+        Ok(refusal.map(Outcome::Skipped))
     }
 
     pub(super) fn probe_visibility(&mut self, frame: &[u8]) -> Result<()> {
-        // SAFETY: see `with_job`.
+        // SAFETY: `with_job` gives a job that meets the engine's requirements.
         self.with_job(frame, |engine, job| unsafe { engine.probe_visibility(job, SECOND) })
     }
 
+    /// Processes `frame`, and calls `on_done` the moment that each stage's done word is seen.
     pub(super) fn process_by_stage(
         &mut self,
         frame: &[u8],
         mut on_done: impl FnMut(&Slot, usize),
     ) -> Result<()> {
-        // SAFETY: see `with_job`.
+        // SAFETY: `with_job` gives a job that meets the engine's requirements.
         self.with_job(frame, |engine, job| unsafe {
             engine.process_by_stage(job, |stage| on_done(job.slot, stage))
         })
     }
 
+    /// Runs a skip job, with `frame` in the input buffer.
     pub(super) fn skip(&mut self, frame: &[u8]) -> Result<()> {
-        // SAFETY: see `with_job`.
+        // SAFETY: `with_job` gives a job that meets the engine's requirements.
         self.with_job(frame, |engine, job| Ok(unsafe { engine.skip(job) }?))
     }
 }
 
-impl<E: Engine> Bench<E> {
+impl<E: Engine> Harness<E> {
     fn new(engine: E, allocator: &Allocator, layout: &Arc<Layout>) -> Result<Self> {
         let slots = (0..SLOTS).map(|_| Slot::new(allocator, layout)).collect::<Result<_>>()?;
         Ok(Self {
@@ -104,11 +112,12 @@ impl<E: Engine> Bench<E> {
             input: allocator.host(layout.frame.frame_bytes())?,
             slots,
             jobs: 0,
-            levels: None,
+            fixed_levels: None,
         })
     }
 
-    /// The job's memory suits the engine, and nothing else can use it until `run` has returned.
+    /// Copies `frame` into the input buffer, and calls `run` with the next job. The job's memory
+    /// comes from the engine's allocator and layout, and nothing else uses it until `run` returns.
     fn with_job(
         &mut self,
         frame: &[u8],
@@ -116,7 +125,7 @@ impl<E: Engine> Bench<E> {
     ) -> Result<()> {
         self.input.bytes_mut().copy_from_slice(frame);
         let (scale, gains) = cases::levels(&self.layout.frame, self.jobs);
-        let levels = self.levels.unwrap_or(scale.levels(gains));
+        let levels = self.fixed_levels.unwrap_or(scale.levels(gains));
         let previous = self.jobs.checked_sub(1).map(|job| &self.slots[job % SLOTS]);
         let job = Job {
             input: FrameInput::Block(&self.input),
@@ -132,49 +141,61 @@ impl<E: Engine> Bench<E> {
     }
 
     pub(super) fn process(&mut self, frame: &[u8]) -> Result<()> {
-        // SAFETY: see `with_job`.
+        // SAFETY: `with_job` gives a job that meets the engine's requirements.
         self.with_job(frame, |engine, job| unsafe { engine.process(job) })
+    }
+
+    /// Processes `frame` until every slot holds its results, as compared with itself.
+    pub(super) fn fill_slots_with(&mut self, frame: &[u8]) -> Result<()> {
+        for _ in 0..2 * SLOTS {
+            self.process(frame)?;
+        }
+        Ok(())
     }
 
     pub(super) fn last_slot(&self) -> &Slot {
         &self.slots[(self.jobs - 1) % SLOTS]
     }
 
-    /// Of the last job.
+    /// Returns copies of all that the last job wrote.
     pub(super) fn output(&self) -> Result<Output> {
         let slot = self.last_slot();
         let geometry = self.layout.geometry;
-        // SAFETY: a job runs only while `self` is borrowed mutably.
+        let plane_bytes = geometry.plane_bytes();
+        // SAFETY: no job is running, since one runs only while `self` is borrowed mutably.
         unsafe {
-            Ok(Output {
-                luma: slot.copy_picture(0, geometry.plane_bytes())?,
-                rgb: slot.copy_picture(geometry.rgb_offset as usize, 4 * geometry.plane_bytes())?,
-                branches: self
-                    .layout
-                    .regions
-                    .iter()
-                    .map(|region| {
-                        let mut copy = vec![0; region.bytes.len()];
-                        slot.copy_result(region, &mut copy).map(|()| copy)
-                    })
-                    .collect::<Result<_>>()?,
-            })
+            let luma = slot.copy_picture(0, plane_bytes)?;
+            let rgb = slot.copy_picture(geometry.rgb_offset as usize, 4 * plane_bytes)?;
+            let mut branches = Vec::new();
+            for region in &self.layout.regions {
+                let mut result = vec![0; region.bytes.len()];
+                slot.copy_result(region, &mut result)?;
+                branches.push(result);
+            }
+            Ok(Output { luma, rgb, branches })
         }
     }
 }
 
 impl Output {
-    /// "luma differs in 3 of 256 bytes, from byte 17 on".
+    /// Describes the first part that differs, as in "luma differs in 3 of 256 bytes, from byte 17
+    /// on". Returns `None` if the outputs are equal.
     pub(super) fn difference(&self, other: &Self, layout: &Layout) -> Option<String> {
-        let names = ["luma", "RGB"].into_iter().chain(layout.stage_names().into_iter().skip(1));
-        names.zip(self.parts().zip(other.parts())).find(|(_, (a, b))| a != b).map(
-            |(name, (a, b))| {
-                let differing = || (0..a.len()).filter(|&index| a[index] != b[index]);
-                let count = differing().count();
-                let first = differing().next().unwrap_or(0);
-                format!("{name} differs in {count} of {} bytes, from byte {first} on", a.len())
-            },
-        )
+        let mut names = vec!["luma", "RGB"];
+        names.extend(layout.regions.iter().map(|region| region.name.as_str()));
+        for (name, (left, right)) in names.into_iter().zip(self.parts().zip(other.parts())) {
+            if left == right {
+                continue;
+            }
+            let length = left.len();
+            let differing = || (0..length).filter(|&index| left[index] != right[index]);
+            let count = differing().count();
+            let first = differing().next().unwrap_or(0);
+            return Some(format!(
+                "{name} differs in {count} of {length} bytes, from byte {first} on"
+            ));
+        }
+        None
     }
 
     fn parts(&self) -> impl Iterator<Item = &Vec<u8>> {
@@ -182,7 +203,7 @@ impl Output {
     }
 }
 
-/// What the CPU backend's `stats` make of one frame.
+/// Returns the totals that the CPU backend's `stats` computes for one frame.
 #[cfg(test)]
 pub(crate) fn totals_of(
     format: crate::image::FrameFormat,
@@ -190,9 +211,9 @@ pub(crate) fn totals_of(
     levels: Levels,
 ) -> crate::plan::Totals {
     let layout = Layout::new(format, &[crate::Branch::Stats], Default::default(), 20).unwrap();
-    let mut bench = Bench { levels: Some(levels), ..Bench::on_cpu(&Arc::new(layout)).unwrap() };
-    bench.process(frame).unwrap();
-    bytemuck::pod_read_unaligned(
-        &bench.output().unwrap().branches[0][..size_of::<crate::plan::Totals>()],
-    )
+    let mut harness = Harness::on_cpu(&Arc::new(layout)).unwrap();
+    harness.fixed_levels = Some(levels);
+    harness.process(frame).unwrap();
+    let stats = &harness.output().unwrap().branches[0];
+    bytemuck::pod_read_unaligned(&stats[..size_of::<crate::plan::Totals>()])
 }

@@ -1,0 +1,99 @@
+//! The check `cpu`: the CPU backend's results match their definitions.
+//!
+//! The definitions work a pixel at a time, in floating point, with no thought for speed. The CPU
+//! backend is compared with them, and the kernels are compared with the CPU backend.
+
+mod picture;
+mod pixel;
+
+use self::picture::Picture;
+use super::cases::{self, SMALL_SIZES};
+use super::check::{Outcome, failure};
+use super::harness::{Harness, Output};
+use crate::base::error::Result;
+use crate::image::PixelFormat;
+use crate::plan::{Branch, Layout};
+
+pub(super) fn check_cpu() -> Result<Outcome> {
+    let mut frames = 0;
+    for layout in cases::layouts(&SMALL_SIZES) {
+        let layout = layout?;
+        let mut harness = Harness::on_cpu(&layout)?;
+        let mut previous = None;
+        let pictures = cases::pictures(&layout.frame);
+        let is_raw = layout.frame.pixels.is_raw();
+        let jobs = if is_raw { cases::LEVEL_VARIANTS } else { pictures.len() };
+        for job in 0..jobs {
+            let frame = &pictures[job % pictures.len()];
+            harness.process(&cases::poisoned(&layout.frame, frame, 2))?;
+            let output = harness.output()?;
+            if let Some(part) = first_wrong_part(&layout, frame, job, &output, previous.as_ref()) {
+                let case = cases::describe(&layout);
+                return Err(failure(format!("{case}: the CPU's {part} is wrong")));
+            }
+            previous = Some(output);
+            frames += 1;
+        }
+    }
+    let formats = PixelFormat::ALL.len();
+    Ok(Outcome::Passed(format!("{frames} frames of {formats} formats match the definitions")))
+}
+
+/// Returns the name of the first part of `output` that does not match its definition. `job` is the
+/// job's number in its harness, which selects the raw levels.
+fn first_wrong_part(
+    layout: &Layout,
+    frame: &[u8],
+    job: usize,
+    output: &Output,
+    previous: Option<&Output>,
+) -> Option<&'static str> {
+    let picture = Picture { layout, output };
+    if !picture.is_unpacked_from(frame, job) {
+        return Some("picture");
+    }
+    let previous = Picture { layout, output: previous.unwrap_or(output) };
+    let branches = layout.regions.iter().filter_map(|region| region.branch);
+    for (branch, result) in branches.zip(&output.branches) {
+        let is_right = match branch {
+            Branch::Tensor => picture.is_resized_into(result),
+            Branch::Corners => result == bytemuck::cast_slice::<_, u8>(&picture.corners()),
+            Branch::Stats => *result == picture.stats(&previous),
+        };
+        if !is_right {
+            return Some(branch.name());
+        }
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cpu_backend_matches_the_definitions() {
+        check_cpu().unwrap();
+    }
+
+    #[test]
+    fn one_wrong_bit_in_any_part_is_noticed() {
+        let layout = cases::layout(PixelFormat::Nv12, (40, 40), 0).unwrap();
+        let [frame, ..] = cases::pictures(&layout.frame);
+        let mut harness = Harness::on_cpu(&layout).unwrap();
+        harness.process(&frame).unwrap();
+        let right = harness.output().unwrap();
+        let parts = ["picture", "picture", "tensor", "corners", "stats"];
+        for (index, part) in parts.into_iter().enumerate() {
+            let mut wrong = right.clone();
+            let bytes = match index {
+                0 => &mut wrong.luma,
+                1 => &mut wrong.rgb,
+                _ => &mut wrong.branches[index - 2],
+            };
+            bytes[1] ^= 4;
+            assert_eq!(first_wrong_part(&layout, &frame, 0, &wrong, None), Some(part));
+            assert!(wrong.difference(&right, &layout).unwrap().ends_with("from byte 1 on"));
+        }
+    }
+}
