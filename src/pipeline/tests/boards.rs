@@ -1,22 +1,25 @@
 //! What differs from one GPU to another.
 
 use super::*;
+use crate::TensorMemory;
 use crate::testing::cuda::Gpu;
-use crate::{PixelFormat, TensorMemory};
 
 #[test]
 fn a_grid_has_no_more_blocks_than_the_gpu_runs_at_once() {
-    // Four blocks of `corners` need more than 64 KiB of shared memory, and so do three of Bayer.
-    for (gpu, bayer, corners) in [(Gpu::NANO, 2, 3), (Gpu::TX2, 2, 3), (Gpu::XAVIER_NX, 3, 4)] {
-        for pixels in ["rggb8", "rggb10"] {
-            let pixels: PixelFormat = pixels.parse().unwrap();
+    // The numbers are blocks for each multiprocessor. Three blocks of the Bayer kernel need more
+    // than 64 KiB of shared memory, and so do four of `corners`.
+    for (gpu, bayer_blocks, corners_blocks) in
+        [(Gpu::NANO, 2, 3), (Gpu::TX2, 2, 3), (Gpu::XAVIER_NX, 3, 4)]
+    {
+        for format in [PixelFormat::Rggb8, PixelFormat::Rggb10] {
             let script = Script::on(gpu);
-            let pipeline = Pipeline::new(Source::synthetic().size(640, 480).format(pixels));
+            let pipeline = Pipeline::new(Source::synthetic().size(640, 480).format(format));
             drop(pipeline.prepare_with(script.driver()).unwrap());
+
             let grids = script.state().grids.clone();
-            assert_eq!(grids["unpack"], bayer * gpu.multiprocessors, "{pixels}");
-            assert_eq!(grids["corners"], corners * gpu.multiprocessors);
-            // More would fit, but the branches share the GPU.
+            assert_eq!(grids["unpack"], bayer_blocks * gpu.multiprocessors, "{format}");
+            assert_eq!(grids["corners"], corners_blocks * gpu.multiprocessors);
+            // More blocks of `stats` would fit, but the branches share the GPU.
             assert_eq!(grids["stats"], 2 * gpu.multiprocessors);
         }
     }
@@ -37,7 +40,7 @@ fn a_large_result_in_mapped_memory_is_warned_of_on_jetsons_before_xavier() {
         assert!(warnings_on(gpu, small(1).tensor(large.memory(TensorMemory::Device))).is_empty());
         assert!(warnings_on(gpu, small(1)).is_empty());
     }
-    // A card's host memory is cached, whatever its compute capability.
+    // With a discrete card, host memory is cached whatever the card's compute capability.
     for gpu in [Gpu::XAVIER_NX, Gpu::GTX_1080] {
         assert!(warnings_on(gpu, small(1).tensor(large)).is_empty());
     }
@@ -45,9 +48,9 @@ fn a_large_result_in_mapped_memory_is_warned_of_on_jetsons_before_xavier() {
 
 #[test]
 #[allow(unsafe_code)]
-fn a_users_result_and_saved_frames_are_uncached_there_too() {
+fn a_custom_result_and_saved_frames_are_warned_of_on_those_jetsons_too() {
     let folder = tempfile::tempdir().unwrap();
-    // SAFETY: it enqueues nothing.
+    // SAFETY: the branch enqueues nothing.
     let pipeline = unsafe { small(1).cuda_branch("mask", 100_000, |_| Ok(())) };
     let warnings = warnings_on(Gpu::NANO, pipeline.save(folder.path().join("saved")));
     assert_says(&warnings[0], &["mask is 100000 bytes", "in one piece"]);

@@ -1,87 +1,44 @@
-//! Whole runs on a scripted camera.
+//! A scripted camera's capture routes, damaged frames and outages.
 
-use super::consumer::contents;
+use super::support::camera::*;
+use super::support::logger::{capture_log, logged_with};
+use super::support::script::{DeferredScript, assert_all_freed};
 use super::*;
-use crate::pipeline::Hooks;
-use crate::testing::camera::Event::{self, *};
-use crate::testing::camera::{self, Driver, SIZE, ScriptedCamera, State};
-use crate::testing::cuda::{Gpu, OK, UNKNOWN};
-use crate::{Error, ErrorKind, Next, Ready};
+use crate::testing::camera::Event::{self, Dropped, Fails, Flagged, Short, Silence};
+use crate::testing::camera::{Driver, SIZE, ScriptedCamera, State, picture};
+use crate::testing::cuda::{Gpu, UNKNOWN};
 
-pub(super) fn camera() -> Source {
-    Source::camera("/dev/scripted")
-}
+/// CUDA's `CUDA_ERROR_NOT_SUPPORTED`.
+const NOT_SUPPORTED: u32 = 801;
 
-pub(super) fn pipeline(source: Source, frames: u64) -> Pipeline {
-    Pipeline::new(source)
-        .tensor(TensorSpec::new(16, 16))
-        .backend(Backend::Cpu)
-        .frames(frames)
-        .deadline(HOUR)
-        .hang_limit(HOUR)
-}
+/// The bytes in a row of the scripted camera's picture, as Tegra's driver pads it.
+const TEGRA_STRIDE: u32 = 1728;
 
-pub(super) fn prepare(
-    pipeline: Pipeline,
-    device: &ScriptedCamera,
-    hooks: Hooks,
-) -> Result<Ready, Error> {
-    pipeline.prepare_with(Hooks { open_camera: device.opener(), ..hooks })
-}
-
-pub(super) fn run(
-    source: Source,
-    frames: u64,
-    change: impl FnOnce(&mut State),
-) -> Result<Report, Failure> {
-    let device = ScriptedCamera::new(change);
-    let ending = prepare(pipeline(source, frames), &device, Hooks::default()).unwrap().run(|_| {});
-    assert_adds_up(ending.as_ref().unwrap_or_else(Failure::report).frames());
-    assert_causes_add_up(ending.as_ref().unwrap_or_else(Failure::report));
-    assert_eq!(device.state().open_count, 0);
-    ending
-}
-
-pub(super) fn playing(is_tegra: bool, events: &[&[Event]]) -> impl FnOnce(&mut State) {
-    move |state| {
-        state.driver = if is_tegra { Driver::Tegra } else { Driver::Uvc };
-        state.events = events.concat().into();
-    }
-}
-
-/// What the report says of the source, after one frame.
-pub(super) fn source_of(source: Source, change: impl FnOnce(&mut State)) -> Value {
-    json(&run(source, 1, change).unwrap())["sources"][0].clone()
-}
-
-pub(super) fn refusal(source: Source, change: impl FnOnce(&mut State)) -> Error {
-    prepare(pipeline(source, 1), &ScriptedCamera::new(change), Hooks::default()).unwrap_err()
-}
-
-/// Every frame on each route has the results of the same picture from a file.
+/// Checks that on each route, every frame has the results that the same picture gives from a file.
 fn assert_routes_give_the_picture(backend: Backend) {
+    let (width, height) = SIZE;
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, camera::picture(2 * SIZE.0)).unwrap();
-    let mut expected = None;
-    let from_file = pipeline(Source::file(file.path()).size(SIZE.0, SIZE.1), 1);
-    from_file.prepare().unwrap().run(|frame| expected = Some(contents(frame))).unwrap();
+    std::fs::write(&file, picture(2 * width)).unwrap();
+    let from_file = cpu_pipeline(Source::file(file.path()).size(width, height), 1);
+    let (expected, _) = run_collecting(from_file.prepare().unwrap(), Results::of);
 
-    for (refusals, route, copied) in
-        [(0, "userptr", 0), (1, "mmap", 0), (2, "mmap_copy", 1728 * 480)]
+    // Each request for buffers that the driver refuses rules out one more route.
+    for (refusals, route, copied_bytes) in
+        [(0, "userptr", 0), (1, "mmap", 0), (2, "mmap_copy", TEGRA_STRIDE * height)]
     {
-        let device =
-            ScriptedCamera::new(|state| (state.driver, state.refusals) = (Driver::Tegra, refusals));
-        let mut verdicts = Vec::new();
-        let ready =
-            prepare(pipeline(camera(), 40).backend(backend), &device, Hooks::default()).unwrap();
-        let report =
-            json(&ready.run(|frame| verdicts.push(Some(contents(frame)) == expected)).unwrap());
-        assert!(!verdicts.is_empty() && !verdicts.contains(&false), "a wrong picture by {route}");
-        let source = &report["sources"][0];
-        assert_eq!(
-            (&source["capture_route"], &source["stride"], &report["copied_bytes_per_frame"]),
-            (&route.into(), &1728.into(), &copied.into())
-        );
+        let device = ScriptedCamera::new(|state| {
+            state.driver = Driver::Tegra;
+            state.refusals = refusals;
+        });
+        let ready = prepare_on(&device, cpu_pipeline(camera(), 40).backend(backend)).unwrap();
+        let (is_right, report) = run_collecting(ready, |frame| Results::of(frame) == expected[0]);
+        assert!(!is_right.is_empty());
+        assert!(!is_right.contains(&false), "a wrong picture by {route}");
+
+        let report = json(&report);
+        assert_eq!(report["sources"][0]["capture_route"], route);
+        assert_eq!(report["sources"][0]["stride"], TEGRA_STRIDE);
+        assert_eq!(report["copied_bytes_per_frame"], copied_bytes);
     }
 }
 
@@ -98,102 +55,100 @@ fn each_route_gives_the_right_picture_with_the_real_kernels() {
 
 #[test]
 fn the_kernel_reads_the_drivers_buffer_which_is_not_requeued_meanwhile() {
-    let device = ScriptedCamera::new(playing(false, &[&[FrameReader(3); 20]]));
-    let theirs = device.clone();
-    let script = std::sync::Arc::new(std::sync::OnceLock::<&Script>::new());
-    let own = script.clone();
-    let driver = Script::new(move |step| {
-        let Some(input) =
-            own.get().filter(|_| step.text.starts_with("kernel")).and_then(|script| script.input())
-        else {
+    let device = ScriptedCamera::new(playing(Driver::Uvc, &[&[Event::FrameReader(3); 20]]));
+    let device_in_hook = device.clone();
+    // A kernel fails unless its input is a capture buffer that the camera cannot be writing.
+    let deferred = DeferredScript::new(move |script, step| {
+        if !step.text.starts_with("kernel") {
             return OK;
-        };
-        std::thread::sleep(Duration::from_millis(1));
-        let state = theirs.state();
-        if state.addresses.contains(&input)
-            && state.queued.iter().all(|&(_, queued)| queued != input)
-        {
-            OK
-        } else {
-            UNKNOWN
         }
+        let input = script.input().unwrap();
+        // This leaves time for a buffer to be requeued too early.
+        std::thread::sleep(Duration::from_millis(1));
+        let state = device_in_hook.state();
+        let is_capture_buffer = state.addresses.contains(&input);
+        let is_queued = state.queued.iter().any(|&(_, address)| address == input);
+        if is_capture_buffer && !is_queued { OK } else { UNKNOWN }
     });
-    let ready = prepare(
-        pipeline(camera(), 60).backend(Backend::Cuda).submit(Submit::Streams),
-        &device,
-        driver.driver(),
-    )
-    .unwrap();
-    script.get_or_init(|| driver);
+    let pipeline = cpu_pipeline(camera(), 60).backend(Backend::Cuda).submit(Submit::Streams);
+    let ready = prepare_on_with(&device, pipeline, deferred.script.driver()).unwrap();
+    deferred.activate();
+
     let fates = ready.run(|_| {}).unwrap().frames();
-    assert_eq!((fates.on_time, fates.skipped), (20, 40), "the newest of each three");
-    assert!(driver.state().inventory.is_empty());
+    let newest_of_each_three = Fates { total: 60, on_time: 20, skipped: 40, ..Fates::default() };
+    assert_eq!(fates, newest_of_each_three);
+    assert_all_freed(deferred.script);
 }
 
 #[test]
-fn a_route_is_believed_only_if_a_frame_arrives_and_a_copy_can_be_refused() {
-    let deaf = run(camera(), 1, |state| state.ignores_our_memory = true).unwrap();
-    assert_says(deaf, &["0 bytes a frame, by mmap from uvcvideo, which makes a copy of its own"]);
+fn a_route_is_chosen_only_if_a_frame_arrives_through_it() {
+    let report = run_camera(camera(), 1, |state| state.ignores_our_memory = true).unwrap();
+    assert_says(report, &["0 bytes a frame, by mmap from uvcvideo, which makes a copy of its own"]);
+}
 
-    let strict = |strict| {
+#[test]
+fn frames_are_copied_as_a_last_resort_unless_zero_copy_is_strict() {
+    let prepare = |is_strict| {
         let device = ScriptedCamera::new(|state| state.ignores_our_memory = true);
-        let driver =
-            Script::new(|step| if step.text.starts_with("cuMemHostRegister") { 801 } else { OK });
-        prepare(
-            pipeline(camera().strict_zero_copy(strict), 1).backend(Backend::Cuda),
-            &device,
-            driver.driver(),
-        )
+        let script = Script::new(|step| {
+            if step.text.starts_with("cuMemHostRegister") { NOT_SUPPORTED } else { OK }
+        });
+        let pipeline = cpu_pipeline(camera().strict_zero_copy(is_strict), 1).backend(Backend::Cuda);
+        prepare_on_with(&device, pipeline, script.driver())
     };
     assert_says(
-        strict(true).unwrap_err(),
+        prepare(true).unwrap_err(),
         &[
             "userptr: 8 frames were announced, but none arrived",
             "mmap: cuMemHostRegister",
             "--strict-zero-copy",
         ],
     );
-    assert_says(strict(false).unwrap().plan(), &["814080 bytes a frame, by mmap_copy"]);
+    assert_says(prepare(false).unwrap().plan(), &["814080 bytes a frame, by mmap_copy"]);
 }
 
 #[test]
 fn damaged_and_dropped_frames_get_their_fates_with_or_without_a_gap_in_the_sequence() {
-    for is_tegra in [false, true] {
-        let events = [
-            &[FrameReader(1); 12][..],
-            &[Dropped, Dropped],
-            &[FrameReader(1); 3],
-            &[Flagged, FrameReader(1), Short],
-        ];
-        let report = run(camera(), 30, playing(is_tegra, &events)).unwrap();
+    let events: [&[Event]; 4] =
+        [&[FRAME; 12], &[Dropped; 2], &[FRAME; 3], &[Flagged, FRAME, Short]];
+    for driver in [Driver::Uvc, Driver::Tegra] {
+        let report = run_camera(camera(), 30, playing(driver, &events)).unwrap();
         assert_eq!(
             report.frames(),
             Fates { total: 30, on_time: 26, lost: 2, corrupt: 2, ..Fates::default() }
         );
-        assert_eq!(report.to_string().contains("2 of the lost frames are inferred"), is_tegra);
+        // Tegra's sequence numbers do not show a dropped frame.
+        let are_inferred = report.to_string().contains("2 of the lost frames are inferred");
+        assert_eq!(are_inferred, driver == Driver::Tegra);
         assert!(report.latency().max < Some(Duration::from_secs(600)));
     }
-    let triggered =
-        run(camera().triggered(true), 30, playing(true, &[&[FrameReader(1); 12], &[Dropped]]));
-    assert_eq!(triggered.unwrap().frames().on_time, 30);
+
+    let events = playing(Driver::Tegra, &[&[FRAME; 12], &[Dropped]]);
+    let triggered = run_camera(camera().triggered(true), 30, events).unwrap();
+    assert_eq!(triggered.frames().on_time, 30);
 }
 
 #[test]
-fn bad_first_frames_condemn_no_route() {
+fn bad_first_frames_rule_out_no_route() {
+    let route = |configure: &dyn Fn(&mut State)| {
+        source_report(camera(), configure)["capture_route"].clone()
+    };
     for partial_frames in [1, 3, 7] {
-        let source = source_of(camera(), |state| state.partial_frames = partial_frames);
-        assert_eq!(source["capture_route"], "userptr");
+        assert_eq!(route(&|state| state.partial_frames = partial_frames), "userptr");
     }
-    assert_eq!(source_of(camera(), |state| state.failed_starts = 1)["capture_route"], "userptr");
-    assert_eq!(source_of(camera(), |state| state.failed_starts = 2)["capture_route"], "mmap");
-    assert_says(refusal(camera(), |state| state.partial_frames = 99), &["none arrived whole"]);
+    assert_eq!(route(&|state| state.failed_starts = 1), "userptr");
+    assert_eq!(route(&|state| state.failed_starts = 2), "mmap");
+
+    let error = set_up_error(camera(), |state| state.partial_frames = 99);
+    assert_says(error, &["none arrived whole"]);
 }
 
 #[test]
 fn a_gpu_that_misses_the_cpus_cache_gets_a_copy_of_frames_that_the_cpu_writes() {
-    let prepared = |gpu, driver, source| {
+    let prepare = |gpu, driver, source| {
         let device = ScriptedCamera::new(|state| state.driver = driver);
-        prepare(pipeline(source, 1).backend(Backend::Cuda), &device, Script::on(gpu).driver())
+        let pipeline = cpu_pipeline(source, 1).backend(Backend::Cuda);
+        prepare_on_with(&device, pipeline, Script::on(gpu).driver())
     };
     for (gpu, driver, route) in [
         (Gpu::NANO, Driver::Uvc, "mmap_copy"),
@@ -202,68 +157,62 @@ fn a_gpu_that_misses_the_cpus_cache_gets_a_copy_of_frames_that_the_cpu_writes() 
         (Gpu::XAVIER_NX, Driver::Uvc, "userptr"),
         (Gpu::GTX_1080, Driver::Uvc, "userptr"),
     ] {
-        let report = prepared(gpu, driver, camera()).unwrap().run(|_| {}).unwrap();
+        let report = prepare(gpu, driver, camera()).unwrap().run(|_| {}).unwrap();
         assert_eq!(json(&report)["sources"][0]["capture_route"], route);
         assert_eq!(report.to_string().contains("this GPU does not see"), route == "mmap_copy");
     }
-    let strict = prepared(Gpu::NANO, Driver::Uvc, camera().strict_zero_copy(true));
+    let strict = prepare(Gpu::NANO, Driver::Uvc, camera().strict_zero_copy(true));
     assert_says(strict.unwrap_err(), &["must be copied", "leave out --strict-zero-copy"]);
 }
 
 #[test]
-fn what_the_driver_would_swap_is_refused_with_the_modes_that_it_has() {
-    let refusal = |source| refusal(source, |_| {});
+fn a_mode_that_the_driver_would_replace_is_refused_with_the_modes_that_it_has() {
     const MODE: &str = "--format yuyv --size 848x480";
+    let error = |source| set_up_error(source, |_| {});
     assert_says(
-        refusal(camera().size(640, 480)),
+        error(camera().size(640, 480)),
         &["asked for 640x480 YUYV, but would give 848x480", MODE],
     );
-    assert_says(refusal(camera().format(crate::PixelFormat::Nv12)), &["does not offer nv12", MODE]);
-    assert_says(refusal(camera().fps(60.0)), &["asked for 60 fps, but would give 30.00", MODE]);
-    assert_says(refusal(camera().control("Gain", 171)), &["gain takes 0 to 170"]);
-    assert_eq!(refusal(camera().control("focus", 1)).kind(), ErrorKind::Settings);
+    assert_says(error(camera().format(PixelFormat::Nv12)), &["does not offer nv12", MODE]);
+    assert_says(error(camera().fps(60.0)), &["asked for 60 fps, but would give 30.00", MODE]);
+    assert_says(error(camera().control("Gain", 171)), &["gain takes 0 to 170"]);
+    assert_eq!(error(camera().control("focus", 1)).kind(), ErrorKind::Settings);
 }
 
 #[test]
 fn a_camera_that_fails_is_opened_again_with_its_controls() {
-    logged();
-    for error in [libc::ENODEV, libc::EIO] {
-        let device = ScriptedCamera::new(playing(false, &[&[FrameReader(1); 5], &[Fails(error)]]));
-        // A name of its own, as all tests share the log.
+    capture_log();
+    for errno in [libc::ENODEV, libc::EIO] {
+        let device = ScriptedCamera::new(playing(Driver::Uvc, &[&[FRAME; 5], &[Fails(errno)]]));
+        // The camera has a path that no other test uses, because all tests share the log.
         let source = Source::camera("/dev/flaky").control("gain", 99);
-        let mut live =
-            prepare(pipeline(source, u64::MAX), &device, Hooks::default()).unwrap().start();
-        while !matches!(live.wait(HOUR).unwrap(), Next::Frame(frame) if frame.number() > 5) {}
+        let mut live = prepare_on(&device, cpu_pipeline(source, u64::MAX)).unwrap().start();
+        wait_for_frame(&mut live, |frame| frame.number() > 5);
         let report = live.stop().unwrap();
-        assert_adds_up(report.frames());
-        assert!(report.frames().lost >= 3 && device.state().open_count == 0);
+
+        assert!(report.frames().lost >= 3);
         assert_says(report, &["outages of /dev/flaky: 1", "are inferred"]);
+        assert_eq!(device.state().open_count, 0);
         assert_eq!(device.state().controls["Gain"], 99);
     }
-    assert_eq!(
-        logged().iter().filter(|line| line.starts_with("/dev/flaky was unplugged")).count(),
-        1
-    );
+    // Only ENODEV means that the camera was unplugged.
+    assert_eq!(logged_with("/dev/flaky was unplugged").len(), 1);
 }
 
 #[test]
-fn an_outage_ends_the_run_if_asked_and_silence_counts_its_frames_as_lost() {
-    let failure = run(
-        camera().reconnect(false),
-        u64::MAX,
-        playing(false, &[&[FrameReader(1); 5], &[Fails(libc::EIO)]]),
-    )
-    .unwrap_err();
-    assert_eq!((failure.error().kind(), failure.report().frames().on_time), (ErrorKind::Input, 5));
+fn an_outage_ends_the_run_if_reconnecting_is_off() {
+    let events = playing(Driver::Uvc, &[&[FRAME; 5], &[Fails(libc::EIO)]]);
+    let failure = run_camera(camera().reconnect(false), u64::MAX, events).unwrap_err();
+    assert_eq!(failure.error().kind(), ErrorKind::Input);
+    assert_eq!(failure.report().frames().on_time, 5);
     assert_says(failure, &["failed: Input/output error", "--no-reconnect"]);
+}
 
-    let events = [&[FrameReader(1); 5][..], &[Silence]];
-    assert_eq!(
-        run(camera(), 50, playing(false, &events)).unwrap().frames(),
-        Fates { total: 50, on_time: 5, lost: 45, ..Fates::default() }
-    );
-    assert_eq!(
-        run(camera().triggered(true), 50, playing(false, &events)).unwrap().frames().lost,
-        0
-    );
+#[test]
+fn the_frames_that_were_due_in_a_silence_are_lost_unless_the_camera_is_triggered() {
+    let fates = |source| {
+        run_camera(source, 50, playing(Driver::Uvc, &[&[FRAME; 5], &[Silence]])).unwrap().frames()
+    };
+    assert_eq!(fates(camera()), Fates { total: 50, on_time: 5, lost: 45, ..Fates::default() });
+    assert_eq!(fates(camera().triggered(true)).lost, 0);
 }

@@ -1,26 +1,27 @@
-//! Whole runs with a recording.
+//! What a recording holds when the process dies, and what the report says about the board.
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use super::*;
-use crate::pipeline::Hooks;
-use crate::testing::cuda::OK;
+use crate::board::lay_out;
 use crate::{CrashNote, Recording};
 
-const CALL: &str = "cuLaunchKernel(corners, stream 2)";
-
-/// What a reader finds after `die`, which runs inside a call of frame 40, has returned.
-fn found_after(die: fn(&CrashNote, &std::path::Path)) -> Report {
+/// Returns the report of the recording as it would be left if the process died inside a call of
+/// frame 40. `before_death` runs inside that call, and is given the recording's path.
+fn report_after_death(before_death: fn(&CrashNote, &Path)) -> Report {
     let folder = tempfile::tempdir().unwrap();
-    let note = Arc::new(OnceLock::new());
     let path = folder.path().join("run.sfr");
-    let copy = folder.path().join("copy.sfr");
-    let theirs = note.clone();
+    let snapshot = folder.path().join("snapshot.sfr");
     let pipeline = small(50).submit(Submit::Streams).record(&path);
+
+    let note = Arc::new(OnceLock::new());
+    let note_in_hook = note.clone();
+    let snapshot_in_hook = snapshot.clone();
     let script = Script::new(move |step| {
-        if (step.text, step.repeat) == (CALL, 40) {
-            die(theirs.get().unwrap(), &path);
-            std::fs::copy(&path, path.with_file_name("copy.sfr")).unwrap();
+        if step.text == "cuLaunchKernel(corners, stream 2)" && step.repeat == 40 {
+            before_death(note_in_hook.get().unwrap(), &path);
+            std::fs::copy(&path, &snapshot_in_hook).unwrap();
         }
         OK
     });
@@ -28,22 +29,20 @@ fn found_after(die: fn(&CrashNote, &std::path::Path)) -> Report {
     script.take_log();
     note.set(ready.crash_note()).unwrap();
     ready.run(|_| {}).unwrap();
-    Recording::open(copy).unwrap().report().clone()
+    Recording::open(snapshot).unwrap().report().clone()
 }
 
-fn wait_for_crash_record(path: &std::path::Path) {
-    while !Recording::open(path)
-        .is_ok_and(|it| it.report().to_string().contains("had been in progress"))
-    {
-        std::thread::sleep(Duration::from_millis(5));
-    }
+/// Blocks until the recording names the call that is in progress.
+fn wait_for_call_in_recording(path: &Path) {
+    let names_call = |it: Recording| it.report().to_string().contains("had been in progress");
+    eventually(|| Recording::open(path).is_ok_and(names_call));
 }
 
 #[test]
 fn a_crash_inside_a_call_leaves_every_record_and_the_call() {
-    let report = found_after(|note, path| {
-        note.write(11);
-        wait_for_crash_record(path);
+    let report = report_after_death(|note, path| {
+        note.write(libc::SIGSEGV);
+        wait_for_call_in_recording(path);
     });
     assert_eq!(report.latency().count, 40);
     assert_says(
@@ -59,7 +58,7 @@ fn a_crash_inside_a_call_leaves_every_record_and_the_call() {
 
 #[test]
 fn a_kill_while_a_call_is_stuck_leaves_that_call() {
-    let report = found_after(|_, path| wait_for_crash_record(path));
+    let report = report_after_death(|_, path| wait_for_call_in_recording(path));
     assert_eq!(report.latency().count, 40);
     assert_says(
         report,
@@ -70,18 +69,15 @@ fn a_kill_while_a_call_is_stuck_leaves_that_call() {
 #[test]
 fn the_boards_sensors_reach_the_report() {
     let root = tempfile::tempdir().unwrap();
-    crate::board::lay_out(
+    lay_out(
         root.path(),
         &[
             ("sys/class/devfreq/gpu-gpc-0/cur_freq", "1300000000"),
             ("proc/sys/kernel/hostname", "robot-7"),
         ],
     );
-    let ready =
-        on_cpu(1).prepare_with(Hooks { root: root.path().into(), ..Hooks::default() }).unwrap();
+    let ready = small_on_cpu(1).prepare_with(rooted_at(root.path())).unwrap();
     let report = json(&ready.run(|_| {}).unwrap());
-    assert_eq!(
-        (&report["machine"]["host"], &report["missing_evidence"][0]),
-        (&"robot-7".into(), &"cpu_clock".into())
-    );
+    assert_eq!(report["machine"]["host"], "robot-7");
+    assert_eq!(report["missing_evidence"][0], "cpu_clock");
 }

@@ -1,131 +1,154 @@
 //! Saving frames, and playing them back.
 
-use std::path::Path;
+use tempfile::NamedTempFile;
 
-use super::camera::{camera, pipeline, playing, prepare};
-use super::consumer::contents;
+use super::support::camera::{FRAME, camera, prepare_on};
 use super::*;
-use crate::pipeline::Hooks;
-use crate::testing::camera::Event::*;
+use crate::Ready;
+use crate::testing::camera::Event::{self, Dropped, Flagged};
 use crate::testing::camera::ScriptedCamera;
-use crate::{PixelFormat, Ready};
 
-fn results(ready: Ready) -> (Vec<(u64, impl PartialEq)>, Report) {
-    let mut results = Vec::new();
-    let report = ready.run(|frame| results.push((frame.number(), contents(frame)))).unwrap();
-    (results, report)
+#[derive(PartialEq)]
+struct NumberedResults {
+    number: u64,
+    results: Results,
 }
 
-fn replay(source: Source) -> Pipeline {
-    pipeline(source, u64::MAX).unpaced(true).keep(..)
+fn run_keeping_results(ready: Ready) -> (Vec<NumberedResults>, Report) {
+    run_collecting(ready, |it| NumberedResults { number: it.number(), results: Results::of(it) })
+}
+
+/// Returns a pipeline that gives the consumer every frame of the source.
+fn every_frame_of(source: Source) -> Pipeline {
+    cpu_pipeline(source, u64::MAX).unpaced(true).keep(..)
+}
+
+fn replay(file: &NamedTempFile) -> Pipeline {
+    every_frame_of(Source::file(file.path()))
 }
 
 #[test]
 fn a_cameras_frames_play_back_under_their_numbers_with_the_same_results_from_each_route() {
+    // Each request for buffers that the driver refuses rules out one more route.
     for refusals in 0..3 {
-        let file = tempfile::NamedTempFile::new().unwrap();
+        let file = NamedTempFile::new().unwrap();
         let device = ScriptedCamera::new(|state| {
-            playing(false, &[&[Dropped, FrameReader(1), Dropped, FrameReader(2), Flagged]])(state);
+            state.events = [Dropped, FRAME, Dropped, Event::FrameReader(2), Flagged].into();
             state.refusals = refusals;
             state.numbers_its_frames = true;
         });
-        let live = pipeline(camera().stride(1728), 12)
+        let saving = cpu_pipeline(camera().stride(1728), 12)
             .max_loans(12)
             .keep(..)
             .save(file.path())
             .overwrite(true);
-        let (seen, report) = results(prepare(live, &device, Hooks::default()).unwrap());
-        let (played, replayed) = results(replay(Source::file(file.path())).prepare().unwrap());
+        let (original, report) = run_keeping_results(prepare_on(&device, saving).unwrap());
+        assert_eq!(original[1].number, 3);
+        assert!(original[0].results != original[1].results);
 
-        // A copier that was held up leaves frames out, and the change since the last one differs.
-        let is_whole = report.warnings().iter().all(|warning| !warning.contains("not saved"));
-        assert_eq!(is_whole, played.len() == seen.len());
-        assert!(played[..2] == seen[..2] && seen[1].0 == 3 && seen[0].1 != seen[1].1);
-        assert!(played == seen || !is_whole);
-        assert_eq!(replayed.frames().lost, replayed.frames().total - played.len() as u64);
+        let (replayed, replay_report) = run_keeping_results(replay(&file).prepare().unwrap());
+        assert!(replayed[..2] == original[..2]);
+        // On a busy machine, saving may leave frames out. The statistics of the next frame then
+        // differ too, because they include the change since the frame before.
+        let all_were_saved = report.warnings().iter().all(|it| !it.contains("not saved"));
+        assert_eq!(all_were_saved, replayed.len() == original.len());
+        if all_were_saved {
+            assert!(replayed == original);
+        }
+        let fates = replay_report.frames();
+        assert_eq!(fates.lost, fates.total - replayed.len() as u64);
     }
 }
 
 #[test]
 fn an_unpaced_run_saves_every_frame_and_a_cut_file_gives_its_whole_ones() {
-    let file = tempfile::NamedTempFile::new().unwrap();
+    let file = NamedTempFile::new().unwrap();
     let source = Source::synthetic().size(17, 19).format(PixelFormat::Yuv420);
-    let (seen, _) =
-        results(replay(source).frames(200).save(file.path()).overwrite(true).prepare().unwrap());
-    assert!(
-        results(replay(Source::file(file.path())).prepare().unwrap()).0 == seen
-            && seen.len() == 200
-    );
+    let saving = every_frame_of(source).frames(200).save(file.path()).overwrite(true);
+    let (original, _) = run_keeping_results(saving.prepare().unwrap());
+    assert_eq!(original.len(), 200);
+    let (replayed, _) = run_keeping_results(replay(&file).prepare().unwrap());
+    assert!(replayed == original);
 
+    // A frame ends where the label of the next one begins.
     let bytes = std::fs::read(&file).unwrap();
-    let ends: Vec<_> =
-        (0..bytes.len()).filter(|&at| bytes[at..].starts_with(b"{\"frame\":")).skip(1).collect();
-    for length in (1..ends[2]).step_by(7) {
+    let labels = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(br#"{"frame":"#));
+    let frame_ends: Vec<_> = labels.skip(1).collect();
+    for length in (1..frame_ends[2]).step_by(7) {
         std::fs::write(&file, &bytes[..length]).unwrap();
-        let whole = ends.iter().filter(|&&end| end <= length).count();
-        match replay(Source::file(file.path())).prepare().map(results) {
-            Ok((played, report)) => assert!(
-                played == seen[..whole] && report.warnings().is_empty() == ends.contains(&length)
-            ),
-            Err(_) => assert_eq!(whole, 0, "at {length}"),
-        }
+        let whole_frames = frame_ends.iter().filter(|&&end| end <= length).count();
+        let Ok(ready) = replay(&file).prepare() else {
+            assert_eq!(whole_frames, 0, "at {length}");
+            continue;
+        };
+        let (replayed, report) = run_keeping_results(ready);
+        assert!(replayed == original[..whole_frames], "at {length}");
+        assert_eq!(report.warnings().is_empty(), frame_ends.contains(&length), "at {length}");
     }
 }
 
-/// The file stays as it is for good. Its frames 0, 1 and 4 are of the levels 10, 20 and 30.
-#[test]
-fn saved_frames_of_version_1_keep_their_times_and_can_loop() {
-    let path = tempfile::NamedTempFile::new().unwrap().into_temp_path();
-    std::fs::write(&path, include_bytes!("../../../tests/recordings/version-1/grey.frames"))
+/// Returns a copy of a file that release 1 saved, and that must never be generated again. It has
+/// frames 0, 1 and 4, with the levels 10, 20 and 30.
+fn version_1_file() -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    std::fs::write(&file, include_bytes!("../../../tests/recordings/version-1/grey.frames"))
         .unwrap();
-    let path = path.as_ref() as &Path;
-    let mut played = Vec::new();
-    let each =
-        |frame: &crate::Frame| played.push((frame.number(), frame.stats().unwrap().mean_luma()));
-    let report =
-        replay(Source::file(path).looped(true)).frames(8).prepare().unwrap().run(each).unwrap();
-    assert_eq!(played, [(0, 10.0), (1, 20.0), (4, 30.0), (5, 10.0), (6, 20.0)]);
-    assert_eq!(report.frames(), Fates { total: 8, on_time: 5, lost: 3, ..Fates::default() });
-
-    let into_the_gap = pipeline(Source::file(path), 4).prepare().unwrap().run(|_| {}).unwrap();
-    assert!(into_the_gap.frames().total == 4 && into_the_gap.frames().lost >= 2);
-    assert_says(report, &["the file lacks the 2 frames before it"]);
-    assert_says(
-        replay(Source::file(path)).save(path).overwrite(true).prepare().unwrap_err(),
-        &["overwrite a source"],
-    );
-    let paced = pipeline(Source::file(path), 99).prepare().unwrap().run(|_| {}).unwrap();
-    assert!(
-        paced.frames().total == 5 && json(&paced)["duration_us"].as_f64() > Some(150e3),
-        "at its 1000 fps it would take 5 ms"
-    );
+    file
 }
 
 #[test]
-fn what_is_no_saved_file_is_never_replaced_and_a_wrong_one_is_explained() {
-    let file = tempfile::NamedTempFile::new().unwrap();
+fn saved_frames_of_version_1_keep_their_numbers_and_can_loop() {
+    let file = version_1_file();
+    let ready = every_frame_of(Source::file(file.path()).looped(true)).frames(8).prepare().unwrap();
+    let (levels, report) =
+        run_collecting(ready, |frame| (frame.number(), frame.stats().unwrap().mean_luma()));
+    assert_eq!(levels, [(0, 10.0), (1, 20.0), (4, 30.0), (5, 10.0), (6, 20.0)]);
+    assert_eq!(report.frames(), Fates { total: 8, on_time: 5, lost: 3, ..Fates::default() });
+    assert_says(report, &["the file lacks the 2 frames before it"]);
+}
+
+#[test]
+fn saved_frames_of_version_1_keep_their_times() {
+    let file = version_1_file();
+    let run_paced = |frames| {
+        cpu_pipeline(Source::file(file.path()), frames).prepare().unwrap().run(|_| {}).unwrap()
+    };
+    let ending_in_the_gap = run_paced(4).frames();
+    assert_adds_up(ending_in_the_gap, 4);
+    assert!(ending_in_the_gap.lost >= 2);
+
+    let whole = run_paced(99);
+    assert_adds_up(whole.frames(), 5);
+    // At the 1000 fps that its header states, the file would take 5 ms.
+    assert!(json(&whole)["duration_us"].as_f64() > Some(150e3));
+}
+
+#[test]
+fn saving_replaces_neither_its_source_nor_another_kind_of_file_nor_anything_unasked() {
+    let file = version_1_file();
+    let error = |pipeline: Pipeline| pipeline.save(file.path()).prepare().unwrap_err();
+    assert_says(error(replay(&file).overwrite(true)), &["overwrite a source"]);
+    assert_says(error(small_on_cpu(1)), &["add --overwrite"]);
+
     std::fs::write(&file, "notes").unwrap();
-    assert_says(
-        on_cpu(1).save(file.path()).overwrite(true).prepare().unwrap_err(),
-        &["holds no saved frames"],
-    );
+    assert_says(error(small_on_cpu(1).overwrite(true)), &["holds no saved frames"]);
+}
+
+#[test]
+fn a_wrong_header_is_explained() {
     let header = r#"{"source":"","width":16,"height":16,"format":"grey","planes":[[0,16]],"frame_bytes":256,"matrix":"bt601","range":"full","fps":30,"unix_offset_ns":0}"#;
-    for (version, header, words) in [
+    let label = r#"{"frame":0,"at_ns":0}"#;
+    let pixels = " ".repeat(256);
+    let file = NamedTempFile::new().unwrap();
+    for (version, header, expected) in [
         (2, header.into(), "version 2"),
         (1, header.replace("[0,16]", "[0,15]"), "stride of 15"),
         (1, header.replace("[[0,16]]", "[]"), "stride of 0"),
         (1, header.replace("256", "9"), "does not take 9 bytes"),
         (1, header.replace("30", "0"), "damaged"),
     ] {
-        std::fs::write(
-            &file,
-            format!(
-                "steadyframe frames {version}\n{header}\n{{\"frame\":0,\"at_ns\":0}}\n{:256}",
-                ""
-            ),
-        )
-        .unwrap();
-        assert_says(replay(Source::file(file.path())).prepare().unwrap_err(), &[words]);
+        let text = format!("steadyframe frames {version}\n{header}\n{label}\n{pixels}");
+        std::fs::write(&file, text).unwrap();
+        assert_says(replay(&file).prepare().unwrap_err(), &[expected]);
     }
-    assert_says(on_cpu(1).save(file.path()).prepare().unwrap_err(), &["add --overwrite"]);
 }

@@ -1,5 +1,5 @@
-//! Seeded runs of a pipe on an invented clock. The feeder, the frame loop, the accounts and the
-//! recording are the real ones, and take turns on one thread.
+//! Seeded runs of a pipe on a simulated clock. The source's filler, the frame loop, the analysis and
+//! the recording are the real ones, and take turns on one thread.
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
@@ -26,45 +26,50 @@ use crate::source::{
     Rate, SourceControl,
 };
 use crate::testing::invented;
-use crate::timing::{Interval, SharedCounters, SourceKind, Timestamp};
-use crate::{Branch, PixelFormat, Recording};
+use crate::timing::{Interval, RunInfo, SharedCounters, SourceKind, Timestamp};
 
 const PERIOD: Nanos = 20 * MILLISECOND;
+/// The usual time that a frame takes to process.
 const WORK: Nanos = MILLISECOND;
 
+/// How a run ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Ending {
+    /// The writer closes the pipe between two frames.
     Closed,
+    /// The writer closes the pipe in the middle of a frame.
     CutOff,
+    /// The user stops the run.
     Stopped,
 }
 
-/// What the writer does, and what the frames cost.
+/// When the pipe's writer sends its frames, and how long they take to process.
 #[derive(Clone, Debug)]
-struct Story {
-    /// Before each frame.
+struct Scenario {
+    /// The time before each frame.
     intervals: Vec<Nanos>,
-    /// After the last one.
+    /// The time between the last frame and the end.
     last_silence: Nanos,
     ending: Ending,
-    /// The processing of the frames that are taken, in turn.
+    /// The processing times of the frames that are taken. The list is repeated as needed.
     work: Vec<Nanos>,
-    /// A smaller one drops records.
-    ring_records: usize,
+    /// Nothing reads the queue during the run, so a short one drops records.
+    record_queue_length: usize,
 }
 
-impl Story {
+impl Scenario {
+    /// Returns a scenario with these intervals, one part after another, and no other disturbance.
     fn of(parts: &[&[Nanos]]) -> Self {
         Self {
             intervals: parts.concat(),
             last_silence: 0,
             ending: Ending::Closed,
             work: vec![WORK],
-            ring_records: 4096,
+            record_queue_length: 4096,
         }
     }
 
-    /// A start-up, and then frames that are each up to a period late.
+    /// Returns a scenario with a slow start, and then frames that are each up to a period late.
     fn undisturbed(random: &mut Rng) -> Self {
         let mut intervals = vec![random.u64(..9 * SECOND), random.u64(..3 * SECOND)];
         let mut late_by = 0;
@@ -74,18 +79,19 @@ impl Story {
             late_by = next_late_by;
         }
         intervals[1] += PERIOD;
-        let (ending, last_silence) = match random.bool() {
-            true => (Ending::Closed, random.u64(..SECOND)),
-            false => (Ending::Stopped, random.u64(..2 * PERIOD)),
-        };
+        let ending = if random.bool() { Ending::Closed } else { Ending::Stopped };
+        let longest_harmless_silence = if ending == Ending::Closed { SECOND } else { 2 * PERIOD };
+        let last_silence = random.u64(..longest_harmless_silence);
         Self { ending, last_silence, ..Self::of(&[&intervals]) }
     }
 
+    /// Returns a scenario with freezes, bursts, slow stretches and slow frames.
     fn disturbed(random: &mut Rng) -> Self {
         let mut intervals = vec![PERIOD; random.usize(1..6)];
         for _ in 0..random.usize(..8) {
             let count = random.usize(1..60);
             match random.u8(..5) {
+                // The writer freezes, sends a burst, slows down, or keeps its rate.
                 0 => intervals.push(random.u64(PERIOD..3 * SECOND)),
                 1 => intervals.extend((0..count).map(|_| random.u64(1..PERIOD / 4))),
                 2 => intervals.extend(vec![random.u64(PERIOD..9 * PERIOD); count]),
@@ -99,17 +105,18 @@ impl Story {
             last_silence: if random.bool() { 0 } else { random.u64(..3 * SECOND) },
             ending: [Ending::Closed, Ending::CutOff, Ending::Stopped][random.usize(..3)],
             work: (0..random.usize(1..40)).map(|_| work(random)).collect(),
-            ring_records: if random.u8(..5) == 0 { 16 } else { 4096 },
+            record_queue_length: if random.u8(..5) == 0 { 16 } else { 4096 },
         }
     }
 }
 
-struct Writer {
+/// Stands in for the pipe, and has a frame whenever it is read.
+struct PipeWriter {
     frames_left: usize,
     ending: Fetched,
 }
 
-impl FrameReader for Writer {
+impl FrameReader for PipeWriter {
     fn next(&mut self, _: Option<&mut [u8]>, _: &AtomicBool) -> Result<Fetched> {
         let Some(fewer) = self.frames_left.checked_sub(1) else { return Ok(self.ending) };
         self.frames_left = fewer;
@@ -117,45 +124,76 @@ impl FrameReader for Writer {
     }
 }
 
-/// The clock, and the feeder's side of the pipe.
-struct World {
+/// Moves the clock, and lets the filler read the pipe whenever the writer has sent something.
+struct Simulator {
     playback: Arc<Playback>,
     filler: Filler,
-    /// Of each frame, and last of the end.
-    moments: VecDeque<Nanos>,
+    /// When each remaining frame is sent, followed by when the run ends.
+    event_times: VecDeque<Nanos>,
     is_stopped_at_end: bool,
-    has_news: bool,
+    /// Something has happened since the frame loop last asked for a frame.
+    has_new_event: bool,
 }
 
-impl World {
-    fn pass_until(&mut self, until: Nanos) {
-        while let Some(&moment) = self.moments.front().filter(|&&moment| moment <= until) {
-            self.moments.pop_front();
-            time::skip_ahead(moment - time::now());
-            if self.moments.is_empty() && self.is_stopped_at_end {
+impl Simulator {
+    /// Returns a simulator whose scenario starts at the current time.
+    fn new(scenario: &Scenario, playback: Arc<Playback>) -> Self {
+        let ending = if scenario.ending == Ending::CutOff { Fetched::CutOff } else { Fetched::End };
+        let writer = PipeWriter { frames_left: scenario.intervals.len(), ending };
+
+        let mut event_times = VecDeque::new();
+        let mut at = time::now();
+        for interval in &scenario.intervals {
+            at += interval;
+            event_times.push_back(at);
+        }
+        event_times.push_back(at + scenario.last_silence);
+
+        Self {
+            filler: Filler::new(playback.clone(), Box::new(writer)),
+            playback,
+            event_times,
+            is_stopped_at_end: scenario.ending == Ending::Stopped,
+            has_new_event: false,
+        }
+    }
+
+    fn advance_to(&mut self, until: Nanos) {
+        while let Some(&event_time) = self.event_times.front()
+            && event_time <= until
+        {
+            self.event_times.pop_front();
+            time::skip_ahead(event_time - time::now());
+            if self.event_times.is_empty() && self.is_stopped_at_end {
                 self.playback.stop();
             }
             let _ = self.filler.step();
-            self.has_news = true;
+            self.has_new_event = true;
         }
         time::skip_ahead(until - time::now());
     }
 }
 
-struct WaitingReceiver<'a>(Box<dyn FrameReceiver>, &'a RefCell<World>);
+/// A receiver that moves the clock to the next event, where the real one would wait for it.
+struct SimulatedReceiver<'a> {
+    real: Box<dyn FrameReceiver>,
+    simulator: &'a RefCell<Simulator>,
+}
 
-impl FrameReceiver for WaitingReceiver<'_> {
+impl FrameReceiver for SimulatedReceiver<'_> {
     fn next(&mut self, frame_wait: &mut FrameWait, idle: Idle) -> Option<CapturedFrame> {
-        let mut world = self.1.borrow_mut();
-        if let Some(&moment) = world.moments.front().filter(|_| !world.has_news) {
-            world.pass_until(moment);
+        let mut simulator = self.simulator.borrow_mut();
+        if !simulator.has_new_event
+            && let Some(&event_time) = simulator.event_times.front()
+        {
+            simulator.advance_to(event_time);
         }
-        world.has_news = false;
-        self.0.next(frame_wait, idle)
+        simulator.has_new_event = false;
+        self.real.next(frame_wait, idle)
     }
 
     fn input(&self) -> FrameInput<'_> {
-        self.0.input()
+        self.real.input()
     }
 
     fn share(&self) -> Option<Arc<HostBlock>> {
@@ -163,48 +201,53 @@ impl FrameReceiver for WaitingReceiver<'_> {
     }
 
     fn release(&mut self) {
-        self.0.release();
+        self.real.release();
     }
 }
 
-struct TimedEngine<'a, I>(I, &'a RefCell<World>);
+/// An engine that computes nothing, and moves the clock by each of `work` in turn.
+struct SimulatedEngine<'a, I> {
+    work: I,
+    simulator: &'a RefCell<Simulator>,
+}
 
-impl<I: Iterator<Item = Nanos>> Engine for TimedEngine<'_, I> {
+impl<I: Iterator<Item = Nanos>> Engine for SimulatedEngine<'_, I> {
     unsafe fn process(&mut self, _: Job) -> Result<(), Fault> {
-        let until = time::now() + self.0.next().unwrap();
-        span::timed(Activity::COMPUTING, || self.1.borrow_mut().pass_until(until));
+        let until = time::now() + self.work.next().unwrap();
+        span::timed(Activity::COMPUTING, || self.simulator.borrow_mut().advance_to(until));
         Ok(())
     }
 }
 
-/// The live report, which that of the recording is held against.
-fn simulate(story: &Story) -> Report {
+fn run_info() -> RunInfo {
+    let mut info = invented::info();
+    info.backend = "cpu".into();
+    info.deadline = PERIOD;
+    info.source.kind = Some(SourceKind::Pipe);
+    info.source.fps = 1e9 / PERIOD as f64;
+    info.source.timestamp.point = Timestamp::LAST_BYTE.into();
+    info
+}
+
+/// Runs the scenario and returns its report, after checking that its recording gives the same.
+fn simulate(scenario: &Scenario) -> Report {
     time::freeze();
     let started_at = time::now();
     let format = FrameFormat::new(PixelFormat::Grey, (16, 16), None).unwrap();
     let layout = Layout::new(format, &[Branch::Stats], TensorSpec::new(1, 1), 20).unwrap();
     let pool = Pool::new(&Allocator::Plain, 256).unwrap();
     let playback = Playback::new(pool, Pace::FreeRunning(Rate::Stated(PERIOD)), None);
-    let ending = if story.ending == Ending::CutOff { Fetched::CutOff } else { Fetched::End };
-    let writer = Box::new(Writer { frames_left: story.intervals.len(), ending });
-    let moments = story.intervals.iter().chain([&story.last_silence]).scan(started_at, |at, by| {
-        *at += by;
-        Some(*at)
-    });
-    let world = RefCell::new(World {
-        filler: Filler::new(playback.clone(), writer),
-        playback: playback.clone(),
-        moments: moments.collect(),
-        is_stopped_at_end: story.ending == Ending::Stopped,
-        has_news: false,
-    });
-    let (mut records, mut recorded) = rtrb::RingBuffer::new(story.ring_records);
+    let simulator = RefCell::new(Simulator::new(scenario, playback.clone()));
+    let (mut records, mut recorded) = rtrb::RingBuffer::new(scenario.record_queue_length);
     let shared_counters = SharedCounters::default();
     let frame_loop = FrameLoop {
-        receiver: &mut WaitingReceiver(playback.receiver(), &world),
+        receiver: &mut SimulatedReceiver { real: playback.receiver(), simulator: &simulator },
         control: playback.as_ref(),
         slots: &Slots::new(&Allocator::Plain, Arc::new(layout), 3, 1).unwrap(),
-        engine: &mut TimedEngine(story.work.iter().copied().cycle(), &world),
+        engine: &mut SimulatedEngine {
+            work: scenario.work.iter().copied().cycle(),
+            simulator: &simulator,
+        },
         records: &mut records,
         save_queue: None,
         shared_counters: &shared_counters,
@@ -219,14 +262,9 @@ fn simulate(story: &Story) -> Report {
     };
     frame_loop.run().unwrap();
 
-    let mut info = invented::info();
-    info.backend = "cpu".into();
-    info.deadline = PERIOD;
-    info.source.kind = Some(SourceKind::Pipe);
-    info.source.fps = 1e9 / PERIOD as f64;
-    info.source.timestamp.point = Timestamp::LAST_BYTE.into();
+    // The rest does what the recorder does, after the run instead of during it.
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut analyzer = Analyzer::new(&[Arc::new(info)], invented::writer(file.path(), None));
+    let mut analyzer = Analyzer::new(&[Arc::new(run_info())], invented::writer(file.path(), None));
     analyzer.writer.as_mut().unwrap().start(started_at, &analyzer.analyses, 1..2);
     let mut since_last_frame = Interval { start: started_at, end: time::now() };
     while let Ok((record, totals)) = recorded.pop() {
@@ -240,49 +278,53 @@ fn simulate(story: &Story) -> Report {
     let end = End { at: time::now(), observed, tail, ..End::default() };
     let report = analyzer.close(started_at, vec![(counters, end)]);
 
-    let replayed = json(Recording::open(file.path()).unwrap().report());
-    for field in ["verdict", "frames", "causes", "incidents", "gaps"] {
-        assert_eq!(json(&report)[field], replayed[field], "{story:?}");
-    }
+    let fields = ["verdict", "frames", "causes", "incidents", "gaps"];
+    assert_recording_agrees(file.path(), &report, &fields);
     report
 }
 
+/// Returns the causes that cost frames, each with the number of those frames.
 fn causes(report: &Report) -> Vec<(String, u64)> {
-    let causes = json(report)["causes"].as_array().unwrap().clone();
-    let cost =
-        |it: &Value| (it["cause"].as_str().unwrap().into(), it["frames_missed"].as_u64().unwrap());
-    causes.iter().map(cost).filter(|&(_, frames)| frames > 0).collect()
+    let mut causes = Vec::new();
+    for entry in items(&json(report)["causes"]) {
+        let frames_missed = entry["frames_missed"].as_u64().unwrap();
+        if frames_missed > 0 {
+            causes.push((entry["cause"].as_str().unwrap().to_owned(), frames_missed));
+        }
+    }
+    causes
 }
 
 #[test]
 fn the_fates_add_up_to_the_writers_count_and_the_causes_to_the_misses() {
     let mut with_gaps = 0;
     for seed in 0..300 {
-        let story = Story::disturbed(&mut Rng::with_seed(seed));
-        let report = simulate(&story);
+        let scenario = Scenario::disturbed(&mut Rng::with_seed(seed));
+        let report = simulate(&scenario);
         let fates = report.frames();
-        assert_adds_up(fates);
-        let written = story.intervals.len() as u64;
+        let written = scenario.intervals.len() as u64;
         assert_eq!(fates.processed() + fates.skipped, written, "seed {seed}");
-        assert_eq!(fates.corrupt, u64::from(story.ending == Ending::CutOff), "seed {seed}");
+        assert_eq!(fates.corrupt, u64::from(scenario.ending == Ending::CutOff), "seed {seed}");
+        assert_eq!(fates.failed, 0, "seed {seed}");
         assert_causes_add_up(&report);
 
-        // No more frames are lost than were due, and a long silence costs all of its own.
-        let silences = || story.intervals.iter().skip(1).chain([&story.last_silence]);
+        // No more frames are lost than were due, and a long silence costs all that were due in it.
+        let silences = || scenario.intervals.iter().skip(1).chain([&scenario.last_silence]);
         let due: u64 = silences().map(|silence| silence / PERIOD).sum();
         assert!(fates.lost <= due, "seed {seed}: {report}");
-        let longest = silences().skip(2).max().map_or(0, |&silence| silence);
-        if longest > SECOND + PERIOD {
+        let longest = silences().skip(2).copied().max().unwrap_or(0);
+        let has_gap = longest > SECOND + PERIOD;
+        if has_gap {
             assert!(fates.missed() + 2 >= longest / PERIOD, "seed {seed}: {report}");
             with_gaps += 1;
         }
         // Only a dropped record or a frame's own work can leave the source out of the blame.
-        if story.ring_records > 16 && story.work.iter().all(|&work| work == WORK) {
+        if scenario.record_queue_length > 16 && scenario.work.iter().all(|&work| work == WORK) {
             assert!(
                 causes(&report).iter().all(|(cause, _)| cause == "camera"),
                 "seed {seed}: {report}"
             );
-            assert!(longest <= SECOND + PERIOD || !json(&report)["gaps"].is_null(), "seed {seed}");
+            assert!(!has_gap || !json(&report)["gaps"].is_null(), "seed {seed}");
         }
     }
     assert!(with_gaps > 100);
@@ -291,9 +333,9 @@ fn the_fates_add_up_to_the_writers_count_and_the_causes_to_the_misses() {
 #[test]
 fn an_undisturbed_writer_raises_no_alarm() {
     for seed in 0..200 {
-        let story = Story::undisturbed(&mut Rng::with_seed(seed));
-        let report = simulate(&story);
-        let frames = story.intervals.len();
+        let scenario = Scenario::undisturbed(&mut Rng::with_seed(seed));
+        let report = simulate(&scenario);
+        let frames = scenario.intervals.len();
         let expected = format!("All {frames} frames kept the deadline of 20.00 ms.");
         assert_eq!(json(&report)["verdict"], expected, "seed {seed}");
     }
@@ -303,17 +345,26 @@ fn an_undisturbed_writer_raises_no_alarm() {
 fn a_freeze_is_one_incident_that_costs_the_frames_that_were_due() {
     const STEADY: &[Nanos] = &[PERIOD; 50];
     const FREEZE: &[Nanos] = &[2 * SECOND + PERIOD];
-    for (story, total) in [
-        (Story::of(&[STEADY, FREEZE, STEADY]), 201),
+    for (scenario, total) in [
+        (Scenario::of(&[STEADY, FREEZE, STEADY]), 201),
         // The writer catches up, so the frames that were due are among those that it sent.
-        (Story::of(&[STEADY, FREEZE, &[1000; 100], STEADY]), 201),
-        (Story::of(&[STEADY, FREEZE]), 151),
-        (Story { last_silence: FREEZE[0], ending: Ending::Stopped, ..Story::of(&[STEADY]) }, 150),
+        (Scenario::of(&[STEADY, FREEZE, &[1000; 100], STEADY]), 201),
+        (Scenario::of(&[STEADY, FREEZE]), 151),
+        (
+            Scenario {
+                last_silence: FREEZE[0],
+                ending: Ending::Stopped,
+                ..Scenario::of(&[STEADY])
+            },
+            150,
+        ),
     ] {
-        let report = simulate(&story);
+        let report = simulate(&scenario);
         let fates = report.frames();
-        assert_eq!((fates.total, fates.missed(), report.longest_miss_run()), (total, 100, 100));
-        let incident = the_miss(&report);
+        assert_adds_up(fates, total);
+        assert_eq!(fates.missed(), 100);
+        assert_eq!(report.longest_miss_run(), 100);
+        let incident = only_miss(&report);
         assert_eq!(incident["evidence"], serde_json::json!({ "kind": "silent", "for_us": 2e6 }));
         let gap = "no frame came from invented for 2.00 s, starting 1.02 s into the run";
         assert_says(&report, &["Main cause: camera (100)", gap]);
@@ -322,17 +373,18 @@ fn a_freeze_is_one_incident_that_costs_the_frames_that_were_due() {
 
 #[test]
 fn a_writer_that_slows_down_is_named_and_the_pipeline_is_not() {
-    let report = simulate(&Story::of(&[&[PERIOD; 100], &[2 * PERIOD; 100]]));
+    let report = simulate(&Scenario::of(&[&[PERIOD; 100], &[2 * PERIOD; 100]]));
     assert_says(&report, &["The rate fell short", "sent 25.0 fps rather than 50.0"]);
     assert!(json(&report)["steadily_late"].is_null());
 }
 
 #[test]
 fn frames_that_come_in_bursts_are_not_a_backlog() {
-    // Each takes well under a period, but the later ones of a burst wait for the first.
+    // Each frame takes well under a period, but the later ones of a burst wait for the first.
     for burst in [&[2 * PERIOD, 1000][..], &[4 * PERIOD, 1000, 1000, 1000]] {
-        let story = Story { work: vec![PERIOD / 10 * 7], ..Story::of(&[&burst.repeat(40)]) };
-        let report = simulate(&story);
+        let scenario =
+            Scenario { work: vec![PERIOD / 10 * 7], ..Scenario::of(&[&burst.repeat(40)]) };
+        let report = simulate(&scenario);
         assert_eq!(causes(&report), [("camera".into(), report.frames().missed())]);
         assert_eq!(json(&report)["causes"][0]["worst"]["evidence"]["kind"], "burst");
         assert!(json(&report)["steadily_late"].is_null());
