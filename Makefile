@@ -1,25 +1,37 @@
-.PHONY: run test test-gpu test-browser test-fleet test-own test-watch test-all test-with-tools setup ptx header
+.PHONY: run test test-gpu test-all test-with-tools test-api test-browser test-fleet test-opencv \
+	test-own test-watch test-install test-aarch64 lint lint-scripts setup header ptx
+
+# Ends a program that hangs. scripts/test.sh does that for Rust's tests.
+LIMITED = timeout --foreground --verbose --kill-after=10
 
 # Five seconds of a synthetic scene, on the GPU if there is one.
 run: setup
 	cargo run --release --locked -- run --duration 5s
 
-# The tests that need a GPU are shown as ignored.
+# The tests that need a GPU or a tool are skipped.
 test: setup
-	cargo test --locked --workspace
+	cargo build --locked --workspace --all-targets
+	scripts/test.sh --workspace --tests
+	scripts/test.sh --workspace --test released -- --ignored
+	$(LIMITED) 10m cargo test --locked --workspace --doc
+
+# The Rust API against that of release 1.
+test-api:
+	scripts/check_api.sh
 
 test-gpu: setup
-	cargo run --release --locked -- selftest --backend cuda
-	cargo test --release --locked --lib -- --ignored --skip toolkits_ --test-threads 1
-	python3 tests/watch/on_gpu.py target/release/steadyframe
+	cargo build --release --locked
+	$(LIMITED) 60m cargo run --release --locked -- selftest --backend cuda
+	NEXTEST_PROFILE=gpu RUST_TEST_THREADS=1 scripts/test.sh --release --lib -- --ignored --skip toolkits_
+	$(LIMITED) 30m python3 tests/watch/on_gpu.py target/release/steadyframe
 
 test-browser: setup
-	@bash -c 'source scripts/tools.sh && need_packages chromium'
-	cargo test --locked --workspace --test command -- --ignored page
+	@bash -ec 'source scripts/tools.sh; need_packages chromium'
+	scripts/test.sh --workspace --test command -- --ignored page
 
 test-fleet: setup
-	bash -c 'source scripts/tools.sh && need_unpacked prometheus && \
-		PATH=$$TOOLS/prometheus/usr/bin:$$PATH cargo test --locked --workspace --test command -- --ignored fleet'
+	bash -ec 'source scripts/tools.sh; need_unpacked prometheus; \
+		PATH=$$TOOLS/prometheus/usr/bin:$$PATH scripts/test.sh --workspace --test command -- --ignored fleet'
 
 # Users' own kernels, C programs and Python readers.
 test-own: setup
@@ -27,17 +39,36 @@ test-own: setup
 	scripts/check_own_work.sh
 
 test-watch: setup
-	cargo test --locked --workspace --test command -- --ignored watch::
+	scripts/test.sh --workspace --test command -- --ignored watch::
 
-# All that needs no GPU, the aarch64 build against a real camera driver included.
-test-all: test test-with-tools
+test-opencv: setup
+	cargo build --locked --workspace --all-targets
+	bash -ec 'source scripts/tools.sh; need_python; limited 10m $$TOOLS/python/bin/python \
+		scripts/compare_with_opencv.py $${CARGO_TARGET_DIR:-target}/debug/steadyframe'
 
-test-with-tools: test-browser test-fleet test-own test-watch
+# An installation from the crate's archive, and one from git.
+test-install: setup
 	scripts/check_install.sh
+
+# The aarch64 build under emulation, and against a real camera driver.
+test-aarch64:
 	cross/build.sh --test
 
+# Every test that needs no GPU.
+test-all: test test-with-tools
+
+test-with-tools: test-watch test-opencv test-browser test-fleet test-own test-install test-api \
+	test-aarch64
+
+lint:
+	.ci/run lint
+
+# The part of `make lint` that is about shell and Python.
+lint-scripts:
+	scripts/lint_scripts.sh
+
 setup:
-	@bash -c 'source scripts/tools.sh && need_packages build-essential libclang-dev'
+	@bash -ec 'source scripts/tools.sh; need_packages build-essential libclang-dev'
 
 # After a change in capi/.
 header:

@@ -11,8 +11,8 @@ cargo build --locked --workspace --all-targets
 capi/install.sh "${CARGO_TARGET_DIR:-target}/debug/libsteadyframe_c.so" "$scratch"
 read -ra flags < <(PKG_CONFIG_PATH=$scratch/lib/pkgconfig pkg-config --cflags --libs steadyframe)
 cc -std=c99 -Wall -Wextra -Werror capi/tests/without_gpu.c -o "$scratch/test" "${flags[@]}"
-LD_LIBRARY_PATH=$scratch/lib timeout 300 "$scratch/test"
+LD_LIBRARY_PATH=$scratch/lib limited 5m "$scratch/test"
 
 # The C++ example is only built: it needs a GPU to run.
-need_conda nvcc cuda-nvcc-impl=12.6 cuda-cudart-dev=12.6
+need_nvcc
 "$TOOLS/nvcc/bin/nvcc" -Werror all-warnings examples/brightest.cu -o "$scratch/brightest" "${flags[@]}"

@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Builds dist/steadyframe-aarch64 for every JetPack from 4 on, checks that it suits the oldest, and
 # packs it as a .deb and a tarball.
+#
 # With --test it also runs the tests, on an emulated Cortex-A57: the Nano's CPU. Those that need
-# a camera driver run in a guest.
+# a camera driver run in a guest. With --compile-tests it only compiles what --test needs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/tools.sh
@@ -11,7 +12,14 @@ TARGET=aarch64-unknown-linux-gnu
 NEWEST_GLIBC=2.27
 BINARY=dist/steadyframe-aarch64
 LIBRARY=dist/libsteadyframe-aarch64.so
-[[ $# == 0 || $* == --test ]] || die "usage: cross/build.sh [--test]"
+[[ $# == 0 || $* == --test || $* == --compile-tests ]] ||
+    die "usage: cross/build.sh [--test | --compile-tests]"
+
+# Cargo chooses the dependencies' features by the packages and targets that are selected. The build
+# and the tests share one selection, so that the tests run the very binary that is packed, and the
+# library is not compiled again for them. The tests that are left out do not depend on the CPU.
+CARGO_ARGS=(--release --locked --target "$TARGET.$NEWEST_GLIBC" --workspace --lib --bins)
+(($# == 0)) || CARGO_ARGS+=(--test command --test vivid)
 
 need_rust() {
     if rustup target list --installed 2>/dev/null | grep -qx $TARGET ||
@@ -36,7 +44,9 @@ need_linker() {
 check_instructions() {
     local code newer
     code=$(llvm-objdump --disassemble --no-show-raw-insn --mcpu=cortex-a57 "$1")
-    grep -q 'dmb.*osh' <<<"$code" || die "$1 lacks the fence for mapped memory"
+    # Only `fence::with_gpu` emits this barrier, and it is inlined, so one instance shows that all
+    # its callers have it. The loom models check that it is called where it is needed.
+    grep -Eq '\bdmb\s+osh$' <<<"$code" || die "$1 lacks the fence for mapped memory"
     newer=$(awk '/^[0-9a-f]+ </ { name = $2 } /<unknown>/ { print name }' <<<"$code" | sort -u)
     [[ $newer == *__aarch64_cas* ]] || die "this llvm-objdump does not tell ARMv8.1 from ARMv8.0"
     ! grep -v -e '^<__aarch64_' -e 'libunwind.*stepWithDwarf' <<<"$newer" ||
@@ -52,17 +62,38 @@ check_linking() {
     echo "$1: glibc $glibc, no RPATH"
 }
 
-need_packages build-essential libclang-dev llvm
+run_tests() {
+    local vivid guest
+    need_emulator
+    export STEADYFRAME_RUNNER=${EMULATOR[*]}
+    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER="${TIME_LIMIT[*]} 15m ${EMULATOR[*]}"
+    vivid=$(cargo-zigbuild test "${CARGO_ARGS[@]}" --no-run --color never 2>&1 |
+        sed -n 's/.*Executable tests.vivid.*(\(.*\))$/\1/p')
+
+    # The guest leaves a core idle, so the other tests run beside it.
+    cross/guest.sh "$CARGO_TARGET_DIR/$TARGET/release/steadyframe" "$vivid" \
+        jetson/steadyframe-accept -- \
+        "$(basename "$vivid")" --ignored --test-threads 1 &
+    guest=$!
+    cargo-zigbuild test "${CARGO_ARGS[@]}" || { wait $guest; exit 1; }
+    wait $guest
+}
+
+need_packages build-essential libclang-dev
 need_rust
 need_linker
-# Apart from the native build, which may be another compiler's.
+# The folder is separate from that of the native build, which may use another compiler.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/cross
 # Zig would take the symbols away with the debugging information, and backtraces need them.
 export CARGO_PROFILE_RELEASE_STRIP=none
 # Optimising at link time would compile everything again for each test binary.
 export CARGO_PROFILE_RELEASE_LTO=false
 
-cargo-zigbuild zigbuild --release --locked --workspace --target $TARGET.$NEWEST_GLIBC
+cargo-zigbuild zigbuild "${CARGO_ARGS[@]}"
+(($# == 0)) || cargo-zigbuild test "${CARGO_ARGS[@]}" --no-run
+[[ $* != --compile-tests ]] || exit 0
+
+need_packages llvm
 mkdir -p dist
 llvm-strip --strip-debug -o "$BINARY" "$CARGO_TARGET_DIR/$TARGET/release/steadyframe"
 llvm-strip --strip-debug -o "$LIBRARY" "$CARGO_TARGET_DIR/$TARGET/release/libsteadyframe_c.so"
@@ -77,18 +108,5 @@ cross/package.sh
 
 if [[ $* == --test ]]; then
     cross/check_packages.sh
-    need_packages qemu-user libc6-arm64-cross
-    export STEADYFRAME_RUNNER=${EMULATOR[*]}
-    export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER=$STEADYFRAME_RUNNER
-    tests=(cargo-zigbuild test --release --locked --tests --target "$TARGET.$NEWEST_GLIBC")
-    "${tests[@]}" --no-run
-    vivid=$(cargo-zigbuild test --release --locked --test vivid --no-run --target $TARGET.$NEWEST_GLIBC 2>&1 |
-        sed -n 's/.*Executable .*(\(.*\))$/\1/p')
-    # The guest leaves a core idle, so the other tests run beside it.
-    cross/guest.sh "$CARGO_TARGET_DIR/$TARGET/release/steadyframe" "$vivid" \
-        jetson/steadyframe-accept -- \
-        "$(basename "$vivid")" --ignored --test-threads 1 &
-    guest=$!
-    "${tests[@]}" || { wait $guest; exit 1; }
-    wait $guest
+    run_tests
 fi

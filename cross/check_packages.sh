@@ -16,6 +16,7 @@ check() {
         steadyframe/prometheus/rules.yml; do
         [[ -s $prefix/share/$file ]] || die "$prefix/share/$file is missing"
     done
+    diff --recursive --brief docs "$prefix/share/doc/steadyframe/docs"
     grep -q '^Permission is hereby granted' "$prefix/share/doc/steadyframe/copyright"
     bash -n "$prefix/share/bash-completion/completions/steadyframe"
     shellcheck "$prefix"/bin/steadyframe-*

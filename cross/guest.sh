@@ -1,21 +1,13 @@
 #!/usr/bin/env bash
 # Runs COMMAND as root in an emulated arm64 guest, with each FILE in /opt, and exits with its status.
 # There, `modprobe vivid OPTIONS` makes cameras with a real V4L2 driver, and `rmmod vivid` ends them.
+# With --fetch it only downloads the emulator and the guest's system.
 set -euo pipefail
 # No cd: the FILEs are relative to the caller's directory.
 # shellcheck source=scripts/tools.sh
 source "$(dirname "$0")/../scripts/tools.sh"
 
 LIMIT_SECONDS=600
-
-files=()
-while (($#)) && [[ $1 != -- ]]; do
-    [[ -f $1 ]] || die "$1 is not a file"
-    files+=("$1")
-    shift
-done
-(($# >= 2)) || die "usage: cross/guest.sh FILE... -- COMMAND [ARG...]"
-shift
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -122,6 +114,16 @@ emulate() {
 need_packages cpio
 install_once guest-qemu create_emulator qemu-system-arm
 install_once guest-system create_system vivid busybox-static libc6 libgcc-s1 v4l-utils
+[[ $* != --fetch ]] || exit 0
+
+files=()
+while (($#)) && [[ $1 != -- ]]; do
+    [[ -f $1 ]] || die "$1 is not a file"
+    files+=("$1")
+    shift
+done
+(($# >= 2)) || die "usage: cross/guest.sh FILE... -- COMMAND [ARG...]"
+shift
 
 mkdir -p "$scratch/run/opt"
 for file in "${files[@]}"; do

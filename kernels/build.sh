@@ -5,9 +5,8 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/tools.sh
 
-# JetPack 4's own compiler: later ones write PTX that its driver refuses.
-need_conda nvrtc --no-deps cudatoolkit=10.2
-need_pypi ptxas nvidia-cuda-nvcc-cu11==11.8.89 nvidia-cuda-nvcc==13.0.88
+need_oldest_nvrtc
+need_ptxas
 
 fresh=$(mktemp -d)
 trap 'rm -rf "$fresh"' EXIT
@@ -20,16 +19,20 @@ else
     cp "$fresh"/*.ptx kernels/ptx/
 fi
 
+for ptx in kernels/ptx/*.ptx; do
+    grep -qx '.version 6.5' "$ptx" || die "$ptx is not PTX ISA 6.5"
+done
+
+# assemble PTXAS TARGET...: assembles each PTX file for each target, on all cores.
 assemble() {
     local ptxas=$1 target ptx
     for target in "${@:2}"; do
         for ptx in kernels/ptx/*.ptx; do
-            grep -qx '.version 6.5' "$ptx" || die "$ptx is not PTX ISA 6.5"
-            "$ptxas" --gpu-name "$target" --warn-on-spills --warn-on-local-memory-usage \
-                --warning-as-error --output-file "$fresh/out.cubin" "$ptx"
+            printf '%s\0' "--gpu-name=$target" "--output-file=$fresh/${ptx##*/}.$target.cubin" "$ptx"
         done
-        echo "PTX assembles for $target, with no spills"
-    done
+    done | xargs --null --max-args=3 --max-procs="$(nproc)" \
+        "$ptxas" --warn-on-spills --warn-on-local-memory-usage --warning-as-error
+    echo "The PTX assembles for ${*:2}, with no spills"
 }
 assemble "$TOOLS"/ptxas/lib/python*/site-packages/nvidia/cuda_nvcc/bin/ptxas sm_53 sm_62 sm_72 sm_87
 assemble "$TOOLS"/ptxas/lib/python*/site-packages/nvidia/cu13/bin/ptxas sm_87 sm_90 sm_110

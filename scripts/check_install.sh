@@ -2,6 +2,7 @@
 # Installs the command from `cargo package`'s archive and from a git URL, and runs each elsewhere.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+source scripts/tools.sh
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -27,8 +28,8 @@ install=(cargo install --quiet --locked --debug --config profile.dev.package.ste
 
 rm -rf repository crate
 for root in from-crate from-git; do
-    "$root/bin/steadyframe" run --frames 10 --size 320x240 --tensor-size 64x64 --unpaced \
-        --deadline 1h --dump "$root/dump" |
+    limited 5m "$root/bin/steadyframe" run --frames 10 --size 320x240 --tensor-size 64x64 \
+        --unpaced --deadline 1h --dump "$root/dump" |
         grep 'All 10 frames kept'
     test -s "$root/dump/000000.tensor.npy"
 done

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# What users write for themselves, as far as it runs without a GPU: a kernel through NVRTC, a Python
-# reader, a Rust consumer, and a crate that has the library without the command.
+# Checks what users write for themselves, as far as it runs without a GPU: a kernel through NVRTC, a
+# Python reader, a Rust consumer, and the manual's Rust examples in a crate outside this one.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/tools.sh
@@ -10,8 +10,8 @@ export CARGO_TARGET_DIR
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-need_conda nvrtc --no-deps cudatoolkit=10.2
-need_pypi nvrtc-13 nvidia-cuda-{nvrtc==13.0.88,runtime==13.0.96,cccl==13.0.85}
+need_oldest_nvrtc
+need_newest_nvrtc
 # Laid out as in /usr/local on a board that has a newer toolkit beside its driver's.
 export STEADYFRAME_TEST_TOOLKITS=$scratch/toolkits
 old=$STEADYFRAME_TEST_TOOLKITS/cuda-10.2
@@ -21,7 +21,7 @@ ln -s "$TOOLS"/nvrtc/lib/libnvrtc* "$old/lib64"
 ln -s "$TOOLS"/nvrtc-13/lib/python*/site-packages/nvidia/cu13/lib "$new/lib64"
 ln -s "$TOOLS"/nvrtc-13/lib/python*/site-packages/nvidia/cu13/include "$new/include"
 ln -s "$new" "$STEADYFRAME_TEST_TOOLKITS/cuda"
-ignored_tests=(cargo test --locked --workspace --lib -- --ignored)
+ignored_tests=(scripts/test.sh --workspace --lib -- --ignored)
 LD_LIBRARY_PATH=$old/lib64 "${ignored_tests[@]}" nvrtc --skip toolkits_off_the_path
 LD_LIBRARY_PATH='' "${ignored_tests[@]}" toolkits_off_the_path
 
@@ -29,9 +29,11 @@ need_python
 need_oldest_python
 cargo build --locked --workspace --all-targets
 for python in python oldest-python; do
-    "$TOOLS/$python/bin/python" tests/publish.py "$CARGO_TARGET_DIR/debug/steadyframe" --backend=cpu
+    limited 5m "$TOOLS/$python/bin/python" tests/publish.py \
+        "$CARGO_TARGET_DIR/debug/steadyframe" --backend=cpu
 done
-"$CARGO_TARGET_DIR/debug/examples/consume" | grep 'corners, mean luma .*, 737280 elements$' | tail -1
+limited 5m "$CARGO_TARGET_DIR/debug/examples/consume" |
+    grep 'corners, mean luma .*, 737280 elements$' | tail -1
 
 # The manual's dependency line and its programs, word for word.
 crate=$scratch/outside
@@ -40,13 +42,19 @@ ln -s "$PWD" "$scratch/steadyframe"
 grep '^steadyframe = ' docs/api/rust.md >>"$crate/Cargo.toml"
 printf '[profile.dev]\nopt-level = 1\ndebug = "line-tables-only"\n' >>"$crate/Cargo.toml"
 cp Cargo.lock "$crate"
-mapfile -t pages < <(find docs -name '*.md')
+mapfile -t pages < <(find README.md docs -name '*.md')
 awk 'BEGIN { print "#![allow(unused)]\nfn main() {}" }
     /^```$/ && inside { print "Ok(()) }"; inside = 0 }
     inside { print }
     /^```rust$/ { print "fn example_" ++count "() -> Result<(), Box<dyn std::error::Error>> {"; inside = 1 }' \
     "${pages[@]}" >"$crate/src/main.rs"
-(cd "$crate" && cargo run --quiet --config profile.dev.package.steadyframe.opt-level=0)
+# An example whose fence is indented or has attributes would be passed over above.
+written=$(cat "${pages[@]}" | grep -c '^ *```rust') || die "the manual has no Rust example"
+extracted=$(grep -c '^fn example_' "$crate/src/main.rs" || true)
+((extracted == written)) || die "only $extracted of the manual's $written Rust examples were found"
+echo "Compiling the manual's $written Rust examples"
+(cd "$crate" && cargo build --quiet --config profile.dev.package.steadyframe.opt-level=0)
+limited 1m "$CARGO_TARGET_DIR/debug/outside"
 if grep -E '^name = "(clap|anyhow|toml|iceoryx2)"' "$crate/Cargo.lock"; then
     die "the library brings the command's dependencies along"
 fi

@@ -18,6 +18,37 @@ as_root() {
     fi
 }
 
+# Followed by a duration and a program, this ends the program if it hangs. Ctrl-C still reaches it.
+TIME_LIMIT=(timeout --foreground --verbose --kill-after=10)
+
+# limited DURATION PROGRAM ARG...
+limited() { "${TIME_LIMIT[@]}" "$@"; }
+
+# exclusively LOCK COMMAND...: waits until no other script holds LOCK. CI fetches tools in the
+# background, so two scripts may want the same one at once.
+exclusively() {
+    mkdir -p "$TOOLS/.locks"
+    (
+        flock 9
+        "${@:2}" 9>&-
+    ) 9>"$TOOLS/.locks/$1"
+}
+
+# Updating takes several seconds, so lists that are less than an hour old will do.
+update_package_lists() {
+    local stamp=$TOOLS/.package-lists-updated
+    [[ -z $(find "$stamp" -mmin -60 2>/dev/null) ]] || return 0
+    as_root apt-get update -qq
+    touch "$stamp"
+}
+
+install_packages() {
+    echo "Installing $*" >&2
+    update_package_lists
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "$@" >/dev/null
+}
+
 # need_packages NAME...: Debian or Ubuntu packages.
 need_packages() {
     if ! command -v dpkg-query >/dev/null; then
@@ -30,19 +61,17 @@ need_packages() {
             missing+=("$name")
     done
     ((${#missing[@]})) || return 0
-    echo "Installing ${missing[*]}" >&2
-    as_root apt-get update -qq
-    as_root env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+    exclusively apt install_packages "${missing[@]}"
 }
 
 # install_once NAME COMMAND...: runs COMMAND to fill $TOOLS/NAME, unless that same command has.
-install_once() {
+install_once() { exclusively "$1" install_unless_installed "$@"; }
+
+install_unless_installed() {
     local directory=$TOOLS/$1
     shift
     [[ $(cat "$directory/.installed" 2>/dev/null) == "$*" ]] && return
     rm -rf "$directory"
-    mkdir -p "$TOOLS"
     "$@" >&2
     echo "$*" >"$directory/.installed"
 }
@@ -50,14 +79,15 @@ install_once() {
 create_venv() {
     need_packages python3 python3-venv
     python3 -m venv "$TOOLS/$1"
-    "$TOOLS/$1/bin/pip" install --quiet --disable-pip-version-check "${@:2}"
+    "$TOOLS/$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
 }
 
 create_conda_environment() {
     local conda
     conda=$(command -v micromamba || command -v mamba || command -v conda) ||
         die "$1 comes from conda-forge: put micromamba, mamba or conda on your PATH"
-    "$conda" create --quiet --yes --prefix "$TOOLS/$1" --override-channels -c conda-forge "${@:2}"
+    exclusively conda \
+        "$conda" create --quiet --yes --prefix "$TOOLS/$1" --override-channels -c conda-forge "${@:2}"
 }
 
 # need_pypi NAME PACKAGE...: a virtual environment in $TOOLS/NAME.
@@ -69,20 +99,22 @@ need_conda() { install_once "$1" create_conda_environment "$@"; }
 # Without G_SLICE, QEMU 7.2 can deadlock in GLib's allocator when a program with threads forks.
 EMULATOR=(env G_SLICE=always-malloc qemu-aarch64 -cpu cortex-a57 -L /usr/aarch64-linux-gnu)
 
+need_emulator() { need_packages qemu-user libc6-arm64-cross; }
+
 # as_aarch64 PROGRAM ARG...: runs it, on an emulated Cortex-A57 unless this machine can.
 as_aarch64() {
     if [[ $(uname -m) == aarch64 ]]; then
-        "$@"
+        limited 5m "$@"
     else
-        need_packages qemu-user libc6-arm64-cross
-        "${EMULATOR[@]}" "$@"
+        need_emulator
+        limited 5m "${EMULATOR[@]}" "$@"
     fi
 }
 
 unpack_package() {
     local scratch
     scratch=$(mktemp -d)
-    as_root apt-get update -qq
+    exclusively apt update_package_lists
     (cd "$scratch" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$1")
     dpkg-deb --extract "$scratch"/*.deb "$TOOLS/$1"
     rm -rf "$scratch"
@@ -104,4 +136,36 @@ create_oldest_python() {
 # The oldest Python that iceoryx2 imports on, with the NumPy of JetPack 6's Ubuntu.
 need_oldest_python() {
     install_once oldest-python create_oldest_python oldest-python numpy==1.21.5 iceoryx2==0.10.0
+}
+
+# JetPack 4's own compiler: later ones write PTX that its driver refuses.
+need_oldest_nvrtc() { need_conda nvrtc --no-deps cudatoolkit=10.2; }
+
+need_newest_nvrtc() {
+    need_pypi nvrtc-13 nvidia-cuda-{nvrtc==13.0.88,runtime==13.0.96,cccl==13.0.85}
+}
+
+# It takes two assemblers to cover every Jetson.
+need_ptxas() { need_pypi ptxas nvidia-cuda-nvcc-cu11==11.8.89 nvidia-cuda-nvcc==13.0.88; }
+
+need_nvcc() { need_conda nvcc cuda-nvcc-impl=12.6 cuda-cudart-dev=12.6; }
+
+# Puts cargo-nextest on the PATH, unless it is there.
+need_nextest() {
+    ! cargo nextest --version &>/dev/null || return 0
+    need_conda nextest cargo-nextest=0.9.132
+    PATH=$PATH:$TOOLS/nextest/bin
+}
+
+# compile_crate NAME CRATE: installs a program from crates.io into $TOOLS/NAME. It is not optimised,
+# because that would take far longer than it saves in a few runs.
+compile_crate() {
+    CARGO_PROFILE_RELEASE_OPT_LEVEL=0 CARGO_PROFILE_RELEASE_LTO=off \
+        env -u CARGO_TARGET_DIR cargo install --quiet --locked --root "$TOOLS/$1" "$2"
+}
+
+# Each release of cargo-semver-checks reads the rustdoc JSON of a few Rust releases only, and says
+# so if it meets another.
+need_semver_checks() {
+    install_once semver-checks compile_crate semver-checks cargo-semver-checks@0.51.0
 }

@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Lints the shell scripts and the Python programs, and checks the Python's format and types.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+need_packages shellcheck
+need_python
+PATH=$TOOLS/python/bin:$PATH
+
+shellcheck --external-sources .ci/run capi/*.sh cross/*.sh cross/package/* kernels/*.sh scripts/*.sh \
+    jetson/steadyframe-{tune,accept}
+ruff check
+ruff format --check
+mypy --strict examples kernels scripts
