@@ -26,14 +26,14 @@ pub(crate) struct Job<'a> {
 
 /// The times of one arming. If a frame arrives during the arming, they show which step delayed it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Readiness {
+pub(crate) struct ArmingTimes {
     /// When the arming began.
     pub(crate) began: Nanos,
     /// When the graph of the previous arming, if there was one, had finished.
     pub(crate) disarmed: Nanos,
     /// When the call that launched the new graph returned.
     pub(crate) since: Nanos,
-    /// When [`Engine::stand_by`] must be called again, if no job has come by then.
+    /// When [`Engine::ensure_armed`] must be called again, if no job has come by then.
     pub(crate) until: Nanos,
 }
 
@@ -59,13 +59,13 @@ pub(crate) trait Engine {
     /// is not armed afterwards.
     ///
     /// It allocates nothing and takes no lock. If it fails, the next call of
-    /// [`process`](Self::process) or [`stand_down`](Self::stand_down) returns the error.
-    fn stand_by(&mut self) -> Option<Readiness> {
+    /// [`process`](Self::process) or [`disarm_at_end`](Self::disarm_at_end) returns the error.
+    fn ensure_armed(&mut self) -> Option<ArmingTimes> {
         None
     }
 
     /// Disarms the engine when no further job will come, and returns any error from arming it.
-    fn stand_down(&mut self) -> Result<(), CallError> {
+    fn disarm_at_end(&mut self) -> Result<(), CallError> {
         Ok(())
     }
 

@@ -13,7 +13,7 @@ mod fault;
 mod open;
 mod settings;
 
-pub(crate) use engine::{Engine, Job, Readiness};
+pub(crate) use engine::{ArmingTimes, Engine, Job};
 pub(crate) use fault::{Fault, unfinished_stages, unfinished_work};
 pub(crate) use open::open_gpu;
 pub use settings::{Backend, Submit, Wait};

@@ -2,10 +2,6 @@
 
 use std::path::Path;
 
-// TEMPORARY
-#[allow(unused_imports)]
-pub(crate) use headrooms as rooms;
-
 use super::files::{read_field, read_text, read_u64};
 
 const KIB: u64 = 1024;

@@ -119,13 +119,13 @@ pub(crate) struct RawSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Levels {
-    shift: u32,
+    pub(crate) shift: u32,
     /// The sample that is white. Larger ones are clipped to it.
-    most: u32,
-    black: u32,
+    pub(crate) most: u32,
+    pub(crate) black: u32,
     /// For each colour, the factor from a sample above black to linear light, with 16 fractional
     /// bits.
-    factors: [u32; 3],
+    pub(crate) factors: [u32; 3],
 }
 
 impl Scale {
@@ -151,12 +151,6 @@ impl Scale {
 
     pub(crate) fn max_sample(self) -> u32 {
         (1 << self.bits) - 1
-    }
-
-    // TEMPORARY
-    #[allow(dead_code)]
-    pub(crate) fn most(self) -> u32 {
-        self.max_sample()
     }
 
     /// Combines the scale with a white balance.

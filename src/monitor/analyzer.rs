@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::base::time::Nanos;
 use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::recording::{End, Entry, Writer};
-use crate::report::{Closing, RecordingSummary, Report};
+use crate::report::{FinalState, RecordingSummary, Report};
 use crate::timing::{BaselineEstimator, FrameCounters, LoanRecord, Outcome, Record, RunInfo};
 
 /// The live analysis of a run. Sources are identified by their position in the run.
@@ -41,7 +41,7 @@ impl Analyzer {
     /// Diagnoses one frame, and returns a finding if it was a miss or a spike.
     ///
     /// `counters` are the source's, with this frame counted. A warm-up frame only feeds the baseline.
-    pub(crate) fn examine(
+    pub(crate) fn analyze(
         &mut self,
         source: usize,
         record: &Record,
@@ -62,7 +62,7 @@ impl Analyzer {
     }
 
     /// Diagnoses one loan against the end-to-end deadline.
-    pub(crate) fn examine_loan(&mut self, source: usize, loan: &LoanRecord) -> Vec<Finding> {
+    pub(crate) fn analyze_loan(&mut self, source: usize, loan: &LoanRecord) -> Vec<Finding> {
         match &mut self.writer {
             Some(writer) => writer.observe_loan(source, loan, &mut self.analyses),
             None => self.analyses.each[source].observe_loan(loan),
@@ -74,7 +74,7 @@ impl Analyzer {
         let path = self.writer.map(|writer| writer.finish(&mut ends, &self.analyses));
         let closings = ends.into_iter().map(|(counters, end)| {
             let recording = path.as_ref().map(|path| RecordingSummary::new(path, &end));
-            Closing { counters, started_at, end, recording }
+            FinalState { counters, started_at, end, recording }
         });
         Report::new(self.analyses, closings)
     }

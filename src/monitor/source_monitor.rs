@@ -19,7 +19,7 @@ use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::board::Sensors;
 use crate::diagnose::{Circumstance, Tail, TailReason};
 use crate::recording::{CrashRecord, End, Entry};
-use crate::report::{Meters, Metrics, TroubleLog, log_message};
+use crate::report::{Metrics, SourceMetrics, TroubleLog, log_message};
 use crate::timing::{FrameCounters, Interval, LoanRecord, Outcome, RunInfo};
 
 /// A call that has taken this long is written to the recording, and again each time that as much
@@ -56,7 +56,7 @@ pub(crate) struct SourceMonitor {
     hang_limit: Duration,
     log: TroubleLog,
     warnings: SourceWarnings,
-    meters: Meters,
+    metrics: SourceMetrics,
     stuck_call_recorded_at: Nanos,
     /// When the last frame that has been analyzed was done.
     last_done_at: Option<Nanos>,
@@ -77,7 +77,7 @@ impl SourceMonitor {
         let SourceInputs { info, state, source, records, loans, duration, hang_limit } = inputs;
         Self {
             index,
-            meters: metrics.of_source(&info),
+            metrics: metrics.of_source(&info),
             info,
             state,
             source,
@@ -134,11 +134,11 @@ impl SourceMonitor {
 
         let info = &self.info;
         for (record, counters) in records() {
-            let finding = analyzer.examine(self.index, record, *counters);
+            let finding = analyzer.analyze(self.index, record, *counters);
             if record.outcome != Outcome::WarmUp {
                 let incident = analyzer.analyses.each[self.index].aggregates.incidents.under_way();
-                self.meters.observe(info, record, finding.as_ref(), incident);
-                self.meters.count_unexamined(info, counters);
+                self.metrics.observe(info, record, finding.as_ref(), incident);
+                self.metrics.count_unexamined(info, counters);
                 self.last_done_at = Some(record.done_at);
             }
             let Some(finding) = &finding else { continue };
@@ -149,15 +149,15 @@ impl SourceMonitor {
             }
         }
         chunk.commit_all();
-        self.meters.follow(&self.state.watched.counters.read());
+        self.metrics.follow(&self.state.watched.counters.read());
     }
 
     /// Diagnoses, counts and logs the loans that the consumer has ended.
     pub(super) fn analyze_loans(&mut self, analyzer: &mut Analyzer, logger: &AsyncLogger) {
         let info = &self.info;
         for loan in self.loans.try_iter().take(MAX_LOANS_PER_POLL) {
-            let findings = analyzer.examine_loan(self.index, &loan);
-            self.meters.observe_loan(info, &loan);
+            let findings = analyzer.analyze_loan(self.index, &loan);
+            self.metrics.observe_loan(info, &loan);
             let loans = &analyzer.analyses.each[self.index].aggregates.loans;
             for finding in &findings {
                 let message =
@@ -169,7 +169,7 @@ impl SourceMonitor {
                 }
             }
         }
-        self.meters.follow_untaken(info, self.source.untaken_results());
+        self.metrics.follow_untaken(info, self.source.untaken_results());
     }
 
     /// Writes a crash, or else a call that seems stuck, to the recording if there is one.
@@ -279,7 +279,7 @@ impl SourceMonitor {
             }
         };
         let last_findings = analyzer.analyses.each[self.index].last_findings(hung_call, tail);
-        self.meters.close(&self.info, &counters, &last_findings);
+        self.metrics.close(&self.info, &counters, &last_findings);
         self.state.set_failed(error.is_some());
 
         let end = End {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use super::watchdog::{Hang, Watched};
+use super::watchdog::{Hang, WatchedThread};
 use crate::base::error::{Error, ErrorKind};
 use crate::base::span::{CallInProgress, CurrentCall};
 use crate::sys::event_count::EventCount;
@@ -21,7 +21,7 @@ pub(crate) enum Ending {
 
 /// What the frame thread, the watchdog, the recorder and the consumer know of one source.
 pub(crate) struct SourceState {
-    pub(crate) watched: Arc<Watched>,
+    pub(crate) watched: Arc<WatchedThread>,
     /// Wakes the consumer for each result, and when the source ends. All sources share one.
     pub(crate) consumer: Arc<EventCount>,
     pub(super) crash: CrashState,
@@ -35,7 +35,7 @@ impl SourceState {
     /// `label` goes before the source's messages. It is the source's name, if a run has several.
     pub(crate) fn new(consumer: Arc<EventCount>, label: Option<String>) -> Arc<Self> {
         Arc::new(Self {
-            watched: Arc::new(Watched { label, ..Watched::default() }),
+            watched: Arc::new(WatchedThread { label, ..WatchedThread::default() }),
             consumer,
             crash: CrashState::default(),
             frame_thread: AtomicU32::new(0),

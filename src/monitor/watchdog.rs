@@ -32,7 +32,7 @@ struct Timeouts {
 
 /// The state that the watched thread publishes for its watchdog.
 #[derive(Default)]
-pub(crate) struct Watched {
+pub(crate) struct WatchedThread {
     pub(crate) current_call: Arc<CurrentCall>,
     pub(crate) counters: SharedCounters,
     /// The slots' done words show which kernel has not finished.
@@ -58,9 +58,9 @@ pub(crate) struct Hang {
 ///
 /// Returns the watchdog's handle, not the thread's. The watchdog ends when the thread does, or when
 /// it detects a hang, so joining it never blocks for good.
-pub(crate) fn guard(
+pub(crate) fn spawn_watched(
     name: &str,
-    watched: Arc<Watched>,
+    watched: Arc<WatchedThread>,
     limit: Duration,
     body: impl FnOnce() + Send + 'static,
     on_hang: impl FnOnce(&Hang) + Send + 'static,
@@ -87,7 +87,7 @@ pub(crate) fn guard(
 
 /// The watchdog's loop. Returns `None` if the watched thread ends by itself.
 fn watch(
-    watched: &Watched,
+    watched: &WatchedThread,
     limit: Nanos,
     thread_ended: &Latch,
     logger: &AsyncLogger,
@@ -128,7 +128,7 @@ fn watch(
     None
 }
 
-impl Watched {
+impl WatchedThread {
     /// Lets the watchdog abandon `gpu` after a hang, so that nothing waits for its work any more.
     pub(crate) fn watch_gpu(&self, gpu: Option<&Arc<Context>>) {
         if let Some(gpu) = gpu {

@@ -9,7 +9,7 @@ use super::realtime::{FrameThreadHandle, SourceResources};
 use crate::base::error::Result;
 use crate::base::latch::Latch;
 use crate::monitor::{PanicGuard, SourceState};
-use crate::source::Helper;
+use crate::source::HelperThread;
 use crate::sys::sched;
 use crate::timing::LoanRecord;
 
@@ -36,12 +36,12 @@ impl SourceRuntime {
     /// Spawns a thread for each helper. They run once `start_latch` has opened.
     pub(crate) fn spawn_helpers(
         &mut self,
-        helpers: Vec<Helper>,
+        helpers: Vec<HelperThread>,
         start_latch: &Latch,
     ) -> Result<()> {
         let (helpers_ended, running) = Latch::closed();
         self.helpers_ended = Some(helpers_ended);
-        for (name, body) in helpers {
+        for HelperThread { name, body } in helpers {
             let running = running.clone();
             let panic_guard = PanicGuard(vec![self.state.clone()]);
             let start_latch = start_latch.clone();

@@ -147,7 +147,7 @@ impl Layout {
     }
 
     /// Returns what a new slot must hold besides zeros: the tensor's padding, and the guards.
-    pub(crate) fn slot_presets(&self) -> Vec<Preset> {
+    pub(crate) fn presets(&self) -> Vec<Preset> {
         let mut presets = Vec::new();
         if let Some(region) = self.region_of(Branch::Tensor) {
             presets.push(Preset {
@@ -160,11 +160,6 @@ impl Layout {
             presets.push(Preset { on_device: false, offset, bytes: GUARD.into() });
         }
         presets
-    }
-
-    // TEMPORARY
-    pub(crate) fn presets(&self) -> impl Iterator<Item = (bool, usize, Vec<u8>)> {
-        self.slot_presets().into_iter().map(|it| (it.on_device, it.offset, it.bytes))
     }
 
     /// Returns the region of a built-in branch, or `None` if that branch is off.
@@ -233,7 +228,7 @@ mod tests {
         assert_eq!(layout.result_bytes, 3332);
         assert_eq!(layout.geometry.rgb_offset, 4864);
         assert_eq!(layout.picture_bytes, 24_064);
-        let presets: Vec<_> = layout.slot_presets().iter().map(|preset| preset.offset).collect();
+        let presets: Vec<_> = layout.presets().iter().map(|preset| preset.offset).collect();
         assert_eq!(presets, [512, 2816, 3076]);
     }
 
@@ -243,6 +238,6 @@ mod tests {
 
         assert_eq!(ranges(&layout), [24_064..24_664, 512..536]);
         assert_eq!(layout.picture_bytes, 24_664);
-        assert!(layout.slot_presets()[0].on_device);
+        assert!(layout.presets()[0].on_device);
     }
 }

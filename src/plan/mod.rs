@@ -14,7 +14,7 @@ mod layout;
 mod outputs;
 mod stages;
 
-pub(crate) use layout::{GUARD, Layout, OutputRegion};
+pub(crate) use layout::{GUARD, Layout, OutputRegion, Preset};
 pub use outputs::DevicePicture;
 pub(crate) use outputs::{Geometry, PLACE_BITS, Signal, Totals};
 pub use stages::Branch;

@@ -23,9 +23,7 @@ mod tests;
 mod tuner;
 mod window;
 
-pub(crate) use exposure::{
-    AutoExposure as Exposure, ControlRange as Knob, ExposureSetting as Setting,
-}; // TEMPORARY
+pub(crate) use exposure::{AutoExposure, ControlRange, ExposureSetting};
 pub(crate) use findings::RawReporter;
 pub(crate) use options::{RawOptions, WindowOption};
 pub(crate) use origin::{Alignment, Origin};

@@ -119,14 +119,8 @@ impl Raw {
         Ok(Some(message.into()))
     }
 
-    // TEMPORARY
-    pub(crate) fn start(self) -> (Tuning, Option<Tuner>, RawReporter) {
-        let StartedRaw { tuning, tuner, reporter } = self.into_started();
-        (tuning, tuner, reporter)
-    }
-
     /// Splits the source into the parts that its threads take.
-    pub(crate) fn into_started(mut self) -> StartedRaw {
+    pub(crate) fn start(mut self) -> StartedRaw {
         let white_balance = self.describe_white_balance();
         let auto_exposure = self.exposure.is_some();
         let reporter = RawReporter {

@@ -63,7 +63,7 @@ impl Simulation {
             exposure,
             Box::new(move |setting| send.send(setting).map_err(std::io::Error::other)),
         ));
-        let StartedRaw { tuning, tuner, .. } = raw.into_started();
+        let StartedRaw { tuning, tuner, .. } = raw.start();
         Self {
             light,
             scene,

@@ -18,9 +18,8 @@ mod text;
 
 pub use compare::Comparison;
 pub use export::metrics::Metrics;
-pub(crate) use export::metrics::SourceMetrics as Meters; // TEMPORARY
-pub(crate) use model::FinalState as Closing; // TEMPORARY
-pub(crate) use model::RecordingSummary;
+pub(crate) use export::metrics::SourceMetrics;
+pub(crate) use model::{FinalState, RecordingSummary};
 pub use recorded_run::Recording;
 #[cfg(test)]
 pub(crate) use recorded_run::replay;

@@ -36,12 +36,6 @@ impl FrameWait {
         }
     }
 
-    // TEMPORARY
-    #[allow(dead_code)]
-    pub(super) fn patience(&self, now: Nanos, due_at: Option<Nanos>) -> Nanos {
-        self.sleep_limit(now, due_at)
-    }
-
     /// Runs a call that blocks, and counts it as a sleep.
     pub(super) fn sleep<T>(&mut self, sleep: impl FnOnce() -> T) -> T {
         let since = time::now();

@@ -31,15 +31,15 @@ mod settings;
 mod tests;
 
 pub(crate) use cadence::Rate;
-use cadence::rate_meter as rate; // TEMPORARY
 pub use fed::Feeder;
-use file::sniff;
 pub(crate) use frame_wait::FrameWait;
 pub(crate) use opened::{Opened, SourceBackend};
 #[cfg(test)]
 pub(crate) use playback::Filler;
 pub(crate) use playback::{Fetched, FrameReader, Pace, Playback, Scene, Timetable};
-pub(crate) use receiver::{CapturedFrame, FrameReceiver, Helper, Idle, SourceControl, Started};
+pub(crate) use receiver::{
+    CapturedFrame, FrameReceiver, HelperThread, Idle, SourceControl, Started,
+};
 pub(crate) use saved::{SaveQueue, Saver, Saving};
 use settings::DEFAULT_FPS;
 pub use settings::Source;

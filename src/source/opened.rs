@@ -99,17 +99,6 @@ impl Opened {
         Ok(self)
     }
 
-    // TEMPORARY
-    #[allow(dead_code)]
-    pub(super) fn developed(
-        self,
-        source: &Source,
-        origin: &raw::Origin,
-        first_frame: Option<&[u8]>,
-    ) -> Result<Self> {
-        self.with_view_and_raw(source, origin, first_frame)
-    }
-
     /// Returns what is known of the rate, for finding gaps.
     pub(crate) fn rate(&self) -> Rate {
         if self.is_triggered {

@@ -113,8 +113,18 @@ pub(crate) trait SourceControl: Send + Sync {
 pub(crate) struct Started {
     pub(crate) receiver: Box<dyn FrameReceiver>,
     pub(crate) control: Arc<dyn SourceControl>,
-    pub(crate) helpers: Vec<Helper>,
+    pub(crate) helpers: Vec<HelperThread>,
 }
 
-/// The name and the body of one of the source's own threads. The thread ends after a stop.
-pub(crate) type Helper = (&'static str, Box<dyn FnOnce() + Send>);
+/// One of a source's own threads, not yet spawned. It must end once the source is stopped.
+pub(crate) struct HelperThread {
+    /// The thread's name, without `sf-`.
+    pub(crate) name: &'static str,
+    pub(crate) body: Box<dyn FnOnce() + Send>,
+}
+
+impl HelperThread {
+    pub(crate) fn new(name: &'static str, body: impl FnOnce() + Send + 'static) -> Self {
+        Self { name, body: Box::new(body) }
+    }
+}

@@ -10,7 +10,7 @@ use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, Gamma, Matrix, Padding, PixelFormat, Range, View};
 use crate::raw::{RawOptions, WindowOption};
 use crate::sys;
-use crate::sys::io::place;
+use crate::sys::io::canonical_path;
 
 pub(super) const DEFAULT_FPS: f64 = 30.0;
 pub(super) const FPS_RANGE: RangeInclusive<f64> = 0.001..=100_000.0;
@@ -279,9 +279,11 @@ impl Source {
     pub(crate) fn competes_with(&self, other: &Self) -> bool {
         match (&self.origin, &other.origin) {
             (Origin::Stdin, Origin::Stdin) => true,
-            (Origin::Camera(this), Origin::Camera(that)) => place(this) == place(that),
+            (Origin::Camera(this), Origin::Camera(that)) => {
+                canonical_path(this) == canonical_path(that)
+            }
             (Origin::Path(this), Origin::Path(that)) => {
-                this.exists() && !this.is_file() && place(this) == place(that)
+                this.exists() && !this.is_file() && canonical_path(this) == canonical_path(that)
             }
             _ => false,
         }

@@ -4,15 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-// TEMPORARY
-#[cfg(feature = "watch")]
-#[allow(unused_imports)]
-pub(crate) use allows_execution as allows_programs;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fs::{Access, Advice};
-// TEMPORARY
-#[allow(unused_imports)]
-pub(crate) use {canonical_path as place, enlarge_pipe as widen_pipe};
 
 /// The usual capacity of a pipe, 64 KiB, would take 64 round trips for a 1080p frame.
 const PIPE_BYTES: usize = 1 << 20;

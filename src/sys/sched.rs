@@ -7,9 +7,6 @@ use std::thread::{self, JoinHandle};
 use rustix::mm::MlockAllFlags;
 use rustix::process::Resource;
 use rustix::thread::CpuSet;
-// TEMPORARY
-#[allow(unused_imports)]
-pub(crate) use {minimize_timer_slack as wake_punctually, set_realtime_priority as run_first};
 
 use crate::base::error::{Error, ErrorKind, Result};
 

@@ -3,11 +3,6 @@
 use std::io;
 use std::time::Duration;
 
-// TEMPORARY
-#[cfg(feature = "watch")]
-#[allow(unused_imports)]
-pub(crate) use is_sent_only_to_this_process as is_ours_alone;
-
 /// Blocks every signal on this thread, except those of a fault, so that other threads handle them.
 /// A signal that a call would raise, such as `SIGXFSZ` for a file that has grown too large, becomes
 /// that call's error instead.

@@ -143,7 +143,7 @@ impl Run {
         };
         let warm_up =
             Record { outcome: Outcome::WarmUp, ..run.record(&USUAL, 0, first_at - MILLISECOND) };
-        run.analyzer.examine(0, &warm_up, run.counters);
+        run.analyzer.analyze(0, &warm_up, run.counters);
         run
     }
 
@@ -161,7 +161,7 @@ impl Run {
     /// `change` alters the frame from the usual.
     pub(crate) fn frame(&mut self, change: impl Fn(&mut Frame)) -> Option<Finding> {
         let record = self.dropped_frame(change);
-        self.analyzer.examine(0, &record, self.counters)
+        self.analyzer.analyze(0, &record, self.counters)
     }
 
     /// Like [`Self::frame`], but the frame is only counted, as if its record had been dropped from a
@@ -226,7 +226,7 @@ impl Run {
     /// microseconds of each part of the consumer's work.
     pub(crate) fn loan(&mut self, spans: &[(&str, u64)]) {
         let record = self.dropped_frame(|_| {});
-        self.analyzer.examine(0, &record, self.counters);
+        self.analyzer.analyze(0, &record, self.counters);
         let span = |name: &str, took| LoanSpan { name: name.into(), took, ..LoanSpan::default() };
         let mut loan_spans =
             vec![span(LoanRecord::LATENCY, record.latency()), span(LoanRecord::WAITING, 0)];
@@ -239,7 +239,7 @@ impl Run {
             spans: loan_spans,
             untaken: Some(0),
         };
-        self.analyzer.examine_loan(0, &loan);
+        self.analyzer.analyze_loan(0, &loan);
     }
 
     pub(crate) fn close(self) -> Report {

@@ -6,5 +6,4 @@ pub(crate) mod cuda;
 pub(crate) mod invented;
 mod wait;
 
-#[allow(unused_imports)]
-pub(crate) use wait::{WAIT_LIMIT, eventually, eventually_some};
+pub(crate) use wait::{WAIT_LIMIT, eventually};

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crate::backend::{Backend, Wait, open_gpu};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board;
-use crate::monitor::watchdog::{self, Hang, Watched};
+use crate::monitor::watchdog::{self, Hang, WatchedThread};
 use crate::report::checkup::{self, Finding, Status};
 use crate::sys::cuda::Api;
 use crate::timing::{Board, Machine};
@@ -77,7 +77,7 @@ impl Checkup {
 /// Opens the GPU and returns its description. This happens on a thread that the watchdog guards, so
 /// a driver that hangs gives an error.
 fn describe_gpu() -> Result<String> {
-    let watched = Arc::<Watched>::default();
+    let watched = Arc::<WatchedThread>::default();
     // Either the opening thread or the watchdog sends the result.
     let (sender, receiver) = crossbeam_channel::unbounded();
     let open = {
@@ -90,13 +90,13 @@ fn describe_gpu() -> Result<String> {
     let on_hang = move |hang: &Hang| {
         let _ = sender.send(Err(hang.error.clone()));
     };
-    watchdog::guard("doctor", watched, HANG_LIMIT, open, on_hang)?;
+    watchdog::spawn_watched("doctor", watched, HANG_LIMIT, open, on_hang)?;
     receiver
         .recv()
         .unwrap_or_else(|_| Err(Error::new(ErrorKind::System, "opening the GPU panicked")))
 }
 
-fn open_and_describe_gpu(watched: &Watched) -> Result<String> {
+fn open_and_describe_gpu(watched: &WatchedThread) -> Result<String> {
     let gpu = open_gpu(Backend::Auto, Wait::Hybrid, Api::load)?;
     watched.watch_gpu(gpu.as_ref());
     match gpu {

@@ -55,7 +55,8 @@ fn every_format_shows_the_colour_bars_tight_and_padded_on_both_kinds_of_queue() 
     // The module's `multiplanar` is 1 for a single-planar queue, and 2 for a multi-planar one.
     for planar in [1, 2] {
         let _vivid = Vivid::load(&format!("multiplanar={planar}"));
-        let mut formats = vec!["yuyv", "uyvy", "nv12", "yuv420", "yuv422", "rgb24", "bgr24", "grey"];
+        let mut formats =
+            vec!["yuyv", "uyvy", "nv12", "yuv420", "yuv422", "rgb24", "bgr24", "grey"];
         if planar == 2 {
             formats.push("yuv444");
         }
@@ -100,8 +101,9 @@ fn cameras_are_listed_without_their_metadata_nodes_and_a_mode_is_chosen() {
     assert!(text.contains("brightness=128"), "{text}");
     assert_fails("steadyframe run --source /dev/video1", 1, &["metadata node"]);
 
-    let report =
-        succeed_with_json("steadyframe run --source /dev/video0 --branches stats --frames 20 --json -");
+    let report = succeed_with_json(
+        "steadyframe run --source /dev/video0 --branches stats --frames 20 --json -",
+    );
     let source = &report["sources"][0];
     assert_eq!(source["width"], 640);
     assert_eq!(source["format"], "yuyv");
@@ -202,7 +204,8 @@ fn counters_that_wrap_invent_no_loss_and_no_latency() {
         ["wrap_sequence_number=on", "wrap_timestamp=1", "wrap_timestamp=2", "timestamp_source=1"]
     {
         let _vivid = Vivid::load("");
-        let report = succeed_with_json(&format!("{RUN} --fps 60 --duration 3s --control {control}"));
+        let report =
+            succeed_with_json(&format!("{RUN} --fps 60 --duration 3s --control {control}"));
         let duration_us = report["duration_us"].as_f64().unwrap();
         let frames_due = 60.0 * duration_us / 1e6;
         assert!(report["frames"]["total"].as_f64().unwrap() < frames_due + 30.0, "{control}");
@@ -216,8 +219,9 @@ fn one_of_two_cameras_is_unplugged_and_the_other_goes_on_and_is_saved() {
     let _vivid =
         Vivid::load("n_devs=2 node_types=1,1 multiplanar=1,2 num_inputs=1,1 input_types=0,0");
     let bars = "control=test_pattern=1,control=osd_text_mode=2";
-    let output =
-        run_and_unplug(&format!("--frames 60 --source kept=/dev/video1,{bars},save=/tmp/kept.frames"));
+    let output = run_and_unplug(&format!(
+        "--frames 60 --source kept=/dev/video1,{bars},save=/tmp/kept.frames"
+    ));
     assert_eq!(output.status, 0, "{output:?}");
     let sources = &parse_json(&output.stdout)["sources"];
     assert_ne!(sources[0]["frames"]["lost"], 0, "{output:?}");

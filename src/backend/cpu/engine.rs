@@ -66,7 +66,7 @@ impl CpuEngine {
             let worker = sched::spawn(branch.name(), move || {
                 if realtime {
                     // If this is refused, so is the frame thread's request, which is reported.
-                    let _ = sched::run_first();
+                    let _ = sched::set_realtime_priority();
                 }
                 run_worker(&layout, index, branch, &shared);
             })?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::engine::{Arming, CudaEngine, POLL_INTERVAL};
 use super::gate::{Gate, LONGEST_CLOSED};
 use super::params;
-use crate::backend::Readiness;
+use crate::backend::ArmingTimes;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::UNPACK;
 use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
@@ -36,7 +36,7 @@ impl CudaEngine {
             Ok(gated) => self.graph.replace(gated),
             Err(error) => return reason_not_to_arm(error),
         };
-        self.arming = Some(Arming { gate, readiness: None, error: None });
+        self.arming = Some(Arming { gate, armed: None, error: None });
 
         let hold_test = self.test_that_gate_holds();
         let has_held = matches!(hold_test, Ok(true));
@@ -97,8 +97,12 @@ impl CudaEngine {
         arming.gate.close(&mut self.scratch.mailbox);
         // SAFETY: the job is a skip until `submit` names a frame, and its caller vouches for that.
         let launched = unsafe { self.stages[UNPACK].stream.launch_graph(graph) };
-        arming.readiness =
-            Some(Readiness { began, disarmed, since: time::now(), until: disarmed + RENEW_AFTER });
+        arming.armed = Some(ArmingTimes {
+            began,
+            disarmed,
+            since: time::now(),
+            until: disarmed + RENEW_AFTER,
+        });
         launched
     }
 
@@ -106,7 +110,7 @@ impl CudaEngine {
     /// free for another job.
     pub(super) fn disarm(&mut self) -> Result<(), CallError> {
         let Some(arming) = &mut self.arming else { return Ok(()) };
-        if arming.readiness.take().is_none() {
+        if arming.armed.take().is_none() {
             return Ok(());
         }
         arming.gate.open_as_skip();
@@ -115,18 +119,18 @@ impl CudaEngine {
 
     /// Arms, unless a graph is armed and not yet due for renewal. Returns `None` in other submit
     /// modes, and after an error, which is kept for the next job to return.
-    pub(super) fn keep_armed(&mut self) -> Option<Readiness> {
+    pub(super) fn keep_armed(&mut self) -> Option<ArmingTimes> {
         let arming = self.arming.as_ref()?;
         if arming.error.is_some() {
             return None;
         }
-        if arming.readiness.is_some_and(|readiness| time::now() < readiness.until) {
-            return arming.readiness;
+        if arming.armed.is_some_and(|armed| time::now() < armed.until) {
+            return arming.armed;
         }
         let armed = self.arm();
         let arming = self.arming.as_mut()?;
         match armed {
-            Ok(()) => arming.readiness,
+            Ok(()) => arming.armed,
             Err(error) => {
                 arming.error = Some(error);
                 None
@@ -150,8 +154,8 @@ impl CudaEngine {
     pub(super) unsafe fn start_armed_graph(&mut self, job: params::Job) -> Result<bool, CallError> {
         self.check_arming_error()?;
         let Some(arming) = &mut self.arming else { return Ok(false) };
-        if arming.readiness.is_some() && arming.gate.open_with(&mut self.scratch.mailbox, job) {
-            arming.readiness = None;
+        if arming.armed.is_some() && arming.gate.open_with(&mut self.scratch.mailbox, job) {
+            arming.armed = None;
             return Ok(true);
         }
         // If the timeout has opened the gate, that graph must end before the next job is posted.

@@ -7,7 +7,7 @@ use super::gate::Gate;
 use super::launches::{Launch, Scratch};
 use super::stage::{FIRST_BRANCH, Stage};
 use super::staging::Staging;
-use crate::backend::{Readiness, Wait};
+use crate::backend::{ArmingTimes, Wait};
 use crate::base::error::Result;
 use crate::base::span::UNPACK;
 use crate::memory::Allocator;
@@ -42,7 +42,7 @@ pub(crate) struct CudaEngine {
 pub(super) struct Arming {
     pub(super) gate: Gate,
     /// `Some` while a graph is queued ahead of its frame.
-    pub(super) readiness: Option<Readiness>,
+    pub(super) armed: Option<ArmingTimes>,
     /// An error from arming between frames, which the next job returns.
     pub(super) error: Option<CallError>,
 }

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, CString};
 use std::mem::offset_of;
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 use super::mailbox::JobMailbox;
 use super::params::{self, BLOCK, RUN, WARPS};
@@ -80,9 +80,7 @@ type PaddedCounter = [u32; 32];
 struct Workspace {
     /// This comes first for alignment: it is read sixteen bytes at a time.
     tones: Tones,
-    /// The copy of the job that `unpack` hands on to the other blocks and stages.
-    relay: params::Job,
-    relay_ready: u32,
+    relay: params::Relay,
     blocks_done: [PaddedCounter; MAX_STAGES],
     totals: Totals,
 }
@@ -157,9 +155,9 @@ impl Scratch {
 
     /// `frame` is the part of the layout's frame that is in view.
     fn unpack_argument(&self, layout: &Layout, frame: &FrameFormat) -> params::Unpack {
-        let mut planes = [[0; 2]; 3];
+        let mut planes = [params::Plane::zeroed(); 3];
         for (entry, plane) in planes.iter_mut().zip(frame.planes().iter()) {
-            *entry = [plane.offset as u32, plane.stride as u32];
+            *entry = params::Plane { offset: plane.offset as u32, stride: plane.stride as u32 };
         }
         let red = match frame.pixels.packing() {
             Packing::Bayer { red: (x, y) } => x + 2 * y,

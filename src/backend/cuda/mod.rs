@@ -30,7 +30,3 @@ pub(crate) use engine::CudaEngine;
 #[cfg(test)]
 pub(crate) use engine::real_gpu;
 pub(crate) use launches::{Launch, ptx};
-// TEMPORARY: `tests.rs` takes these through `use super::*`.
-#[cfg(test)]
-#[allow(unused_imports)]
-use {crate::memory::Allocator, crate::plan::Layout, launches::Scratch};

@@ -30,6 +30,13 @@ pub(crate) struct Job {
     pub(crate) levels: Levels,
 }
 
+/// The copy of the job in device memory that `unpack` hands on to the other blocks and stages.
+#[repr(C)]
+pub(super) struct Relay {
+    pub(super) job: Job,
+    pub(super) ready: u32,
+}
+
 /// The first part of every kernel's argument.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -72,6 +79,14 @@ impl From<crate::image::Colour> for Colour {
     }
 }
 
+/// Where one plane lies in the frame, in bytes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Plane {
+    pub(super) offset: u32,
+    pub(super) stride: u32,
+}
+
 /// The part of the frame that `unpack` reads.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -94,8 +109,7 @@ pub(crate) struct Unpack {
     pub(crate) relay: u64,
     pub(crate) channel_sums: u64,
     pub(crate) tones: u64,
-    /// Each plane's offset and stride.
-    pub(crate) planes: [[u32; 2]; 3],
+    pub(crate) planes: [Plane; 3],
     pub(crate) part: Part,
     pub(crate) colour: Colour,
 }
@@ -103,7 +117,7 @@ pub(crate) struct Unpack {
 /// The argument of the `tensor` kernel.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Tensor {
+pub(crate) struct Tensor {
     pub(super) stage: Stage,
     pub(super) geometry: Geometry,
     pub(super) taps: u64,
@@ -145,4 +159,21 @@ pub(super) struct Stats {
 pub(super) struct Custom {
     pub(super) stage: Stage,
     pub(super) geometry: Geometry,
+}
+
+/// The faults that the selftest can switch on in the `faulty_tensor` kernel.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Fault {
+    pub(crate) signal_early: u32,
+    pub(crate) trap: u32,
+    pub(crate) delay_us: u32,
+}
+
+/// The argument of the `faulty_tensor` kernel.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Faulty {
+    pub(crate) tensor: Tensor,
+    pub(crate) fault: u64,
 }

@@ -5,7 +5,7 @@
 use super::engine::{CudaEngine, POLL_INTERVAL};
 use super::params;
 use super::stage::FIRST_BRANCH;
-use crate::backend::{Engine, Fault, Job, Readiness, Wait};
+use crate::backend::{ArmingTimes, Engine, Fault, Job, Wait};
 use crate::base::span::{self, Activity, MAX_STAGES};
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::Slot;
@@ -29,11 +29,11 @@ impl Engine for CudaEngine {
         self.reset_custom_states()
     }
 
-    fn stand_by(&mut self) -> Option<Readiness> {
+    fn ensure_armed(&mut self) -> Option<ArmingTimes> {
         self.keep_armed()
     }
 
-    fn stand_down(&mut self) -> Result<(), CallError> {
+    fn disarm_at_end(&mut self) -> Result<(), CallError> {
         self.check_arming_error()?;
         self.disarm()
     }

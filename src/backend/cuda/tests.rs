@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::launches::{Launch, Scratch};
 use super::params;
-use crate::image::{CELL, FrameFormat, PixelFormat, Tap, TensorSpec, WEIGHT_BITS};
+use crate::image::{CELL, FrameFormat, Levels, PixelFormat, Tap, TensorSpec, WEIGHT_BITS};
 use crate::memory::Allocator;
 use crate::plan::{Branch, Geometry, Layout, PLACE_BITS, Signal, Totals};
 
@@ -70,56 +70,21 @@ fn cuda_lines_starting_with(prefix: &str) -> BTreeSet<String> {
     lines
 }
 
-// TEMPORARY: these stand in for structs that the host declares privately, or as arrays of words.
-#[allow(dead_code)]
-mod stand_in {
-    use super::params;
-
-    #[repr(C)]
-    pub(super) struct Levels {
-        pub(super) shift: u32,
-        pub(super) most: u32,
-        pub(super) black: u32,
-        pub(super) factors: [u32; 3],
-    }
-    #[repr(C)]
-    pub(super) struct Plane {
-        pub(super) offset: u32,
-        pub(super) stride: u32,
-    }
-    #[repr(C)]
-    pub(super) struct Relay {
-        pub(super) job: params::Job,
-        pub(super) ready: u32,
-    }
-    #[repr(C)]
-    pub(super) struct Fault {
-        pub(super) signal_early: u32,
-        pub(super) trap: u32,
-        pub(super) delay_us: u32,
-    }
-    #[repr(C)]
-    pub(super) struct Faulty {
-        pub(super) tensor: params::Tensor,
-        pub(super) fault: u64,
-    }
-}
-
 /// The CUDA compiler checks the same assertions against the CUDA structs: see `kernels/offsets.cuh`.
 #[test]
 fn the_cuda_source_asserts_the_layout_of_every_rust_struct_that_it_shares() {
     let from_rust = assertions_for! {
-        stand_in::Levels as Levels { shift, most, black, factors }
+        Levels as Levels { shift, most, black, factors }
         params::Job as Job { ticket, skip, input, picture, previous, results, levels }
         Signal as Signal { started_at, last_block_at, ended_at, started, done }
         params::Stage as Stage { job, blocks_done, index, result_offset }
         Geometry as Geometry { width, height, pitch, rgb_offset }
         params::Custom as OwnParams { stage, geometry }
 
-        stand_in::Plane as Plane { offset, stride }
+        params::Plane as Plane { offset, stride }
         params::Colour as Colour { black, luma_gain, red_v, green_u, green_v, blue_u }
         params::Part as Part { size as [width, height], skip as [skip_x, skip_y], is_turned, red }
-        stand_in::Relay as Relay { job, ready }
+        params::Relay as Relay { job, ready }
         params::Unpack as UnpackParams {
             stage, geometry, mapped_job, relay, channel_sums, tones, planes, part, colour,
         }
@@ -134,8 +99,8 @@ fn the_cuda_source_asserts_the_layout_of_every_rust_struct_that_it_shares() {
         Totals as Totals { histogram, channel_sums, gradient_energy }
         params::Stats as StatsParams { stage, geometry, totals }
 
-        stand_in::Fault as Fault { signal_early, trap, delay_us }
-        stand_in::Faulty as FaultyParams { tensor, fault }
+        params::Fault as Fault { signal_early, trap, delay_us }
+        params::Faulty as FaultyParams { tensor, fault }
     };
     let in_cuda = cuda_lines_starting_with("ASSERT_");
 

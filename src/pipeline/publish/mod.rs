@@ -14,7 +14,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::memory::Slots;
 use crate::monitor::SourceState;
 use crate::plan::Layout;
-use crate::source::Helper;
+use crate::source::HelperThread;
 use crate::sys::{io, signals};
 use crate::timing::{Published, RunInfo};
 
@@ -31,10 +31,10 @@ pub(super) fn describe(name: &str, layout: &Layout) -> Published {
 
 /// If the source is published, opens its service and adds the publishing thread to `helpers`.
 pub(super) fn add_helper(
-    mut helpers: Vec<Helper>,
+    mut helpers: Vec<HelperThread>,
     resources: &SourceResources,
     state: &Arc<SourceState>,
-) -> Result<Vec<Helper>> {
+) -> Result<Vec<HelperThread>> {
     let Some(Published { name, .. }) = &resources.info.source.published else {
         return Ok(helpers);
     };
@@ -47,7 +47,7 @@ pub(super) fn add_helper(
         slots: resources.slots.clone(),
         state: state.clone(),
     };
-    helpers.push(("publisher", Box::new(move || thread.run())));
+    helpers.push(HelperThread::new("publisher", move || thread.run()));
     Ok(helpers)
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::deadline_tracker::DeadlineTracker;
 use super::wait_spans;
-use crate::backend::{Engine, Fault, Job, Readiness};
+use crate::backend::{ArmingTimes, Engine, Fault, Job};
 use crate::base::error::Result;
 use crate::base::span::{self, Activity};
 use crate::base::time::{self, Nanos};
@@ -77,7 +77,7 @@ impl<'a> FrameLoop<'a> {
         // Explaining a fault allocates, so it is done outside the loop.
         without_allocating(|| self.process_frames())
             .map_err(|failed| failed.fault.explain(layout, failed.slot.slot()))?;
-        self.engine.stand_down()?;
+        self.engine.disarm_at_end()?;
         Ok(())
     }
 
@@ -108,7 +108,7 @@ impl<'a> FrameLoop<'a> {
     /// Step 1. Blocks until the source has a frame, and takes the newest. Returns `None` at the end.
     ///
     /// While there is no frame, the engine arms its next graph. `last_arming` gets the times of that.
-    fn acquire(&mut self, last_arming: &mut Option<Readiness>) -> Option<AcquiredFrame> {
+    fn acquire(&mut self, last_arming: &mut Option<ArmingTimes>) -> Option<AcquiredFrame> {
         while self.is_unpaced && self.has_backpressure() && !self.control.is_stopped() {
             std::thread::sleep(BACKPRESSURE_POLL_INTERVAL);
             // This wait is no part of any frame's usage.
@@ -118,7 +118,7 @@ impl<'a> FrameLoop<'a> {
         let mut frame_wait = self.frame_wait;
         let idle_since = time::now();
         let mut arm_while_idle = || {
-            let arming = self.engine.stand_by()?;
+            let arming = self.engine.ensure_armed()?;
             *last_arming = Some(arming);
             Some(arming.until)
         };
@@ -208,7 +208,7 @@ impl<'a> FrameLoop<'a> {
     fn record(
         &mut self,
         frame: &AcquiredFrame,
-        last_arming: Option<Readiness>,
+        last_arming: Option<ArmingTimes>,
         record: &mut Record,
         counters: &mut FrameCounters,
     ) {

@@ -15,10 +15,10 @@ use crate::backend::Engine;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::latch::{Latch, LatchGuard};
 use crate::memory::Slots;
-use crate::monitor::watchdog::{self, Hang, Watched};
+use crate::monitor::watchdog::{self, Hang, WatchedThread};
 use crate::monitor::{Ending, PanicGuard, SourceState, panic_error, records};
 use crate::raw::{RawControls, RawReporter, Tuning};
-use crate::source::{FrameReceiver, FrameWait, Helper, SaveQueue, SourceControl};
+use crate::source::{FrameReceiver, FrameWait, HelperThread, SaveQueue, SourceControl};
 use crate::sys::usage::Meter;
 use crate::timing::RunInfo;
 
@@ -55,12 +55,12 @@ pub(crate) struct FrameThread {
 pub(crate) struct Spawned {
     pub(crate) resources: SourceResources,
     /// The source's other threads, which have yet to be spawned.
-    pub(crate) helpers: Vec<Helper>,
+    pub(crate) helpers: Vec<HelperThread>,
     pub(crate) handle: FrameThreadHandle,
 }
 
 /// What the frame thread, or its watchdog, sends back to the thread that spawned it.
-type SetUpResult = Result<(SourceResources, Vec<Helper>)>;
+type SetUpResult = Result<(SourceResources, Vec<HelperThread>)>;
 
 impl FrameThread {
     /// Spawns the thread and its watchdog, and blocks until `set_up` has run on it, or has hung.
@@ -71,7 +71,7 @@ impl FrameThread {
         state: &Arc<SourceState>,
         hang_limit: Duration,
         start_latch: Latch,
-        set_up: impl FnOnce(&Watched) -> Result<(Self, Vec<Helper>)> + Send + 'static,
+        set_up: impl FnOnce(&WatchedThread) -> Result<(Self, Vec<HelperThread>)> + Send + 'static,
     ) -> Result<Spawned> {
         let (shutdown_latch, shutdown_guard) = Latch::closed();
         let (result_sender, set_up_result) = crossbeam_channel::unbounded::<SetUpResult>();
@@ -87,7 +87,8 @@ impl FrameThread {
             let state = state.clone();
             move || thread_main(&state, set_up, &result_sender, &start_latch, &shutdown_latch)
         };
-        let watchdog = watchdog::guard("frames", state.watched.clone(), hang_limit, body, on_hang)?;
+        let watchdog =
+            watchdog::spawn_watched("frames", state.watched.clone(), hang_limit, body, on_hang)?;
         let handle =
             FrameThreadHandle { shutdown_guard: Some(shutdown_guard), watchdog: Some(watchdog) };
         let (resources, helpers) = set_up_result.recv().unwrap_or_else(|_| Err(panic_error()))?;
@@ -97,7 +98,7 @@ impl FrameThread {
 
 fn thread_main(
     state: &Arc<SourceState>,
-    set_up: impl FnOnce(&Watched) -> Result<(FrameThread, Vec<Helper>)>,
+    set_up: impl FnOnce(&WatchedThread) -> Result<(FrameThread, Vec<HelperThread>)>,
     result_sender: &Sender<SetUpResult>,
     start_latch: &Latch,
     shutdown_latch: &Latch,

@@ -15,7 +15,7 @@ use crate::image::{FrameFormat, PixelFormat, TensorSpec};
 use crate::memory::{Allocator, Pool, Slots};
 use crate::monitor::records;
 use crate::plan::{Branch, Layout};
-use crate::source::{Pace, Playback, Scene, Started, Timetable};
+use crate::source::{HelperThread, Pace, Playback, Scene, Started, Timetable};
 use crate::sys::cuda::{Api, Context};
 use crate::sys::sched;
 use crate::sys::usage::Meter;
@@ -96,9 +96,9 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
     let (mut records, recorded) = rtrb::RingBuffer::new(frames);
     span::post_calls_on(Arc::default());
     span::IS_ON.set(true);
-    sched::wake_punctually();
+    sched::minimize_timer_slack();
     std::thread::scope(|scope| {
-        for (_, body) in helpers {
+        for HelperThread { body, .. } in helpers {
             scope.spawn(body);
         }
         let frame_loop = FrameLoop {

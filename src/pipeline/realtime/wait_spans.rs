@@ -1,7 +1,7 @@
 //! Divides the time before a frame's dequeue into spans. The spans after the dequeue are timed as
 //! they happen, but these can only be worked out afterwards, from the source's times.
 
-use crate::backend::Readiness;
+use crate::backend::ArmingTimes;
 use crate::base::span::{Activity, Spans};
 use crate::base::time::Nanos;
 use crate::source::CapturedFrame;
@@ -16,7 +16,7 @@ pub(super) fn add(
     spans: &mut Spans,
     captured: &CapturedFrame,
     idle_since: Nanos,
-    last_arming: Option<Readiness>,
+    last_arming: Option<ArmingTimes>,
 ) -> Nanos {
     let CapturedFrame { delivered_at, dequeued_at, withheld_since, .. } = *captured;
     let start = add_delivery(spans, captured);
@@ -57,7 +57,7 @@ fn add_delivery(spans: &mut Spans, captured: &CapturedFrame) -> Nanos {
 }
 
 /// Adds the part of an arming that ran between `due_at` and `dequeued_at`, and returns its end.
-fn add_arming(spans: &mut Spans, arming: Readiness, due_at: Nanos, dequeued_at: Nanos) -> Nanos {
+fn add_arming(spans: &mut Spans, arming: ArmingTimes, due_at: Nanos, dequeued_at: Nanos) -> Nanos {
     let began_at = arming.began.clamp(due_at, dequeued_at);
     let disarmed_at = arming.disarmed.clamp(due_at, dequeued_at);
     let armed_at = arming.since.clamp(due_at, dequeued_at);
@@ -87,7 +87,7 @@ mod tests {
             ..CapturedFrame::default()
         };
         let mut spans = Spans::default();
-        let arming = Readiness { began: 110, disarmed: 150, since: 180, until: 999 };
+        let arming = ArmingTimes { began: 110, disarmed: 150, since: 180, until: 999 };
         add(&mut spans, &captured, 0, Some(arming));
         let took = |activity: Activity| {
             spans.as_slice().iter().find(|span| span.key == activity.into()).unwrap().took

@@ -62,7 +62,7 @@ impl<'a> WarmUpRun<'a> {
     }
 
     fn process(&mut self, engine: &mut dyn Engine) -> Result<Record> {
-        engine.stand_by();
+        engine.ensure_armed();
         let layout = self.layout;
         let job = self.next_job();
         let start = time::now();

@@ -58,8 +58,8 @@ impl Budget {
         let are_pictures_on_host = gpu.is_none_or(|gpu| gpu.device.is_integrated);
         let resident = self.host + if are_pictures_on_host { self.pictures } else { 0 };
         let mapped = resident + self.stacks;
-        for room in memory::rooms(root) {
-            let (needed, limit, remedy) = match room.limit {
+        for headroom in memory::headrooms(root) {
+            let (needed, limit, remedy) = match headroom.limit {
                 Limit::Machine => (resident, "on this machine", "free some"),
                 Limit::Cgroup => {
                     (resident, "in its cgroup", "raise MemoryMax= or the container's limit")
@@ -67,12 +67,12 @@ impl Budget {
                 Limit::AddressSpace => (mapped, "under `ulimit -v`", "raise that"),
                 Limit::Data => (mapped, "under `ulimit -d`", "raise that"),
             };
-            if needed > room.bytes {
+            if needed > headroom.bytes {
                 let message = format!(
                     "this run needs {} MB of memory, and {} MB are left {limit}: {remedy}, or use \
                      fewer sources, smaller frames or a smaller tensor",
                     needed.div_ceil(MB),
-                    room.bytes / MB
+                    headroom.bytes / MB
                 );
                 return Err(Error::new(ErrorKind::System, message));
             }

@@ -12,7 +12,7 @@ use crate::monitor::limits::check_times;
 use crate::pipeline::settings::Settings;
 use crate::plan::Branch;
 use crate::source::Saver;
-use crate::sys::io::place;
+use crate::sys::io::canonical_path;
 use crate::timing::MAX_SOURCES;
 
 const MAX_LOANS: RangeInclusive<usize> = 1..=64;
@@ -142,7 +142,7 @@ fn check_pair(earlier: &Settings, later: &Settings) -> Result<()> {
 
 fn is_same_file(first: &Option<PathBuf>, second: &Option<PathBuf>) -> bool {
     match (first, second) {
-        (Some(first), Some(second)) => place(first) == place(second),
+        (Some(first), Some(second)) => canonical_path(first) == canonical_path(second),
         _ => false,
     }
 }

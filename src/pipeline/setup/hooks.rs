@@ -12,7 +12,7 @@ use crate::sys::v4l2::{self, Opener};
 /// One source's replacements. The default replaces nothing.
 pub(crate) struct Hooks {
     /// Loads the CUDA driver. Tests load a scripted one.
-    pub(crate) load: LoadDriver,
+    pub(crate) load_driver: LoadDriver,
     /// A context that is open already. With it, no driver is loaded.
     pub(crate) gpu: Option<Arc<Context>>,
     /// Has `streams` copy frames and results instead of mapping them, as `bench`'s baseline.
@@ -34,7 +34,7 @@ pub(super) type WrapReader = Box<dyn FnOnce(Box<dyn FrameReader>) -> Box<dyn Fra
 impl Default for Hooks {
     fn default() -> Self {
         Self {
-            load: Box::new(Api::load),
+            load_driver: Box::new(Api::load),
             gpu: None,
             copies: false,
             edit_launches: Box::new(|_| {}),

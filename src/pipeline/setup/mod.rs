@@ -31,10 +31,10 @@ use crate::base::time;
 use crate::board::Sensors;
 use crate::memory::{Allocator, Pool, Slots};
 use crate::monitor::logger::AsyncLogger;
-use crate::monitor::watchdog::Watched;
+use crate::monitor::watchdog::WatchedThread;
 use crate::monitor::{SourceState, records};
 use crate::recording::{Destination, Writer};
-use crate::source::{Helper, Pace, SaveQueue};
+use crate::source::{HelperThread, Pace, SaveQueue};
 use crate::sys::usage::Meter;
 use crate::timing::FrameCounters;
 
@@ -63,14 +63,14 @@ fn set_up_source(
     plan: SourcePlan,
     mut records: records::Producer,
     save_queue: Option<SaveQueue>,
-    watched: &Watched,
-) -> Result<(FrameThread, Vec<Helper>)> {
+    watched: &WatchedThread,
+) -> Result<(FrameThread, Vec<HelperThread>)> {
     let began_at = time::now();
     let SourcePlan { settings, hooks, opened, pace, mut layout, mut info, budget, label } = plan;
     let meter = Meter::new();
 
     // 1. Open the GPU. Its driver takes memory, and its sensors can be absent until now.
-    let gpu = engine::open_backend(&settings, hooks.gpu, hooks.load)?;
+    let gpu = engine::open_backend(&settings, hooks.gpu, hooks.load_driver)?;
     watched.watch_gpu(gpu.as_ref());
     if let Some(budget) = budget {
         budget.check(&hooks.root, gpu.as_deref())?;
@@ -145,7 +145,8 @@ fn spawn_source(plan: SourcePlan, runtime: &mut Runtime) -> Result<PendingMonito
     let (record_producer, records) = records::ring();
     let (loan_records, loans) = crossbeam_channel::unbounded();
 
-    let set_up = move |watched: &Watched| set_up_source(plan, record_producer, save_queue, watched);
+    let set_up =
+        move |watched: &WatchedThread| set_up_source(plan, record_producer, save_queue, watched);
     let Spawned { resources, helpers, handle } =
         FrameThread::spawn(&state, hang_limit, start_latch.clone(), set_up)?;
     // The source goes into the `Runtime` before anything else can fail. After an error, only

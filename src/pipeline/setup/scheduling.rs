@@ -12,7 +12,7 @@ use crate::timing::{RunInfo, Scheduling, Timestamp};
 /// Applies the settings to the calling thread, and returns what the system granted. Each refusal
 /// is added to `warnings`.
 pub(super) fn apply(settings: &Settings, warnings: &mut Vec<String>) -> Scheduling {
-    sched::wake_punctually();
+    sched::minimize_timer_slack();
     let mut granted = Scheduling {
         wait: settings.wait.to_string(),
         realtime_asked: settings.is_realtime,
@@ -27,7 +27,7 @@ pub(super) fn apply(settings: &Settings, warnings: &mut Vec<String>) -> Scheduli
     if !settings.is_realtime {
         return granted;
     }
-    match sched::run_first() {
+    match sched::set_realtime_priority() {
         Ok(()) => granted.fifo_priority = Some(sched::PRIORITY),
         Err(refusal) => warnings.push(refusal),
     }

@@ -8,7 +8,7 @@ use crate::memory::{Pool, Slots};
 use crate::pipeline::settings::Settings;
 use crate::raw::{RawControls, RawReporter, Tuning};
 use crate::source::{
-    FrameReceiver, Helper, Opened, Pace, Playback, SourceBackend, SourceControl, Started, fed,
+    FrameReceiver, HelperThread, Opened, Pace, Playback, SourceBackend, SourceControl, Started, fed,
 };
 use crate::timing::RunInfo;
 
@@ -23,7 +23,7 @@ pub(super) struct Request {
 pub(super) struct StartedSource {
     pub(super) receiver: Box<dyn FrameReceiver>,
     pub(super) control: Arc<dyn SourceControl>,
-    pub(super) helpers: Vec<Helper>,
+    pub(super) helpers: Vec<HelperThread>,
     pub(super) tuning: Tuning,
     pub(super) raw_controls: Option<Arc<RawControls>>,
     pub(super) raw_reporter: Option<RawReporter>,
@@ -61,15 +61,17 @@ pub(super) fn start(
     let mut tuning = Tuning::default();
     let mut raw_reporter = None;
     if let Some(raw) = raw {
-        let (raw_tuning, tuner, reporter) = raw.start();
-        if let Some(tuner) = tuner {
+        let raw = raw.start();
+        if let Some(tuner) = raw.tuner {
             let name = info.source.name.clone();
             let control = control.clone();
-            helpers.push(("tuner", Box::new(move || tuner.run(&name, || control.is_stopped()))));
+            helpers.push(HelperThread::new("tuner", move || {
+                tuner.run(&name, || control.is_stopped())
+            }));
         }
-        info.source.raw = Some(reporter.info());
-        tuning = raw_tuning;
-        raw_reporter = Some(reporter);
+        info.source.raw = Some(raw.reporter.info());
+        tuning = raw.tuning;
+        raw_reporter = Some(raw.reporter);
     }
     let raw_controls = frame.pixels.is_bayer().then(|| tuning.raw_controls.clone());
     Ok(StartedSource { receiver, control, helpers, tuning, raw_controls, raw_reporter })

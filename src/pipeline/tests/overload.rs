@@ -13,7 +13,7 @@ use crate::image::FrameFormat;
 use crate::memory::{Allocator, Pool, Slots};
 use crate::pipeline::realtime::FrameLoop;
 use crate::plan::Layout;
-use crate::source::{Pace, Playback, Scene};
+use crate::source::{HelperThread, Pace, Playback, Scene};
 use crate::testing::cuda::UNKNOWN;
 use crate::timing::SharedCounters;
 
@@ -140,7 +140,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
     let counters = SharedCounters::default();
 
     std::thread::scope(|scope| {
-        for (_, body) in source.helpers {
+        for HelperThread { body, .. } in source.helpers {
             scope.spawn(body);
         }
         let frame_loop = FrameLoop {

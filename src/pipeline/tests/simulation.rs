@@ -268,7 +268,7 @@ fn simulate(scenario: &Scenario) -> Report {
     analyzer.writer.as_mut().unwrap().start(started_at, &analyzer.analyses, 1..2);
     let mut since_last_frame = Interval { start: started_at, end: time::now() };
     while let Ok((record, totals)) = recorded.pop() {
-        analyzer.examine(0, &record, totals);
+        analyzer.analyze(0, &record, totals);
         since_last_frame.start = record.done_at;
     }
     let mut counters = shared_counters.read();

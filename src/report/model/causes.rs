@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::blame::{Against, BlameSummary};
 use crate::base::time::micros;
-use crate::diagnose::{Aggregates, Cause, Incident, Incidents, Trouble, period_between};
+use crate::diagnose::{Aggregates, Cause, Cost, Incident, Incidents, Trouble, period_between};
 use crate::timing::{Fates, RunInfo};
 
 #[derive(Clone, Debug, Serialize)]
@@ -46,15 +46,15 @@ pub(super) fn of_source(
 fn of_incidents(info: &RunInfo, incidents: &Incidents, against: Against) -> Vec<RankedCause> {
     let in_order = incidents.in_order();
     let mut causes = Vec::new();
-    for cost in incidents.causes_ranked() {
-        let worst = &cost.worst.culprit;
+    for Cost { incidents, frames_missed, worst } in incidents.causes_ranked() {
+        let worst = &worst.culprit;
         let cause = worst.blame.cause();
         let worst_frame = worst.blamed_frame(info);
         causes.push(RankedCause {
             cause,
             against,
-            frames_missed: cost.frames_missed,
-            incidents: cost.incidents,
+            frames_missed,
+            incidents,
             period_us: period_us(info, &in_order, cause),
             worst_source: info.source.name.clone(),
             worst_frame: Some(worst_frame),

@@ -15,14 +15,15 @@ use crate::base::error::Error;
 use crate::base::time;
 use crate::memory::{Pool, Stamps};
 use crate::source::{
-    CapturedFrame, FrameReceiver, FrameWait, Helper, Pace, Playback, Rate, SourceControl, Started,
+    CapturedFrame, FrameReceiver, FrameWait, HelperThread, Pace, Playback, Rate, SourceControl,
+    Started,
 };
 use crate::timing::{Observed, SourceCounts};
 
 /// Puts a decoder between the `camera` and the frame thread.
 pub(super) fn start(
     camera: CameraReceiver,
-    reconnector: Helper,
+    reconnector: HelperThread,
     pool: Pool,
     mode: Mode,
 ) -> Started {
@@ -31,7 +32,7 @@ pub(super) fn start(
     let receiver = playback.receiver();
     let control = Arc::new(DecoderControl { state, playback: playback.clone() });
     let decoder = Decoder { camera, playback, mode, has_warned: false };
-    let decoder: Helper = ("decoder", Box::new(move || decoder.run()));
+    let decoder = HelperThread::new("decoder", move || decoder.run());
     Started { receiver, control, helpers: vec![reconnector, decoder] }
 }
 

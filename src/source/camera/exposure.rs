@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::controls::given_value;
 use super::tegra;
 use crate::base::time::{MICROSECOND, Nanos};
-use crate::raw::{Exposure, Knob, Setting};
+use crate::raw::{AutoExposure, ControlRange, ExposureSetting};
 use crate::source::Source;
 use crate::sys::v4l2::{ControlInfo, Device};
 
@@ -65,7 +65,7 @@ struct Target {
     /// `None` during an outage.
     device: Option<Device>,
     /// The setting that the sensor has, or will get when the camera is back.
-    setting: Setting,
+    setting: ExposureSetting,
 }
 
 impl ExposureControls {
@@ -73,7 +73,7 @@ impl ExposureControls {
     /// Returns `None` if the device has no control for the exposure time.
     ///
     /// The device must be streaming, as only then are the ranges known.
-    pub(super) fn find(device: &Device, period: Nanos) -> Option<(Arc<Self>, Exposure)> {
+    pub(super) fn find(device: &Device, period: Nanos) -> Option<(Arc<Self>, AutoExposure)> {
         let controls = device.controls();
         let find_adjustable = |id: u32| {
             controls.iter().find(|control| control.id == id && control.max > control.min).cloned()
@@ -84,13 +84,14 @@ impl ExposureControls {
         let range_of = |control: &ControlInfo, cap: i64| {
             let max =
                 if device.is_tegra() { tegra::highest_effective(control) } else { control.max };
-            Knob { range: control.min..=max.min(cap), step: control.step as i64 }
+            ControlRange { range: control.min..=max.min(cap), step: control.step as i64 }
         };
         let time_range = range_of(&time, time_value_for(time.id, period));
-        let gain_range = gain.as_ref().map_or(Knob::FIXED, |gain| range_of(gain, i64::MAX));
+        let gain_range = gain.as_ref().map_or(ControlRange::FIXED, |gain| range_of(gain, i64::MAX));
         let value_of = |control: &ControlInfo| control.value.unwrap_or(control.default);
-        let current = Setting { time: value_of(&time), gain: gain.as_ref().map_or(1, value_of) };
-        let auto_exposure = Exposure::new(time_range, gain_range, current);
+        let current =
+            ExposureSetting { time: value_of(&time), gain: gain.as_ref().map_or(1, value_of) };
+        let auto_exposure = AutoExposure::new(time_range, gain_range, current);
 
         let target = Mutex::new(Target { device: None, setting: auto_exposure.setting });
         Some((Arc::new(Self { time, gain, target }), auto_exposure))
@@ -115,7 +116,7 @@ impl ExposureControls {
     }
 
     /// Sends a setting to the sensor. During an outage, it is kept for [`attach`](Self::attach).
-    pub(super) fn set(&self, setting: Setting) -> io::Result<()> {
+    pub(super) fn set(&self, setting: ExposureSetting) -> io::Result<()> {
         let mut target = self.lock_target();
         target.setting = setting;
         let Some(device) = &target.device else { return Ok(()) };
@@ -126,7 +127,7 @@ impl ExposureControls {
         }
     }
 
-    fn send(&self, device: &Device, setting: Setting) -> io::Result<()> {
+    fn send(&self, device: &Device, setting: ExposureSetting) -> io::Result<()> {
         device.set_control(&self.time, setting.time)?;
         if let Some(gain) = &self.gain {
             device.set_control(gain, setting.gain)?;

@@ -13,7 +13,7 @@ use super::mode::Mode;
 use super::{packed, tegra};
 use crate::base::error::{Error, Result};
 use crate::image::FrameFormat;
-use crate::source::{Source, sniff};
+use crate::source::{Source, file::sniff};
 use crate::sys::v4l2::{Device, Format, ModeInfo, Rates, Signal};
 
 const MAX_SUGGESTED_MODES: usize = 6;

@@ -61,7 +61,7 @@ pub(crate) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
     let backend = SourceBackend::Camera(Box::new(Camera { device, connector }));
     let mut opened = Opened::new(SourceKind::Camera, name, format, fps, backend);
     opened.warnings = warnings;
-    opened.developed(wanted, &origin, None)
+    opened.with_view_and_raw(wanted, &origin, None)
 }
 
 /// Returns the `mode` with the offsets at which a multi-planar driver puts its data, if it may have

@@ -191,7 +191,7 @@ impl CameraReceiver {
         let now = time::now();
         let due_at = (!self.state.is_triggered).then(|| self.counter.next_due_at());
         let until_idle = idle_again_at.map_or(Nanos::MAX, |at| at.saturating_sub(now));
-        frame_wait.patience(now, due_at).min(until_idle).min(MAX_SLEEP)
+        frame_wait.sleep_limit(now, due_at).min(until_idle).min(MAX_SLEEP)
     }
 
     /// Handles a poll that ended at `now` with the device ready. Returns the newest good frame, if

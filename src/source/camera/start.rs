@@ -18,7 +18,7 @@ use crate::base::error::{Error, Result};
 use crate::base::time::Nanos;
 use crate::memory::{Allocator, Pool};
 use crate::raw::Raw;
-use crate::source::{Helper, Rate, Started};
+use crate::source::{HelperThread, Rate, Started};
 use crate::sys::v4l2::Device;
 use crate::timing::{RunInfo, SourceInfo, Timestamp};
 
@@ -74,7 +74,7 @@ impl Camera {
         ));
         let (reconnector, link) =
             Reconnector::new(connector, exposure, state.clone(), cache.clone());
-        let reconnector: Helper = ("keeper", Box::new(move || reconnector.run()));
+        let reconnector = HelperThread::new("keeper", move || reconnector.run());
         let receiver = CameraReceiver::new(state.clone(), connection, link, rate, cache);
         if is_decoded {
             return Ok(decoder::start(receiver, reconnector, pool, mode));

@@ -88,7 +88,7 @@ impl Input {
     fn new(path: Option<PathBuf>, name: String, file: File, length: Option<usize>) -> Self {
         match length {
             Some(_) => sys::io::advise_sequential(&file),
-            None => sys::io::widen_pipe(&file),
+            None => sys::io::enlarge_pipe(&file),
         }
         Self { path, name, position: 0, file, length, peeked: Vec::new() }
     }

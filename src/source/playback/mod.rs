@@ -19,7 +19,7 @@ pub(crate) use state::Playback;
 pub(crate) use synthetic::Scene;
 pub(crate) use timetable::{SavedTime, Timetable};
 
-use super::receiver::Started;
+use super::receiver::{HelperThread, Started};
 use crate::memory::Pool;
 
 impl Playback {
@@ -33,7 +33,7 @@ impl Playback {
         let playback = Self::new(pool, pace, limit);
         let receiver = playback.receiver();
         let control = playback.clone();
-        let fill = Box::new(move || Filler::new(playback, reader).run());
-        Started { receiver, control, helpers: vec![("feeder", fill)] }
+        let fill = move || Filler::new(playback, reader).run();
+        Started { receiver, control, helpers: vec![HelperThread::new("feeder", fill)] }
     }
 }

@@ -68,7 +68,7 @@ proptest! {
         let mut counters = FrameCounters::default();
         let mut taken = Vec::new();
         std::thread::scope(|scope| {
-            scope.spawn(helpers.remove(0).1);
+            scope.spawn(helpers.remove(0).body);
             while let Some(frame) = receiver.next(&mut Default::default(), &mut || None) {
                 let number = frame.number;
                 let gap = counters.gap_to(frame.before);

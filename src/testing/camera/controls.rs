@@ -110,8 +110,8 @@ impl State {
                 VIDIOC_G_EXT_CTRLS | VIDIOC_S_EXT_CTRLS => {
                     let entry = &mut *(*argument.cast::<abi::v4l2_ext_controls>()).controls;
                     let value = entry.__bindgen_anon_1.value64;
-                    let taken =
-                        self.access_control(entry.id, (request == VIDIOC_S_EXT_CTRLS).then_some(value));
+                    let taken = self
+                        .access_control(entry.id, (request == VIDIOC_S_EXT_CTRLS).then_some(value));
                     Some(taken.map(|taken| entry.__bindgen_anon_1.value64 = taken))
                 }
                 _ => None,

@@ -183,7 +183,10 @@ impl ScriptedCamera {
         let file = File::from(memfd_create("camera", MemfdFlags::CLOEXEC).unwrap());
         file.set_len(8 * BUFFER_SPACING as u64).unwrap();
         let mapping = MmapRaw::map_raw(&file).unwrap();
-        Self { state: Arc::new(Mutex::new(state)), memory: Arc::new(DriverMemory { file, mapping }) }
+        Self {
+            state: Arc::new(Mutex::new(state)),
+            memory: Arc::new(DriverMemory { file, mapping }),
+        }
     }
 
     pub(crate) fn state(&self) -> MutexGuard<'_, State> {
@@ -244,7 +247,11 @@ impl State {
 
     fn play(&mut self, event: Event) {
         match event {
-            Event::FrameReader(count) => { for _ in 0..count { self.capture(Defect::None); } }
+            Event::FrameReader(count) => {
+                for _ in 0..count {
+                    self.capture(Defect::None);
+                }
+            }
             Event::Dropped => _ = self.next_sensor_frame(),
             Event::Flagged => self.capture(Defect::ErrorFlag),
             Event::Short => self.capture(Defect::Short),
@@ -278,7 +285,8 @@ impl Node for Handle {
             let mut state = self.0.state();
             // SAFETY: the caller guarantees that the argument suits the request.
             let answer = unsafe {
-                state.answer_on_modes(request, argument)
+                state
+                    .answer_on_modes(request, argument)
                     .or_else(|| state.answer_on_controls(request, argument))
                     .or_else(|| state.answer_on_queue(request, argument, own_memory))
             };
@@ -292,7 +300,8 @@ impl Node for Handle {
         assert_no_alloc::permit_alloc(|| {
             let mut state = self.0.state();
             let is_bypassed = state.is_tegra() && state.controls["Bypass Mode"] != 0;
-            if timeout == 0 || !state.is_streaming || is_bypassed || !state.wait_for_frame(timeout) {
+            if timeout == 0 || !state.is_streaming || is_bypassed || !state.wait_for_frame(timeout)
+            {
                 return false;
             }
             // A stream's first whole frame is taken by the set-up, so the script begins after it.

@@ -92,7 +92,9 @@ impl State {
         let mode = match number.and_then(|&number| self.modes.get(number as usize)) {
             Some(by_number) => by_number.at_size(size),
             None if self.driver != Driver::Hdmi => by_size,
-            None if asked.pixelformat.to_le_bytes() == self.current_mode.code => Some(self.current_mode),
+            None if asked.pixelformat.to_le_bytes() == self.current_mode.code => {
+                Some(self.current_mode)
+            }
             None => return Err(libc::EINVAL),
         };
         Ok(mode.unwrap_or(self.modes[0]))
@@ -168,7 +170,10 @@ impl State {
         let is_hdmi = self.driver == Driver::Hdmi;
         let has_timings = is_hdmi && !self.lacks_timings;
         // A receiver without timings follows its signal by itself.
-        if let Some(signal) = self.signal && self.lacks_timings && signal != self.current_mode {
+        if let Some(signal) = self.signal
+            && self.lacks_timings
+            && signal != self.current_mode
+        {
             self.set_mode(signal, 0);
         }
         // SAFETY: the caller guarantees that the argument is the request's struct.
@@ -182,7 +187,9 @@ impl State {
                 VIDIOC_ENUM_FRAMEINTERVALS if !is_hdmi => {
                     return Some(self.list_rate(&mut *argument.cast()));
                 }
-                VIDIOC_G_FMT => self.write_format(&mut (*argument.cast::<abi::v4l2_format>()).fmt.pix),
+                VIDIOC_G_FMT => {
+                    self.write_format(&mut (*argument.cast::<abi::v4l2_format>()).fmt.pix)
+                }
                 VIDIOC_S_FMT => {
                     let format = &mut (*argument.cast::<abi::v4l2_format>()).fmt.pix;
                     return Some(self.mode_for(format).map(|mode| {
@@ -198,13 +205,12 @@ impl State {
                     let signal = self.signal.ok_or(libc::ENOLINK);
                     return Some(signal.map(|signal| *argument.cast() = signal.timings()));
                 }
-                VIDIOC_G_DV_TIMINGS if has_timings => *argument.cast() = self.current_mode.timings(),
+                VIDIOC_G_DV_TIMINGS if has_timings => {
+                    *argument.cast() = self.current_mode.timings()
+                }
                 VIDIOC_S_DV_TIMINGS if has_timings => {
                     let asked = (*argument.cast::<abi::v4l2_dv_timings>()).__bindgen_anon_1.bt;
-                    self.set_mode(
-                        Mode { size: (asked.width, asked.height), ..self.signal? },
-                        0,
-                    );
+                    self.set_mode(Mode { size: (asked.width, asked.height), ..self.signal? }, 0);
                 }
                 VIDIOC_SUBSCRIBE_EVENT if has_timings => self.is_subscribed = true,
                 VIDIOC_DQEVENT if std::mem::take(&mut self.has_event) => {

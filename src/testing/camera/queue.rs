@@ -7,7 +7,7 @@ use std::ptr::with_exposed_provenance_mut;
 use v4l::v4l_sys as abi;
 use v4l::v4l2::vidioc::*;
 
-use super::{Answer, Driver, BUFFER_SPACING, SIZE, State};
+use super::{Answer, BUFFER_SPACING, Driver, SIZE, State};
 use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
 use crate::sys::v4l2::Request;
 
@@ -81,7 +81,8 @@ impl State {
             // The spare ones are requeued every millisecond, and each time counts.
             Driver::Nano => {
                 let started_at = self.stamps[0] - u64::from(milliseconds) * MILLISECOND;
-                let armed_at = number.checked_sub(2).map_or(started_at, |earlier| self.stamps[earlier]);
+                let armed_at =
+                    number.checked_sub(2).map_or(started_at, |earlier| self.stamps[earlier]);
                 (armed_at, (number as u32 + 1) * milliseconds)
             }
         }
@@ -127,8 +128,11 @@ impl State {
         let is_user_ptr = buffer.memory == abi::v4l2_memory_V4L2_MEMORY_USERPTR;
         // SAFETY: the union holds plain numbers.
         let user_address = unsafe { buffer.m.userptr } as usize;
-        let address =
-            if is_user_ptr { user_address } else { own_memory + buffer.index as usize * BUFFER_SPACING };
+        let address = if is_user_ptr {
+            user_address
+        } else {
+            own_memory + buffer.index as usize * BUFFER_SPACING
+        };
         let is_aligned = address.is_multiple_of(4096) && buffer.length.is_multiple_of(4096);
         let is_queued_already = self.queued.iter().any(|(index, _)| *index == buffer.index);
         if (is_user_ptr && !is_aligned) || is_queued_already {
@@ -191,7 +195,9 @@ impl State {
                     buffer.length = self.stride * self.current_mode.size.1;
                 }
                 VIDIOC_QBUF => return Some(self.queue(&*argument.cast(), own_memory)),
-                VIDIOC_DQBUF => return Some(self.dequeue().map(|buffer| *argument.cast() = buffer)),
+                VIDIOC_DQBUF => {
+                    return Some(self.dequeue().map(|buffer| *argument.cast() = buffer));
+                }
                 VIDIOC_STREAMON => self.is_streaming = true,
                 VIDIOC_STREAMOFF => self.stop(),
                 _ => return None,

@@ -31,7 +31,7 @@ impl Script {
             CURRENT.set(self);
             Api::resolve(|name| symbol(name).filter(|_| has(name))).map(Some)
         };
-        Hooks { load: Box::new(load), ..Hooks::default() }
+        Hooks { load_driver: Box::new(load), ..Hooks::default() }
     }
 }
 

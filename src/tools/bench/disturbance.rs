@@ -79,7 +79,7 @@ fn disturb(
     // Each disturbance has the name of the drill that makes the same load.
     let drill = disturbance.name().parse::<Drill>()?;
     let mut injector = FaultInjector::new(drill, Some(gpu.clone()), Default::default())?;
-    let _ = pipeline_sender.send(injector.resources(pipeline, &mut Default::default()));
+    let _ = pipeline_sender.send(injector.install(pipeline, &mut Default::default()));
     while !stop.load(SeqCst) {
         match disturbance {
             Disturbance::Malloc => DeviceMemory::allocate_and_free(gpu, ALLOCATION_BYTES)?,

@@ -9,7 +9,7 @@ use crate::testing::cuda::{OK, Script};
 use crate::{Source, TensorSpec};
 
 fn run_bench(driver: Hooks, pipeline: Pipeline, frames: u64, parts: &[Part]) -> Table {
-    let gpu = open_gpu(Backend::Cuda, Wait::Hybrid, driver.load).unwrap().unwrap();
+    let gpu = open_gpu(Backend::Cuda, Wait::Hybrid, driver.load_driver).unwrap().unwrap();
     let bench = Bench {
         pipeline: pipeline.tensor(TensorSpec::new(16, 16)).unpaced(true),
         wait: Wait::Hybrid,

@@ -81,7 +81,7 @@ pub(super) const LEVEL_VARIANTS: usize = 5;
 pub(super) fn levels(format: &FrameFormat, job: usize) -> (Scale, Gains) {
     let plain = Scale::plain(format.pixels.bits());
     let spare = plain.spare_bits();
-    let most = plain.most();
+    let most = plain.max_sample();
     let (shift, black, white, gains) = [
         (spare, 0, most, [1.0; 3]),
         (0, most.div_ceil(16), most, [1.9, 1.0, 1.4]),

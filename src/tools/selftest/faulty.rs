@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use crate::backend::cuda::{Launch, ptx};
+use crate::backend::cuda::{Launch, params, ptx};
 use crate::base::error::Result;
 use crate::base::time::{MICROSECOND, Nanos};
 use crate::memory::{Allocator, HostBlock};
@@ -21,36 +21,27 @@ pub(crate) enum Fault {
     Delay(std::time::Duration),
 }
 
-/// Mirrors `Fault` in `kernels/faulty.cu`.
-#[derive(Default)]
-#[repr(C)]
-struct FaultWords {
-    signal_early: u32,
-    trap: u32,
-    delay_us: u32,
-}
-
 /// The mapped memory from which the faulty kernel reads its fault. It must outlive the engine that
 /// it is installed in.
 pub(crate) struct FaultSwitch(HostBlock);
 
 impl FaultSwitch {
     pub(crate) fn new(gpu: &Arc<Context>) -> Result<Self> {
-        Allocator::Cuda(gpu.clone()).host(size_of::<FaultWords>()).map(Self)
+        Allocator::Cuda(gpu.clone()).host(size_of::<params::Fault>()).map(Self)
     }
 
     /// Replaces the `tensor` kernel among `launches` by the faulty one.
     pub(crate) fn install(&self, launches: &mut [Launch]) {
         for launch in launches.iter_mut().filter(|launch| launch.entry.as_c_str() == c"tensor") {
-            launch.ptx = ptx!("faulty");
-            launch.entry = c"faulty_tensor".into();
-            launch.argument.push(self.0.address());
+            let tensor = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&launch.argument));
+            let argument = params::Faulty { tensor, fault: self.0.address() };
+            *launch = Launch::new(ptx!("faulty"), "faulty_tensor", launch.blocks, argument);
         }
     }
 
     /// Sets the fault for the jobs that follow, in place of any earlier one.
     pub(crate) fn set(&self, fault: Fault) {
-        let mut words = FaultWords::default();
+        let mut words = params::Fault::default();
         match fault {
             Fault::SignalEarly => words.signal_early = 1,
             #[cfg(test)]
@@ -58,7 +49,7 @@ impl FaultSwitch {
             Fault::Delay(delay) => words.delay_us = delay.as_micros() as u32,
         }
         // SAFETY: the block is aligned and this long, and only the kernel reads it, a word at a time.
-        unsafe { self.0.as_ptr().cast::<FaultWords>().write_volatile(words) };
+        unsafe { self.0.as_ptr().cast::<params::Fault>().write_volatile(words) };
     }
 }
 

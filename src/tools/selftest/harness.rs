@@ -136,7 +136,7 @@ impl<E: Engine> Harness<E> {
             on_done: &|_| {},
         };
         self.jobs += 1;
-        self.engine.stand_by();
+        self.engine.ensure_armed();
         run(&mut self.engine, job).map_err(|fault| fault.explain(&self.layout, job.slot))
     }
 

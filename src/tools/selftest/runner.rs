@@ -9,7 +9,7 @@ use super::check::{Check, Outcome};
 use super::{fences, formats, reference, skip_job, timer};
 use crate::backend::{Backend, Submit, Wait, open_gpu};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::monitor::watchdog::{self, Hang, Watched};
+use crate::monitor::watchdog::{self, Hang, WatchedThread};
 use crate::sys::cuda::{Api, Context};
 
 /// This is generous, since any case may have the driver compile the kernels.
@@ -85,7 +85,7 @@ impl SelfTest {
     pub fn run(self, mut each: impl FnMut(&Check)) -> Result<Vec<Check>> {
         self.check_settings()?;
         let expected_count = self.selected().count();
-        let watched = Arc::<Watched>::default();
+        let watched = Arc::<WatchedThread>::default();
         let (sender, results) = crossbeam_channel::unbounded();
         let on_hang = {
             let sender = sender.clone();
@@ -101,7 +101,7 @@ impl SelfTest {
                 }
             }
         };
-        watchdog::guard("selftest", watched, HANG_LIMIT, body, on_hang)?;
+        watchdog::spawn_watched("selftest", watched, HANG_LIMIT, body, on_hang)?;
 
         let mut checks = Vec::new();
         for check in &results {
@@ -139,7 +139,7 @@ impl SelfTest {
     }
 
     /// Opens the GPU and sends each check's result. This is the body of the watched thread.
-    fn run_selected(&self, watched: &Watched, results: &Sender<Result<Check>>) -> Result<()> {
+    fn run_selected(&self, watched: &WatchedThread, results: &Sender<Result<Check>>) -> Result<()> {
         let gpu = open_gpu(self.backend, Wait::Hybrid, Api::load)?;
         watched.watch_gpu(gpu.as_ref());
         for (name, body) in self.selected() {

@@ -48,7 +48,7 @@ pub(super) fn check_gate(gpu: &Arc<Context>) -> Result<Outcome> {
         return Ok(skipped);
     }
 
-    harness.engine.stand_by();
+    harness.engine.ensure_armed();
     let began_at = time::now();
     DeviceMemory::allocate_and_free(gpu, 64 << 20)?;
     let waited = Micros::of(time::now() - began_at);

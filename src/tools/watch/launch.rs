@@ -27,7 +27,7 @@ impl Watch {
         self.check()?;
         let places = [std::env::temp_dir(), "/dev/shm".into(), "/var/tmp".into()];
         let library_folder =
-            private_folder(places.into_iter().filter(|place| sys::io::allows_programs(place)))?;
+            private_folder(places.into_iter().filter(|place| sys::io::allows_execution(place)))?;
         let ring_folder = private_folder(["/dev/shm".into(), std::env::temp_dir()])?;
         let library = library_folder.path().join("libsteadyframe-watch.so");
         write_library(&library)?;

@@ -233,7 +233,7 @@ impl Process {
             ..Record::default()
         };
         self.counters.settle(&record);
-        self.analyzer.examine(0, &record, self.counters);
+        self.analyzer.analyze(0, &record, self.counters);
 
         let slow = self.held.extract_if(.., |stall| frame.contains(&stall.call)).collect();
         for stall in frame.stalls_to_report(slow) {

@@ -34,7 +34,7 @@ pub struct Signal {
 impl Signal {
     /// A terminal sends most signals to the whole process group, so they need no forwarding.
     fn has_reached_the_program(self) -> bool {
-        self.is_from_terminal && !sys::signals::is_ours_alone(self.number)
+        self.is_from_terminal && !sys::signals::is_sent_only_to_this_process(self.number)
     }
 }
 

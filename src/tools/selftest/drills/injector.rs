@@ -84,11 +84,6 @@ impl FaultInjector {
         })
     }
 
-    // TEMPORARY
-    pub(crate) fn resources(&self, pipeline: Pipeline, hooks: &mut Hooks) -> Pipeline {
-        self.install(pipeline, hooks)
-    }
-
     /// Gives the pipeline the settings and the hooks that the drill needs.
     pub(crate) fn install(&self, pipeline: Pipeline, hooks: &mut Hooks) -> Pipeline {
         match self {
