@@ -24,17 +24,7 @@
 //! `loans` for a late consumer, `tail` for the misses at the end of a run, and `stalls` for the
 //! calls of a program under `steadyframe watch`.
 //!
-//! # Adding a cause
-//!
-//! 1. If it needs a new measurement, add that to `timing::Record` or `timing::Conditions` and to the
-//!    recording format. A rule may read only what a recording holds.
-//! 2. Add a variant to [`Evidence`]. In `cause`, map it to an existing [`Cause`], or to a new one
-//!    that you also add to [`Cause::ALL`].
-//! 3. Write the rule that returns it. The table in `rules` says which file it belongs in.
-//! 4. Give the evidence an explanation and a remedy in `crate::report`. The compiler points to both.
-//! 5. Test the rule on an invented run in `tests`. If the delay can be provoked on a real machine,
-//!    add a drill to `tools::selftest::drills`.
-//! 6. Add a row to the table of causes in `docs/guide/diagnosis.md`.
+//! `docs/dev/extending.md` lists the steps for adding a cause.
 
 mod aggregates;
 mod analyses;
