@@ -12,21 +12,22 @@ enum SteadyframeStatus
   : int32_t
 #endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
  {
-  // It was done.
+  // The call succeeded.
   STEADYFRAME_STATUS_OK = 0,
-  // The run has ended, well or badly: `steadyframe_stop` says which.
+  // The run has ended. `steadyframe_stop` says whether it failed.
   STEADYFRAME_STATUS_END = 1,
-  // Nothing new came in time.
+  // No new frame came within the timeout.
   STEADYFRAME_STATUS_TIMEOUT = 2,
-  // The frame has only the results so far, since a branch of `--early` is done.
+  // A branch named in `--early` is done. The frame has only the results that are ready so far.
   STEADYFRAME_STATUS_EARLY = 3,
-  // With `--tell-overdue`: its deadline has passed. Only `source` and `number` are set.
+  // With `--tell-overdue`: a frame has no results at its deadline. Only the frame's `source` and
+  // `number` are set.
   STEADYFRAME_STATUS_OVERDUE = 4,
-  // `steadyframe_error` says why.
+  // The call failed, and `steadyframe_error` says why.
   STEADYFRAME_STATUS_ERROR = -1,
-  // The same; and a thread or a stream is stuck in the driver, so leave through `_exit`.
+  // As `ERROR`, and a thread or a stream is stuck in the driver, so end the process with `_exit`.
   STEADYFRAME_STATUS_HANG = -2,
-  // You hold as many frames as you may. The run goes on: end one, and wait again.
+  // You hold as many frames as `--max-loans` allows. The run goes on: end a loan, and wait again.
   STEADYFRAME_STATUS_TOO_MANY_LOANS = -3,
 };
 #ifndef __cplusplus
@@ -37,44 +38,46 @@ typedef int32_t SteadyframeStatus;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
-// Feeds one source, from any one thread at a time.
+// Feeds frames to one source. Use it from one thread at a time.
 typedef struct SteadyframeFeeder SteadyframeFeeder;
 
-// Settings, which `steadyframe_start` turns into a run.
+// The settings of a pipeline, which `steadyframe_start` turns into a run.
 typedef struct SteadyframePipeline SteadyframePipeline;
 
-// A running pipeline, for one thread at a time.
+// A running pipeline. Use it from one thread at a time.
 typedef struct SteadyframeRun SteadyframeRun;
 
-// The unpacked picture, where the GPU has it.
+// The unpacked picture. The addresses are the GPU's.
 typedef struct SteadyframePicture {
   uint32_t width;
   uint32_t height;
-  // The pixels from one row to the next, in both planes.
+  // The number of pixels from one row to the next, in both planes.
   uint32_t pitch;
-  // A byte a pixel.
+  // The luma plane, with one byte a pixel.
   const void *luma;
-  // Four bytes a pixel: red, green, blue, and one to ignore.
+  // The colour plane, with four bytes a pixel: red, green, blue, and one to ignore.
   const void *rgb;
   uint64_t reserved[4];
 } SteadyframePicture;
 
-// A network's input: 1 x 3 x height x width, RGB.
+// A neural network's input: 1 x 3 x height x width, RGB.
 typedef struct SteadyframeTensor {
-  // Null if it is in device memory.
+  // The host's address of the tensor. It is null if the tensor is in device memory.
   const void *host;
+  // The GPU's address of the tensor.
   const void *device;
   uint32_t width;
   uint32_t height;
-  // 2 for a half, and 4 for a float.
+  // 2 for half precision, and 4 for `float`.
   uint32_t element_bytes;
-  // A point of the tensor, times this and plus the next, is one of the sensor. Each is x, y.
+  // Maps a point of the tensor to the sensor: `sensor = point * to_sensor_scale +
+  // to_sensor_offset`. Both arrays hold x and then y.
   float to_sensor_scale[2];
   float to_sensor_offset[2];
   uint64_t reserved[4];
 } SteadyframeTensor;
 
-// The best corner of a cell.
+// The strongest corner in one cell of the picture.
 typedef struct SteadyframeCorner {
   uint32_t x;
   uint32_t y;
@@ -82,13 +85,14 @@ typedef struct SteadyframeCorner {
   uint32_t reserved;
 } SteadyframeCorner;
 
-// All that it points to is for reading, and holds until its loan ends. What is not there is zero.
+// The results of one frame. Everything that it points to is read-only, and stays valid until the
+// frame's loan ends. The fields of a result that the frame does not have are zero.
 typedef struct SteadyframeFrame {
-  // Of this struct in the library that made it. Later releases may add fields at its end.
+  // The size of this struct in the library that made it. Later releases may add fields at its end.
   size_t size;
   size_t source;
   uint64_t number;
-  // The camera's own number for it.
+  // The camera's own number for the frame.
   uint64_t sequence;
   uint64_t captured_at_monotonic_ns;
   uint64_t captured_at_unix_ns;
@@ -98,27 +102,27 @@ typedef struct SteadyframeFrame {
   struct SteadyframeTensor tensor;
   const struct SteadyframeCorner *corners;
   size_t corner_count;
-  // 256 counts of luma.
+  // The number of pixels with each of the 256 levels of luma.
   const uint32_t *histogram;
   double mean_rgb[3];
   double sharpness;
 } SteadyframeFrame;
 
-// What a branch of your own CUDA code is given. The addresses are the GPU's.
+// What the callback of `steadyframe_add_cuda_branch` gets. The addresses are the GPU's.
 typedef struct SteadyframeEnqueue {
-  // Of this struct in the library that made it. Later releases may add fields at its end.
+  // The size of this struct in the library that made it. Later releases may add fields at its end.
   size_t size;
-  // Counted from 0. The calls for several sources come from several threads, and overlap.
+  // The source, counted from 0. Each source calls from its own thread, so calls can overlap.
   size_t source;
   // The `cudaStream_t` that all the work must go to, or be joined to.
   void *stream;
   // The frame's number, or -1 for a scratch frame of the warm-up.
   int64_t number;
-  // To read.
+  // The unpacked picture, to read.
   struct SteadyframePicture picture;
-  // To read. Null if that branch is off.
+  // The tensor, to read. It is null if the `tensor` branch is off.
   const void *tensor;
-  // To write. It is mapped host memory.
+  // The branch's result, to write. It is in mapped host memory.
   void *result;
 } SteadyframeEnqueue;
 
@@ -126,38 +130,37 @@ typedef struct SteadyframeEnqueue {
 extern "C" {
 #endif // __cplusplus
 
-// The cause and the remedy of this thread's last error. It holds until the next one.
+// Returns the cause and the remedy of this thread's last error. The text stays valid until the
+// thread's next error.
 const char *steadyframe_error(void);
 
-// Sends warnings to `write`, on any thread, rather than to standard error. Call it before all else.
-//
-// # Safety
-// `write` must not throw, and it and `context` must last as long as the process.
-SteadyframeStatus steadyframe_log_to(void (*write)(const char *message, void *context),
-                                     void *context);
-
-// The one feeder of a `--source fed` or `--source fed-in-place`. Sources are counted from 0.
+// Gets the feeder of a `--source fed` or `--source fed-in-place`. Each such source has only one.
+// Sources are counted from 0.
 SteadyframeStatus steadyframe_feeder_new(const struct SteadyframeRun *run,
                                          size_t source,
                                          struct SteadyframeFeeder **feeder);
 
-// Copies a frame from host memory, and returns when it has had its fate, or with `END`. Gaps in
-// `sequence` count as lost. `complete_at_ns` is on `CLOCK_MONOTONIC`, and 0 is now.
+// Copies a frame from host memory, and blocks until the pipeline has processed or skipped it.
+// Returns `END` if the run has ended.
+//
+// Numbers that `sequence` leaves out count as lost frames. `complete_at_ns` is the time at which
+// the frame was complete, on `CLOCK_MONOTONIC`, or 0 for now.
 //
 // # Safety
-// `frame` must have `bytes`.
+// `frame` must point to `bytes` readable bytes.
 SteadyframeStatus steadyframe_feed(struct SteadyframeFeeder *feeder,
                                    const void *frame,
                                    size_t bytes,
                                    uint64_t sequence,
                                    uint64_t complete_at_ns);
 
-// The same with no copy, for device memory or the GPU's address of mapped host memory.
+// Like `steadyframe_feed`, but without a copy. `frame` is in device memory, or is the GPU's address
+// of mapped host memory.
 //
 // # Safety
-// It is trusted that a whole frame lies there, that all writes to it have ended, and that it stays
+// A whole frame must lie at that address, all writes to it must have ended, and it must stay
 // unchanged until this returns. After an error it must stay until `steadyframe_stop` has returned,
-// and for good if that gives `HANG`.
+// and for ever if that returns `HANG`.
 //
 // The GPU reads in aligned units of 16 bytes, so the memory must be readable from the multiple
 // of 16 at or below the frame's start to the one at or above its end. The extra bytes affect no
@@ -167,10 +170,11 @@ SteadyframeStatus steadyframe_feed_in_place(struct SteadyframeFeeder *feeder,
                                             uint64_t sequence,
                                             uint64_t complete_at_ns);
 
-// Ends its source. Null is ignored.
+// Frees the feeder, which ends its source. Null is ignored.
 void steadyframe_feeder_free(struct SteadyframeFeeder *feeder);
 
-// The result of a branch of your own, which must have so many `bytes`; or null, after an error.
+// Returns the result of your branch called `name`, whose size must be `bytes`. Returns null after
+// an error, and `steadyframe_error` then says why.
 //
 // # Safety
 // The frame must be on loan.
@@ -178,7 +182,8 @@ const void *steadyframe_result(const struct SteadyframeFrame *frame,
                                const char *name,
                                size_t bytes);
 
-// Has the loan's time count towards this span from now on, or with null towards no named one.
+// Counts the loan's time from now on towards the span called `name`. If `name` is null, the time
+// counts towards no named span.
 //
 // # Safety
 // The frame must be on loan.
@@ -187,22 +192,31 @@ SteadyframeStatus steadyframe_span(const struct SteadyframeFrame *frame, const c
 // Ends the loan, and with it the frame's end-to-end time. Null is ignored.
 //
 // # Safety
-// The frame must be on loan, and not be used again.
+// The frame must be on loan, and must not be used again.
 void steadyframe_finish(const struct SteadyframeFrame *frame);
 
-// The same, when all the work that is now on a `cudaStream_t` has ended. It does not wait.
+// Like `steadyframe_finish`, but the loan ends once all the work that is now on the `cudaStream_t`
+// has ended. The call does not wait for that.
 //
 // # Safety
-// As for `steadyframe_finish`. It is trusted that the stream is live and not being captured, and that
-// all work which reads this frame is on it, or joined to it.
-SteadyframeStatus steadyframe_finish_on(const struct SteadyframeFrame *frame,
-                                        void *stream);
+// As for `steadyframe_finish`. The stream must be valid and not being captured, and all work that
+// reads this frame must be on the stream, or joined to it.
+SteadyframeStatus steadyframe_finish_on(const struct SteadyframeFrame *frame, void *stream);
 
-// Ends the loan. That counts only with `--end-to-end-deadline`, or after a span. Null is ignored.
+// Ends the loan. The frame's end-to-end time is measured only with `--end-to-end-deadline`, or if
+// `steadyframe_span` was called on it. Null is ignored.
 //
 // # Safety
 // As for `steadyframe_finish`.
 void steadyframe_release(const struct SteadyframeFrame *frame);
+
+// Sends warnings to `write` instead of standard error. `write` may be called on any thread. Call
+// this function once, before any other.
+//
+// # Safety
+// `write` must not throw. Both `write` and `context` must stay valid as long as the process runs.
+SteadyframeStatus steadyframe_log_to(void (*write)(const char *message, void *context),
+                                     void *context);
 
 // Makes a pipeline from flags, as in `{"--source", "/dev/video0", "--deadline", "8ms", NULL}`.
 //
@@ -211,26 +225,28 @@ void steadyframe_release(const struct SteadyframeFrame *frame);
 SteadyframeStatus steadyframe_pipeline_new(const char *const *flags,
                                            struct SteadyframePipeline **pipeline);
 
-// For one that is not started after all. Null is ignored.
+// Frees a pipeline that was not passed to `steadyframe_start`. Null is ignored.
 void steadyframe_pipeline_free(struct SteadyframePipeline *pipeline);
 
-// Adds a `.cu` or `.ptx` file as a branch of each source, named after the file. With null
-// `parameters` it keeps its defaults.
+// Adds a `.cu` or `.ptx` file as a branch of each source. The branch is named after the file. If
+// `parameters` is null, the kernel keeps its default parameters.
 //
 // # Safety
-// The kernel is trusted to write only to its own result and state. `parameters` must have `bytes`.
+// The kernel is trusted to write only to its own result and state. Unless it is null, `parameters`
+// must point to `bytes` readable bytes.
 SteadyframeStatus steadyframe_add_kernel(struct SteadyframePipeline *pipeline,
                                          const char *path,
                                          const void *parameters,
                                          size_t bytes);
 
-// Adds your own CUDA code as a branch of each source, whose frame thread calls `enqueue` for each
-// frame. Anything but 0 from that ends the run.
+// Adds your own CUDA code as a branch of each source. The source's frame thread calls `enqueue` for
+// each frame. If `enqueue` returns anything but 0, the run ends.
 //
 // # Safety
 // The work is trusted to write to none of the pipeline's memory but `result_bytes` of its result.
-// `enqueue` must not throw, and `context` must suit it on any thread until the run has been stopped.
-// If stopping it gives `HANG`, no call begins after that, but one that was stuck may go on.
+// `enqueue` must not throw, and `context` must be valid for it on any thread until the run has been
+// stopped. If `steadyframe_stop` returns `HANG`, no call begins after that, but a call that was
+// stuck may go on.
 SteadyframeStatus steadyframe_add_cuda_branch(struct SteadyframePipeline *pipeline,
                                               const char *name,
                                               size_t result_bytes,
@@ -238,7 +254,7 @@ SteadyframeStatus steadyframe_add_cuda_branch(struct SteadyframePipeline *pipeli
                                                              void *context),
                                               void *context);
 
-// Sets everything up, and starts the sources. It frees `pipeline`, whatever comes of it.
+// Sets everything up, and starts the sources. It frees `pipeline`, even if it fails.
 SteadyframeStatus steadyframe_start(struct SteadyframePipeline *pipeline,
                                     struct SteadyframeRun **run);
 
@@ -248,15 +264,16 @@ SteadyframeStatus steadyframe_wait(struct SteadyframeRun *run,
                                    uint64_t timeout_ns,
                                    const struct SteadyframeFrame **frame);
 
-// Ends the run, and frees it. Frames that you hold stay valid. Unless they are null, `text` and
-// `json` get the report, even if the run failed, or null if there is none; free each with
-// `steadyframe_text_free`.
+// Ends the run, and frees it. Frames that you hold stay valid.
+//
+// `text` and `json` may each be null. Otherwise they receive the report, even if the run failed, or
+// null if there is no report. Free each with `steadyframe_text_free`.
 SteadyframeStatus steadyframe_stop(struct SteadyframeRun *run, char **text, char **json);
 
-// Null is ignored.
+// Frees a report. Null is ignored.
 //
 // # Safety
-// It must come from `steadyframe_stop`, unchanged.
+// `text` must come from `steadyframe_stop`, unchanged.
 void steadyframe_text_free(char *text);
 
 #ifdef __cplusplus
