@@ -9,12 +9,10 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use super::logger::AsyncLogger;
-use crate::backend::{unfinished_stages, unfinished_work};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::latch::Latch;
 use crate::base::span::{self, Activity, CallInProgress, CurrentCall, Span, SpanKey};
 use crate::base::time::{self, MILLISECOND, Micros, Nanos, SECOND};
-use crate::memory::{Slots, StageState};
 use crate::sys::cuda::Context;
 use crate::sys::{activity_names, sched};
 use crate::timing::SharedCounters;
@@ -30,13 +28,23 @@ struct Timeouts {
     limit: Nanos,
 }
 
+/// Tells the watchdog how far the work in flight has got. No method may block or call CUDA.
+pub(crate) trait StageProgress: Send + Sync {
+    fn stage_names(&self) -> Vec<&str>;
+
+    /// Describes the unfinished stages in a clause such as "corners was running".
+    fn unfinished_work(&self) -> Option<String>;
+
+    /// Returns the first stage that has started and not finished.
+    fn running_stage(&self) -> Option<u8>;
+}
+
 /// The state that the watched thread publishes for its watchdog.
 #[derive(Default)]
 pub(crate) struct WatchedThread {
     pub(crate) current_call: Arc<CurrentCall>,
     pub(crate) counters: SharedCounters,
-    /// The slots' done words show which kernel has not finished.
-    pub(crate) slots: OnceLock<Weak<Slots>>,
+    pub(crate) stages: OnceLock<Weak<dyn StageProgress>>,
     pub(crate) context: OnceLock<Weak<Context>>,
     pub(crate) is_set_up: AtomicBool,
     pub(crate) is_shutting_down: AtomicBool,
@@ -137,8 +145,8 @@ impl WatchedThread {
     }
 
     /// Lets the watchdog say which kernel a stuck frame is waiting for.
-    pub(crate) fn watch_slots(&self, slots: &Arc<Slots>) {
-        self.slots.get_or_init(|| Arc::downgrade(slots));
+    pub(crate) fn watch_stages(&self, stages: Arc<dyn StageProgress>) {
+        self.stages.get_or_init(|| Arc::downgrade(&stages));
     }
 
     /// Returns `message` with the label before it, if there is one.
@@ -150,23 +158,23 @@ impl WatchedThread {
         }
     }
 
-    /// Returns the slots during the set-up, or while a frame is in flight.
+    /// Returns the stages during the set-up, or while a frame is in flight.
     ///
-    /// At any other time the thread may be shutting down. The watchdog could then become the slots'
-    /// last owner, and would have to call CUDA to free them.
-    fn slots_in_use(&self) -> Option<Arc<Slots>> {
+    /// At any other time the thread may be shutting down. The watchdog could then become the last
+    /// owner of the stages' memory, and would have to call CUDA to free it.
+    fn stages_in_use(&self) -> Option<Arc<dyn StageProgress>> {
         let is_in_use = !self.is_set_up.load(SeqCst) || self.counters.frame_in_flight().is_some();
         if !is_in_use {
             return None;
         }
-        self.slots.get()?.upgrade()
+        self.stages.get()?.upgrade()
     }
 
     /// Says what is stuck, in which call and for how long, and which kernels have not finished.
     fn describe(&self, call: CallInProgress, now: Nanos) -> String {
-        let slots = self.slots_in_use();
-        let stages = slots.as_ref().map_or(Vec::new(), |slots| slots.layout.stage_names());
-        let name = call.key.name(&activity_names(), &stages);
+        let stages = self.stages_in_use();
+        let stage_names = stages.as_ref().map_or(Vec::new(), |stages| stages.stage_names());
+        let name = call.key.name(&activity_names(), &stage_names);
         let took = Micros::of(now - call.since);
         let subject = match self.counters.frame_in_flight() {
             Some(frame) => format!("frame {frame}"),
@@ -179,10 +187,7 @@ impl WatchedThread {
             Activity::WAITING => format!("{subject} has had no results for {took}"),
             _ => format!("{subject} has been stuck in {name} for {took}"),
         };
-        if let Some(slots) = &slots
-            && let Some(work) =
-                slots.in_flight().find_map(|slot| unfinished_work(&slots.layout, slot))
-        {
+        if let Some(work) = stages.as_ref().and_then(|stages| stages.unfinished_work()) {
             message += &format!(", while {work}");
         }
         message
@@ -198,20 +203,12 @@ impl WatchedThread {
              `sudo dmesg`; if the work is only slow, raise --hang-limit",
             self.describe(call, now)
         );
-        let stage = call.key.stage.or_else(|| self.running_stage());
+        let stage = call.key.stage.or_else(|| self.stages_in_use()?.running_stage());
         let key = SpanKey { stage, ..call.key };
         Hang {
             error: Error::new(ErrorKind::Hang, message),
             frame: self.counters.frame_in_flight(),
             span: Span { key, start: call.since, took: now - call.since },
         }
-    }
-
-    /// The first stage whose kernel has started and not finished.
-    fn running_stage(&self) -> Option<u8> {
-        let slots = self.slots_in_use()?;
-        let slot = slots.in_flight().next()?;
-        let (state, stages) = unfinished_stages(&slots.layout, slot)?;
-        (state == StageState::Running).then(|| stages[0] as u8)
     }
 }

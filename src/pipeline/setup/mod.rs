@@ -87,7 +87,7 @@ fn set_up_source(
     let slots =
         Slots::new(&allocator, Arc::new(layout), settings.slot_count(), settings.max_loans)?;
     let slots = Arc::new(slots);
-    watched.watch_slots(&slots);
+    watched.watch_stages(slots.clone());
 
     // 4. Create the engine, choose its submit mode, and warm it up.
     let request = engine::Request {

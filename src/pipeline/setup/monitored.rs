@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 
+use crate::backend::{unfinished_stages, unfinished_work};
 use crate::base::error::Result;
-use crate::memory::Slots;
+use crate::memory::{Slots, StageState};
+use crate::monitor::watchdog::StageProgress;
 use crate::monitor::{MonitoredSource, SourceEnd, SourceInputs, SourceMonitor, records};
 use crate::pipeline::source_runtime::SourceRuntime;
 use crate::raw::RawReporter;
@@ -100,5 +102,22 @@ impl MonitoredSource for PipelineSource {
             Some(saving) => saving.finish(frames_processed),
             None => Vec::new(),
         }
+    }
+}
+
+/// The done words of the slot in flight show which kernel has not finished.
+impl StageProgress for Slots {
+    fn stage_names(&self) -> Vec<&str> {
+        self.layout.stage_names()
+    }
+
+    fn unfinished_work(&self) -> Option<String> {
+        self.in_flight().find_map(|slot| unfinished_work(&self.layout, slot))
+    }
+
+    fn running_stage(&self) -> Option<u8> {
+        let slot = self.in_flight().next()?;
+        let (state, stages) = unfinished_stages(&self.layout, slot)?;
+        (state == StageState::Running).then(|| stages[0] as u8)
     }
 }
