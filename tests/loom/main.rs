@@ -12,6 +12,7 @@
 
 mod models;
 mod stand_ins;
+mod weakened;
 
 #[path = "../../src/sys/event_count.rs"]
 mod event_count;
