@@ -36,7 +36,9 @@ pub(crate) use frame_wait::FrameWait;
 pub(crate) use opened::{Opened, SourceBackend};
 #[cfg(test)]
 pub(crate) use playback::Filler;
-pub(crate) use playback::{Fetched, FrameReader, Pace, Playback, Scene, Timetable};
+#[cfg(any(test, feature = "bench"))]
+pub(crate) use playback::Timetable;
+pub(crate) use playback::{Fetched, FrameReader, Pace, Playback, Scene};
 pub(crate) use receiver::{
     CapturedFrame, FrameReceiver, HelperThread, Idle, SourceControl, Started,
 };
