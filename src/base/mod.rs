@@ -5,6 +5,7 @@ pub(crate) mod error;
 pub(crate) mod latch;
 pub(crate) mod named;
 pub(crate) mod output_file;
+pub(crate) mod plural;
 pub(crate) mod printable;
 pub(crate) mod span;
 pub(crate) mod time;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::consumer::{Frame, Next, Poll, ResultPoller};
 use super::runtime::Runtime;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::plural::count_of;
 use crate::base::time::{self, Nanos};
 use crate::monitor::{CrashNote, Failure};
 use crate::plan::Layout;
@@ -146,8 +147,8 @@ impl Live {
             }
 
             if let Some(held) = exhausted_max_loans {
-                let message =
-                    format!("the consumer holds {held} frames: drop one, or raise max_loans");
+                let held = count_of(held as u64, "frame");
+                let message = format!("the consumer holds {held}: drop one, or raise max_loans");
                 return Err(Error::new(ErrorKind::TooManyLoans, message));
             }
             if wake_at.is_none() {

@@ -104,7 +104,7 @@ fn saved_frames_of_version_1_keep_their_numbers_and_can_loop() {
         run_collecting(ready, |frame| (frame.number(), frame.stats().unwrap().mean_luma()));
     assert_eq!(levels, [(0, 10.0), (1, 20.0), (4, 30.0), (5, 10.0), (6, 20.0)]);
     assert_eq!(report.frames(), Fates { total: 8, on_time: 5, lost: 3, ..Fates::default() });
-    assert_says(report, &["the file lacks the 2 frames before it"]);
+    assert_says(report, &["the 2 frames before it came too late from the file, or never"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Puts each kind of evidence into words.
 
+use crate::base::plural::count_of;
 use crate::base::time::Micros;
 use crate::diagnose::{Blame, Evidence};
 use crate::timing::{RunInfo, SourceKind};
@@ -92,7 +93,8 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
             format!("decoding {encoding} took {} longer", Micros(by_us))
         }
         Evidence::NotSaved { frames } => {
-            format!("the file lacks the {frames} frames before it, or gave them too late")
+            let frames = count_of(frames, "frame");
+            format!("the {frames} before it came too late from the file, or never")
         }
         Evidence::Burst { frames, within_us } => {
             format!("{frames} frames came within {}", Micros(within_us))

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::times::NamedTimes;
+use crate::base::plural::count_of;
 use crate::base::time::{Micros, micros};
 use crate::diagnose::Loans;
 use crate::timing::{Fates, RunInfo};
@@ -55,15 +56,15 @@ impl LoanSummary {
 
     /// Returns the verdict's sentence on the loans.
     pub(super) fn sentence(&self, has_one_deadline: bool) -> String {
-        let finished = self.on_time.saturating_add(self.late);
+        let finished = count_of(self.on_time.saturating_add(self.late), "frame");
         let deadline = if has_one_deadline {
             Micros(self.deadline_us).to_string()
         } else {
             "their deadline".into()
         };
         let mut sentence = match self.late {
-            0 => format!("End to end, {finished} frames kept {deadline}"),
-            late => format!("End to end, {late} of {finished} frames missed {deadline}"),
+            0 => format!("End to end, {finished} kept {deadline}"),
+            late => format!("End to end, {late} of {finished} missed {deadline}"),
         };
         let not_taken = self.not_taken.unwrap_or(0);
         let not_finished = self.unfinished.saturating_sub(not_taken);

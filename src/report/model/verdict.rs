@@ -6,6 +6,7 @@ use super::causes::{self, RankedCause};
 use super::gaps::GapSummary;
 use super::loans::LoanSummary;
 use super::steady;
+use crate::base::plural::count_of;
 use crate::base::time::Micros;
 use crate::diagnose::Aggregates;
 use crate::timing::{Fates, RunInfo};
@@ -117,6 +118,6 @@ fn frames_sentence(facts: RunFacts, only_source: Option<&RunInfo>) -> String {
         (_, 0) if has_other_trouble => format!("The results themselves kept {deadline}."),
         (1, 0) => format!("The one frame kept {deadline}."),
         (_, 0) => format!("All {total} frames kept {deadline}."),
-        _ => format!("{missed} of {total} frames missed {deadline}."),
+        _ => format!("{missed} of {} missed {deadline}.", count_of(total, "frame")),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
+use crate::base::plural::count_of;
 use crate::base::time::Micros;
 use crate::report::model::{Against, RankedCause, WorstFrame};
 
@@ -48,12 +49,11 @@ pub(super) fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Re
 
 /// Returns what a cause has cost, as in "3 frames in 2 incidents".
 pub(crate) fn describe_cost(entry: &RankedCause) -> String {
-    let count = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let mut text = match (entry.frames_missed, entry.incidents) {
-        (0, spikes) => format!("no frame, but {}", count(spikes, "spike")),
-        (frames, 0) => count(frames, "frame"),
+        (0, spikes) => format!("no missed frames, only {}", count_of(spikes, "spike")),
+        (frames, 0) => count_of(frames, "frame"),
         (frames, incidents) => {
-            format!("{} in {}", count(frames, "frame"), count(incidents, "incident"))
+            format!("{} in {}", count_of(frames, "frame"), count_of(incidents, "incident"))
         }
     };
     if entry.against == Against::EndToEnd {

@@ -1,7 +1,10 @@
 //! The notes, warnings and errors that qualify a report's figures.
 
 use super::layout::format_time;
+use crate::base::plural::count_of;
 use crate::report::model::{RecordingSummary, Summary};
+
+const ONLY_COUNTED: &str = "The counts and maxima include such frames, but the percentiles do not";
 
 #[derive(PartialEq)]
 pub(crate) struct Note {
@@ -45,7 +48,7 @@ fn describe_dropped_records(summary: &Summary) -> String {
     if summary.process.is_some() {
         format!("{dropped} records came too fast to read, so stalls and frames may be missing")
     } else {
-        format!("{dropped} frames came too fast to examine: only fates and maxima have them")
+        format!("{} came too fast to diagnose. {ONLY_COUNTED}", count_of(dropped, "frame"))
     }
 }
 
@@ -60,7 +63,7 @@ fn recording_notes(summary: &Summary, recording: &RecordingSummary) -> Vec<Note>
     let absent = summary.frames.processed().saturating_sub(accounted_for);
     if absent > 0 {
         let text =
-            format!("{absent} frames have no record in the file: only fates and maxima have them");
+            format!("the file has no record of {}. {ONLY_COUNTED}", count_of(absent, "frame"));
         notes.push(Note::new("note", text));
     }
     if !recording.ended_cleanly {

@@ -130,7 +130,7 @@ fn write_missing_evidence(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     if missing.is_empty() {
         return Ok(());
     }
-    write_line(f, "evidence", format!("this machine does not tell: {missing}"))
+    write_line(f, "evidence", format!("this machine cannot measure: {missing}"))
 }
 
 /// The plan, the missing evidence and every finding on the board, for the foot of the HTML page.

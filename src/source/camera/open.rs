@@ -31,7 +31,7 @@ pub(crate) fn open(wanted: &Source, path: &Path, opener: &Opener, root: &Path) -
     let name = printable(path);
     if mode.fps.is_none() {
         warnings.push(format!(
-            "{name} does not tell its rate, so {DEFAULT_FPS} fps is assumed: give --fps"
+            "{name} does not report its rate, so {DEFAULT_FPS} fps is assumed: give --fps"
         ));
     }
 
