@@ -220,7 +220,7 @@ impl FrameFormat {
     pub(crate) fn padded_as_gstreamer(&self) -> Self {
         let mut padded = self.clone();
         let mut offset = 0;
-        let is_420 = matches!(self.pixels, PixelFormat::Yuv420 | PixelFormat::Nv12);
+        let is_420 = self.pixels.has_chroma() && self.pixels.group_size() == (2, 2);
         for (index, plane) in padded.planes.iter_mut().enumerate() {
             plane.offset = offset;
             plane.stride = plane.row_bytes.next_multiple_of(4);

@@ -1,4 +1,4 @@
-//! A sparse grid of one frame's words, and the statistics that the scaler takes from it.
+//! A sparse grid of one frame's words, and the statistics that the level finder takes from it.
 
 use crate::image::{FrameFormat, Plane};
 

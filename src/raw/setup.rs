@@ -2,9 +2,9 @@
 
 use super::exposure::AutoExposure;
 use super::findings::{Findings, RawReporter};
+use super::level_finder::{KeptScale, LevelFinder};
 use super::options::{RawOptions, WindowOption};
 use super::origin::{Alignment, Origin};
-use super::scaler::{KeptScale, Scaler};
 use super::shift::ShiftCheck;
 use super::tuner::{SendSetting, Tuner, Tuning};
 use super::window::{UsedRange, WindowFit};
@@ -16,7 +16,7 @@ use crate::timing::RawInfo;
 pub(crate) struct Raw {
     options: RawOptions,
     pixels: PixelFormat,
-    pub(crate) scaler: Scaler,
+    pub(crate) level_finder: LevelFinder,
     /// The description of the source before any frame was examined.
     initial: RawInfo,
     pub(crate) gamma: Gamma,
@@ -82,7 +82,7 @@ impl Raw {
         Ok(Some(Self {
             options,
             pixels,
-            scaler: Scaler::new(format, scale, kept, findings),
+            level_finder: LevelFinder::new(format, scale, kept, findings),
             initial: RawInfo {
                 shift,
                 shift_reason,
@@ -126,10 +126,10 @@ impl Raw {
         let reporter = RawReporter {
             initial: RawInfo { white_balance, auto_exposure, ..self.initial },
             is_grey: !self.pixels.is_bayer(),
-            latest: self.scaler.findings,
-            updates: self.scaler.subscribe(),
+            latest: self.level_finder.findings,
+            updates: self.level_finder.subscribe(),
         };
-        let mut tuning = Tuning::new(Some(self.scaler), self.gains, self.keeps_saved_gains);
+        let mut tuning = Tuning::new(Some(self.level_finder), self.gains, self.keeps_saved_gains);
         let mut tuner = None;
         if self.auto_white_balance || auto_exposure {
             tuner = Some(tuning.create_tuner(self.gamma, self.auto_white_balance, self.exposure));
@@ -160,7 +160,7 @@ fn initial_black_level(options: RawOptions, origin: &Origin) -> u32 {
     })
 }
 
-/// Returns the findings before the first frame. They say what the scaler is to look for.
+/// Returns the findings before the first frame. They say what the level finder is to look for.
 fn initial_findings(
     options: RawOptions,
     pixels: PixelFormat,

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::balance::next_gains;
 use super::exposure::{AutoExposure, ExposureSetting};
-use super::scaler::Scaler;
+use super::level_finder::LevelFinder;
 use crate::base::error::Result;
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::image::{Gains, Gamma, RawSettings, Scale};
@@ -57,7 +57,7 @@ struct Reading {
 /// The frame thread's side of raw processing. No method allocates, or takes a lock.
 pub(crate) struct Tuning {
     /// `None` unless the format is raw.
-    pub(crate) scaler: Option<Scaler>,
+    pub(crate) level_finder: Option<LevelFinder>,
     pub(crate) raw_controls: Arc<RawControls>,
     /// Whether saved frames keep the gains that they had.
     keeps_saved_gains: bool,
@@ -73,13 +73,17 @@ impl Default for Tuning {
 }
 
 impl Tuning {
-    pub(super) fn new(scaler: Option<Scaler>, gains: Gains, keeps_saved_gains: bool) -> Self {
+    pub(super) fn new(
+        level_finder: Option<LevelFinder>,
+        gains: Gains,
+        keeps_saved_gains: bool,
+    ) -> Self {
         let raw_controls = Arc::new(RawControls {
             gains: gains.0.into(),
             newest_frame: 0.into(),
             reading_ready: EventCount::default(),
         });
-        Self { scaler, raw_controls, keeps_saved_gains, readings: None }
+        Self { level_finder, raw_controls, keeps_saved_gains, readings: None }
     }
 
     /// Returns a tuner, to which [`report`](Self::report) sends readings from here on.
@@ -104,8 +108,8 @@ impl Tuning {
             Some(gains) if self.keeps_saved_gains && !is_set_by_hand => gains,
             _ => Gains(word & !SET_BY_HAND),
         };
-        let scale = match &mut self.scaler {
-            Some(scaler) => scaler.for_frame(saved.scale.given()),
+        let scale = match &mut self.level_finder {
+            Some(level_finder) => level_finder.for_frame(saved.scale.given()),
             None => Scale::plain(8),
         };
         RawSettings { gains, scale }

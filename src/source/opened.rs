@@ -93,7 +93,7 @@ impl Opened {
             if let Some(frame) = first_frame
                 && frame.len() == self.format.frame_bytes()
             {
-                raw.scaler.examine(frame, 0);
+                raw.level_finder.examine(frame, 0);
             }
         }
         Ok(self)

@@ -1,6 +1,6 @@
 //! The frame thread's loop: acquire, process, publish, record, release.
 //!
-//! Nothing here allocates, takes a lock, logs or touches a file. A frame's latency ends in
+//! Nothing here allocates, takes a lock, logs or does disk I/O. A frame's latency ends in
 //! `process`, so whatever can wait is done in the steps after it.
 #![allow(unsafe_code)]
 
@@ -17,7 +17,7 @@ use crate::image::RawSettings;
 use crate::memory::{FrameInput, FrameMeta, InFlight, Slot, Slots};
 use crate::monitor::records;
 use crate::plan::Layout;
-use crate::raw::{Scaler, Tuning};
+use crate::raw::{LevelFinder, Tuning};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, SaveQueue, SourceControl};
 use crate::sys::event_count::EventCount;
 use crate::sys::usage::Meter;
@@ -60,7 +60,7 @@ struct AcquiredFrame {
     frame_wait: FrameWait,
     /// The black level, white level and gains, for a raw frame.
     raw: RawSettings,
-    /// Whether the scaler examined this frame before it was processed.
+    /// Whether the level finder examined this frame before it was processed.
     was_sampled: bool,
 }
 
@@ -92,7 +92,7 @@ impl<'a> FrameLoop<'a> {
             match self.process(&frame, &mut record) {
                 Ok(Some(slot)) => self.publish(slot, &frame, &mut record),
                 Ok(None) => {}
-                // After a hang it is the recorder that counts this frame, and it may have done so.
+                // After a hang the recorder counts this frame, so it must not be counted here too.
                 Err(failed) if matches!(failed.fault, Fault::Abandoned) => return Err(failed),
                 // The buffer is not released, since the GPU may still be reading it.
                 Err(failed) => {
@@ -107,7 +107,8 @@ impl<'a> FrameLoop<'a> {
 
     /// Step 1. Blocks until the source has a frame, and takes the newest. Returns `None` at the end.
     ///
-    /// While there is no frame, the engine arms its next graph. `last_arming` gets the times of that.
+    /// While there is no frame, the engine arms its next graph, and the arming's times are stored in
+    /// `last_arming`.
     fn acquire(&mut self, last_arming: &mut Option<ArmingTimes>) -> Option<AcquiredFrame> {
         while self.is_unpaced && self.has_backpressure() && !self.control.is_stopped() {
             std::thread::sleep(BACKPRESSURE_POLL_INTERVAL);
@@ -130,8 +131,8 @@ impl<'a> FrameLoop<'a> {
         {
             self.consumer.notify();
         }
-        // While a raw sensor's levels are uncertain, the scaler sees each frame before the GPU does.
-        let was_sampled = self.tuning.scaler.as_ref().is_some_and(Scaler::is_in_doubt);
+        // While a raw sensor's levels are uncertain, the level finder sees each frame before the GPU does.
+        let was_sampled = self.tuning.level_finder.as_ref().is_some_and(LevelFinder::is_in_doubt);
         if was_sampled {
             span::timed(sys::SAMPLING, || self.sample_frame(captured.number));
         }
@@ -190,7 +191,7 @@ impl<'a> FrameLoop<'a> {
         }
     }
 
-    /// Step 3. Holds the frame against its deadline, and offers its results to the consumer.
+    /// Step 3. Compares the latency with the deadline, and offers the results to the consumer.
     fn publish(&mut self, slot: InFlight<'a>, frame: &AcquiredFrame, record: &mut Record) {
         self.expect_frame_after(frame);
         let latency = record.latency();
@@ -238,7 +239,7 @@ impl<'a> FrameLoop<'a> {
         }
     }
 
-    /// Step 5. Shows the capture buffer to the saver and the scaler, and returns it to the source.
+    /// Step 5. Shows the capture buffer to the saver and the level finder, and returns it to the source.
     fn release(&mut self, frame: &AcquiredFrame, record: &Record) {
         if let Some(save_queue) = &mut self.save_queue
             && record.has_results()
@@ -246,7 +247,9 @@ impl<'a> FrameLoop<'a> {
         {
             save_queue.offer(record, frame.raw, buffer);
         }
-        if !frame.was_sampled && self.tuning.scaler.as_ref().is_some_and(Scaler::is_sample_due) {
+        if !frame.was_sampled
+            && self.tuning.level_finder.as_ref().is_some_and(LevelFinder::is_sample_due)
+        {
             self.sample_frame(record.number + 1);
         }
         self.receiver.release();
@@ -264,14 +267,14 @@ impl<'a> FrameLoop<'a> {
             || self.save_queue.as_ref().is_some_and(|save_queue| save_queue.is_full())
     }
 
-    /// Has the scaler examine the raw samples in the capture buffer. What it finds applies from
+    /// Has the level finder examine the raw samples in the capture buffer. What it finds applies from
     /// frame `first_frame` on.
     fn sample_frame(&mut self, first_frame: u64) {
-        if let Some(scaler) = &mut self.tuning.scaler
+        if let Some(level_finder) = &mut self.tuning.level_finder
             && let FrameInput::Block(buffer) = self.receiver.input()
         {
             // SAFETY: nothing writes to a capture buffer while the loop holds it.
-            scaler.examine(unsafe { buffer.bytes() }, first_frame);
+            level_finder.examine(unsafe { buffer.bytes() }, first_frame);
         }
     }
 

@@ -49,7 +49,8 @@ pub(super) fn prepare(sources: Vec<Settings>, hooks: Vec<Hooks>) -> Result<Runti
     let root = plans[0].hooks.root.clone();
 
     let mut runtime = Runtime::new();
-    // Declared after `runtime`, so that after an error the frame threads still free the memory.
+    // After an error this is dropped before `runtime`, so the frame threads hold the last references
+    // to the memory, and free it under their watchdogs.
     let mut monitors = Vec::new();
     for plan in plans {
         monitors.push(spawn_source(plan, &mut runtime)?);
@@ -75,7 +76,7 @@ fn set_up_source(
     if let Some(budget) = budget {
         budget.check(&hooks.root, gpu.as_deref())?;
     }
-    run_info::add_evidence(&mut info, &hooks.root, &meter);
+    run_info::note_missing_measurements(&mut info, &hooks.root, &meter);
 
     // 2. Compile the custom branches. The sizes of their results complete the layout.
     let custom_branches = engine::build_custom_branches(&settings, gpu.as_deref(), &mut layout)?;
@@ -104,7 +105,7 @@ fn set_up_source(
         let _ = records.push((record, FrameCounters::default()));
     }
 
-    // 5. Give the source its buffers.
+    // 5. Start the source. A camera starts streaming here, and waits for a good frame.
     let is_unpaced = pace == Pace::Unpaced;
     let request = source_start::Request { opened, pace, wrap_reader: hooks.wrap_reader };
     let source = source_start::start(request, &settings, pool, &slots, &mut info)?;

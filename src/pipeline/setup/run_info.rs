@@ -66,7 +66,7 @@ fn tensor_to_sensor(layout: &Layout) -> Mapping {
 /// Adds the GPU's clocks, and lists the sensors and counters that this machine lacks.
 ///
 /// Call this once CUDA is open, because the GPU's files in `/sys` can be absent until then.
-pub(super) fn add_evidence(info: &mut RunInfo, root: &Path, meter: &Meter) {
+pub(super) fn note_missing_measurements(info: &mut RunInfo, root: &Path, meter: &Meter) {
     if let Some(board) = &mut info.board {
         board::survey_powered_gpu(root, board);
     }

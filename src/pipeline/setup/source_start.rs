@@ -1,4 +1,4 @@
-//! Gives an open source its capture buffers, and starts a raw sensor's control loops.
+//! Starts an open source, and a raw sensor's control loops.
 
 use std::sync::Arc;
 

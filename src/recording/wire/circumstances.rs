@@ -29,7 +29,8 @@ struct WireUsualValue {
     value: u64,
 }
 
-/// Returns every measure for this key. A measure's number in the file is its index here.
+/// Returns every measure for this key. A measure's number in the file is its index here, so add a
+/// new one at the end.
 fn measures(key: SpanKey) -> [Measure; 10] {
     let stage = key.stage.unwrap_or(0);
     [
@@ -61,7 +62,9 @@ impl From<&Baseline> for WireBaseline {
         let mut usual = Vec::new();
         for (&measure, &value) in &baseline.usual {
             let key = key_of(measure);
-            if let Some(index) = measures(key).iter().position(|&other| other == measure) {
+            let index = measures(key).iter().position(|&other| other == measure);
+            debug_assert!(index.is_some(), "add {measure:?} to `measures`, or a replay lacks it");
+            if let Some(index) = index {
                 usual.push(WireUsualValue { measure: index as u32, key: key.into(), value });
             }
         }
@@ -92,6 +95,8 @@ impl WireBaseline {
     }
 }
 
+/// Older recordings end after the last of these fields, so a new field cannot join them. Decode it
+/// from the remaining bytes, as `decode_record` does.
 #[derive(Serialize, Deserialize)]
 pub(super) struct WireConditions {
     gpu_hz: Option<u64>,

@@ -144,7 +144,7 @@ fn describe(connector: &Connector, connection: &Connection, info: &mut RunInfo) 
     }
 }
 
-/// Shows a raw sensor's first frames to the scaler, which finds their shift and levels from them.
+/// Shows a raw sensor's first frames to the level finder, which finds their shift and levels from them.
 fn examine_first_frames(connector: &Connector, stream: &Stream, raw: &mut Raw) -> Result<()> {
     let mode = &connector.mode;
     let mut unpacked = Vec::new();
@@ -156,7 +156,7 @@ fn examine_first_frames(connector: &Connector, stream: &Stream, raw: &mut Raw) -
         } else {
             captured
         };
-        raw.scaler.examine(frame, 0)
+        raw.level_finder.examine(frame, 0)
     };
     stream.preview(examine).map_err(|error| cannot_open(&connector.path, &error))
 }

@@ -62,7 +62,10 @@ impl InputFrame<'_> {
             PixelFormat::Yuv422 => planar(2, 1),
             PixelFormat::Yuv444 => planar(1, 1),
             PixelFormat::Grey => [at(0, y, x), 128.0, 128.0],
-            _ => return Pixel::from_rgb([0, 1, 2].map(|channel| self.raw_level(x, y, channel))),
+            raw if raw.is_raw() => {
+                return Pixel::from_rgb([0, 1, 2].map(|channel| self.raw_level(x, y, channel)));
+            }
+            other => unreachable!("the self-test has no definition of {other}"),
         };
         Pixel::from_yuv(self.format, yuv)
     }

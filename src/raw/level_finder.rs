@@ -21,7 +21,7 @@ pub(super) struct KeptScale {
 }
 
 /// Examines frames, and gives each frame the scale that the earlier ones have shown to be right.
-pub(crate) struct Scaler {
+pub(crate) struct LevelFinder {
     /// The scale from the options and the defaults, before any frame was examined.
     initial: Scale,
     kept: KeptScale,
@@ -41,7 +41,7 @@ struct Subscriber {
     last_sent: Findings,
 }
 
-impl Scaler {
+impl LevelFinder {
     pub(super) fn new(
         format: &FrameFormat,
         initial: Scale,
