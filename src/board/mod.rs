@@ -1,7 +1,7 @@
 //! What Linux says about the machine: its model, clocks, temperatures and limits.
 //!
-//! Every function takes the `root` below which `/proc`, `/sys`, `/etc` and `/dev` lie, so that tests
-//! can lay out a board in a temporary folder.
+//! Every function that reads a file takes the `root` below which `/proc`, `/sys`, `/etc` and `/dev`
+//! lie, so that tests can lay out a board in a temporary folder.
 
 mod cgroups;
 mod clocks;

@@ -14,7 +14,10 @@ pub(super) fn minor_fault_time(faults: u64) -> Nanos {
 }
 
 /// A measurement that accounts for a delay. Reports and recordings use the names of the variants
-/// and of their fields, so those must not change. A field `by_us` is the time beyond the usual.
+/// and of their fields, so those must not change.
+///
+/// A field `by_us` is the time beyond the usual. For `Overrun`, and in a steadily late run, it is
+/// the whole time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub(crate) enum Evidence {

@@ -68,7 +68,7 @@ impl Range {
 pub(crate) const COLOUR_SHIFT: u32 = 13;
 
 /// The coefficients of the conversion. `red_v` is what one step of V adds to red, and so on. The
-/// kernels have a struct with the same layout.
+/// CUDA backend converts them to floats, in `backend/cuda/params.rs`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Colour {

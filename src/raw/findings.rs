@@ -13,8 +13,8 @@ pub(super) struct ShiftChange {
     pub(super) from: u32,
 }
 
-/// What the level finder has found so far. `shift_check`, `found_black`, `used_range` and `window_fit`
-/// are each `None` if the level finder does not look for that in this source.
+/// What the level finder has found so far. `shift_check`, `found_black`, `used_range` and
+/// `window_fit` are each `None` if the level finder does not look for that in this source.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Findings {
     pub(super) shift_check: Option<ShiftCheck>,

@@ -26,7 +26,8 @@ pub(crate) enum Origin {
 pub(crate) enum Alignment {
     /// In the lowest bits, as V4L2 defines it.
     V4l2,
-    /// Where a Tegra chip puts it: the chip's name, and the number of the bit just above the sample.
+    /// Where a Tegra chip puts it: the chip's name, and the number of the bit just above the sample,
+    /// or 0 for the lowest bits.
     Chip(&'static str, u32),
     /// In the lowest bits, because the camera sends packed samples and steadyframe unpacks them.
     Unpacked,

@@ -1,6 +1,7 @@
 //! Linux's futex: sleeping on an atomic word, and waking those who sleep on it.
 //!
-//! The calls go through libc's `syscall`, so that an `LD_PRELOAD` library can interpose them.
+//! The calls go through libc's `syscall`, so that a user's `LD_PRELOAD` library that fakes the clock
+//! can also adjust their timeouts.
 
 use std::sync::atomic::AtomicU32;
 

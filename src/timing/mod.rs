@@ -12,7 +12,9 @@
 //! | Descriptions of the run | `info`, `source_info`, `observed`, `roles`, `board`, `watched` |
 //!
 //! Recordings store the types that derive `Deserialize`. Keep the names and the order of their
-//! fields, and give a new field `#[serde(default)]`.
+//! fields, and give a new field `#[serde(default)]`. That is not enough for `LoanRecord` and
+//! `LoanSpan`, which are stored in binary: mark a new field `#[serde(skip)]`, and append it in
+//! `recording::wire`, as `untaken` is.
 
 mod baseline;
 mod board;

@@ -1,7 +1,8 @@
 //! The rules that explain a frame's delay.
 //!
-//! `select` picks the span to blame, and [`explain`] looks for the evidence. Evidence counts only if
-//! it accounts for at least half of the delay, because `unknown` is more useful than a wrong guess.
+//! `select` picks the span to blame, and [`explain`] looks for the evidence. A measured time counts
+//! only if it accounts for at least half of the delay, because `unknown` is more useful than a wrong
+//! guess. A few events, such as a major page fault, count by themselves.
 //!
 //! | A rule about | Belongs in | And is called from |
 //! |---|---|---|

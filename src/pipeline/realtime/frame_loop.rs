@@ -131,7 +131,7 @@ impl<'a> FrameLoop<'a> {
         {
             self.consumer.notify();
         }
-        // While a raw sensor's levels are uncertain, the level finder sees each frame before the GPU does.
+        // While a raw sensor's levels are uncertain, each frame is examined before it is processed.
         let was_sampled = self.tuning.level_finder.as_ref().is_some_and(LevelFinder::is_in_doubt);
         if was_sampled {
             span::timed(sys::SAMPLING, || self.sample_frame(captured.number));
@@ -239,7 +239,7 @@ impl<'a> FrameLoop<'a> {
         }
     }
 
-    /// Step 5. Shows the capture buffer to the saver and the level finder, and returns it to the source.
+    /// Step 5. Shows the capture buffer to the saver and the level finder, and then releases it.
     fn release(&mut self, frame: &AcquiredFrame, record: &Record) {
         if let Some(save_queue) = &mut self.save_queue
             && record.has_results()
@@ -267,8 +267,8 @@ impl<'a> FrameLoop<'a> {
             || self.save_queue.as_ref().is_some_and(|save_queue| save_queue.is_full())
     }
 
-    /// Has the level finder examine the raw samples in the capture buffer. What it finds applies from
-    /// frame `first_frame` on.
+    /// Has the level finder examine the raw samples in the capture buffer. What it finds applies
+    /// from frame `first_frame` on.
     fn sample_frame(&mut self, first_frame: u64) {
         if let Some(level_finder) = &mut self.tuning.level_finder
             && let FrameInput::Block(buffer) = self.receiver.input()

@@ -1,6 +1,6 @@
 //! Chooses the remedy for each kind of evidence.
 //!
-//! A remedy never suggests an option that the run already had, or one that this source, these
+//! A remedy allows for the options that the run had. It names none that this source, these
 //! branches or this machine would refuse.
 
 use crate::base::span::Activity;

@@ -1,7 +1,7 @@
 //! Numbers a camera's frames, and counts those that were lost or corrupt.
 //!
-//! The counts go on across outages. All of this runs on the frame thread, and none of it allocates
-//! or blocks.
+//! The counts go on across outages. All of this runs on the frame thread, or on the decoder's if
+//! there is one, and none of it allocates or blocks.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;

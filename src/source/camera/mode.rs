@@ -20,7 +20,7 @@ pub(super) struct Mode {
     /// The format that a backend reads, after any decoding.
     pub(super) format: FrameFormat,
     pub(super) encoding: Encoding,
-    /// `None` if neither the driver nor the user gives a rate.
+    /// `None` if no rate was reported, asked for or detected.
     pub(super) fps: Option<f64>,
     /// The planes of the picture as the driver writes it. A JPEG has none.
     pub(super) planes: Vec<Plane>,

@@ -144,7 +144,7 @@ fn describe(connector: &Connector, connection: &Connection, info: &mut RunInfo) 
     }
 }
 
-/// Shows a raw sensor's first frames to the level finder, which finds their shift and levels from them.
+/// Shows a raw sensor's first frames to the level finder, which finds their shift and levels.
 fn examine_first_frames(connector: &Connector, stream: &Stream, raw: &mut Raw) -> Result<()> {
     let mode = &connector.mode;
     let mut unpacked = Vec::new();

@@ -1,6 +1,7 @@
 //! The system calls on a device node, behind a trait so that tests can script a driver.
 //!
-//! These calls go through `libc` and not `rustix`, so that an `LD_PRELOAD` shim can interpose them.
+//! These calls go through `libc` and not `rustix`, so that a user's `LD_PRELOAD` library, such as
+//! libcamera's V4L2 compatibility layer, can interpose them.
 
 use std::ffi::c_void;
 use std::fs::File;
