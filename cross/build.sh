@@ -18,6 +18,7 @@ LIBRARY=dist/libsteadyframe-aarch64.so
 # Cargo chooses the dependencies' features by the packages and targets that are selected. The build
 # and the tests share one selection, so that the tests run the very binary that is packed, and the
 # library is not compiled again for them. The tests that are left out do not depend on the CPU.
+# A build without tests differs only in a few features that the dev-dependencies switch on.
 CARGO_ARGS=(--release --locked --target "$TARGET.$NEWEST_GLIBC" --workspace --lib --bins)
 (($# == 0)) || CARGO_ARGS+=(--test command --test vivid)
 

@@ -37,7 +37,11 @@ exclusively() {
 # Updating takes several seconds, so lists that are less than an hour old will do.
 update_package_lists() {
     local stamp=$TOOLS/.package-lists-updated
-    [[ -z $(find "$stamp" -mmin -60 2>/dev/null) ]] || return 0
+    # The stamp can outlive the lists, when a fresh container is given an earlier tools folder.
+    if [[ -n $(find "$stamp" -mmin -60 2>/dev/null) ]] &&
+        compgen -G '/var/lib/apt/lists/*Packages*' >/dev/null; then
+        return 0
+    fi
     as_root apt-get update -qq
     touch "$stamp"
 }

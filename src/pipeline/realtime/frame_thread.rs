@@ -1,5 +1,5 @@
 //! The life of a frame thread. Under its watchdog it sets the source up, waits for the start, runs
-//! the loop, and frees everything. So every CUDA call of a source is covered by the hang limit.
+//! the loop, and frees everything. So the hang limit covers every CUDA call that this thread makes.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -49,8 +49,6 @@ pub(super) fn prepare(sources: Vec<Settings>, hooks: Vec<Hooks>) -> Result<Runti
     let root = plans[0].hooks.root.clone();
 
     let mut runtime = Runtime::new();
-    // After an error this is dropped before `runtime`, so the frame threads hold the last references
-    // to the memory, and free it under their watchdogs.
     let mut monitors = Vec::new();
     for plan in plans {
         monitors.push(spawn_source(plan, &mut runtime)?);

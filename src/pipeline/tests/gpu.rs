@@ -22,7 +22,10 @@ fn run_with_fault(fault: Fault, pipeline: Pipeline) -> Failure {
     wait_for_end(&mut live);
 
     let failure = live.stop().unwrap_err();
-    assert_eq!(failure.report().frames().failed, 1);
+    let fates = failure.report().frames();
+    assert_eq!(fates.failed, 1);
+    // Only the report knows when the fault came, so this shows no more than that no count has wrapped.
+    assert_adds_up(fates, fates.total);
     // The switch is leaked, because a kernel may still be reading it.
     std::mem::forget(switch);
     failure
