@@ -70,7 +70,8 @@ impl Crate {
             } else if let Some(file) = self.file_of(&child_name) {
                 self.read_file(child_name, file);
             } else {
-                self.add_module(child_name, child.ident.to_string().into(), &[]);
+                let stand_in = module.file.with_file_name(child.ident.to_string());
+                self.add_module(child_name, stand_in, &[]);
             }
         }
         self.modules.insert(name, module);
