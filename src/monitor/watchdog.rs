@@ -3,6 +3,7 @@
 //! The watchdog only reads memory. It never calls CUDA, and it owns nothing whose release would,
 //! because a hung driver would then block the watchdog too.
 
+use std::panic::RefUnwindSafe;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::JoinHandle;
@@ -29,7 +30,9 @@ struct Timeouts {
 }
 
 /// Tells the watchdog how far the work in flight has got. No method may block or call CUDA.
-pub(crate) trait StageProgress: Send + Sync {
+///
+/// The public `CrashNote` holds one of these, and would not be unwind safe without the last bound.
+pub(crate) trait StageProgress: Send + Sync + RefUnwindSafe {
     fn stage_names(&self) -> Vec<&str>;
 
     /// Describes the unfinished stages in a clause such as "corners was running".
