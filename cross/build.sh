@@ -22,11 +22,15 @@ LIBRARY=dist/libsteadyframe-aarch64.so
 CARGO_ARGS=(--release --locked --target "$TARGET.$NEWEST_GLIBC" --workspace --lib --bins)
 (($# == 0)) || CARGO_ARGS+=(--test command --test vivid)
 
+add_rustup_target() {
+    rustup target list --installed 2>/dev/null | grep -qx $TARGET ||
+        RUSTUP_MAX_RETRIES=0 timeout 120 rustup target add $TARGET >/dev/null 2>&1
+}
+
 need_rust() {
-    if rustup target list --installed 2>/dev/null | grep -qx $TARGET ||
-        RUSTUP_MAX_RETRIES=0 timeout 120 rustup target add $TARGET >/dev/null 2>&1; then
-        return
-    fi
+    # Of two rustups that add the target at once, one fails, and its script would then compile
+    # everything again with the other Rust.
+    ! exclusively rustup add_rustup_target || return 0
     echo "rustup cannot add $TARGET: using conda-forge's Rust" >&2
     need_conda rust rust=1.94.0 rust-std-$TARGET=1.94.0
     PATH=$TOOLS/rust/bin:$PATH
