@@ -55,7 +55,7 @@ fn each_route_gives_the_right_picture_with_the_real_kernels() {
 
 #[test]
 fn the_kernel_reads_the_drivers_buffer_which_is_not_requeued_meanwhile() {
-    let device = ScriptedCamera::new(playing(Driver::Uvc, &[&[Event::FrameReader(3); 20]]));
+    let device = ScriptedCamera::new(playing(Driver::Uvc, &[&[Event::Frames(3); 20]]));
     let device_in_hook = device.clone();
     // A kernel fails unless its input is a capture buffer that the camera cannot be writing.
     let deferred = DeferredScript::new(move |script, step| {

@@ -33,7 +33,7 @@ fn a_cameras_frames_play_back_under_their_numbers_with_the_same_results_from_eac
     for refusals in 0..3 {
         let file = NamedTempFile::new().unwrap();
         let device = ScriptedCamera::new(|state| {
-            state.events = [Dropped, FRAME, Dropped, Event::FrameReader(2), Flagged].into();
+            state.events = [Dropped, FRAME, Dropped, Event::Frames(2), Flagged].into();
             state.refusals = refusals;
             state.numbers_its_frames = true;
         });

@@ -37,7 +37,7 @@ const BUFFER_SPACING: usize = 1 << 20;
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     /// So many good frames arrive at once.
-    FrameReader(usize),
+    Frames(usize),
     /// The sensor takes a frame that the driver does not deliver.
     Dropped,
     /// A frame arrives with the error flag.
@@ -247,7 +247,7 @@ impl State {
 
     fn play(&mut self, event: Event) {
         match event {
-            Event::FrameReader(count) => {
+            Event::Frames(count) => {
                 for _ in 0..count {
                     self.capture(Defect::None);
                 }
@@ -307,7 +307,7 @@ impl Node for Handle {
             // A stream's first whole frame is taken by the set-up, so the script begins after it.
             let has_begun = state.stamps.len() > state.partial_frames as usize;
             let event = if has_begun { state.events.pop_front() } else { None };
-            state.play(event.unwrap_or(Event::FrameReader(1)));
+            state.play(event.unwrap_or(Event::Frames(1)));
             state.error.is_some() || state.has_event || !state.done.is_empty()
         })
     }

@@ -12,7 +12,7 @@ use crate::testing::camera::{Driver, Event, Mode, ScriptedCamera, State};
 use crate::{Error, Failure, Pipeline, Ready, Report, Source};
 
 /// The event in which the camera delivers one good frame.
-pub(crate) const FRAME: Event = Event::FrameReader(1);
+pub(crate) const FRAME: Event = Event::Frames(1);
 
 /// The deadline of [`run_at_1_fps`].
 pub(crate) const DEADLINE_AT_1_FPS: Nanos = 10 * SECOND;
