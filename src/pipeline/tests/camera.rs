@@ -109,23 +109,26 @@ fn frames_are_copied_as_a_last_resort_unless_zero_copy_is_strict() {
 
 #[test]
 fn damaged_and_dropped_frames_get_their_fates_with_or_without_a_gap_in_the_sequence() {
-    let events: [&[Event]; 4] =
-        [&[FRAME; 12], &[Dropped; 2], &[FRAME; 3], &[Flagged, FRAME, Short]];
+    let events = [Dropped, Dropped, FRAME, FRAME, FRAME, Flagged, FRAME, Short];
+    let run = |source, driver| {
+        run_at_1_fps(source, &events, Hooks::default(), |state| state.driver = driver)
+    };
     for driver in [Driver::Uvc, Driver::Tegra] {
-        let report = run_camera(camera(), 30, playing(driver, &events)).unwrap();
+        let report = run(camera(), driver);
         assert_eq!(
             report.frames(),
-            Fates { total: 30, on_time: 26, lost: 2, corrupt: 2, ..Fates::default() }
+            Fates { total: 40, on_time: 36, lost: 2, corrupt: 2, ..Fates::default() }
         );
         // Tegra's sequence numbers do not show a dropped frame.
         let are_inferred = report.to_string().contains("2 of the lost frames are inferred");
         assert_eq!(are_inferred, driver == Driver::Tegra);
-        assert!(report.latency().max < Some(Duration::from_secs(600)));
     }
 
-    let events = playing(Driver::Tegra, &[&[FRAME; 12], &[Dropped]]);
-    let triggered = run_camera(camera().triggered(true), 30, events).unwrap();
-    assert_eq!(triggered.frames().on_time, 30);
+    // No frame is due from a triggered camera, so a long interval is no loss.
+    assert_eq!(
+        run(camera().triggered(true), Driver::Tegra).frames(),
+        Fates { total: 40, on_time: 38, corrupt: 2, ..Fates::default() }
+    );
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! A scripted V4L2 driver for tests. It answers ioctls through [`Node`], so the real camera code
 //! runs against it.
 //!
-//! The camera captures a frame whenever it is waited for, so nothing depends on the machine's speed.
-//! It also overwrites a part of each buffer as soon as that is queued, so a buffer that is queued
+//! The camera captures a frame whenever it is waited for, so no frame is skipped on a slow machine.
+//! Tegra's stamps then have a fixed interval, and are rejected if the frames take longer than that.
+//! A test that relies on those stamps must therefore pace the camera, with [`State::interval`].
+//!
+//! The camera overwrites a part of each buffer as soon as that is queued, so a buffer that is queued
 //! while it is still being read spoils the results.
 #![allow(unsafe_code, clippy::disallowed_types)]
 
