@@ -1,7 +1,5 @@
 //! The conversion from Y'CbCr to RGB, in the fixed-point arithmetic that both backends use.
 
-use bytemuck::{Pod, Zeroable};
-
 use crate::base::named::named_enum;
 
 named_enum! {
@@ -69,8 +67,7 @@ pub(crate) const COLOUR_SHIFT: u32 = 13;
 
 /// The coefficients of the conversion. `red_v` is what one step of V adds to red, and so on. The
 /// CUDA backend converts them to floats, in `backend/cuda/params.rs`.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Colour {
     pub(crate) black: i32,
     pub(crate) luma_gain: i32,
