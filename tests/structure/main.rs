@@ -50,16 +50,21 @@ fn may_use(user: &str, used: &str) -> bool {
     user == used || (is_lower && !is_hidden)
 }
 
-fn layer_violations(graph: &Graph) -> Vec<String> {
-    let mut violations = Vec::new();
+/// Describes each use of one file by another for which `is_wrong` holds.
+fn wrong_uses(graph: &Graph, is_wrong: impl Fn(&PathBuf, &PathBuf) -> bool) -> Vec<String> {
+    let mut uses = Vec::new();
     for (file, used_files) in graph {
         for used in used_files {
-            if !may_use(module_of(file), module_of(used)) {
-                violations.push(format!("{} uses {}", file.display(), used.display()));
+            if is_wrong(file, used) {
+                uses.push(format!("{} uses {}", file.display(), used.display()));
             }
         }
     }
-    violations
+    uses
+}
+
+fn layer_violations(graph: &Graph) -> Vec<String> {
+    wrong_uses(graph, |file, used| !may_use(module_of(file), module_of(used)))
 }
 
 /// Returns the files that `start` uses, directly or through others.
@@ -76,15 +81,7 @@ fn reachable_from<'a>(graph: &'a Graph, start: &Path) -> BTreeSet<&'a PathBuf> {
 
 /// Returns each use that is part of a cycle.
 fn uses_in_cycles(graph: &Graph) -> Vec<String> {
-    let mut uses = Vec::new();
-    for (file, used_files) in graph {
-        for used in used_files {
-            if reachable_from(graph, used).contains(file) {
-                uses.push(format!("{} uses {}", file.display(), used.display()));
-            }
-        }
-    }
-    uses
+    wrong_uses(graph, |file, used| reachable_from(graph, used).contains(file))
 }
 
 #[test]
