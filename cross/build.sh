@@ -30,7 +30,9 @@ add_rustup_target() {
 need_rust() {
     # Of two rustups that add the target at once, one fails, and its script would then compile
     # everything again with the other Rust.
-    ! exclusively rustup add_rustup_target || return 0
+    if exclusively rustup add_rustup_target; then
+        return
+    fi
     echo "rustup cannot add $TARGET: using conda-forge's Rust" >&2
     need_conda rust rust=1.94.0 rust-std-$TARGET=1.94.0
     PATH=$TOOLS/rust/bin:$PATH
