@@ -4,6 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr::null;
 use std::time::UNIX_EPOCH;
 
+use steadyframe::options::support::count_of;
 use steadyframe::{DevicePicture, Overdue, TensorType};
 
 use crate::boundary::{Result, Status, c_str_at, catch_errors, require_non_null, required};
@@ -207,10 +208,9 @@ pub unsafe extern "C" fn steadyframe_result(
             return Err(format!("this frame has no result called {name:?}: add that branch").into());
         };
         if result.len() != bytes {
-            let actual = result.len();
-            let unit = if actual == 1 { "byte" } else { "bytes" };
+            let actual = count_of(result.len() as u64, "byte");
             let message = format!(
-                "the result of {name} has {actual} {unit}, not {bytes}: make the two structs alike"
+                "the result of {name} has {actual}, not {bytes}: make the two structs alike"
             );
             return Err(message.into());
         }

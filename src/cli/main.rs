@@ -9,7 +9,6 @@ mod exit;
 mod heap;
 mod manual;
 mod output;
-mod plural;
 mod report;
 mod run;
 mod selftest;

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use steadyframe::options::parse;
+use steadyframe::options::support::count_of;
 use steadyframe::{Comparison, Recording};
 
 use crate::exit::{ExitError, usage_error};
 use crate::output::Outputs;
-use crate::plural;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -74,7 +74,7 @@ fn show(path: &Path, options: &Options, outputs: &mut Outputs) -> Result<()> {
         if *frames.start() >= total {
             return Err(usage_error(format!(
                 "--frames is past the end: the run had {}, numbered from 0",
-                plural::frames(total)
+                count_of(total, "frame")
             )));
         }
         recording = recording.frames(frames.clone());

@@ -7,10 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use steadyframe::Progress;
-use steadyframe::options::support::file_behind;
+use steadyframe::options::support::{count_of, file_behind};
 
 use crate::exit::NO_THREAD;
-use crate::plural;
 use crate::spool::Spool;
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
@@ -106,7 +105,7 @@ impl StatusLine {
         self.drawn_at = Instant::now();
         let Progress { frames, last_latency, max_latency, .. } = progress();
         let seconds = self.started_at.elapsed().as_secs();
-        let total = plural::frames(frames.total);
+        let total = count_of(frames.total, "frame");
         let missed = frames.missed();
         let line = format!(
             "{seconds} s: {total}, {missed} missed; latency {last_latency:.1?}, worst {max_latency:.1?}"

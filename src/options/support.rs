@@ -1,11 +1,12 @@
-//! Helpers that the command shares with the library. The command is a separate crate, so it can
-//! reach them only through a public path.
+//! Helpers that the command and the C interface share with the library. Those are separate crates,
+//! so they can reach them only through a public path.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 
 pub use crate::base::output_file::create_at_or_near;
+pub use crate::base::plural::{count_of, was_or_were};
 pub use crate::base::printable::printable;
 pub use crate::report::unstarted_json;
 

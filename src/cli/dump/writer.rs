@@ -8,9 +8,10 @@ use std::thread::JoinHandle;
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender};
 use steadyframe::Frame;
+use steadyframe::options::support::{count_of, was_or_were};
 
 use super::snapshot::Snapshot;
-use crate::{plural, terminal};
+use crate::terminal;
 
 /// The most memory that snapshots may take while they wait for the disk.
 const MAX_QUEUE_BYTES: usize = 256 << 20;
@@ -72,7 +73,7 @@ impl Dump {
         if self.wanted.iter().any(|range| *range.end() >= total_frames) {
             log::warn!(
                 "--dump-frames goes past the end: the run had {}, numbered from 0",
-                plural::frames(total_frames)
+                count_of(total_frames, "frame")
             );
         }
         Ok(())
@@ -119,8 +120,8 @@ fn write_queued(queue: &Receiver<Snapshot>, folder: &Path) -> Result<()> {
     if missing > 0 {
         terminal::warn(format_args!(
             "{missing} of {} in {folder:?} {} deleted or moved during the run",
-            plural::frames(written.len() as u64),
-            plural::was_or_were(missing)
+            count_of(written.len() as u64, "frame"),
+            was_or_were(missing)
         ));
     }
     Ok(())

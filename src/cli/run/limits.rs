@@ -3,9 +3,9 @@
 use anyhow::{Result, bail};
 use steadyframe::Report;
 use steadyframe::options::parse::{self, Allowance};
+use steadyframe::options::support::{count_of, was_or_were};
 
 use crate::exit::ExitError;
-use crate::plural;
 
 #[derive(clap::Args)]
 pub(super) struct MissLimits {
@@ -27,8 +27,8 @@ impl MissLimits {
             if missed > allowed {
                 bail!(ExitError::LimitExceeded(format!(
                     "{missed} of {} {} not on time, and --max-missed allows {allowed}",
-                    plural::frames(total),
-                    plural::was_or_were(missed)
+                    count_of(total, "frame"),
+                    was_or_were(missed)
                 )));
             }
         }
@@ -37,8 +37,8 @@ impl MissLimits {
             if in_a_row > allowed {
                 bail!(ExitError::LimitExceeded(format!(
                     "{} in a row {} not on time, and --max-consecutive-missed allows {allowed}",
-                    plural::frames(in_a_row),
-                    plural::was_or_were(in_a_row)
+                    count_of(in_a_row, "frame"),
+                    was_or_were(in_a_row)
                 )));
             }
         }

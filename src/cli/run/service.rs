@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use sd_notify::NotifyState;
 use steadyframe::Progress;
-
-use crate::plural;
+use steadyframe::options::support::count_of;
 
 const MAX_NOTIFY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -49,7 +48,7 @@ impl Service {
         self.processed = frames.processed();
         let status = format!(
             "{}, {} missed; worst latency {max_latency:.1?}",
-            plural::frames(frames.total),
+            count_of(frames.total, "frame"),
             frames.missed()
         );
         notify(&[NotifyState::Watchdog, NotifyState::Status(&status)]);

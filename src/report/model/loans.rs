@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::times::NamedTimes;
-use crate::base::plural::count_of;
+use crate::base::plural::{count_of, was_or_were};
 use crate::base::time::{Micros, micros};
 use crate::diagnose::Loans;
 use crate::timing::{Fates, RunInfo};
@@ -70,7 +70,7 @@ impl LoanSummary {
         let not_finished = self.unfinished.saturating_sub(not_taken);
         for (count, state) in [(not_taken, "never taken"), (not_finished, "not finished")] {
             if count > 0 {
-                let verb = if count == 1 { "was" } else { "were" };
+                let verb = was_or_were(count);
                 sentence += &format!("; {count} more {verb} {state}");
             }
         }
