@@ -195,7 +195,7 @@ struct DeepGrey : Interleaved<2> {
     }
 };
 
-// YUYV and UYVY. The template arguments are `__byte_perm` selectors, which pick the Y, U and V bytes
+// YUYV, UYVY and YVYU. The template arguments are `__byte_perm` selectors, which pick the Y, U and V bytes
 // out of a quad's eight.
 template <u32 YS, u32 US, u32 VS>
 struct Packed422 : Interleaved<2> {
@@ -207,17 +207,21 @@ struct Packed422 : Interleaved<2> {
     }
 };
 
-// RGB24 and BGR24. ORDER is the `__byte_perm` selector that makes R, G, B and zero from a pixel.
-template <u32 ORDER>
-struct Packed24 : Interleaved<3> {
+// RGB in three or four BYTES. ORDER is the `__byte_perm` selector that makes R, G, B and zero from
+// a pixel.
+template <u32 BYTES, u32 ORDER>
+struct PackedRgb : Interleaved<BYTES> {
+    typedef typename Interleaved<BYTES>::Tiles Tiles;
+
     __device__ Quad quad(const Tiles &tiles, const Conversion &, u32, u32 turn) const {
         Quad quad;
         u32 weighted[4];
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
-            u32 low = bytes.of_quad<12>(tiles, turn, 3 * i / 4);
-            u32 high = bytes.of_quad<12>(tiles, turn, min(3 * i / 4 + 1, 2));
-            u32 rgb = __byte_perm(__funnelshift_r(low, high, 24 * i), 0, ORDER);
+            u32 word = BYTES * i / 4;
+            u32 low = this->bytes.template of_quad<4 * BYTES>(tiles, turn, word);
+            u32 high = this->bytes.template of_quad<4 * BYTES>(tiles, turn, min(word + 1, BYTES - 1));
+            u32 rgb = __byte_perm(__funnelshift_r(low, high, 8 * BYTES * i), 0, ORDER);
             quad.rgb[i] = rgb;
             weighted[i] = LUMA_RED * byte_of(rgb, 0) + LUMA_GREEN * byte_of(rgb, 1) +
                           LUMA_BLUE * byte_of(rgb, 2) + LUMA_HALF;
@@ -228,9 +232,9 @@ struct Packed24 : Interleaved<3> {
 };
 
 // Planar YUV: a luma plane and PLANES chroma planes, which is either two, or one with U and V
-// interleaved. Chroma is subsampled by 2^SHIFT_X across and 2^SHIFT_Y down. A warp takes all the
-// rows that share a row of chroma, so that no byte is read twice.
-template <u32 PLANES, u32 SHIFT_X, u32 SHIFT_Y>
+// interleaved, and U at U_BYTE of each pair. Chroma is subsampled by 2^SHIFT_X across and 2^SHIFT_Y
+// down. A warp takes all the rows that share a row of chroma, so that no byte is read twice.
+template <u32 PLANES, u32 SHIFT_X, u32 SHIFT_Y, u32 U_BYTE = 0>
 struct Planar {
     static constexpr u32 ROWS = 1 << SHIFT_Y;
     // The bytes from one chroma sample to the next in its plane.
@@ -267,8 +271,10 @@ struct Planar {
         u32 us = chroma[0].template of_quad<BYTES>(tiles.chroma[0], turn);
         u32 vs = chroma[PLANES - 1].template of_quad<BYTES>(tiles.chroma[PLANES - 1], turn);
         if (PLANES == 1) {
-            us = __byte_perm(us, 0, 0x20);
-            vs = __byte_perm(vs, 0, 0x31);
+            u32 low = us;
+            u32 high = BYTES > 4 ? chroma[0].template of_quad<BYTES>(tiles.chroma[0], turn, 1) : 0;
+            us = __byte_perm(low, high, U_BYTE ? 0x7531 : 0x6420);
+            vs = __byte_perm(low, high, U_BYTE ? 0x6420 : 0x7531);
         }
         u32 ys = luma[row].template of_quad<4>(tiles.luma[row], turn);
         return from_yuv<SHIFT_X>(conversion.colour, ys, us, vs);

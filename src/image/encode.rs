@@ -2,59 +2,41 @@
 
 use super::{FrameFormat, Packing};
 
-/// Draws a frame by asking `colour_at(x, y)` for each pixel. Padding is zero.
+/// Draws a frame by asking `colour_at(x, y)` for each pixel. Padding is zero. Of the pixels that
+/// share a chroma sample, the last one sets it.
 pub(crate) fn encode(format: &FrameFormat, colour_at: impl Fn(u32, u32) -> [u8; 3]) -> Vec<u8> {
     let mut frame = vec![0; format.frame_bytes()];
+    let packing = format.pixels.packing();
+    let components = packing.components();
     for y in 0..format.height {
         for x in 0..format.width {
-            encode_pixel(format, &mut frame, x, y, colour_at(x, y));
+            let rgb = colour_at(x, y);
+            if format.pixels.is_raw() {
+                encode_raw_pixel(format, &mut frame, x, y, rgb);
+                continue;
+            }
+            let is_rgb = matches!(packing, Packing::PackedRgb { .. });
+            let samples = if is_rgb { rgb } else { to_yuv(format, rgb) };
+            for (component, sample) in components.iter().zip(samples) {
+                let row = format.planes()[component.plane].row((y >> component.shift_y) as usize);
+                frame[row][component.byte_of(x) as usize] = sample;
+            }
         }
     }
     frame
 }
 
-/// Writes one pixel. Of the pixels that share a chroma sample, the last one written sets it.
-fn encode_pixel(format: &FrameFormat, frame: &mut [u8], x: u32, y: u32, rgb: [u8; 3]) {
-    let mut put = |plane: usize, row: u32, byte: u32, value: u8| {
-        frame[format.planes()[plane].row(row as usize).start + byte as usize] = value;
+fn encode_raw_pixel(format: &FrameFormat, frame: &mut [u8], x: u32, y: u32, rgb: [u8; 3]) {
+    let level = match format.pixels.packing().channel_at(x, y) {
+        Some(channel) => rgb[channel],
+        None => to_yuv(format, rgb)[0],
     };
-    let [luma, u, v] = to_yuv(format, rgb);
-    let packing = format.pixels.packing();
-    match packing {
-        Packing::Packed24 { red_first } => {
-            for byte in 0..3 {
-                let channel = if red_first { byte } else { 2 - byte };
-                put(0, y, 3 * x + byte, rgb[channel as usize]);
-            }
-        }
-        Packing::Packed422 { luma_first } => {
-            let u_byte = x / 2 * 4 + u32::from(luma_first);
-            put(0, y, 2 * x + u32::from(!luma_first), luma);
-            put(0, y, u_byte, u);
-            put(0, y, u_byte + 2, v);
-        }
-        Packing::Grey => put(0, y, x, luma),
-        Packing::DeepGrey | Packing::Bayer { .. } => {
-            let bits = format.pixels.bits();
-            let level = packing.channel_at(x, y).map_or(luma, |channel| rgb[channel]);
-            // Repeating the level's byte stretches it to the sample's whole range.
-            let word = (u16::from(level) * 0x0101) >> (16 - bits);
-            let word_bytes = bits.div_ceil(8);
-            for byte in 0..word_bytes {
-                put(0, y, word_bytes * x + byte, word.to_le_bytes()[byte as usize]);
-            }
-        }
-        Packing::SemiPlanar420 => {
-            put(0, y, x, luma);
-            put(1, y / 2, x / 2 * 2, u);
-            put(1, y / 2, x / 2 * 2 + 1, v);
-        }
-        Packing::Planar { shift_x, shift_y } => {
-            put(0, y, x, luma);
-            put(1, y >> shift_y, x >> shift_x, u);
-            put(2, y >> shift_y, x >> shift_x, v);
-        }
-    }
+    let bits = format.pixels.bits();
+    // Repeating the level's byte stretches it to the sample's whole range.
+    let word = (u16::from(level) * 0x0101) >> (16 - bits);
+    let word_bytes = bits.div_ceil(8) as usize;
+    let row = &mut frame[format.planes()[0].row(y as usize)];
+    row[word_bytes * x as usize..][..word_bytes].copy_from_slice(&word.to_le_bytes()[..word_bytes]);
 }
 
 fn to_yuv(format: &FrameFormat, rgb: [u8; 3]) -> [u8; 3] {

@@ -36,8 +36,9 @@ impl PixelFormat {
         };
         add_plane(stride, self.row_bytes(width), height);
         match self.packing() {
-            Packing::SemiPlanar420 => {
-                add_plane(stride, width.next_multiple_of(2), height.div_ceil(2))
+            Packing::SemiPlanar { shift_x, shift_y, .. } => {
+                let row_bytes = 2 * width.div_ceil(1 << shift_x);
+                add_plane((2 * stride) >> shift_x, row_bytes, height.div_ceil(1 << shift_y));
             }
             Packing::Planar { shift_x, shift_y } => {
                 let chroma_stride = stride.div_ceil(1 << shift_x);
@@ -200,7 +201,8 @@ impl FrameFormat {
         let mut end = 0;
         for plane in &mut self.planes {
             let (offset, stride) = places.next().unwrap_or_default();
-            let is_stride_valid = (plane.row_bytes..=MAX_STRIDE as usize).contains(&stride);
+            // NV24's chroma has twice the stride of its luma.
+            let is_stride_valid = (plane.row_bytes..=2 * MAX_STRIDE as usize).contains(&stride);
             let is_offset_valid = (end..1 << 31).contains(&offset);
             if !is_stride_valid || !is_offset_valid {
                 return Err(Error::input(format!(
@@ -296,12 +298,16 @@ mod tests {
             [Nv12, Yuv420, Yuv411, Yuv422, Yuv444, Grey, Rgb24].map(bytes),
             [503, 503, 513, 665, 969, 323, 969]
         );
+        assert_eq!([Nv21, Nv16, Nv24, Bgrx, Rgba].map(bytes), [503, 665, 969, 1292, 1292]);
     }
 
     #[test]
     fn chroma_planes_have_their_share_of_the_stride() {
         let format = FrameFormat::new(Yuv420, (20, 16), Some(64)).unwrap();
         assert_eq!(format.planes()[2], Plane { offset: 1280, stride: 32, row_bytes: 10, rows: 8 });
+        let format = FrameFormat::new(Nv24, (20, 16), Some(64)).unwrap();
+        let chroma = Plane { offset: 1024, stride: 128, row_bytes: 40, rows: 16 };
+        assert_eq!(format.planes()[1], chroma);
     }
 
     #[test]

@@ -27,8 +27,8 @@ pub use letterbox::{Letterbox, TensorMemory, TensorSpec, TensorType};
 pub(crate) use letterbox::{Tap, WEIGHT_BITS};
 pub use levels::Gamma;
 pub(crate) use levels::{Gains, Levels, RawSettings, Scale, Tones};
-pub(crate) use pixels::Packing;
 pub use pixels::PixelFormat;
+pub(crate) use pixels::{Component, Packing};
 pub(crate) use view::View;
 
 /// The side of a corner's cell, and of a tile of `stats`, in pixels.

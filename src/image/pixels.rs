@@ -71,6 +71,18 @@ named_enum! {
         Grbg16 = "grbg16" | "sgrbg16" | "bayer_grbg16le",
         /// Bayer of 16 bits, whose rows begin GB and RG.
         Gbrg16 = "gbrg16" | "sgbrg16" | "bayer_gbrg16le",
+        /// Blue, green, red, and a byte that is ignored.
+        Bgrx = "bgrx" | "bgra" | "bgr0" | "xr24",
+        /// Red, green, blue, and a byte that is ignored.
+        Rgba = "rgba" | "rgbx" | "rgb0" | "ab24",
+        /// 4:2:2 in one plane, as Y V Y U.
+        Yvyu = "yvyu" | "yvyu422",
+        /// 4:2:0: a plane of Y, then one of V U pairs.
+        Nv21 = "nv21",
+        /// 4:2:2: a plane of Y, then one of U V pairs.
+        Nv16 = "nv16",
+        /// 4:4:4: a plane of Y, then one of U V pairs.
+        Nv24 = "nv24",
     }
 }
 
@@ -78,13 +90,13 @@ named_enum! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Packing {
     /// One plane, in which each pair of pixels takes four bytes.
-    Packed422 { luma_first: bool },
-    /// One plane, with three bytes for each pixel.
-    Packed24 { red_first: bool },
+    Packed422 { luma_first: bool, u_first: bool },
+    /// One plane, with three or four `bytes` for each pixel. A fourth is ignored.
+    PackedRgb { bytes: u32, red_first: bool },
     /// One plane of 8-bit luma.
     Grey,
-    /// A plane of luma, then one of U V pairs at half the width and height.
-    SemiPlanar420,
+    /// A plane of luma, then one of chroma pairs, which are subsampled as in `Planar`.
+    SemiPlanar { shift_x: u32, shift_y: u32, u_first: bool },
     /// Planes of Y, U and V. A pixel's chroma is at `x >> shift_x` and `y >> shift_y`.
     Planar { shift_x: u32, shift_y: u32 },
     /// One plane of raw luma, in 16-bit words.
@@ -93,7 +105,60 @@ pub(crate) enum Packing {
     Bayer { red: (u32, u32) },
 }
 
+/// Where the samples of one colour component lie. That of pixel (x, y) is at byte
+/// `(x >> shift_x) * step + byte` in row `y >> shift_y` of its plane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Component {
+    pub(crate) plane: usize,
+    pub(crate) byte: u32,
+    pub(crate) step: u32,
+    pub(crate) shift_x: u32,
+    pub(crate) shift_y: u32,
+}
+
+impl Component {
+    /// Returns a component that has a sample for every pixel, in the first plane.
+    fn full(byte: u32, step: u32) -> Self {
+        Self { plane: 0, byte, step, shift_x: 0, shift_y: 0 }
+    }
+
+    /// Returns the position of a column's sample in its row, in bytes.
+    pub(crate) fn byte_of(self, x: u32) -> u32 {
+        (x >> self.shift_x) * self.step + self.byte
+    }
+}
+
 impl Packing {
+    /// Returns the components in the order Y, U, V, or R, G, B. Grey has only the first, and a raw
+    /// format has none.
+    pub(crate) fn components(self) -> Vec<Component> {
+        let luma = Component::full(0, 1);
+        match self {
+            Self::Packed422 { luma_first, u_first } => {
+                let luma = Component::full(u32::from(!luma_first), 2);
+                let chroma = |is_first: bool| {
+                    let byte = u32::from(luma_first) + 2 * u32::from(!is_first);
+                    Component { shift_x: 1, ..Component::full(byte, 4) }
+                };
+                vec![luma, chroma(u_first), chroma(!u_first)]
+            }
+            Self::PackedRgb { bytes, red_first } => {
+                let order = if red_first { [0, 1, 2] } else { [2, 1, 0] };
+                order.map(|byte| Component::full(byte, bytes)).into()
+            }
+            Self::SemiPlanar { shift_x, shift_y, u_first } => {
+                let chroma = |byte| Component { plane: 1, byte, step: 2, shift_x, shift_y };
+                vec![luma, chroma(u32::from(!u_first)), chroma(u32::from(u_first))]
+            }
+            Self::Planar { shift_x, shift_y } => {
+                let chroma = |plane| Component { plane, byte: 0, step: 1, shift_x, shift_y };
+                vec![luma, chroma(1), chroma(2)]
+            }
+            Self::Grey => vec![luma],
+            Self::DeepGrey | Self::Bayer { .. } => Vec::new(),
+        }
+    }
+
     /// Returns the index of the colour, in RGB order, that a Bayer sensor has at a pixel. Returns
     /// `None` for any other family.
     pub(crate) fn channel_at(self, x: u32, y: u32) -> Option<usize> {
@@ -108,16 +173,22 @@ impl Packing {
 impl PixelFormat {
     pub(crate) fn packing(self) -> Packing {
         match self {
-            Self::Yuyv => Packing::Packed422 { luma_first: true },
-            Self::Uyvy => Packing::Packed422 { luma_first: false },
-            Self::Nv12 => Packing::SemiPlanar420,
+            Self::Yuyv => Packing::Packed422 { luma_first: true, u_first: true },
+            Self::Yvyu => Packing::Packed422 { luma_first: true, u_first: false },
+            Self::Uyvy => Packing::Packed422 { luma_first: false, u_first: true },
+            Self::Nv12 => Packing::SemiPlanar { shift_x: 1, shift_y: 1, u_first: true },
+            Self::Nv21 => Packing::SemiPlanar { shift_x: 1, shift_y: 1, u_first: false },
+            Self::Nv16 => Packing::SemiPlanar { shift_x: 1, shift_y: 0, u_first: true },
+            Self::Nv24 => Packing::SemiPlanar { shift_x: 0, shift_y: 0, u_first: true },
             Self::Yuv420 => Packing::Planar { shift_x: 1, shift_y: 1 },
             Self::Yuv411 => Packing::Planar { shift_x: 2, shift_y: 0 },
             Self::Yuv422 => Packing::Planar { shift_x: 1, shift_y: 0 },
             Self::Yuv444 => Packing::Planar { shift_x: 0, shift_y: 0 },
             Self::Grey => Packing::Grey,
-            Self::Rgb24 => Packing::Packed24 { red_first: true },
-            Self::Bgr24 => Packing::Packed24 { red_first: false },
+            Self::Rgb24 => Packing::PackedRgb { bytes: 3, red_first: true },
+            Self::Bgr24 => Packing::PackedRgb { bytes: 3, red_first: false },
+            Self::Rgba => Packing::PackedRgb { bytes: 4, red_first: true },
+            Self::Bgrx => Packing::PackedRgb { bytes: 4, red_first: false },
             Self::Y10 | Self::Y12 | Self::Y16 => Packing::DeepGrey,
             Self::Rggb8 | Self::Rggb10 | Self::Rggb12 | Self::Rggb14 | Self::Rggb16 => {
                 Packing::Bayer { red: (0, 0) }
@@ -161,16 +232,18 @@ impl PixelFormat {
     }
 
     pub(crate) fn is_always_full_range(self) -> bool {
-        self.is_raw() || matches!(self.packing(), Packing::Packed24 { .. })
+        self.is_raw() || matches!(self.packing(), Packing::PackedRgb { .. })
     }
 
     /// Returns how many pixels, across and down, share a chroma sample or form a Bayer pattern.
     pub(super) fn group_size(self) -> (u32, u32) {
         match self.packing() {
             Packing::Packed422 { .. } => (2, 1),
-            Packing::SemiPlanar420 | Packing::Bayer { .. } => (2, 2),
-            Packing::Planar { shift_x, shift_y } => (1 << shift_x, 1 << shift_y),
-            Packing::Packed24 { .. } | Packing::Grey | Packing::DeepGrey => (1, 1),
+            Packing::Bayer { .. } => (2, 2),
+            Packing::Planar { shift_x, shift_y } | Packing::SemiPlanar { shift_x, shift_y, .. } => {
+                (1 << shift_x, 1 << shift_y)
+            }
+            Packing::PackedRgb { .. } | Packing::Grey | Packing::DeepGrey => (1, 1),
         }
     }
 
@@ -178,7 +251,7 @@ impl PixelFormat {
     pub(super) fn row_bytes(self, pixels: u32) -> u32 {
         match self.packing() {
             Packing::Packed422 { .. } => 2 * pixels,
-            Packing::Packed24 { .. } => 3 * pixels,
+            Packing::PackedRgb { bytes, .. } => bytes * pixels,
             _ => self.bits().div_ceil(8) * pixels,
         }
     }

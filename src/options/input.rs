@@ -13,9 +13,9 @@ pub struct InputOptions {
     /// [default: a camera's best up to 1080p, or 1280x720]
     #[arg(long, value_name = "WxH", value_parser = parse::size)]
     size: Option<(u32, u32)>,
-    /// yuyv, uyvy, nv12, yuv420, yuv411, yuv422, yuv444, grey, rgb24 or bgr24; y10, y12 or y16; rggb,
-    /// bggr, grbg or gbrg with 8, 10, 12, 14 or 16, as in rggb10; for a camera, mjpeg [default: a
-    /// camera's best, the file's extension, or yuyv]
+    /// yuyv, uyvy, yvyu, nv12, nv21, nv16, nv24, yuv420, yuv411, yuv422, yuv444, grey, rgb24, bgr24,
+    /// rgba or bgrx; y10, y12 or y16; rggb, bggr, grbg or gbrg with 8, 10, 12, 14 or 16, as in
+    /// rggb10; for a camera, mjpeg [default: a camera's best, the file's extension, or yuyv]
     #[arg(long, value_parser = Format::parse)]
     format: Option<Format>,
     /// The bytes from one row of a raw frame to the next [default: no padding]

@@ -57,6 +57,7 @@ fn every_format_shows_the_colour_bars_tight_and_padded_on_both_kinds_of_queue() 
         let _vivid = Vivid::load(&format!("multiplanar={planar}"));
         let mut formats =
             vec!["yuyv", "uyvy", "nv12", "yuv420", "yuv422", "rgb24", "bgr24", "grey"];
+        formats.extend(["yvyu", "nv21", "nv16", "nv24", "bgrx", "rgba"]);
         if planar == 2 {
             formats.push("yuv444");
         }

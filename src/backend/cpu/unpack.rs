@@ -5,7 +5,7 @@
 //! [`RowConverter::convert`].
 
 use super::raw::Demosaicer;
-use crate::image::{COLOUR_SHIFT, Colour, FrameFormat, Levels, Packing, luma_of};
+use crate::image::{COLOUR_SHIFT, Colour, Component, FrameFormat, Levels, Packing, luma_of};
 use crate::plan::Geometry;
 
 pub(super) struct Unpacker {
@@ -18,6 +18,7 @@ pub(super) struct Unpacker {
 struct RowConverter {
     /// The part of the frame that is in view.
     format: FrameFormat,
+    components: Vec<Component>,
     colour: Colour,
     /// The U sample of each pixel in the current row.
     us: Vec<u8>,
@@ -35,7 +36,9 @@ impl Unpacker {
         // whole last group of four.
         let chroma = vec![128; width.next_multiple_of(4)];
         let colour = Colour::new(format.matrix, format.range);
-        let converter = RowConverter { format, colour, us: chroma.clone(), vs: chroma, demosaicer };
+        let components = format.pixels.packing().components();
+        let converter =
+            RowConverter { format, components, colour, us: chroma.clone(), vs: chroma, demosaicer };
         Self { converter, uncropped_luma: vec![0; width], uncropped_rgb: vec![0; width] }
     }
 
@@ -83,7 +86,7 @@ impl RowConverter {
         luma: &mut [u8],
         rgb: &mut [u32],
     ) {
-        let Self { format, colour, us, vs, demosaicer } = self;
+        let Self { format, components, colour, us, vs, demosaicer } = self;
         let row = |plane: usize, y: usize| &frame[format.planes()[plane].row(y)];
         match format.pixels.packing() {
             Packing::Bayer { .. } => {
@@ -91,21 +94,26 @@ impl RowConverter {
                 return luma_from_rgb(rgb, luma);
             }
             Packing::DeepGrey => demosaicer.convert_grey(row(0, y), levels, luma),
-            Packing::Packed24 { red_first: true } => return from_rgb::<0, 2>(row(0, y), luma, rgb),
-            Packing::Packed24 { red_first: false } => {
-                return from_rgb::<2, 0>(row(0, y), luma, rgb);
+            Packing::PackedRgb { bytes, red_first } => {
+                let convert = match (bytes, red_first) {
+                    (3, true) => from_rgb::<3, 0, 2>,
+                    (3, false) => from_rgb::<3, 2, 0>,
+                    (_, true) => from_rgb::<4, 0, 2>,
+                    (_, false) => from_rgb::<4, 2, 0>,
+                };
+                return convert(row(0, y), luma, rgb);
             }
-            Packing::Packed422 { luma_first } => {
-                let luma_byte = u32::from(!luma_first);
-                spread::<2, 1>(row(0, y), luma_byte, luma);
-                spread::<4, 2>(row(0, y), 1 - luma_byte, us);
-                spread::<4, 2>(row(0, y), 3 - luma_byte, vs);
+            Packing::Packed422 { .. } => {
+                spread::<2, 1>(row(0, y), components[0].byte, luma);
+                spread::<4, 2>(row(0, y), components[1].byte, us);
+                spread::<4, 2>(row(0, y), components[2].byte, vs);
             }
             Packing::Grey => luma.copy_from_slice(row(0, y)),
-            Packing::SemiPlanar420 => {
+            Packing::SemiPlanar { shift_x, shift_y, .. } => {
+                let spread = [spread::<2, 1>, spread::<2, 2>][shift_x as usize];
                 luma.copy_from_slice(row(0, y));
-                spread::<2, 2>(row(1, y / 2), 0, us);
-                spread::<2, 2>(row(1, y / 2), 1, vs);
+                spread(row(1, y >> shift_y), components[1].byte, us);
+                spread(row(1, y >> shift_y), components[2].byte, vs);
             }
             Packing::Planar { shift_x, shift_y } => {
                 let spread = [spread::<1, 1>, spread::<1, 2>, spread::<1, 4>][shift_x as usize];
@@ -148,9 +156,13 @@ fn from_yuv(colour: &Colour, ys: &[u8], us: &[u8], vs: &[u8], rgb: &mut [u32]) {
     }
 }
 
-/// Converts a row of three-byte pixels, in which red and blue are at the given indexes.
-fn from_rgb<const RED: usize, const BLUE: usize>(from: &[u8], luma: &mut [u8], rgb: &mut [u32]) {
-    for (pixel, rgb) in from.as_chunks::<3>().0.iter().zip(&mut *rgb) {
+/// Converts a row of pixels of `BYTES` each, in which red and blue are at the given indexes.
+fn from_rgb<const BYTES: usize, const RED: usize, const BLUE: usize>(
+    from: &[u8],
+    luma: &mut [u8],
+    rgb: &mut [u32],
+) {
+    for (pixel, rgb) in from.as_chunks::<BYTES>().0.iter().zip(&mut *rgb) {
         *rgb = u32::from_le_bytes([pixel[RED], pixel[1], pixel[BLUE], 0]);
     }
     luma_from_rgb(rgb, luma);

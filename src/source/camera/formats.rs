@@ -7,7 +7,7 @@ use crate::sys::v4l2::FourCc;
 use crate::timing::SourceInfo;
 
 /// The formats that a backend reads directly, the most preferred first.
-const PLAIN: [(&[u8; 4], PixelFormat); 35] = [
+const PLAIN: [(&[u8; 4], PixelFormat); 46] = [
     (b"YUYV", PixelFormat::Yuyv),
     (b"UYVY", PixelFormat::Uyvy),
     (b"NV12", PixelFormat::Nv12),
@@ -43,6 +43,18 @@ const PLAIN: [(&[u8; 4], PixelFormat); 35] = [
     (b"Y16 ", PixelFormat::Y16),
     (b"Y12 ", PixelFormat::Y12),
     (b"Y10 ", PixelFormat::Y10),
+    // These come last, so that a camera which has one of those above still starts in that.
+    (b"YVYU", PixelFormat::Yvyu),
+    (b"NV21", PixelFormat::Nv21),
+    (b"NM21", PixelFormat::Nv21),
+    (b"NV16", PixelFormat::Nv16),
+    (b"NM16", PixelFormat::Nv16),
+    (b"NV24", PixelFormat::Nv24),
+    (b"XR24", PixelFormat::Bgrx),
+    (b"AR24", PixelFormat::Bgrx),
+    (b"BGR4", PixelFormat::Bgrx),
+    (b"AB24", PixelFormat::Rgba),
+    (b"XB24", PixelFormat::Rgba),
 ];
 /// MIPI CSI-2's packed formats, each with the format that it is unpacked to.
 const PACKED: [(&[u8; 4], PixelFormat); 14] = [
@@ -63,10 +75,8 @@ const PACKED: [(&[u8; 4], PixelFormat); 14] = [
 ];
 const JPEG: [&[u8; 4]; 2] = [b"MJPG", b"JPEG"];
 /// Formats that steadyframe cannot read, but that ffmpeg's V4L2 input can.
-const READ_BY_FFMPEG: [&[u8; 4]; 11] = [
-    b"YV12", b"411P", b"YUV9", b"YVU9", b"RGBO", b"RGBQ", b"RGBP", b"RGBR", b"BGR4", b"RGB4",
-    b"H264",
-];
+const READ_BY_FFMPEG: [&[u8; 4]; 10] =
+    [b"YV12", b"411P", b"YUV9", b"YVU9", b"RGBO", b"RGBQ", b"RGBP", b"RGBR", b"RGB4", b"H264"];
 
 /// How a camera encodes its frames, which decides what the CPU must do before a backend reads them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
