@@ -8,11 +8,13 @@
 //! | `colour.rs` | The coefficients that turn Y'CbCr into RGB |
 //! | `levels.rs` | The arithmetic that turns raw samples into 8-bit levels |
 //! | `letterbox.rs` | A tensor's shape, and where the picture lies in it |
+//! | `lens.rs` | The lens models, which map a corrected frame to the sensor |
 //! | `encode.rs` | Draws a frame in any format, for the synthetic scene and for tests |
 
 mod colour;
 mod encode;
 mod format;
+mod lens;
 mod letterbox;
 mod levels;
 mod pixels;
@@ -23,6 +25,7 @@ pub use colour::{Matrix, Range};
 pub(crate) use encode::encode;
 pub use format::Padding;
 pub(crate) use format::{FrameFormat, Plane};
+pub(crate) use lens::{Lens, LensModel};
 pub use letterbox::{Letterbox, TensorMemory, TensorSpec, TensorType};
 pub(crate) use letterbox::{Tap, WEIGHT_BITS};
 pub use levels::Gamma;
