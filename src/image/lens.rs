@@ -78,6 +78,7 @@ impl Lens {
     /// The result is that of OpenCV's `initUndistortRectifyMap`, which ignores the skew of K in
     /// every model. A ray behind the camera gives `None`, where OpenCV's pinhole models would show
     /// a mirror image. A result that is not finite gives `None` too.
+    #[allow(clippy::wrong_self_convention, reason = "a lens is too large to copy for each pixel")]
     pub(crate) fn to_sensor(&self, x: f64, y: f64) -> Option<(f64, f64)> {
         let column = x - 0.5;
         let row = y - 0.5;
