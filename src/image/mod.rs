@@ -9,8 +9,10 @@
 //! | `levels.rs` | The arithmetic that turns raw samples into 8-bit levels |
 //! | `letterbox.rs` | A tensor's shape, and where the picture lies in it |
 //! | `lens.rs` | The lens models, which map a corrected frame to the sensor |
+//! | `calibration/` | Reads a lens from a calibration file of ROS or OpenCV |
 //! | `encode.rs` | Draws a frame in any format, for the synthetic scene and for tests |
 
+mod calibration;
 mod colour;
 mod encode;
 mod format;
@@ -20,6 +22,7 @@ mod levels;
 mod pixels;
 mod view;
 
+pub(crate) use calibration::read_calibration;
 pub(crate) use colour::{COLOUR_SHIFT, Colour, luma_of};
 pub use colour::{Matrix, Range};
 pub(crate) use encode::encode;
