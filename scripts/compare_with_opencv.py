@@ -83,13 +83,21 @@ def cases(rgb: Image) -> Iterator[Case]:
         return cv2.cvtColor(np.dstack([y, pairs(every)]), cv2.COLOR_YUV2RGB_YUY2)
 
     uyvy, nv12 = np.dstack([pairs(2), y]), np.vstack([y, pairs(2)[::2]])
+    uv = np.dstack([u, v])
+    vu = np.dstack([v, u])
+    yvyu = np.dstack([y, vu[:, ::2].reshape(-1, width)])
+    nv21 = np.vstack([y, vu[::2, ::2].reshape(-1, width)])
     quarters = [y, u[::2, ::2], v[::2, ::2]]
     i420 = np.concatenate([plane.ravel() for plane in quarters]).reshape(-1, width)
     full = cv2.cvtColor(np.dstack([y, v, u]), cv2.COLOR_YCrCb2RGB)
     grey = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
     yield Case("yuyv", [np.dstack([y, pairs(2)])], y, as_yuyv(2))
     yield Case("uyvy", [uyvy], y, cv2.cvtColor(uyvy, cv2.COLOR_YUV2RGB_UYVY))
-    yield Case("nv12", [nv12], y, cv2.cvtColor(nv12, cv2.COLOR_YUV2RGB_NV12))
+    yield Case("yvyu", [yvyu], y, cv2.cvtColor(yvyu, cv2.COLOR_YUV2RGB_YVYU))
+    yield Case("nv12", [y, uv[::2, ::2]], y, cv2.cvtColor(nv12, cv2.COLOR_YUV2RGB_NV12))
+    yield Case("nv21", [y, vu[::2, ::2]], y, cv2.cvtColor(nv21, cv2.COLOR_YUV2RGB_NV21))
+    yield Case("nv16", [y, uv[:, ::2]], y, as_yuyv(2))
+    yield Case("nv24 --range full", [y, uv], y, full)
     yield Case("yuv420", quarters, y, cv2.cvtColor(i420, cv2.COLOR_YUV2RGB_I420))
     yield Case("yuv411", [y, u[:, ::4], v[:, ::4]], y, as_yuyv(4))
     yield Case("yuv422", [y, u[:, ::2], v[:, ::2]], y, as_yuyv(2))
@@ -100,6 +108,9 @@ def cases(rgb: Image) -> Iterator[Case]:
     yield Case("grey", [grey], grey, cv2.cvtColor(grey, cv2.COLOR_GRAY2RGB))
     yield Case("rgb24", [rgb], grey, rgb)
     yield Case("bgr24 --tensor-type f32", [rgb[..., ::-1]], grey, rgb)
+    # The fourth byte varies, to show that it is ignored.
+    yield Case("bgrx", [np.dstack([rgb[..., ::-1], 255 - grey])], grey, rgb)
+    yield Case("rgba", [np.dstack([rgb, 255 - grey])], grey, rgb)
 
 
 def raw_cases(rgb: Image) -> Iterator[Case]:
@@ -145,6 +156,7 @@ def best_corners(luma: Image) -> list[str]:
 
 
 def unpacked(case: Case, command: list[str], folder: Path) -> Image:
+    """Runs the frame, leaves the dump and the report in `folder`, and returns the picture."""
     (folder / "frame").write_bytes(b"".join(plane.tobytes() for plane in case.planes))
     size = f"{case.luma.shape[1]}x{case.luma.shape[0]}"
     options = f"--source frame --size {size} --format {case.options} --dump . --json report.json"
