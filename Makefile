@@ -43,8 +43,10 @@ test-watch: setup
 
 test-opencv: setup
 	cargo build --locked --workspace --all-targets
-	bash -ec 'source scripts/tools.sh; need_python; limited 10m $$TOOLS/python/bin/python \
-		scripts/compare_with_opencv.py $${CARGO_TARGET_DIR:-target}/debug/steadyframe'
+	bash -ec 'source scripts/tools.sh; need_python; \
+		for script in scripts/compare_with_opencv.py scripts/compare_geometry.py; do \
+			limited 10m $$TOOLS/python/bin/python $$script $${CARGO_TARGET_DIR:-target}/debug/steadyframe; \
+		done'
 
 # An installation from the crate's archive, and one from git.
 test-install: setup

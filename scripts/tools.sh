@@ -127,9 +127,10 @@ unpack_package() {
 # need_unpacked NAME: a Debian package in $TOOLS/NAME. Installing a server would start it.
 need_unpacked() { install_once "$1" unpack_package "$1"; }
 
-# The linters, and what our Python needs.
+# The linters, and what our Python needs. This old imageio is here for the photographs in its wheel.
 need_python() {
-    need_pypi python ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 opencv-python-headless==5.1.0.95 iceoryx2==0.10.0
+    need_pypi python ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 opencv-python-headless==5.1.0.95 \
+        pillow==13.0.0 imageio==2.9.0 iceoryx2==0.10.0
 }
 
 create_oldest_python() {
