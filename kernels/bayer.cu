@@ -113,8 +113,8 @@ struct Bayer {
         return quad;
     }
 
-    __device__ static void convert(const Window &frame, const Conversion &conversion,
-                                   Canvas &canvas) {
+    __device__ static void convert(const UnpackParams &, const Window &frame,
+                                   const Conversion &conversion, Canvas &canvas) {
         __shared__ Row ring[RING];
         // The tone table has 4096 bytes, so each thread copies sixteen.
         __shared__ uint4 table[BLOCK];

@@ -1,5 +1,5 @@
-// The output side of `unpack`. It writes converted pixels into the picture, applies the crop and the
-// rotation by 180 degrees, and sums each colour channel for `stats`.
+// The output side of the first stage. It writes converted pixels into the planes that the plan asks
+// for, applies the crop and the mirroring, and sums each colour channel for `stats`.
 #pragma once
 #include "formats.cuh"
 
@@ -7,22 +7,36 @@
 struct Part {
     u32 width, height;
     u32 skip_x, skip_y;
-    u32 is_turned;  // Whether the picture is rotated by 180 degrees.
-    u32 red;        // For Bayer: the position of red in each 2x2 square, as column + 2 * row.
+    u32 mirrors_x, mirrors_y;  // Both together rotate the picture by 180 degrees.
+    u32 red;                   // For Bayer: the position of red in each 2x2 square, as column + 2 * row.
 };
-ASSERT_SIZE(Part, 24);
+ASSERT_SIZE(Part, 28);
 ASSERT_FIELD(Part, width, 0, 4);
 ASSERT_FIELD(Part, height, 4, 4);
 ASSERT_FIELD(Part, skip_x, 8, 4);
 ASSERT_FIELD(Part, skip_y, 12, 4);
-ASSERT_FIELD(Part, is_turned, 16, 4);
-ASSERT_FIELD(Part, red, 20, 4);
+ASSERT_FIELD(Part, mirrors_x, 16, 4);
+ASSERT_FIELD(Part, mirrors_y, 20, 4);
+ASSERT_FIELD(Part, red, 24, 4);
+
+// The planes that a kernel of the first stage writes.
+struct Targets {
+    // Unless this is null, the RGB goes here instead of into the slot, with luma as its fourth byte.
+    u32 *intermediate;
+    u32 writes_luma, writes_rgb;
+};
+ASSERT_SIZE(Targets, 16);
+ASSERT_FIELD(Targets, intermediate, 0, 8);
+ASSERT_FIELD(Targets, writes_luma, 8, 4);
+ASSERT_FIELD(Targets, writes_rgb, 12, 4);
 
 // One thread's writer of the picture.
 struct Canvas {
     const Geometry &geometry;
     const Part &part;
-    u8 *picture;
+    const Targets &targets;
+    u8 *luma_plane;
+    u32 *rgb_plane;
     // The sums of red, green and blue over all the pixels that this thread has written.
     u32 sums[3];
     // Two sums over the current run, from which all three channels' sums follow. The first holds
@@ -30,18 +44,25 @@ struct Canvas {
     u32 red_blue_sum;
     u32 word_sum;
 
+    __device__ static Canvas on(const Geometry &geometry, const Part &part, const Targets &targets,
+                                u8 *picture) {
+        u32 *in_slot = reinterpret_cast<u32 *>(picture + geometry.rgb_offset);
+        return {geometry, part, targets, picture, targets.intermediate ? targets.intermediate : in_slot};
+    }
+
+    __device__ bool has_planes() const { return targets.writes_luma || targets.writes_rgb; }
+
     // Writes the run of `width` pixels that starts at (left, y) of the part. `quad_of(turn)` returns
     // the four converted pixels that this lane writes in each turn.
     template <class QuadOf>
     __device__ void put_run(u32 left, u32 y, u32 width, QuadOf quad_of) {
         y -= part.skip_y;
         if (y >= geometry.height) return;
-        red_blue_sum = 0;
-        word_sum = 0;
-        if (part.width == geometry.width && geometry.width % 4 == 0 && !part.is_turned) {
+        if (part.mirrors_y) y = geometry.height - 1 - y;
+        if (part.width == geometry.width && geometry.width % 4 == 0 && !part.mirrors_x) {
             u32 at = y * geometry.pitch + left + 4 * lane();
-            u8 *luma = picture + at;
-            u32 *rgb = reinterpret_cast<u32 *>(picture + geometry.rgb_offset) + at;
+            u8 *luma = luma_plane + at;
+            u32 *rgb = rgb_plane + at;
 #pragma unroll
             for (u32 turn = 0; turn < TURNS; turn++) {
                 u32 x = 4 * WARP * turn;
@@ -53,44 +74,57 @@ struct Canvas {
                 put_anywhere(quad_of(turn), left + x - part.skip_x, y);
             }
         }
-        sums[0] += red_blue_sum & 0xffff;
-        sums[1] += (word_sum - red_blue_sum) >> 8;
-        sums[2] += red_blue_sum >> 16;
+        end_run();
+    }
+
+    // Returns pixel `i` of a quad as a word of the RGB plane.
+    __device__ u32 word_of(const Quad &quad, u32 i) const {
+        return __byte_perm(quad.rgb[i], quad.luma, targets.intermediate ? 0x4210 + 0x1000 * i : 0x3210);
     }
 
     // Writes a quad that is aligned and lies wholly inside the picture, with one store per plane.
     __device__ void put_aligned(const Quad &quad, u8 *luma, u32 *rgb) {
-        *reinterpret_cast<u32 *>(luma) = quad.luma;
-        *reinterpret_cast<uint4 *>(rgb) =
-            make_uint4(quad.rgb[0], quad.rgb[1], quad.rgb[2], quad.rgb[3]);
+        if (targets.writes_luma) *reinterpret_cast<u32 *>(luma) = quad.luma;
+        if (targets.writes_rgb) {
+            *reinterpret_cast<uint4 *>(rgb) =
+                make_uint4(word_of(quad, 0), word_of(quad, 1), word_of(quad, 2), word_of(quad, 3));
+        }
 #pragma unroll
         for (u32 pixel : quad.rgb) add_to_sums(pixel);
     }
 
-    // Writes a quad at any position, and drops the pixels that fall outside the picture.
+    // Writes a quad at any column, and drops the pixels that fall outside the picture.
     __device__ void put_anywhere(Quad quad, u32 x, u32 y) {
-        if (part.is_turned) {
+        if (part.mirrors_x) {
             x = geometry.width - 4 - x;
-            y = geometry.height - 1 - y;
             quad = {{quad.rgb[3], quad.rgb[2], quad.rgb[1], quad.rgb[0]},
                     __byte_perm(quad.luma, 0, 0x0123)};
         }
         u32 at = y * geometry.pitch + x;
-        u32 *rgb = reinterpret_cast<u32 *>(picture + geometry.rgb_offset);
-        if (x % 4 == 0 && x <= geometry.width - 4) return put_aligned(quad, picture + at, rgb + at);
+        if (x % 4 == 0 && x <= geometry.width - 4) {
+            return put_aligned(quad, luma_plane + at, rgb_plane + at);
+        }
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             if (x + i >= geometry.width) continue;
-            picture[at + i] = byte_of(quad.luma, i);
-            u32 pixel = quad.rgb[i];
-            rgb[at + i] = pixel;
-            add_to_sums(pixel);
+            if (targets.writes_luma) luma_plane[at + i] = byte_of(quad.luma, i);
+            if (targets.writes_rgb) rgb_plane[at + i] = word_of(quad, i);
+            add_to_sums(quad.rgb[i]);
         }
     }
 
     __device__ void add_to_sums(u32 pixel) {
         red_blue_sum += pixel & 0xff00ff;
         word_sum += pixel;
+    }
+
+    // Moves the run's sums into `sums`. They would overflow after 256 pixels.
+    __device__ void end_run() {
+        sums[0] += red_blue_sum & 0xffff;
+        sums[1] += (word_sum - red_blue_sum) >> 8;
+        sums[2] += red_blue_sum >> 16;
+        red_blue_sum = 0;
+        word_sum = 0;
     }
 
     // Adds the channel sums of the whole block to `totals`. Every thread of the block must call it.

@@ -17,9 +17,9 @@ struct FaultyParams {
     TensorParams tensor;
     const volatile Fault *fault;
 };
-ASSERT_SIZE(FaultyParams, 112);
-ASSERT_FIELD(FaultyParams, tensor, 0, 104);
-ASSERT_FIELD(FaultyParams, fault, 104, 8);
+ASSERT_SIZE(FaultyParams, 168);
+ASSERT_FIELD(FaultyParams, tensor, 0, 160);
+ASSERT_FIELD(FaultyParams, fault, 160, 8);
 
 constexpr u32 LONGEST_DELAY_US = 4000000;
 
@@ -44,7 +44,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 3) faulty_tensor(FaultyParam
                 spin_for(20);
             }
         }
-        write_tensor(params, job);
+        resize_words<StridedReader>(params, job);
     });
 }
 

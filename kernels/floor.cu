@@ -6,7 +6,8 @@ struct ReadOnly {
     static constexpr u32 BLOCKS = 6;
 
     // For this kernel, the host gives the frame's width in chunks of sixteen bytes.
-    __device__ static void convert(const Window &frame, const Conversion &, Canvas &canvas) {
+    __device__ static void convert(const UnpackParams &, const Window &frame, const Conversion &,
+                                   Canvas &canvas) {
         const uint4 *chunks = reinterpret_cast<const uint4 *>(frame.frame);
         u32 checksum = 0;
 #pragma unroll 4
@@ -15,7 +16,7 @@ struct ReadOnly {
             checksum ^= chunk.x ^ chunk.y ^ chunk.z ^ chunk.w;
         }
         // Without a use of the checksum, the compiler would drop the loads.
-        if (checksum == 0x5eadf00d) *canvas.picture = 1;
+        if (checksum == 0x5eadf00d) *canvas.luma_plane = 1;
     }
 };
 

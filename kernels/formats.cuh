@@ -2,11 +2,12 @@
 //
 // A warp works on a *run*, which is up to RUN adjacent pixels of one row. The format's `read` copies
 // the run's bytes to a *tile* in shared memory. Then, in each of several *turns*, every lane calls
-// the format's `quad` to convert four adjacent pixels, a *quad*, to RGB and luma.
+// the format's `quad` to convert four adjacent pixels, a *quad*, to RGB and luma. If a tensor reads
+// the run's samples, the format's `keep` copies them from the tile into a copy of the frame.
 //
 // To add a format, write such a struct here and an UNPACK line in unpack.cu.
 #pragma once
-#include "stage.cuh"
+#include "colour.cuh"
 
 // The most pixels in a run.
 constexpr u32 RUN = 512;
@@ -21,19 +22,6 @@ struct Plane {
 ASSERT_SIZE(Plane, 8);
 ASSERT_FIELD(Plane, offset, 0, 4);
 ASSERT_FIELD(Plane, stride, 4, 4);
-
-// The coefficients from YUV to RGB. They are the CPU backend's fixed-point coefficients, scaled by
-// powers of two for `from_yuv`.
-struct Colour {
-    float black, luma_gain, red_v, green_u, green_v, blue_u;
-};
-ASSERT_SIZE(Colour, 24);
-ASSERT_FIELD(Colour, black, 0, 4);
-ASSERT_FIELD(Colour, luma_gain, 4, 4);
-ASSERT_FIELD(Colour, red_v, 8, 4);
-ASSERT_FIELD(Colour, green_u, 12, 4);
-ASSERT_FIELD(Colour, green_v, 16, 4);
-ASSERT_FIELD(Colour, blue_u, 20, 4);
 
 // Four adjacent pixels.
 struct Quad {
@@ -96,6 +84,14 @@ struct Bytes {
         }
     }
 
+    // Copies the chunks that this lane has shared to the address `to`, which has the same skew as the
+    // one that they were fetched from.
+    __device__ void keep(const Tile &tile, const u8 *to, u32 count) const {
+        uint4 *aligned = reinterpret_cast<uint4 *>(const_cast<u8 *>(to) - skew);
+#pragma unroll 1
+        for (u32 chunk = lane(); 16 * chunk < skew + count; chunk += WARP) aligned[chunk] = tile[chunk];
+    }
+
     // Returns word `index` of this lane's quad in the given turn, where a quad takes STEP bytes.
     // Bytes past the end of the run are arbitrary.
     template <u32 STEP>
@@ -107,41 +103,19 @@ struct Bytes {
     }
 };
 
-// Converts four pixels from YUV to RGB. This is the CPU backend's integer arithmetic, done in floats
-// that hold every value exactly. A float multiply-add clamps at no extra cost, and runs at least
-// twice as fast as integer arithmetic.
-//
-// `us` and `vs` hold one sample for every 2^SHIFT pixels, from their lowest byte up.
+// Converts four pixels from YUV to RGB. `us` and `vs` hold one sample for every 2^SHIFT pixels, from
+// their lowest byte up.
 template <u32 SHIFT>
 __device__ inline Quad from_yuv(const Colour &colour, u32 ys, u32 us, u32 vs) {
-    // The scale is just under 256, so that a value clamped to 1 becomes level 255.
-    constexpr float ALMOST_256 = 256.0f - 1.0f / (1 << 15);
-    // Adding half a level (4096 units) rounds. The extra half unit makes up for the smaller scale.
-    constexpr float HALF = 4096.5f / (1 << 21);
     Quad quad;
     quad.luma = ys;
 #pragma unroll
     for (u32 i = 0; i < 4; i++) {
-        float u = biased(us, i >> SHIFT) - (BIAS + 128);
-        float v = biased(vs, i >> SHIFT) - (BIAS + 128);
-        float y = __saturatef(fmaf(biased(ys, i), 1.0f / 256, colour.black));
-        auto level = [&](float chroma) {
-            float share = __saturatef(fmaf(y, colour.luma_gain, chroma));
-            return __float_as_uint(__fmaf_rz(share, ALMOST_256, BIAS));
-        };
-        u32 red = level(fmaf(colour.red_v, v, HALF));
-        u32 blue = level(fmaf(colour.blue_u, u, HALF));
-        u32 green = level(fmaf(colour.green_u, u, fmaf(colour.green_v, v, HALF)));
-        quad.rgb[i] = __byte_perm(__byte_perm(red, green, 0x0040), blue, 0x5410);
+        uint3 rgb = biased_rgb(colour, biased(ys, i), biased(us, i >> SHIFT), biased(vs, i >> SHIFT));
+        quad.rgb[i] = __byte_perm(__byte_perm(rgb.x, rgb.y, 0x0040), rgb.z, 0x5410);
     }
     return quad;
 }
-
-// BT.601's weights of red, green and blue. The luma is byte 2 of the weighted sum plus LUMA_HALF.
-constexpr u32 LUMA_RED = 2 * 9798;
-constexpr u32 LUMA_GREEN = 2 * 19235;
-constexpr u32 LUMA_BLUE = 2 * 3735;
-constexpr u32 LUMA_HALF = 1 << 15;
 
 // Returns the luma of four pixels, one byte each, from their weighted sums.
 __device__ inline u32 pack_luma(const u32 (&weighted)[4]) {
@@ -169,6 +143,10 @@ struct Interleaved {
         bytes.fetch(window.at(0, window.y, window.x * BYTES_PER_PIXEL),
                     window.width * BYTES_PER_PIXEL);
         bytes.share(tiles);
+    }
+
+    __device__ void keep(const Window &copy, u32, const Tiles &tiles) const {
+        bytes.keep(tiles, copy.at(0, copy.y, copy.x * BYTES_PER_PIXEL), copy.width * BYTES_PER_PIXEL);
     }
 };
 
@@ -223,8 +201,7 @@ struct PackedRgb : Interleaved<BYTES> {
             u32 high = this->bytes.template of_quad<4 * BYTES>(tiles, turn, min(word + 1, BYTES - 1));
             u32 rgb = __byte_perm(__funnelshift_r(low, high, 8 * BYTES * i), 0, ORDER);
             quad.rgb[i] = rgb;
-            weighted[i] = LUMA_RED * byte_of(rgb, 0) + LUMA_GREEN * byte_of(rgb, 1) +
-                          LUMA_BLUE * byte_of(rgb, 2) + LUMA_HALF;
+            weighted[i] = weighted_luma(channels_of(rgb));
         }
         quad.luma = pack_luma(weighted);
         return quad;
@@ -247,8 +224,15 @@ struct Planar {
     Bytes<RUN> luma[ROWS];
     Chroma chroma[PLANES];
 
+    __device__ static const u8 *chroma_at(const Window &window, u32 plane) {
+        return window.at(1 + plane, window.y >> SHIFT_Y, (window.x >> SHIFT_X) * STEP);
+    }
+
+    __device__ static u32 chroma_bytes(const Window &window) {
+        return ((window.width + (1 << SHIFT_X) - 1) >> SHIFT_X) * STEP;
+    }
+
     __device__ void read(const Window &window, Tiles &tiles) {
-        u32 samples = (window.width + (1 << SHIFT_X) - 1) >> SHIFT_X;
 #pragma unroll
         for (u32 row = 0; row < ROWS; row++) {
             luma[row].fetch(window.at(0, window.y + row, window.x),
@@ -256,14 +240,26 @@ struct Planar {
         }
 #pragma unroll
         for (u32 plane = 0; plane < PLANES; plane++) {
-            chroma[plane].fetch(
-                window.at(1 + plane, window.y >> SHIFT_Y, (window.x >> SHIFT_X) * STEP),
-                samples * STEP);
+            chroma[plane].fetch(chroma_at(window, plane), chroma_bytes(window));
         }
 #pragma unroll
         for (u32 row = 0; row < ROWS; row++) luma[row].share(tiles.luma[row]);
 #pragma unroll
         for (u32 plane = 0; plane < PLANES; plane++) chroma[plane].share(tiles.chroma[plane]);
+    }
+
+    // `rows` has a bit for each row of luma to keep.
+    __device__ void keep(const Window &copy, u32 rows, const Tiles &tiles) const {
+#pragma unroll
+        for (u32 row = 0; row < ROWS; row++) {
+            if (rows >> row & 1) {
+                luma[row].keep(tiles.luma[row], copy.at(0, copy.y + row, copy.x), copy.width);
+            }
+        }
+#pragma unroll
+        for (u32 plane = 0; plane < PLANES; plane++) {
+            chroma[plane].keep(tiles.chroma[plane], chroma_at(copy, plane), chroma_bytes(copy));
+        }
     }
 
     __device__ Quad quad(const Tiles &tiles, const Conversion &conversion, u32 row, u32 turn) const {

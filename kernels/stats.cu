@@ -1,5 +1,9 @@
 // The `stats` branch: the luma histogram, the gradient energy, and each tile's change since the last
 // frame. All are integer sums. A block's task is a row of sixteen tiles.
+//
+// The gradient energy is the sum of (a - b)² over all pairs of adjacent pixels. That is a² + b² - 2ab,
+// and each pixel is in four pairs unless it lies on an edge. The histogram therefore gives the
+// squares, which leaves one product for each pixel to compute.
 #include "stage.cuh"
 
 // The sums over the whole picture. They are accumulated in device memory, and then moved to the start
@@ -33,10 +37,19 @@ constexpr u32 ROWS = CELL / WARPS;
 // The tiles in one task.
 constexpr u32 TILES = 16 * WARP / CELL;
 
-// Returns `sum` plus the squares of the four bytes.
-__device__ inline u32 add_squares(u32 sum, u32 bytes) {
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) sum += byte_of(bytes, i) * byte_of(bytes, i);
+// Returns this thread's share of the squares of the pixels on the picture's four edges.
+__device__ inline u64 sum_edge_squares(const Geometry &geometry, const u8 *luma) {
+    auto square = [&](u32 x, u32 y) {
+        u32 level = __ldg(luma + (y * geometry.pitch + x));
+        return level * level;
+    };
+    u32 sum = 0;
+#pragma unroll 1
+    for (u32 i = blockIdx.x * BLOCK + threadIdx.x; i < max(geometry.width, geometry.height);
+         i += gridDim.x * BLOCK) {
+        if (i < geometry.width) sum += square(i, 0) + square(i, geometry.height - 1);
+        if (i < geometry.height) sum += square(0, i) + square(geometry.width - 1, i);
+    }
     return sum;
 }
 
@@ -50,53 +63,53 @@ struct SixteenPixels {
         words[2] = loaded.z;
         words[3] = loaded.w;
     }
+
+    __device__ u32 at(u32 index) const { return byte_of(words[index / 4], index % 4); }
 };
 
 struct Sums {
-    u32 gradient_energy;
+    u32 products;  // The sum of each pixel times the two to its right and below it.
     u32 change;
 };
 
 // Counts one thread's pixels, which start at (x, top), into `bins`, and returns their sums.
 //
-// Pixels past the right edge are zero, and are processed like any other. This function subtracts
-// what they add to the gradient, and `add_up` subtracts what they add to bin 0.
+// Pixels past the right edge are zero, and are processed like any other. They add nothing to the
+// products, and `add_up` subtracts what they add to bin 0.
 __device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, u32 top,
                                u32 *bins) {
     const u8 *previous = job.previous ? job.previous : job.picture;
     bool is_at_edge = x + 16 >= geometry.width;
-    SixteenPixels current[ROWS + 1];
-    SixteenPixels before[ROWS];
-    // The pixel to the right of each sixteen. At the edge it is the row's last pixel.
-    u32 beyond[ROWS];
+    SixteenPixels current[ROWS + 1] = {};
+    SixteenPixels before[ROWS] = {};
+    // The pixel to the right of each sixteen.
+    u32 beyond[ROWS] = {};
 #pragma unroll
     for (u32 row = 0; row <= ROWS; row++) {
-        // The last row stands in for the row below it, which adds nothing to the gradient.
-        u32 at = min(top + row, geometry.height - 1) * geometry.pitch;
-        current[row].load(job.picture + at + x);
+        // Rows past the bottom edge stay zero.
+        if (top + row >= geometry.height) break;
+        u32 at = (top + row) * geometry.pitch + x;
+        current[row].load(job.picture + at);
         if (row == ROWS) break;
-        before[row].load(previous + at + x);
-        beyond[row] = __ldg(job.picture + at + min(x + 16, geometry.width - 1));
+        before[row].load(previous + at);
+        if (!is_at_edge) beyond[row] = __ldg(job.picture + at + 16);
     }
     Sums sums = {0, 0};
 #pragma unroll
     for (u32 row = 0; row < ROWS; row++) {
+#pragma unroll
+        for (u32 i = 0; i < 4; i++) sums.change += __vsadu4(current[row].words[i], before[row].words[i]);
+    }
+#pragma unroll
+    for (u32 row = 0; row < ROWS; row++) {
         if (top + row >= geometry.height) break;
-        u32 after = is_at_edge ? 0 : beyond[row];
-        sums.gradient_energy -= is_at_edge ? beyond[row] * beyond[row] : 0;
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) {
-            u32 word = current[row].words[i];
-            u32 below = current[row + 1].words[i];
-            u32 right = __funnelshift_r(word, i < 3 ? current[row].words[i + 1] : after, 8);
-            sums.gradient_energy = add_squares(sums.gradient_energy, __vabsdiffu4(word, right));
-            sums.gradient_energy = add_squares(sums.gradient_energy, __vabsdiffu4(word, below));
-            sums.change += __vsadu4(word, before[row].words[i]);
-#pragma unroll
-            for (u32 k = 0; k < 4; k++) {
-                u8 *bin = reinterpret_cast<u8 *>(bins) + byte_of(word, k) * (4 * COPIES);
-                atomicAdd(reinterpret_cast<u32 *>(bin), 1);
-            }
+        for (u32 i = 0; i < 16; i++) {
+            u32 level = current[row].at(i);
+            u32 right = i < 15 ? current[row].at(i + 1) : beyond[row];
+            sums.products += level * (right + current[row + 1].at(i));
+            u8 *bin = reinterpret_cast<u8 *>(bins) + level * (4 * COPIES);
+            atomicAdd(reinterpret_cast<u32 *>(bin), 1);
         }
     }
     return sums;
@@ -116,7 +129,8 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
     u32 tiles_across = geometry.pitch / CELL;
     u32 tasks_across = (tiles_across + TILES - 1) / TILES;
     u32 tasks = tasks_across * ((geometry.height + CELL - 1) / CELL);
-    u64 gradient_energy = 0;
+    // A thread's share can be negative. It wraps, and the total is right.
+    u64 gradient_energy = -sum_edge_squares(geometry, job.picture);
 
     for (u32 task = blockIdx.x, half = 0; task < tasks; task += gridDim.x, half ^= 1) {
         u32 first_tile = task % tasks_across * TILES;
@@ -125,7 +139,7 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
         u32 top = tile_row * CELL + ROWS * warp();
         Sums sums = {0, 0};
         if (x < geometry.width) sums = measure(geometry, job, x, top, bins + lane() % COPIES);
-        gradient_energy += sums.gradient_energy;
+        gradient_energy -= 2ull * sums.products;
         u32 change = sums.change + __shfl_xor_sync(ALL_LANES, sums.change, 1);
         if (lane() % 2 == 0) changes_by_warp[half][warp()][lane() / 2] = change;
         __syncthreads();
@@ -136,8 +150,6 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
         }
     }
 
-    gradient_energy = warp_sum(gradient_energy);
-    if (lane() == 0 && gradient_energy) atomicAdd(&totals->gradient_energy, gradient_energy);
     // The thread of bin 0 in block 0 subtracts the zero pixels past the right edge.
     u32 count = leads_grid() ? -(-geometry.width % 16 * geometry.height) : 0;
     // Each thread starts at another copy, which keeps a warp's reads in different banks.
@@ -145,6 +157,8 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
         count += bins[threadIdx.x * COPIES + (i + threadIdx.x * COPIES / WARP) % COPIES];
     }
     if (count) atomicAdd(&totals->histogram[threadIdx.x], count);
+    gradient_energy = warp_sum(gradient_energy + (u64)count * (4 * threadIdx.x * threadIdx.x));
+    if (lane() == 0 && gradient_energy) atomicAdd(&totals->gradient_energy, gradient_energy);
 }
 
 // Moves the totals to the result. The exchange leaves them at zero for the next frame.

@@ -1,7 +1,8 @@
-// The `tensor` branch, which makes a network's input. It resizes the picture bilinearly into the
-// middle of an NCHW tensor. The host writes the letterbox's padding around it, once for each slot.
+// The bilinear filter of the tensors' kernels. It resizes the picture into the middle of a tensor.
+// The host writes the padding around that, once for each slot.
 #pragma once
-#include "stage.cuh"
+#include "readers.cuh"
+#include "tensor_output.cuh"
 
 // The fractional bits of a tap's weight.
 constexpr u32 WEIGHT_BITS = 11;
@@ -11,121 +12,102 @@ constexpr u32 WEIGHT_BITS = 11;
 struct __align__(4) Tap {
     u16 first;
     u16 weight;
+
+    // A tap on the last pixel has no weight, and no second pixel to read.
+    __device__ u32 second() const { return first + (weight ? 1 : 0); }
 };
 ASSERT_SIZE(Tap, 4);
 ASSERT_FIELD(Tap, first, 0, 2);
 ASSERT_FIELD(Tap, weight, 2, 2);
 
+struct Taps {
+    const Tap *columns;
+    const Tap *rows;
+    u32 blends_columns;  // Zero if no column's tap has a weight, as when the width is divided by 3.
+    u32 unused;          // Explicit padding.
+};
+ASSERT_SIZE(Taps, 24);
+ASSERT_FIELD(Taps, columns, 0, 8);
+ASSERT_FIELD(Taps, rows, 8, 8);
+ASSERT_FIELD(Taps, blends_columns, 16, 4);
+ASSERT_FIELD(Taps, unused, 20, 4);
+
+// The argument of a bilinear kernel that reads words in device memory.
 struct TensorParams {
     Stage stage;
-    Geometry geometry;
-    const Tap *taps;  // `inner_width` columns, then `inner_height` rows.
-    u32 width, height;                         // The size of the whole tensor.
-    u32 left, top, inner_width, inner_height;  // The rectangle that the picture fills.
-    u32 is_f32, on_device;
-    float scale[3], bias[3];
+    TensorOutput output;
+    Taps taps;
+    Reading reading;
 };
-ASSERT_SIZE(TensorParams, 104);
+ASSERT_SIZE(TensorParams, 160);
 ASSERT_FIELD(TensorParams, stage, 0, 24);
-ASSERT_FIELD(TensorParams, geometry, 24, 16);
-ASSERT_FIELD(TensorParams, taps, 40, 8);
-ASSERT_FIELD(TensorParams, width, 48, 4);
-ASSERT_FIELD(TensorParams, height, 52, 4);
-ASSERT_FIELD(TensorParams, left, 56, 4);
-ASSERT_FIELD(TensorParams, top, 60, 4);
-ASSERT_FIELD(TensorParams, inner_width, 64, 4);
-ASSERT_FIELD(TensorParams, inner_height, 68, 4);
-ASSERT_FIELD(TensorParams, is_f32, 72, 4);
-ASSERT_FIELD(TensorParams, on_device, 76, 4);
-ASSERT_FIELD(TensorParams, scale, 80, 12);
-ASSERT_FIELD(TensorParams, bias, 92, 12);
+ASSERT_FIELD(TensorParams, output, 24, 72);
+ASSERT_FIELD(TensorParams, taps, 96, 24);
+ASSERT_FIELD(TensorParams, reading, 120, 40);
 
-// The level of the letterbox's padding.
-constexpr float PADDING = 114;
-// A warp takes this many rows of its columns at a time.
-constexpr u32 ROWS = 4;
-
-// Blends four pixels into one level for each channel. `upper` and `lower` are the offsets of two
-// rows. The arithmetic is in integers, rounded to 8 bits, so that it matches the CPU backend.
-__device__ inline void blend(const u32 *rgb, u32 upper, u32 lower, Tap column, u32 row_weight,
-                             float (&levels)[3]) {
+// Blends the pixels at the upper left, upper right, lower left and lower right. The arithmetic is in
+// integers, rounded to 8 bits, so that it matches the CPU backend.
+__device__ inline u32 blend(const uint3 (&pixels)[4], u32 right_weight, u32 lower_weight) {
     constexpr u32 ONE = 1 << WEIGHT_BITS;
-    // A tap on the last column has no weight, and no second pixel to read.
-    u32 left = column.first;
-    u32 right = left + (column.weight ? 1 : 0);
-    u32 pixels[4] = {__ldg(rgb + (upper + left)), __ldg(rgb + (upper + right)),
-                     __ldg(rgb + (lower + left)), __ldg(rgb + (lower + right))};
-    u32 weights[4] = {(ONE - column.weight) * (ONE - row_weight),
-                      column.weight * (ONE - row_weight), (ONE - column.weight) * row_weight,
-                      column.weight * row_weight};
+    u32 weights[4] = {(ONE - right_weight) * (ONE - lower_weight), right_weight * (ONE - lower_weight),
+                      (ONE - right_weight) * lower_weight, right_weight * lower_weight};
+    uint3 sum = make_uint3(ONE * ONE / 2, ONE * ONE / 2, ONE * ONE / 2);
 #pragma unroll
-    for (u32 channel = 0; channel < 3; channel++) {
-        u32 sum = ONE * ONE / 2;
-#pragma unroll
-        for (u32 i = 0; i < 4; i++) sum += byte_of(pixels[i], channel) * weights[i];
-        levels[channel] = __uint_as_float(BIAS_BITS + (sum >> 2 * WEIGHT_BITS)) - BIAS;
+    for (u32 i = 0; i < 4; i++) {
+        sum.x += pixels[i].x * weights[i];
+        sum.y += pixels[i].y * weights[i];
+        sum.z += pixels[i].z * weights[i];
     }
+    constexpr u32 SHIFT = 2 * WEIGHT_BITS;
+    return word_of(make_uint3(sum.x >> SHIFT, sum.y >> SHIFT, sum.z >> SHIFT));
 }
 
-__device__ inline void convert(float value, float &element) { element = value; }
-__device__ inline void convert(float value, u16 &half) {
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
-}
-
-// Resizes the picture into the tensor. Each thread writes a group of COUNT adjacent elements in each
-// plane. With pairs of f16, a warp's store fills a whole 128-byte line, but the pairs are aligned
-// only if the tensor's width is even.
-template <class Element, u32 COUNT>
-__device__ void resize_into(const TensorParams &params, const u32 *rgb, u8 *tensor) {
-    struct __align__(sizeof(Element) * COUNT) Group {
-        Element elements[COUNT];
-    };
-    u32 first_group = params.left / COUNT;
-    u32 groups = (params.left + params.inner_width + COUNT - 1) / COUNT - first_group;
-    u32 tasks_across = (groups + WARP - 1) / WARP;
-    u32 tasks = tasks_across * ((params.inner_height + ROWS - 1) / ROWS);
-    u32 row_groups = params.width / COUNT;
-    u32 plane_groups = row_groups * params.height;
-
-    for (u32 task = first_warp_task(); task < tasks; task += warps_in_grid()) {
-        u32 group = task % tasks_across * WARP + lane();
-        u32 top = task / tasks_across * ROWS;
-        if (group >= groups) continue;
-        u32 x = (first_group + group) * COUNT - params.left;
-        Tap columns[COUNT];
+// Fills a segment from the two rows that `row` selects. Each row has `word(x)`, which returns a pixel
+// as a word, and `levels(x)`, which returns its red, green and blue.
+template <class Row>
+__device__ void fill_bilinear(const Segment &segment, const Taps &taps, Tap row, const Row &upper,
+                              const Row &lower) {
+    if (!taps.blends_columns && !row.weight) {
+        // All of a lane's pixels are read before any is stored, so that the loads overlap.
+        u32 words[SEGMENT / WARP];
 #pragma unroll
-        for (u32 k = 0; k < COUNT; k++)
-            columns[k] = params.taps[min(x + k, params.inner_width - 1)];
-#pragma unroll 2
-        for (u32 y = top; y < min(top + ROWS, params.inner_height); y++) {
-            Tap row = params.taps[params.inner_width + y];
-            u32 upper = row.first * params.geometry.pitch;
-            u32 lower = upper + (row.weight ? params.geometry.pitch : 0);
-            float levels[COUNT][3];
-#pragma unroll
-            for (u32 k = 0; k < COUNT; k++)
-                blend(rgb, upper, lower, columns[k], row.weight, levels[k]);
-            u32 at = (params.top + y) * row_groups + first_group + group;
-#pragma unroll
-            for (u32 channel = 0; channel < 3; channel++) {
-                Group written;
-#pragma unroll
-                for (u32 k = 0; k < COUNT; k++) {
-                    float level = x + k < params.inner_width ? levels[k][channel] : PADDING;
-                    // A fused multiply-add would round differently from the CPU backend.
-                    float scaled = __fmul_rn(level, params.scale[channel]);
-                    convert(__fadd_rn(scaled, params.bias[channel]), written.elements[k]);
-                }
-                reinterpret_cast<Group *>(tensor)[channel * plane_groups + at] = written;
-            }
+        for (u32 turn = 0; turn < SEGMENT / WARP; turn++) {
+            u32 column = segment.x + min(turn * WARP + lane(), segment.count - 1);
+            words[turn] = upper.word(taps.columns[column].first);
         }
+#pragma unroll
+        for (u32 turn = 0; turn < SEGMENT / WARP; turn++) {
+            segment.pixels[turn * WARP + lane()] = words[turn];
+        }
+        return;
+    }
+#pragma unroll 1
+    for (u32 index = lane(); index < segment.count; index += WARP) {
+        Tap column = taps.columns[segment.x + index];
+        uint3 pixels[4] = {upper.levels(column.first), upper.levels(column.second()),
+                           lower.levels(column.first), lower.levels(column.second())};
+        segment.pixels[index] = blend(pixels, column.weight, row.weight);
     }
 }
 
-__device__ inline void write_tensor(const TensorParams &params, const Job &job) {
-    const u32 *rgb = reinterpret_cast<const u32 *>(job.picture + params.geometry.rgb_offset);
-    u8 *tensor = (params.on_device ? job.picture : job.results) + params.stage.result_offset;
-    if (params.is_f32) resize_into<float, 1>(params, rgb, tensor);
-    else if (params.width % 2) resize_into<u16, 1>(params, rgb, tensor);
-    else resize_into<u16, 2>(params, rgb, tensor);
+// One row of a picture in device memory.
+template <class Reader>
+struct RowOfWords {
+    const Reader &reader;
+    u32 y;
+
+    __device__ u32 word(u32 x) const { return reader.at(x, y); }
+    __device__ uint3 levels(u32 x) const { return channels_of(word(x)); }
+};
+
+// Makes a tensor from words in device memory. `Reader` is one of the structs in readers.cuh.
+template <class Reader>
+__device__ void resize_words(const TensorParams &params, const Job &job) {
+    Reader reader(params.reading, job);
+    write_segments(params.stage, params.output, job, [&](const Segment &segment) {
+        Tap row = params.taps.rows[segment.y];
+        RowOfWords<Reader> upper = {reader, row.first};
+        RowOfWords<Reader> lower = {reader, row.second()};
+        fill_bilinear(segment, params.taps, row, upper, lower);
+    });
 }

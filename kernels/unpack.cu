@@ -7,23 +7,30 @@ template <class Format>
 struct ByRuns {
     static constexpr u32 BLOCKS = 4;
 
-    __device__ static void convert(const Window &frame, const Conversion &conversion,
-                                   Canvas &canvas) {
+    __device__ static void convert(const UnpackParams &params, const Window &frame,
+                                   const Conversion &conversion, Canvas &canvas) {
         __shared__ typename Format::Tiles tiles[WARPS];
         u32 runs_across = (frame.width + RUN - 1) / RUN;
-        u32 runs = runs_across * ((frame.rows + Format::ROWS - 1) / Format::ROWS);
+        u32 runs = runs_across * params.row_group_count;
 
         for (u32 run = first_warp_task(); run < runs; run += warps_in_grid()) {
             u32 left = run % runs_across * RUN;
-            u32 top = run / runs_across * Format::ROWS;
-            Window window = {frame.frame, frame.planes, left, top,
-                             min(RUN, frame.width - left), frame.rows - top};
+            RowGroup group = params.row_groups[run / runs_across];
+            Window window = {frame.frame, frame.planes, left, group.top,
+                             min(RUN, frame.width - left), frame.rows - group.top};
             Format format;
             format.read(window, tiles[warp()]);
+            if (group.kept) {
+                // The copy is as far from a multiple of 16 as the frame is.
+                Window copy = window;
+                copy.frame = params.kept_frame + (u64)frame.frame % 16;
+                format.keep(copy, group.kept, tiles[warp()]);
+            }
+            if (!canvas.has_planes()) continue;
             __syncwarp();
 #pragma unroll
             for (u32 row = 0; row < Format::ROWS; row++) {
-                canvas.put_run(left, top + row, window.width, [&](u32 turn) {
+                canvas.put_run(left, group.top + row, window.width, [&](u32 turn) {
                     return format.quad(tiles[warp()], conversion, row, turn);
                 });
             }
@@ -31,6 +38,11 @@ struct ByRuns {
         }
     }
 };
+
+// The whole first stage if every branch reads the capture buffer itself. It only relays the job.
+extern "C" __global__ void __launch_bounds__(BLOCK) unpack_nothing(UnpackParams params) {
+    run_pass(params, [](const Job &, Canvas &) {});
+}
 
 // The host finds a kernel by the name of its pixel format.
 UNPACK(yuyv, ByRuns<Packed422<0x6420, 0x51, 0x73>>)

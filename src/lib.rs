@@ -54,7 +54,8 @@ pub use backend::custom::{Enqueue, Kernel, Plain};
 pub use backend::{Backend, Submit, Wait};
 pub use base::error::{Error, ErrorKind};
 pub use image::{
-    Gamma, Letterbox, Matrix, Padding, PixelFormat, Range, TensorMemory, TensorSpec, TensorType,
+    ChannelOrder, Filter, Fit, Flip, Gamma, Letterbox, Matrix, Padding, PixelFormat, Range,
+    TensorLayout, TensorMemory, TensorSpec, TensorType,
 };
 #[cfg(feature = "flags")]
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
-use super::{Gamma, Matrix, Packing, PixelFormat, Range, View};
+use super::{Gamma, Lens, Matrix, Packing, PixelFormat, Range, View};
 use crate::base::error::{Error, Result};
 use crate::base::named::named_enum;
 
@@ -87,6 +87,8 @@ pub(crate) struct FrameFormat {
     is_range_stated: bool,
     /// The curve that raw samples are encoded with.
     pub(crate) gamma: Gamma,
+    /// The lens whose distortion is removed. The view is then one of the corrected frame.
+    pub(crate) lens: Option<Lens>,
     pub(crate) view: View,
     planes: Vec<Plane>,
 }
@@ -135,6 +137,7 @@ impl FrameFormat {
             is_matrix_stated: false,
             is_range_stated: false,
             gamma: Gamma::Linear,
+            lens: None,
             view,
             planes,
         })
@@ -175,8 +178,14 @@ impl FrameFormat {
         Self { width, height, planes, view, ..*self }
     }
 
-    /// Sets the crop and the rotation, unless the crop is too small or lies outside the frame.
+    /// Sets the view, unless its crop is too small or lies outside the frame, or it has no such rotation.
     pub(crate) fn with_view(self, view: View) -> Result<Self> {
+        if !View::ROTATIONS.contains(&view.rotation) {
+            return Err(Error::settings(format!(
+                "the picture cannot be rotated by {} degrees: give --rotate 0, 90, 180 or 270",
+                view.rotation
+            )));
+        }
         let View { left, top, width, height, .. } = view;
         let fits = |start: u32, length: u32, whole: u32| {
             SIDES.contains(&length) && start.checked_add(length).is_some_and(|end| end <= whole)
@@ -267,6 +276,11 @@ impl FrameFormat {
 
     pub(crate) fn planes(&self) -> &[Plane] {
         &self.planes
+    }
+
+    /// Returns the bytes of all the planes, without their padding.
+    pub(crate) fn sample_bytes(&self) -> usize {
+        self.planes.iter().map(|plane| plane.rows * plane.row_bytes).sum()
     }
 
     pub(crate) fn frame_bytes(&self) -> usize {

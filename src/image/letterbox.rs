@@ -1,193 +1,51 @@
-//! The shape of a network's input, and how a frame is fitted into it.
+//! Which part of the picture a tensor shows, and where in the tensor that part lies.
 
-use bytemuck::{Pod, Zeroable};
-use half::f16;
-
-use super::View;
+use super::view::{Affine, transform};
+use super::{Fit, FrameFormat, Lens, Region, TensorSpec, View};
 use crate::base::error::{Error, Result};
-use crate::base::named::named_enum;
 
-const MAX_SIDE: u32 = 4096;
-const PADDING_LEVEL: u8 = 114;
-
-named_enum! {
-    /// The type of a tensor's elements.
-    pub enum TensorType as "tensor type" {
-        /// IEEE half precision.
-        F16 = "f16" | "fp16" | "float16",
-        /// IEEE single precision.
-        F32 = "f32" | "fp32" | "float32",
-    }
-}
-
-named_enum! {
-    /// Where a tensor is written.
-    pub enum TensorMemory as "tensor memory" {
-        /// Mapped host memory, which the consumer reads in place.
-        Host = "host",
-        /// The GPU's own memory.
-        Device = "device",
-    }
-}
-
-impl TensorType {
-    pub(crate) fn bytes(self) -> usize {
-        match self {
-            Self::F16 => 2,
-            Self::F32 => 4,
-        }
-    }
-}
-
-/// What the `tensor` branch makes: 1×3×H×W, RGB, the frame centred on a padding of grey.
+/// Where the picture lies in a tensor, whatever the tensor's [`Fit`].
 ///
-/// The default is 640×640, `f16`, scaled to 0..1, in host memory.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct TensorSpec {
-    pub(crate) width: u32,
-    pub(crate) height: u32,
-    pub(crate) element: TensorType,
-    pub(crate) memory: TensorMemory,
-    pub(crate) mean: [f32; 3],
-    pub(crate) deviation: [f32; 3],
-}
-
-impl Default for TensorSpec {
-    fn default() -> Self {
-        Self::new(640, 640)
-    }
-}
-
-impl TensorSpec {
-    /// A tensor of this size. Each side can be 1 to 4096.
-    pub fn new(width: u32, height: u32) -> Self {
-        Self {
-            width,
-            height,
-            element: TensorType::F16,
-            memory: TensorMemory::Host,
-            mean: [0.0; 3],
-            deviation: [1.0; 3],
-        }
-    }
-
-    /// Sets the type of the elements.
-    pub fn element(self, element: TensorType) -> Self {
-        Self { element, ..self }
-    }
-
-    /// Sets where the tensor is written.
-    pub fn memory(self, memory: TensorMemory) -> Self {
-        Self { memory, ..self }
-    }
-
-    /// Makes each element `(level / 255 - mean) / deviation`, for red, green and blue. Both are
-    /// on the scale of 0 to 1, and values beyond 2 are refused.
-    pub fn normalize(self, mean: [f32; 3], deviation: [f32; 3]) -> Self {
-        Self { mean, deviation, ..self }
-    }
-
-    /// Refuses a size outside the limits, and a normalization that gives no finite numbers.
-    pub(crate) fn check(&self) -> Result<()> {
-        if ![self.width, self.height].iter().all(|side| (1..=MAX_SIDE).contains(side)) {
-            return Err(Error::settings(format!(
-                "a tensor of {}x{} is outside the limits: each side of --tensor-size can be 1 \
-                 to {MAX_SIDE}",
-                self.width, self.height
-            )));
-        }
-        let fits_f16 = |channel, level| f16::from_f32(self.value(channel, level)).is_finite();
-        let is_usable = |channel: usize| {
-            // A larger value was most likely given on the scale of 0 to 255, by mistake.
-            let is_on_scale = self.mean[channel].abs() <= 2.0 && self.deviation[channel] <= 2.0;
-            is_on_scale
-                && self.deviation[channel] > 0.0
-                && fits_f16(channel, 0)
-                && fits_f16(channel, 255)
-        };
-        if !(0..3).all(is_usable) {
-            return Err(Error::settings(format!(
-                "a mean of {:?} and a deviation of {:?} give no usable tensor: state both on the \
-                 scale of 0 to 1, with deviations above 0",
-                self.mean, self.deviation
-            )));
-        }
-        Ok(())
-    }
-
-    /// Returns the factor of each channel in `element = level × scale + bias`.
-    pub(crate) fn scale(&self) -> [f32; 3] {
-        self.deviation.map(|deviation| 1.0 / (255.0 * deviation))
-    }
-
-    pub(crate) fn bias(&self) -> [f32; 3] {
-        [0, 1, 2].map(|channel| -self.mean[channel] / self.deviation[channel])
-    }
-
-    /// Returns the element for a `level` in one channel.
-    pub(crate) fn value(&self, channel: usize, level: u8) -> f32 {
-        f32::from(level) * self.scale()[channel] + self.bias()[channel]
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        3 * self.width as usize * self.height as usize * self.element.bytes()
-    }
-
-    /// Returns a whole tensor of padding. A slot gets it once, and frames overwrite only the
-    /// middle.
-    pub(crate) fn padding(&self) -> Vec<u8> {
-        let count = self.width as usize * self.height as usize;
-        let plane = |channel| {
-            let value = self.value(channel, PADDING_LEVEL);
-            match self.element {
-                TensorType::F16 => f16::from_f32(value).to_ne_bytes().repeat(count),
-                TensorType::F32 => value.to_ne_bytes().repeat(count),
-            }
-        };
-        [0, 1, 2].map(plane).concat()
-    }
-}
-
-/// Where a frame lies in its tensor: `tensor = frame × scale + offset`. The frame is the picture
-/// as it was cropped and rotated. Points count from the corner of the first pixel.
+/// The *frame* here is the picture as it was undistorted, cropped, rotated and flipped. The tensor
+/// shows the part of it that starts at [`origin`](Self::origin), so that
+/// `tensor = (frame - origin) × scale + offset`. Points count from the corner of the first pixel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Letterbox {
     view: View,
-    /// The width and height of the scaled picture, without the padding.
+    lens: Option<Lens>,
+    /// The part of the picture that is resized.
+    pub(crate) shown: Region,
+    /// The width and height of that part once it is resized, without the padding.
     pub(crate) inner: (u32, u32),
     offset: (u32, u32),
 }
 
-/// The fractional bits of a [`Tap`]'s weight.
-pub(crate) const WEIGHT_BITS: u32 = 11;
-
-/// The bilinear filter for one output column or row: the first of the two pixels that it blends,
-/// and the second's weight. On the last pixel the weight is zero.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub(crate) struct Tap {
-    pub(crate) first: u16,
-    pub(crate) weight: u16,
-}
-
 impl Letterbox {
-    pub(crate) fn new(view: View, spec: &TensorSpec) -> Self {
-        let ratio = |to: u32, from: u32| f64::from(to) / f64::from(from);
-        let scale = ratio(spec.width, view.width).min(ratio(spec.height, view.height));
-        // Ties go to even, as in the Python that most networks were trained with.
-        let scaled = |side: u32| ((f64::from(side) * scale).round_ties_even() as u32).max(1);
-        let width = scaled(view.width);
-        let height = scaled(view.height);
-        let left = (spec.width - width) / 2;
-        let top = (spec.height - height) / 2;
-        Self { view, inner: (width, height), offset: (left, top) }
+    /// Fits the picture into the tensor. Fails if the tensor's region is not inside the picture.
+    pub(crate) fn new(frame: &FrameFormat, spec: &TensorSpec) -> Result<Self> {
+        let region = region_in(frame.view.picture_size(), spec)?;
+        let tensor_size = (spec.width, spec.height);
+        let region_size = (region.width, region.height);
+        let mut shown = region;
+        let mut inner = tensor_size;
+        match spec.fit {
+            Fit::Letterbox => inner = largest_within(tensor_size, region_size),
+            Fit::Stretch => {}
+            Fit::Crop => {
+                (shown.width, shown.height) = largest_within(region_size, tensor_size);
+                shown.left += (region.width - shown.width) / 2;
+                shown.top += (region.height - shown.height) / 2;
+            }
+        }
+        let offset = ((spec.width - inner.0) / 2, (spec.height - inner.1) / 2);
+        Ok(Self { view: frame.view, lens: frame.lens, shown, inner, offset })
     }
 
-    /// Returns the tensor pixels for each frame pixel, across and down. The two differ only by
-    /// rounding.
+    /// Returns the tensor pixels for each frame pixel, across and down. Unless the picture is
+    /// stretched, the two differ only by rounding.
     pub fn scale(&self) -> (f32, f32) {
-        let across = self.inner.0 as f32 / self.view.width as f32;
-        let down = self.inner.1 as f32 / self.view.height as f32;
+        let across = self.inner.0 as f32 / self.shown.width as f32;
+        let down = self.inner.1 as f32 / self.shown.height as f32;
         (across, down)
     }
 
@@ -196,43 +54,92 @@ impl Letterbox {
         self.offset
     }
 
+    /// Returns the left and top edge of the part of the frame that the tensor shows. They are zero
+    /// unless the tensor has a region, or [`Fit::Crop`].
+    pub fn origin(&self) -> (u32, u32) {
+        (self.shown.left, self.shown.top)
+    }
+
     /// Maps a point of the tensor, such as a box's corner, back to the frame.
     pub fn to_frame(&self, x: f32, y: f32) -> (f32, f32) {
         let (scale_x, scale_y) = self.scale();
-        ((x - self.offset.0 as f32) / scale_x, (y - self.offset.1 as f32) / scale_y)
+        let x = (x - self.offset.0 as f32) / scale_x + self.shown.left as f32;
+        let y = (y - self.offset.1 as f32) / scale_y + self.shown.top as f32;
+        (x, y)
     }
 
-    /// Maps a point of the tensor back to the sensor's pixels, before the crop and the rotation.
+    /// Maps a point of the tensor back to the sensor's pixels, as
+    /// [`Frame::to_sensor`](crate::Frame::to_sensor) does for a point of the frame.
     pub fn to_sensor(&self, x: f32, y: f32) -> (f32, f32) {
         let (x, y) = self.to_frame(x, y);
-        self.view.to_sensor(x, y)
+        picture_to_sensor(&self.view, self.lens.as_ref(), x, y)
     }
 
-    /// Returns the taps of the columns, then those of the rows.
-    pub(crate) fn taps(&self) -> Vec<Tap> {
-        let columns = taps_along(self.view.width, self.inner.0);
-        let rows = taps_along(self.view.height, self.inner.1);
-        columns.chain(rows).collect()
+    /// Returns whether [`to_sensor`](Self::to_sensor) only scales and shifts each axis. A lens and a
+    /// quarter turn do more.
+    pub fn is_aligned_with_sensor(&self) -> bool {
+        self.lens.is_none() && !self.view.orientation().is_transposed
+    }
+
+    /// Returns the map from a point of the tensor to the whole frame, before the crop. That frame is
+    /// the sensor's, unless it is undistorted.
+    pub(crate) fn affine(&self) -> Affine {
+        let step_x = f64::from(self.shown.width) / f64::from(self.inner.0);
+        let step_y = f64::from(self.shown.height) / f64::from(self.inner.1);
+        let left = f64::from(self.shown.left) - step_x * f64::from(self.offset.0);
+        let top = f64::from(self.shown.top) - step_y * f64::from(self.offset.1);
+        self.view.affine().map(|[by_x, by_y, shift]| {
+            [by_x * step_x, by_y * step_y, by_x * left + by_y * top + shift]
+        })
     }
 }
 
-/// Returns the taps that resize one axis `from` so many pixels `to` so many.
-fn taps_along(from: u32, to: u32) -> impl Iterator<Item = Tap> {
-    (0..to).map(move |index| {
-        let centre = (f64::from(index) + 0.5) * f64::from(from) / f64::from(to) - 0.5;
-        let centre = centre.clamp(0.0, f64::from(from - 1));
-        let fixed = (centre * f64::from(1 << WEIGHT_BITS)).round() as u32;
-        Tap { first: (fixed >> WEIGHT_BITS) as u16, weight: (fixed % (1 << WEIGHT_BITS)) as u16 }
-    })
+/// Maps a point of the picture to the sensor. Returns NaN for a direction behind the camera.
+pub(crate) fn picture_to_sensor(view: &View, lens: Option<&Lens>, x: f32, y: f32) -> (f32, f32) {
+    let in_frame = transform(&view.affine(), x.into(), y.into());
+    let (x, y) = match lens {
+        Some(lens) => lens.to_sensor(in_frame.0, in_frame.1).unwrap_or((f64::NAN, f64::NAN)),
+        None => in_frame,
+    };
+    (x as f32, y as f32)
+}
+
+/// Returns the tensor's region, which by default is the whole picture.
+fn region_in((width, height): (u32, u32), spec: &TensorSpec) -> Result<Region> {
+    let region = spec.region.unwrap_or(Region { left: 0, top: 0, width, height });
+    let fits = |start: u32, length: u32, whole: u32| {
+        length > 0 && start.checked_add(length).is_some_and(|end| end <= whole)
+    };
+    if !fits(region.left, region.width, width) || !fits(region.top, region.height, height) {
+        return Err(Error::settings(format!(
+            "the region {region} is not a part of the picture, which is {width}x{height} after any \
+             crop and rotation: give a region that lies inside it"
+        )));
+    }
+    Ok(region)
+}
+
+/// Returns the largest size that fits within `bounds`, and is a multiple of `shape`.
+fn largest_within(bounds: (u32, u32), shape: (u32, u32)) -> (u32, u32) {
+    let ratio = |to: u32, from: u32| f64::from(to) / f64::from(from);
+    let scale = ratio(bounds.0, shape.0).min(ratio(bounds.1, shape.1));
+    // Ties go to even, as in the Python that most networks were trained with.
+    let scaled = |side: u32| ((f64::from(side) * scale).round_ties_even() as u32).max(1);
+    (scaled(shape.0), scaled(shape.1))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::image::PixelFormat;
+
+    fn frame(size: (u32, u32)) -> FrameFormat {
+        FrameFormat::new(PixelFormat::Grey, size, None).unwrap()
+    }
 
     #[test]
     fn a_box_maps_back_to_the_frame() {
-        let letterbox = Letterbox::new(View::whole((1920, 1080)), &TensorSpec::default());
+        let letterbox = Letterbox::new(&frame((1920, 1080)), &TensorSpec::default()).unwrap();
         assert_eq!(letterbox.offset(), (0, 140));
         assert_eq!(letterbox.to_frame(0.0, 140.0), (0.0, 0.0));
         assert_eq!(letterbox.to_frame(640.0, 500.0), (1920.0, 1080.0));
@@ -240,18 +147,30 @@ mod tests {
 
     #[test]
     fn a_sliver_of_a_frame_keeps_one_row() {
-        assert_eq!(
-            Letterbox::new(View::whole((8192, 16)), &TensorSpec::new(64, 64)).inner,
-            (64, 1)
-        );
+        let letterbox = Letterbox::new(&frame((8192, 16)), &TensorSpec::new(64, 64)).unwrap();
+        assert_eq!(letterbox.inner, (64, 1));
     }
 
     #[test]
-    fn a_normalization_that_gives_no_numbers_is_refused() {
-        for (mean, deviation) in
-            [(0.0, 0.0), (f32::NAN, 1.0), (0.0, -1.0), (0.0, 1e-9), (123.7, 58.4)]
-        {
-            assert!(TensorSpec::default().normalize([mean; 3], [deviation; 3]).check().is_err());
+    fn a_crop_is_centred_in_its_region_and_maps_back_through_a_quarter_turn() {
+        let view = View { rotation: 90, ..View::whole((1920, 1080)) };
+        let frame = frame((1920, 1080)).with_view(view).unwrap();
+        let spec = TensorSpec::new(100, 100).fit(Fit::Crop).region(80, 100, 400, 1000);
+        let letterbox = Letterbox::new(&frame, &spec).unwrap();
+
+        assert_eq!(letterbox.shown, Region { left: 80, top: 400, width: 400, height: 400 });
+        assert_eq!(letterbox.to_frame(100.0, 50.0), (480.0, 600.0));
+        assert_eq!(letterbox.to_sensor(100.0, 50.0), (600.0, 600.0));
+        assert_eq!(transform(&letterbox.affine(), 0.0, 25.0), (500.0, 1000.0));
+        assert!(!letterbox.is_aligned_with_sensor());
+    }
+
+    #[test]
+    fn a_region_outside_the_picture_is_refused() {
+        for [left, top, width, height] in [[1, 0, 64, 32], [0, 0, 0, 5], [0, u32::MAX, 5, 5]] {
+            let spec = TensorSpec::default().region(left, top, width, height);
+            let error = Letterbox::new(&frame((64, 32)), &spec).unwrap_err();
+            assert!(error.to_string().contains("which is 64x32"), "{error}");
         }
     }
 }

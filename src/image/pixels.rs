@@ -128,7 +128,25 @@ impl Component {
     }
 }
 
+/// The least part of a plane's row that holds whole pixels: 2^`shift` of them, in so many `bytes`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Group {
+    pub(crate) shift: u32,
+    pub(crate) bytes: u32,
+}
+
 impl Packing {
+    /// Returns the group of each plane. A raw format has none.
+    pub(crate) fn plane_groups(self) -> Vec<Group> {
+        let mut groups = Vec::new();
+        // Of the components in one plane, the last is the most subsampled.
+        for component in self.components() {
+            groups.truncate(component.plane);
+            groups.push(Group { shift: component.shift_x, bytes: component.step });
+        }
+        groups
+    }
+
     /// Returns the components in the order Y, U, V, or R, G, B. Grey has only the first, and a raw
     /// format has none.
     pub(crate) fn components(self) -> Vec<Component> {
@@ -236,7 +254,7 @@ impl PixelFormat {
     }
 
     /// Returns how many pixels, across and down, share a chroma sample or form a Bayer pattern.
-    pub(super) fn group_size(self) -> (u32, u32) {
+    pub(crate) fn group_size(self) -> (u32, u32) {
         match self.packing() {
             Packing::Packed422 { .. } => (2, 1),
             Packing::Bayer { .. } => (2, 2),

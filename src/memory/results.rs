@@ -2,7 +2,7 @@
 
 use super::loan::Loan;
 use super::slots::Slots;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::plan::{Branch, DevicePicture, Layout, OutputRegion, Totals};
 
 impl Loan {
@@ -34,7 +34,7 @@ impl Loan {
     }
 
     pub(crate) fn device_picture(&self) -> DevicePicture {
-        self.slot().device_picture(self.layout().geometry)
+        self.slot().device_picture(self.layout())
     }
 
     /// Copies a branch's result into `to`, which must have the result's length. Nothing is copied
@@ -47,10 +47,13 @@ impl Loan {
 
     /// Returns a copy of the RGB plane, with four bytes a pixel and the padding of its rows.
     pub(crate) fn copy_rgb_words(&self) -> Result<Vec<u8>> {
+        if !self.layout().keeps_picture {
+            return Err(Error::settings("this pipeline omits the picture: leave out omit_picture"));
+        }
         let geometry = self.layout().geometry;
         let length = 4 * geometry.plane_bytes();
-        // SAFETY: `unpack` is done before any branch, and the slot is not claimed again during the
-        // loan.
+        // SAFETY: a picture that is kept is complete before any branch starts, and the slot is not
+        // claimed again during the loan.
         unsafe { self.slot().copy_picture(geometry.rgb_offset as usize, length) }
     }
 }

@@ -88,10 +88,13 @@ impl Slot {
         block + region.bytes.start as u64
     }
 
-    pub(crate) fn device_picture(&self, geometry: Geometry) -> DevicePicture {
-        let Geometry { width, height, pitch, rgb_offset } = geometry;
-        let luma = self.picture.address();
-        DevicePicture { width, height, pitch, luma, rgb: luma + u64::from(rgb_offset) }
+    /// Returns the picture, whose addresses are zero unless the layout keeps it.
+    pub(crate) fn device_picture(&self, layout: &Layout) -> DevicePicture {
+        let Geometry { width, height, pitch, rgb_offset } = layout.geometry;
+        let address_of = |offset: u32| {
+            if layout.keeps_picture { self.picture.address() + u64::from(offset) } else { 0 }
+        };
+        DevicePicture { width, height, pitch, luma: address_of(0), rgb: address_of(rgb_offset) }
     }
 
     /// Returns whether a custom branch has overwritten the guard bytes around its result.

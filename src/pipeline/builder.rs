@@ -12,7 +12,7 @@ use crate::backend::custom::{CustomBranch, Enqueue, Kernel};
 use crate::backend::{Backend, Submit, Wait};
 use crate::base::error::Result;
 use crate::image::TensorSpec;
-use crate::plan::Branch;
+use crate::plan::{Branch, NamedTensor};
 use crate::source::Source;
 use crate::timing::{MAX_SOURCES, frame_range};
 
@@ -71,8 +71,14 @@ impl Pipeline {
     pub(crate) fn only(mut self, branch: Branch) -> Self {
         self.settings.source = self.settings.source.auto_white_balance(false).auto_exposure(false);
         self.settings.branches = vec![branch];
+        self.settings.named_tensors.clear();
         self.settings.custom_branches.clear();
         self
+    }
+
+    /// Returns the tensors that are described, whether or not the branch `tensor` is on.
+    pub(crate) fn described_tensors(&self) -> Vec<NamedTensor> {
+        Settings { branches: vec![Branch::Tensor], ..self.settings.clone() }.tensors()
     }
 
     /// Runs only these of the built-in branches.
@@ -114,7 +120,7 @@ impl Pipeline {
 
     /// Offers a branch's result as [`Next::Early`](crate::Next::Early) as soon as that branch is done.
     ///
-    /// `branch` is a [`Branch`], or the name of a custom branch. Call this once for each such branch.
+    /// `branch` is a [`Branch`], or the name of a tensor or of a custom branch. Call this once for each such branch.
     pub fn early(mut self, branch: impl AsRef<str>) -> Self {
         let given = branch.as_ref();
         let name = given.parse().map_or(given, |built_in: Branch| built_in.name());
@@ -150,6 +156,40 @@ impl Pipeline {
     /// Describes the tensor that the `tensor` branch makes.
     pub fn tensor(mut self, tensor: TensorSpec) -> Self {
         self.settings.tensor = tensor;
+        self
+    }
+
+    /// Adds a tensor, as a branch with this name. Call it once for each of your networks' inputs.
+    ///
+    /// Named tensors take the place of the one that [`tensor`](Self::tensor) describes, and are made
+    /// whatever the [`branches`](Self::branches) are. A name is a letter and then up to 20 letters,
+    /// digits, `-` and `_`. A pipeline has up to seven branches in all.
+    ///
+    /// ```
+    /// use steadyframe::{Filter, Fit, Pipeline, Source, TensorSpec};
+    ///
+    /// let classifier = TensorSpec::new(224, 224).fit(Fit::Crop).filter(Filter::Antialias);
+    /// let pipeline = Pipeline::new(Source::synthetic())
+    ///     .named_tensor("detector", TensorSpec::new(640, 640))
+    ///     .named_tensor("classifier", classifier);
+    /// pipeline.frames(2).prepare()?.run(|frame| {
+    ///     assert_eq!(frame.named_tensor("classifier").unwrap().shape(), [1, 3, 224, 224]);
+    /// })?;
+    /// # Ok::<(), steadyframe::Error>(())
+    /// ```
+    pub fn named_tensor(mut self, name: impl Into<String>, spec: TensorSpec) -> Self {
+        self.settings.named_tensors.push(NamedTensor { name: name.into(), spec });
+        self
+    }
+
+    /// Says that the consumer does not read the picture, so that only as much of it is written as the
+    /// branches need. That saves most of a frame's memory traffic, and changes no result.
+    ///
+    /// [`Frame::copy_rgb`](crate::Frame::copy_rgb) then fails, and the addresses in
+    /// [`Frame::device_picture`](crate::Frame::device_picture) are zero. A pipeline with a custom
+    /// branch keeps its picture anyway.
+    pub fn omit_picture(mut self, omits_picture: bool) -> Self {
+        self.settings.omits_picture = omits_picture;
         self
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::backend::custom::CustomBranch;
 use crate::backend::{Backend, Submit, Wait};
 use crate::image::TensorSpec;
-use crate::plan::Branch;
+use crate::plan::{Branch, NamedTensor, Work};
 use crate::recording::Destination;
 use crate::source::Source;
 
@@ -32,6 +32,9 @@ pub(crate) struct Settings {
     /// The name of the iceoryx2 service.
     pub(crate) published_as: Option<String>,
     pub(crate) tensor: TensorSpec,
+    /// If there are any, they take the place of `tensor`.
+    pub(crate) named_tensors: Vec<NamedTensor>,
+    pub(crate) omits_picture: bool,
     pub(crate) corner_threshold: u8,
     pub(crate) deadline: Option<Duration>,
     pub(crate) frames: Option<u64>,
@@ -63,6 +66,8 @@ impl Settings {
             end_to_end_deadline: None,
             published_as: None,
             tensor: TensorSpec::default(),
+            named_tensors: Vec::new(),
+            omits_picture: false,
             corner_threshold: 20,
             deadline: None,
             frames: None,
@@ -76,6 +81,24 @@ impl Settings {
             kept_frames: Vec::new(),
             recording: Destination::default(),
             saved_to: None,
+        }
+    }
+
+    /// Returns the tensors that are made.
+    pub(crate) fn tensors(&self) -> Vec<NamedTensor> {
+        if self.named_tensors.is_empty() && self.branches.contains(&Branch::Tensor) {
+            return vec![NamedTensor::unnamed(self.tensor)];
+        }
+        self.named_tensors.clone()
+    }
+
+    pub(crate) fn work(&self) -> Work {
+        Work {
+            branches: self.branches.clone(),
+            tensors: self.tensors(),
+            corner_threshold: self.corner_threshold,
+            // A custom branch may read either plane.
+            keeps_picture: !self.omits_picture || !self.custom_branches.is_empty(),
         }
     }
 

@@ -3,21 +3,24 @@
 //! A slot has two blocks of memory. Parts in brackets are there only if the options ask for them.
 //!
 //! ```text
-//! picture block, in device memory:       luma | RGB | [tensor]
-//! results block, in mapped host memory:  signals | [tensor] | [corners] | [stats] | [custom]...
+//! picture block, in device memory:       [luma | [RGB]] | [tensor]...
+//! results block, in mapped host memory:  signals | [tensor]... | [corners] | [stats] | [custom]...
 //! each custom result:                    guard | result | guard
 //! ```
 //!
-//! The tensor is in one block or the other, as `--tensor-memory` chooses. There are always
+//! Each tensor is in one block or the other, as its `memory` chooses. There are always
 //! [`MAX_STAGES`] signals, however many stages run.
 
 use std::ops::Range;
 
+use super::intermediate::Intermediate;
 use super::outputs::{Geometry, Signal, Totals};
+use super::routing::{Routing, TensorInput};
 use super::stages::{self, Branch};
+use super::tensors::{NamedTensor, TensorPlan};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
-use crate::image::{CELL, FrameFormat, Letterbox, TensorMemory, TensorSpec};
+use crate::image::{CELL, FrameFormat, TensorMemory, TensorSpec};
 
 /// Every output starts at a multiple of this. It therefore shares no cache line with the output
 /// before it, and is aligned for the widest store.
@@ -67,14 +70,29 @@ pub(crate) struct Preset {
     pub(crate) bytes: Vec<u8>,
 }
 
+/// The built-in work that is asked for.
+#[derive(Clone, Debug)]
+pub(crate) struct Work {
+    /// Says whether `corners` and `stats` are on.
+    pub(crate) branches: Vec<Branch>,
+    pub(crate) tensors: Vec<NamedTensor>,
+    pub(crate) corner_threshold: u8,
+    /// Whether anything but the built-in branches may read the picture.
+    pub(crate) keeps_picture: bool,
+}
+
 /// The stages of one source's frames, with their settings and the places of their outputs.
 #[derive(Clone, Debug)]
 pub(crate) struct Layout {
     /// The format of the capture buffers.
     pub(crate) frame: FrameFormat,
     pub(crate) geometry: Geometry,
-    pub(crate) tensor: TensorSpec,
-    pub(crate) letterbox: Letterbox,
+    pub(crate) intermediate: Option<Intermediate>,
+    pub(crate) routing: Routing,
+    /// Whether the consumer may read the picture.
+    pub(crate) keeps_picture: bool,
+    /// The tensors are the first branches, so tensor `i` has region `i`.
+    pub(crate) tensors: Vec<TensorPlan>,
     pub(crate) corner_threshold: u8,
     /// One region for each branch, in the order of their stages: region `i` belongs to stage `i + 1`.
     pub(crate) regions: Vec<OutputRegion>,
@@ -85,52 +103,97 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    /// Lays out `unpack` and the given built-in branches. Fails if a setting is out of range.
+    /// Lays out the whole picture and the given built-in branches, with at most one tensor.
     pub(crate) fn new(
         frame: FrameFormat,
         branches: &[Branch],
         tensor: TensorSpec,
         corner_threshold: u8,
     ) -> Result<Self> {
-        tensor.check()?;
-        stages::check_corner_threshold(corner_threshold)?;
+        let tensor = branches.contains(&Branch::Tensor).then(|| NamedTensor::unnamed(tensor));
+        let tensors = tensor.into_iter().collect();
+        let work =
+            Work { branches: branches.into(), tensors, corner_threshold, keeps_picture: true };
+        Self::for_work(frame, &work)
+    }
+
+    /// Lays out `unpack` and the built-in branches. Fails if a setting is out of range.
+    pub(crate) fn for_work(frame: FrameFormat, work: &Work) -> Result<Self> {
+        stages::check_corner_threshold(work.corner_threshold)?;
+        let tensors = work.tensors.iter().map(|tensor| TensorPlan::new(tensor, &frame));
+        let tensors = tensors.collect::<Result<Vec<_>>>()?;
+        let intermediate = Intermediate::of(&frame)?;
+        let routing = if work.keeps_picture {
+            Routing::WHOLE_PICTURE
+        } else {
+            let needs_luma = stages::luma_readers(&work.branches).next().is_some();
+            Routing::least(&frame, intermediate.as_ref(), &tensors, needs_luma)
+        };
 
         let geometry = picture_geometry(&frame);
-        let letterbox = Letterbox::new(frame.view, &tensor);
+        let picture_bytes = match routing {
+            Routing { writes_rgb: true, .. } => geometry.total_bytes(),
+            Routing { writes_luma: true, .. } => geometry.luma_bytes_with_margin(),
+            // A block cannot be empty.
+            _ => ALIGNMENT,
+        };
         let mut layout = Self {
             frame,
             geometry,
-            tensor,
-            letterbox,
-            corner_threshold,
+            intermediate,
+            routing,
+            keeps_picture: work.keeps_picture,
+            tensors,
+            corner_threshold: work.corner_threshold,
             regions: Vec::new(),
-            picture_bytes: geometry.total_bytes(),
+            picture_bytes,
             result_bytes: MAX_STAGES * size_of::<Signal>(),
         };
-        for branch in stages::in_stage_order(branches) {
-            layout.add_built_in_region(branch);
+        for NamedTensor { name, spec } in &work.tensors {
+            let on_device = spec.memory == TensorMemory::Device;
+            layout.add_built_in_region(name, Branch::Tensor, spec.bytes(), on_device);
+        }
+        for branch in stages::luma_readers(&work.branches) {
+            let word_per_cell = size_of::<u32>() * geometry.cell_count();
+            let totals = if branch == Branch::Stats { size_of::<Totals>() } else { 0 };
+            layout.add_built_in_region(branch.name(), branch, totals + word_per_cell, false);
         }
         Ok(layout)
     }
 
-    fn add_built_in_region(&mut self, branch: Branch) {
-        let word_per_cell = size_of::<u32>() * self.geometry.cell_count();
-        let length = match branch {
-            Branch::Tensor => self.tensor.bytes(),
-            Branch::Corners => word_per_cell,
-            Branch::Stats => size_of::<Totals>() + word_per_cell,
-        };
-        let on_device = branch == Branch::Tensor && self.tensor.memory == TensorMemory::Device;
+    fn add_built_in_region(&mut self, name: &str, branch: Branch, length: usize, on_device: bool) {
         let block_bytes = if on_device { &mut self.picture_bytes } else { &mut self.result_bytes };
         let start = block_bytes.next_multiple_of(ALIGNMENT);
         *block_bytes = start + length;
         self.regions.push(OutputRegion {
-            name: branch.to_string(),
+            name: name.into(),
             branch: Some(branch),
             is_early: false,
             on_device,
             bytes: start..start + length,
         });
+    }
+
+    /// Returns the part of the frame that `unpack` converts, as a frame of its own.
+    pub(crate) fn unpacked_part(&self) -> FrameFormat {
+        match &self.intermediate {
+            Some(intermediate) => intermediate.frame.part_in_view(),
+            None => self.frame.part_in_view(),
+        }
+    }
+
+    /// Returns whether `unpack` copies some of the frame's rows for the tensors.
+    pub(crate) fn keeps_rows(&self) -> bool {
+        self.routing.tensor_input == TensorInput::KeptRows && !self.tensors.is_empty()
+    }
+
+    /// Returns the most memory that a backend needs beside the slots, for what passes between stages.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        let intermediate = self.intermediate.as_ref().map_or(0, Intermediate::bytes);
+        let kept_rows = if self.keeps_rows() { self.frame.frame_bytes() } else { 0 };
+        // The CPU backend has planes of its own in place of those that a slot lacks.
+        let planes = if self.keeps_picture { 0 } else { self.geometry.total_bytes() };
+        intermediate + kept_rows.max(planes)
     }
 
     /// Adds a custom branch as the last stage. Its result lies between two guards.
@@ -146,14 +209,14 @@ impl Layout {
         });
     }
 
-    /// Returns what a new slot must hold besides zeros: the tensor's padding, and the guards.
+    /// Returns what a new slot must hold besides zeros: the tensors' padding, and the guards.
     pub(crate) fn presets(&self) -> Vec<Preset> {
         let mut presets = Vec::new();
-        if let Some(region) = self.region_of(Branch::Tensor) {
+        for (tensor, region) in self.tensors.iter().zip(&self.regions) {
             presets.push(Preset {
                 on_device: region.on_device,
                 offset: region.bytes.start,
-                bytes: self.tensor.padding(),
+                bytes: tensor.spec.padding(),
             });
         }
         for offset in self.regions.iter().flat_map(OutputRegion::guards) {
@@ -162,7 +225,8 @@ impl Layout {
         presets
     }
 
-    /// Returns the region of a built-in branch, or `None` if that branch is off.
+    /// Returns the region of a built-in branch, or `None` if that branch is off. Of several
+    /// tensors it returns the first.
     pub(crate) fn region_of(&self, branch: Branch) -> Option<&OutputRegion> {
         self.regions.iter().find(|region| region.branch == Some(branch))
     }
@@ -186,8 +250,7 @@ impl Layout {
 }
 
 fn picture_geometry(frame: &FrameFormat) -> Geometry {
-    let width = frame.view.width;
-    let height = frame.view.height;
+    let (width, height) = frame.view.picture_size();
     let pitch = width.next_multiple_of(CELL);
     let rgb_offset = (pitch * height).next_multiple_of(ALIGNMENT as u32);
     Geometry { width, height, pitch, rgb_offset }

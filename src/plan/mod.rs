@@ -7,15 +7,29 @@
 //! | File | Question that it answers |
 //! |---|---|
 //! | [`stages`] | Which stages does a frame have, in what order, and what does each read? |
+//! | [`tensors`] | Which tensors are made? |
+//! | [`routing`] | What does `unpack` write, and what do the tensors read? |
+//! | [`direct`] | Which of the frame's bytes does a tensor need? |
+//! | [`intermediate`] | Where does each pixel of a turned or undistorted picture come from? |
 //! | [`outputs`] | What do the stages write? |
 //! | [`layout`] | Where in a slot does each output lie? |
 
+mod direct;
+mod intermediate;
 mod layout;
 mod outputs;
+mod routing;
 mod stages;
+mod tensors;
 
-pub(crate) use layout::{GUARD, Layout, OutputRegion, Preset};
+pub(crate) use direct::DirectRead;
+#[cfg(test)]
+pub(crate) use direct::ROW_CHUNKS;
+pub(crate) use intermediate::{Gather, Intermediate};
+pub(crate) use layout::{GUARD, Layout, OutputRegion, Preset, Work};
 pub use outputs::DevicePicture;
 pub(crate) use outputs::{Geometry, PLACE_BITS, Signal, Totals};
+pub(crate) use routing::TensorInput;
 pub use stages::Branch;
 pub(crate) use stages::{HIGHEST_CORNER_THRESHOLD, stage_of_branch};
+pub(crate) use tensors::{NamedTensor, TensorPlan};

@@ -88,6 +88,13 @@ impl Geometry {
         size_of::<u32>() * self.plane_bytes()
     }
 
+    /// Returns the size of the luma plane with the rows after it into which `corners` may read. An
+    /// RGB plane is longer than those rows.
+    pub(crate) fn luma_bytes_with_margin(&self) -> usize {
+        const MARGIN_ROWS: usize = 48;
+        self.rgb_offset as usize + MARGIN_ROWS * self.pitch as usize
+    }
+
     /// Returns the bytes from the start of luma to the end of RGB.
     pub(crate) fn total_bytes(&self) -> usize {
         self.rgb_offset as usize + self.rgb_bytes()
@@ -95,7 +102,7 @@ impl Geometry {
 }
 
 /// A frame's unpacked picture, for CUDA code. The addresses are the GPU's. On the CPU backend they
-/// are the host's.
+/// are the host's. Both are zero if the picture is [omitted](crate::Pipeline::omit_picture).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct DevicePicture {

@@ -4,14 +4,14 @@
 //!
 //! | Stage | Reads | Writes |
 //! |---|---|---|
-//! | `unpack` | The capture buffer | The picture, as luma and RGB |
-//! | `tensor` | RGB | A network's input |
+//! | `unpack` | The capture buffer | The picture, as luma and RGB, or what `routing.rs` keeps of it |
+//! | Each tensor | RGB, or the frame's own samples | A network's input |
 //! | `corners` | Luma | The best corner of each cell |
 //! | `stats` | Luma, the last frame's luma, and the sums of RGB | Totals, and each tile's change |
 //! | A custom kernel | Luma, RGB and the last frame's luma | The user's result |
-//! | Custom CUDA code | Luma, RGB, and the tensor if that is on | The user's result |
+//! | Custom CUDA code | Luma, RGB, and the tensors | The user's result |
 //!
-//! Custom CUDA code is the one kind of branch that waits for another, because it may read the tensor.
+//! Custom CUDA code is the one kind of branch that waits for another, because it may read the tensors.
 //!
 //! A stage is identified by its index. `unpack` is stage 0. The built-in branches that are on come
 //! next, in the order of the table, and then the custom branches in the order in which they were
@@ -26,7 +26,8 @@ use crate::base::named::named_enum;
 named_enum! {
     /// A built-in stage that runs beside the others, on the unpacked picture.
     pub enum Branch as "branch" {
-        /// Makes a neural network's input.
+        /// Makes a neural network's input. Each [named tensor](crate::Pipeline::named_tensor) is such a
+        /// branch too.
         Tensor = "tensor",
         /// Finds the best corner of each cell, as input for a tracker.
         Corners = "corners",
@@ -41,9 +42,9 @@ pub(super) const UNPACK_NAME: &str = "unpack";
 /// A corner's pixels must differ by more than the threshold, and no two bytes differ by over 255.
 pub(crate) const HIGHEST_CORNER_THRESHOLD: u8 = 254;
 
-/// Returns each of the `wanted` branches once, in the order of their stages.
-pub(super) fn in_stage_order(wanted: &[Branch]) -> impl Iterator<Item = Branch> {
-    Branch::ALL.iter().copied().filter(|branch| wanted.contains(branch))
+/// Returns each of the `wanted` branches that read luma once, in the order of their stages.
+pub(super) fn luma_readers(wanted: &[Branch]) -> impl Iterator<Item = Branch> {
+    [Branch::Corners, Branch::Stats].into_iter().filter(|branch| wanted.contains(branch))
 }
 
 /// Converts an index among a frame's branches to an index among its stages.

@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn telemetry_rows_and_what_is_cropped_away_are_left_out() {
-        let view = View { left: 20, top: 0, width: 40, height: 64, rotation: 0 };
+        let view = View { left: 20, top: 0, width: 40, height: 64, ..View::default() };
         let format = FrameFormat::new(PixelFormat::Y16, (64, 64), None).unwrap();
         let word = |at: u16| match (at % 64, at / 64) {
             (20..60, 3..61) => 1000,

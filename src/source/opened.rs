@@ -78,7 +78,7 @@ impl Opened {
         ))
     }
 
-    /// Applies the user's crop, rotation and raw options. A `first_frame` is examined at once, so
+    /// Applies the user's lens, view and raw options. A `first_frame` is examined at once, so
     /// that the plan that is printed before the run already has the right shift.
     pub(super) fn with_view_and_raw(
         mut self,
@@ -86,7 +86,7 @@ impl Opened {
         origin: &raw::Origin,
         first_frame: Option<&[u8]>,
     ) -> Result<Self> {
-        self.format = source.apply_view(self.format)?;
+        self.format = source.apply_view(self.format, &mut self.warnings)?;
         self.raw = Raw::new(source.raw, &self.format, origin)?;
         if let Some(raw) = &mut self.raw {
             self.format.gamma = raw.gamma;
@@ -164,6 +164,7 @@ impl Opened {
             triggered: self.is_triggered,
             saved: self.is_saved,
             view: (self.format.view != whole).then_some(self.format.view),
+            lens: self.format.lens,
             tensor_to_sensor: None,
             raw: None,
             published: None,

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use super::saved;
 use crate::base::error::{Error, Result};
-use crate::image::{FrameFormat, Gamma, Matrix, Padding, PixelFormat, Range, View};
+use crate::image::{
+    Flip, FrameFormat, Gamma, Matrix, Padding, PixelFormat, Range, View, read_calibration,
+};
 use crate::raw::{RawOptions, WindowOption};
 use crate::sys;
 use crate::sys::io::canonical_path;
@@ -40,7 +42,18 @@ pub struct Source {
     /// The left edge, the top edge, the width and the height.
     pub(super) crop: Option<[u32; 4]>,
     pub(super) rotation: Option<u32>,
+    pub(super) flip: Option<Flip>,
+    pub(super) undistortion: Undistortion,
     pub(super) raw: RawOptions,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) enum Undistortion {
+    /// None, unless saved frames bring the lens of the run that saved them.
+    #[default]
+    AsSaved,
+    Off,
+    Calibration(PathBuf),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -177,14 +190,32 @@ impl Source {
     }
 
     /// Keeps only this part of the frame: its left and top edge, width and height, in the sensor's
-    /// pixels. Nothing else of the frame is read.
+    /// pixels. Nothing else of the frame is read. With [`undistort`](Self::undistort), it is a part
+    /// of the corrected frame.
     pub fn crop(self, left: u32, top: u32, width: u32, height: u32) -> Self {
         Self { crop: Some([left, top, width, height]), ..self }
     }
 
-    /// Rotates the picture, after any crop, by 0 or 180 degrees.
+    /// Rotates the picture, after any crop, by 0, 90, 180 or 270 degrees clockwise.
     pub fn rotate(self, degrees: u32) -> Self {
         Self { rotation: Some(degrees), ..self }
+    }
+
+    /// Mirrors the picture, after any rotation.
+    pub fn flip(self, flip: Flip) -> Self {
+        Self { flip: Some(flip), ..self }
+    }
+
+    /// Removes the lens's distortion, and rectifies the frame if the calibration says how. The file
+    /// is ROS's `camera_info` YAML, or one of OpenCV's. Any crop, rotation and flip follow.
+    pub fn undistort(self, calibration: impl Into<PathBuf>) -> Self {
+        Self { undistortion: Undistortion::Calibration(calibration.into()), ..self }
+    }
+
+    /// Leaves the lens's distortion in. That is the default, except for frames that were saved by a
+    /// run that [undistorted](Self::undistort) them.
+    pub fn keep_distortion(self) -> Self {
+        Self { undistortion: Undistortion::Off, ..self }
     }
 
     /// Leaves a raw camera's data as they are: no black level, level window, gamma, white balance
@@ -289,19 +320,27 @@ impl Source {
         }
     }
 
-    /// Returns `format` with the crop and the rotation that were asked for.
-    pub(super) fn apply_view(&self, format: FrameFormat) -> Result<FrameFormat> {
+    /// Returns `format` with the lens, the crop, the rotation and the flip that were asked for.
+    pub(super) fn apply_view(
+        &self,
+        mut format: FrameFormat,
+        warnings: &mut Vec<String>,
+    ) -> Result<FrameFormat> {
+        match &self.undistortion {
+            Undistortion::AsSaved => {}
+            Undistortion::Off => format.lens = None,
+            Undistortion::Calibration(path) => {
+                let (lens, doubts) = read_calibration(path, (format.width, format.height))?;
+                format.lens = Some(lens);
+                warnings.extend(doubts);
+            }
+        }
         let mut view = format.view;
         if let Some([left, top, width, height]) = self.crop {
             view = View { left, top, width, height, ..view };
         }
         view.rotation = self.rotation.unwrap_or(view.rotation);
-        if !matches!(view.rotation, 0 | 180) {
-            return Err(Error::settings(format!(
-                "the picture cannot be rotated by {} degrees: give --rotate 0 or 180",
-                view.rotation
-            )));
-        }
+        view.flip = self.flip.unwrap_or(view.flip);
         format.with_view(view)
     }
 

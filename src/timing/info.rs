@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Board, Process, SourceInfo, Timestamp};
 use crate::base::span::{Activity, SpanKey};
 use crate::base::time::Nanos;
+use crate::image::Affine;
 
 /// The most sources that a run may have.
 pub(crate) const MAX_SOURCES: usize = 16;
@@ -106,10 +107,42 @@ pub(crate) struct Machine {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Work {
     pub(crate) branches: Vec<String>,
-    /// The tensor's size, type and memory, such as `640x640 f16 host`.
+    /// The first tensor's size, type and memory, such as `640x640 f16 host`.
     pub(crate) tensor: String,
+    /// `None` in recordings of release 1.
+    #[serde(default)]
+    pub(crate) tensors: Option<Vec<TensorInfo>>,
+    /// The planes of the picture that are stored for each frame. `None` in recordings of release 1.
+    #[serde(default)]
+    pub(crate) picture: Option<Vec<String>>,
     pub(crate) corner_threshold: u8,
     pub(crate) slots: u32,
+}
+
+impl Work {
+    pub(crate) fn tensors(&self) -> &[TensorInfo] {
+        self.tensors.as_deref().unwrap_or_default()
+    }
+}
+
+/// One tensor. Its settings have the names and values that `--tensor` takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TensorInfo {
+    pub(crate) name: String,
+    pub(crate) size: String,
+    #[serde(rename = "type")]
+    pub(crate) element: String,
+    pub(crate) layout: String,
+    pub(crate) order: String,
+    pub(crate) fit: String,
+    pub(crate) filter: String,
+    pub(crate) region: Option<String>,
+    pub(crate) mean: [f32; 3],
+    pub(crate) deviation: [f32; 3],
+    pub(crate) pad: u8,
+    pub(crate) memory: String,
+    /// Maps a point of the tensor to the whole frame, which is the sensor's unless it is undistorted.
+    pub(crate) affine: Affine,
 }
 
 /// The frame thread's scheduling as the system granted it, which may be less than was requested.

@@ -11,7 +11,8 @@ use crate::base::time::Nanos;
 pub(crate) struct Kernel {
     pub(crate) start: Nanos,
     /// The start of the thread block that ended last. Until then, part of the kernel was still
-    /// waiting for room on the GPU.
+    /// waiting for room on the GPU. For a stage of two passes it is that of the second pass, less
+    /// the run time of the first.
     pub(crate) last_block: Nanos,
     pub(crate) end: Nanos,
 }

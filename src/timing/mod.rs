@@ -42,7 +42,7 @@ pub(crate) use distribution::{Distribution, Figures};
 pub use fates::Fates;
 pub(crate) use fates::FatesInJson;
 pub(crate) use gpu_clock::{Calibration, GpuClock};
-pub(crate) use info::{MAX_SOURCES, Machine, RunInfo, Scheduling, WarmUp, Work};
+pub(crate) use info::{MAX_SOURCES, Machine, RunInfo, Scheduling, TensorInfo, WarmUp, Work};
 pub(crate) use interval::Interval;
 pub(crate) use kernel::Kernel;
 pub(crate) use loan::{LoanRecord, LoanSpan};

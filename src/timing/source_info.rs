@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::base::time::Micros;
-use crate::image::View;
+use crate::image::{Lens, Letterbox, View};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SourceInfo {
@@ -41,10 +41,14 @@ pub(crate) struct SourceInfo {
     #[serde(default)]
     pub(crate) saved: bool,
     pub(crate) timestamp: Timestamp,
-    /// `None` unless the picture is cropped or rotated.
+    /// `None` unless the picture is cropped, rotated or flipped.
     #[serde(default)]
     pub(crate) view: Option<View>,
-    /// Maps the tensor's pixel coordinates to the sensor's.
+    /// `None` unless the picture is undistorted.
+    #[serde(default)]
+    pub(crate) lens: Option<Lens>,
+    /// Maps the first tensor's pixel coordinates to the sensor's. `None` if there is no tensor, or if
+    /// a scale and an offset cannot do that.
     #[serde(default)]
     pub(crate) tensor_to_sensor: Option<Mapping>,
     #[serde(default)]
@@ -113,6 +117,15 @@ pub(crate) struct Published {
 pub(crate) struct Mapping {
     pub(crate) scale: (f64, f64),
     pub(crate) offset: (f64, f64),
+}
+
+impl Mapping {
+    /// Returns the map from a tensor to the sensor, or `None` if a scale and an offset cannot be that.
+    pub(crate) fn of(letterbox: &Letterbox) -> Option<Self> {
+        let [[scale_x, _, offset_x], [_, scale_y, offset_y]] = letterbox.affine();
+        let mapping = Self { scale: (scale_x, scale_y), offset: (offset_x, offset_y) };
+        letterbox.is_aligned_with_sensor().then_some(mapping)
+    }
 }
 
 /// The settings with which a raw sensor's samples are converted.

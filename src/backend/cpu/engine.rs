@@ -1,7 +1,7 @@
 //! Runs a frame's stages on the CPU. The frame thread unpacks, and then hands the job to one worker
 //! thread for each branch.
 
-use std::ptr::with_exposed_provenance_mut;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
@@ -22,11 +22,12 @@ use crate::sys::event_count::EventCount;
 use crate::sys::sched;
 use crate::sys::usage::Meter;
 
-/// A job, and the ticket that its stages store in their done words.
+/// A job that is unpacked, and the ticket that its stages store in their done words.
 #[derive(Clone, Copy)]
 struct Task<'a> {
     job: Job<'a>,
     ticket: u32,
+    picture: Picture<'a>,
 }
 
 /// The state that the frame thread shares with the workers.
@@ -46,9 +47,24 @@ struct Shared {
     task_finished: EventCount,
 }
 
+/// The planes that the branches read in place of those that a slot lacks. The others are empty.
+struct OwnPlanes {
+    luma: Vec<u8>,
+    rgb: Vec<u32>,
+}
+
+impl OwnPlanes {
+    fn new(Layout { geometry, routing, .. }: &Layout) -> Self {
+        let luma_bytes = if routing.writes_luma { 0 } else { geometry.plane_bytes() };
+        let rgb_words = if routing.writes_rgb { 0 } else { geometry.plane_bytes() };
+        Self { luma: vec![0; luma_bytes], rgb: vec![0; rgb_words] }
+    }
+}
+
 pub(crate) struct CpuEngine {
     layout: Arc<Layout>,
     unpacker: Unpacker,
+    own_planes: OwnPlanes,
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
 }
@@ -56,14 +72,16 @@ pub(crate) struct CpuEngine {
 impl CpuEngine {
     /// Starts the workers. With `realtime` they ask for `SCHED_FIFO`, as the frame thread does.
     pub(crate) fn new(layout: Arc<Layout>, realtime: bool) -> Result<Self> {
-        let unpacker = Unpacker::new(&layout.frame);
+        let unpacker = Unpacker::new(&layout);
+        let own_planes = OwnPlanes::new(&layout);
         // The engine exists first, so that dropping it stops the workers if a later one fails to start.
-        let mut engine = Self { layout, unpacker, shared: Arc::default(), workers: Vec::new() };
+        let mut engine =
+            Self { layout, unpacker, own_planes, shared: Arc::default(), workers: Vec::new() };
         let branches = engine.layout.regions.iter().filter_map(|region| region.branch);
         for (index, branch) in branches.enumerate() {
             let layout = engine.layout.clone();
             let shared = engine.shared.clone();
-            let worker = sched::spawn(branch.name(), move || {
+            let worker = sched::spawn(&engine.layout.regions[index].name, move || {
                 if realtime {
                     // If this is refused, so is the frame thread's request, which is reported.
                     let _ = sched::set_realtime_priority();
@@ -79,19 +97,51 @@ impl CpuEngine {
     ///
     /// # Safety
     /// As for [`Engine::process`], and the workers must be idle.
-    unsafe fn unpack(&mut self, Task { job, ticket }: Task) {
-        let geometry = self.layout.geometry;
+    unsafe fn unpack(&mut self, job: Job, ticket: u32) {
+        let Layout { geometry, routing, .. } = *self.layout;
+        let start = job.slot.picture.address();
         // SAFETY: the caller promises that nothing writes to the input.
         let input = unsafe { job.input.host_bytes() };
-        // SAFETY: the caller promises that nothing else uses the slot, which has this layout.
-        let picture = unsafe { bytes_at(job.slot.picture.address(), self.layout.picture_bytes) };
-        let (luma, rgb) = picture.split_at_mut(geometry.rgb_offset as usize);
-        let rgb = bytemuck::cast_slice_mut(&mut rgb[..geometry.rgb_bytes()]);
+        let mut luma = &mut self.own_planes.luma[..];
+        if routing.writes_luma {
+            // SAFETY: the caller promises that nothing else uses the slot, which has this plane.
+            luma = unsafe { bytes_at(start, geometry.plane_bytes()) };
+        }
+        let mut rgb = &mut self.own_planes.rgb[..];
+        if routing.writes_rgb {
+            // SAFETY: as for luma, which ends before this plane starts.
+            let bytes =
+                unsafe { bytes_at(start + u64::from(geometry.rgb_offset), geometry.rgb_bytes()) };
+            rgb = bytemuck::cast_slice_mut(bytes);
+        }
         span::timed(SpanKey::of_stage(Activity::COMPUTING, UNPACK), || {
             run_stage(job.slot, UNPACK, ticket, || {
-                self.unpacker.run(input, &job.levels, geometry, luma, rgb);
+                self.unpacker.run(input, &job.levels, luma, rgb)
             });
         });
+    }
+
+    /// Borrows the picture that `unpack` has made for a slot.
+    ///
+    /// # Safety
+    /// The slot must have this engine's layout, and nothing may write to its picture while the result
+    /// lives.
+    unsafe fn picture_in<'a>(&'a self, slot: &'a Slot) -> Picture<'a> {
+        let Layout { geometry, routing, .. } = *self.layout;
+        let mut picture =
+            Picture { geometry, luma: &self.own_planes.luma, rgb: &self.own_planes.rgb };
+        if routing.writes_luma {
+            // SAFETY: the layout writes luma, and the caller vouches for the rest.
+            picture.luma = unsafe { luma_in(slot, &self.layout) };
+        }
+        if routing.writes_rgb {
+            let address = slot.picture.address() as usize + geometry.rgb_offset as usize;
+            // SAFETY: the slot has this plane, which is aligned, and the caller rules out writers.
+            picture.rgb = unsafe {
+                std::slice::from_raw_parts(with_exposed_provenance(address), geometry.plane_bytes())
+            };
+        }
+        picture
     }
 
     /// Posts the task to the workers, and blocks until all of them have finished it.
@@ -110,9 +160,11 @@ impl CpuEngine {
 
 impl Engine for CpuEngine {
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault> {
-        let task = Task { job, ticket: job.slot.next_ticket() };
+        let ticket = job.slot.next_ticket();
         // SAFETY: the caller makes the same promise, and the last call waited for the workers.
-        unsafe { self.unpack(task) };
+        unsafe { self.unpack(job, ticket) };
+        // SAFETY: `unpack` has finished, and nothing writes to the picture until this returns.
+        let task = Task { job, ticket, picture: unsafe { self.picture_in(job.slot) } };
         // SAFETY: the caller makes the same promise.
         span::timed(Activity::WAITING, || unsafe { self.run_branches(&task) });
         Ok(())
@@ -138,7 +190,7 @@ impl Drop for CpuEngine {
 fn run_worker(layout: &Layout, index: usize, branch: Branch, shared: &Shared) {
     let stage = stage_of_branch(index);
     let region = &layout.regions[index];
-    let resizer = Resizer::new(layout);
+    let mut resizer = layout.tensors.get(index).map(Resizer::new);
     let mut meter = Meter::new();
     for tasks_done in 0.. {
         let has_task = || shared.tasks_posted.load(SeqCst) > tasks_done;
@@ -148,21 +200,24 @@ fn run_worker(layout: &Layout, index: usize, branch: Branch, shared: &Shared) {
         }
 
         // SAFETY: `run_branches` keeps the task in place until this worker decrements `busy_workers`.
-        let Task { job, ticket } = unsafe { *shared.task.load(SeqCst) };
+        let Task { job, ticket, picture } = unsafe { *shared.task.load(SeqCst) };
         // SAFETY: the caller of `process` gave the slot to this task, and each branch writes only
         // its own region.
         let result = unsafe { bytes_at(job.slot.address_of(region), region.bytes.len()) };
-        // SAFETY: `unpack` has finished, and nothing writes to either picture until `process` returns.
-        let picture_in = |slot| unsafe { Picture::in_slot(slot, layout.geometry) };
-        let picture = picture_in(job.slot);
-        let previous = job.previous.map_or(picture, picture_in);
 
         run_stage(job.slot, stage, ticket, || match branch {
-            Branch::Tensor => resizer.run(picture, result),
+            Branch::Tensor => {
+                resizer.as_mut().expect("a tensor has a resizer").run(picture, result)
+            }
             Branch::Corners => {
                 corners::run(picture, layout.corner_threshold, bytemuck::cast_slice_mut(result));
             }
-            Branch::Stats => stats::run(picture, previous.luma, result),
+            Branch::Stats => {
+                // SAFETY: `stats` makes every slot have luma, and the caller of `process` rules out
+                // writes to the previous slot.
+                let previous = job.previous.map(|slot| unsafe { luma_in(slot, layout) });
+                stats::run(picture, previous.unwrap_or(picture.luma), result);
+            }
         });
         (job.on_done)(stage);
         publish_usage(&mut meter, job.slot, &shared.usage[stage]);
@@ -195,6 +250,17 @@ fn run_stage(slot: &Slot, stage: usize, ticket: u32, work: impl FnOnce()) {
     work();
     signal.ended_at.store(time::now(), Relaxed);
     signal.done.store(ticket, Relaxed);
+}
+
+/// Borrows a slot's luma plane, with its margin.
+///
+/// # Safety
+/// The slot must be in ordinary host memory and have this layout, which must write luma. Nothing may
+/// write to its picture while the slice lives.
+unsafe fn luma_in<'a>(slot: &'a Slot, layout: &Layout) -> &'a [u8] {
+    let start = with_exposed_provenance(slot.picture.address() as usize);
+    // SAFETY: the address of such a block is its pointer, and the layout makes the block this long.
+    unsafe { std::slice::from_raw_parts(start, layout.geometry.luma_bytes_with_margin()) }
 }
 
 /// # Safety

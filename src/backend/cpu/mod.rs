@@ -1,12 +1,15 @@
 //! The CPU backend. It gives the same bytes as the kernels, so it is also their reference.
 //!
-//! [`engine`] runs the stages on threads. Each stage has a file of its own, and [`raw`] holds the
-//! part of `unpack` for raw formats.
+//! [`engine`] runs the stages on threads. Each stage has a file of its own, except that `unpack`
+//! has four: [`unpack`] makes the picture, [`rows`] converts the frame's rows, [`raw`] those of raw
+//! formats, and [`remap`] turns and undistorts them.
 
 mod corners;
 mod engine;
 mod picture;
 mod raw;
+mod remap;
+mod rows;
 mod stats;
 mod tensor;
 mod unpack;

@@ -5,13 +5,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use super::engine::CudaEngine;
 use super::launches::ptx;
 use super::params;
-use super::stage::{CustomStage, FIRST_BRANCH, Stage};
+use super::stage::{CustomStage, FIRST_BRANCH, Pass, Stage};
 use crate::backend::custom::{Built, Enqueue, Enqueuer};
 use crate::backend::{Fault, Job};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::{self, SpanKey};
 use crate::memory::Slot;
-use crate::plan::Branch;
 use crate::sys::ENQUEUE;
 use crate::sys::cuda::{CallError, DeviceMemory, Event, Kernel, Module, Stream};
 use crate::sys::toolkit::Release;
@@ -50,7 +49,8 @@ impl CudaEngine {
         };
         let argument = bytemuck::cast_slice(&[argument]).to_vec();
         let stream = Stream::new(context, index)?;
-        self.stages.push(Stage { stream, kernel, blocks, argument, custom });
+        let pass = Pass { kernel, blocks, argument };
+        self.stages.push(Stage { stream, pass, second_pass: None, custom });
         Ok(())
     }
 
@@ -80,26 +80,21 @@ impl CudaEngine {
                 return Err(Fault::Abandoned);
             }
             let region = &self.layout.regions[index - FIRST_BRANCH];
-            let tensor = self.layout.region_of(Branch::Tensor);
-            if tensor.is_some() {
-                self.stages[FIRST_BRANCH].stream.record(tensor_made)?;
+            let tensor_count = self.layout.tensors.len();
+            for tensor in &self.stages[FIRST_BRANCH..][..tensor_count] {
+                tensor.stream.record(tensor_made)?;
                 stage.stream.wait_for(tensor_made)?;
-            } else {
+            }
+            if tensor_count == 0 {
                 stage.stream.wait_for(&self.unpacked)?;
             }
-            let arguments = Enqueue {
-                stream: stage.stream.handle(),
-                number: job.number,
-                picture: job.slot.device_picture(self.layout.geometry),
-                tensor: tensor.map(|region| job.slot.address_of(region)),
-                result: job.slot.address_of(region),
-            };
+            let arguments = Enqueue::new(stage.stream.handle(), &job, &self.layout, region);
             let launch_marker = |kernel: &Kernel| {
                 // SAFETY: both kernels take the head of this argument, and write only this stage's
                 // signal.
-                unsafe { stage.stream.launch(kernel, 1, 1, &stage.argument) }
+                unsafe { stage.stream.launch(kernel, 1, 1, &stage.pass.argument) }
             };
-            launch_marker(&stage.kernel)?;
+            launch_marker(&stage.pass.kernel)?;
             let key = SpanKey::of_stage(ENQUEUE, index);
             span::timed(key, || call_user(enqueue, &arguments, &region.name))?;
             launch_marker(after)?;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::gate::Gate;
-use super::launches::{Launch, Scratch};
+use super::launches::{self, Gpu, Launch, Scratch};
 use super::stage::{FIRST_BRANCH, Stage};
 use super::staging::Staging;
 use crate::backend::{ArmingTimes, Wait};
@@ -31,6 +31,9 @@ pub(crate) struct CudaEngine {
     pub(super) stages: Vec<Stage>,
     /// Recorded after `unpack`. The branches wait for it.
     pub(super) unpacked: Event,
+    /// Recorded between the passes of `unpack`, if the first has kept all the rows that the tensors
+    /// read. The tensors then wait for this instead.
+    rows_kept: Option<Event>,
     pub(super) scratch: Scratch,
     /// `Some` under `--submit armed`.
     pub(super) arming: Option<Arming>,
@@ -55,14 +58,19 @@ impl CudaEngine {
         wait: Wait,
         edit: impl FnOnce(&mut [Launch]),
     ) -> Result<Self> {
-        let scratch = Scratch::new(&Allocator::Cuda(context.clone()), &layout)?;
-        let mut launches = scratch.launches(&layout, context.device.multiprocessors);
+        let mut scratch = Scratch::new(&Allocator::Cuda(context.clone()), &layout)?;
+        let device = &context.device;
+        let gpu =
+            Gpu { multiprocessors: device.multiprocessors, is_integrated: device.is_integrated };
+        let mut launches = launches::plan(&mut scratch, &layout, gpu)?;
         edit(&mut launches);
+        let starts_tensors_early = launches::starts_tensors_early(&layout, &launches[UNPACK]);
         let mut stages = Vec::new();
         for (index, launch) in launches.into_iter().enumerate() {
             stages.push(Stage::built_in(context, index, launch)?);
         }
         let unpacked = Event::new(context)?;
+        let rows_kept = starts_tensors_early.then(|| Event::new(context)).transpose()?;
         Ok(Self {
             context: context.clone(),
             layout,
@@ -71,6 +79,7 @@ impl CudaEngine {
             needs_synchronize: false,
             stages,
             unpacked,
+            rows_kept,
             scratch,
             arming: None,
             staging: None,
@@ -129,28 +138,37 @@ impl CudaEngine {
     /// # Safety
     /// The posted job must be a skip, or name memory that is the GPU's until the work has ended.
     pub(super) unsafe fn enqueue_kernels(&self) -> Result<(), CallError> {
+        let unpack = &self.stages[UNPACK];
         // SAFETY: the argument points into `scratch`, which outlives all work, and the caller
         // vouches for the job.
-        unsafe { self.stages[UNPACK].launch() }?;
-        self.main_stream().record(&self.unpacked)?;
-
-        let launch_branch = |branch: &Stage| {
-            if branch.is_enqueued_by_user() {
-                return Ok(());
-            }
-            branch.stream.wait_for(&self.unpacked)?;
-            // SAFETY: as for `unpack`.
-            unsafe { branch.launch() }
-        };
-        // The first branch, `tensor`, is launched last. It writes the most, and on a PCIe card a
-        // launch waits behind the writes of the kernels before it.
-        if let Some((first, others)) = self.branches().split_first() {
-            for branch in others {
-                launch_branch(branch)?;
-            }
-            launch_branch(first)?;
+        unsafe { unpack.pass.launch(&unpack.stream) }?;
+        if let Some(rows_kept) = &self.rows_kept {
+            unpack.stream.record(rows_kept)?;
         }
-        Ok(())
+        if let Some(second_pass) = &unpack.second_pass {
+            // SAFETY: as for the first pass.
+            unsafe { second_pass.launch(&unpack.stream) }?;
+        }
+        unpack.stream.record(&self.unpacked)?;
+
+        let launch_after = |event: &Event, branches: &[Stage]| {
+            for branch in branches.iter().filter(|branch| !branch.is_enqueued_by_user()) {
+                branch.stream.wait_for(event)?;
+                // SAFETY: as for `unpack`.
+                unsafe { branch.pass.launch(&branch.stream) }?;
+            }
+            Ok(())
+        };
+        let (tensors, others) = self.branches().split_at(self.layout.tensors.len());
+        if let Some(rows_kept) = &self.rows_kept {
+            launch_after(rows_kept, tensors)?;
+            launch_after(&self.unpacked, others)
+        } else {
+            // The tensors are launched last. They write the most, and on a PCIe card a launch waits
+            // behind the writes of the kernels before it.
+            launch_after(&self.unpacked, others)?;
+            launch_after(&self.unpacked, tensors)
+        }
     }
 
     /// Blocks in the driver until the submitted work has ended.

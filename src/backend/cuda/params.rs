@@ -15,6 +15,8 @@ pub(super) const BLOCK: u32 = 256;
 pub(super) const WARPS: u32 = BLOCK / 32;
 /// The pixels of a row that a warp of `unpack` takes at a time.
 pub(super) const RUN: u32 = 512;
+/// The most pixels of a row that a warp of a tensor's kernel takes at a time.
+pub(super) const SEGMENT: u32 = 128;
 
 /// Everything that changes from frame to frame. A CUDA graph fixes its kernels' arguments, so the
 /// kernels read these values from mapped memory.
@@ -34,6 +36,7 @@ pub(crate) struct Job {
 #[repr(C)]
 pub(super) struct Relay {
     pub(super) job: Job,
+    pub(super) first_pass_ran: u64,
     pub(super) ready: u32,
 }
 
@@ -95,11 +98,29 @@ pub(crate) struct Part {
     pub(crate) size: [u32; 2],
     /// The column and row at which the picture begins within the part.
     pub(crate) skip: [u32; 2],
-    pub(crate) is_turned: u32,
+    /// Whether columns and whether rows are written in reverse.
+    pub(crate) mirrors: [u32; 2],
     pub(crate) red: u32,
 }
 
-/// The argument of every `unpack` kernel.
+/// The planes that a pass of `unpack` writes.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Targets {
+    pub(super) intermediate: u64,
+    pub(super) writes_luma: u32,
+    pub(super) writes_rgb: u32,
+}
+
+/// The rows that share a row of chroma, with a bit for each that is kept for the tensors.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct RowGroup {
+    pub(super) top: u16,
+    pub(super) kept: u16,
+}
+
+/// The argument of a pass of `unpack`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct Unpack {
@@ -109,28 +130,119 @@ pub(crate) struct Unpack {
     pub(crate) relay: u64,
     pub(crate) channel_sums: u64,
     pub(crate) tones: u64,
+    pub(crate) row_groups: u64,
+    pub(crate) kept_frame: u64,
+    pub(crate) targets: Targets,
     pub(crate) planes: [Plane; 3],
     pub(crate) part: Part,
     pub(crate) colour: Colour,
+    pub(crate) row_group_count: u32,
+    pub(crate) is_last_pass: u32,
+    /// Explicit padding.
+    pub(crate) unused: u32,
 }
 
-/// The argument of the `tensor` kernel.
+/// Where a kernel finds the picture's pixels in device memory.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct Tensor {
-    pub(super) stage: Stage,
-    pub(super) geometry: Geometry,
-    pub(super) taps: u64,
+pub(super) struct Reading {
+    pub(super) words: u64,
+    pub(super) origins: u64,
+    pub(super) offsets: u64,
+    pub(super) map_pitch: u32,
+    pub(super) origin: i32,
+    pub(super) step_x: i32,
+    pub(super) step_y: i32,
+}
+
+/// The argument of the pass that makes the picture from the intermediate one.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Remap {
+    pub(super) pass: Unpack,
+    pub(super) reading: Reading,
+}
+
+/// The shape of a tensor, and its elements.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct TensorOutput {
     /// The width and height of the whole tensor.
     pub(super) size: [u32; 2],
     /// The left and top of the rectangle that the picture fills.
     pub(super) offset: [u32; 2],
     /// The width and height of that rectangle.
     pub(super) inner: [u32; 2],
-    pub(super) is_f32: u32,
+    pub(super) element_bytes: u32,
+    pub(super) channels: u32,
+    pub(super) is_interleaved: u32,
+    pub(super) is_bgr: u32,
     pub(super) on_device: u32,
+    pub(super) segment: u32,
     pub(super) scale: [f32; 3],
     pub(super) bias: [f32; 3],
+}
+
+/// The tables of a bilinear filter.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Taps {
+    pub(super) columns: u64,
+    pub(super) rows: u64,
+    pub(super) blends_columns: u32,
+    /// Explicit padding.
+    pub(super) unused: u32,
+}
+
+/// The argument of the kernels `tensor` and `tensor_lens`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Tensor {
+    pub(super) stage: Stage,
+    pub(super) output: TensorOutput,
+    pub(super) taps: Taps,
+    pub(super) reading: Reading,
+}
+
+/// Where a colour component's samples lie in the frame.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Component {
+    pub(super) offset: u32,
+    pub(super) stride: u32,
+    pub(super) byte: u32,
+    pub(super) step: u32,
+    pub(super) shift_x: u32,
+    pub(super) shift_y: u32,
+}
+
+/// The argument of the kernels in `tensor_direct.cu`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Direct {
+    pub(super) stage: Stage,
+    pub(super) output: TensorOutput,
+    pub(super) taps: Taps,
+    pub(super) kept_frame: u64,
+    pub(super) components: [Component; 3],
+    pub(super) colour: Colour,
+    pub(super) planes: u32,
+    pub(super) group_shift: u32,
+    pub(super) group_bytes: u32,
+    /// Explicit padding.
+    pub(super) unused: u32,
+}
+
+/// The argument of the kernel `tensor_antialias`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Antialias {
+    pub(super) stage: Stage,
+    pub(super) output: TensorOutput,
+    pub(super) columns: u64,
+    pub(super) rows: u64,
+    pub(super) weights: u64,
+    pub(super) reading: Reading,
 }
 
 /// The argument of the `corners` kernel.

@@ -8,15 +8,42 @@ use crate::backend::custom::Enqueuer;
 use crate::base::error::Result;
 use crate::sys::cuda::{CallError, Context, DeviceMemory, Event, Kernel, Module, Stream};
 
-/// The stage of `tensor`, which is the first branch whenever it is on.
+/// The stage of the first branch. The tensors are the first branches.
 pub(super) const FIRST_BRANCH: usize = 1;
 
 pub(super) struct Stage {
     pub(super) stream: Stream,
+    pub(super) pass: Pass,
+    /// Only `unpack` can have a second pass.
+    pub(super) second_pass: Option<Pass>,
+    pub(super) custom: Option<CustomStage>,
+}
+
+/// A kernel that is loaded, with its grid and its argument.
+pub(super) struct Pass {
     pub(super) kernel: Kernel,
     pub(super) blocks: u32,
     pub(super) argument: Vec<u64>,
-    pub(super) custom: Option<CustomStage>,
+}
+
+impl Pass {
+    fn load(context: &Arc<Context>, launch: Launch) -> Result<Self> {
+        let kernel = Module::load(context, launch.ptx)?.kernel(&launch.entry)?;
+        // A block that does not fit would start only when another had ended, and then do as much
+        // work again. Kernels loop over their work, so a smaller grid shares it out evenly.
+        let blocks = launch.blocks.min(kernel.resident_blocks(BLOCK)?);
+        Ok(Self { kernel, blocks, argument: launch.argument })
+    }
+
+    /// Launches the kernel on `stream`.
+    ///
+    /// # Safety
+    /// The memory that the argument points to, and that which the posted job names, must be the
+    /// GPU's until the work has ended. A skip job names none.
+    pub(super) unsafe fn launch(&self, stream: &Stream) -> Result<(), CallError> {
+        // SAFETY: the argument was made for this kernel, and the caller vouches for the memory.
+        unsafe { stream.launch(&self.kernel, self.blocks, BLOCK, &self.argument) }
+    }
 }
 
 /// What a custom branch needs beyond its kernel.
@@ -29,29 +56,21 @@ pub(super) enum CustomStage {
 }
 
 impl Stage {
-    /// Loads the kernel of the built-in stage `index`, and creates its stream.
-    pub(super) fn built_in(context: &Arc<Context>, index: usize, launch: Launch) -> Result<Self> {
-        let Launch { ptx, entry, blocks, argument } = launch;
-        let kernel = Module::load(context, ptx)?.kernel(&entry)?;
-        // A block that does not fit would start only when another had ended, and then do as much
-        // work again. Kernels loop over their work, so a smaller grid shares it out evenly.
-        let blocks = blocks.min(kernel.resident_blocks(BLOCK)?);
+    /// Loads the kernels of the built-in stage `index`, and creates its stream.
+    pub(super) fn built_in(
+        context: &Arc<Context>,
+        index: usize,
+        mut launch: Launch,
+    ) -> Result<Self> {
+        let second_launch = launch.second_pass.take();
+        let pass = Pass::load(context, launch)?;
+        let second_pass = second_launch.map(|launch| Pass::load(context, *launch)).transpose()?;
         let stream = Stream::new(context, index)?;
-        Ok(Self { stream, kernel, blocks, argument, custom: None })
+        Ok(Self { stream, pass, second_pass, custom: None })
     }
 
     /// Returns whether the user's host code enqueues this stage's work.
     pub(super) fn is_enqueued_by_user(&self) -> bool {
         matches!(self.custom, Some(CustomStage::Enqueued { .. }))
-    }
-
-    /// Launches the kernel on the stage's stream.
-    ///
-    /// # Safety
-    /// The memory that the argument points to, and that which the posted job names, must be the
-    /// GPU's until the work has ended. A skip job names none.
-    pub(super) unsafe fn launch(&self) -> Result<(), CallError> {
-        // SAFETY: the argument was made for this kernel, and the caller vouches for the memory.
-        unsafe { self.stream.launch(&self.kernel, self.blocks, BLOCK, &self.argument) }
     }
 }

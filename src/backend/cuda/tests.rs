@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use std::mem::offset_of;
 use std::path::Path;
 
-use super::launches::{Launch, Scratch};
+use super::launches::{self, Gpu, Launch, Scratch};
 use super::params;
-use crate::image::{CELL, FrameFormat, Levels, PixelFormat, Tap, TensorSpec, WEIGHT_BITS};
+use crate::image::{CELL, FOOTPRINT_BITS, Footprint, LENS_BITS, Levels, Tap, WEIGHT_BITS};
 use crate::memory::Allocator;
-use crate::plan::{Branch, Geometry, Layout, PLACE_BITS, Signal, Totals};
+use crate::plan::{Geometry, PLACE_BITS, ROW_CHUNKS, Signal, Totals};
+use crate::tools::selftest::{cases, routes};
 
 /// Returns the assertions that the CUDA source must make about the twins of the given Rust structs.
 ///
@@ -83,18 +84,34 @@ fn the_cuda_source_asserts_the_layout_of_every_rust_struct_that_it_shares() {
 
         params::Plane as Plane { offset, stride }
         params::Colour as Colour { black, luma_gain, red_v, green_u, green_v, blue_u }
-        params::Part as Part { size as [width, height], skip as [skip_x, skip_y], is_turned, red }
-        params::Relay as Relay { job, ready }
+        params::Part as Part {
+            size as [width, height], skip as [skip_x, skip_y], mirrors as [mirrors_x, mirrors_y], red,
+        }
+        params::Relay as Relay { job, first_pass_ran, ready }
+        params::Targets as Targets { intermediate, writes_luma, writes_rgb }
+        params::RowGroup as RowGroup { top, kept }
         params::Unpack as UnpackParams {
-            stage, geometry, mapped_job, relay, channel_sums, tones, planes, part, colour,
+            stage, geometry, mapped_job, relay, channel_sums, tones, row_groups, kept_frame, targets,
+            planes, part, colour, row_group_count, is_last_pass, unused,
         }
+        params::Reading as Reading { words, origins, offsets, map_pitch, origin, step_x, step_y }
+        params::Remap as RemapParams { pass, reading }
 
-        Tap as Tap { first, weight }
-        params::Tensor as TensorParams {
-            stage, geometry, taps,
+        params::TensorOutput as TensorOutput {
             size as [width, height], offset as [left, top], inner as [inner_width, inner_height],
-            is_f32, on_device, scale, bias,
+            element_bytes, channels, is_interleaved, is_bgr, on_device, segment, scale, bias,
         }
+        Tap as Tap { first, weight }
+        params::Taps as Taps { columns, rows, blends_columns, unused }
+        params::Tensor as TensorParams { stage, output, taps, reading }
+        params::Component as Component { offset, stride, byte, step, shift_x, shift_y }
+        params::Direct as DirectParams {
+            stage, output, taps, kept_frame, components, colour, planes, group_shift, group_bytes,
+            unused,
+        }
+        Footprint as Footprint { first, count, weights_at }
+        params::Antialias as AntialiasParams { stage, output, columns, rows, weights, reading }
+
         params::Corners as CornersParams { stage, geometry, threshold, unused }
         Totals as Totals { histogram, channel_sums, gradient_energy }
         params::Stats as StatsParams { stage, geometry, totals }
@@ -117,6 +134,10 @@ fn the_cuda_source_has_the_same_constants() {
     let constants = [
         ("BLOCK", params::BLOCK),
         ("RUN", params::RUN),
+        ("SEGMENT", params::SEGMENT),
+        ("ROW_CHUNKS", ROW_CHUNKS),
+        ("LENS_BITS", LENS_BITS),
+        ("FOOTPRINT_BITS", FOOTPRINT_BITS),
         ("CELL", CELL),
         ("PLACE_BITS", PLACE_BITS),
         ("WEIGHT_BITS", WEIGHT_BITS),
@@ -148,17 +169,38 @@ fn the_layout_that_users_ptx_depends_on_is_unchanged() {
     assert_eq!(params::BLOCK, 256);
 }
 
+/// Returns the entry point of each kernel in some PTX.
+fn entries_in(ptx: &str) -> impl Iterator<Item = &str> {
+    ptx.split(".entry ").skip(1).filter_map(|body| body.split('(').next())
+}
+
+/// Only a GPU can run the kernels. This shows that the self-test would run every one of them.
 #[test]
-fn every_launch_names_a_kernel_that_takes_an_argument_of_its_size() {
-    for &pixels in PixelFormat::ALL {
-        let format = FrameFormat::new(pixels, (64, 64), None).unwrap();
-        let layout = Layout::new(format, Branch::ALL, TensorSpec::new(8, 8), 20).unwrap();
-        let launches = Scratch::new(&Allocator::Plain, &layout).unwrap().launches(&layout, 1);
-        assert_eq!(launches.len(), 4);
+fn the_selftests_layouts_launch_every_kernel_with_an_argument_of_its_size() {
+    let gpu = Gpu { multiprocessors: 1, is_integrated: true };
+    let mut early_starts = 0;
+    let mut launched = BTreeSet::new();
+    let mut compiled = BTreeSet::new();
+    let formats = cases::layouts(&cases::SMALL_SIZES[..1]).map(Result::unwrap);
+    let routes = routes::routes(&cases::SMALL_SIZES).map(|case| case.unwrap().omitted);
+    for layout in formats.chain(routes) {
+        let mut scratch = Scratch::new(&Allocator::Plain, &layout).unwrap();
+        let mut launches = launches::plan(&mut scratch, &layout, gpu).unwrap();
+        assert_eq!(launches.len(), layout.stage_count());
+        early_starts += usize::from(launches::starts_tensors_early(&layout, &launches[0]));
+        let second_pass = launches[0].second_pass.take();
+        launches.extend(second_pass.map(|launch| *launch));
         for Launch { ptx, entry, argument, .. } in launches {
-            let entry = entry.to_str().unwrap();
+            let entry = entry.into_string().unwrap();
             let parameter = format!(" {entry}_param_0[{}]", size_of_val(&argument[..]));
-            assert!(ptx.to_str().unwrap().contains(&parameter), "the PTX lacks{parameter}");
+            if launched.insert(entry) {
+                let ptx = ptx.to_str().unwrap();
+                assert!(ptx.contains(&parameter), "the PTX lacks{parameter}");
+                compiled.extend(entries_in(ptx).map(String::from));
+            }
         }
     }
+    assert_eq!(launched, compiled);
+    assert_eq!(launched.len(), 29);
+    assert!(early_starts >= 5, "{early_starts}");
 }

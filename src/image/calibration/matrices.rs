@@ -1,7 +1,6 @@
 //! Reads the camera matrix K, the rectification R and the projection P.
 
-use super::USE_A_CALIBRATION;
-use super::node::{Entry, Node, normalized};
+use super::node::{Entry, Node, USE_A_CALIBRATION, normalized};
 use crate::base::error::{Error, Result};
 use crate::base::plural::count_of;
 use crate::image::lens::{Matrix3, determinant, invert, multiply};

@@ -23,17 +23,13 @@ use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use self::node::Node;
+use self::node::{Node, USE_A_CALIBRATION};
 use super::Lens;
 use crate::base::error::{Error, Result};
 use crate::base::printable::printable;
 
 /// The limit on a file's size. It is generous because OpenCV can save every detected corner too.
 const MAX_FILE_MIB: u64 = 16;
-
-/// The remedy for a file that holds no calibration at all.
-const USE_A_CALIBRATION: &str =
-    "give the YAML file of a ROS calibration, or the YAML, XML or JSON file of an OpenCV one";
 
 /// Reads a calibration, and returns its lens for frames of `frame_size`, with any warnings. Each
 /// error and warning names the file.

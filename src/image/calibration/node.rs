@@ -3,6 +3,10 @@
 use crate::base::error::{Error, Result};
 use crate::base::plural::count_of;
 
+/// The remedy for a file that holds no calibration at all.
+pub(super) const USE_A_CALIBRATION: &str =
+    "give the YAML file of a ROS calibration, or the YAML, XML or JSON file of an OpenCV one";
+
 /// The limit on nesting, which keeps the recursion over nodes within any stack.
 const MAX_DEPTH: usize = 32;
 /// How much of a wrong value a message quotes.

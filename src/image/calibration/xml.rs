@@ -1,7 +1,6 @@
 //! Parses the XML of OpenCV's `FileStorage`.
 
-use super::USE_A_CALIBRATION;
-use super::node::{Node, check_depth};
+use super::node::{Node, USE_A_CALIBRATION, check_depth};
 use crate::base::error::{Error, Result};
 
 /// The name of the elements that make up a list.

@@ -5,8 +5,7 @@ use std::str::Chars;
 
 use yaml_rust2::parser::{Event, Parser};
 
-use super::USE_A_CALIBRATION;
-use super::node::{Node, check_depth};
+use super::node::{Node, USE_A_CALIBRATION, check_depth};
 use crate::base::error::{Error, Result};
 
 /// Returns the documents of a file, without the empty one that follows a final `---`.

@@ -13,6 +13,7 @@ use super::results::{Corner, Stats, Tensor};
 use crate::backend::custom::Plain;
 use crate::base::error::{Error, Result};
 use crate::base::time;
+use crate::image::picture_to_sensor;
 use crate::memory::{Allocator, Loan, Slots};
 use crate::monitor::SourceState;
 use crate::pipeline::source_runtime::SourceRuntime;
@@ -121,10 +122,12 @@ impl Frame {
         self.loan.meta.latency <= self.info.deadline
     }
 
-    /// Maps a point of the picture back to the sensor's pixels, before the crop and the rotation.
-    /// Both count from the corner of the first pixel, so a [`Corner`] lies at `x + 0.5, y + 0.5`.
+    /// Maps a point of the picture back to the sensor's pixels: through the flip, the rotation, the
+    /// crop and the lens. Both count from the corner of the first pixel, so a [`Corner`] lies at
+    /// `x + 0.5, y + 0.5`. A direction that is behind the camera gives NaN.
     pub fn to_sensor(&self, x: f32, y: f32) -> (f32, f32) {
-        self.loan.layout().frame.view.to_sensor(x, y)
+        let frame = &self.loan.layout().frame;
+        picture_to_sensor(&frame.view, frame.lens.as_ref(), x, y)
     }
 
     /// The gains that were applied to this frame's red, green and blue. `None` unless it is Bayer.
@@ -132,15 +135,30 @@ impl Frame {
         self.loan.layout().frame.pixels.is_bayer().then(|| self.loan.meta.gains.to_rgb())
     }
 
-    /// The picture's width and height, after any crop.
+    /// The picture's width and height, after any crop and rotation.
     pub fn size(&self) -> (u32, u32) {
         let geometry = self.loan.layout().geometry;
         (geometry.width, geometry.height)
     }
 
-    /// The result of the `tensor` branch, or `None` if that is off.
+    /// The result of the `tensor` branch, or `None` if that is off. If the pipeline has named
+    /// tensors, this is the first of them.
     pub fn tensor(&self) -> Option<Tensor<'_>> {
-        self.loan.address_of(Branch::Tensor.name()).map(|_| Tensor(&self.loan))
+        self.named_tensor(&self.loan.layout().tensors.first()?.name)
+    }
+
+    /// The [tensor of this name](crate::Pipeline::named_tensor), or `None` if there is none.
+    pub fn named_tensor(&self, name: &str) -> Option<Tensor<'_>> {
+        self.tensors().find(|tensor| tensor.name() == name)
+    }
+
+    /// All the tensors, in the order in which they were added. An early frame has only its own.
+    pub fn tensors(&self) -> impl Iterator<Item = Tensor<'_>> {
+        let loan = &self.loan;
+        let plans = loan.layout().tensors.iter();
+        plans
+            .filter(|plan| loan.address_of(&plan.name).is_some())
+            .map(move |plan| Tensor { loan, plan })
     }
 
     /// The best corner of each cell that has one, in raster order. `None` if the branch is off.
@@ -205,7 +223,7 @@ impl Frame {
     /// with no padding.
     ///
     /// This is meant for inspection. A copy from the GPU can delay frames, and the watchdog does not
-    /// cover it.
+    /// cover it. It fails if the picture is [omitted](crate::Pipeline::omit_picture).
     pub fn copy_rgb(&self) -> Result<Vec<u8>> {
         let geometry = self.loan.layout().geometry;
         let words = self.loan.copy_rgb_words()?;

@@ -3,13 +3,16 @@
 use std::fmt;
 
 use crate::base::error::Result;
-use crate::image::{CELL, Letterbox, TensorType};
+use crate::image::{CELL, ChannelOrder, Letterbox, TensorLayout, TensorType};
 use crate::memory::Loan;
-use crate::plan::{Branch, Layout, PLACE_BITS, Totals};
+use crate::plan::{Layout, PLACE_BITS, TensorPlan, Totals};
 
-/// The result of the `tensor` branch: 1×3×H×W, RGB.
+/// One of a frame's tensors, as its [`TensorSpec`](crate::TensorSpec) describes it.
 #[derive(Clone, Copy)]
-pub struct Tensor<'a>(pub(crate) &'a Loan);
+pub struct Tensor<'a> {
+    pub(crate) loan: &'a Loan,
+    pub(super) plan: &'a TensorPlan,
+}
 
 /// The best FAST-9 corner of one 32×32 cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,28 +51,48 @@ impl Corner {
 }
 
 impl<'a> Tensor<'a> {
-    /// The shape, which is `[1, 3, height, width]`.
+    /// The tensor's name, which is `tensor` unless it was given one.
+    pub fn name(&self) -> &'a str {
+        &self.plan.name
+    }
+
+    /// The shape: `[1, channels, height, width]`, or `[1, height, width, channels]` for
+    /// [`TensorLayout::Nhwc`].
     pub fn shape(&self) -> [usize; 4] {
-        let spec = &self.0.layout().tensor;
-        [1, 3, spec.height as usize, spec.width as usize]
+        self.plan.spec.shape()
+    }
+
+    /// The width and the height.
+    pub fn size(&self) -> (u32, u32) {
+        (self.plan.spec.width, self.plan.spec.height)
+    }
+
+    /// The order of the axes.
+    pub fn layout(&self) -> TensorLayout {
+        self.plan.spec.layout
+    }
+
+    /// The channels and their order.
+    pub fn order(&self) -> ChannelOrder {
+        self.plan.spec.order
     }
 
     /// The type of the elements.
     pub fn element(&self) -> TensorType {
-        self.0.layout().tensor.element
+        self.plan.spec.element
     }
 
     /// Where the picture lies in the tensor. Use it to map a network's boxes back to the picture.
     pub fn letterbox(&self) -> Letterbox {
-        self.0.layout().letterbox
+        self.plan.letterbox
     }
 
-    /// The elements' bytes, in place. `None` for a tensor in device memory.
+    /// The elements' bytes in place, which for `u8` are the elements. `None` for a tensor in device memory.
     ///
     /// On Nano, TX1 and TX2 the CPU reads them without its caches, which is slow. Work on
     /// [a copy](Self::copy_bytes) there.
     pub fn bytes(&self) -> Option<&'a [u8]> {
-        self.0.host_result(Branch::Tensor.name())
+        self.loan.host_result(self.name())
     }
 
     /// The elements in place, if they are `f32` in host memory.
@@ -84,14 +107,14 @@ impl<'a> Tensor<'a> {
 
     /// Copies the elements' bytes out of host or device memory.
     pub fn copy_bytes(&self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.0.layout().tensor.bytes()];
-        self.0.copy_result(Branch::Tensor.name(), &mut bytes)?;
+        let mut bytes = vec![0; self.plan.spec.bytes()];
+        self.loan.copy_result(self.name(), &mut bytes)?;
         Ok(bytes)
     }
 
     /// The GPU's address of the elements, in either kind of memory. It is valid as long as the loan.
     pub fn device_address(&self) -> u64 {
-        self.0.address_of(Branch::Tensor.name()).unwrap_or_default()
+        self.loan.address_of(self.name()).unwrap_or_default()
     }
 }
 
@@ -161,6 +184,7 @@ impl<'a> Stats<'a> {
 impl fmt::Debug for Tensor<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Tensor")
+            .field("name", &self.name())
             .field("shape", &self.shape())
             .field("element", &self.element())
             .finish()

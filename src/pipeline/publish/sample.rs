@@ -8,9 +8,9 @@ use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
 
 use crate::base::error::Result;
 use crate::base::time;
-use crate::image::TensorType;
+use crate::image::{Lens, LensModel};
 use crate::pipeline::consumer::Frame;
-use crate::plan::{Branch, Layout};
+use crate::plan::{Branch, Layout, TensorPlan};
 use crate::timing::Mapping;
 
 const VERSION: u32 = 1;
@@ -46,10 +46,11 @@ struct TableEntry {
 }
 
 /// Which of a frame's results an array holds.
-#[derive(Clone, Copy)]
 enum Content {
-    Tensor,
-    TensorToSensor,
+    /// The tensor with this index.
+    Tensor(usize),
+    /// Numbers that are the same for every frame.
+    Constants(Vec<f64>),
     Corners,
     Histogram,
     Figures,
@@ -67,16 +68,24 @@ struct Element {
 
 const U8: Element = Element { name: "|u1", bytes: 1 };
 const U32: Element = Element { name: "<u4", bytes: 4 };
-const F16: Element = Element { name: "<f2", bytes: 2 };
-const F32: Element = Element { name: "<f4", bytes: 4 };
 const F64: Element = Element { name: "<f8", bytes: 8 };
 
 /// An array that has no offset yet.
-struct ArraySpec<'a> {
+struct ArraySpec {
     content: Content,
-    name: &'a str,
+    name: String,
     element: Element,
     shape: Vec<usize>,
+}
+
+impl ArraySpec {
+    fn new(content: Content, name: &str, element: Element, shape: &[usize]) -> Self {
+        Self { content, name: name.into(), element, shape: shape.into() }
+    }
+
+    fn of_constants(name: &str, values: &[f64], shape: &[usize]) -> Self {
+        Self::new(Content::Constants(values.into()), name, F64, shape)
+    }
 }
 
 struct Array {
@@ -132,7 +141,8 @@ impl SampleLayout {
         write_prefix(sample, bytes_of(&header));
         for (index, array) in self.arrays.iter().enumerate() {
             let mut entry = array.entry;
-            if let Some(rows) = write_array(array.content, frame, &mut sample[array.bytes.clone()])?
+            if let Some(rows) =
+                write_array(&array.content, frame, &mut sample[array.bytes.clone()])?
             {
                 entry.shape[0] = rows;
             }
@@ -144,50 +154,74 @@ impl SampleLayout {
 }
 
 /// Lists the arrays of the branches that are on, in the order in which they are published.
-fn array_specs(layout: &Layout) -> Vec<ArraySpec<'_>> {
-    let tensor = &layout.tensor;
+fn array_specs(layout: &Layout) -> Vec<ArraySpec> {
     let (across, down) = layout.geometry.cells();
     let mut specs = Vec::new();
-    let mut add = |content, name, element, shape: &[usize]| {
-        specs.push(ArraySpec { content, name, element, shape: shape.to_vec() });
-    };
     let mut custom_branches = 0;
-    for region in &layout.regions {
+    for (index, region) in layout.regions.iter().enumerate() {
         match region.branch {
-            Some(Branch::Tensor) => {
-                let element = if tensor.element == TensorType::F16 { F16 } else { F32 };
-                let shape = [1, 3, tensor.height as usize, tensor.width as usize];
-                add(Content::Tensor, "tensor", element, &shape);
-                add(Content::TensorToSensor, "tensor.to_sensor", F64, &[2, 2]);
+            Some(Branch::Tensor) => specs.extend(tensor_arrays(index, &layout.tensors[index])),
+            Some(Branch::Corners) => {
+                specs.push(ArraySpec::new(Content::Corners, "corners", U32, &[across * down, 3]));
             }
-            Some(Branch::Corners) => add(Content::Corners, "corners", U32, &[across * down, 3]),
-            Some(Branch::Stats) => {
-                add(Content::Histogram, "stats.histogram", U32, &[256]);
-                add(Content::Figures, "stats.figures", F64, &[7]);
-                add(Content::Changes, "stats.changes", F64, &[down, across]);
-            }
+            Some(Branch::Stats) => specs.extend([
+                ArraySpec::new(Content::Histogram, "stats.histogram", U32, &[256]),
+                ArraySpec::new(Content::Figures, "stats.figures", F64, &[7]),
+                ArraySpec::new(Content::Changes, "stats.changes", F64, &[down, across]),
+            ]),
             None => {
-                add(Content::Custom(custom_branches), &region.name, U8, &[region.bytes.len()]);
+                let content = Content::Custom(custom_branches);
+                specs.push(ArraySpec::new(content, &region.name, U8, &[region.bytes.len()]));
                 custom_branches += 1;
             }
         }
     }
+    // No branch can be called `unpack`, so these names are free.
+    specs.push(ArraySpec::of_constants(
+        "unpack.affine",
+        layout.frame.view.affine().as_flattened(),
+        &[2, 3],
+    ));
+    specs.extend(layout.frame.lens.iter().flat_map(lens_arrays));
     specs
 }
 
+fn tensor_arrays(
+    index: usize,
+    TensorPlan { name, spec, letterbox }: &TensorPlan,
+) -> Vec<ArraySpec> {
+    let element = Element { name: spec.element.numpy_name(), bytes: spec.element.bytes() };
+    let mut specs = vec![ArraySpec::new(Content::Tensor(index), name, element, &spec.shape())];
+    if let Some(Mapping { scale, offset }) = Mapping::of(letterbox) {
+        let values = [scale.0, scale.1, offset.0, offset.1];
+        specs.push(ArraySpec::of_constants(&format!("{name}.to_sensor"), &values, &[2, 2]));
+    }
+    let affine = letterbox.affine();
+    specs.push(ArraySpec::of_constants(&format!("{name}.affine"), affine.as_flattened(), &[2, 3]));
+    specs
+}
+
+fn lens_arrays(lens: &Lens) -> [ArraySpec; 3] {
+    let (name, count) = match lens.model {
+        LensModel::PlumbBob | LensModel::RationalPolynomial => ("unpack.rational_polynomial", 8),
+        LensModel::Equidistant => ("unpack.equidistant", 4),
+    };
+    [
+        ArraySpec::of_constants("unpack.to_ray", lens.to_ray.as_flattened(), &[3, 3]),
+        ArraySpec::of_constants(name, &lens.distortion[..count], &[count]),
+        ArraySpec::of_constants("unpack.camera", lens.camera.as_flattened(), &[3, 3]),
+    ]
+}
+
 /// Writes one array. Returns its number of rows, if that changes from frame to frame.
-fn write_array(content: Content, frame: &Frame, array: &mut [u8]) -> Result<Option<u32>> {
+fn write_array(content: &Content, frame: &Frame, array: &mut [u8]) -> Result<Option<u32>> {
     match (content, frame.stats()) {
-        (Content::Tensor, _) => {
-            if let Some(tensor) = frame.tensor() {
-                tensor.0.copy_result(Branch::Tensor.name(), array)?;
+        (&Content::Tensor(index), _) => {
+            if let Some(tensor) = frame.tensors().nth(index) {
+                tensor.loan.copy_result(tensor.name(), array)?;
             }
         }
-        (Content::TensorToSensor, _) => {
-            if let Some(Mapping { scale, offset }) = frame.info.source.tensor_to_sensor {
-                write_prefix(array, cast_slice(&[scale.0, scale.1, offset.0, offset.1]));
-            }
-        }
+        (Content::Constants(values), _) => write_prefix(array, cast_slice(values)),
         (Content::Corners, _) => {
             let corners = frame.corners().into_iter().flatten();
             let rows: Vec<_> = corners.map(|corner| [corner.x, corner.y, corner.score]).collect();
@@ -214,7 +248,7 @@ fn write_array(content: Content, frame: &Frame, array: &mut [u8]) -> Result<Opti
         }
         // These arrays exist only if `stats` is on.
         (Content::Histogram | Content::Figures | Content::Changes, None) => {}
-        (Content::Custom(index), _) => {
+        (&Content::Custom(index), _) => {
             if let Some((_, bytes)) = frame.own_results().nth(index) {
                 write_prefix(array, bytes);
             }

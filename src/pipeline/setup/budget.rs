@@ -24,7 +24,7 @@ const STACKS_PER_RUN: u64 = 8 * MB;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Budget {
     host: u64,
-    /// The unpacked pictures. They are in the GPU's own memory, if it has any.
+    /// The pictures, and what passes between the stages. They are in the GPU's own memory, if it has any.
     pictures: u64,
     stacks: u64,
 }
@@ -48,7 +48,7 @@ impl Budget {
         let results = slots * layout.result_bytes;
         let buffers = capture_pool + source_buffers + save_queue + results + records::RING_BYTES;
         self.host += buffers as u64 + HEAP_PER_SOURCE;
-        self.pictures += (slots * layout.picture_bytes) as u64;
+        self.pictures += (slots * layout.picture_bytes + layout.scratch_bytes()) as u64;
         self.stacks += STACKS_PER_SOURCE;
     }
 

@@ -10,7 +10,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::MAX_STAGES;
 use crate::monitor::limits::check_times;
 use crate::pipeline::settings::Settings;
-use crate::plan::Branch;
+use crate::plan::{Branch, NamedTensor};
 use crate::source::Saver;
 use crate::sys::io::canonical_path;
 use crate::timing::MAX_SOURCES;
@@ -73,8 +73,13 @@ fn check_source(settings: &Settings) -> Result<()> {
 
 fn check_branches(settings: &Settings) -> Result<()> {
     let custom_names = || settings.custom_branches.iter().map(CustomBranch::name);
-    let built_in = Branch::ALL.iter().filter(|branch| settings.branches.contains(branch));
-    let mut names: Vec<&str> = built_in.map(|branch| branch.name()).collect();
+    let tensors = settings.tensors();
+    let mut names: Vec<&str> = tensors.iter().map(|tensor| tensor.name.as_str()).collect();
+    for branch in [Branch::Corners, Branch::Stats] {
+        if settings.branches.contains(&branch) {
+            names.push(branch.name());
+        }
+    }
     names.extend(custom_names());
 
     if names.is_empty() {
@@ -83,7 +88,22 @@ fn check_branches(settings: &Settings) -> Result<()> {
     // `unpack` is a stage too.
     let max_branches = MAX_STAGES - 1;
     if names.len() > max_branches {
-        return refuse(format!("a pipeline has up to {max_branches} branches: leave some out"));
+        return refuse(format!(
+            "a pipeline has up to {max_branches} branches, of which each tensor is one, and this \
+             has {}: leave some out",
+            names.len()
+        ));
+    }
+    // A description that is not used is checked too, so that a mistake in it is not overlooked.
+    NamedTensor::unnamed(settings.tensor).check()?;
+    for (index, tensor) in tensors.iter().enumerate() {
+        tensor.check()?;
+        if names[..index].contains(&tensor.name.as_str()) {
+            return refuse(format!(
+                "two tensors are called {:?}: give each a name of its own",
+                tensor.name
+            ));
+        }
     }
     for name in custom_names() {
         let is_built_in = name == "unpack" || name.parse::<Branch>().is_ok();

@@ -5,11 +5,11 @@ use std::path::Path;
 use crate::base::time::{self, Nanos};
 use crate::board::{self, Sensors};
 use crate::pipeline::settings::Settings;
-use crate::plan::{Branch, Layout};
+use crate::plan::{Layout, TensorPlan};
 use crate::source::{Opened, Pace};
 use crate::sys::usage::Meter;
 use crate::sys::{activity_names, sched};
-use crate::timing::{Mapping, RunInfo, SourceInfo, SourceKind, Work};
+use crate::timing::{Mapping, RunInfo, SourceInfo, SourceKind, TensorInfo, Work};
 
 /// Returns the description as far as it is known before the GPU is opened.
 pub(super) fn describe(
@@ -19,14 +19,19 @@ pub(super) fn describe(
     layout: &Layout,
     root: &Path,
 ) -> RunInfo {
-    let tensor = &layout.tensor;
+    let first_tensor = layout.tensors.first();
+    let tensor = first_tensor.map_or(&settings.tensor, |tensor| &tensor.spec);
+    let planes = [(layout.routing.writes_luma, "luma"), (layout.routing.writes_rgb, "rgb")];
+    let stored_planes = planes.into_iter().filter(|&(is_stored, _)| is_stored);
     let work = Work {
         tensor: format!("{}x{} {} {}", tensor.width, tensor.height, tensor.element, tensor.memory),
+        tensors: Some(layout.tensors.iter().map(describe_tensor).collect()),
+        picture: Some(stored_planes.map(|(_, name)| name.into()).collect()),
         corner_threshold: layout.corner_threshold,
         slots: settings.slot_count() as u32,
         ..Work::default()
     };
-    let tensor_to_sensor = layout.region_of(Branch::Tensor).map(|_| tensor_to_sensor(layout));
+    let tensor_to_sensor = first_tensor.and_then(|tensor| Mapping::of(&tensor.letterbox));
     let period = (1e9 / opened.fps) as Nanos;
     let copied_bytes_per_frame = match opened.kind {
         SourceKind::Pipe => opened.format.frame_bytes() as u64,
@@ -49,18 +54,22 @@ pub(super) fn describe(
     }
 }
 
-/// Maps a point of the tensor back through the letterbox, the rotation and the crop.
-fn tensor_to_sensor(layout: &Layout) -> Mapping {
-    let view = layout.frame.view;
-    let (inner_width, inner_height) = layout.letterbox.inner;
-    let (left, top) = layout.letterbox.offset();
-    let (origin_x, origin_y) = view.to_sensor(0.0, 0.0);
-    let sign = if view.is_turned() { -1.0 } else { 1.0 };
-    let scale_x = sign * f64::from(view.width) / f64::from(inner_width);
-    let scale_y = sign * f64::from(view.height) / f64::from(inner_height);
-    let offset_x = f64::from(origin_x) - scale_x * f64::from(left);
-    let offset_y = f64::from(origin_y) - scale_y * f64::from(top);
-    Mapping { scale: (scale_x, scale_y), offset: (offset_x, offset_y) }
+fn describe_tensor(TensorPlan { name, spec, letterbox }: &TensorPlan) -> TensorInfo {
+    TensorInfo {
+        name: name.clone(),
+        size: format!("{}x{}", spec.width, spec.height),
+        element: spec.element.to_string(),
+        layout: spec.layout.to_string(),
+        order: spec.order.to_string(),
+        fit: spec.fit.to_string(),
+        filter: spec.filter.to_string(),
+        region: spec.region.map(|region| region.to_string()),
+        mean: spec.mean,
+        deviation: spec.deviation,
+        pad: spec.pad,
+        memory: spec.memory.to_string(),
+        affine: letterbox.affine(),
+    }
 }
 
 /// Adds the GPU's clocks, and lists the sensors and counters that this machine lacks.

@@ -70,12 +70,7 @@ impl SourcePlan {
         mut opened: Opened,
         label: Option<String>,
     ) -> Result<Self> {
-        let layout = Layout::new(
-            opened.format.clone(),
-            &settings.branches,
-            settings.tensor,
-            settings.corner_threshold,
-        )?;
+        let layout = Layout::for_work(opened.format.clone(), &settings.work())?;
         let pace = opened.pace(settings.is_unpaced)?;
         if let Some(raw) = &mut opened.raw {
             let has_stats = layout.region_of(Branch::Stats).is_some();

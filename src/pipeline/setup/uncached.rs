@@ -26,6 +26,10 @@ fn warning_for(region: &OutputRegion) -> Option<String> {
         return None;
     }
     let remedy = match region.branch {
+        Some(Branch::Tensor) if region.name != Branch::Tensor.name() => {
+            "If the CPU reads it, as --publish and --dump do, give it memory=device and have it \
+             copied out; `steadyframe bench --only reads` compares the ways"
+        }
         Some(Branch::Tensor) => {
             "If the CPU reads it, as --publish and --dump do, use --tensor-memory device and have \
              it copied out; `steadyframe bench --only reads` compares the ways"

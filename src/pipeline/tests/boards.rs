@@ -19,8 +19,8 @@ fn a_grid_has_no_more_blocks_than_the_gpu_runs_at_once() {
             let grids = script.state().grids.clone();
             assert_eq!(grids["unpack"], bayer_blocks * gpu.multiprocessors, "{format}");
             assert_eq!(grids["corners"], corners_blocks * gpu.multiprocessors);
-            // More blocks of `stats` would fit, but the branches share the GPU.
-            assert_eq!(grids["stats"], 2 * gpu.multiprocessors);
+            // More blocks of `stats` would fit, but a grid is kept small.
+            assert_eq!(grids["stats"], 4 * gpu.multiprocessors);
         }
     }
 }

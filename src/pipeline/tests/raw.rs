@@ -188,7 +188,7 @@ fn settings_that_do_not_suit_the_format_are_refused() {
             "the stats branch",
         ),
         (Pipeline::new(raw().crop(u32::MAX, 0, 16, 16)), "lies inside"),
-        (Pipeline::new(raw().rotate(90)), "0 or 180"),
+        (Pipeline::new(raw().rotate(45)), "0, 90, 180 or 270"),
         (Pipeline::new(raw().level_window(300, 300)), "both from 0 to 1023"),
         (Pipeline::new(raw().level_window(300, 1024)), "both from 0 to 1023"),
         (Pipeline::new(raw().level_window(3, 90).black_level(3)), "leave out --black-level"),

@@ -14,7 +14,7 @@ fn receiving(signal: Mode) -> impl FnOnce(&mut State) {
     move |state| {
         state.driver = Driver::Hdmi;
         state.modes =
-            [b"UYVY", b"BGR3", b"NV24"].map(|fourcc| Mode::new(fourcc, (640, 480), 60)).into();
+            [b"UYVY", b"BGR3", b"NV42"].map(|fourcc| Mode::new(fourcc, (640, 480), 60)).into();
         state.signal = Some(signal);
     }
 }
@@ -28,8 +28,8 @@ fn a_receiver_is_run_in_the_format_size_and_rate_of_its_signal() {
     });
     assert_eq!(without_timings, "160x120 bgr24 30.0");
 
-    let unreadable = set_up_error(camera(), receiving(Mode { code: *b"NV24", ..SMALL }));
-    assert_says(unreadable, &["Its signal is NV24", "set the sender to RGB"]);
+    let unreadable = set_up_error(camera(), receiving(Mode { code: *b"NV42", ..SMALL }));
+    assert_says(unreadable, &["Its signal is NV42", "set the sender to RGB"]);
 
     // This is not an error in the settings: the signal can change back, so a service should retry.
     let other_size = set_up_error(camera().size(160, 120), receiving(SMALL));

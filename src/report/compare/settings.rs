@@ -18,8 +18,15 @@ pub(super) fn changes(before: &Summaries, after: &Summaries) -> Vec<Change<Value
     } else {
         pair_by_name(with_sources_in_one_line(before), with_sources_in_one_line(after))
     };
-    changes.retain(|change| change.before != change.after);
+    changes.retain(|change| change.before != change.after && !is_unrecorded(change));
     changes
+}
+
+/// Returns whether a setting of the picture or of a tensor is missing from one run. Either that run is
+/// of release 1, which recorded none, or it lacks the tensor, which `branches` shows.
+fn is_unrecorded(Change { name, before, after }: &Change<Value>) -> bool {
+    let is_optional = name.contains("tensor ") || name.ends_with("picture");
+    is_optional && (before.is_null() || after.is_null())
 }
 
 fn source_names(run: &Summaries) -> Vec<&str> {
@@ -60,7 +67,18 @@ fn of_pipeline(summary: &Summary) -> NamedValues<Value> {
     for finding in checkup::findings_of_run(info) {
         board[format!("board {}", finding.name)] = json!(finding.status);
     }
-    let groups = [general, board, json!(info.work), json!(info.scheduling), json!(info.machine)];
+    let mut work = json!(info.work);
+    work["tensors"].take();
+    for tensor in info.work.tensors() {
+        let mut described = json!(tensor);
+        described["region"] = tensor.region.as_deref().unwrap_or("whole").into();
+        // The map follows from the other settings.
+        described["affine"].take();
+        for (key, value) in fields(described) {
+            work[format!("tensor {} {key}", tensor.name)] = value;
+        }
+    }
+    let groups = [general, board, work, json!(info.scheduling), json!(info.machine)];
     groups.into_iter().flat_map(fields).collect()
 }
 

@@ -5,7 +5,9 @@
 
 use crate::base::span::Activity;
 use crate::diagnose::{Blame, Evidence};
+use crate::image::Filter;
 use crate::plan::HIGHEST_CORNER_THRESHOLD;
+use crate::timing::TensorInfo;
 use crate::timing::{RunInfo, SourceKind};
 
 const CHECK_THE_CAMERA: &str =
@@ -200,7 +202,16 @@ fn for_a_slow_stage(blame: &Blame, info: &RunInfo) -> String {
         .raw
         .as_ref()
         .is_some_and(|raw| raw.auto_exposure || raw.white_balance == "auto");
-    match info.stage_name(blame.key().stage) {
+    let stage = info.stage_name(blame.key().stage);
+    let tensor = info.work.tensors().iter().find(|tensor| Some(tensor.name.as_str()) == stage);
+    if let Some(TensorInfo { name, filter, .. }) = tensor
+        && name != "tensor"
+    {
+        let other_filter =
+            if filter == Filter::Antialias.name() { ", or filter=bilinear" } else { "" };
+        return format!("Try a smaller size= in --tensor {name}{other_filter}");
+    }
+    match stage {
         Some("tensor") => "Try a smaller --tensor-size".into(),
         Some("corners") if threshold < HIGHEST_CORNER_THRESHOLD => {
             format!("Try a --corner-threshold above {threshold}")

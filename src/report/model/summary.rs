@@ -98,6 +98,7 @@ pub(crate) struct SourceSummary {
     verdict: String,
     error: Option<String>,
     copied_bytes_per_frame: u64,
+    work: Work,
     scheduling: Scheduling,
     #[serde(with = "FatesInJson")]
     frames: Fates,
@@ -120,6 +121,7 @@ impl SourceSummary {
             verdict: summary.verdict.text.clone(),
             error: summary.error.clone(),
             copied_bytes_per_frame: summary.copied_bytes_per_frame,
+            work: summary.info.work.clone(),
             scheduling: summary.scheduling.clone(),
             frames: summary.frames,
             longest_miss_run: summary.longest_miss_run,

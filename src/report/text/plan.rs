@@ -4,11 +4,12 @@ use std::fmt::{self, Formatter};
 
 use super::layout::write_line;
 use crate::base::time::Micros;
-use crate::image::PixelFormat;
+use crate::image::{Flip, PixelFormat, View};
+use crate::plan::Branch;
 use crate::report::model::Summary;
 use crate::timing::{
     Assumption, Machine, Published, RawInfo, RunInfo, Scheduling, SourceInfo, SourceKind,
-    Timestamp, WarmUp,
+    TensorInfo, Timestamp, WarmUp,
 };
 
 /// Writes the plan of each source, with a blank line between them.
@@ -33,8 +34,11 @@ pub(super) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     let source = &info.source;
     write_source(f, info)?;
     write_colour(f, source)?;
+    if let Some(lens) = &source.lens {
+        write_line(f, "lens", format!("undistorted, by the {} model", lens.model))?;
+    }
     if let Some(view) = source.view {
-        write_line(f, "view", format!("{view}, rotated by {}°", view.rotation))?;
+        write_view(f, view)?;
     }
     if let Some(raw) = &source.raw {
         write_raw(f, raw)?;
@@ -44,6 +48,9 @@ pub(super) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     write_line(f, "submit", format!("{} ({})", info.submit, info.submit_reason))?;
     write_capture(f, info)?;
     write_line(f, "branches", info.work.branches.join(", "))?;
+    for tensor in info.work.tensors().iter().filter(|tensor| tensor.name != Branch::Tensor.name()) {
+        write_tensor(f, tensor)?;
+    }
     if let Some(published) = &source.published {
         write_published(f, published)?;
     }
@@ -98,6 +105,23 @@ fn write_colour(f: &mut Formatter, source: &SourceInfo) -> fmt::Result {
         _ => format!("{matrix}, {range}"),
     };
     write_line(f, "colour", colour)
+}
+
+fn write_view(f: &mut Formatter, view: View) -> fmt::Result {
+    let mut text = format!("{view}, rotated by {}°", view.rotation);
+    if view.flip != Flip::None {
+        text += &format!(", with a {} flip", view.flip);
+    }
+    write_line(f, "view", text)
+}
+
+fn write_tensor(f: &mut Formatter, tensor: &TensorInfo) -> fmt::Result {
+    let TensorInfo { name, size, element, layout, order, fit, filter, memory, .. } = tensor;
+    let region = tensor.region.as_ref().map_or(String::new(), |region| format!(" of {region}"));
+    let text = format!(
+        "{name}: {size} {element} {layout} {order}, {fit}{region}, {filter}, in {memory} memory"
+    );
+    write_line(f, "tensor", text)
 }
 
 fn write_raw(f: &mut Formatter, raw: &RawInfo) -> fmt::Result {

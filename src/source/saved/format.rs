@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Nanos};
-use crate::image::{FrameFormat, Gains, PixelFormat, RawSettings, Scale, View};
+use crate::image::{FrameFormat, Gains, Lens, PixelFormat, RawSettings, Scale, View};
 use crate::raw::Origin;
 use crate::timing::{Assumption, RawInfo, SourceInfo};
 
@@ -30,6 +30,8 @@ pub(super) struct Header {
     pub(super) fps: f64,
     unix_offset_ns: i64,
     view: Option<View>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    lens: Option<Lens>,
     raw: Option<SavedRaw>,
 }
 
@@ -107,6 +109,7 @@ impl Header {
             fps: source.fps,
             unix_offset_ns: time::unix_offset(),
             view: source.view,
+            lens: source.lens,
             raw: source.raw.as_ref().map(saved_raw),
         }
     }
@@ -131,12 +134,13 @@ impl Header {
             Some(self.matrix.parse()?).filter(|_| !self.assumed.contains(&Assumption::Matrix));
         let range =
             Some(self.range.parse()?).filter(|_| !self.assumed.contains(&Assumption::Range));
-        let format = FrameFormat::new(self.format.parse()?, (self.width, self.height), None)?
+        let mut format = FrameFormat::new(self.format.parse()?, (self.width, self.height), None)?
             .with_planes_at(self.planes.iter().copied())?
             .with_colour(matrix, range)?;
         if format.frame_bytes() != self.frame_bytes {
             return Err(Error::input(format!("{format} does not take {} bytes", self.frame_bytes)));
         }
+        format.lens = self.lens;
         match self.view {
             Some(view) => format.with_view(view),
             None => Ok(format),

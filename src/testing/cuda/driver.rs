@@ -157,8 +157,10 @@ calls! {
         // Every kernel's argument begins with its stage. Only that of `unpack` has the other fields.
         let stage = (**arguments).stage.index as usize;
         script.state().grids.insert(name.clone(), blocks);
-        let mapped_job = if stage == UNPACK { Some((**arguments).mapped_job) } else { None };
-        let kernel = Kernel { name, stage, mapped_job };
+        let pass = if stage == UNPACK { Some(**arguments) } else { None };
+        let mapped_job = pass.map(|pass| pass.mapped_job).filter(|&address| address != 0);
+        let ends_stage = pass.is_none_or(|pass| pass.is_last_pass != 0);
+        let kernel = Kernel { name, stage, mapped_job, ends_stage };
         let is_capturing = script.state().is_capturing;
         if is_capturing { script.state().captured.push(kernel) } else { script.run(&kernel) }
     }

@@ -100,6 +100,8 @@ pub(crate) struct Kernel {
     pub(super) stage: usize,
     /// The address of the job. Only `unpack` is given it.
     pub(super) mapped_job: Option<u64>,
+    /// False for the first of two passes, which sets no done word.
+    pub(super) ends_stage: bool,
 }
 
 impl Script {
@@ -257,6 +259,7 @@ impl Script {
         signal.last_block_at.store(time::now(), SeqCst);
         signal.started.store(job.ticket, SeqCst);
         match self.step(format!("kernel({})", kernel.name)) {
+            OK if !kernel.ends_stage => {}
             OK => {
                 signal.ended_at.store(time::now(), SeqCst);
                 signal.done.store(job.ticket, SeqCst);

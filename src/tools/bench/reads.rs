@@ -8,7 +8,7 @@ use crate::base::error::Result;
 use crate::base::time;
 use crate::pipeline::{Hooks, Pipeline};
 use crate::timing::Distribution;
-use crate::{Tensor, TensorMemory, TensorSpec};
+use crate::{Tensor, TensorMemory, TensorSpec, TensorType};
 
 /// One way to read the tensor, and the memory that the tensor is in.
 struct Method {
@@ -23,7 +23,7 @@ const METHODS: [Method; 3] = [
     Method { name: "device", memory: TensorMemory::Device, read: copy },
 ];
 
-/// Returns a row for each method. `pipeline` must make a tensor. Each method has a run of its own,
+/// Returns a row for each method. `pipeline` must have only the branch `tensor`. Each method has a run of its own,
 /// so that none finds the tensor in a cache that another has filled.
 pub(super) fn time_reads(
     pipeline: &Pipeline,
@@ -50,10 +50,13 @@ pub(super) fn time_reads(
     Ok(rows)
 }
 
-/// Loads every element in place. One of the two slices is empty, depending on the tensor's type.
+/// Loads every element in place.
 fn read_elements(tensor: Tensor) -> Result<()> {
-    load_each(tensor.as_f16_bits().unwrap_or_default());
-    load_each(tensor.as_f32().unwrap_or_default());
+    match tensor.element() {
+        TensorType::U8 => load_each(tensor.bytes().unwrap_or_default()),
+        TensorType::F16 => load_each(tensor.as_f16_bits().unwrap_or_default()),
+        TensorType::F32 => load_each(tensor.as_f32().unwrap_or_default()),
+    }
     Ok(())
 }
 

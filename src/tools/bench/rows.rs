@@ -66,7 +66,7 @@ impl ModeRow {
 /// The figures of one kernel, or of one way to read the tensor.
 #[derive(Debug, Serialize)]
 pub(super) struct TimingRow {
-    pub(super) name: &'static str,
+    pub(super) name: String,
     pub(super) took_us: Figures,
     /// The bytes that are read or written for one frame.
     bytes: usize,
@@ -75,21 +75,16 @@ pub(super) struct TimingRow {
 }
 
 impl TimingRow {
-    pub(super) fn new(name: &'static str, took_us: Figures, bytes: usize) -> Self {
+    pub(super) fn new(name: &str, took_us: Figures, bytes: usize) -> Self {
         let bytes_per_second = match took_us.p50 {
             Some(median_us) if median_us > 0.0 => Some((bytes as f64 * 1e6 / median_us).round()),
             _ => None,
         };
-        Self { name, took_us, bytes, bytes_per_second }
+        Self { name: name.into(), took_us, bytes, bytes_per_second }
     }
 
     /// Makes a row from the kernel times of one stage in a run's report.
-    pub(super) fn of_kernel(
-        name: &'static str,
-        report: &Report,
-        stage: usize,
-        bytes: usize,
-    ) -> Self {
+    pub(super) fn of_kernel(name: &str, report: &Report, stage: usize, bytes: usize) -> Self {
         let (_, aggregates) = report.details();
         let times = aggregates.statistics.kernels.get(stage);
         Self::new(name, times.map(Distribution::figures).unwrap_or_default(), bytes)

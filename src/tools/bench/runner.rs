@@ -68,7 +68,8 @@ impl Bench {
         }
         if self.parts.contains(&Part::Reads) {
             let pipeline = self.with_only(Branch::Tensor);
-            table.reads = reads::time_reads(&pipeline, table.tensor, || hooks_for(gpu))?;
+            let first = self.pipeline.described_tensors()[0].spec;
+            table.reads = reads::time_reads(&pipeline, first, || hooks_for(gpu))?;
         }
         table.set_modes(self.time_modes(gpu, &modes)?);
         Ok(table)
@@ -98,19 +99,27 @@ impl Bench {
             launches[UNPACK].only_read(sizes.frame, multiprocessors);
         });
         let floor = run_alone(Branch::Stats, Hooks { edit_launches, ..hooks_for(gpu) })?;
-        let tensor = run_alone(Branch::Tensor, hooks_for(gpu))?;
         let corners = run_alone(Branch::Corners, hooks_for(gpu))?;
         let stats = run_alone(Branch::Stats, hooks_for(gpu))?;
 
         let only_branch = stage_of_branch(0);
-        Ok(vec![
+        let mut rows = vec![
             TimingRow::of_kernel("floor", &floor, UNPACK, sizes.frame),
             TimingRow::of_kernel("unpack", &stats, UNPACK, sizes.in_view),
-            TimingRow::of_kernel("tensor", &tensor, only_branch, sizes.tensor),
+        ];
+        for tensor in self.pipeline.described_tensors() {
+            let pipeline = self.with_only(Branch::Tensor).tensor(tensor.spec);
+            let bytes = pipeline.clone().prepare_with(hooks_for(gpu))?.first_source().1.tensors[0]
+                .written_bytes();
+            let report = run_round(pipeline, hooks_for(gpu))?.report;
+            rows.push(TimingRow::of_kernel(&tensor.name, &report, only_branch, bytes));
+        }
+        rows.extend([
             TimingRow::of_kernel("corners", &corners, only_branch, sizes.luma),
             // `stats` reads the last frame's luma too.
             TimingRow::of_kernel("stats", &stats, only_branch, 2 * sizes.luma),
-        ])
+        ]);
+        Ok(rows)
     }
 
     /// Runs the modes in turn, round by round, beside the disturbance.

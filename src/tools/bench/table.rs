@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use super::disturbance::Disturbance;
 use super::rows::{ModeRow, TimingRow};
 use crate::base::time::{Micros, micros};
-use crate::image::TensorSpec;
 use crate::pipeline::Ready;
 use crate::plan::Layout;
-use crate::timing::RunInfo;
+use crate::timing::{RunInfo, TensorInfo};
 
 /// The results of a benchmark. `Display` writes them as a table for people.
 #[derive(Debug)]
@@ -18,7 +17,6 @@ pub struct Table {
     info: RunInfo,
     beside: Option<Disturbance>,
     pub(super) sizes: Sizes,
-    pub(super) tensor: TensorSpec,
     modes: Vec<ModeRow>,
     pub(super) kernels: Vec<TimingRow>,
     pub(super) reads: Vec<TimingRow>,
@@ -33,19 +31,14 @@ pub(super) struct Sizes {
     pub(super) in_view: usize,
     /// The picture's luma.
     pub(super) luma: usize,
-    /// The part of the tensor that is written for each frame, which leaves out the padding.
-    pub(super) tensor: usize,
 }
 
 impl Sizes {
     fn of(layout: &Layout) -> Self {
-        let part = layout.frame.part_in_view();
-        let (inner_width, inner_height) = layout.letterbox.inner;
         Self {
             frame: layout.frame.frame_bytes(),
-            in_view: part.planes().iter().map(|plane| plane.rows * plane.row_bytes).sum(),
+            in_view: layout.unpacked_part().sample_bytes(),
             luma: (layout.geometry.width * layout.geometry.height) as usize,
-            tensor: 3 * (inner_width * inner_height) as usize * layout.tensor.element.bytes(),
         }
     }
 }
@@ -58,7 +51,6 @@ impl Table {
             info: info.clone(),
             beside,
             sizes: Sizes::of(layout),
-            tensor: layout.tensor,
             modes: Vec::new(),
             kernels: Vec::new(),
             reads: Vec::new(),
@@ -102,7 +94,11 @@ impl Table {
             "source    {}: {}x{} {} at {fps} fps",
             source.name, source.width, source.height, source.format
         )?;
-        writeln!(f, "work      {}; tensor {}", work.branches.join(", "), work.tensor)?;
+        write!(f, "work      {}", work.branches.join(", "))?;
+        for TensorInfo { name, size, element, memory, .. } in work.tensors() {
+            write!(f, "; {name} {size} {element} {memory}")?;
+        }
+        writeln!(f)?;
         writeln!(f, "gpu       {device}")?;
         writeln!(f, "deadline  {}", Micros::of(self.info.deadline))?;
         for warning in &self.info.warnings {

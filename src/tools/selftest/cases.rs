@@ -4,22 +4,22 @@ use std::sync::Arc;
 
 use crate::base::error::Result;
 use crate::image::{
-    self, FrameFormat, Gains, Gamma, Matrix, Packing, PixelFormat, Range, Scale, TensorMemory,
-    TensorSpec, TensorType, View,
+    self, Flip, FrameFormat, Gains, Gamma, Matrix, Packing, PixelFormat, Range, Scale,
+    TensorMemory, TensorSpec, TensorType, View,
 };
 use crate::plan::{Branch, Layout};
 use crate::source::Scene;
 
 /// The smallest frame, and then sizes within a pixel or two of a cell, of a warp's run of pixels,
 /// and of two runs.
-pub(super) const SMALL_SIZES: [(u32, u32); 6] =
+pub(crate) const SMALL_SIZES: [(u32, u32); 6] =
     [(16, 16), (17, 19), (33, 31), (62, 65), (513, 35), (1022, 17)];
 /// The widest frame, the tallest, and an odd one of ordinary size.
 pub(super) const LARGE_SIZES: [(u32, u32); 3] = [(8192, 17), (19, 8192), (1283, 721)];
 
 /// Returns a layout for every format at each size. Strides, colours, views and settings vary from
 /// one to the next.
-pub(super) fn layouts(sizes: &[(u32, u32)]) -> impl Iterator<Item = Result<Arc<Layout>>> {
+pub(crate) fn layouts(sizes: &[(u32, u32)]) -> impl Iterator<Item = Result<Arc<Layout>>> {
     sizes.iter().enumerate().flat_map(|(size_index, &size)| {
         let formats = PixelFormat::ALL.iter().enumerate();
         formats.map(move |(format_index, &pixels)| layout(pixels, size, size_index + format_index))
@@ -31,13 +31,13 @@ pub(super) fn small_layout() -> Result<Arc<Layout>> {
     layout(PixelFormat::Yuyv, (64, 64), 0)
 }
 
-/// Returns a layout with all branches. `variant` selects the stride, the colours, the view and the
-/// branches' settings, each with a different period.
-pub(super) fn layout(
+/// Returns a frame's format. `variant` selects the stride, the colours and the view, each with a
+/// different period.
+pub(super) fn format(
     pixels: PixelFormat,
     (mut width, height): (u32, u32),
     variant: usize,
-) -> Result<Arc<Layout>> {
+) -> Result<FrameFormat> {
     if matches!(pixels.packing(), Packing::Packed422 { .. }) {
         width = width.next_multiple_of(2);
     }
@@ -48,7 +48,12 @@ pub(super) fn layout(
         .with_colour(Some(Matrix::ALL[variant / 2 % 2]), range)?
         .with_view(view((width, height), variant))?;
     format.gamma = Gamma::ALL[variant / 3 % 2];
+    Ok(format)
+}
 
+/// Returns a layout with all branches. `variant` selects the [`format`] and the branches' settings.
+pub(super) fn layout(pixels: PixelFormat, size: (u32, u32), variant: usize) -> Result<Arc<Layout>> {
+    let format = format(pixels, size, variant)?;
     let tensor = [
         TensorSpec::new(64, 64),
         TensorSpec::new(97, 33).normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
@@ -71,7 +76,7 @@ fn view((width, height): (u32, u32), variant: usize) -> View {
     };
     let (left, width) = crop(width);
     let (top, height) = crop(height);
-    View { left, top, width, height, rotation: [0, 180, 180, 0][variant % 4] }
+    View { left, top, width, height, rotation: [0, 180, 180, 0][variant % 4], flip: Flip::None }
 }
 
 /// The number of jobs after which the [`levels`] repeat.
@@ -96,17 +101,24 @@ pub(super) fn levels(format: &FrameFormat, job: usize) -> (Scale, Gains) {
 /// Describes a layout for a failure's message.
 pub(super) fn describe(layout: &Layout) -> String {
     let frame = &layout.frame;
-    let tensor = &layout.tensor;
-    format!(
-        "{frame} cropped to {} and rotated by {}, {} {}, tensor {}x{} {}",
-        frame.view,
-        frame.view.rotation,
-        frame.matrix,
-        frame.range,
-        tensor.width,
-        tensor.height,
-        tensor.element
-    )
+    let mut text = format!(
+        "{frame} cropped to {}, rotated by {}, flip {}, {} {}",
+        frame.view, frame.view.rotation, frame.view.flip, frame.matrix, frame.range
+    );
+    if let Some(lens) = &frame.lens {
+        text += &format!(", lens {}", lens.model);
+    }
+    for tensor in &layout.tensors {
+        let TensorSpec { width, height, element, layout, order, fit, filter, .. } = tensor.spec;
+        text += &format!(
+            ", {} {width}x{height} {element} {layout} {order} {fit} {filter}",
+            tensor.name
+        );
+    }
+    if !layout.keeps_picture {
+        text += &format!(", read from {:?}", layout.routing.tensor_input);
+    }
+    text
 }
 
 /// Returns three frames: noise, which has every sample value; the synthetic scene; and white dots

@@ -31,7 +31,7 @@ pub(super) struct Harness<E> {
     fixed_levels: Option<Levels>,
 }
 
-/// Copies of all that a job wrote.
+/// Copies of all that a job wrote. A plane that the slot lacks is empty.
 #[derive(Clone, PartialEq)]
 pub(super) struct Output {
     pub(super) luma: Vec<u8>,
@@ -161,11 +161,17 @@ impl<E: Engine> Harness<E> {
     pub(super) fn output(&self) -> Result<Output> {
         let slot = self.last_slot();
         let geometry = self.layout.geometry;
-        let plane_bytes = geometry.plane_bytes();
+        let routing = self.layout.routing;
         // SAFETY: no job is running, since one runs only while `self` is borrowed mutably.
         unsafe {
-            let luma = slot.copy_picture(0, plane_bytes)?;
-            let rgb = slot.copy_picture(geometry.rgb_offset as usize, 4 * plane_bytes)?;
+            let mut luma = Vec::new();
+            if routing.writes_luma {
+                luma = slot.copy_picture(0, geometry.plane_bytes())?;
+            }
+            let mut rgb = Vec::new();
+            if routing.writes_rgb {
+                rgb = slot.copy_picture(geometry.rgb_offset as usize, geometry.rgb_bytes())?;
+            }
             let mut branches = Vec::new();
             for region in &self.layout.regions {
                 let mut result = vec![0; region.bytes.len()];
@@ -179,12 +185,12 @@ impl<E: Engine> Harness<E> {
 
 impl Output {
     /// Describes the first part that differs, as in "luma differs in 3 of 256 bytes, from byte 17
-    /// on". Returns `None` if the outputs are equal.
+    /// on". Returns `None` if `other` has all that this output has.
     pub(super) fn difference(&self, other: &Self, layout: &Layout) -> Option<String> {
         let mut names = vec!["luma", "RGB"];
         names.extend(layout.regions.iter().map(|region| region.name.as_str()));
         for (name, (left, right)) in names.into_iter().zip(self.parts().zip(other.parts())) {
-            if left == right {
+            if left == right || left.is_empty() {
                 continue;
             }
             let length = left.len();

@@ -9,7 +9,7 @@
 //! # Ok::<(), steadyframe::Error>(())
 //! ```
 
-mod cases;
+pub(crate) mod cases;
 mod check;
 #[doc(hidden)]
 pub mod drills;
@@ -18,6 +18,7 @@ mod fences;
 mod formats;
 mod harness;
 mod reference;
+pub(crate) mod routes;
 mod runner;
 mod skip_job;
 mod timer;

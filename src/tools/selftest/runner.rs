@@ -22,10 +22,11 @@ enum Body {
     OnGpu(fn(&Arc<Context>, u64) -> Result<Outcome>),
 }
 
-const CHECKS: [(&str, Body); 10] = [
+const CHECKS: [(&str, Body); 11] = [
     ("cpu", Body::OnCpu(reference::check_cpu)),
     ("driver", Body::OnGpu(|gpu, _| Ok(Outcome::Passed(gpu.device.to_string())))),
     ("formats", Body::OnGpu(|gpu, _| formats::check_formats(gpu))),
+    ("routes", Body::OnGpu(|gpu, _| formats::check_routes(gpu))),
     ("skip", Body::OnGpu(|gpu, _| skip_job::check_skip_job(gpu))),
     ("gate", Body::OnGpu(|gpu, _| skip_job::check_gate(gpu))),
     ("timer", Body::OnGpu(|gpu, _| timer::check(gpu))),

@@ -14,7 +14,7 @@ use crate::base::time::{self, Nanos, SECOND};
 use crate::pipeline::Hooks;
 use crate::sys::cuda::Api;
 use crate::timing::Interval;
-use crate::{Backend, Live, Next, Pipeline, Source, Submit, TensorSpec, Wait};
+use crate::{Backend, Branch, Live, Next, Pipeline, Source, Submit, TensorSpec, Wait};
 
 /// The rounds take these settings in turn, so that stalls land in every kind of span.
 pub(super) const SETTINGS: [(Submit, Wait); 5] = [
@@ -41,7 +41,7 @@ pub(super) fn run(round: &Round) -> Result<()> {
     let &Round { drill, backend, index, stalls, recording } = round;
     let (submit, wait) = SETTINGS[index as usize % SETTINGS.len()];
     let gpu = open_gpu(backend, wait, Api::load)?;
-    let pipeline = describe_pipeline(gpu.is_some(), submit).backend(backend).wait(wait);
+    let pipeline = describe_pipeline(drill, gpu.is_some(), submit).backend(backend).wait(wait);
     let mut hooks = Hooks::default();
     let mut injector = FaultInjector::new(drill, gpu, recording.with_extension("swap"))?;
     let pipeline = injector.install(pipeline.record(recording).overwrite(true), &mut hooks);
@@ -67,13 +67,19 @@ pub(super) fn run(round: &Round) -> Result<()> {
         .map_err(cannot("write the stalls' times"))
 }
 
-fn describe_pipeline(has_gpu: bool, submit: Submit) -> Pipeline {
+fn describe_pipeline(drill: Drill, has_gpu: bool, submit: Submit) -> Pipeline {
     // The frames are small enough for the slowest board, or for two cores, to keep the pace.
     let side = if has_gpu { 320 } else { 160 };
     // `Auto` arms where it can, and gives graphs on a driver that cannot.
     let submit = if has_gpu && submit != Submit::Armed { submit } else { Submit::Auto };
     let source = Source::synthetic().size(2 * side, 3 * side / 2).fps((SECOND / PERIOD) as f64);
-    Pipeline::new(source).tensor(TensorSpec::new(side, side)).submit(submit).alone_on_gpu(true)
+    let pipeline = Pipeline::new(source).submit(submit).alone_on_gpu(true);
+    if matches!(drill, Drill::OtherStream | Drill::OtherProcess) {
+        // This gives `unpack` two passes, so that the other work can also come between those.
+        let tensor = TensorSpec::new(side / 2, side / 2);
+        return pipeline.tensor(tensor).omit_picture(true).early(Branch::Tensor);
+    }
+    pipeline.tensor(TensorSpec::new(side, side))
 }
 
 /// Takes and drops the results until the round is over, and sleeps whenever `stall` asks.

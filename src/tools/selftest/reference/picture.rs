@@ -1,10 +1,9 @@
-//! The definitions of the branches, in terms of the unpacked picture.
+//! The definitions of `corners` and `stats`, in terms of the unpacked picture.
 
 use bytemuck::Zeroable;
-use half::f16;
 
 use super::pixel::InputFrame;
-use crate::image::{CELL, TensorType};
+use crate::image::CELL;
 use crate::plan::{Layout, PLACE_BITS, Totals};
 use crate::tools::selftest::harness::Output;
 
@@ -14,33 +13,13 @@ use crate::tools::selftest::harness::Output;
 const COLOUR_TOLERANCE: f64 = 0.55;
 /// Light is rounded twice, to a sixteenth of a level, which sRGB steepens 13 times near black.
 const RAW_TOLERANCE: f64 = 1.35;
-/// The same as for colour, plus the rounding to `f16`.
-const TENSOR_TOLERANCE: f64 = 0.75;
-
-/// The level of the tensor's padding.
-const PADDING_LEVEL: f64 = 114.0;
+/// Undistorting rounds once more.
+const LENS_TOLERANCE: f64 = 0.5;
 
 /// The picture that a job unpacked.
 pub(super) struct Picture<'a> {
     pub(super) layout: &'a Layout,
     pub(super) output: &'a Output,
-}
-
-/// One of the two pixels of a row or column that bilinear interpolation mixes.
-struct Tap {
-    index: usize,
-    weight: f64,
-}
-
-/// Returns the taps for the pixel `index`, when a row or column is resized `from` one length `to`
-/// another.
-fn taps(index: u32, from: usize, to: u32) -> [Tap; 2] {
-    let centre = ((f64::from(index) + 0.5) * from as f64 / f64::from(to) - 0.5).max(0.0);
-    let first = centre as usize;
-    [
-        Tap { index: first.min(from - 1), weight: 1.0 - centre.fract() },
-        Tap { index: (first + 1).min(from - 1), weight: centre.fract() },
-    ]
 }
 
 impl Picture<'_> {
@@ -61,7 +40,7 @@ impl Picture<'_> {
         self.output.luma[y * self.layout.geometry.pitch as usize + x].into()
     }
 
-    fn level(&self, x: usize, y: usize, channel: usize) -> u8 {
+    pub(super) fn level(&self, x: usize, y: usize, channel: usize) -> u8 {
         self.output.rgb[4 * (y * self.layout.geometry.pitch as usize + x) + channel]
     }
 
@@ -75,48 +54,16 @@ impl Picture<'_> {
     pub(super) fn is_unpacked_from(&self, frame: &[u8], job: usize) -> bool {
         let format = &self.layout.frame;
         let input = InputFrame { format, bytes: frame, job };
-        let tolerance = if format.pixels.is_raw() { RAW_TOLERANCE } else { COLOUR_TOLERANCE };
+        let mut tolerance = if format.pixels.is_raw() { RAW_TOLERANCE } else { COLOUR_TOLERANCE };
+        if format.lens.is_some() {
+            tolerance += LENS_TOLERANCE;
+        }
         let is_near = |actual: f64, exact: f64| (actual - exact).abs() <= tolerance;
         self.points().all(|(x, y)| {
-            let (sensor_x, sensor_y) = format.view.to_sensor(x as f32 + 0.5, y as f32 + 0.5);
-            let exact = input.pixel(sensor_x as usize, sensor_y as usize);
+            let exact = input.picture_pixel(x, y);
             is_near(self.luma(x, y).into(), exact.luma)
                 && (0..3)
                     .all(|channel| is_near(self.level(x, y, channel).into(), exact.rgb[channel]))
-        })
-    }
-
-    /// Returns the level at a point of the resized picture, which is the inside of the letterbox.
-    fn resized(&self, x: u32, y: u32, channel: usize) -> f64 {
-        let (inner_width, inner_height) = self.layout.letterbox.inner;
-        let mut level = 0.0;
-        for row in taps(y, self.height(), inner_height) {
-            for column in taps(x, self.width(), inner_width) {
-                let sample = f64::from(self.level(column.index, row.index, channel));
-                level += row.weight * column.weight * sample;
-            }
-        }
-        level
-    }
-
-    /// Returns whether `tensor` is this picture, resized, letterboxed and normalised.
-    pub(super) fn is_resized_into(&self, tensor: &[u8]) -> bool {
-        let spec = &self.layout.tensor;
-        let (inner_width, inner_height) = self.layout.letterbox.inner;
-        let (left, top) = self.layout.letterbox.offset();
-        tensor.chunks(spec.element.bytes()).zip(0_u32..).all(|(bytes, index)| {
-            let value = match spec.element {
-                TensorType::F16 => f16::from_bits(bytemuck::pod_read_unaligned(bytes)).to_f32(),
-                TensorType::F32 => bytemuck::pod_read_unaligned(bytes),
-            };
-            let channel = (index / (spec.width * spec.height)) as usize;
-            // A point to the left or above wraps around, and so is outside too.
-            let x = (index % spec.width).wrapping_sub(left);
-            let y = (index / spec.width % spec.height).wrapping_sub(top);
-            let is_inside = x < inner_width && y < inner_height;
-            let exact = if is_inside { self.resized(x, y, channel) } else { PADDING_LEVEL };
-            let level = 255.0 * f64::from(value * spec.deviation[channel] + spec.mean[channel]);
-            (level - exact).abs() <= TENSOR_TOLERANCE
         })
     }
 

@@ -1,6 +1,6 @@
 //! The definition of `unpack`: the exact colour of one pixel of a frame.
 
-use crate::image::{FrameFormat, Gamma, Matrix, PixelFormat, Range};
+use crate::image::{Flip, FrameFormat, Gamma, Lens, Matrix, PixelFormat, Range};
 use crate::tools::selftest::cases;
 
 const GREEN: usize = 1;
@@ -42,8 +42,58 @@ pub(super) struct InputFrame<'a> {
 }
 
 impl InputFrame<'_> {
+    /// Returns a pixel of the picture, by undoing the flip, the rotation and the crop in turn.
+    pub(super) fn picture_pixel(&self, x: usize, y: usize) -> Pixel {
+        let view = self.format.view;
+        let (picture_width, picture_height) = view.picture_size();
+        let (x, y) = match view.flip {
+            Flip::None => (x, y),
+            Flip::Horizontal => (picture_width as usize - 1 - x, y),
+            Flip::Vertical => (x, picture_height as usize - 1 - y),
+        };
+        let last_x = view.width as usize - 1;
+        let last_y = view.height as usize - 1;
+        let (x, y) = match view.rotation {
+            90 => (y, last_y - x),
+            180 => (last_x - x, last_y - y),
+            270 => (last_x - y, x),
+            _ => (x, y),
+        };
+        let x = view.left as usize + x;
+        let y = view.top as usize + y;
+        match &self.format.lens {
+            Some(lens) => self.undistorted_pixel(lens, x, y),
+            None => self.pixel(x, y),
+        }
+    }
+
+    /// Blends the four pixels around the point at which the sensor sees a pixel of the corrected
+    /// frame. The point is rounded to 1/32 of a pixel, and all around the sensor is black.
+    fn undistorted_pixel(&self, lens: &Lens, x: usize, y: usize) -> Pixel {
+        let black = f64::from(self.format.range.black_and_white().0);
+        let mut blended = Pixel { luma: black, rgb: [0.0; 3] };
+        let Some(point) = lens.to_sensor(x as f64 + 0.5, y as f64 + 0.5) else { return blended };
+        let neighbours = |point: f64, side: u32| {
+            let centre = ((point - 0.5) * 32.0).round_ties_even() / 32.0;
+            let both = [centre.floor(), centre.floor() + 1.0].into_iter();
+            let inside = both.filter(move |index| (0.0..side.into()).contains(index));
+            inside.map(move |index| (index as usize, 1.0 - (index - centre).abs()))
+        };
+        for (row, row_weight) in neighbours(point.1, self.format.height) {
+            for (column, column_weight) in neighbours(point.0, self.format.width) {
+                let weight = row_weight * column_weight;
+                let pixel = self.pixel(column, row);
+                blended.luma += weight * (pixel.luma - black);
+                for (sum, level) in blended.rgb.iter_mut().zip(pixel.rgb) {
+                    *sum += weight * level;
+                }
+            }
+        }
+        blended
+    }
+
     /// Returns the pixel at a position on the sensor.
-    pub(super) fn pixel(&self, x: usize, y: usize) -> Pixel {
+    fn pixel(&self, x: usize, y: usize) -> Pixel {
         let at = |plane: usize, row: usize, byte: usize| f64::from(self.row(plane, row)[byte]);
         let packed = |bytes: [usize; 3]| bytes.map(|byte| at(0, y, byte));
         // The arguments are how many columns and rows share one sample of chroma.

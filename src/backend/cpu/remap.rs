@@ -1,0 +1,80 @@
+//! Makes a picture that is undistorted or rotated by a quarter turn, from the intermediate one.
+
+use crate::image::{CELL, LENS_BITS, OUTSIDE};
+use crate::plan::{Gather, Intermediate};
+
+pub(super) struct Remapper {
+    intermediate: Intermediate,
+    /// The intermediate picture, with its border.
+    words: Vec<u32>,
+    /// The luma of the row that is being converted.
+    row_luma: Vec<u8>,
+}
+
+impl Remapper {
+    pub(super) fn new(intermediate: Intermediate) -> Self {
+        let row_luma = vec![0; intermediate.geometry.width as usize];
+        Self { words: intermediate.blank(), row_luma, intermediate }
+    }
+
+    /// Fills the intermediate picture. `convert(y, luma, rgb)` must write one of its rows.
+    pub(super) fn fill(&mut self, mut convert: impl FnMut(usize, &mut [u8], &mut [u32])) {
+        let geometry = self.intermediate.geometry;
+        let rows = self.words[self.intermediate.first_word()..].chunks_mut(geometry.pitch as usize);
+        for (y, row) in rows.take(geometry.height as usize).enumerate() {
+            let row = &mut row[..geometry.width as usize];
+            convert(y, &mut self.row_luma, row);
+            for (word, &luma) in row.iter_mut().zip(&self.row_luma) {
+                *word |= u32::from(luma) << 24;
+            }
+        }
+    }
+
+    /// Writes row `y` of the picture.
+    pub(super) fn gather_row(&self, y: usize, luma: &mut [u8], rgb: &mut [u32]) {
+        match &self.intermediate.gather {
+            &Gather::Turn { origin, step_x, step_y } => {
+                let start = origin + y as i32 * step_y;
+                for (word, x) in rgb.iter_mut().zip(0..) {
+                    *word = self.words[(start + x * step_x) as usize];
+                }
+            }
+            Gather::Lens { map, origins } => {
+                const SIDE: usize = CELL as usize;
+                let pitch = map.pitch as usize;
+                let offsets = &map.offsets[y * pitch..];
+                let origins = &origins[y / SIDE * (pitch / SIDE)..];
+                for (x, (word, &offset)) in rgb.iter_mut().zip(offsets).enumerate() {
+                    *word = self.sample(origins[x / SIDE], offset);
+                }
+            }
+        }
+        for (word, luma) in rgb.iter_mut().zip(luma) {
+            *luma = (*word >> 24) as u8;
+            *word &= 0xff_ffff;
+        }
+    }
+
+    /// Blends the four words around a position of the lens map.
+    #[inline]
+    fn sample(&self, origin: u32, offset: u32) -> u32 {
+        const ONE: u32 = 1 << LENS_BITS;
+        if offset == OUTSIDE {
+            // The first word is part of the black border.
+            return self.words[0];
+        }
+        let pitch = self.intermediate.geometry.pitch;
+        let x = offset & 0xffff;
+        let y = offset >> 16;
+        let upper = (origin + (y >> LENS_BITS) * pitch + (x >> LENS_BITS)) as usize;
+        let channels_at = |index: usize| self.words[index].to_le_bytes().map(u32::from);
+        let blend = |first: [u32; 4], second: [u32; 4], weight: u32| -> [u32; 4] {
+            std::array::from_fn(|channel| {
+                first[channel] * (ONE - weight) + second[channel] * weight
+            })
+        };
+        let across = |left: usize| blend(channels_at(left), channels_at(left + 1), x % ONE);
+        let sums = blend(across(upper), across(upper + pitch as usize), y % ONE);
+        u32::from_le_bytes(sums.map(|sum| ((sum + ONE * ONE / 2) >> (2 * LENS_BITS)) as u8))
+    }
+}
