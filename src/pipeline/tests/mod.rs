@@ -31,6 +31,7 @@ mod simulation;
 mod stamps;
 mod support;
 mod tegra;
+mod tensors;
 mod throttled;
 
 // What nearly every test needs. The test files take it with `use super::*`.
