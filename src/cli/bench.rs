@@ -52,9 +52,10 @@ impl Options {
     #[allow(unsafe_code)]
     fn build_pipeline(&self) -> Pipeline {
         let source = self.source.configure(self.source.source(), &self.input).looped(true);
-        let pipeline = Pipeline::new(source).with(self.deadline, Pipeline::deadline);
+        let pipeline =
+            Pipeline::new(source).omit_picture(true).with(self.deadline, Pipeline::deadline);
         // SAFETY: whoever names a kernel to the command vouches for it, as for any program they run.
-        let pipeline = unsafe { self.work.apply(pipeline) };
+        let pipeline = unsafe { self.work.apply_for(&self.source.own, pipeline) };
         let pipeline = self.real_time.apply(pipeline);
         self.source.own.apply(pipeline)
     }

@@ -25,6 +25,9 @@ pub struct ConsumerOptions {
     /// Notify the consumer of a frame that has no results at its deadline
     #[arg(long)]
     tell_overdue: bool,
+    /// Write only as much of the picture as the branches need; its addresses are then null
+    #[arg(long)]
+    omit_picture: bool,
 }
 
 impl ConsumerOptions {
@@ -39,5 +42,6 @@ impl ConsumerOptions {
             .with(self.end_to_end_deadline, Pipeline::end_to_end_deadline)
             .with(self.max_loans, Pipeline::max_loans)
             .tell_overdue(self.tell_overdue)
+            .omit_picture(self.omit_picture)
     }
 }

@@ -1,10 +1,11 @@
 //! The options that describe a source's frames: their format, their timing and their processing.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::builder::Builder;
 use super::parse;
-use crate::{Gamma, Matrix, Padding, PixelFormat, Range, Source};
+use crate::{Flip, Gamma, Matrix, Padding, PixelFormat, Range, Source};
 
 /// These options can be given for the whole run, and again for one source.
 #[derive(clap::Args, Clone)]
@@ -54,9 +55,15 @@ pub struct InputOptions {
     /// Keep only this part of the frame, as in 640x480+320+120
     #[arg(long, value_name = "WxH+X+Y", value_parser = parse::crop)]
     crop: Option<[u32; 4]>,
-    /// 0 or 180, after the crop
+    /// 0, 90, 180 or 270, clockwise, after the crop
     #[arg(long, value_name = "DEGREES")]
     rotate: Option<u32>,
+    /// Mirror the picture, after the rotation: horizontal, which is the default, vertical or none
+    #[arg(long, value_name = "AXIS", num_args = 0..=1, default_missing_value = "horizontal")]
+    flip: Option<Flip>,
+    /// Remove the lens's distortion, before the crop, by a calibration file of ROS or OpenCV; or none
+    #[arg(long, value_name = "FILE", value_parser = parse::path_option())]
+    pub(super) undistort: Option<PathBuf>,
 
     /// Leave a raw camera's data as they are: no black level, level window, gamma, white balance or
     /// exposure control, unless that is asked for
@@ -111,6 +118,11 @@ impl InputOptions {
             .with(self.matrix, Source::matrix)
             .with(self.range, Source::range)
             .with(self.rotate, Source::rotate)
+            .with(self.flip, Source::flip)
+            .with(self.undistort.as_ref(), |source, path| match path.to_str() {
+                Some("none") => source.keep_distortion(),
+                _ => source.undistort(path),
+            })
     }
 
     fn apply_capture(&self, mut source: Source) -> Source {

@@ -19,6 +19,7 @@ mod real_time;
 pub mod release_1;
 mod source;
 pub mod support;
+mod tensor;
 #[cfg(test)]
 mod tests;
 mod work;
@@ -30,4 +31,5 @@ pub use input::InputOptions;
 pub use pipeline::{LibraryOptions, PipelineOptions};
 pub use real_time::RealTimeOptions;
 pub use source::{SourceSettings, SourceSpec, is_source_name};
+pub use tensor::{check_tensor_name, check_tensor_setting};
 pub use work::WorkOptions;

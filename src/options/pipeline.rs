@@ -97,7 +97,7 @@ impl PipelineOptions {
                 .submit(self.submit)
                 .with(self.deadline, Pipeline::deadline);
             // SAFETY: the caller vouches for the kernels.
-            pipeline = unsafe { self.work.apply(pipeline) };
+            pipeline = unsafe { self.work.apply_for(&spec.own, pipeline) };
             pipeline = self.real_time.apply(pipeline);
             pipeline = self.apply_outputs(pipeline, index);
             if let Some(consumer) = consumer {
@@ -116,6 +116,12 @@ impl PipelineOptions {
             return None;
         }
         Some(self.sources[index].name.clone().unwrap_or_else(|| index.to_string()))
+    }
+
+    /// Returns the files that `--undistort` names, for the run and for each source.
+    pub fn calibration_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let inputs = self.sources.iter().map(|spec| &spec.own.input).chain([&self.input]);
+        inputs.filter_map(|input| input.undistort.as_ref())
     }
 
     /// Returns whether every source waits for a trigger, so that a run without frames is healthy.

@@ -15,6 +15,7 @@ use super::errors::describe_setting_error;
 use super::input::InputOptions;
 use super::parse;
 use super::support::file_behind;
+use super::tensor::{self, TensorOption};
 use crate::{Pipeline, Source};
 
 /// The most comma-separated pieces that are tried as one file's name.
@@ -43,6 +44,8 @@ pub struct SourceSettings {
     pub cpu: Option<usize>,
     #[arg(long, value_parser = parse::path_option())]
     pub save: Option<PathBuf>,
+    #[arg(long = "tensor", value_parser = TensorOption::parse)]
+    pub(super) tensors: Vec<TensorOption>,
 }
 
 impl SourceSettings {
@@ -61,7 +64,7 @@ impl SourceSpec {
         let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b',').collect();
         let (Location { name, path }, settings) = split_location(&pieces);
         let path = parse::path(path)?;
-        let flags = settings.iter().filter_map(|setting| flag_for(setting));
+        let flags = flags_for(settings);
         let own =
             SourceSettings::try_parse_from(flags).map_err(|error| describe_error(&error, &path))?;
         Ok(Self { name, path, own })
@@ -164,6 +167,24 @@ fn split_location<'a>(pieces: &'a [&'a [u8]]) -> (Location, &'a [&'a [u8]]) {
     }
     let location = Location::named(pieces[0]).unwrap_or_else(|| Location::unnamed(pieces[0]));
     (location, &pieces[1..])
+}
+
+/// Turns a source's settings into flags. The settings of a tensor that directly follow `tensor=NAME`
+/// join that flag, so `size` there is the tensor's and not the source's.
+fn flags_for(settings: &[&[u8]]) -> Vec<OsString> {
+    let mut flags: Vec<OsString> = Vec::new();
+    for setting in settings {
+        let is_for_tensor =
+            str::from_utf8(setting).is_ok_and(|text| tensor::split_setting(text).is_some());
+        match flags.last_mut() {
+            Some(flag) if is_for_tensor && flag.as_bytes().starts_with(b"--tensor=") => {
+                flag.push(",");
+                flag.push(OsStr::from_bytes(setting));
+            }
+            _ => flags.extend(flag_for(setting)),
+        }
+    }
+    flags
 }
 
 /// Turns a setting such as `fps=60` into its flag. Returns `None` for an empty setting.

@@ -8,6 +8,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::builder::Builder;
 use super::parse;
+use super::source::SourceSettings;
+use super::tensor::TensorOption;
 use crate::{Branch, Kernel, Pipeline, TensorMemory, TensorSpec, TensorType};
 
 #[derive(clap::Args)]
@@ -20,10 +22,16 @@ pub struct WorkOptions {
     #[arg(long = "kernel", value_name = "FILE")]
     #[arg(value_parser = OsStringValueParser::new().try_map(parse_kernel))]
     kernels: Vec<Kernel>,
-    /// The tensor's width and height
+    /// A named tensor, in place of the default one; it can be repeated. Its settings are size=WxH,
+    /// type=f16|f32|u8, layout=nchw|nhwc, order=rgb|bgr|grey, fit=letterbox|stretch|crop,
+    /// filter=bilinear|antialias, region=WxH+X+Y, mean=R:G:B, deviation=R:G:B, pad=114 and
+    /// memory=host|device, as in detector,size=416x416,type=u8,layout=nhwc
+    #[arg(long = "tensor", value_name = "NAME,SETTING...", value_parser = TensorOption::parse)]
+    tensors: Vec<TensorOption>,
+    /// The tensor's width and height. This and the next four are also the defaults of each --tensor
     #[arg(long, value_name = "WxH", value_parser = TensorSize::parse, default_value_t)]
     tensor_size: TensorSize,
-    /// f16 or f32
+    /// f16, f32 or u8
     #[arg(long, value_name = "TYPE", default_value_t = TensorSpec::default().element)]
     tensor_type: TensorType,
     /// host or device
@@ -47,7 +55,30 @@ impl WorkOptions {
     /// # Safety
     /// Each `--kernel` is trusted as in [`Kernel::from_file`].
     #[allow(unsafe_code)]
-    pub unsafe fn apply(&self, mut pipeline: Pipeline) -> Pipeline {
+    pub unsafe fn apply(&self, pipeline: Pipeline) -> Pipeline {
+        // SAFETY: the caller vouches for the kernels.
+        unsafe { self.apply_with_tensors(pipeline, &self.tensors) }
+    }
+
+    /// Like [`apply`](Self::apply), except that a source's own tensors replace those of the run.
+    ///
+    /// # Safety
+    /// As for [`apply`](Self::apply).
+    #[allow(unsafe_code)]
+    pub unsafe fn apply_for(&self, source: &SourceSettings, pipeline: Pipeline) -> Pipeline {
+        let tensors = if source.tensors.is_empty() { &self.tensors } else { &source.tensors };
+        // SAFETY: the caller vouches for the kernels.
+        unsafe { self.apply_with_tensors(pipeline, tensors) }
+    }
+
+    /// # Safety
+    /// As for [`apply`](Self::apply).
+    #[allow(unsafe_code)]
+    unsafe fn apply_with_tensors(
+        &self,
+        mut pipeline: Pipeline,
+        tensors: &[TensorOption],
+    ) -> Pipeline {
         for kernel in &self.kernels {
             pipeline = pipeline.kernel(kernel.clone());
         }
@@ -58,6 +89,9 @@ impl WorkOptions {
             .element(self.tensor_type)
             .memory(self.tensor_memory)
             .normalize(self.tensor_mean, self.tensor_deviation);
+        for named in tensors {
+            pipeline = pipeline.named_tensor(named.name(), named.spec(tensor));
+        }
         pipeline.tensor(tensor).with(self.corner_threshold, Pipeline::corner_threshold)
     }
 }

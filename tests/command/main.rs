@@ -18,4 +18,5 @@ mod report;
 mod selftest;
 mod service;
 mod sources;
+mod tensors;
 mod watch;

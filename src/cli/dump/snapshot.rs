@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use serde_json::json;
-use steadyframe::{Corner, Frame, Stats, Tensor, TensorType};
+use steadyframe::{Corner, Frame, Stats, Tensor};
 
 const PICTURE_SUFFIX: &str = "rgb.png";
 
@@ -30,8 +30,8 @@ impl Snapshot {
         let mut results = Vec::new();
         let mut add =
             |suffix: &str, contents| results.push(ResultFile { suffix: suffix.into(), contents });
-        if let Some(tensor) = frame.tensor() {
-            add("tensor.npy", encode_npy(tensor)?);
+        for tensor in frame.tensors() {
+            add(&format!("{}.npy", tensor.name()), encode_npy(tensor)?);
         }
         if let Some(corners) = frame.corners() {
             add("corners.csv", encode_csv(corners));
@@ -90,10 +90,9 @@ fn encode_npy(tensor: Tensor) -> Result<Vec<u8>> {
     // The header is padded to this length, so that the data start at byte 128.
     const HEADER_BYTES: u16 = 118;
 
-    let element = if tensor.element() == TensorType::F16 { "<f2" } else { "<f4" };
-    let [batch, channels, height, width] = tensor.shape();
-    let shape = format!("({batch}, {channels}, {height}, {width})");
-    let header = format!("{{'descr': '{element}', 'fortran_order': False, 'shape': {shape}}}");
+    let element = tensor.element().numpy_name();
+    let shape = tensor.shape().map(|length| length.to_string()).join(", ");
+    let header = format!("{{'descr': '{element}', 'fortran_order': False, 'shape': ({shape})}}");
     let header = format!("{header:<padded$}\n", padded = usize::from(HEADER_BYTES) - 1);
     let data = tensor.copy_bytes()?;
     Ok([MAGIC_AND_VERSION, &HEADER_BYTES.to_le_bytes(), header.as_bytes(), &data].concat())

@@ -14,7 +14,8 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, Parser};
 use steadyframe::Pipeline;
 use steadyframe::options::support::printable;
 use steadyframe::options::{
-    SourceSettings, SourceSpec, describe_setting_error, is_source_name, parse,
+    SourceSettings, SourceSpec, check_tensor_name, check_tensor_setting, describe_setting_error,
+    is_source_name, parse,
 };
 use toml::de::{DeTable, DeValue};
 
@@ -26,7 +27,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_QUOTED_CHARS: usize = 64;
 const COMMAND_LINE_ONLY: [&str; 2] = ["config", "help"];
 /// These flags take `on` or `off` as a value, so their keys take `true` or `false` too.
-const ON_OFF_KEYS: [&str; 3] = ["exposure", "white-balance", "level-window"];
+const ON_OFF_KEYS: [&str; 4] = ["flip", "exposure", "white-balance", "level-window"];
 /// The keys of a `[[source]]` table that are not flags.
 const SOURCE_KEYS: [&str; 2] = ["name", "path"];
 
@@ -249,7 +250,11 @@ impl ConfigParser<'_> {
             return Err(self.error_at(*offset, message));
         }
 
-        let items = self.items(value, *offset)?;
+        let items = if key == "tensor" {
+            self.tensors(value, *offset)?
+        } else {
+            self.items(value, *offset)?
+        };
         let is_repeated =
             matches!(flag.get_action(), ArgAction::Append) && flag.get_value_delimiter().is_none();
         if is_repeated {
@@ -257,6 +262,37 @@ impl ConfigParser<'_> {
         } else {
             Ok(vec![format!("--{key}={}", items.join(",")).into()])
         }
+    }
+
+    /// Returns each tensor as `--tensor` takes it. A tensor is such a text, or a table with a name.
+    fn tensors(&self, value: &DeValue, offset: usize) -> Result<Vec<String>> {
+        let DeValue::Array(items) = value else { return Ok(vec![self.tensor(value, offset)?]) };
+        items.iter().map(|item| self.tensor(item.get_ref(), item.span().start)).collect()
+    }
+
+    fn tensor(&self, value: &DeValue, offset: usize) -> Result<String> {
+        let DeValue::Table(table) = value else { return self.scalar(value, offset) };
+        let settings = self.settings(table)?;
+        let Some(name) = settings.iter().find(|setting| setting.key == "name") else {
+            let message = r#"this tensor has no name: add one, as in name = "detector""#;
+            return Err(self.error_at(offset, message));
+        };
+        let name_text = self.scalar(name.value, name.offset)?;
+        check_tensor_name(&name_text).map_err(|error| self.error_at(name.offset, error))?;
+        let mut text = name_text;
+        for Setting { key, value, offset } in
+            settings.iter().filter(|setting| setting.key != "name")
+        {
+            // Other lists are refused, because a size or a region could be in either order.
+            let items = self.items(value, *offset)?;
+            let value = match key.as_str() {
+                "mean" | "deviation" => items.join(":").replace(',', ":"),
+                _ => items.join(","),
+            };
+            check_tensor_setting(key, &value).map_err(|error| self.error_at(*offset, error))?;
+            text += &format!(",{key}={value}");
+        }
+        Ok(text)
     }
 
     /// Returns the text of each item of a list, `key=value` for each entry of a table, or else the

@@ -57,7 +57,8 @@ impl Options {
         let pipelines = unsafe { self.pipeline.build(None) };
         let pipelines = pipelines.into_iter().enumerate().map(|(index, pipeline)| {
             let pipeline = pipeline.alone_on_gpu(true).with(self.save_path(index), Pipeline::save);
-            self.keep_dumped_frames(pipeline)
+            // The command reads the picture only to dump it.
+            self.keep_dumped_frames(pipeline.omit_picture(self.outputs.dump.is_none()))
         });
         pipelines.reduce(Pipeline::beside).expect("--source has a default")
     }

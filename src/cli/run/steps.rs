@@ -71,8 +71,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 fn input_files(options: &Options) -> Vec<Metadata> {
     let sources = &options.pipeline.sources;
     let mut files: Vec<_> = sources.iter().filter_map(SourceSpec::metadata).collect();
-    if let Some(config) = &options.config {
-        files.extend(config.metadata().ok());
+    for path in options.config.iter().chain(options.pipeline.calibration_files()) {
+        files.extend(path.metadata().ok());
     }
     files
 }
