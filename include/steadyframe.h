@@ -47,7 +47,7 @@ typedef struct SteadyframePipeline SteadyframePipeline;
 // A running pipeline. Use it from one thread at a time.
 typedef struct SteadyframeRun SteadyframeRun;
 
-// The unpacked picture. The addresses are the GPU's.
+// The unpacked picture. The addresses are the GPU's. They are null with `--omit-picture`.
 typedef struct SteadyframePicture {
   uint32_t width;
   uint32_t height;
@@ -60,7 +60,7 @@ typedef struct SteadyframePicture {
   uint64_t reserved[4];
 } SteadyframePicture;
 
-// A neural network's input: 1 x 3 x height x width, RGB.
+// A neural network's input. Unless `--tensor` says otherwise, it is 1 x 3 x height x width, RGB.
 typedef struct SteadyframeTensor {
   // The host's address of the tensor. It is null if the tensor is in device memory.
   const void *host;
@@ -68,10 +68,11 @@ typedef struct SteadyframeTensor {
   const void *device;
   uint32_t width;
   uint32_t height;
-  // 2 for half precision, and 4 for `float`.
+  // 1 for `uint8_t`, 2 for half precision, and 4 for `float`.
   uint32_t element_bytes;
   // Maps a point of the tensor to the sensor: `sensor = point * to_sensor_scale +
-  // to_sensor_offset`. Both arrays hold x and then y.
+  // to_sensor_offset`. Both arrays hold x and then y. They are NaN if the picture is undistorted or
+  // rotated by a quarter turn: use `steadyframe_to_sensor` then.
   float to_sensor_scale[2];
   float to_sensor_offset[2];
   uint64_t reserved[4];
@@ -84,6 +85,19 @@ typedef struct SteadyframeCorner {
   uint32_t score;
   uint32_t reserved;
 } SteadyframeCorner;
+
+// A tensor with its name and its arrangement.
+typedef struct SteadyframeNamedTensor {
+  const char *name;
+  struct SteadyframeTensor tensor;
+  // The lengths of the four axes, in the order of the layout.
+  uint32_t shape[4];
+  // 1 for grey, and otherwise 3.
+  uint32_t channels;
+  bool is_nhwc;
+  bool is_bgr;
+  uint64_t reserved[4];
+} SteadyframeNamedTensor;
 
 // The results of one frame. Everything that it points to is read-only, and stays valid until the
 // frame's loan ends. The fields of a result that the frame does not have are zero.
@@ -99,6 +113,7 @@ typedef struct SteadyframeFrame {
   uint64_t latency_ns;
   bool is_on_time;
   struct SteadyframePicture picture;
+  // The first tensor.
   struct SteadyframeTensor tensor;
   const struct SteadyframeCorner *corners;
   size_t corner_count;
@@ -106,6 +121,9 @@ typedef struct SteadyframeFrame {
   const uint32_t *histogram;
   double mean_rgb[3];
   double sharpness;
+  // All the tensors, in the order of the `--tensor` flags. `steadyframe_tensor` finds one by name.
+  const struct SteadyframeNamedTensor *tensors;
+  size_t tensor_count;
 } SteadyframeFrame;
 
 // What the callback of `steadyframe_add_cuda_branch` gets. The addresses are the GPU's.
@@ -120,10 +138,13 @@ typedef struct SteadyframeEnqueue {
   int64_t number;
   // The unpacked picture, to read.
   struct SteadyframePicture picture;
-  // The tensor, to read. It is null if the `tensor` branch is off.
+  // The first tensor, to read. It is null if there is none.
   const void *tensor;
   // The branch's result, to write. It is in mapped host memory.
   void *result;
+  // The address of each tensor, to read, in the order of the `--tensor` flags.
+  const void *const *tensors;
+  size_t tensor_count;
 } SteadyframeEnqueue;
 
 #ifdef __cplusplus
@@ -275,6 +296,24 @@ SteadyframeStatus steadyframe_stop(struct SteadyframeRun *run, char **text, char
 // # Safety
 // `text` must come from `steadyframe_stop`, unchanged.
 void steadyframe_text_free(char *text);
+
+// Returns the tensor called `name`. Returns null after an error, and `steadyframe_error` then says
+// why.
+//
+// # Safety
+// The frame must be on loan.
+const struct SteadyframeNamedTensor *steadyframe_tensor(const struct SteadyframeFrame *frame,
+                                                        const char *name);
+
+// Maps a point of the tensor called `tensor` back to the sensor's pixels, in place. If `tensor` is
+// null, the point is one of the picture. Points count from the corner of the first pixel.
+//
+// # Safety
+// The frame must be on loan.
+SteadyframeStatus steadyframe_to_sensor(const struct SteadyframeFrame *frame,
+                                        const char *tensor,
+                                        float *x,
+                                        float *y);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -1,15 +1,15 @@
 //! One frame's results as C structs, and the functions that end its loan.
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{CString, c_char, c_void};
 use std::ptr::null;
 use std::time::UNIX_EPOCH;
 
 use steadyframe::options::support::count_of;
-use steadyframe::{DevicePicture, Overdue, TensorType};
+use steadyframe::{ChannelOrder, DevicePicture, Overdue, TensorLayout};
 
 use crate::boundary::{Result, Status, c_str_at, catch_errors, require_non_null, required};
 
-/// The unpacked picture. The addresses are the GPU's.
+/// The unpacked picture. The addresses are the GPU's. They are null with `--omit-picture`.
 #[repr(C)]
 #[derive(Default)]
 pub struct Picture {
@@ -24,7 +24,7 @@ pub struct Picture {
     pub reserved: [u64; 4],
 }
 
-/// A neural network's input: 1 x 3 x height x width, RGB.
+/// A neural network's input. Unless `--tensor` says otherwise, it is 1 x 3 x height x width, RGB.
 #[repr(C)]
 #[derive(Default)]
 pub struct Tensor {
@@ -34,12 +34,27 @@ pub struct Tensor {
     pub device: *const c_void,
     pub width: u32,
     pub height: u32,
-    /// 2 for half precision, and 4 for `float`.
+    /// 1 for `uint8_t`, 2 for half precision, and 4 for `float`.
     pub element_bytes: u32,
     /// Maps a point of the tensor to the sensor: `sensor = point * to_sensor_scale +
-    /// to_sensor_offset`. Both arrays hold x and then y.
+    /// to_sensor_offset`. Both arrays hold x and then y. They are NaN if the picture is undistorted or
+    /// rotated by a quarter turn: use `steadyframe_to_sensor` then.
     pub to_sensor_scale: [f32; 2],
     pub to_sensor_offset: [f32; 2],
+    pub reserved: [u64; 4],
+}
+
+/// A tensor with its name and its arrangement.
+#[repr(C)]
+pub struct NamedTensor {
+    pub name: *const c_char,
+    pub tensor: Tensor,
+    /// The lengths of the four axes, in the order of the layout.
+    pub shape: [u32; 4],
+    /// 1 for grey, and otherwise 3.
+    pub channels: u32,
+    pub is_nhwc: bool,
+    pub is_bgr: bool,
     pub reserved: [u64; 4],
 }
 
@@ -68,6 +83,7 @@ pub struct Frame {
     pub latency_ns: u64,
     pub is_on_time: bool,
     pub picture: Picture,
+    /// The first tensor.
     pub tensor: Tensor,
     pub corners: *const Corner,
     pub corner_count: usize,
@@ -75,17 +91,24 @@ pub struct Frame {
     pub histogram: *const u32,
     pub mean_rgb: [f64; 3],
     pub sharpness: f64,
+    /// All the tensors, in the order of the `--tensor` flags. `steadyframe_tensor` finds one by name.
+    pub tensors: *const NamedTensor,
+    pub tensor_count: usize,
 }
 
 /// A frame that C holds. C has a pointer to `head`, which as the first field of a `repr(C)` struct
 /// is also a pointer to the whole.
 #[repr(C)]
+#[derive(Default)]
 struct Loan {
     head: Frame,
     /// An overdue frame has no results, and so no frame of the library.
     frame: Option<steadyframe::Frame>,
     /// The memory that `head.corners` points to.
     corners: Vec<Corner>,
+    /// The memory that `head.tensors` points to, and that of their names.
+    tensors: Vec<NamedTensor>,
+    tensor_names: Vec<CString>,
 }
 
 impl Loan {
@@ -102,18 +125,39 @@ impl From<DevicePicture> for Picture {
 
 impl From<steadyframe::Tensor<'_>> for Tensor {
     fn from(tensor: steadyframe::Tensor) -> Self {
-        let [_, _, height, width] = tensor.shape().map(|side| side as u32);
+        let (width, height) = tensor.size();
         let letterbox = tensor.letterbox();
-        let (start_x, start_y) = letterbox.to_sensor(0.0, 0.0);
-        let (end_x, end_y) = letterbox.to_sensor(width as f32, height as f32);
+        let to_sensor = |x, y| {
+            if letterbox.is_aligned_with_sensor() {
+                letterbox.to_sensor(x, y)
+            } else {
+                (f32::NAN, f32::NAN)
+            }
+        };
+        let (start_x, start_y) = to_sensor(0.0, 0.0);
+        let (end_x, end_y) = to_sensor(width as f32, height as f32);
         Self {
             host: tensor.bytes().map_or(null(), |bytes| bytes.as_ptr().cast()),
             device: tensor.device_address() as _,
             width,
             height,
-            element_bytes: if tensor.element() == TensorType::F16 { 2 } else { 4 },
+            element_bytes: tensor.element().bytes() as u32,
             to_sensor_scale: [(end_x - start_x) / width as f32, (end_y - start_y) / height as f32],
             to_sensor_offset: [start_x, start_y],
+            reserved: [0; 4],
+        }
+    }
+}
+
+impl NamedTensor {
+    fn new(tensor: steadyframe::Tensor, name: &CString) -> Self {
+        Self {
+            name: name.as_ptr(),
+            tensor: tensor.into(),
+            shape: tensor.shape().map(|length| length as u32),
+            channels: if tensor.order() == ChannelOrder::Grey { 1 } else { 3 },
+            is_nhwc: tensor.layout() == TensorLayout::Nhwc,
+            is_bgr: tensor.order() == ChannelOrder::Bgr,
             reserved: [0; 4],
         }
     }
@@ -143,6 +187,17 @@ pub(crate) fn lend(frame: steadyframe::Frame) -> *const Frame {
     if let Some(tensor) = frame.tensor() {
         head.tensor = tensor.into();
     }
+    let mut tensors = Vec::new();
+    let mut tensor_names = Vec::new();
+    for tensor in frame.tensors() {
+        let name = CString::new(tensor.name()).unwrap_or_default();
+        tensors.push(NamedTensor::new(tensor, &name));
+        tensor_names.push(name);
+    }
+    if !tensors.is_empty() {
+        head.tensors = tensors.as_ptr();
+        head.tensor_count = tensors.len();
+    }
     let mut corners = Vec::new();
     if let Some(found) = frame.corners() {
         corners.extend(found.map(Corner::from));
@@ -154,20 +209,20 @@ pub(crate) fn lend(frame: steadyframe::Frame) -> *const Frame {
         head.mean_rgb = stats.mean_rgb();
         head.sharpness = stats.sharpness();
     }
-    Loan { head, frame: Some(frame), corners }.into_raw()
+    Loan { head, frame: Some(frame), corners, tensors, tensor_names }.into_raw()
 }
 
 /// Like `lend`, for a frame that has no results yet.
 pub(crate) fn lend_overdue(Overdue { source, number, .. }: Overdue) -> *const Frame {
     let head = Frame { size: size_of::<Frame>(), source, number, ..Frame::default() };
-    Loan { head, frame: None, corners: Vec::new() }.into_raw()
+    Loan { head, ..Loan::default() }.into_raw()
 }
 
 /// Returns the library's frame behind a pointer from C.
 ///
 /// # Safety
 /// `frame` must be null, or on loan for `'a`.
-unsafe fn borrow<'a>(frame: *const Frame) -> Result<&'a steadyframe::Frame> {
+pub(crate) unsafe fn borrow<'a>(frame: *const Frame) -> Result<&'a steadyframe::Frame> {
     // SAFETY: each `Frame` on loan is the head of a `Loan`.
     let loan = required(unsafe { frame.cast::<Loan>().as_ref() })?;
     loan.frame.as_ref().ok_or_else(|| "a frame that is overdue has no results yet".into())

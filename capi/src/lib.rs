@@ -10,3 +10,4 @@ mod frame;
 mod logging;
 mod pipeline;
 mod run;
+mod tensors;

@@ -28,10 +28,13 @@ pub struct Enqueue {
     pub number: i64,
     /// The unpacked picture, to read.
     pub picture: Picture,
-    /// The tensor, to read. It is null if the `tensor` branch is off.
+    /// The first tensor, to read. It is null if there is none.
     pub tensor: *const c_void,
     /// The branch's result, to write. It is in mapped host memory.
     pub result: *mut c_void,
+    /// The address of each tensor, to read, in the order of the `--tensor` flags.
+    pub tensors: *const *const c_void,
+    pub tensor_count: usize,
 }
 
 impl Pipeline {
@@ -60,6 +63,9 @@ impl Enqueue {
             picture: branch.picture.into(),
             tensor: branch.tensor.unwrap_or(0) as _,
             result: branch.result as _,
+            // The library is for 64-bit machines only, where an address is a `u64`.
+            tensors: branch.tensors().as_ptr().cast(),
+            tensor_count: branch.tensors().len(),
         }
     }
 }

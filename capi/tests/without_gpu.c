@@ -1,5 +1,6 @@
 /* The C interface on the CPU backend. capi/check.sh builds and runs it. */
 #include <assert.h>
+#include <math.h>
 #include <steadyframe.h>
 #include <stdio.h>
 #include <string.h>
@@ -78,9 +79,40 @@ static void a_frame_that_is_overdue_ends_like_any_other(void) {
     WORKS(steadyframe_stop(run, NULL, NULL));
 }
 
+static void tensors_are_found_by_name_and_map_back_to_the_sensor(void) {
+    const char *flags[] = {"--backend=cpu", "--size=64x32", "--rotate=90", "--frames=1", "--omit-picture",
+                           "--tensor=a,size=8x8", "--tensor=b,size=16x32,type=u8,layout=nhwc,order=bgr",
+                           NULL};
+    SteadyframePipeline *pipeline;
+    SteadyframeRun *run;
+    const SteadyframeFrame *frame;
+    WORKS(steadyframe_pipeline_new(flags, &pipeline));
+    WORKS(steadyframe_start(pipeline, &run));
+    WORKS(steadyframe_wait(run, UINT64_MAX, &frame));
+    assert(!frame->picture.rgb && frame->picture.width == 32);
+    assert(frame->tensor_count == 2 && frame->tensors[0].tensor.host == frame->tensor.host);
+
+    const SteadyframeNamedTensor *b = steadyframe_tensor(frame, "b");
+    assert(b == &frame->tensors[1] && !strcmp(b->name, "b") && b->is_nhwc && b->is_bgr);
+    assert(b->shape[1] == 32 && b->shape[3] == 3 && b->tensor.width == 16 && b->tensor.element_bytes == 1);
+    assert(!steadyframe_tensor(frame, "c") && strstr(steadyframe_error(), "\"a\", \"b\""));
+
+    /* A scale and an offset cannot undo a quarter turn. */
+    assert(isnan(b->tensor.to_sensor_scale[0]));
+    float x = 1, y = 5;
+    WORKS(steadyframe_to_sensor(frame, "b", &x, &y));
+    assert(x == 10 && y == 30);
+    WORKS(steadyframe_to_sensor(frame, NULL, &x, &y));
+    assert(x == 30 && y == 22);
+    FAILS(steadyframe_to_sensor(frame, "b", NULL, &y), "null");
+    steadyframe_release(frame);
+    WORKS(steadyframe_stop(run, NULL, NULL));
+}
+
 int main(void) {
     mistakes_get_a_message();
     fed_frames_come_back_with_their_results();
     a_frame_that_is_overdue_ends_like_any_other();
+    tensors_are_found_by_name_and_map_back_to_the_sensor();
     puts("The C interface works");
 }
