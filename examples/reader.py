@@ -22,7 +22,7 @@ from importlib import metadata
 
 import iceoryx2 as iox2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 # The release that steadyframe uses. Any other would report the service as corrupted.
 ICEORYX2_RELEASE = "0.10.0"
@@ -51,6 +51,44 @@ def parse(sample: bytearray) -> Frame:
         arrays[name] = np.ndarray(shape[:rank], element, sample, offset)
     number, sequence, monotonic, unix, latency = facts
     return Frame(number, sequence, monotonic, unix, latency, bool(is_on_time), arrays)
+
+
+def to_sensor(frame: Frame, name: str, points: ArrayLike) -> NDArray[Any]:
+    """Maps rows of (x, y) from the tensor `name` to the sensor. For the picture, give "unpack".
+
+    Points count from the corner of the first pixel.
+    """
+    arrays = frame.arrays
+    affine = arrays[f"{name}.affine"]
+    in_frame: NDArray[Any] = np.asarray(points, float) @ affine[:, :2].T + affine[:, 2]
+    if "unpack.camera" not in arrays:
+        return in_frame
+    # The lens's matrices count from the centre of the first pixel.
+    to_ray, camera = arrays["unpack.to_ray"], arrays["unpack.camera"]
+    right, down, forward = ((in_frame - 0.5) @ to_ray[:, :2].T + to_ray[:, 2]).T
+    forward = np.where(forward > 0, forward, np.nan)
+    x, y = distort(arrays, right / forward, down / forward)
+    on_sensor = [camera[0, 0] * x + camera[0, 2], camera[1, 1] * y + camera[1, 2]]
+    return np.asarray(np.stack(on_sensor, axis=-1) + 0.5)
+
+
+def distort(
+    arrays: dict[str, NDArray[Any]], x: NDArray[Any], y: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Applies the lens's model to points on the plane z = 1."""
+    r2 = x * x + y * y
+    if "unpack.equidistant" in arrays:
+        k1, k2, k3, k4 = arrays["unpack.equidistant"]
+        radius = np.maximum(np.sqrt(r2), 1e-12)
+        angle = np.arctan(radius)
+        scale = angle * np.polyval([k4, k3, k2, k1, 1], angle**2) / radius
+        return x * scale, y * scale
+    k1, k2, p1, p2, k3, k4, k5, k6 = arrays["unpack.rational_polynomial"]
+    scale = np.polyval([k3, k2, k1, 1], r2) / np.polyval([k6, k5, k4, 1], r2)
+    return (
+        x * scale + 2 * p1 * x * y + p2 * (r2 + 2 * x * x),
+        y * scale + 2 * p2 * x * y + p1 * (r2 + 2 * y * y),
+    )
 
 
 def check_binding() -> None:

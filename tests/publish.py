@@ -15,7 +15,7 @@ import numpy as np
 
 READER = Path(__file__).parent.parent / "examples/reader.py"
 sys.path.insert(0, str(READER.parent))
-from reader import ICEORYX2_RELEASE, frames
+from reader import ICEORYX2_RELEASE, frames, to_sensor
 
 NAME = f"steadyframe-test-{os.getpid()}"
 RUN = [sys.argv[1], "run", "--size=320x240", "--deadline=1h", "--publish", NAME, *sys.argv[2:]]
@@ -62,6 +62,30 @@ def published_bytes_equal_the_dumps() -> None:
                 on_gpu = torch.from_numpy(arrays["tensor"]).cuda()
                 assert on_gpu.cpu().numpy().tobytes() == tensor.tobytes()
                 assert torch.nn.Conv2d(3, 8, 3).half().cuda()(on_gpu).isfinite().all()
+
+
+def a_spot_in_each_named_tensor_maps_back_to_the_sensor() -> None:
+    image = np.zeros((240, 320), np.uint8)
+    image[50, 250] = 255
+    tensors = ["--tensor=a,type=u8,layout=nhwc,order=grey", "--tensor=b,fit=crop,order=grey"]
+    for model, coefficients in [
+        ("rational_polynomial", [-0.3, 0.1, 0.01, -0.02, 0.02, 0.1, 0.05, 0.01]),
+        ("equidistant", [0.3, -0.1, 0.05, 0.02]),
+    ]:
+        with tempfile.TemporaryDirectory() as folder:
+            image.tofile(f"{folder}/spot.grey")
+            calibration = {"width": 320, "height": 240, "distortion_model": model, "D": coefficients}
+            calibration["K"] = [[250, 0, 160], [0, 250, 120], [0, 0, 1]]
+            Path(folder, "lens.json").write_text(json.dumps(calibration))
+            source = f"--source={folder}/spot.grey,loop,rotate=270,undistort={folder}/lens.json"
+            with started(*RUN, source, *tensors):
+                frame = next(frames(NAME))
+        assert frame.arrays["a"].shape == (1, 640, 640, 1) and frame.arrays["a"].dtype == np.uint8
+        for name in "ab":
+            row, column = divmod(int(frame.arrays[name].argmax()), 640)
+            point = to_sensor(frame, name, [[column + 0.5, row + 0.5]])
+            assert np.abs(point - [250.5, 50.5]).max() < 1, (model, name, point)
+            assert f"{name}.to_sensor" not in frame.arrays
 
 
 def readers_that_stop_or_die_hold_nothing_up() -> None:
@@ -119,6 +143,7 @@ signal.signal(signal.SIGALRM, lambda *_: sys.exit("it took too long"))
 signal.alarm(300)
 another_release_of_the_binding_is_refused_by_name()
 published_bytes_equal_the_dumps()
+a_spot_in_each_named_tensor_maps_back_to_the_sensor()
 readers_that_stop_or_die_hold_nothing_up()
 a_crash_needs_no_cleaning_up_and_other_users_see_nothing()
 print(f"Publishing works with Python {sys.version.split()[0]} and NumPy {np.__version__}")
