@@ -203,7 +203,7 @@ def luma_faults(trial: Trial, frame: Case, folder: Path) -> Iterator[str]:
 
 def to_sensor_faults(trial: Trial, picture: Image, folder: Path) -> Iterator[str]:
     report = json.loads((folder / "report.json").read_text())
-    reported = {entry["name"]: entry["to_sensor"] for entry in report["work"]["tensors"]}
+    reported = {entry["name"]: entry["affine"] for entry in report["work"]["tensors"]}
     picture_to_sensor = trial.geometry.to_sensor(trial.size)
     for index, tensor in enumerate(trial.tensors):
         matrix = reported[f"t{index}"]
@@ -212,7 +212,7 @@ def to_sensor_faults(trial: Trial, picture: Image, folder: Path) -> Iterator[str
         corners = np.array([[0, width, 0, width], [0, 0, height, height], [1, 1, 1, 1]])
         distance = np.abs((np.array(matrix) - expected) @ corners).max()
         if not distance <= POINT_TOLERANCE_PIXELS:
-            yield f"{tensor}: to_sensor is {matrix}, not {expected.tolist()}"
+            yield f"{tensor}: affine is {matrix}, not {expected.tolist()}"
 
 
 def compare(trial: Trial, frame: Case, command: list[str], folder: Path) -> tuple[float, list[str]]:

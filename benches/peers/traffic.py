@@ -63,7 +63,10 @@ def launches_in(log: str) -> list[Launch]:
 
 
 def last_frame(launches: list[Launch], first: str) -> list[Launch]:
-    starts = [index for index, launch in enumerate(launches) if launch.kernel.startswith(first)]
+    matches = [launch.kernel.startswith(first) for launch in launches]
+    # `unpack` can have two passes, and the second does not start a frame.
+    follows_match = [False, *matches]
+    starts = [index for index, is_match in enumerate(matches) if is_match > follows_match[index]]
     if not starts:
         print(f"No kernel's name starts with {first}, so all count as one frame: see --last.")
         return launches
