@@ -190,7 +190,10 @@ __device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 lef
 
 #pragma unroll 1
     for (u32 strip = 0; strip < CELL; strip += STRIP, test.word += STRIP * PITCH / 4) {
-        u32 found = (rows_inside >> strip & 1) * inside & test.passes(0) & test.passes(4);
+        // North and south need no shifts, and in a smooth picture they rule out most strips.
+        u32 found = test.passes(0) & inside;
+        if (!__any_sync(ALL_LANES, found)) continue;
+        found = (rows_inside >> strip & 1) * found & test.passes(4);
         u32 lanes_found = __ballot_sync(ALL_LANES, found);
         if (!lanes_found) continue;
         if (__popc(lanes_found) > FEW) {
