@@ -114,10 +114,11 @@ __device__ inline const u8 *fetch_cell(const u8 *luma, int pitch, int left, int 
     int column = lane() % ACROSS;
     int at = (top - (int)RADIUS + row) * pitch + left - 8 + 8 * column;
     uint2 held[TURNS];
+    // Only the first turn can reach before the picture.
+    held[0] = __ldg(reinterpret_cast<const uint2 *>(luma + (u32)max(at, 0)));
 #pragma unroll
-    for (int turn = 0; turn < TURNS; turn++) {
-        held[turn] =
-            __ldg(reinterpret_cast<const uint2 *>(luma + max(at + turn * (int)DOWN * pitch, 0)));
+    for (u32 turn = 1; turn < TURNS; turn++) {
+        held[turn] = __ldg(reinterpret_cast<const uint2 *>(luma + (at + turn * DOWN * pitch)));
     }
     __syncwarp();
 #pragma unroll
@@ -212,11 +213,11 @@ __device__ u32 best_in_cell(const CornersParams &params, const u8 *luma, u32 lef
 
 __device__ inline void find_corners(const CornersParams &params, const Job &job) {
     u32 *results = reinterpret_cast<u32 *>(result_of(params.stage, job));
-    u32 cells_across = params.geometry.pitch / CELL;
-    u32 cells = cells_across * ((params.geometry.height + CELL - 1) / CELL);
+    TaskGrid grid(params.geometry.pitch / CELL);
+    u32 cells = grid.across * ((params.geometry.height + CELL - 1) / CELL);
     for (u32 cell = first_warp_task(); cell < cells; cell += warps_in_grid()) {
-        u32 left = cell % cells_across * CELL;
-        u32 top = cell / cells_across * CELL;
+        u32 left = grid.column(cell) * CELL;
+        u32 top = grid.row(cell) * CELL;
         u32 best = best_in_cell(params, job.picture, left, top);
         if (lane() == 0) results[cell] = best;
     }

@@ -1,11 +1,12 @@
 // The input side of `unpack`: a struct for each family of pixel formats.
 //
-// A warp works on a *run*, which is up to RUN adjacent pixels of one row. The format's `read` copies
-// the run's bytes to a *tile* in shared memory. Then, in each of several *turns*, every lane calls
-// the format's `quad` to convert four adjacent pixels, a *quad*, to RGB and luma. If a tensor reads
-// the run's samples, the format's `keep` copies them from the tile into a copy of the frame.
+// A warp works on a *run*, which is up to RUN adjacent pixels of one row. The format's `fetch` and
+// `share` copy the run's bytes to a *tile* in shared memory. Then, in each of several *turns*, every
+// lane calls the format's `quad` to convert four adjacent pixels, a *quad*, to RGB and luma. If a
+// tensor reads the run's samples, the format's `keep` copies them into a copy of the frame.
 //
-// To add a format, write such a struct here and an UNPACK line in unpack.cu.
+// To add a format, write such a struct here and an UNPACK line in unpack_packed.cu or
+// unpack_planar.cu.
 #pragma once
 #include "colour.cuh"
 
@@ -136,14 +137,17 @@ __device__ inline u32 light_of(const Levels &levels, u32 word, u32 factor) {
 template <u32 BYTES_PER_PIXEL>
 struct Interleaved {
     static constexpr u32 ROWS = 1;
+    // The blocks on a multiprocessor. With more, a run's bytes would not fit into the registers.
+    static constexpr u32 BLOCKS = BYTES_PER_PIXEL <= 2 ? 4 : 3;
     typedef typename Bytes<RUN * BYTES_PER_PIXEL>::Tile Tiles;
     Bytes<RUN * BYTES_PER_PIXEL> bytes;
 
-    __device__ void read(const Window &window, Tiles &tiles) {
+    __device__ void fetch(const Window &window) {
         bytes.fetch(window.at(0, window.y, window.x * BYTES_PER_PIXEL),
                     window.width * BYTES_PER_PIXEL);
-        bytes.share(tiles);
     }
+
+    __device__ void share(Tiles &tiles) const { bytes.share(tiles); }
 
     __device__ void keep(const Window &copy, u32, const Tiles &tiles) const {
         bytes.keep(tiles, copy.at(0, copy.y, copy.x * BYTES_PER_PIXEL), copy.width * BYTES_PER_PIXEL);
@@ -173,8 +177,8 @@ struct DeepGrey : Interleaved<2> {
     }
 };
 
-// YUYV, UYVY and YVYU. The template arguments are `__byte_perm` selectors, which pick the Y, U and V bytes
-// out of a quad's eight.
+// YUYV, UYVY and YVYU. The template arguments are `__byte_perm` selectors, which pick the Y, U and V
+// bytes out of a quad's eight.
 template <u32 YS, u32 US, u32 VS>
 struct Packed422 : Interleaved<2> {
     __device__ Quad quad(const Tiles &tiles, const Conversion &conversion, u32, u32 turn) const {
@@ -198,7 +202,8 @@ struct PackedRgb : Interleaved<BYTES> {
         for (u32 i = 0; i < 4; i++) {
             u32 word = BYTES * i / 4;
             u32 low = this->bytes.template of_quad<4 * BYTES>(tiles, turn, word);
-            u32 high = this->bytes.template of_quad<4 * BYTES>(tiles, turn, min(word + 1, BYTES - 1));
+            u32 next_word = min(word + 1, BYTES - 1);
+            u32 high = this->bytes.template of_quad<4 * BYTES>(tiles, turn, next_word);
             u32 rgb = __byte_perm(__funnelshift_r(low, high, 8 * BYTES * i), 0, ORDER);
             quad.rgb[i] = rgb;
             weighted[i] = weighted_luma(channels_of(rgb));
@@ -214,6 +219,8 @@ struct PackedRgb : Interleaved<BYTES> {
 template <u32 PLANES, u32 SHIFT_X, u32 SHIFT_Y, u32 U_BYTE = 0>
 struct Planar {
     static constexpr u32 ROWS = 1 << SHIFT_Y;
+    // As for `Interleaved`. Three planes of 4:2:0 have the most loads in a run.
+    static constexpr u32 BLOCKS = PLANES == 2 && ROWS == 2 ? 2 : 3;
     // The bytes from one chroma sample to the next in its plane.
     static constexpr u32 STEP = 2 / PLANES;
     typedef Bytes<(RUN >> SHIFT_X) * STEP> Chroma;
@@ -232,7 +239,7 @@ struct Planar {
         return ((window.width + (1 << SHIFT_X) - 1) >> SHIFT_X) * STEP;
     }
 
-    __device__ void read(const Window &window, Tiles &tiles) {
+    __device__ void fetch(const Window &window) {
 #pragma unroll
         for (u32 row = 0; row < ROWS; row++) {
             luma[row].fetch(window.at(0, window.y + row, window.x),
@@ -242,6 +249,9 @@ struct Planar {
         for (u32 plane = 0; plane < PLANES; plane++) {
             chroma[plane].fetch(chroma_at(window, plane), chroma_bytes(window));
         }
+    }
+
+    __device__ void share(Tiles &tiles) const {
 #pragma unroll
         for (u32 row = 0; row < ROWS; row++) luma[row].share(tiles.luma[row]);
 #pragma unroll

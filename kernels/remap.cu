@@ -23,11 +23,11 @@ __device__ void remap(const RemapParams &params) {
     run_pass(params.pass, [&](const Job &job, Canvas &canvas) {
         const Geometry &geometry = params.pass.geometry;
         Reader reader(params.reading, job);
-        u32 cells_across = geometry.pitch / CELL;
-        u32 cells = cells_across * ((geometry.height + CELL - 1) / CELL);
+        TaskGrid grid(geometry.pitch / CELL);
+        u32 cells = grid.across * ((geometry.height + CELL - 1) / CELL);
         for (u32 cell = blockIdx.x; cell < cells; cell += gridDim.x) {
-            u32 x = cell % cells_across * CELL + threadIdx.x % QUADS * 4;
-            u32 y = cell / cells_across * CELL + threadIdx.x / QUADS;
+            u32 x = grid.column(cell) * CELL + threadIdx.x % QUADS * 4;
+            u32 y = grid.row(cell) * CELL + threadIdx.x / QUADS;
             if (x >= geometry.width || y >= geometry.height) continue;
             uint4 words = reader.four_at(x, y, geometry.width);
             constexpr u32 RGB = 0xffffff;

@@ -19,6 +19,16 @@ __device__ inline u32 warp() { return threadIdx.x / WARP; }
 __device__ inline u32 first_warp_task() { return blockIdx.x * WARPS + warp(); }
 __device__ inline u32 warps_in_grid() { return gridDim.x * WARPS; }
 
+// Turns a task's index into its column and row, where a row has `across` tasks. A division takes some
+// twenty instructions, so this divides once, and then multiplies. `index * across` must be below 2^31.
+struct TaskGrid {
+    u32 across, reciprocal;
+
+    __device__ explicit TaskGrid(u32 across) : across(across), reciprocal(0x80000000u / across + 1) {}
+    __device__ u32 row(u32 index) const { return __umulhi(2 * index, reciprocal); }
+    __device__ u32 column(u32 index) const { return index - row(index) * across; }
+};
+
 __device__ inline u32 byte_of(u32 word, u32 index) { return __byte_perm(word, 0, 0x4440 + index); }
 
 // A small whole number plus BIAS is a float whose low bits are that number. Working with such

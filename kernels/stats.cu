@@ -1,9 +1,9 @@
 // The `stats` branch: the luma histogram, the gradient energy, and each tile's change since the last
 // frame. All are integer sums. A block's task is a row of sixteen tiles.
 //
-// The gradient energy is the sum of (a - b)² over all pairs of adjacent pixels. That is a² + b² - 2ab,
-// and each pixel is in four pairs unless it lies on an edge. The histogram therefore gives the
-// squares, which leaves one product for each pixel to compute.
+// The gradient energy is the sum of (a - b)^2 over all pairs of adjacent pixels. Each term is
+// a^2 + b^2 - 2ab, and each pixel is in four pairs unless it lies on an edge. The histogram therefore
+// gives the squares, which leaves one product for each pixel to compute.
 #include "stage.cuh"
 
 // The sums over the whole picture. They are accumulated in device memory, and then moved to the start
@@ -37,18 +37,19 @@ constexpr u32 ROWS = CELL / WARPS;
 // The tiles in one task.
 constexpr u32 TILES = 16 * WARP / CELL;
 
-// Returns this thread's share of the squares of the pixels on the picture's four edges.
-__device__ inline u64 sum_edge_squares(const Geometry &geometry, const u8 *luma) {
+// Returns this thread's share of the correction for the picture's edges. A pixel on an edge is in one
+// pair fewer. `measure` pairs the last row with itself, which gives it one pair more instead.
+__device__ inline int edge_correction(const Geometry &geometry, const u8 *luma) {
     auto square = [&](u32 x, u32 y) {
-        u32 level = __ldg(luma + (y * geometry.pitch + x));
+        int level = __ldg(luma + (y * geometry.pitch + x));
         return level * level;
     };
-    u32 sum = 0;
+    int sum = 0;
 #pragma unroll 1
     for (u32 i = blockIdx.x * BLOCK + threadIdx.x; i < max(geometry.width, geometry.height);
          i += gridDim.x * BLOCK) {
-        if (i < geometry.width) sum += square(i, 0) + square(i, geometry.height - 1);
-        if (i < geometry.height) sum += square(0, i) + square(geometry.width - 1, i);
+        if (i < geometry.width) sum += square(i, geometry.height - 1) - square(i, 0);
+        if (i < geometry.height) sum -= square(0, i) + square(geometry.width - 1, i);
     }
     return sum;
 }
@@ -80,25 +81,27 @@ __device__ inline Sums measure(const Geometry &geometry, const Job &job, u32 x, 
                                u32 *bins) {
     const u8 *previous = job.previous ? job.previous : job.picture;
     bool is_at_edge = x + 16 >= geometry.width;
-    SixteenPixels current[ROWS + 1] = {};
-    SixteenPixels before[ROWS] = {};
+    SixteenPixels current[ROWS + 1];
+    SixteenPixels before[ROWS];
     // The pixel to the right of each sixteen.
-    u32 beyond[ROWS] = {};
+    u32 beyond[ROWS];
 #pragma unroll
     for (u32 row = 0; row <= ROWS; row++) {
-        // Rows past the bottom edge stay zero.
-        if (top + row >= geometry.height) break;
-        u32 at = (top + row) * geometry.pitch + x;
+        // The last row stands in for the row below it.
+        u32 at = min(top + row, geometry.height - 1) * geometry.pitch + x;
         current[row].load(job.picture + at);
         if (row == ROWS) break;
         before[row].load(previous + at);
-        if (!is_at_edge) beyond[row] = __ldg(job.picture + at + 16);
+        beyond[row] = is_at_edge ? 0 : __ldg(job.picture + at + 16);
     }
     Sums sums = {0, 0};
 #pragma unroll
     for (u32 row = 0; row < ROWS; row++) {
+        // The changes come first, which frees the registers of the last frame's pixels.
+        u32 change = 0;
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) sums.change += __vsadu4(current[row].words[i], before[row].words[i]);
+        for (u32 i = 0; i < 4; i++) change += __vsadu4(current[row].words[i], before[row].words[i]);
+        sums.change += top + row < geometry.height ? change : 0;
     }
 #pragma unroll
     for (u32 row = 0; row < ROWS; row++) {
@@ -130,7 +133,7 @@ __device__ inline void add_up(const StatsParams &params, const Job &job) {
     u32 tasks_across = (tiles_across + TILES - 1) / TILES;
     u32 tasks = tasks_across * ((geometry.height + CELL - 1) / CELL);
     // A thread's share can be negative. It wraps, and the total is right.
-    u64 gradient_energy = -sum_edge_squares(geometry, job.picture);
+    u64 gradient_energy = (long long)edge_correction(geometry, job.picture);
 
     for (u32 task = blockIdx.x, half = 0; task < tasks; task += gridDim.x, half ^= 1) {
         u32 first_tile = task % tasks_across * TILES;

@@ -74,7 +74,9 @@ __device__ void fill_antialiased(const AntialiasParams &params, const StridedRea
         for (u32 x = left + lane(); x < right; x += WARP) {
             Average down;
 #pragma unroll 4
-            for (u32 i = 0; i < row.count; i++) down.add(reader.at(x, row.first + i), __ldg(row_weights + i));
+            for (u32 i = 0; i < row.count; i++) {
+                down.add(reader.at(x, row.first + i), __ldg(row_weights + i));
+            }
             stretch[x - left] = down.word();
         }
         __syncwarp();

@@ -165,9 +165,10 @@ template <class Fill>
 __device__ void write_segments(const Stage &stage, const TensorOutput &output, const Job &job,
                                Fill fill) {
     u8 *tensor = (output.on_device ? job.picture : job.results) + stage.result_offset;
-    u32 across = (output.inner_width + output.segment - 1) / output.segment;
-    for (u32 task = first_warp_task(); task < across * output.inner_height; task += warps_in_grid()) {
-        Segment segment(output, task % across * output.segment, task / across);
+    TaskGrid grid((output.inner_width + output.segment - 1) / output.segment);
+    u32 tasks = grid.across * output.inner_height;
+    for (u32 task = first_warp_task(); task < tasks; task += warps_in_grid()) {
+        Segment segment(output, grid.column(task) * output.segment, grid.row(task));
         fill(segment);
         segment.write(tensor);
     }

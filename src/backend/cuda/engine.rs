@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::gate::Gate;
 use super::launches::{self, Gpu, Launch, Scratch};
-use super::stage::{FIRST_BRANCH, Stage};
+use super::stage::{FIRST_BRANCH, Modules, Stage};
 use super::staging::Staging;
 use crate::backend::{ArmingTimes, Wait};
 use crate::base::error::Result;
@@ -58,16 +58,34 @@ impl CudaEngine {
         wait: Wait,
         edit: impl FnOnce(&mut [Launch]),
     ) -> Result<Self> {
+        Self::set_up(context, layout, wait, None, edit)
+    }
+
+    /// Sets up the copying pipeline of `bench`, which stays with `--submit streams`.
+    pub(crate) fn copying(context: &Arc<Context>, layout: Arc<Layout>, wait: Wait) -> Result<Self> {
+        let staging = Staging::new(context, &layout)?;
+        Self::set_up(context, layout, wait, Some(staging), |_| {})
+    }
+
+    fn set_up(
+        context: &Arc<Context>,
+        layout: Arc<Layout>,
+        wait: Wait,
+        staging: Option<Staging>,
+        edit: impl FnOnce(&mut [Launch]),
+    ) -> Result<Self> {
         let mut scratch = Scratch::new(&Allocator::Cuda(context.clone()), &layout)?;
-        let device = &context.device;
-        let gpu =
-            Gpu { multiprocessors: device.multiprocessors, is_integrated: device.is_integrated };
+        let gpu = Gpu {
+            multiprocessors: context.device.multiprocessors,
+            writes_across_bus: !context.device.is_integrated && staging.is_none(),
+        };
         let mut launches = launches::plan(&mut scratch, &layout, gpu)?;
         edit(&mut launches);
         let starts_tensors_early = launches::starts_tensors_early(&layout, &launches[UNPACK]);
+        let mut modules = Modules::new(context);
         let mut stages = Vec::new();
         for (index, launch) in launches.into_iter().enumerate() {
-            stages.push(Stage::built_in(context, index, launch)?);
+            stages.push(Stage::built_in(&mut modules, index, launch)?);
         }
         let unpacked = Event::new(context)?;
         let rows_kept = starts_tensors_early.then(|| Event::new(context)).transpose()?;
@@ -82,14 +100,8 @@ impl CudaEngine {
             rows_kept,
             scratch,
             arming: None,
-            staging: None,
+            staging,
         })
-    }
-
-    /// Changes from `streams` to the copying pipeline of `bench`.
-    pub(crate) fn copy_from_now_on(&mut self) -> Result<()> {
-        self.staging = Some(Staging::new(&self.context, &self.layout)?);
-        Ok(())
     }
 
     /// Changes from `streams` to `graph`. The graph is captured from the same streams and events.

@@ -1,5 +1,6 @@
 //! One stage of the work on the GPU: its stream, its kernel and the kernel's argument.
 
+use std::ffi::CStr;
 use std::sync::Arc;
 
 use super::launches::Launch;
@@ -26,9 +27,29 @@ pub(super) struct Pass {
     pub(super) argument: Vec<u64>,
 }
 
+/// The built-in kernels' modules. Each is loaded once, because the driver may have to compile it.
+pub(super) struct Modules<'a> {
+    context: &'a Arc<Context>,
+    loaded: Vec<(&'static CStr, Module)>,
+}
+
+impl<'a> Modules<'a> {
+    pub(super) fn new(context: &'a Arc<Context>) -> Self {
+        Self { context, loaded: Vec::new() }
+    }
+
+    fn get(&mut self, ptx: &'static CStr) -> Result<&Module> {
+        let index = self.loaded.iter().position(|&(loaded, _)| loaded == ptx);
+        if index.is_none() {
+            self.loaded.push((ptx, Module::load(self.context, ptx)?));
+        }
+        Ok(&self.loaded[index.unwrap_or(self.loaded.len() - 1)].1)
+    }
+}
+
 impl Pass {
-    fn load(context: &Arc<Context>, launch: Launch) -> Result<Self> {
-        let kernel = Module::load(context, launch.ptx)?.kernel(&launch.entry)?;
+    fn load(modules: &mut Modules, launch: Launch) -> Result<Self> {
+        let kernel = modules.get(launch.ptx)?.kernel(&launch.entry)?;
         // A block that does not fit would start only when another had ended, and then do as much
         // work again. Kernels loop over their work, so a smaller grid shares it out evenly.
         let blocks = launch.blocks.min(kernel.resident_blocks(BLOCK)?);
@@ -58,14 +79,14 @@ pub(super) enum CustomStage {
 impl Stage {
     /// Loads the kernels of the built-in stage `index`, and creates its stream.
     pub(super) fn built_in(
-        context: &Arc<Context>,
+        modules: &mut Modules,
         index: usize,
         mut launch: Launch,
     ) -> Result<Self> {
         let second_launch = launch.second_pass.take();
-        let pass = Pass::load(context, launch)?;
-        let second_pass = second_launch.map(|launch| Pass::load(context, *launch)).transpose()?;
-        let stream = Stream::new(context, index)?;
+        let pass = Pass::load(modules, launch)?;
+        let second_pass = second_launch.map(|launch| Pass::load(modules, *launch)).transpose()?;
+        let stream = Stream::new(modules.context, index)?;
         Ok(Self { stream, pass, second_pass, custom: None })
     }
 

@@ -177,7 +177,7 @@ fn entries_in(ptx: &str) -> impl Iterator<Item = &str> {
 /// Only a GPU can run the kernels. This shows that the self-test would run every one of them.
 #[test]
 fn the_selftests_layouts_launch_every_kernel_with_an_argument_of_its_size() {
-    let gpu = Gpu { multiprocessors: 1, is_integrated: true };
+    let gpu = Gpu { multiprocessors: 1, writes_across_bus: false };
     let mut early_starts = 0;
     let mut launched = BTreeSet::new();
     let mut compiled = BTreeSet::new();

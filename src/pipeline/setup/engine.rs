@@ -107,16 +107,17 @@ fn create_on_gpu(
     if gpu.device.has_uncached_host_memory() {
         info.warnings.extend(uncached::warnings(settings, &layout));
     }
-    let mut engine = CudaEngine::new(gpu, layout, settings.wait, request.edit_launches)?;
+    let mut engine = if request.copies {
+        CudaEngine::copying(gpu, layout, settings.wait)?
+    } else {
+        CudaEngine::new(gpu, layout, settings.wait, request.edit_launches)?
+    };
     for branch in request.custom_branches {
         engine.add_stage(branch)?;
     }
     // The driver loads a kernel at its first launch, which it cannot do during a graph's capture.
     warm_up.round(&mut engine)?;
     let choice = submit::choose(settings, request.is_one_of_several, gpu, &mut engine, warm_up)?;
-    if request.copies {
-        engine.copy_from_now_on()?;
-    }
 
     choice.describe(info);
     info.backend = Backend::Cuda.to_string();

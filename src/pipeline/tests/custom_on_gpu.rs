@@ -206,3 +206,34 @@ fn cudarcs_safe_layer_feeds_device_memory_and_reads_the_tensor_in_a_branch() {
     let (_, copied_tensor) = frame.own_results().next().unwrap();
     assert_eq!(copied_tensor, expected.tensor().unwrap().copy_bytes().unwrap());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_tensor_reads_the_samples_of_a_frame_at_any_address() {
+    let stream = CudaContext::new(0).unwrap().new_stream().unwrap();
+    let mut samples = vec![0; 2 * 600 * 48];
+    fastrand::Rng::with_seed(1).fill(&mut samples);
+    // Alone the tensor reads the frame itself, and beside `stats` it reads the kept rows.
+    for branches in [&[Branch::Tensor][..], &[Branch::Tensor, Branch::Stats]] {
+        let start = |source: Source, backend| {
+            let pipeline = Pipeline::new(source.size(600, 48)).backend(backend).omit_picture(true);
+            let pipeline = pipeline.branches(branches.to_vec()).tensor(TensorSpec::new(141, 12));
+            pipeline.prepare().unwrap().start()
+        };
+        let tensor_of = |live: &mut Live| next_frame(live).tensor().unwrap().copy_bytes().unwrap();
+        let mut on_cpu = start(Source::fed(), Backend::Cpu);
+        on_cpu.feeder(0).unwrap().feed(&samples, 0, None).unwrap();
+        let expected = tensor_of(&mut on_cpu);
+
+        let mut on_gpu = start(Source::fed_in_place(), Backend::Cuda);
+        let mut feeder = on_gpu.feeder(0).unwrap();
+        for skew in 0..16 {
+            let memory = stream.clone_htod(&[&[0; 16][..skew], &samples[..]].concat()).unwrap();
+            stream.synchronize().unwrap();
+            let address = memory.device_ptr(&stream).0 + skew as u64;
+            // SAFETY: a whole frame lies at the address, and stays there until the call returns.
+            unsafe { feeder.feed_in_place(address, skew as u64, None) }.unwrap();
+            assert!(tensor_of(&mut on_gpu) == expected, "{branches:?}, {skew} bytes in");
+        }
+    }
+}

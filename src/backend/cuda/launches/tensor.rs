@@ -11,14 +11,19 @@ use crate::image::{
 };
 use crate::plan::{DirectRead, Layout, TensorInput, TensorPlan};
 
-/// In `tensor_antialias`, each lane of a warp makes one pixel.
-const ANTIALIAS_SEGMENT: u32 = BLOCK / WARPS;
+/// Returns the pixels that a warp of `tensor_antialias` takes at a time. That is one for each lane,
+/// but fewer for a small tensor, which reads as much as a large one and so needs as many warps.
+fn antialias_segment(tensor: &TensorPlan) -> u32 {
+    const ENOUGH_WARPS: u32 = 256;
+    let (width, height) = tensor.letterbox.inner;
+    (width * height / ENOUGH_WARPS).clamp(1, BLOCK / WARPS)
+}
 
 /// Returns the most blocks that each tensor gets.
 pub(super) fn most_blocks(layout: &Layout, runs_beside_unpack: bool, multiprocessors: u32) -> u32 {
     if runs_beside_unpack {
         // With more blocks, their writes and fences hold up the reads of `unpack`.
-        multiprocessors.min(16)
+        (2 * multiprocessors / 3).clamp(1, 16)
     } else if layout.regions.len() == 1 {
         4 * multiprocessors
     } else {
@@ -55,7 +60,7 @@ pub(super) fn launch(
         let footprints = Footprints::new(&tensor.letterbox);
         let argument = params::Antialias {
             stage,
-            output: output_of(tensor, ANTIALIAS_SEGMENT),
+            output: output_of(tensor, antialias_segment(tensor)),
             columns: scratch.upload(&footprints.columns)?,
             rows: scratch.upload(&footprints.rows)?,
             weights: scratch.upload(&footprints.weights)?,

@@ -29,7 +29,7 @@ const BLOCKS_BESIDE_TENSORS: u32 = 3;
 const BAYER_BLOCKS: u32 = 3;
 
 /// A pass with more blocks than this in all queues so many reads that the tensors' writes must wait.
-const MOST_BLOCKS_BESIDE_TENSORS: u32 = 64;
+const MOST_BLOCKS_BESIDE_TENSORS: u32 = 96;
 
 /// The least number of rows in a band of Bayer. The rows just above and below a band are read
 /// twice, so thin bands would be wasteful.
@@ -39,8 +39,8 @@ const BAND_ROWS: u32 = 30;
 #[derive(Clone, Copy)]
 pub(in crate::backend::cuda) struct Gpu {
     pub(in crate::backend::cuda) multiprocessors: u32,
-    /// Whether it shares its memory with the CPU, so that no bus lies between the two.
-    pub(in crate::backend::cuda) is_integrated: bool,
+    /// Whether the kernels write results for the host across PCIe.
+    pub(in crate::backend::cuda) writes_across_bus: bool,
 }
 
 impl Launch {
@@ -62,7 +62,7 @@ pub(super) fn launch(scratch: &mut Scratch, layout: &Layout, gpu: Gpu) -> Result
     let part = layout.unpacked_part();
     let whole_stage = only_pass(scratch, layout, &part);
     if layout.routing.tensor_input == TensorInput::Capture {
-        return Ok(Launch::new(ptx!("unpack"), "unpack_nothing", 1, whole_stage));
+        return Ok(Launch::new(ptx!("unpack_nothing"), "unpack_nothing", 1, whole_stage));
     }
     let groups = row_groups(layout, &part);
     let multiprocessors = gpu.multiprocessors;
@@ -76,8 +76,8 @@ pub(super) fn launch(scratch: &mut Scratch, layout: &Layout, gpu: Gpu) -> Result
     if !layout.routing.writes_picture() {
         return converter.pass(whole_stage, &kept, all_blocks);
     }
-    // A second pass costs a launch, which a few rows would not make up for.
-    let has_rows_for_two = !kept.is_empty() && 4 * others.len() >= groups.len();
+    // A second pass costs a launch, and must last long enough for the tensors to run beside it.
+    let has_rows_for_two = !kept.is_empty() && others.len() >= kept.len();
     if !has_rows_for_two || !should_start_tensors_early(layout, gpu) {
         return converter.pass(whole_stage, &groups, all_blocks);
     }
@@ -94,7 +94,7 @@ pub(super) fn launch(scratch: &mut Scratch, layout: &Layout, gpu: Gpu) -> Result
 /// that at the same time as the frame. Otherwise the whole frame is done sooner in one pass.
 fn should_start_tensors_early(layout: &Layout, gpu: Gpu) -> bool {
     let regions = &layout.regions[..layout.tensors.len()];
-    regions.iter().any(|region| region.is_early || !(region.on_device || gpu.is_integrated))
+    regions.iter().any(|region| region.is_early || (gpu.writes_across_bus && !region.on_device))
 }
 
 /// Returns the argument of a pass that is the whole stage, without its rows.
@@ -211,6 +211,8 @@ impl Converter<'_> {
         // A warp takes a run of one group.
         let warps = runs_across * argument.row_group_count;
         let blocks = warps.div_ceil(WARPS).min(most_blocks);
-        Ok(Launch::new(ptx!("unpack"), &format!("unpack_{format}"), blocks, argument))
+        let is_planar = self.part.planes().len() > 1;
+        let ptx = if is_planar { ptx!("unpack_planar") } else { ptx!("unpack_packed") };
+        Ok(Launch::new(ptx, &format!("unpack_{format}"), blocks, argument))
     }
 }
