@@ -17,46 +17,66 @@ type Position = [i32; 2];
 /// by itself, and the map is read for every frame.
 #[derive(Debug)]
 pub(crate) struct LensMap {
+    frame: FrameFormat,
+    lens: Lens,
     /// For each cell of the picture, the column and row of the sensor from which its offsets count.
     /// Each is -1 or more.
     pub(crate) origins: Vec<[i32; 2]>,
-    /// For each pixel, its offset across in the low half and down in the high half, or [`OUTSIDE`].
-    pub(crate) offsets: Vec<u32>,
-    /// The offsets from one row to the next.
-    pub(crate) pitch: u32,
     /// A part of the sensor that holds every pixel that is sampled.
     pub(crate) sampled: View,
 }
 
 impl LensMap {
     /// Returns the map of the frame's view. Fails if the calibration gives no usable picture.
+    ///
+    /// This takes little memory, so it can come before the check of the run's memory.
     pub(crate) fn new(frame: &FrameFormat, lens: &Lens) -> Result<Self> {
-        let (width, height) = frame.view.picture_size();
-        let pitch = width.next_multiple_of(CELL);
         let mut origins = Vec::new();
-        let mut offsets = vec![OUTSIDE; pitch as usize * height as usize];
         let mut bounds = Bounds::EMPTY;
-        for top in (0..height).step_by(CELL as usize) {
-            for left in (0..width).step_by(CELL as usize) {
-                let positions = positions_in_cell(frame, lens, left, top);
-                let mut cell = Bounds::EMPTY;
-                for &(_, _, position) in &positions {
-                    cell.include(position);
-                    bounds.include(position);
-                }
-                let origin = if positions.is_empty() { [0; 2] } else { cell.first_pixel() };
-                for (x, y, position) in positions {
-                    offsets[(y * pitch + x) as usize] = offset_from(origin, position)?;
-                }
-                origins.push(origin);
+        for (left, top) in cells_of(frame) {
+            let mut cell = Bounds::EMPTY;
+            for (_, _, position) in positions_in_cell(frame, lens, left, top) {
+                cell.include(position);
+                bounds.include(position);
             }
+            origins.push(cell.to_origin()?);
         }
         let sampled = bounds.to_view(frame).ok_or(Error::settings(
             "with this calibration the picture would be all black: check the matrices in the file of \
              --undistort, and any --crop",
         ))?;
-        Ok(Self { origins, offsets, pitch, sampled })
+        Ok(Self { frame: frame.clone(), lens: *lens, origins, sampled })
     }
+
+    /// Returns the number of offsets from one row to the next.
+    pub(crate) fn pitch(&self) -> u32 {
+        self.frame.view.picture_size().0.next_multiple_of(CELL)
+    }
+
+    pub(crate) fn offset_count(&self) -> usize {
+        self.pitch() as usize * self.frame.view.picture_size().1 as usize
+    }
+
+    /// Computes each pixel's offset: across in the low half and down in the high half, or [`OUTSIDE`].
+    pub(crate) fn offsets(&self) -> Vec<u32> {
+        let pitch = self.pitch();
+        let mut offsets = vec![OUTSIDE; self.offset_count()];
+        for ((left, top), origin) in cells_of(&self.frame).zip(&self.origins) {
+            for (x, y, position) in positions_in_cell(&self.frame, &self.lens, left, top) {
+                let [across, down] =
+                    [0, 1].map(|axis| position[axis] - (origin[axis] << LENS_BITS));
+                offsets[(y * pitch + x) as usize] = across as u32 | (down as u32) << 16;
+            }
+        }
+        offsets
+    }
+}
+
+/// Returns the left and top edge of each of the picture's cells, in raster order.
+fn cells_of(frame: &FrameFormat) -> impl Iterator<Item = (u32, u32)> + use<> {
+    let (width, height) = frame.view.picture_size();
+    let starts = |length: u32| (0..length).step_by(CELL as usize);
+    starts(height).flat_map(move |top| starts(width).map(move |left| (left, top)))
 }
 
 /// Returns the column, row and position of each pixel of a cell that the sensor sees.
@@ -89,17 +109,6 @@ fn positions_in_cell(
     positions
 }
 
-fn offset_from(origin: [i32; 2], position: Position) -> Result<u32> {
-    let [across, down] = [0, 1].map(|axis| (position[axis] - (origin[axis] << LENS_BITS)) as u32);
-    if across.max(down) >= u16::MAX.into() {
-        return Err(Error::settings(format!(
-            "this calibration squeezes over 2000 of the sensor's pixels into {CELL} of the \
-             picture's: check the distortion in the file of --undistort, or --crop the edges away"
-        )));
-    }
-    Ok(across | down << 16)
-}
-
 /// The least and the greatest of some positions, on each axis.
 struct Bounds {
     least: Position,
@@ -118,10 +127,30 @@ impl Bounds {
         self.least.map(|position| position >> LENS_BITS)
     }
 
+    fn is_empty(&self) -> bool {
+        self.least[0] > self.greatest[0]
+    }
+
+    /// Returns the origin of a cell with these positions. Fails if their offsets would not fit.
+    fn to_origin(&self) -> Result<[i32; 2]> {
+        if self.is_empty() {
+            return Ok([0; 2]);
+        }
+        let origin = self.first_pixel();
+        let longest_offset = |axis: usize| self.greatest[axis] - (origin[axis] << LENS_BITS);
+        if longest_offset(0).max(longest_offset(1)) >= u16::MAX.into() {
+            return Err(Error::settings(format!(
+                "this calibration squeezes over 2000 of the sensor's pixels into {CELL} of the \
+                 picture's: check the distortion in the file of --undistort, or --crop the edges away"
+            )));
+        }
+        Ok(origin)
+    }
+
     /// Returns the part of the frame around the positions, or `None` if there are none. It is rounded
     /// out to whole cells, so that `unpack` reads and writes it aligned.
     fn to_view(&self, frame: &FrameFormat) -> Option<View> {
-        if self.least[0] > self.greatest[0] {
+        if self.is_empty() {
             return None;
         }
         let span = |axis: usize, side: u32| {
@@ -135,5 +164,35 @@ impl Bounds {
         let (left, width) = span(0, frame.width);
         let (top, height) = span(1, frame.height);
         Some(View { left, top, width, height, ..View::default() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::image::{LensModel, PixelFormat};
+
+    /// Returns the map of a lens that samples pixel (x, y) at `(x * step + shift, y)`.
+    fn map(step: f64, shift: f64) -> Result<LensMap> {
+        let lens = Lens {
+            model: LensModel::PlumbBob,
+            size: (4096, 64),
+            camera: [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]],
+            distortion: [0.0; 8],
+            to_ray: [[step, 0.0, shift], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]],
+        };
+        LensMap::new(&FrameFormat::new(PixelFormat::Grey, lens.size, None).unwrap(), &lens)
+    }
+
+    #[test]
+    fn only_the_part_of_the_sensor_that_is_sampled_is_read() {
+        assert_eq!(map(0.25, 1000.5).unwrap().sampled.to_string(), "1056x64+992+0");
+    }
+
+    #[test]
+    fn a_calibration_that_gives_no_usable_picture_is_refused() {
+        assert!(map(1.0, 5000.0).unwrap_err().to_string().contains("all black"));
+        assert!(map(70.0, 0.0).unwrap_err().to_string().contains("squeezes"));
+        assert!(map(60.0, 0.0).is_ok());
     }
 }

@@ -231,7 +231,7 @@ impl TensorSpec {
         if !(0..3).all(is_usable) {
             return Err(Error::settings(format!(
                 "a mean of {mean:?} and a deviation of {deviation:?} give no usable tensor: state \
-                 both on the scale of 0 to 1, with deviations above 0"
+                 both on the scale of 0 to 1, by dividing levels by 255, with deviations above 0"
             )));
         }
         let is_one_for_all = mean == [mean[0]; 3] && deviation == [deviation[0]; 3];
@@ -289,9 +289,9 @@ impl TensorSpec {
         self.width as usize * self.height as usize * self.pixel_bytes()
     }
 
-    /// Returns a whole tensor of padding. A slot gets it once, and frames overwrite only the
-    /// middle.
-    pub(crate) fn padding(&self) -> Vec<u8> {
+    /// Returns a whole tensor of padding, as patterns that are each repeated so many times. A slot
+    /// gets it once, and frames overwrite only the middle.
+    pub(crate) fn padding(&self) -> Vec<(Vec<u8>, usize)> {
         let pixels = self.width as usize * self.height as usize;
         let elements = (0..self.channels()).map(|channel| {
             let value = self.value(channel, self.pad);
@@ -302,9 +302,9 @@ impl TensorSpec {
             }
         });
         if self.is_interleaved() {
-            elements.collect::<Vec<_>>().concat().repeat(pixels)
+            vec![(elements.flatten().collect(), pixels)]
         } else {
-            elements.map(|element| element.repeat(pixels)).collect::<Vec<_>>().concat()
+            elements.map(|element| (element, pixels)).collect()
         }
     }
 }
@@ -327,7 +327,9 @@ mod tests {
         let spec = TensorSpec::new(2, 1).element(TensorType::F32).pad(255);
         let spec = spec.normalize([0.25, 0.5, 0.75], [1.0; 3]).order(ChannelOrder::Bgr);
         let padding = |spec: TensorSpec| -> Vec<f32> {
-            spec.padding().chunks(4).map(bytemuck::pod_read_unaligned).collect()
+            let bytes: Vec<_> =
+                spec.padding().iter().flat_map(|(pattern, count)| pattern.repeat(*count)).collect();
+            bytes.chunks(4).map(bytemuck::pod_read_unaligned).collect()
         };
         assert_eq!(padding(spec), [0.25, 0.25, 0.5, 0.5, 0.75, 0.75]);
         assert_eq!(padding(spec.layout(TensorLayout::Nhwc)), [0.25, 0.5, 0.75, 0.25, 0.5, 0.75]);

@@ -7,7 +7,7 @@ use super::block::{Allocator, DeviceBlock, HostBlock};
 use super::ticket::{StageState, Ticket};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
-use crate::plan::{DevicePicture, GUARD, Geometry, Layout, OutputRegion, Preset, Signal};
+use crate::plan::{DevicePicture, GUARD, Geometry, Layout, OutputRegion, Signal};
 
 pub(crate) struct Slot {
     /// The unpacked picture, followed by any results that stay on the device.
@@ -21,12 +21,14 @@ impl Slot {
     pub(crate) fn new(allocator: &Allocator, layout: &Layout) -> Result<Self> {
         let mut picture = allocator.device(layout.picture_bytes)?;
         let mut results = allocator.host(layout.result_bytes)?;
-        for Preset { on_device, offset, bytes } in layout.presets() {
-            if on_device {
-                picture.write(offset, &bytes)?;
-            } else {
-                results.bytes_mut()[offset..][..bytes.len()].copy_from_slice(&bytes);
-            }
+        for preset in layout.presets() {
+            preset.write_with(|offset, bytes| {
+                if preset.on_device {
+                    return picture.write(offset, bytes);
+                }
+                results.bytes_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
+                Ok(())
+            })?;
         }
         Ok(Self { picture, results, ticket: Ticket::default() })
     }

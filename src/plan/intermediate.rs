@@ -75,21 +75,22 @@ impl Intermediate {
         (self.geometry.pitch + LEFT_BORDER) as usize
     }
 
-    fn word_count(&self) -> usize {
+    pub(crate) fn word_count(&self) -> usize {
         self.geometry.pitch as usize * (self.geometry.height as usize + 2)
     }
 
-    /// Returns the words before the first frame. They are all black, and the border stays so.
-    pub(crate) fn blank(&self) -> Vec<u32> {
+    /// Returns the word of the border. All the words start out so.
+    pub(crate) fn black(&self) -> u32 {
         let (black, _) = self.frame.range.black_and_white();
-        vec![u32::from(black) << 24; self.word_count()]
+        u32::from(black) << 24
     }
 
-    /// Returns the memory that the words and any lens map take.
+    /// Returns the most memory that the words and any lens map take. For a GPU the map is there
+    /// twice while it is uploaded.
     pub(crate) fn bytes(&self) -> usize {
         let map_words = match &self.gather {
             Gather::Turn { .. } => 0,
-            Gather::Lens { map, origins } => map.offsets.len() + origins.len(),
+            Gather::Lens { map, origins } => 2 * map.offset_count() + origins.len(),
         };
         size_of::<u32>() * (self.word_count() + map_words)
     }

@@ -15,6 +15,7 @@ use std::ops::Range;
 
 use super::intermediate::Intermediate;
 use super::outputs::{Geometry, Signal, Totals};
+use super::preset::Preset;
 use super::routing::{Routing, TensorInput};
 use super::stages::{self, Branch};
 use super::tensors::{NamedTensor, TensorPlan};
@@ -60,14 +61,6 @@ impl OutputRegion {
         };
         offsets.into_iter().flatten()
     }
-}
-
-/// Bytes that are written once into each new slot, and that no stage changes.
-pub(crate) struct Preset {
-    /// Whether they go into the slot's picture block, and not into its results block.
-    pub(crate) on_device: bool,
-    pub(crate) offset: usize,
-    pub(crate) bytes: Vec<u8>,
 }
 
 /// The built-in work that is asked for.
@@ -213,14 +206,15 @@ impl Layout {
     pub(crate) fn presets(&self) -> Vec<Preset> {
         let mut presets = Vec::new();
         for (tensor, region) in self.tensors.iter().zip(&self.regions) {
-            presets.push(Preset {
-                on_device: region.on_device,
-                offset: region.bytes.start,
-                bytes: tensor.spec.padding(),
-            });
+            let mut offset = region.bytes.start;
+            for (pattern, count) in tensor.spec.padding() {
+                let preset = Preset { on_device: region.on_device, offset, pattern, count };
+                offset += preset.pattern.len() * count;
+                presets.push(preset);
+            }
         }
         for offset in self.regions.iter().flat_map(OutputRegion::guards) {
-            presets.push(Preset { on_device: false, offset, bytes: GUARD.into() });
+            presets.push(Preset { on_device: false, offset, pattern: GUARD.into(), count: 1 });
         }
         presets
     }
@@ -292,7 +286,7 @@ mod tests {
         assert_eq!(layout.geometry.rgb_offset, 4864);
         assert_eq!(layout.picture_bytes, 24_064);
         let presets: Vec<_> = layout.presets().iter().map(|preset| preset.offset).collect();
-        assert_eq!(presets, [512, 2816, 3076]);
+        assert_eq!(presets, [512, 712, 912, 2816, 3076]);
     }
 
     #[test]

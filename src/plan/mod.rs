@@ -13,11 +13,13 @@
 //! | [`intermediate`] | Where does each pixel of a turned or undistorted picture come from? |
 //! | [`outputs`] | What do the stages write? |
 //! | [`layout`] | Where in a slot does each output lie? |
+//! | [`preset`] | What does new memory hold besides zeros? |
 
 mod direct;
 mod intermediate;
 mod layout;
 mod outputs;
+mod preset;
 mod routing;
 mod stages;
 mod tensors;
@@ -26,9 +28,10 @@ pub(crate) use direct::DirectRead;
 #[cfg(test)]
 pub(crate) use direct::ROW_CHUNKS;
 pub(crate) use intermediate::{Gather, Intermediate};
-pub(crate) use layout::{GUARD, Layout, OutputRegion, Preset, Work};
+pub(crate) use layout::{GUARD, Layout, OutputRegion, Work};
 pub use outputs::DevicePicture;
 pub(crate) use outputs::{Geometry, PLACE_BITS, Signal, Totals};
+pub(crate) use preset::Preset;
 pub(crate) use routing::TensorInput;
 pub use stages::Branch;
 pub(crate) use stages::{HIGHEST_CORNER_THRESHOLD, stage_of_branch};

@@ -28,17 +28,17 @@ impl NamedTensor {
             && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         if !is_valid {
             return Err(Error::settings(format!(
-                "{name:?} cannot name a tensor: use a letter, and then up to {} of a-z, 0-9, - and _",
+                "{name:?} cannot name a tensor: use a letter, and then up to {} letters, digits, - and _",
                 MAX_NAME_BYTES - 1
             )));
         }
         let is_other_branch = name.parse().is_ok_and(|_: Branch| !self.is_unnamed());
-        if name == UNPACK_NAME || is_other_branch {
+        if name.eq_ignore_ascii_case(UNPACK_NAME) || is_other_branch {
             return Err(Error::settings(format!(
                 "there is a stage called {name:?} already: give the tensor another name"
             )));
         }
-        let size_setting = if self.is_unnamed() { "--tensor-size" } else { "its size" };
+        let size_setting = if self.is_unnamed() { "--tensor-size or size=" } else { "its size" };
         self.spec.check(size_setting).map_err(|error| self.with_name(error))
     }
 

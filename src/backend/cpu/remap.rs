@@ -7,6 +7,8 @@ pub(super) struct Remapper {
     intermediate: Intermediate,
     /// The intermediate picture, with its border.
     words: Vec<u32>,
+    /// The offsets of the lens map, if there is one.
+    offsets: Vec<u32>,
     /// The luma of the row that is being converted.
     row_luma: Vec<u8>,
 }
@@ -14,7 +16,12 @@ pub(super) struct Remapper {
 impl Remapper {
     pub(super) fn new(intermediate: Intermediate) -> Self {
         let row_luma = vec![0; intermediate.geometry.width as usize];
-        Self { words: intermediate.blank(), row_luma, intermediate }
+        let words = vec![intermediate.black(); intermediate.word_count()];
+        let offsets = match &intermediate.gather {
+            Gather::Turn { .. } => Vec::new(),
+            Gather::Lens { map, .. } => map.offsets(),
+        };
+        Self { words, offsets, row_luma, intermediate }
     }
 
     /// Fills the intermediate picture. `convert(y, luma, rgb)` must write one of its rows.
@@ -41,8 +48,8 @@ impl Remapper {
             }
             Gather::Lens { map, origins } => {
                 const SIDE: usize = CELL as usize;
-                let pitch = map.pitch as usize;
-                let offsets = &map.offsets[y * pitch..];
+                let pitch = map.pitch() as usize;
+                let offsets = &self.offsets[y * pitch..];
                 let origins = &origins[y / SIDE * (pitch / SIDE)..];
                 for (x, (word, &offset)) in rgb.iter_mut().zip(offsets).enumerate() {
                     *word = self.sample(origins[x / SIDE], offset);

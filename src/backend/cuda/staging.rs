@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::params;
 use crate::base::error::Result;
 use crate::memory::{FrameInput, PAGE, Slot};
-use crate::plan::{Layout, Preset};
+use crate::plan::Layout;
 use crate::sys::cuda::{CallError, Context, DeviceMemory, Stream};
 
 /// Device memory that stands in for the capture buffer and for the slot's results.
@@ -24,10 +24,8 @@ impl Staging {
         // The kernels expect a capture buffer to be whole pages.
         let input = DeviceMemory::new(context, frame_bytes.next_multiple_of(PAGE))?;
         let mut results = DeviceMemory::new(context, result_bytes)?;
-        for Preset { on_device, offset, bytes } in layout.presets() {
-            if !on_device {
-                results.write(offset, &bytes)?;
-            }
+        for preset in layout.presets().iter().filter(|preset| !preset.on_device) {
+            preset.write_with(|offset, bytes| results.write(offset, bytes))?;
         }
         Ok(Self { input, results, frame_bytes, result_bytes })
     }

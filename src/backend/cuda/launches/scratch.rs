@@ -11,7 +11,7 @@ use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
 use crate::image::Tones;
 use crate::memory::{Allocator, DeviceBlock};
-use crate::plan::{Gather, Intermediate, Layout, Totals};
+use crate::plan::{Gather, Intermediate, Layout, Preset, Totals};
 
 /// A counter that is padded to a cache line of the GPU.
 type PaddedCounter = [u32; 32];
@@ -63,7 +63,13 @@ impl Scratch {
     }
 
     fn add_intermediate(&mut self, intermediate: &Intermediate) -> Result<params::Reading> {
-        let words = self.upload(&intermediate.blank())?;
+        let count = intermediate.word_count();
+        let mut block = self.allocator.device(size_of::<u32>() * count)?;
+        let pattern = intermediate.black().to_ne_bytes().into();
+        let all_black = Preset { on_device: true, offset: 0, pattern, count };
+        all_black.write_with(|offset, bytes| block.write(offset, bytes))?;
+        let words = block.address();
+        self.blocks.push(block);
         let reading = params::Reading { words, ..Zeroable::zeroed() };
         Ok(match &intermediate.gather {
             &Gather::Turn { origin, step_x, step_y } => {
@@ -71,8 +77,8 @@ impl Scratch {
             }
             Gather::Lens { map, origins } => params::Reading {
                 origins: self.upload(origins)?,
-                offsets: self.upload(&map.offsets)?,
-                map_pitch: map.pitch,
+                offsets: self.upload(&map.offsets())?,
+                map_pitch: map.pitch(),
                 step_y: intermediate.geometry.pitch as i32,
                 ..reading
             },
