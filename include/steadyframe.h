@@ -122,6 +122,7 @@ typedef struct SteadyframeFrame {
   double mean_rgb[3];
   double sharpness;
   // All the tensors, in the order of the `--tensor` flags. `steadyframe_tensor` finds one by name.
+  // An early frame has only its own.
   const struct SteadyframeNamedTensor *tensors;
   size_t tensor_count;
 } SteadyframeFrame;

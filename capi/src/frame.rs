@@ -92,6 +92,7 @@ pub struct Frame {
     pub mean_rgb: [f64; 3],
     pub sharpness: f64,
     /// All the tensors, in the order of the `--tensor` flags. `steadyframe_tensor` finds one by name.
+    /// An early frame has only its own.
     pub tensors: *const NamedTensor,
     pub tensor_count: usize,
 }

@@ -192,7 +192,7 @@ impl FrameFormat {
         };
         if !fits(left, width, self.width) || !fits(top, height, self.height) {
             return Err(Error::settings(format!(
-                "cannot crop {view} from a frame of {}x{}: give a --crop that lies inside it, of {} pixels a side or more",
+                "cannot crop {view} from a frame of {}x{}: give a --crop that lies inside it, of {} pixels a side or more. The crop comes before any rotation",
                 self.width,
                 self.height,
                 SIDES.start()

@@ -56,7 +56,7 @@ pub struct InputOptions {
     #[arg(long, value_name = "WxH+X+Y", value_parser = parse::crop)]
     crop: Option<[u32; 4]>,
     /// 0, 90, 180 or 270, clockwise, after the crop
-    #[arg(long, value_name = "DEGREES")]
+    #[arg(long, value_name = "DEGREES", value_parser = parse_rotation, allow_negative_numbers = true)]
     rotate: Option<u32>,
     /// Mirror the picture, after the rotation: horizontal, which is the default, vertical or none
     #[arg(long, value_name = "AXIS", num_args = 0..=1, default_missing_value = "horizontal")]
@@ -216,6 +216,16 @@ impl LevelWindow {
         let low = low.trim().parse().map_err(|_| remedy)?;
         let high = high.trim().parse().map_err(|_| remedy)?;
         Ok(Self::Fixed { low, high })
+    }
+}
+
+/// Parses degrees clockwise. A negative turn is counterclockwise.
+fn parse_rotation(text: &str) -> Result<u32, String> {
+    match text.trim().parse::<i32>() {
+        Ok(degrees @ (-270 | -180 | -90 | 0 | 90 | 180 | 270)) => {
+            Ok(degrees.rem_euclid(360) as u32)
+        }
+        _ => Err("give 0, 90, 180 or 270, in degrees clockwise".into()),
     }
 }
 

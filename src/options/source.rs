@@ -64,7 +64,7 @@ impl SourceSpec {
         let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b',').collect();
         let (Location { name, path }, settings) = split_location(&pieces);
         let path = parse::path(path)?;
-        let flags = flags_for(settings);
+        let flags = flags_for(settings)?;
         let own =
             SourceSettings::try_parse_from(flags).map_err(|error| describe_error(&error, &path))?;
         Ok(Self { name, path, own })
@@ -169,22 +169,33 @@ fn split_location<'a>(pieces: &'a [&'a [u8]]) -> (Location, &'a [&'a [u8]]) {
     (location, &pieces[1..])
 }
 
-/// Turns a source's settings into flags. The settings of a tensor that directly follow `tensor=NAME`
-/// join that flag, so `size` there is the tensor's and not the source's.
-fn flags_for(settings: &[&[u8]]) -> Vec<OsString> {
+/// Turns a source's settings into flags. The settings after `tensor=NAME` belong to that tensor, up
+/// to the next one that only a source has. `size` is a setting of both.
+fn flags_for(settings: &[&[u8]]) -> Result<Vec<OsString>, String> {
+    let command = SourceSettings::command();
+    let is_tensor = |flag: &OsString| flag.as_bytes().starts_with(b"--tensor=");
     let mut flags: Vec<OsString> = Vec::new();
     for setting in settings {
-        let is_for_tensor =
-            str::from_utf8(setting).is_ok_and(|text| tensor::split_setting(text).is_some());
-        match flags.last_mut() {
-            Some(flag) if is_for_tensor && flag.as_bytes().starts_with(b"--tensor=") => {
-                flag.push(",");
-                flag.push(OsStr::from_bytes(setting));
-            }
-            _ => flags.extend(flag_for(setting)),
+        let text = String::from_utf8_lossy(setting);
+        let key = text.split('=').next().unwrap_or_default().trim().trim_start_matches("--");
+        let is_for_tensor = tensor::split_setting(&text).is_some();
+        let is_for_source = command.get_arguments().any(|flag| flag.get_long() == Some(key));
+        if let Some(flag) = flags.last_mut().filter(|flag| is_tensor(flag))
+            && (is_for_tensor || !is_for_source)
+        {
+            flag.push(",");
+            flag.push(OsStr::from_bytes(setting));
+        } else if is_for_tensor && flags.iter().any(is_tensor) {
+            return Err(format!(
+                "it is unclear what {:?} belongs to: put the source's settings first, and a \
+                 tensor's directly after its tensor=NAME",
+                text.trim()
+            ));
+        } else {
+            flags.extend(flag_for(setting));
         }
     }
-    flags
+    Ok(flags)
 }
 
 /// Turns a setting such as `fps=60` into its flag. Returns `None` for an empty setting.

@@ -47,6 +47,11 @@ impl TensorOption {
             check_tensor_setting(key, value)?;
             option.settings.push((key, value.into()));
         }
+        if option.is_none() && !option.settings.is_empty() {
+            return Err(
+                "none means no tensor, and takes no settings: give the tensor another name".into(),
+            );
+        }
         // This is checked again with the run's defaults, but only here can a config file's line be named.
         let tensor = NamedTensor { name: name.into(), spec: option.spec(TensorSpec::default()) };
         tensor.check().map_err(|error| error.to_string())?;
@@ -55,6 +60,25 @@ impl TensorOption {
 
     pub(super) fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Returns whether this is the word `none`, which asks for no tensor.
+    pub(super) fn is_none(&self) -> bool {
+        self.name.eq_ignore_ascii_case("none")
+    }
+
+    /// Adds the settings that this tensor leaves out, from any of the same name among `others`.
+    pub(super) fn based_on(&self, others: &[Self]) -> Self {
+        let mut based = self.clone();
+        let is_u8 = self.spec(TensorSpec::default()).element == TensorType::U8;
+        let namesakes = others.iter().filter(|other| other.name == self.name);
+        for (key, value) in namesakes.flat_map(|other| &other.settings) {
+            let is_normalization = matches!(*key, "mean" | "deviation");
+            if !(based.has(key) || is_u8 && is_normalization) {
+                based.settings.push((key, value.clone()));
+            }
+        }
+        based
     }
 
     /// Returns the tensor's description, with `defaults` for the settings that it leaves out.
@@ -79,6 +103,7 @@ impl TensorOption {
             Some((key @ ("mean" | "deviation"), _)) if piece.parse::<f32>().is_ok() => {
                 format!("part the values of {key} with colons, as in {key}=0.485:0.456:0.406")
             }
+            _ if piece.starts_with("std") => "write deviation= for the standard deviation".into(),
             _ => format!(
                 "{piece:?} is no setting of a tensor. Write each as in size=416x416; the settings \
                  are {}",

@@ -22,7 +22,7 @@ pub struct WorkOptions {
     #[arg(long = "kernel", value_name = "FILE")]
     #[arg(value_parser = OsStringValueParser::new().try_map(parse_kernel))]
     kernels: Vec<Kernel>,
-    /// A named tensor, in place of the default one; it can be repeated. Its settings are size=WxH,
+    /// A named tensor, in place of the default one; it can be repeated, or be none. Its settings are size=WxH,
     /// type=f16|f32|u8, layout=nchw|nhwc, order=rgb|bgr|grey, fit=letterbox|stretch|crop,
     /// filter=bilinear|antialias, region=WxH+X+Y, mean=R:G:B, deviation=R:G:B, pad=114 and
     /// memory=host|device, as in detector,size=416x416,type=u8,layout=nhwc
@@ -66,7 +66,8 @@ impl WorkOptions {
     /// As for [`apply`](Self::apply).
     #[allow(unsafe_code)]
     pub unsafe fn apply_for(&self, source: &SourceSettings, pipeline: Pipeline) -> Pipeline {
-        let tensors = if source.tensors.is_empty() { &self.tensors } else { &source.tensors };
+        let own: Vec<_> = source.tensors.iter().map(|own| own.based_on(&self.tensors)).collect();
+        let tensors = if own.is_empty() { &self.tensors } else { &own };
         // SAFETY: the caller vouches for the kernels.
         unsafe { self.apply_with_tensors(pipeline, tensors) }
     }
@@ -82,14 +83,19 @@ impl WorkOptions {
         for kernel in &self.kernels {
             pipeline = pipeline.kernel(kernel.clone());
         }
-        if let Some(branches) = &self.branches {
-            pipeline = pipeline.branches(branches.iter().flatten().copied());
+        let mut branches: Vec<_> = match &self.branches {
+            Some(branches) => branches.iter().flatten().copied().collect(),
+            None => Branch::ALL.into(),
+        };
+        if tensors.iter().any(TensorOption::is_none) {
+            branches.retain(|&branch| branch != Branch::Tensor);
         }
+        pipeline = pipeline.branches(branches);
         let tensor = TensorSpec::new(self.tensor_size.width, self.tensor_size.height)
             .element(self.tensor_type)
             .memory(self.tensor_memory)
             .normalize(self.tensor_mean, self.tensor_deviation);
-        for named in tensors {
+        for named in tensors.iter().filter(|option| !option.is_none()) {
             pipeline = pipeline.named_tensor(named.name(), named.spec(tensor));
         }
         pipeline.tensor(tensor).with(self.corner_threshold, Pipeline::corner_threshold)
@@ -124,11 +130,12 @@ impl fmt::Display for TensorSize {
 }
 
 /// Parses one item of `--branches`. Returns `None` for the word `none`.
-fn parse_branch(text: &str) -> Result<Option<Branch>, crate::Error> {
+fn parse_branch(text: &str) -> Result<Option<Branch>, String> {
     if text.trim().eq_ignore_ascii_case("none") {
         return Ok(None);
     }
-    text.parse().map(Some)
+    let hint = "A --tensor is made without being listed here";
+    text.parse().map(Some).map_err(|error| format!("{error}, or none. {hint}"))
 }
 
 /// Parses `FILE,NAME=VALUE,...`. If the whole text names a file, its commas are part of that name.

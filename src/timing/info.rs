@@ -137,8 +137,8 @@ pub(crate) struct TensorInfo {
     pub(crate) fit: String,
     pub(crate) filter: String,
     pub(crate) region: Option<String>,
-    pub(crate) mean: [f32; 3],
-    pub(crate) deviation: [f32; 3],
+    pub(crate) mean: [f64; 3],
+    pub(crate) deviation: [f64; 3],
     pub(crate) pad: u8,
     pub(crate) memory: String,
     /// Maps a point of the tensor to the whole frame, which is the sensor's unless it is undistorted.

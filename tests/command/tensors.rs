@@ -82,6 +82,29 @@ fn a_source_has_the_runs_tensors_unless_it_names_its_own() {
 }
 
 #[test]
+fn a_source_can_take_one_of_the_runs_tensors_change_it_or_have_none() {
+    let sources = "--source synthetic,tensor=a --source synthetic,tensor=b,type=u8 \
+                   --source synthetic,tensor=none";
+    let flags = format!("--tensor a,size=8x8 --tensor b,size=4x4,mean=0.4 --rotate -90 {sources}");
+    let report = run(&format!("{RUN} {flags}")).exits(0).json();
+    let expected = ["a 8x8 f16 [0.0,0.0,0.0]", "b 4x4 u8 [0.0,0.0,0.0]", ""];
+    assert_eq!(tensors_of(&report, &["name", "size", "type", "mean"]), expected);
+    assert_eq!(report["sources"][0]["view"]["rotation"], 270);
+    let report = run_with_config("[[source]]\npath = 'synthetic'\ntensor = []", "").exits(0).json();
+    assert_eq!(report["work"]["branches"], json!(["corners", "stats"]));
+
+    for (source, parts) in [
+        ("tensor=a,fps=10,size=32x32", ["unclear what \"size=32x32\"", "directly after"]),
+        ("tensor=a,std=0.2", ["write deviation=", "standard deviation"]),
+        ("tensor=a,region=99x9+0+0", ["rear: tensor a: the region", "which is 64x48"]),
+        ("crop=99x99+0+0", ["rear: cannot crop", "before any rotation"]),
+    ] {
+        let flags = format!("--source synthetic --source rear=synthetic,{source}");
+        run(&format!("{RUN} {flags}")).exits(2).says(&parts);
+    }
+}
+
+#[test]
 fn a_bad_tensor_gets_a_message_that_names_its_setting() {
     for (tensors, parts) in [
         ("size=8x8", ["begin with the tensor's name", "--tensor"]),

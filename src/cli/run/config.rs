@@ -267,6 +267,9 @@ impl ConfigParser<'_> {
     /// Returns each tensor as `--tensor` takes it. A tensor is such a text, or a table with a name.
     fn tensors(&self, value: &DeValue, offset: usize) -> Result<Vec<String>> {
         let DeValue::Array(items) = value else { return Ok(vec![self.tensor(value, offset)?]) };
+        if items.is_empty() {
+            return Ok(vec!["none".into()]);
+        }
         items.iter().map(|item| self.tensor(item.get_ref(), item.span().start)).collect()
     }
 
@@ -289,6 +292,10 @@ impl ConfigParser<'_> {
                 "mean" | "deviation" => items.join(":").replace(',', ":"),
                 _ => items.join(","),
             };
+            if key != "size" && find_flag(&self.run_flags, key).is_some() {
+                let message = format!("{key:?} is no key of a tensor: move it above this table");
+                return Err(self.error_at(*offset, message));
+            }
             check_tensor_setting(key, &value).map_err(|error| self.error_at(*offset, error))?;
             text += &format!(",{key}={value}");
         }

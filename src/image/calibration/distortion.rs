@@ -72,7 +72,14 @@ fn choose_model(document: &Node, coefficients: Entry, count: usize) -> Result<Le
 
 fn read_model_name(document: &Node) -> Result<Option<LensModel>> {
     let Some(entry) = document.find(&["distortion_model"])? else {
-        return Ok(None);
+        // These keys often hold something else, such as the camera's make, so only a fisheye counts.
+        let says_fisheye = document.entries().any(|entry| {
+            ["model", "cameramodel", "lensmodel"].contains(&normalized(entry.key).as_str())
+                && entry.text().is_ok_and(|name| {
+                    ["fisheye", "equidistant"].contains(&normalized(name).as_str())
+                })
+        });
+        return Ok(says_fisheye.then_some(LensModel::Equidistant));
     };
     let name = entry.text()?;
     match normalized(name).as_str() {

@@ -1,13 +1,22 @@
 //! Reads the camera matrix K, the rectification R and the projection P.
 
-use super::node::{Entry, Node, USE_A_CALIBRATION, normalized};
+use super::node::{Entry, Node, USE_A_CALIBRATION, normalized, quoted};
 use crate::base::error::{Error, Result};
 use crate::base::plural::count_of;
 use crate::image::lens::{Matrix3, determinant, invert, multiply};
 
 const CAMERA_KEYS: &[&str] = &["camera_matrix", "K", "M", "mtx", "intrinsic_matrix"];
-const RECTIFICATION_KEYS: &[&str] = &["rectification_matrix", "R"];
-const PROJECTION_KEYS: &[&str] = &["projection_matrix", "P", "new_camera_matrix", "newcameramtx"];
+const RECTIFICATION_KEYS: &[&str] = &["rectification_matrix", "R", "rectification"];
+const PROJECTION_KEYS: &[&str] = &[
+    "projection_matrix",
+    "P",
+    "new_camera_matrix",
+    "newcameramtx",
+    "projection",
+    "new_K",
+    "Knew",
+    "optimal_camera_matrix",
+];
 const TRANSLATION_KEYS: &[&str] = &["T", "translation", "translation_vector", "tvec"];
 /// What the files of a stereo pair add to a key, to say which camera it is for.
 const CAMERA_LABELS: &[&str] = &["1", "2", "l", "r", "left", "right"];
@@ -47,10 +56,37 @@ pub(super) fn read_to_ray(
 ) -> Result<Matrix3> {
     let projection = read_projection(document, warnings)?;
     let rectification = read_rectification(document, projection.is_some(), warnings)?;
+    if projection.is_none() || rectification.is_none() {
+        warn_of_unread_matrices(document, warnings);
+    }
     let to_pixel = multiply(&projection.unwrap_or(*camera), &rectification.unwrap_or(IDENTITY));
     invert(&to_pixel).ok_or_else(|| {
         Error::input("has matrices whose product is singular: calibrate the camera again")
     })
+}
+
+/// Warns of each matrix that could be a rectification or a projection under a name that is not known.
+fn warn_of_unread_matrices(document: &Node, warnings: &mut Vec<String>) {
+    let known = [CAMERA_KEYS, RECTIFICATION_KEYS, PROJECTION_KEYS].concat();
+    for entry in document.entries().filter(|entry| entry.is_compound()) {
+        let is_known = known.iter().any(|key| normalized(key) == normalized(entry.key));
+        let Ok(numbers) = entry.numbers() else { continue };
+        let is_projection = matches!(numbers[..], [.., 0.0, 0.0, 1.0] | [.., 0.0, 0.0, 1.0, 0.0]);
+        let is_like_one = match numbers.len() {
+            9 => is_projection || to_matrix(entry, &numbers).is_ok_and(|it| is_rotation(&it)),
+            12 => is_projection,
+            _ => false,
+        };
+        if is_like_one && !is_known {
+            warnings.push(format!(
+                "the matrix {} is not used: if it should be, call it `projection_matrix` or \
+                 `rectification_matrix`",
+                quoted(entry.key)
+            ));
+            // One warning is enough to send the user to the file.
+            return;
+        }
+    }
 }
 
 /// Refuses keys such as `M1` and `K_left`, since nothing says which camera the frames are from.

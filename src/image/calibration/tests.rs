@@ -345,3 +345,16 @@ fn no_cut_or_mutation_causes_a_panic() {
         }
     }
 }
+
+#[test]
+fn a_matrix_or_a_model_under_another_name_is_used_or_warned_of() {
+    let (ros, _) = parse_calibration(ROS, SIZE).unwrap();
+    let short_names = ROS.replace("ion_matrix", "ion");
+    assert_eq!(parse_calibration(&short_names, SIZE).unwrap(), (ros, Vec::new()));
+    for key in ["rectification_matrix", "projection_matrix"] {
+        let (_, warnings) = parse_calibration(&ROS.replace(key, "other"), SIZE).unwrap();
+        assert!(warnings[0].contains("\"other\" is not used"), "{warnings:?}");
+    }
+    let (lens, _) = parse_calibration(&format!("{PLAIN}model: fisheye"), SIZE).unwrap();
+    assert_eq!(lens.model, LensModel::Equidistant);
+}

@@ -98,7 +98,7 @@ fn check_branches(settings: &Settings) -> Result<()> {
     NamedTensor::unnamed(settings.tensor).check()?;
     for (index, tensor) in tensors.iter().enumerate() {
         tensor.check()?;
-        if names[..index].contains(&tensor.name.as_str()) {
+        if names[..index].iter().any(|other| other.eq_ignore_ascii_case(&tensor.name)) {
             return refuse(format!(
                 "two tensors are called {:?}: give each a name of its own",
                 tensor.name

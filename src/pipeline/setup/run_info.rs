@@ -64,12 +64,17 @@ fn describe_tensor(TensorPlan { name, spec, letterbox }: &TensorPlan) -> TensorI
         fit: spec.fit.to_string(),
         filter: spec.filter.to_string(),
         region: spec.region.map(|region| region.to_string()),
-        mean: spec.mean,
-        deviation: spec.deviation,
+        mean: spec.mean.map(as_typed),
+        deviation: spec.deviation.map(as_typed),
         pad: spec.pad,
         memory: spec.memory.to_string(),
         affine: letterbox.affine(),
     }
+}
+
+/// Widens a number to the one with the same decimal digits, so that 0.4 is not reported as 0.40000001.
+fn as_typed(number: f32) -> f64 {
+    number.to_string().parse().unwrap_or(number.into())
 }
 
 /// Adds the GPU's clocks, and lists the sensors and counters that this machine lacks.

@@ -3,7 +3,8 @@
 use super::budget::Budget;
 use super::hooks::Hooks;
 use super::run_info;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
+use crate::base::printable::printable;
 use crate::base::time;
 use crate::pipeline::settings::Settings;
 use crate::plan::{Branch, Layout};
@@ -33,24 +34,35 @@ pub(super) fn open_and_plan(
     mut hooks: Vec<Hooks>,
 ) -> Result<Vec<SourcePlan>> {
     hooks.resize_with(sources.len(), Hooks::default);
+    let are_several = sources.len() > 1;
     let mut opened = Vec::new();
     for (settings, hooks) in sources.iter().zip(&hooks) {
-        opened.push(settings.source.open(&hooks.open_camera, &hooks.root)?);
+        let label = settings.source.given_name().filter(|_| are_several);
+        let source = settings.source.open(&hooks.open_camera, &hooks.root);
+        opened.push(source.map_err(|error| with_label(error, label))?);
     }
     make_names_unique(&mut opened);
 
-    let are_several = sources.len() > 1;
     let mut plans = Vec::new();
     let mut budget = Budget::EMPTY;
     for ((settings, hooks), opened) in sources.into_iter().zip(hooks).zip(opened) {
         let label = are_several.then(|| opened.name.clone());
-        let plan = SourcePlan::new(settings, hooks, opened, label)?;
+        let plan = SourcePlan::new(settings, hooks, opened, label.clone())
+            .map_err(|error| with_label(error, label.as_deref()))?;
         budget.add_source(&plan.settings, plan.opened.kind, &plan.layout);
         plans.push(plan);
     }
     // The first source checks the whole run's memory, before any of it is taken.
     plans[0].budget = Some(budget);
     Ok(plans)
+}
+
+/// Says in an error which of several sources it is about.
+fn with_label(error: Error, label: Option<&str>) -> Error {
+    match label {
+        Some(label) => Error::new(error.kind(), format!("{}: {error}", printable(label))),
+        None => error,
+    }
 }
 
 /// Appends each source's position to a name that several have: `synthetic#0`, `synthetic#1`.

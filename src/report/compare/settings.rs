@@ -46,7 +46,13 @@ fn with_sources_in_one_line(run: &Summaries) -> NamedValues<Value> {
 }
 
 fn of_source(source: &Summary) -> NamedValues<Value> {
-    let mut own_settings = fields(json!(source.info.source));
+    let mut described = json!(source.info.source);
+    if let Some(lens) = &source.info.source.lens {
+        // Thirty numbers would hide the other changes, so a checksum stands for them.
+        let checksum = crc32fast::hash(described["lens"].to_string().as_bytes());
+        described["lens"] = format!("{} ({checksum:08x})", lens.model).into();
+    }
+    let mut own_settings = fields(described);
     own_settings.retain(|(name, _)| !IGNORED_SOURCE_FIELDS.contains(&name.as_str()));
     [of_pipeline(source), own_settings].concat()
 }

@@ -204,12 +204,14 @@ fn for_a_slow_stage(blame: &Blame, info: &RunInfo) -> String {
         .is_some_and(|raw| raw.auto_exposure || raw.white_balance == "auto");
     let stage = info.stage_name(blame.key().stage);
     let tensor = info.work.tensors().iter().find(|tensor| Some(tensor.name.as_str()) == stage);
-    if let Some(TensorInfo { name, filter, .. }) = tensor
-        && name != "tensor"
-    {
-        let other_filter =
-            if filter == Filter::Antialias.name() { ", or filter=bilinear" } else { "" };
-        return format!("Try a smaller size= in --tensor {name}{other_filter}");
+    if let Some(TensorInfo { name, filter, .. }) = tensor {
+        // This filter reads its whole region, whatever the tensor's size.
+        if filter == Filter::Antialias.name() {
+            return format!("Try a smaller region= in --tensor {name}, or filter=bilinear");
+        }
+        if name != "tensor" {
+            return format!("Try a smaller size= in --tensor {name}");
+        }
     }
     match stage {
         Some("tensor") => "Try a smaller --tensor-size".into(),

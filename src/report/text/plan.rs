@@ -118,9 +118,12 @@ fn write_view(f: &mut Formatter, view: View) -> fmt::Result {
 fn write_tensor(f: &mut Formatter, tensor: &TensorInfo) -> fmt::Result {
     let TensorInfo { name, size, element, layout, order, fit, filter, memory, .. } = tensor;
     let region = tensor.region.as_ref().map_or(String::new(), |region| format!(" of {region}"));
-    let text = format!(
+    let mut text = format!(
         "{name}: {size} {element} {layout} {order}, {fit}{region}, {filter}, in {memory} memory"
     );
+    if tensor.mean != [0.0; 3] || tensor.deviation != [1.0; 3] {
+        text += &format!("\nmean {:?}, deviation {:?}", tensor.mean, tensor.deviation);
+    }
     write_line(f, "tensor", text)
 }
 
