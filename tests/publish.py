@@ -74,7 +74,12 @@ def a_spot_in_each_named_tensor_maps_back_to_the_sensor() -> None:
     ]:
         with tempfile.TemporaryDirectory() as folder:
             image.tofile(f"{folder}/spot.grey")
-            calibration = {"width": 320, "height": 240, "distortion_model": model, "D": coefficients}
+            calibration = {
+                "width": 320,
+                "height": 240,
+                "distortion_model": model,
+                "D": coefficients,
+            }
             calibration["K"] = [[250, 0, 160], [0, 250, 120], [0, 0, 1]]
             Path(folder, "lens.json").write_text(json.dumps(calibration))
             source = f"--source={folder}/spot.grey,loop,rotate=270,undistort={folder}/lens.json"
