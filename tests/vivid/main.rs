@@ -63,7 +63,7 @@ fn every_format_shows_the_colour_bars_tight_and_padded_on_both_kinds_of_queue() 
         }
         for format in formats {
             let bars = if format == "grey" { Bars::Grey } else { Bars::Colour };
-            for stride in ["", "--stride 1088"] {
+            for stride in ["", "--stride 1344"] {
                 let route = capture_bars(&format!("--format {format} {stride}"), bars);
                 assert_eq!(route, "userptr");
             }
