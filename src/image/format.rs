@@ -208,10 +208,12 @@ impl FrameFormat {
         mut places: impl Iterator<Item = (usize, usize)>,
     ) -> Result<Self> {
         let mut end = 0;
-        for plane in &mut self.planes {
+        let widest_planes = self.pixels.planes(self.width, self.height, MAX_STRIDE);
+        for (plane, widest) in self.planes.iter_mut().zip(widest_planes) {
             let (offset, stride) = places.next().unwrap_or_default();
-            // NV24's chroma has twice the stride of its luma.
-            let is_stride_valid = (plane.row_bytes..=2 * MAX_STRIDE as usize).contains(&stride);
+            // NV24's chroma has twice the stride of its luma, and so twice the limit.
+            let max_stride = widest.stride.max(MAX_STRIDE as usize);
+            let is_stride_valid = (plane.row_bytes..=max_stride).contains(&stride);
             let is_offset_valid = (end..1 << 31).contains(&offset);
             if !is_stride_valid || !is_offset_valid {
                 return Err(Error::input(format!(
@@ -322,6 +324,20 @@ mod tests {
         let format = FrameFormat::new(Nv24, (20, 16), Some(64)).unwrap();
         let chroma = Plane { offset: 1024, stride: 128, row_bytes: 40, rows: 16 };
         assert_eq!(format.planes()[1], chroma);
+    }
+
+    #[test]
+    fn only_the_chroma_of_nv24_may_have_a_stride_past_the_limit() {
+        let is_accepted = |pixels, luma_stride: usize, chroma_stride: usize| {
+            let places = [(0, luma_stride), (1 << 24, chroma_stride), (2 << 24, chroma_stride)];
+            let format = FrameFormat::new(pixels, (16, 16), None).unwrap();
+            format.with_planes_at(places.into_iter()).is_ok()
+        };
+        for (pixels, chroma_limit) in [(Nv12, 65536), (Yuv420, 65536), (Nv24, 131_072)] {
+            assert!(is_accepted(pixels, 65536, chroma_limit), "{pixels}");
+            assert!(!is_accepted(pixels, 65537, chroma_limit), "{pixels}");
+            assert!(!is_accepted(pixels, 65536, chroma_limit + 1), "{pixels}");
+        }
     }
 
     #[test]
