@@ -34,5 +34,5 @@ pub(crate) use outputs::{Geometry, PLACE_BITS, Signal, Totals};
 pub(crate) use preset::Preset;
 pub(crate) use routing::TensorInput;
 pub use stages::Branch;
-pub(crate) use stages::{HIGHEST_CORNER_THRESHOLD, stage_of_branch};
+pub(crate) use stages::{HIGHEST_CORNER_THRESHOLD, is_branch_name, luma_readers, stage_of_branch};
 pub(crate) use tensors::{NamedTensor, TensorPlan};

@@ -42,8 +42,15 @@ pub(super) const UNPACK_NAME: &str = "unpack";
 /// A corner's pixels must differ by more than the threshold, and no two bytes differ by over 255.
 pub(crate) const HIGHEST_CORNER_THRESHOLD: u8 = 254;
 
+/// Returns whether `name` is safe as a branch's name in reports and in file names.
+pub(crate) fn is_branch_name(name: &str, max_bytes: usize) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.len() <= max_bytes
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+}
+
 /// Returns each of the `wanted` branches that read luma once, in the order of their stages.
-pub(super) fn luma_readers(wanted: &[Branch]) -> impl Iterator<Item = Branch> {
+pub(crate) fn luma_readers(wanted: &[Branch]) -> impl Iterator<Item = Branch> {
     [Branch::Corners, Branch::Stats].into_iter().filter(|branch| wanted.contains(branch))
 }
 

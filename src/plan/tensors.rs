@@ -1,6 +1,6 @@
 //! The tensors of a frame. Each is a branch, and is known by its name.
 
-use super::stages::{Branch, UNPACK_NAME};
+use super::stages::{Branch, UNPACK_NAME, is_branch_name};
 use crate::base::error::{Error, Result};
 use crate::image::{FrameFormat, Letterbox, TensorSpec};
 
@@ -23,10 +23,7 @@ impl NamedTensor {
     /// Checks the name, and all of the description that does not depend on the frame.
     pub(crate) fn check(&self) -> Result<()> {
         let name = &self.name;
-        let is_valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.len() <= MAX_NAME_BYTES
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        if !is_valid {
+        if !is_branch_name(name, MAX_NAME_BYTES) {
             return Err(Error::settings(format!(
                 "{name:?} cannot name a tensor: use a letter, and then up to {} letters, digits, - and _",
                 MAX_NAME_BYTES - 1
@@ -65,7 +62,7 @@ pub(crate) struct TensorPlan {
 }
 
 impl TensorPlan {
-    pub(super) fn new(tensor: &NamedTensor, frame: &FrameFormat) -> Result<Self> {
+    pub(crate) fn new(tensor: &NamedTensor, frame: &FrameFormat) -> Result<Self> {
         tensor.check()?;
         let letterbox =
             Letterbox::new(frame, &tensor.spec).map_err(|error| tensor.with_name(error))?;

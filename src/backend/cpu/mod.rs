@@ -2,8 +2,10 @@
 //!
 //! [`engine`] runs the stages on threads. Each stage has a file of its own, except that `unpack`
 //! has four: [`unpack`] makes the picture, [`rows`] converts the frame's rows, [`raw`] those of raw
-//! formats, and [`remap`] turns and undistorts them.
+//! formats, and [`remap`] turns and undistorts them. [`blend`] has the arithmetic that `remap`
+//! shares with the tensors.
 
+mod blend;
 mod corners;
 mod engine;
 mod picture;

@@ -1,5 +1,6 @@
 //! Makes a picture that is undistorted or rotated by a quarter turn, from the intermediate one.
 
+use super::blend::{blend, channels_of, round_to_word};
 use crate::image::{CELL, LENS_BITS, OUTSIDE};
 use crate::plan::{Gather, Intermediate};
 
@@ -74,14 +75,11 @@ impl Remapper {
         let x = offset & 0xffff;
         let y = offset >> 16;
         let upper = (origin + (y >> LENS_BITS) * pitch + (x >> LENS_BITS)) as usize;
-        let channels_at = |index: usize| self.words[index].to_le_bytes().map(u32::from);
-        let blend = |first: [u32; 4], second: [u32; 4], weight: u32| -> [u32; 4] {
-            std::array::from_fn(|channel| {
-                first[channel] * (ONE - weight) + second[channel] * weight
-            })
+        let lower = upper + pitch as usize;
+        let across = |left: usize| {
+            let [first, second] = [left, left + 1].map(|index| channels_of(self.words[index]));
+            blend(first, second, x % ONE, LENS_BITS)
         };
-        let across = |left: usize| blend(channels_at(left), channels_at(left + 1), x % ONE);
-        let sums = blend(across(upper), across(upper + pitch as usize), y % ONE);
-        u32::from_le_bytes(sums.map(|sum| ((sum + ONE * ONE / 2) >> (2 * LENS_BITS)) as u8))
+        round_to_word(blend(across(upper), across(lower), y % ONE, LENS_BITS), 2 * LENS_BITS)
     }
 }

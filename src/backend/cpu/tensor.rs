@@ -4,6 +4,7 @@
 use bytemuck::Pod;
 use half::f16;
 
+use super::blend::{blend, channels_of, round_to_word};
 use super::picture::Picture;
 use crate::image::{
     ChannelOrder, FOOTPRINT_BITS, Filter, Footprints, Letterbox, Tap, Taps, TensorSpec, TensorType,
@@ -120,17 +121,6 @@ fn table<T>(spec: &TensorSpec, element: impl Fn(usize, u8) -> T) -> Table<T> {
     (0..spec.channels()).map(of_channel).collect()
 }
 
-#[inline]
-fn channels_of(word: u32) -> [u32; 4] {
-    word.to_le_bytes().map(u32::from)
-}
-
-/// Rounds sums with so many fractional `bits` to levels. Rounded weights can add up to over one.
-#[inline]
-fn round_to_word(sums: [u32; 4], bits: u32) -> u32 {
-    u32::from_le_bytes(sums.map(|sum| ((sum + (1 << (bits - 1))) >> bits).min(255) as u8))
-}
-
 /// Makes row `y` with the bilinear filter.
 fn resize_row(picture: Picture, taps: &Taps, y: usize, resized: &mut [u32]) {
     let pitch = picture.geometry.pitch as usize;
@@ -139,7 +129,8 @@ fn resize_row(picture: Picture, taps: &Taps, y: usize, resized: &mut [u32]) {
     for (word, &column) in resized.iter_mut().zip(&taps.columns) {
         let above = blend_across(upper, column);
         let below = blend_across(lower, column);
-        *word = round_to_word(blend(above, below, row.weight), 2 * WEIGHT_BITS);
+        let sums = blend(above, below, row.weight.into(), WEIGHT_BITS);
+        *word = round_to_word(sums, 2 * WEIGHT_BITS);
     }
 }
 
@@ -147,14 +138,7 @@ fn resize_row(picture: Picture, taps: &Taps, y: usize, resized: &mut [u32]) {
 #[inline]
 fn blend_across(row: &[u32], column: Tap) -> [u32; 4] {
     let [first, second] = column.sources().map(|x| channels_of(row[x]));
-    blend(first, second, column.weight)
-}
-
-/// Returns the weighted sum of each channel, with [`WEIGHT_BITS`] more fractional bits.
-#[inline]
-fn blend(first: [u32; 4], second: [u32; 4], weight: u16) -> [u32; 4] {
-    let weight = u32::from(weight);
-    std::array::from_fn(|c| first[c] * ((1 << WEIGHT_BITS) - weight) + second[c] * weight)
+    blend(first, second, column.weight.into(), WEIGHT_BITS)
 }
 
 /// Makes row `y` with the antialiasing filter: first down each column, and then across.

@@ -6,6 +6,7 @@ use std::fmt;
 use super::enqueue::Enqueuer;
 use super::kernel::Kernel;
 use crate::base::error::{Error, Result};
+use crate::plan::is_branch_name;
 use crate::sys::cuda::Device;
 use crate::sys::toolkit::Release;
 
@@ -42,10 +43,7 @@ impl CustomBranch {
     /// Checks that the branch's name is safe to use in reports and in file names.
     pub(crate) fn check_name(&self) -> Result<()> {
         let name = self.name();
-        let is_valid = name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.len() <= MAX_NAME_BYTES
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        if !is_valid {
+        if !is_branch_name(name, MAX_NAME_BYTES) {
             return Err(Error::settings(format!(
                 "{name:?} cannot name a branch: rename it or its file, to a letter and then up to \
                  30 of a-z, 0-9, - and _"

@@ -10,7 +10,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::MAX_STAGES;
 use crate::monitor::limits::check_times;
 use crate::pipeline::settings::Settings;
-use crate::plan::{Branch, NamedTensor};
+use crate::plan::{Branch, NamedTensor, luma_readers};
 use crate::source::Saver;
 use crate::sys::io::canonical_path;
 use crate::timing::MAX_SOURCES;
@@ -75,10 +75,8 @@ fn check_branches(settings: &Settings) -> Result<()> {
     let custom_names = || settings.custom_branches.iter().map(CustomBranch::name);
     let tensors = settings.tensors();
     let mut names: Vec<&str> = tensors.iter().map(|tensor| tensor.name.as_str()).collect();
-    for branch in [Branch::Corners, Branch::Stats] {
-        if settings.branches.contains(&branch) {
-            names.push(branch.name());
-        }
+    for branch in luma_readers(&settings.branches) {
+        names.push(branch.name());
     }
     names.extend(custom_names());
 

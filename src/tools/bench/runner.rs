@@ -7,13 +7,13 @@ use super::part::Part;
 use super::reads;
 use super::round::{Round, run_round};
 use super::rows::{ModeRow, TimingRow};
-use super::table::{Sizes, Table};
+use super::table::Table;
 use crate::backend::cuda::Launch;
 use crate::backend::{Backend, Submit, Wait, open_gpu};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::span::UNPACK;
 use crate::pipeline::{Hooks, Pipeline};
-use crate::plan::{Branch, stage_of_branch};
+use crate::plan::{Branch, TensorPlan, stage_of_branch};
 use crate::report::Report;
 use crate::sys::cuda::{Api, Context};
 
@@ -64,7 +64,7 @@ impl Bench {
         let modes: Vec<_> = MODES.into_iter().filter(|mode| self.parts.contains(mode)).collect();
         let mut table = self.empty_table(gpu, &modes)?;
         if self.parts.contains(&Part::Kernels) {
-            table.kernels = self.time_kernels(gpu, table.sizes)?;
+            table.kernels = self.time_kernels(gpu, &table)?;
         }
         if self.parts.contains(&Part::Reads) {
             let pipeline = self.with_only(Branch::Tensor);
@@ -90,7 +90,8 @@ impl Bench {
     }
 
     /// Times each kernel. Each branch runs alone after `unpack`, so that it has the GPU to itself.
-    fn time_kernels(&self, gpu: &Arc<Context>, sizes: Sizes) -> Result<Vec<TimingRow>> {
+    fn time_kernels(&self, gpu: &Arc<Context>, table: &Table) -> Result<Vec<TimingRow>> {
+        let sizes = table.sizes;
         let run_alone = |branch, hooks| -> Result<Report> {
             Ok(run_round(self.with_only(branch), hooks)?.report)
         };
@@ -109,8 +110,7 @@ impl Bench {
         ];
         for tensor in self.pipeline.described_tensors() {
             let pipeline = self.with_only(Branch::Tensor).tensor(tensor.spec);
-            let bytes = pipeline.clone().prepare_with(hooks_for(gpu))?.first_source().1.tensors[0]
-                .written_bytes();
+            let bytes = TensorPlan::new(&tensor, &table.frame)?.written_bytes();
             let report = run_round(pipeline, hooks_for(gpu))?.report;
             rows.push(TimingRow::of_kernel(&tensor.name, &report, only_branch, bytes));
         }

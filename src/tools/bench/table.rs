@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::disturbance::Disturbance;
 use super::rows::{ModeRow, TimingRow};
 use crate::base::time::{Micros, micros};
+use crate::image::FrameFormat;
 use crate::pipeline::Ready;
 use crate::plan::Layout;
 use crate::timing::{RunInfo, TensorInfo};
@@ -16,6 +17,7 @@ use crate::timing::{RunInfo, TensorInfo};
 pub struct Table {
     info: RunInfo,
     beside: Option<Disturbance>,
+    pub(super) frame: FrameFormat,
     pub(super) sizes: Sizes,
     modes: Vec<ModeRow>,
     pub(super) kernels: Vec<TimingRow>,
@@ -50,6 +52,7 @@ impl Table {
         Self {
             info: info.clone(),
             beside,
+            frame: layout.frame.clone(),
             sizes: Sizes::of(layout),
             modes: Vec::new(),
             kernels: Vec::new(),

@@ -51,7 +51,7 @@ pub(super) fn format(
     Ok(format)
 }
 
-/// Returns a layout with all branches. `variant` selects the [`format`] and the branches' settings.
+/// Returns a layout with all branches. `variant` selects the [`format()`] and the branches' settings.
 pub(super) fn layout(pixels: PixelFormat, size: (u32, u32), variant: usize) -> Result<Arc<Layout>> {
     let format = format(pixels, size, variant)?;
     let tensor = [
