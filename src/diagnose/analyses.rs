@@ -23,9 +23,9 @@ impl Analyses {
         Self { each, stamps: vec![VecDeque::new(); sources.len()] }
     }
 
-    /// Applies a baseline to `source` alone, and any other circumstance to every source.
+    /// Applies a circumstance to `source`, or to every source if it is shared.
     pub(crate) fn note(&mut self, source: usize, circumstance: Circumstance) {
-        if matches!(circumstance, Circumstance::Baseline(_)) {
+        if !circumstance.is_shared() {
             self.each[source].note(circumstance);
             return;
         }

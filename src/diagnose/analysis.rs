@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::context::Context;
 use super::rules::{self, Case};
 use super::{Aggregates, Blame, Circumstance, Finding, Tail, Trouble, tail};
-use crate::base::span::Span;
+use crate::base::span::{Activity, Span};
 use crate::base::time::{MICROSECOND, Nanos};
-use crate::timing::{Conditions, LoanRecord, Measure, Names, Outcome, Record, RunInfo};
+use crate::timing::{Conditions, LoanRecord, Measure, Names, Outcome, Record, RunInfo, SpanUsage};
 
 /// A spike takes at least twice the usual latency, and at least this much more than it.
 const SPIKE_EXCESS: Nanos = 500 * MICROSECOND;
@@ -33,17 +33,30 @@ impl Analysis {
     }
 
     pub(super) fn note(&mut self, circumstance: Circumstance) {
-        self.context.apply(circumstance);
+        match circumstance {
+            Circumstance::Activities(names) => Arc::make_mut(&mut self.info).activities = names,
+            other => self.context.apply(other),
+        }
     }
 
     /// Returns the circumstances in force. Given these, a new analysis can continue from this point,
     /// so each block of a recording begins with them.
-    pub(crate) fn circumstances(&self) -> [Circumstance; 3] {
-        [
+    pub(crate) fn circumstances(&self) -> Vec<Circumstance> {
+        let mut circumstances = vec![
             Circumstance::Baseline(self.context.baseline.clone()),
             Circumstance::Conditions(self.context.conditions),
             Circumstance::Stop(self.context.stop),
-        ]
+        ];
+        if self.info.is_own_loop() {
+            circumstances.push(Circumstance::Activities(self.info.activities.clone()));
+            circumstances.push(Circumstance::SpanUsage(self.context.span_usage.clone()));
+        }
+        circumstances
+    }
+
+    /// Returns the usage of the spans of the frame that was observed last, in a monitored loop.
+    pub(crate) fn last_span_usage(&self) -> &[(Activity, SpanUsage)] {
+        self.context.previous_frame.as_ref().map_or(&[], |(_, usage)| usage)
     }
 
     pub(crate) fn conditions(&self) -> &Conditions {
@@ -138,7 +151,7 @@ impl Analysis {
 
     /// Diagnoses a loan that has ended.
     pub(crate) fn observe_loan(&mut self, loan: &LoanRecord) -> Vec<Finding> {
-        self.aggregates.loans.observe(loan, self.info.loan_deadline())
+        self.aggregates.loans.observe(loan, &self.info)
     }
 
     /// Returns the findings for the misses at the end of the run, which have no record. `hang` is

@@ -28,13 +28,19 @@ pub(crate) enum Cause {
     /// Something was slow because it happened for the first time.
     Startup,
     Hang,
+    /// The program's garbage collector ran.
+    GarbageCollection,
+    /// A span of a monitored loop ran long on the CPU.
+    SlowCode,
+    /// A span of a monitored loop slept for long.
+    Blocked,
     /// No evidence accounts for the delay.
     Unknown,
 }
 
 impl Cause {
     /// Every cause. The metrics have a series for each.
-    pub(crate) const ALL: [Self; 12] = [
+    pub(crate) const ALL: [Self; 15] = [
         Self::Preempted,
         Self::PageFault,
         Self::DriverBlocked,
@@ -46,6 +52,9 @@ impl Cause {
         Self::Backlog,
         Self::Startup,
         Self::Hang,
+        Self::GarbageCollection,
+        Self::SlowCode,
+        Self::Blocked,
         Self::Unknown,
     ];
 
@@ -66,7 +75,7 @@ impl Cause {
             GpuClock { .. } | CpuClock { .. } | OverCurrent { .. } | RailGated { .. } => {
                 Self::Throttled
             }
-            NoFreeSlot { .. } | NotTaken { .. } | NeverTaken { .. } | OwnWork { .. } => {
+            NoFreeSlot { .. } | NotTaken { .. } | NeverTaken { .. } | OwnWork { .. } | ReaderGone { .. } => {
                 Self::SlowConsumer
             }
             DeliveredLate { .. }
@@ -77,9 +86,13 @@ impl Cause {
             | SlowDecoding { .. }
             | NotSaved { .. }
             | Burst { .. } => Self::Camera,
-            Overrun { .. } | SlowResults { .. } => Self::Backlog,
+            Overrun { .. } | SlowResults { .. } | HandedOver { .. } | Stale { .. } => Self::Backlog,
             FirstFrame { .. } | FirstTime { .. } => Self::Startup,
             GivenUp { .. } => Self::Hang,
+            GarbageCollection { .. } => Self::GarbageCollection,
+            Computed { .. } => Self::SlowCode,
+            Slept { .. } => Self::Blocked,
+            MarkedFailed => Self::Unknown,
         }
     }
 }

@@ -1,9 +1,10 @@
 //! What the rules need to know besides the frame's own record.
 
 use super::{Cause, Finding};
+use crate::base::span::Activity;
 use crate::base::time::Nanos;
 use crate::base::usage::Usage;
-use crate::timing::{Baseline, Conditions, Interval, Record};
+use crate::timing::{Baseline, Conditions, Interval, Record, SpanUsage};
 
 /// A Tegra camera's lost frames are counted only once it has regained its pace, which can take this
 /// many frames after a stall.
@@ -17,6 +18,17 @@ pub(crate) enum Circumstance {
     Conditions(Conditions),
     /// The process was stopped, as by `SIGSTOP`, at some time within this interval.
     Stop(Interval),
+    /// The names of a monitored loop's activities so far. They replace those of the run's header.
+    Activities(Vec<String>),
+    /// The usage of each span of a monitored loop's next frame. It applies to that frame alone.
+    SpanUsage(Vec<(Activity, SpanUsage)>),
+}
+
+impl Circumstance {
+    /// Returns whether it applies to every source of a run, rather than to one.
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self, Self::Conditions(_) | Self::Stop(_))
+    }
 }
 
 /// The context in which one source's next frame is diagnosed.
@@ -30,6 +42,10 @@ pub(super) struct Context {
     pub(super) previous_usage: Option<Usage>,
     /// When the previous frame was complete.
     pub(super) previous_complete_at: Option<Nanos>,
+    /// In a monitored loop, the usage of the next frame's spans.
+    pub(super) span_usage: Vec<(Activity, SpanUsage)>,
+    /// In a monitored loop, the previous frame and the usage of its spans.
+    pub(super) previous_frame: Option<(Record, Vec<(Activity, SpanUsage)>)>,
     /// For how many more records lost frames may stem from the pipeline's last stall.
     stall_countdown: u32,
 }
@@ -40,6 +56,9 @@ impl Context {
             Circumstance::Baseline(baseline) => self.baseline = baseline,
             Circumstance::Conditions(conditions) => self.conditions = conditions,
             Circumstance::Stop(stop) => self.stop = stop,
+            Circumstance::SpanUsage(span_usage) => self.span_usage = span_usage,
+            // They belong to the run's description, which the analysis keeps.
+            Circumstance::Activities(_) => {}
         }
     }
 
@@ -47,6 +66,9 @@ impl Context {
     pub(super) fn advance(&mut self, record: &Record, finding: Option<&Finding>) {
         self.previous_usage = finding.is_none().then_some(record.usage);
         self.previous_complete_at = Some(record.complete_at);
+        if !self.span_usage.is_empty() {
+            self.previous_frame = Some((*record, std::mem::take(&mut self.span_usage)));
+        }
         if finding.is_some_and(is_pipeline_stall) {
             self.stall_countdown = LOSS_COUNTING_DELAY;
         } else {

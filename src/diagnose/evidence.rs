@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::time::{MICROSECOND, Nanos};
+use crate::base::time::{MICROSECOND, MILLISECOND, Nanos};
 
 /// The most that one minor page fault is assumed to cost. A fault may map sixteen pages, and may do
 /// so under a hypervisor.
@@ -11,6 +11,15 @@ const MINOR_FAULT_COST: Nanos = 25 * MICROSECOND;
 /// Returns the longest delay that this many minor page faults can explain.
 pub(super) fn minor_fault_time(faults: u64) -> Nanos {
     faults.saturating_mul(MINOR_FAULT_COST)
+}
+
+/// The longest timer tick, which is the error of a thread's time in Linux.
+const TICK: Nanos = 4 * MILLISECOND;
+
+/// Like [`minor_fault_time`], for a span that spent `in_kernel` in Linux. A user's code often has
+/// thousands of cheap faults, and their count alone would then explain any delay.
+pub(super) fn minor_fault_time_within(faults: u64, in_kernel: Nanos) -> Nanos {
+    minor_fault_time(faults).min(in_kernel.saturating_add(TICK))
 }
 
 /// A measurement that accounts for a delay. Reports and recordings use the names of the variants
@@ -95,4 +104,22 @@ pub(crate) enum Evidence {
     ConsumerRunQueue { waited_us: f64 },
     /// The consumer's thread had page faults.
     ConsumerPageFaults { minor: u64, major: u64 },
+    /// These results came after a reader in another process had hung or died.
+    ReaderGone { frames: u64 },
+
+    // The evidence for a span that the user named, in a loan or in a monitored loop.
+    /// The program's garbage collector ran during the span.
+    GarbageCollection { for_us: f64 },
+
+    // The evidence that only `rules::own_loop` gives, for a monitored loop.
+    /// The thread ran on a CPU.
+    Computed { by_us: f64 },
+    /// The thread had chosen to sleep, as it does for I/O, a lock or a timer.
+    Slept { by_us: f64, sleeps: u64 },
+    /// The frame was on its way from one thread to another.
+    HandedOver { by_us: f64 },
+    /// The time went between the frame's capture and the start of the loop's work on it.
+    Stale { by_us: f64 },
+    /// The program said that its work on the frame had failed.
+    MarkedFailed,
 }

@@ -93,6 +93,9 @@ impl Finding {
     pub(crate) fn blamed_frame(&self, info: &RunInfo) -> u64 {
         if info.is_before_dequeue(self.blame.key().activity) {
             self.first_frame()
+        } else if info.is_own_loop() && self.trouble == Some(Trouble::AfterGap) {
+            // Any other span that is blamed for a gap belongs to the frame before that gap.
+            self.first_frame().saturating_sub(1)
         } else {
             self.frame
         }

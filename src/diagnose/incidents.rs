@@ -206,7 +206,7 @@ impl Priority {
             || finding.trouble == Some(Trouble::NotTaken);
         Self {
             is_hang: blame.cause() == Cause::Hang,
-            has_own_delay: !only_waited,
+            has_own_delay: !only_waited || blame.cause() == Cause::GarbageCollection,
             is_slow_consumer: blame.cause() == Cause::SlowConsumer,
             size: if blame.is_steady { Nanos::MAX - finding.latency } else { blame.excess() },
         }

@@ -3,11 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::minor_fault_time;
+use super::evidence::{minor_fault_time, minor_fault_time_within};
 use super::{Blame, Evidence, Finding, Incidents, Trouble, WORST_FRAMES};
 use crate::base::span::{Activity, Span};
 use crate::base::time::{Nanos, micros};
-use crate::timing::{Distribution, Gap, LoanRecord, LoanSpan, RunInfo};
+use crate::timing::{Distribution, Gap, LoanRecord, LoanSpan, ReaderLoan, RunInfo};
 
 /// The first entries of `Loans::spans`. A loan span's activity is its index in that list.
 ///
@@ -17,6 +17,8 @@ const FIXED_SPANS: [&str; 3] = [LoanRecord::LATENCY, LoanRecord::WAITING, LoanRe
 const UNNAMED_INDEX: usize = 2;
 /// Every loan record begins with the latency and the wait. The consumer's own spans follow.
 const SPANS_BEFORE_LOAN: usize = 2;
+/// The previous loan is remembered for this many readers, which is more than can read at once.
+const READERS_KEPT: usize = 16;
 
 /// The totals of one source's loans.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,6 +36,41 @@ pub(crate) struct Loans {
     pub(crate) worst: Vec<(Finding, Nanos)>,
     #[serde(default)]
     last: Option<LastLoan>,
+    #[serde(default)]
+    pub(crate) readers: ReaderTotals,
+    /// The loans whose results had missed the frames' own deadline.
+    #[serde(default)]
+    of_late_results: u64,
+    /// The late loans whose results had kept that deadline.
+    #[serde(default)]
+    late_after_timely_results: u64,
+    /// The consecutive results, up to the last loan, that were untaken or late end to end.
+    #[serde(default)]
+    miss_run: u64,
+    #[serde(default)]
+    pub(crate) longest_miss_run: u64,
+}
+
+/// The part of the loans that readers in other processes had.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct ReaderTotals {
+    pub(crate) loans: u64,
+    /// The results that a reader never took, counted once for each such reader.
+    pub(crate) untaken: u64,
+    /// The id and the previous loan of each recent reader.
+    last: Vec<(u32, LastLoan)>,
+}
+
+impl ReaderTotals {
+    fn take_last(&mut self, id: u32) -> Option<LastLoan> {
+        let index = self.last.iter().position(|&(other, _)| other == id)?;
+        Some(self.last.remove(index).1)
+    }
+
+    fn set_last(&mut self, id: u32, last: LastLoan) {
+        self.last.insert(0, (id, last));
+        self.last.truncate(READERS_KEPT);
+    }
 }
 
 /// The previous loan, which may explain why the results after it were not taken.
@@ -60,19 +97,46 @@ impl Loans {
         info.end_to_end_deadline.is_some() || self.end_to_end.figures().count > 0
     }
 
+    /// Returns whether the loans to the consumer in the run's own process are measured.
+    pub(crate) fn is_consumer_measured(&self, info: &RunInfo) -> bool {
+        info.measures_every_loan() || self.end_to_end.figures().count > self.readers.loans
+    }
+
+    /// Returns how many results were never taken, or `None` if the run did not count them.
+    pub(crate) fn all_untaken(&self) -> Option<u64> {
+        let by_readers = (self.readers.loans > 0).then_some(self.readers.untaken);
+        [self.untaken, by_readers].into_iter().flatten().reduce(u64::saturating_add)
+    }
+
+    /// Returns how many frames missed only the end-to-end deadline. `late_results` is the number of
+    /// frames whose results were late, which are misses already.
+    pub(crate) fn further_misses(&self, late_results: u64) -> u64 {
+        let late_and_untaken = late_results.saturating_sub(self.of_late_results);
+        let untaken = self.all_untaken().unwrap_or(0).saturating_sub(late_and_untaken);
+        self.late_after_timely_results.saturating_add(untaken)
+    }
+
     /// Diagnoses a loan that has ended. Returns a finding for any results that were left untaken
     /// before it, and then one for the loan itself if it was late.
-    pub(crate) fn observe(&mut self, loan: &LoanRecord, deadline: Nanos) -> Vec<Finding> {
+    pub(crate) fn observe(&mut self, loan: &LoanRecord, info: &RunInfo) -> Vec<Finding> {
+        let deadline = info.loan_deadline();
         let spans = self.spans_of(loan);
         let consumer_spans = spans.get(SPANS_BEFORE_LOAN..).unwrap_or_default();
         let taken_at = consumer_spans.first().map_or(loan.complete_at, |span| span.start);
+        let is_late = loan.end_to_end() > deadline;
+        let were_results_late = spans.first().is_some_and(|span| span.took > info.deadline);
+        self.of_late_results += u64::from(were_results_late);
+        self.late_after_timely_results += u64::from(is_late && !were_results_late);
 
-        let mut findings = Vec::new();
-        if let Some(untaken) = self.observe_untaken(loan.untaken, loan.number, taken_at) {
-            findings.push(untaken);
-        }
-        if loan.end_to_end() > deadline {
+        let untaken = match loan.reader {
+            Some(reader) => self.observe_untaken_by(reader, loan.number, taken_at),
+            None => self.observe_untaken(loan.untaken, loan.number, taken_at),
+        };
+        let mut findings = Vec::from_iter(untaken);
+        if is_late {
             findings.push(self.observe_late(loan, &spans, deadline));
+        } else {
+            self.miss_run = 0;
         }
         if findings.is_empty() {
             self.incidents.close();
@@ -85,8 +149,19 @@ impl Loans {
         }
         let ended_at = loan.complete_at + loan.end_to_end();
         let longest_span = consumer_spans.iter().max_by_key(|span| span.took);
-        self.last = longest_span.map(|&longest_span| LastLoan { longest_span, ended_at });
+        let last = longest_span.map(|&longest_span| LastLoan { longest_span, ended_at });
+        match (loan.reader, last) {
+            (Some(reader), Some(last)) => self.readers.set_last(reader.id, last),
+            (Some(_), None) => {}
+            (None, _) => self.last = last,
+        }
         findings
+    }
+
+    fn add_misses(&mut self, finding: &Finding) {
+        self.incidents.extend(finding, None);
+        self.miss_run = self.miss_run.saturating_add(finding.missed());
+        self.longest_miss_run = self.longest_miss_run.max(self.miss_run);
     }
 
     fn observe_late(&mut self, loan: &LoanRecord, spans: &[Span], deadline: Nanos) -> Finding {
@@ -98,7 +173,7 @@ impl Loans {
             blame: self.blame(loan, spans, deadline),
         };
         self.late += 1;
-        self.incidents.extend(&finding, None);
+        self.add_misses(&finding);
         let frame_latency = spans.first().map_or(0, |span| span.took);
         let index = self.worst.partition_point(|(worse, _)| worse.latency >= finding.latency);
         self.worst.insert(index, (finding, frame_latency));
@@ -121,26 +196,60 @@ impl Loans {
         if frames == 0 {
             return None;
         }
-        let span = self.longest_delay_until(back_at);
-        let evidence = Some(Evidence::NeverTaken { frames });
+        let span = self.longest_delay_until(self.last, back_at);
+        Some(self.add_untaken(frames, next_frame, span, Evidence::NeverTaken { frames }))
+    }
+
+    fn observe_untaken_by(
+        &mut self,
+        reader: ReaderLoan,
+        next_frame: u64,
+        back_at: Nanos,
+    ) -> Option<Finding> {
+        let frames = reader.untaken_before;
+        self.readers.loans += 1;
+        self.readers.untaken = self.readers.untaken.saturating_add(frames);
+        let last = self.readers.take_last(reader.id);
+        if frames == 0 {
+            return None;
+        }
+        let span = self.longest_delay_until(last, back_at);
+        Some(self.add_untaken(frames, next_frame, span, Evidence::NeverTaken { frames }))
+    }
+
+    /// Counts, at the end of a run, the results that came after a reader had hung or died.
+    pub(crate) fn observe_reader_gone(&mut self, frames: u64, next_frame: u64, ended_at: Nanos) {
+        self.readers.untaken = self.readers.untaken.saturating_add(frames);
+        self.incidents.close();
+        let span = self.longest_delay_until(None, ended_at);
+        self.add_untaken(frames, next_frame, span, Evidence::ReaderGone { frames });
+    }
+
+    fn add_untaken(
+        &mut self,
+        frames: u64,
+        next_frame: u64,
+        span: Span,
+        evidence: Evidence,
+    ) -> Finding {
         let finding = Finding {
             frame: next_frame.saturating_sub(1),
             trouble: Some(Trouble::NotTaken),
             gap: Gap { skipped: frames, ..Gap::default() },
             latency: 0,
-            blame: Blame { span, usual: None, evidence, is_steady: false },
+            blame: Blame { span, usual: None, evidence: Some(evidence), is_steady: false },
         };
-        self.incidents.extend(&finding, None);
-        Some(finding)
+        self.add_misses(&finding);
+        finding
     }
 
-    /// Returns what kept the consumer until `back_at`: the longest span of its previous loan, or the
+    /// Returns what kept a consumer until `back_at`: the longest span of its previous loan, or the
     /// time since that loan ended, whichever is longer.
-    fn longest_delay_until(&mut self, back_at: Nanos) -> Span {
-        let absent_since = self.last.map_or(back_at, |last| last.ended_at.min(back_at));
+    fn longest_delay_until(&mut self, last: Option<LastLoan>, back_at: Nanos) -> Span {
+        let absent_since = last.map_or(back_at, |last| last.ended_at.min(back_at));
         let key = self.activity_named(LoanRecord::WAITING).into();
         let absence = Span { key, start: absent_since, took: back_at - absent_since };
-        match self.last {
+        match last {
             Some(last) if last.longest_span.took > absence.took => last.longest_span,
             _ => absence,
         }
@@ -204,13 +313,19 @@ fn median(times: &Distribution) -> Option<Nanos> {
 fn evidence(span: &LoanSpan, excess: Nanos) -> Evidence {
     let &LoanSpan { run_queue, minor_faults: minor, major_faults: major, .. } = span;
     let by_us = micros(excess);
+    let fault_time = match span.in_kernel {
+        Some(in_kernel) => minor_fault_time_within(minor, in_kernel),
+        None => minor_fault_time(minor),
+    };
     if span.name == LoanRecord::LATENCY {
         Evidence::SlowResults { by_us }
+    } else if span.collecting > excess / 2 {
+        Evidence::GarbageCollection { for_us: micros(span.collecting) }
     } else if span.name == LoanRecord::WAITING {
         Evidence::NotTaken { by_us }
     } else if run_queue > excess / 2 {
         Evidence::ConsumerRunQueue { waited_us: micros(run_queue) }
-    } else if major > 0 || minor_fault_time(minor) > excess / 2 {
+    } else if major > 0 || fault_time > excess / 2 {
         Evidence::ConsumerPageFaults { minor, major }
     } else {
         Evidence::OwnWork { by_us }

@@ -103,6 +103,8 @@ fn blame_tail(tail: Tail, info: &RunInfo, context: &Context) -> Blame {
         _ if 2 * stop.overlap(&time) > time.length() => {
             Some(Evidence::Stopped { at_most_us: micros(stop.length()) })
         }
+        // No counter tells what a user's loop did after its last frame.
+        _ if info.is_own_loop() => None,
         TailReason::Gap => Some(Evidence::Silent { for_us }),
         TailReason::Source => missing_frames(frames, info),
     };

@@ -16,8 +16,8 @@ pub(crate) struct AtLoanCap;
 enum LoanKind {
     /// All the results of a published frame. The slot is in the state `LOANED`.
     Whole,
-    /// Some results of a frame in flight. The slot is pinned, and `offer` is the value of its
-    /// `early_offer`, whose low bits are the stages that are done.
+    /// Some results of a frame in flight, or those of another loan. The slot is pinned. The low bits
+    /// of `offer` are the stages that are done, as in the slot's `early_offer`.
     Early { offer: u64 },
     /// All the results of the newest frame, which others may hold too. The slot is pinned.
     #[cfg_attr(not(any(feature = "publish", test)), allow(dead_code))]
@@ -123,6 +123,18 @@ impl Slots {
 impl Loan {
     fn entry(&self) -> &Entry {
         &self.slots.entries[self.index]
+    }
+
+    /// Returns a second loan of the same results, which pins the slot.
+    pub(crate) fn retain(&self) -> Self {
+        let offer = match self.kind {
+            LoanKind::Early { offer } => offer,
+            LoanKind::Whole | LoanKind::Copy => u64::MAX,
+        };
+        // This loan keeps the frame thread from claiming the slot until the pin is visible.
+        self.entry().early_pins.fetch_add(1, SeqCst);
+        let kind = LoanKind::Early { offer };
+        Self { slots: self.slots.clone(), kind, is_draining: false, ..*self }
     }
 
     /// Returns the slot. Only the results of the stages that this loan covers may be read.

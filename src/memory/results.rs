@@ -1,5 +1,7 @@
 //! Safe access to the results in a slot, for those who have the right to read them.
 
+use std::borrow::Cow;
+
 use super::loan::Loan;
 use super::slots::Slots;
 use crate::base::error::{Error, Result};
@@ -45,16 +47,17 @@ impl Loan {
         unsafe { self.slot().copy_result(region, to) }
     }
 
-    /// Returns a copy of the RGB plane, with four bytes a pixel and the padding of its rows.
-    pub(crate) fn copy_rgb_words(&self) -> Result<Vec<u8>> {
+    /// Returns the RGB plane, with four bytes a pixel and the padding of its rows. It is copied if
+    /// it is on a GPU.
+    pub(crate) fn rgb_words(&self) -> Result<Cow<'_, [u8]>> {
         if !self.layout().keeps_picture {
-            return Err(Error::settings("this pipeline omits the picture: leave out omit_picture"));
+            return Err(Error::settings("this pipeline omits the picture: leave out omit_picture, or give --picture rgb"));
         }
         let geometry = self.layout().geometry;
         let length = 4 * geometry.plane_bytes();
         // SAFETY: a picture that is kept is complete before any branch starts, and the slot is not
         // claimed again during the loan.
-        unsafe { self.slot().copy_picture(geometry.rgb_offset as usize, length) }
+        unsafe { self.slot().read_picture(geometry.rgb_offset as usize, length) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A slot: the memory for one frame's picture, results and signals.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -126,14 +127,19 @@ impl Slot {
         Ok(())
     }
 
-    /// Returns a copy of a range of the picture block.
+    /// Returns a range of the picture block, which is copied if it is on a GPU.
     ///
     /// # Safety
-    /// No job may be writing to that range.
-    pub(crate) unsafe fn copy_picture(&self, offset: usize, length: usize) -> Result<Vec<u8>> {
+    /// No job may be writing to that range while the result lives.
+    pub(crate) unsafe fn read_picture(&self, offset: usize, length: usize) -> Result<Cow<'_, [u8]>> {
+        if let DeviceBlock::Plain(block) = &self.picture {
+            // SAFETY: the layout puts the range inside the block, and the caller rules out writers.
+            let range = unsafe { std::slice::from_raw_parts(block.as_ptr().add(offset), length) };
+            return Ok(range.into());
+        }
         let mut copy = vec![0; length];
         // SAFETY: the caller rules out writers.
         unsafe { self.picture.read(offset, &mut copy) }?;
-        Ok(copy)
+        Ok(copy.into())
     }
 }

@@ -6,7 +6,8 @@
 //!             └─ stays in flight for good if its work never finishes
 //! ```
 //!
-//! In any state a slot can also be *pinned*, by a loan of an early result or by a loan for copying.
+//! In any state a slot can also be *pinned*, by a loan of an early result, a retained loan or a loan
+//! for copying.
 //! The frame thread does not claim a pinned slot.
 //!
 //! `tests/loom` compiles this file too; see `docs/dev/ordering.md`.
@@ -49,6 +50,8 @@ fn is_kept(state: u64) -> bool {
 pub(crate) struct FrameMeta {
     pub(crate) number: u64,
     pub(crate) sequence: u64,
+    /// How many earlier frames had results.
+    pub(crate) results_before: u64,
     pub(crate) complete_at: Nanos,
     pub(crate) readout: Nanos,
     pub(crate) latency: Nanos,
@@ -65,7 +68,7 @@ pub(super) struct Entry {
     /// The early results of the frame in flight: `frame number << MAX_STAGES`, plus a bit for each
     /// stage that is on offer. Zero means that there are none.
     pub(super) early_offer: AtomicU64,
-    /// The number of loans of early results.
+    /// The number of loans of early results, and of retained loans.
     pub(super) early_pins: AtomicU32,
     /// The number of loans for copying.
     pub(super) copy_pins: AtomicU32,

@@ -31,7 +31,8 @@ impl Analyzer {
         self.note_for(0, circumstance);
     }
 
-    fn note_for(&mut self, source: usize, circumstance: Circumstance) {
+    /// Adds a circumstance of one source.
+    pub(crate) fn note_for(&mut self, source: usize, circumstance: Circumstance) {
         if let Some(writer) = &mut self.writer {
             writer.add(source, &Entry::Circumstance(circumstance.clone()), &self.analyses);
         }
@@ -54,8 +55,12 @@ impl Analyzer {
         } else {
             self.analyses.observe(source, record)
         };
-        let conditions = self.analyses.each[source].conditions();
-        if let Some(baseline) = self.estimators[source].learn(record, conditions) {
+        let analysis = &self.analyses.each[source];
+        let estimator = &mut self.estimators[source];
+        if record.has_results() {
+            estimator.learn_span_usage(analysis.last_span_usage());
+        }
+        if let Some(baseline) = estimator.learn(record, analysis.conditions()) {
             self.note_for(source, Circumstance::Baseline(baseline));
         }
         finding

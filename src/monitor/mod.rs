@@ -21,6 +21,7 @@ pub(crate) mod records;
 mod source_monitor;
 mod source_state;
 mod source_warnings;
+pub(crate) mod spans;
 #[cfg(test)]
 mod tests;
 pub(crate) mod watchdog;

@@ -1,7 +1,8 @@
 //! What the recorder asks of whatever supplies a loop's frames and holds its results.
 
 use crate::base::error::Error;
-use crate::timing::{Observed, SourceCounts, Warning};
+use crate::base::span::Activity;
+use crate::timing::{Observed, Readers, SourceCounts, SpanUsage, Warning};
 
 /// One source of frames, as the recorder thread sees it.
 ///
@@ -15,6 +16,32 @@ pub(crate) trait MonitoredSource: Send {
 
     /// Returns what has been measured of the source so far, and the warnings that apply now.
     fn observe(&mut self) -> (Observed, Vec<Warning>);
+
+    /// Does the source's own periodic work, and returns messages for the log. It is called before
+    /// each look at the records.
+    fn tick(&mut self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Returns the names of a monitored loop's activities, if there are more than `known`.
+    fn new_activities(&self, _known: usize) -> Option<Vec<String>> {
+        None
+    }
+
+    /// Returns the usage of the spans of the next record in the ring, for a monitored loop.
+    fn next_span_usage(&mut self) -> Option<Vec<(Activity, SpanUsage)>> {
+        None
+    }
+
+    /// Returns what is known of the readers in other processes, if the results are published.
+    fn readers(&self) -> Option<Readers> {
+        None
+    }
+
+    /// Whether a reader that was keeping up has yet to report on the last results.
+    fn awaits_readers(&self) -> bool {
+        false
+    }
 
     /// How many results were replaced by newer ones before the consumer took them.
     fn untaken_results(&self) -> u64;

@@ -81,6 +81,7 @@ impl Recorder {
 
     fn poll_source(&mut self, index: usize, analyzer: &mut Analyzer, started_at: Nanos) {
         let source = &mut self.sources[index];
+        source.tick(&self.logger);
         // Both are read before the records, so that every record that precedes them is seen first.
         let ending = source.state.ending().cloned();
         let crash = source.state.crash.take();

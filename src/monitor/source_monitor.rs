@@ -106,7 +106,15 @@ impl SourceMonitor {
         let may_wait =
             time::now() < stopped_at + time::nanos(self.hang_limit) && !self.state.has_failed();
         // A loan sends its record before it stops draining, so the queue is checked second.
-        (self.source.has_draining_loans() && may_wait) || !self.loans.is_empty()
+        let is_under_way = self.source.has_draining_loans() || self.source.awaits_readers();
+        (is_under_way && may_wait) || !self.loans.is_empty()
+    }
+
+    /// Lets the source do its own periodic work.
+    pub(super) fn tick(&mut self, logger: &AsyncLogger) {
+        for message in self.source.tick() {
+            logger.warn(self.state.labelled(message));
+        }
     }
 
     /// Diagnoses, counts and logs the frames whose records are in the ring.
@@ -123,6 +131,12 @@ impl SourceMonitor {
         let (first, second) = chunk.as_slices();
         let records = || first.iter().chain(second);
 
+        // The names are read after the ring, so that they cover every record in the chunk.
+        if let Some(names) = self.source.new_activities(self.info.activities.len()) {
+            analyzer.note_for(self.index, Circumstance::Activities(names));
+            self.info = analyzer.analyses.each[self.index].info.clone();
+        }
+
         // The sensors are read at once after a delay, since its cause is judged by their values.
         let analysis = &analyzer.analyses.each[self.index];
         let has_trouble = records().any(|(record, _)| analysis.trouble_with(record).is_some());
@@ -134,6 +148,9 @@ impl SourceMonitor {
 
         let info = &self.info;
         for (record, counters) in records() {
+            if let Some(usage) = self.source.next_span_usage() {
+                analyzer.note_for(self.index, Circumstance::SpanUsage(usage));
+            }
             let finding = analyzer.analyze(self.index, record, *counters);
             if record.outcome != Outcome::WarmUp {
                 let incident = analyzer.analyses.each[self.index].aggregates.incidents.under_way();
@@ -169,7 +186,13 @@ impl SourceMonitor {
                 }
             }
         }
-        self.metrics.follow_untaken(info, self.source.untaken_results());
+        let loans = &analyzer.analyses.each[self.index].aggregates.loans;
+        let mut untaken = loans.readers.untaken;
+        untaken += self.source.readers().map_or(0, |readers| readers.left_behind);
+        if loans.is_consumer_measured(info) {
+            untaken += self.source.untaken_results();
+        }
+        self.metrics.follow_untaken(info, untaken);
     }
 
     /// Writes a crash, or else a call that seems stuck, to the recording if there is one.
@@ -293,6 +316,7 @@ impl SourceMonitor {
             observed,
             tail,
             untaken: Some(self.source.untaken_results()),
+            readers: None,
         };
         let error = error.map(|error| Error::new(error.kind(), self.state.labelled(error)));
         self.closed = Some(ClosedSource { counters, end, error: error.clone() });
@@ -312,6 +336,7 @@ impl SourceMonitor {
                     .into(),
             );
         }
+        closed.end.readers = self.source.readers();
         let frames_processed = closed.counters.fates().processed();
         closed.end.warnings.extend(self.source.finish(frames_processed));
         closed

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::span::Span;
 use crate::base::time::Nanos;
 use crate::diagnose::{Aggregates, Circumstance, Stall, Tail};
-use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Record, RunInfo};
+use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Readers, Record, RunInfo};
 
 /// One entry of a recording.
 // Boxing the large variant would cost an allocation for each frame.
@@ -88,4 +88,7 @@ pub(crate) struct End {
     /// The number of results that newer ones replaced before the consumer took them.
     #[serde(default)]
     pub(crate) untaken: Option<u64>,
+    /// `None` unless the results were published.
+    #[serde(default)]
+    pub(crate) readers: Option<Readers>,
 }

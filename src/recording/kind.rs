@@ -12,8 +12,10 @@ pub(super) const AGGREGATES: u8 = 9;
 pub(super) const END: u8 = 10;
 pub(super) const LOAN: u8 = 11;
 pub(super) const STALL: u8 = 12;
+pub(super) const ACTIVITIES: u8 = 13;
+pub(super) const SPAN_USAGE: u8 = 14;
 
 /// Returns false for a kind that a later release has added.
 pub(super) fn is_known(kind: u8) -> bool {
-    (HEADER..=STALL).contains(&kind)
+    (HEADER..=SPAN_USAGE).contains(&kind)
 }

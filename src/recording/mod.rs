@@ -20,4 +20,6 @@ mod writer;
 pub(crate) use destination::Destination;
 pub(crate) use entry::{CrashRecord, End, Entry, Header};
 pub(crate) use reader::{Reader, is_recording};
+#[cfg(feature = "publish")]
+pub(crate) use wire::{decode_loan, encode_loan};
 pub(crate) use writer::Writer;

@@ -297,8 +297,7 @@ impl Writer {
         for (source, (&totals, analysis)) in self.totals.iter().zip(&analyses.each).enumerate() {
             wire::append(&mut bytes, source, &Entry::Totals(totals));
             for circumstance in analysis.circumstances() {
-                // All sources share the circumstances, except for the baseline.
-                if source == 0 || matches!(circumstance, Circumstance::Baseline(_)) {
+                if source == 0 || !circumstance.is_shared() {
                     wire::append(&mut bytes, source, &Entry::Circumstance(circumstance));
                 }
             }

@@ -97,6 +97,24 @@ impl Report {
         self.summaries.combined.loans.as_ref().map_or(0, |loans| loans.late)
     }
 
+    /// Returns how many frames missed either deadline. If loans are measured, that includes the
+    /// results that were never taken.
+    pub fn missed(&self) -> u64 {
+        let summary = &self.summaries.combined;
+        let end_to_end = summary.loans.as_ref().map_or(0, |loans| loans.further_misses);
+        summary.frames.missed().saturating_add(end_to_end).min(summary.frames.total)
+    }
+
+    /// Like [`longest_miss_run`](Self::longest_miss_run), for the end-to-end deadline.
+    pub fn longest_miss_run_end_to_end(&self) -> u64 {
+        self.summaries.combined.loans.as_ref().map_or(0, |loans| loans.longest_miss_run)
+    }
+
+    /// Returns the few sentences that sum the run up.
+    pub fn verdict(&self) -> &str {
+        &self.summaries.combined.verdict.text
+    }
+
     /// Returns what the system refused and what was odd about the input, each with its remedy.
     pub fn warnings(&self) -> &[String] {
         &self.summaries.combined.warnings

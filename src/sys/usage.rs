@@ -5,7 +5,7 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::base::time::{self, Nanos};
+use crate::base::time::{self, MICROSECOND, Nanos, SECOND};
 use crate::base::usage::Usage;
 
 /// Measures the thread that created it, in laps like a stopwatch.
@@ -14,6 +14,8 @@ pub(crate) struct Meter {
     schedstat: Option<File>,
     /// The thread's totals at the end of the last lap.
     totals: Usage,
+    /// The part of `totals.on_cpu` that was spent in Linux.
+    in_kernel: Nanos,
 }
 
 impl Meter {
@@ -22,7 +24,7 @@ impl Meter {
         let is_counting =
             |file: &File| Schedstat::read(file).is_some_and(|stat| stat.time_slices > 0);
         let schedstat = File::open("/proc/thread-self/schedstat").ok().filter(is_counting);
-        let mut meter = Self { schedstat, totals: Usage::default() };
+        let mut meter = Self { schedstat, totals: Usage::default(), in_kernel: 0 };
         meter.lap();
         meter
     }
@@ -35,6 +37,11 @@ impl Meter {
     pub(crate) fn totals(&mut self) -> Usage {
         self.lap();
         self.totals
+    }
+
+    /// Returns how long the thread had run in Linux when the last lap ended.
+    pub(crate) fn in_kernel(&self) -> Nanos {
+        self.in_kernel
     }
 
     /// Returns the counts since the last lap, with all of that time as `busy`. Does not allocate.
@@ -52,6 +59,8 @@ impl Meter {
         };
         let lap = totals.since(self.totals);
         self.totals = totals;
+        let libc::timeval { tv_sec, tv_usec } = rusage.ru_stime;
+        self.in_kernel = tv_sec as u64 * SECOND + tv_usec as u64 * MICROSECOND;
         lap
     }
 }

@@ -234,6 +234,7 @@ impl Run {
             loan_spans.push(span(name, us(took)));
         }
         let loan = LoanRecord {
+            reader: None,
             number: record.number,
             complete_at: record.complete_at,
             spans: loan_spans,

@@ -6,8 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Calibration, Conditions, GpuClock, Names, Outcome, Record, RunInfo};
-use crate::base::span::SpanKey;
+use super::{Calibration, Conditions, GpuClock, Names, Outcome, Record, RunInfo, SpanUsage};
+use crate::base::span::{Activity, SpanKey};
 
 /// A usual value is the median of this many frames. A stall does not move it, but a lasting change
 /// does.
@@ -36,6 +36,11 @@ pub(crate) enum Measure {
     HelperRunQueue,
     GpuHz,
     CpuLimitKhz,
+    /// This and the next three are the fields of a [`SpanUsage`], for a span of a monitored loop.
+    SpanOnCpu(SpanKey),
+    SpanRunQueue(SpanKey),
+    SpanOffCpu(SpanKey),
+    SpanFaults(SpanKey),
 }
 
 /// The usual value of each measure, at one point of a run.
@@ -76,6 +81,19 @@ impl BaselineEstimator {
             frames: 0,
             clock: info.is_on_gpu().then(GpuClock::default),
             medians: BTreeMap::new(),
+        }
+    }
+
+    /// Learns from the spans of a monitored loop's frame. Call it before [`learn`](Self::learn).
+    pub(crate) fn learn_span_usage(&mut self, usages: &[(Activity, SpanUsage)]) {
+        let mut add = |measure, value| self.medians.entry(measure).or_default().add(value);
+        // The time between frames is measured only before a gap, so it has no usual value.
+        for (activity, usage) in usages.iter().filter(|(other, _)| *other != Activity::SOURCE) {
+            let key = SpanKey::from(*activity);
+            add(Measure::SpanOnCpu(key), usage.on_cpu);
+            add(Measure::SpanRunQueue(key), usage.run_queue);
+            add(Measure::SpanOffCpu(key), usage.off_cpu);
+            add(Measure::SpanFaults(key), usage.minor_faults);
         }
     }
 

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Board, Process, SourceInfo, Timestamp};
+use super::{Board, Process, SourceInfo, SourceKind, Timestamp};
 use crate::base::span::{Activity, SpanKey};
 use crate::base::time::Nanos;
 use crate::image::Affine;
@@ -30,6 +30,9 @@ pub(crate) struct RunInfo {
     /// If this is set, every loan is measured, and not only those that the consumer times.
     #[serde(default)]
     pub(crate) end_to_end_deadline: Option<Nanos>,
+    /// Whether the end-to-end deadline is only for the readers in other processes.
+    #[serde(default)]
+    pub(crate) measures_only_readers: bool,
     pub(crate) backend: String,
     /// The GPU and its driver, or why there is none.
     pub(crate) device: String,
@@ -53,9 +56,20 @@ pub(crate) struct RunInfo {
 }
 
 impl RunInfo {
-    /// Returns whether the pipeline's stages run on a GPU. A watched process has no stages.
+    /// Returns whether the pipeline's stages run on a GPU. A watched process and a user's own loop
+    /// have no stages.
     pub(crate) fn is_on_gpu(&self) -> bool {
-        self.backend != "cpu" && self.watched.is_none()
+        self.backend != "cpu" && self.watched.is_none() && !self.is_own_loop()
+    }
+
+    /// Returns whether every loan to the consumer in this process is measured.
+    pub(crate) fn measures_every_loan(&self) -> bool {
+        self.end_to_end_deadline.is_some() && !self.measures_only_readers
+    }
+
+    /// Returns whether the frames are those of a user's own loop, under a `Monitor`.
+    pub(crate) fn is_own_loop(&self) -> bool {
+        self.source.kind == Some(SourceKind::Monitor)
     }
 
     /// Returns the deadline for a frame's end-to-end time.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::SpanUsage;
 use crate::base::time::Nanos;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,6 +15,18 @@ pub(crate) struct LoanRecord {
     /// Release 1 did not count them, so a recording stores this separately, after the other fields.
     #[serde(skip)]
     pub(crate) untaken: Option<u64>,
+    /// Set if the loan was a reader's, in another process. `untaken` is then `None`.
+    #[serde(skip)]
+    pub(crate) reader: Option<ReaderLoan>,
+}
+
+/// What the record of a reader's loan has besides its spans.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ReaderLoan {
+    /// Tells the readers of one run apart.
+    pub(crate) id: u32,
+    /// How many results this reader left untaken between its previous loan and this one.
+    pub(crate) untaken_before: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,6 +37,26 @@ pub(crate) struct LoanSpan {
     pub(crate) run_queue: Nanos,
     pub(crate) minor_faults: u64,
     pub(crate) major_faults: u64,
+    /// As in [`SpanUsage`]. It is `None` in recordings of release 1.
+    #[serde(skip)]
+    pub(crate) in_kernel: Option<Nanos>,
+    /// As in [`SpanUsage`].
+    #[serde(skip)]
+    pub(crate) collecting: Nanos,
+}
+
+impl LoanSpan {
+    pub(crate) fn new(name: String, took: Nanos, usage: &SpanUsage) -> Self {
+        Self {
+            name,
+            took,
+            run_queue: usage.run_queue,
+            minor_faults: usage.minor_faults,
+            major_faults: usage.major_faults,
+            in_kernel: Some(usage.in_kernel),
+            collecting: usage.collecting,
+        }
+    }
 }
 
 impl LoanRecord {

@@ -5,7 +5,7 @@
 //!
 //! | Subject | Files |
 //! |---|---|
-//! | One frame | `record`, `kernel`, `interval`, `loan` |
+//! | One frame | `record`, `kernel`, `interval`, `loan`, `span_usage` |
 //! | Counts of frames | `fates`, `counters`, `shared_counters` |
 //! | What is usual | `baseline`, `gpu_clock` |
 //! | Statistics of a whole run | `statistics`, `distribution`, `timeline` |
@@ -31,6 +31,7 @@ mod record;
 mod roles;
 mod shared_counters;
 mod source_info;
+mod span_usage;
 mod statistics;
 mod timeline;
 mod watched;
@@ -45,14 +46,15 @@ pub(crate) use gpu_clock::{Calibration, GpuClock};
 pub(crate) use info::{MAX_SOURCES, Machine, RunInfo, Scheduling, TensorInfo, WarmUp, Work};
 pub(crate) use interval::Interval;
 pub(crate) use kernel::Kernel;
-pub(crate) use loan::{LoanRecord, LoanSpan};
-pub(crate) use observed::{Observed, Warning};
+pub(crate) use loan::{LoanRecord, LoanSpan, ReaderLoan};
+pub(crate) use observed::{Observed, Readers, Warning};
 pub(crate) use record::{Gap, Outcome, Record, SHORTEST_GAP};
 pub(crate) use roles::{Names, Role};
 pub(crate) use shared_counters::SharedCounters;
 pub(crate) use source_info::{
     Assumption, Mapping, Published, RawInfo, SlowRate, SourceInfo, SourceKind, Timestamp,
 };
+pub(crate) use span_usage::SpanUsage;
 pub(crate) use statistics::{Overlap, Statistics};
 pub(crate) use timeline::Timeline;
 pub(crate) use watched::{CallInfo, ProcessEnd};

@@ -25,6 +25,17 @@ pub(crate) struct Observed {
     pub(crate) raw: Option<RawInfo>,
 }
 
+/// What is known of the processes that read a source's published results.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Readers {
+    /// How many readers have reported their work.
+    pub(crate) measured: u64,
+    /// The most readers that were connected at once without reporting.
+    pub(crate) not_measured: u64,
+    /// The results that came after a reporting reader had hung or died.
+    pub(crate) left_behind: u64,
+}
+
 impl Observed {
     /// Updates the description of the source that was made at the start of the run.
     pub(crate) fn amend(self, source: &mut SourceInfo) {

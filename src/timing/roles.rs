@@ -42,6 +42,10 @@ pub(crate) struct Names(Vec<Role>);
 
 impl Names {
     pub(crate) fn new(info: &RunInfo) -> Self {
+        // A user's names mean nothing to the diagnosis.
+        if info.is_own_loop() {
+            return Self(Vec::new());
+        }
         Self(info.activities.iter().map(|name| Role::of_activity(name)).collect())
     }
 

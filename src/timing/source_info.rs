@@ -94,6 +94,8 @@ pub(crate) enum SourceKind {
     Pipe,
     Camera,
     Fed,
+    /// A user's own loop, which has no source of ours.
+    Monitor,
 }
 
 /// A setting that is given a default if neither the user nor the source states it.
@@ -169,6 +171,8 @@ impl Timestamp {
     pub(crate) const ARMING: &str = "arming";
     /// When the frame thread took the frame.
     pub(crate) const DEQUEUE: &str = "dequeue";
+    /// When a monitored loop that has a rate began the frame, or says that it captured it.
+    pub(crate) const OWN_LOOP: &str = "own_loop";
 }
 
 /// A time during which a source sent fewer frames than its rate says.

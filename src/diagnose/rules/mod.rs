@@ -9,10 +9,12 @@
 //! | The source: frames that are late, lost, damaged or bunched | `source` | [`RULES`] |
 //! | The process or the frame thread: scheduling, page faults, driver calls | `host` | [`RULES`], or `host::frame_thread` |
 //! | The stages that the frame thread waited for | `stages` | `stages::explain_wait` |
+//! | The spans of a user's loop under a `Monitor` | `own_loop` | [`blame_trouble`] and [`blame_latency`] |
 //! | Clocks, heat and power | `throttling` | `host` and `stages` |
 
 mod case;
 mod host;
+mod own_loop;
 mod select;
 mod source;
 mod stages;
@@ -44,6 +46,9 @@ const RULES: &[Rule] = &[
 
 /// Explains what was wrong with a frame, and with any frames that were missed just before it.
 pub(super) fn blame_trouble(case: &Case) -> Blame {
+    if case.info.is_own_loop() {
+        return own_loop::blame_trouble(case);
+    }
     if let Some(blame) = source::catching_up(case) {
         return blame;
     }
@@ -55,6 +60,9 @@ pub(super) fn blame_trouble(case: &Case) -> Blame {
 
 /// Explains the frame's own latency, leaving out any gap before it.
 pub(super) fn blame_latency(case: &Case) -> Blame {
+    if case.info.is_own_loop() {
+        return own_loop::blame_latency(case);
+    }
     if let Some(blame) = source::catching_up(case) {
         return blame;
     }

@@ -8,19 +8,22 @@ use std::mem::ManuallyDrop;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
+use crossbeam_channel::Sender;
+
 use super::loan_timer::LoanTimer;
 use super::results::{Corner, Stats, Tensor};
 use crate::backend::custom::Plain;
 use crate::base::error::{Error, Result};
 use crate::base::time;
 use crate::image::picture_to_sensor;
-use crate::memory::{Allocator, Loan, Slots};
+use crate::memory::{Allocator, FrameMeta, Loan, Slots};
 use crate::monitor::SourceState;
+use crate::monitor::spans::SpanTimer;
 use crate::pipeline::source_runtime::SourceRuntime;
-use crate::plan::{Branch, DevicePicture, Totals};
+use crate::plan::{Branch, DevicePicture, Geometry, Totals};
 use crate::sys::event_count::EventCount;
 use crate::sys::{cuda, sched};
-use crate::timing::{LoanRecord, RunInfo};
+use crate::timing::{Interval, LoanRecord, RunInfo};
 
 /// A loan of one frame's results. They do not change while it lives, on whatever thread, even
 /// after the pipeline has stopped. Dropping it gives them back.
@@ -37,12 +40,32 @@ use crate::timing::{LoanRecord, RunInfo};
 pub struct Frame {
     /// `None` for an early result. It is dropped before the loan, so that its record is sent before
     /// the slot is free.
-    timer: Option<Mutex<LoanTimer>>,
+    timing: Option<Timing>,
     loan: Loan,
     source: usize,
     pub(crate) info: Arc<RunInfo>,
     /// Dropped after the loan, so that a consumer that is waiting for a loan to end finds it ended.
     _consumer: NotifyOnDrop,
+}
+
+/// Sends the loan's record to the recorder when it is dropped, if the loan is measured.
+struct Timing {
+    timer: Mutex<LoanTimer>,
+    /// Otherwise the loan is measured only if a span is timed in it, or it is finished.
+    is_always_measured: bool,
+    /// The source's count of results that nobody took, when the loan began.
+    untaken: u64,
+    recorder: Sender<LoanRecord>,
+}
+
+impl Drop for Timing {
+    fn drop(&mut self) {
+        let timer = self.timer.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if self.is_always_measured || timer.spans.has_switched() {
+            // A loan can outlive its run, and there is then no recorder to send to.
+            let _ = self.recorder.send(LoanRecord { untaken: Some(self.untaken), ..timer.finish() });
+        }
+    }
 }
 
 struct NotifyOnDrop(Arc<EventCount>);
@@ -62,7 +85,7 @@ impl Frame {
         state: &SourceState,
     ) -> Self {
         Self {
-            timer: None,
+            timing: None,
             loan,
             source,
             info: info.clone(),
@@ -73,10 +96,31 @@ impl Frame {
     /// Wraps the consumer's loan of a whole frame, and starts its timer.
     pub(super) fn timed(loan: Loan, source: usize, runtime: &SourceRuntime) -> Self {
         let info = &runtime.resources.info;
-        let untaken = runtime.resources.slots.untaken();
-        let is_measured = info.end_to_end_deadline.is_some();
-        let timer = LoanTimer::new(loan.meta, untaken, is_measured, runtime.loan_records.clone());
-        Self { timer: Some(Mutex::new(timer)), ..Self::untimed(loan, source, info, &runtime.state) }
+        let FrameMeta { number, complete_at, latency, .. } = loan.meta;
+        let latency = Interval { start: complete_at, end: complete_at + latency };
+        let is_always_measured = info.measures_every_loan();
+        let timing = Timing {
+            timer: Mutex::new(LoanTimer::start(number, latency, is_always_measured)),
+            is_always_measured,
+            untaken: runtime.resources.slots.untaken(),
+            recorder: runtime.loan_records.clone(),
+        };
+        Self { timing: Some(timing), ..Self::untimed(loan, source, info, &runtime.state) }
+    }
+
+    /// Returns a second loan of the same results, which is not timed.
+    ///
+    /// Use it to keep the results after the frame has been [finished](Self::finish). The two count
+    /// as one frame towards [`max_loans`](crate::Pipeline::max_loans), until both have ended.
+    #[must_use]
+    pub fn retain(&self) -> Self {
+        Self {
+            timing: None,
+            loan: self.loan.retain(),
+            source: self.source,
+            info: self.info.clone(),
+            _consumer: NotifyOnDrop(self._consumer.0.clone()),
+        }
     }
 
     /// The position of the frame's source, counted from 0 in the order in which they were given.
@@ -225,40 +269,56 @@ impl Frame {
     /// This is meant for inspection. A copy from the GPU can delay frames, and the watchdog does not
     /// cover it. It fails if the picture is [omitted](crate::Pipeline::omit_picture).
     pub fn copy_rgb(&self) -> Result<Vec<u8>> {
-        let geometry = self.loan.layout().geometry;
-        let words = self.loan.copy_rgb_words()?;
-        let mut rgb = Vec::with_capacity(3 * geometry.plane_bytes());
-        for row in words.as_chunks::<4>().0.chunks(geometry.pitch as usize) {
-            for pixel in &row[..geometry.width as usize] {
-                rgb.extend_from_slice(&pixel[..3]);
-            }
-        }
+        let (width, height) = self.size();
+        let mut rgb = vec![0; 3 * width as usize * height as usize];
+        self.copy_rgb_to(&mut rgb)?;
         Ok(rgb)
     }
 
-    /// Starts the span `span`, and returns the name of the one that was under way.
-    fn switch_to(&self, span: Option<&str>) -> Option<String> {
-        let mut timer = self.timer.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner);
-        timer.switch_to(span)
+    /// Like [`copy_rgb`](Self::copy_rgb), into memory of yours that has three bytes for each pixel.
+    pub fn copy_rgb_to(&self, rgb: &mut [u8]) -> Result<()> {
+        let Geometry { width, height, pitch, .. } = self.loan.layout().geometry;
+        let row_bytes = 3 * width as usize;
+        let bytes = row_bytes * height as usize;
+        if rgb.len() != bytes {
+            let given = rgb.len();
+            return Err(Error::settings(format!("the picture needs {bytes} bytes, not {given}")));
+        }
+        let words = self.loan.rgb_words()?;
+        let rows = words.as_chunks::<4>().0.chunks(pitch as usize);
+        for (to_row, from_row) in rgb.chunks_mut(row_bytes).zip(rows) {
+            for (to, &[red, green, blue, _]) in to_row.as_chunks_mut().0.iter_mut().zip(from_row) {
+                *to = [red, green, blue];
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns `None` for a loan that is not timed.
+    fn with_spans<T>(&self, change: impl FnOnce(&mut SpanTimer) -> T) -> Option<T> {
+        let mut timer = self.timing.as_ref()?.timer.lock().unwrap_or_else(PoisonError::into_inner);
+        Some(change(&mut timer.spans))
     }
 
     /// Runs `work` as a named span of this loan. If the loan ends late, the report can blame that span.
     pub fn time<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
-        let outer = self.switch_to(Some(name));
+        let outer = self.with_spans(|spans| spans.switch_to(Some(name)));
         let result = work();
-        self.switch_to(outer.as_deref());
+        if let Some(outer) = outer {
+            self.with_spans(|spans| spans.resume(outer));
+        }
         result
     }
 
     /// Charges the loan's time to the span `name` from now on. `None` ends the named span.
     pub fn span(&self, name: Option<&str>) {
-        self.switch_to(name);
+        self.with_spans(|spans| spans.switch_to(name));
     }
 
     /// Ends the loan, and with it the frame's end-to-end time. Dropping it does the same if there is an
     /// [end-to-end deadline](crate::Pipeline::end_to_end_deadline), or a span was timed.
     pub fn finish(self) {
-        self.switch_to(None);
+        self.span(None);
     }
 
     /// Ends the loan once all the work that is now on your `CUstream`, or `cudaStream_t`, has ended.
@@ -271,12 +331,12 @@ impl Frame {
     /// The stream must be live, belong to the GPU's primary context, and not be in a graph capture.
     /// All work that reads this frame must be on it, or joined to it.
     pub unsafe fn finish_on(mut self, stream: *mut c_void) -> Result<()> {
-        let Allocator::Cuda(context) = self.loan.slots.allocator.clone() else {
+        let Some(context) = self.gpu().cloned() else {
             return Err(Error::settings(
                 "the CPU backend has no streams: use finish, or --backend cuda",
             ));
         };
-        self.switch_to(Some(LoanRecord::STREAM));
+        self.span(Some(LoanRecord::STREAM));
         let cancel_drain = self.loan.drain();
         let end_loan = move || {
             let slots = self.loan.slots.clone();
@@ -289,6 +349,51 @@ impl Frame {
             cancel_drain();
         }
         Ok(result?)
+    }
+
+    /// Ends the loan once the work that is now on CUDA's default stream has ended, and at once if
+    /// there is none.
+    #[doc(hidden)]
+    pub fn finish_on_default_stream(self) -> Result<()> {
+        if self.gpu().is_none_or(|gpu| cuda::is_default_stream_idle(gpu)) {
+            self.finish();
+            return Ok(());
+        }
+        // SAFETY: the default stream is always live, and cannot be captured. No safe code can
+        // read the frame on another stream.
+        unsafe { self.finish_on(std::ptr::null_mut()) }
+    }
+
+    /// Ends the loan once all the GPU work that the process has queued so far has ended. It is for
+    /// a frame that is being read on a stream which may no longer exist. This call does not wait.
+    #[doc(hidden)]
+    pub fn finish_on_every_stream(mut self) -> Result<()> {
+        let Some(gpu) = self.gpu().cloned() else {
+            self.finish();
+            return Ok(());
+        };
+        self.span(Some(LoanRecord::STREAM));
+        let cancel_drain = self.loan.drain();
+        // If the thread cannot start, the slot must stay out of use, since the work may still read it.
+        let frame = ManuallyDrop::new(self);
+        let spawned = sched::spawn("drain", move || {
+            // After a fault the wait fails, and no work is left either.
+            let _ = cuda::wait_for_all_work(&gpu);
+            drop(ManuallyDrop::into_inner(frame));
+        });
+        spawned.map(drop).inspect_err(|_| cancel_drain())
+    }
+
+    /// Whether the results were computed on a GPU. If not, device addresses are the host's.
+    pub fn is_on_gpu(&self) -> bool {
+        self.gpu().is_some()
+    }
+
+    fn gpu(&self) -> Option<&Arc<cuda::Context>> {
+        match &self.loan.slots.allocator {
+            Allocator::Cuda(context) => Some(context),
+            Allocator::Plain => None,
+        }
     }
 }
 

@@ -6,6 +6,8 @@ mod result_poller;
 mod results;
 
 pub use frame::Frame;
+#[cfg(feature = "publish")]
+pub(crate) use loan_timer::LoanTimer;
 pub use result_poller::Next;
 pub(crate) use result_poller::{Poll, ResultPoller};
 pub use results::{Corner, Stats, Tensor};

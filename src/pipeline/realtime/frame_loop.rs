@@ -62,6 +62,8 @@ struct AcquiredFrame {
     raw: RawSettings,
     /// Whether the level finder examined this frame before it was processed.
     was_sampled: bool,
+    /// How many earlier frames had results.
+    results_before: u64,
 }
 
 /// A fault, and the slot that it happened in.
@@ -88,7 +90,7 @@ impl<'a> FrameLoop<'a> {
         loop {
             // The record is cleared before the wait, where that adds nothing to the latency.
             let mut record = Record::default();
-            let Some(frame) = self.acquire(&mut last_arming) else { return Ok(()) };
+            let Some(frame) = self.acquire(&mut last_arming, &counters) else { return Ok(()) };
             match self.process(&frame, &mut record) {
                 Ok(Some(slot)) => self.publish(slot, &frame, &mut record),
                 Ok(None) => {}
@@ -109,7 +111,7 @@ impl<'a> FrameLoop<'a> {
     ///
     /// While there is no frame, the engine arms its next graph, and the arming's times are stored in
     /// `last_arming`.
-    fn acquire(&mut self, last_arming: &mut Option<ArmingTimes>) -> Option<AcquiredFrame> {
+    fn acquire(&mut self, last_arming: &mut Option<ArmingTimes>, counters: &FrameCounters) -> Option<AcquiredFrame> {
         while self.is_unpaced && self.has_backpressure() && !self.control.is_stopped() {
             std::thread::sleep(BACKPRESSURE_POLL_INTERVAL);
             // This wait is no part of any frame's usage.
@@ -137,7 +139,8 @@ impl<'a> FrameLoop<'a> {
             span::timed(sys::SAMPLING, || self.sample_frame(captured.number));
         }
         let raw = self.tuning.for_frame(captured.saved);
-        Some(AcquiredFrame { captured, idle_since, frame_wait, raw, was_sampled })
+        let results_before = counters.fates().processed();
+        Some(AcquiredFrame { captured, idle_since, frame_wait, raw, was_sampled, results_before })
     }
 
     /// Step 2. Claims a slot, and blocks until the engine has computed the frame's results into it.
@@ -299,7 +302,9 @@ impl AcquiredFrame {
     /// What the consumer is told of this frame, whose results took `latency`.
     fn meta(&self, latency: Nanos) -> FrameMeta {
         let CapturedFrame { number, sequence, complete_at, readout, .. } = self.captured;
-        FrameMeta { number, sequence, complete_at, readout, latency, gains: self.raw.gains }
+        let results_before = self.results_before;
+        let gains = self.raw.gains;
+        FrameMeta { number, sequence, results_before, complete_at, readout, latency, gains }
     }
 }
 

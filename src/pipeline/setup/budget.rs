@@ -41,7 +41,7 @@ impl Budget {
             SourceKind::Camera => camera::BUFFERS as usize * frame_bytes,
             SourceKind::Fed => frame_bytes,
             SourceKind::Synthetic => Scene::bytes(&layout.frame),
-            SourceKind::File | SourceKind::Pipe => 0,
+            SourceKind::File | SourceKind::Pipe | SourceKind::Monitor => 0,
         };
         let save_queue =
             if settings.saved_to.is_some() { Saver::queue_bytes(frame_bytes) } else { 0 };

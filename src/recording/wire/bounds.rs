@@ -36,6 +36,7 @@ pub(super) fn is_loan_bounded(loan: &LoanRecord) -> bool {
     end.is_some_and(|end| end <= MAX_NUMBER)
         && loan.number <= MAX_NUMBER
         && loan.untaken.is_none_or(|untaken| untaken <= MAX_NUMBER)
+        && loan.reader.is_none_or(|reader| reader.untaken_before <= MAX_NUMBER)
         && loan.spans.len() <= LoanRecord::MOST_SPANS
         && loan.spans.iter().all(|span| span.name.len() <= LoanRecord::LONGEST_NAME)
 }

@@ -31,7 +31,7 @@ struct WireUsualValue {
 
 /// Returns every measure for this key. A measure's number in the file is its index here, so add a
 /// new one at the end.
-fn measures(key: SpanKey) -> [Measure; 10] {
+fn measures(key: SpanKey) -> [Measure; 14] {
     let stage = key.stage.unwrap_or(0);
     [
         Measure::Latency,
@@ -44,12 +44,16 @@ fn measures(key: SpanKey) -> [Measure; 10] {
         Measure::HelperRunQueue,
         Measure::GpuHz,
         Measure::CpuLimitKhz,
+        Measure::SpanOnCpu(key),
+        Measure::SpanRunQueue(key),
+        Measure::SpanOffCpu(key),
+        Measure::SpanFaults(key),
     ]
 }
 
 fn key_of(measure: Measure) -> SpanKey {
     match measure {
-        Measure::Span(key) => key,
+        Measure::Span(key) | Measure::SpanOnCpu(key) | Measure::SpanRunQueue(key) | Measure::SpanOffCpu(key) | Measure::SpanFaults(key) => key,
         Measure::Queued(stage) | Measure::Ran(stage) => {
             SpanKey { stage: Some(stage), ..SpanKey::default() }
         }

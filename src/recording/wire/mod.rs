@@ -8,10 +8,12 @@
 mod bounds;
 mod circumstances;
 mod key;
+mod loan;
 mod record;
 
-use bounds::{all_bounded, bounded, is_json_bounded, is_loan_bounded};
+use bounds::{all_bounded, bounded, is_json_bounded};
 use circumstances::{WireBaseline, WireConditions};
+pub(crate) use loan::decode as decode_loan;
 use record::WireRecord;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,8 +21,9 @@ use serde_json::Value;
 
 use super::entry::{Checkpoint, Entry};
 use super::{framing, kind};
+use crate::base::span::{Activity, MAX_SPANS};
 use crate::diagnose::Circumstance;
-use crate::timing::{FrameCounters, Interval, LoanRecord, Record};
+use crate::timing::{FrameCounters, Interval, LoanRecord, Record, SpanUsage};
 
 /// A JSON payload with the index of its source as one more field.
 #[derive(Serialize, Deserialize)]
@@ -50,13 +53,22 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
         Entry::Circumstance(Circumstance::Stop(stop)) => {
             (kind::STOP, to_binary(&[stop.start, stop.end]))
         }
+        Entry::Circumstance(Circumstance::Activities(names)) => {
+            (kind::ACTIVITIES, to_binary(&(source, names)))
+        }
+        Entry::Circumstance(Circumstance::SpanUsage(usages)) => {
+            let words = |&(activity, usage): &(Activity, SpanUsage)| {
+                (activity, bytemuck::cast::<_, [u64; SpanUsage::WORDS]>(usage))
+            };
+            (kind::SPAN_USAGE, to_binary(&(source, Vec::from_iter(usages.iter().map(words)))))
+        }
         Entry::Record(record) => {
             // Each source has one frame thread, which has the same index in the header.
             let thread = source;
             let trailing_fields = (record.readout, record.driver_run_queue);
             (kind::RECORD, to_binary(&(source, thread, WireRecord::from(record), trailing_fields)))
         }
-        Entry::Loan(loan) => (kind::LOAN, to_binary(&(source, loan, loan.untaken))),
+        Entry::Loan(loan) => (kind::LOAN, to_binary(&(source, loan::encode(loan)))),
         Entry::Stall(body) => (kind::STALL, to_json(&WithSource { source, body })),
         Entry::CrashRecord(body) => (kind::CRASH_RECORD, to_json(&WithSource { source, body })),
         Entry::Aggregates(body) => (kind::AGGREGATES, to_json(&WithSource { source, body })),
@@ -75,7 +87,9 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
         kind::TOTALS => binary_with_source(payload, decode_totals),
         kind::BASELINE => binary_with_source(payload, decode_baseline),
         kind::RECORD => binary_with_source(payload, decode_record),
-        kind::LOAN => binary_with_source(payload, decode_loan),
+        kind::LOAN => binary_with_source(payload, |body| decode_loan(body).map(Entry::Loan)),
+        kind::ACTIVITIES => binary_with_source(payload, decode_activities),
+        kind::SPAN_USAGE => binary_with_source(payload, decode_span_usage),
         kind::STALL => json_with_source(payload, Entry::Stall),
         kind::CRASH_RECORD => json_with_source(payload, Entry::CrashRecord),
         kind::AGGREGATES => json_with_source(payload, Entry::Aggregates),
@@ -139,12 +153,25 @@ fn decode_record(body: &[u8]) -> Option<Entry> {
     }))
 }
 
-fn decode_loan(body: &[u8]) -> Option<Entry> {
-    let (loan, rest) = postcard::take_from_bytes(body).ok()?;
-    // An older recording ends before this field.
-    let untaken = from_binary(rest).flatten();
-    let loan = LoanRecord { untaken, ..loan };
-    is_loan_bounded(&loan).then_some(Entry::Loan(loan))
+fn decode_activities(body: &[u8]) -> Option<Entry> {
+    let names: Vec<String> = from_binary(body)?;
+    let is_bounded = names.len() <= MAX_SPANS + Activity::NAMES.len()
+        && names.iter().all(|name| name.len() <= LoanRecord::LONGEST_NAME);
+    is_bounded.then_some(Entry::Circumstance(Circumstance::Activities(names)))
+}
+
+fn decode_span_usage(body: &[u8]) -> Option<Entry> {
+    let mut usages = Vec::new();
+    for (activity, words) in from_binary::<Vec<(Activity, [u64; SpanUsage::WORDS])>>(body)? {
+        usages.push((activity, bytemuck::cast(all_bounded(words)?)));
+    }
+    (usages.len() <= MAX_SPANS).then_some(Entry::Circumstance(Circumstance::SpanUsage(usages)))
+}
+
+/// Encodes a loan's record as a recording stores it. A reader sends its reports in this form.
+#[cfg(feature = "publish")]
+pub(crate) fn encode_loan(loan: &LoanRecord) -> Vec<u8> {
+    to_binary(&loan::encode(loan))
 }
 
 fn to_binary(value: &impl Serialize) -> Vec<u8> {

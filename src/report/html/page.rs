@@ -44,6 +44,7 @@ fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     let SourceInfo { name, width, height, format, .. } = &summary.info.source;
     let subject = match summary.process {
         Some(_) => name.clone(),
+        None if summary.info.is_own_loop() => name.clone(),
         None => format!("{name}, {width}x{height} {format}"),
     };
     write_headline(f, summary, &subject)?;
@@ -69,7 +70,10 @@ fn write_headline(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::R
     writeln!(f, r#"<h1 class="{class}">{}</h1>"#, Escaped(&summary.verdict.text))?;
 
     let duration = Micros(summary.duration_us);
-    let run = format!("{subject} for {duration}, on {} ({})", info.backend, info.submit);
+    let mut run = format!("{subject} for {duration}");
+    if !info.is_own_loop() {
+        run += &format!(", on {} ({})", info.backend, info.submit);
+    }
     writeln!(f, r#"<p class="faint">{}</p>"#, Escaped(run))?;
     for note in text::notes(summary) {
         writeln!(f, r#"<p class="note"><b>{}</b> {}</p>"#, note.label, Escaped(note.text))?;
@@ -124,7 +128,8 @@ fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
 }
 
 fn write_times(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    writeln!(f, "<h2>Calls, waits and kernels</h2>")?;
+    let heading = if summary.info.is_own_loop() { "Spans" } else { "Calls, waits and kernels" };
+    writeln!(f, "<h2>{heading}</h2>")?;
     writeln!(f, r#"<table class="times">"#)?;
     writeln!(f, "<tr><th><th>p50<th>p90<th>p99<th>p99.9<th>p99.99<th>max")?;
     write_times_row(f, "latency", summary.times.latency_us)?;

@@ -15,6 +15,9 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::RunQueue { waited_us, cpu: Some(cpu), .. } => {
             format!("{} on the run queue of CPU {cpu}", Micros(waited_us))
         }
+        Evidence::RunQueue { waited_us, .. } if info.is_own_loop() => {
+            format!("the thread spent {} on the run queue", Micros(waited_us))
+        }
         Evidence::RunQueue { waited_us, .. } => {
             format!("a branch's thread spent {} on the run queue", Micros(waited_us))
         }
@@ -133,8 +136,29 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::ConsumerPageFaults { minor, major } => {
             format!("the consumer's page faults: {major} major, {minor} minor")
         }
+        Evidence::ReaderGone { frames } => {
+            format!("results that came after a reader had hung or died: {frames}")
+        }
+        Evidence::GarbageCollection { for_us } => {
+            format!("garbage collection held the thread up for {}", Micros(for_us))
+        }
+        Evidence::Computed { by_us } => format!("{} on the CPU", time_beyond_usual(blame, by_us)),
+        Evidence::Slept { by_us, .. } => format!("{} asleep", time_beyond_usual(blame, by_us)),
+        Evidence::HandedOver { by_us } => {
+            format!("{} on the way from one thread to another", time_beyond_usual(blame, by_us))
+        }
+        Evidence::Stale { by_us } => {
+            format!("{} between its capture and its start", time_beyond_usual(blame, by_us))
+        }
+        Evidence::MarkedFailed => "the program's own work on the frame failed".into(),
         Evidence::GivenUp { after_us } => format!("it had not ended after {}", Micros(after_us)),
     }
+}
+
+/// Returns "8 ms more", or "8 ms" where the whole time counts.
+fn time_beyond_usual(blame: &Blame, us: f64) -> String {
+    let is_whole = blame.is_steady || blame.usual.is_none();
+    format!("{}{}", Micros(us), if is_whole { "" } else { " more" })
 }
 
 /// Returns a clause such as ", at 85 °C", or nothing if the temperature is not known.

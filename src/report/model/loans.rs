@@ -19,6 +19,13 @@ pub(crate) struct LoanSummary {
     /// them. `None` in recordings of release 1, which did not count them.
     pub(crate) not_taken: Option<u64>,
     pub(crate) spans: Vec<NamedTimes>,
+    /// The frames that kept their own deadline, and missed only this one.
+    #[serde(skip)]
+    pub(crate) further_misses: u64,
+    #[serde(skip)]
+    pub(crate) longest_miss_run: u64,
+    #[serde(skip)]
+    is_only_of_readers: bool,
 }
 
 impl LoanSummary {
@@ -28,12 +35,18 @@ impl LoanSummary {
             return None;
         }
         let finished = loans.end_to_end.figures().count;
+        if finished == 0 && info.measures_only_readers {
+            return None;
+        }
         Some(Self {
             deadline_us: micros(info.loan_deadline()),
             on_time: finished.saturating_sub(loans.late),
             late: loans.late,
             unfinished: frames.processed().saturating_sub(finished),
-            not_taken: loans.untaken,
+            not_taken: loans.all_untaken(),
+            further_misses: loans.further_misses(frames.late),
+            longest_miss_run: loans.longest_miss_run,
+            is_only_of_readers: !loans.is_consumer_measured(info),
             spans: loans.spans.iter().map(|(name, times)| NamedTimes::new(name, times)).collect(),
         })
     }
@@ -45,6 +58,8 @@ impl LoanSummary {
             late: self.late.saturating_add(other.late),
             unfinished: self.unfinished.saturating_add(other.unfinished),
             not_taken: self.not_taken.zip(other.not_taken).map(|(a, b)| a.saturating_add(b)),
+            further_misses: self.further_misses.saturating_add(other.further_misses),
+            longest_miss_run: self.longest_miss_run.max(other.longest_miss_run),
             ..self
         }
     }
@@ -68,7 +83,9 @@ impl LoanSummary {
         };
         let not_taken = self.not_taken.unwrap_or(0);
         let not_finished = self.unfinished.saturating_sub(not_taken);
-        for (count, state) in [(not_taken, "never taken"), (not_finished, "not finished")] {
+        // A reader is not expected to take the frames that came before it did, or after it left.
+        let rest = if self.is_only_of_readers { "not measured" } else { "not finished" };
+        for (count, state) in [(not_taken, "never taken"), (not_finished, rest)] {
             if count > 0 {
                 let verb = was_or_were(count);
                 sentence += &format!("; {count} more {verb} {state}");

@@ -9,7 +9,7 @@ use super::summary::Summary;
 use super::times::{ExactMaxima, NamedTimes, Times};
 use super::verdict::{RunFacts, Verdict};
 use crate::diagnose::WORST_FRAMES;
-use crate::timing::Distribution;
+use crate::timing::{Distribution, Readers};
 
 /// Returns the summary of all `sources` together. Its settings are those of the first source.
 pub(super) fn merge(sources: &[Summary]) -> Summary {
@@ -30,6 +30,7 @@ pub(super) fn merge(sources: &[Summary]) -> Summary {
     all.records_dropped = sum(|source| source.records_dropped);
     all.gaps = sources.iter().filter_map(|source| source.gaps.clone()).reduce(GapSummary::merge);
     all.loans = sources.iter().filter_map(|source| source.loans.clone()).reduce(LoanSummary::merge);
+    all.readers = sources.iter().filter_map(|source| source.readers).reduce(merge_readers);
     all.sources = sources.iter().flat_map(|source| source.sources.clone()).collect();
 
     all.times = merge_times(sources);
@@ -54,6 +55,7 @@ fn merge_verdicts(sources: &[Summary], all: &Summary) -> Verdict {
         frames: all.frames,
         loans: all.loans.as_ref(),
         gaps: all.gaps.as_ref(),
+        readers: all.readers,
         has_failed: all.has_failed,
         is_cut_short,
     };
@@ -83,6 +85,15 @@ fn labelled(sources: &[Summary], messages_of: fn(&Summary) -> &[String]) -> Vec<
 
 fn longest(sources: &[Summary], time_of: fn(&Summary) -> Option<f64>) -> Option<f64> {
     sources.iter().filter_map(time_of).reduce(f64::max)
+}
+
+fn merge_readers(a: Readers, b: Readers) -> Readers {
+    Readers {
+        // The verdict tells by this how often one frame may count.
+        measured: a.measured.max(b.measured),
+        not_measured: a.not_measured.saturating_add(b.not_measured),
+        left_behind: a.left_behind.saturating_add(b.left_behind),
+    }
 }
 
 fn merge_times(sources: &[Summary]) -> Times {

@@ -6,6 +6,9 @@ use crate::timing::{Assumption, RunInfo, SourceKind, Timestamp};
 pub(super) fn unmeasured(info: &RunInfo, start_up_pause: Option<Nanos>) -> Vec<String> {
     let source = &info.source;
     let mut notes = Vec::new();
+    if info.is_own_loop() && info.period().is_none() {
+        notes.push("no rate was stated, so the time between frames is not measured".into());
+    }
     if source.kind() == SourceKind::Pipe {
         notes.push(
             "a frame is timed from when it was read: any time that it spent queued in the pipe, or \

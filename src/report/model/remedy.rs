@@ -18,6 +18,11 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
     use Evidence::*;
     let is_waking = blame.key().activity == Activity::WAKING;
     let is_other_than_jetson = info.board.as_ref().is_some_and(|board| !board.is_jetson);
+    if info.is_own_loop()
+        && let Some(text) = for_an_own_loop(blame)
+    {
+        return text.into();
+    }
     let Some(evidence) = blame.evidence else { return for_an_unknown_cause(blame, info).into() };
     let text = match evidence {
         RunQueue { cpu, .. } => return for_preemption(info, cpu),
@@ -87,6 +92,16 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         ConsumerPageFaults { .. } => {
             "Have the consumer allocate and touch its memory before the run"
         }
+        ReaderGone { .. } => "Look at that reader's log, and have it close its connection when it ends",
+        GarbageCollection { .. } => {
+            "Call gc.freeze() after the set-up, or switch the collector off and run it when there \
+             is time"
+        }
+        Computed { .. } => "Profile that span. A wait for the GPU counts too, if it spins",
+        Slept { .. } => "Find what it waits for: a camera, a disk, the network, a lock or the GPU",
+        HandedOver { .. } => "Shorten the queue between the threads, or speed the later one up",
+        Stale { .. } => "Look for a queue between the camera and the loop, and drop its old frames",
+        MarkedFailed => "See the program's own error",
         FirstFrame { .. } => "It happens once: allow for it with --max-missed 1",
         GivenUp { .. } => {
             "Look for the driver's messages in `sudo dmesg`; if the work is only slow, raise \
@@ -94,6 +109,24 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         }
     };
     text.into()
+}
+
+/// Returns the remedy for a monitored loop, where the usual one names an option of the pipeline.
+fn for_an_own_loop(blame: &Blame) -> Option<&'static str> {
+    use Evidence::*;
+    Some(match blame.evidence {
+        None if blame.key().activity == Activity::SOURCE => {
+            "Put all of the loop's work inside the frame, so that it can be named"
+        }
+        None => "Divide that span into shorter ones, each on one thread",
+        Some(RunQueue { .. } | Away { preemptions: 1.., .. }) => {
+            "Give the thread a real-time priority with `chrt`, or a CPU of its own with `taskset`"
+        }
+        Some(PageFaults { .. }) => "Allocate and touch that memory before the loop, and reuse it",
+        Some(Overrun { .. }) => "Shorten the frames before it, or take only the camera's newest frame",
+        Some(GivenUp { .. }) => "Find what it waits for; if it is only slow, raise --hang-limit",
+        Some(_) => return None,
+    })
 }
 
 fn for_an_unknown_cause(blame: &Blame, info: &RunInfo) -> &'static str {
@@ -144,6 +177,7 @@ fn for_a_late_source(evidence: Evidence, info: &RunInfo) -> &'static str {
         SourceKind::Camera => CHECK_THE_CAMERA,
         SourceKind::Synthetic => "Free a CPU for the thread that draws the scene, or lower --fps",
         SourceKind::File => "Play the file from a faster disk, or from /dev/shm",
+        SourceKind::Monitor => "Find what holds the loop up",
         SourceKind::Fed if is_only_late => "Feed each frame sooner after its capture",
         SourceKind::Fed => {
             "Find what holds up the feeding thread or its camera; if it pauses by design, mark the \
@@ -225,7 +259,7 @@ fn for_a_slow_stage(blame: &Blame, info: &RunInfo) -> String {
             let less_input = match info.source.kind() {
                 SourceKind::Camera => "a smaller or slower mode that `steadyframe cameras` lists",
                 SourceKind::Synthetic | SourceKind::File => "a lower --fps",
-                SourceKind::Pipe | SourceKind::Fed => "smaller or fewer frames from their producer",
+                SourceKind::Pipe | SourceKind::Fed | SourceKind::Monitor => "smaller or fewer frames from their producer",
             };
             let fewer_branches = if has_several_branches { ", fewer --branches" } else { "" };
             format!("Try a smaller picture with --crop{fewer_branches}, or {less_input}")

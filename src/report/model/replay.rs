@@ -71,6 +71,8 @@ pub(crate) fn replay<E: From<Error>>(
         damage_before_last_entry = reader.damaged_blocks;
     }
 
+    // A monitored loop's span names have been added since the header.
+    let infos: Vec<_> = analyses.each.iter().map(|analysis| analysis.info.clone()).collect();
     let states = sources.into_iter().zip(&infos).map(|(source, info)| {
         // Damage after a clean end has cost nothing, so it is not reported.
         let damaged_blocks =

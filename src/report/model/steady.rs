@@ -29,6 +29,9 @@ pub(super) fn late_source(info: &RunInfo, statistics: &Statistics) -> Option<Str
 
 /// Returns why the pipeline would be too slow even for frames that came evenly and on time.
 pub(super) fn slow_pipeline(info: &RunInfo, statistics: &Statistics) -> Option<String> {
+    if info.is_own_loop() {
+        return slow_loop(info, statistics);
+    }
     let processing = statistics.processing.figures().p50?;
     let own_latency = own_latency_us(info, statistics)?;
     let problem = match info.period() {
@@ -55,6 +58,23 @@ pub(super) fn slow_pipeline(info: &RunInfo, statistics: &Statistics) -> Option<S
         "{problem}. Its longest stage is {}, with {}: give it less work or more time",
         longest.name,
         Micros(longest.median_us)
+    ))
+}
+
+/// Returns why even the usual frame of a monitored loop is late.
+fn slow_loop(info: &RunInfo, statistics: &Statistics) -> Option<String> {
+    let latency = statistics.latency.figures().p50.filter(|&us| us > micros(info.deadline))?;
+    // A span that few frames have is no part of the usual one.
+    let frames = statistics.latency.figures().count;
+    let common = statistics.spans.iter().filter(|(_, times)| times.figures().count > frames / 2);
+    let medians = common.filter_map(|(key, times)| Some((key, times.figures().p50?)));
+    let (&longest, median_us) = medians.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    Some(format!(
+        "the usual frame takes {}, which is past the deadline. Its longest span is {}, with {}: \
+         give it less work or more time",
+        Micros(latency),
+        info.span_name(longest),
+        Micros(median_us)
     ))
 }
 

@@ -37,10 +37,14 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
     for finding in analysis.last_findings(end.hang, end.tail) {
         analysis.add(&finding);
     }
-    if analysis.aggregates.loans.are_measured(&info) {
-        // The newest results are still on offer at the end, so they do not count as untaken.
-        let newest_frame = frames.total.saturating_sub(1);
-        analysis.aggregates.loans.observe_untaken(end.untaken, newest_frame, end.at);
+    // The newest results are still on offer at the end, so they do not count as untaken.
+    let newest_frame = frames.total.saturating_sub(1);
+    let loans = &mut analysis.aggregates.loans;
+    if loans.is_consumer_measured(&info) {
+        loans.observe_untaken(end.untaken, newest_frame, end.at);
+    }
+    if let Some(readers) = end.readers.filter(|readers| readers.left_behind > 0) {
+        loans.observe_reader_gone(readers.left_behind, newest_frame, end.at);
     }
     let aggregates = analysis.finish();
 
@@ -53,7 +57,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
     let is_cut_short = recording.as_ref().is_some_and(|recording| !recording.ended_cleanly);
     let has_failed = end.error.is_some() || is_cut_short;
     let facts =
-        RunFacts { frames, loans: loans.as_ref(), gaps: gaps.as_ref(), has_failed, is_cut_short };
+        RunFacts { frames, loans: loans.as_ref(), gaps: gaps.as_ref(), readers: end.readers, has_failed, is_cut_short };
     let incidents_omitted =
         aggregates.incidents.omitted().saturating_add(aggregates.loans.incidents.omitted());
 
@@ -82,6 +86,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
         gaps,
         times: Times::of(&[(&info, &aggregates)], maxima),
         loans,
+        readers: end.readers,
         sources: Vec::new(),
         spans: NamedTimes::of_spans(&info, &aggregates.statistics),
         kernels: NamedTimes::of_kernels(&info, &aggregates.statistics),

@@ -15,7 +15,7 @@ use super::verdict::Verdict;
 use crate::base::time::{Nanos, micros};
 use crate::diagnose::Aggregates;
 use crate::timing::{
-    Board, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, RunInfo, Scheduling, SourceInfo,
+    Board, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, Readers, RunInfo, Scheduling, SourceInfo,
     WarmUp, Work,
 };
 
@@ -53,6 +53,8 @@ pub(crate) struct Summary {
     #[serde(flatten)]
     pub(crate) times: Times,
     pub(crate) loans: Option<LoanSummary>,
+    /// `None` unless the results were published.
+    pub(super) readers: Option<Readers>,
     pub(crate) sources: Vec<SourceSummary>,
     pub(crate) spans: Vec<NamedTimes>,
     pub(crate) kernels: Vec<NamedTimes>,
@@ -107,6 +109,7 @@ pub(crate) struct SourceSummary {
     #[serde(flatten)]
     times: Times,
     loans: Option<LoanSummary>,
+    readers: Option<Readers>,
     pub(crate) skew_us: Option<Skew>,
     spans: Vec<NamedTimes>,
     kernels: Vec<NamedTimes>,
@@ -128,6 +131,7 @@ impl SourceSummary {
             gaps: summary.gaps.clone(),
             times: summary.times,
             loans: summary.loans.clone(),
+            readers: summary.readers,
             skew_us: Skew::of(&summary.aggregates),
             spans: summary.spans.clone(),
             kernels: summary.kernels.clone(),

@@ -6,10 +6,10 @@ use super::causes::{self, RankedCause};
 use super::gaps::GapSummary;
 use super::loans::LoanSummary;
 use super::steady;
-use crate::base::plural::count_of;
+use crate::base::plural::{count_of, was_or_were};
 use crate::base::time::Micros;
 use crate::diagnose::Aggregates;
-use crate::timing::{Fates, RunInfo};
+use crate::timing::{Fates, Readers, RunInfo};
 
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct Verdict {
@@ -26,6 +26,7 @@ pub(super) struct RunFacts<'a> {
     pub(super) frames: Fates,
     pub(super) loans: Option<&'a LoanSummary>,
     pub(super) gaps: Option<&'a GapSummary>,
+    pub(super) readers: Option<Readers>,
     pub(super) has_failed: bool,
     /// Whether the recording has no end, in which case its last frames may be missing.
     pub(super) is_cut_short: bool,
@@ -66,11 +67,14 @@ impl Verdict {
         if let Some(loans) = facts.loans.filter(|loans| loans.missed() == 0) {
             sentences.push(loans.sentence(only_source.is_some()));
         }
+        sentences.extend(facts.readers.and_then(readers_sentence));
         if let Some(gaps) = facts.gaps {
             sentences.push(gaps.sentence());
         }
         if steadily_late.is_some() {
-            sentences.push("The pipeline is steadily too slow.".into());
+            let is_own_loop = only_source.is_some_and(RunInfo::is_own_loop);
+            let subject = if is_own_loop { "loop" } else { "pipeline" };
+            sentences.push(format!("The {subject} is steadily too slow."));
         }
         Self { text: sentences.join(" "), steadily_late, causes }
     }
@@ -98,6 +102,20 @@ impl Verdict {
     pub(super) fn add_sentence(&mut self, sentence: &str) {
         self.text.push(' ');
         self.text.push_str(sentence);
+    }
+}
+
+/// Says which readers the verdict leaves out, or that it counts a frame more than once.
+fn readers_sentence(readers: Readers) -> Option<String> {
+    match (readers.measured, readers.not_measured) {
+        (0, _) => Some("Readers in other processes were not measured: none reported.".into()),
+        (1, 0) => None,
+        (measured, 0) => Some(format!("A frame counts for each of {measured} readers that had it.")),
+        (_, silent) => Some(format!(
+            "{} did not report, and {} not measured.",
+            count_of(silent, "other reader"),
+            was_or_were(silent)
+        )),
     }
 }
 

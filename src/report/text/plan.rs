@@ -31,6 +31,10 @@ pub(super) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
         write_line(f, "process", process)?;
         return write_machine(f, &info.machine);
     }
+    if info.is_own_loop() {
+        write_own_loop(f, info)?;
+        return write_machine(f, &info.machine);
+    }
     let source = &info.source;
     write_source(f, info)?;
     write_colour(f, source)?;
@@ -88,6 +92,15 @@ fn write_source(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
         "source",
         format!("{name}: {width}x{height} {format} {pace}, deadline {deadline}"),
     )
+}
+
+fn write_own_loop(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
+    let SourceInfo { name, fps, .. } = &info.source;
+    let pace = match info.period() {
+        Some(_) => format!("at {} fps", (fps * 1e3).round() / 1e3),
+        None => "with no stated rate".into(),
+    };
+    write_line(f, "monitor", format!("{name} {pace}, deadline {}", Micros::of(info.deadline)))
 }
 
 fn write_colour(f: &mut Formatter, source: &SourceInfo) -> fmt::Result {

@@ -21,7 +21,8 @@ pub(super) fn write_table(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     }
     write_row(f, "processing", times.processing_us)?;
 
-    write_group(f, "calls and waits", spans_to_show(summary))?;
+    let spans_heading = if summary.info.is_own_loop() { "spans" } else { "calls and waits" };
+    write_group(f, spans_heading, spans_to_show(summary))?;
     let stages_heading = if summary.info.backend == "cpu" { "stages" } else { "kernels" };
     write_group(f, stages_heading, &summary.kernels)?;
     if let Some(loans) = &summary.loans {

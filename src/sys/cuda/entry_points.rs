@@ -55,6 +55,7 @@ macro_rules! with_entry_points {
             cuStreamCreateWithPriority(stream: *mut CUstream, flags: c_uint, priority: c_int);
             cuStreamDestroy in ["cuStreamDestroy_v2"] (stream: CUstream);
             cuStreamSynchronize(stream: CUstream);
+            cuCtxSynchronize();
             cuStreamQuery(stream: CUstream);
             cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
             cuEventCreate(event: *mut CUevent, flags: c_uint);

@@ -232,3 +232,15 @@ pub(crate) unsafe fn after_work_on<F: FnOnce() + Send + 'static>(
     context
         .enter(|cuda| unsafe { cuda.cuLaunchHostFunc(stream.cast(), call::<F>, callback.cast()) })
 }
+
+/// Returns whether all the work on the default stream is known to have ended.
+pub(crate) fn is_default_stream_idle(context: &Context) -> bool {
+    // SAFETY: null is the default stream, which always exists.
+    context.enter(|cuda| unsafe { cuda.cuStreamQuery(null_mut()) }).is_ok()
+}
+
+/// Blocks until the work that is now on any of the context's streams has ended.
+pub(crate) fn wait_for_all_work(context: &Context) -> Result<(), CallError> {
+    // SAFETY: the call has no arguments.
+    context.enter(|cuda| unsafe { cuda.cuCtxSynchronize() })
+}

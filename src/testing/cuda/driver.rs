@@ -140,6 +140,7 @@ calls! {
         }
         return script.state().kernel_result
     }
+    cuCtxSynchronize() {}
     cuStreamQuery(stream: usize) [script.name(stream)] {
         let state = script.state();
         return if state.is_queued { NOT_READY } else { state.kernel_result }

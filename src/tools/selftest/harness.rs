@@ -166,11 +166,11 @@ impl<E: Engine> Harness<E> {
         unsafe {
             let mut luma = Vec::new();
             if routing.writes_luma {
-                luma = slot.copy_picture(0, geometry.plane_bytes())?;
+                luma = slot.read_picture(0, geometry.plane_bytes())?.into();
             }
             let mut rgb = Vec::new();
             if routing.writes_rgb {
-                rgb = slot.copy_picture(geometry.rgb_offset as usize, geometry.rgb_bytes())?;
+                rgb = slot.read_picture(geometry.rgb_offset as usize, geometry.rgb_bytes())?.into();
             }
             let mut branches = Vec::new();
             for region in &self.layout.regions {
