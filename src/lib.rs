@@ -25,6 +25,8 @@
 //! # Ok::<(), steadyframe::Error>(())
 //! ```
 //!
+//! A [`Monitor`] gives the same report to a loop that uses none of this pipeline.
+//!
 //! The library logs through the `log` crate. It never exits the process, sets its environment or
 //! handles its signals.
 
@@ -57,6 +59,7 @@ pub use image::{
     ChannelOrder, Filter, Fit, Flip, Gamma, Letterbox, Matrix, Padding, PixelFormat, Range,
     TensorLayout, TensorMemory, TensorSpec, TensorType,
 };
+pub use monitor::{Monitor, MonitorBuilder, MonitoredFrame};
 #[cfg(feature = "flags")]
 #[doc(hidden)]
 pub use options::release_1 as flags;

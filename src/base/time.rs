@@ -3,6 +3,8 @@
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
+use super::error::{Error, Result};
+
 /// A moment on `CLOCK_MONOTONIC`, or a duration, in nanoseconds.
 pub(crate) type Nanos = u64;
 
@@ -98,6 +100,25 @@ pub(crate) fn unix_offset() -> i64 {
 /// to a moment cannot overflow.
 pub(crate) fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().min(1 << 62) as Nanos
+}
+
+/// Returns a frame's time that a user has given, unless it cannot be on `CLOCK_MONOTONIC`.
+pub(crate) fn checked_frame_time(given: Duration) -> Result<Nanos> {
+    // A time that lies further in the past must be from another clock.
+    const MAX_AGE: Nanos = 60 * SECOND;
+    // A time may lie this far in the future, and is then taken as now.
+    const MAX_CLOCK_ERROR: Nanos = SECOND;
+
+    let now = now();
+    let given = nanos(given);
+    if given > now + MAX_CLOCK_ERROR || now > given + MAX_AGE {
+        return Err(Error::input(format!(
+            "the frame's time is {} s, but CLOCK_MONOTONIC stands at {} s: convert it to that clock, or give none",
+            given / SECOND,
+            now / SECOND
+        )));
+    }
+    Ok(given.min(now))
 }
 
 pub(crate) fn micros(time: Nanos) -> f64 {

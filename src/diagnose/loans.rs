@@ -94,12 +94,12 @@ impl Loans {
 
     /// Returns whether the run checked its loans against a deadline at all.
     pub(crate) fn are_measured(&self, info: &RunInfo) -> bool {
-        info.end_to_end_deadline.is_some() || self.end_to_end.figures().count > 0
+        info.end_to_end_deadline.is_some() || self.end_to_end.count() > 0
     }
 
     /// Returns whether the loans to the consumer in the run's own process are measured.
     pub(crate) fn is_consumer_measured(&self, info: &RunInfo) -> bool {
-        info.measures_every_loan() || self.end_to_end.figures().count > self.readers.loans
+        info.measures_every_loan() || self.end_to_end.count() > self.readers.loans
     }
 
     /// Returns how many results were never taken, or `None` if the run did not count them.

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::context::Context;
-use super::{Blame, Evidence, Finding, Trouble};
+use super::{Blame, Evidence, Finding, Trouble, rules};
 use crate::base::span::{Activity, Span};
 use crate::base::time::micros;
 use crate::timing::{FrameCounters, Gap, Interval, Measure, RunInfo};
@@ -95,6 +95,12 @@ fn hang_finding(frame: u64, call: Span, context: &Context) -> Finding {
 
 fn blame_tail(tail: Tail, info: &RunInfo, context: &Context) -> Blame {
     let Tail { frames, time, reason, .. } = tail;
+    // A monitored loop sends no more frames while it hangs in one that has been given up.
+    if let Some((record, usages)) = &context.previous_frame
+        && let Some(span) = rules::stuck_span(record, usages)
+    {
+        return hang_finding(record.number, span, context).blame;
+    }
     let stop = context.stop;
     let for_us = micros(time.length());
     let evidence = match reason {

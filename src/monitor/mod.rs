@@ -9,6 +9,7 @@
 //!
 //! Nothing here knows the pipeline. A loop takes part by pushing its records into a
 //! [`records::ring`], keeping a [`SourceState`] up to date, and implementing [`MonitoredSource`].
+//! `own_loop` does that for a user's loop, as the public [`Monitor`].
 
 pub(crate) mod analyzer;
 mod crash;
@@ -16,6 +17,8 @@ mod failure;
 pub(crate) mod limits;
 pub(crate) mod logger;
 mod monitored_source;
+mod own_loop;
+mod progress;
 mod recorder;
 pub(crate) mod records;
 mod source_monitor;
@@ -29,6 +32,8 @@ pub(crate) mod watchdog;
 pub use crash::CrashNote;
 pub use failure::Failure;
 pub(crate) use monitored_source::{MonitoredSource, SourceEnd};
+pub use own_loop::{Monitor, MonitorBuilder, MonitoredFrame};
+pub use progress::Progress;
 pub(crate) use recorder::Recorder;
 pub(crate) use source_monitor::{SourceInputs, SourceMonitor};
 pub(crate) use source_state::{Ending, PanicGuard, SourceState, panic_error};

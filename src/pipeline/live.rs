@@ -9,11 +9,11 @@ use super::runtime::Runtime;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::plural::count_of;
 use crate::base::time::{self, Nanos};
-use crate::monitor::{CrashNote, Failure};
+use crate::monitor::{CrashNote, Failure, Progress};
 use crate::plan::Layout;
 use crate::report::{self, Metrics, Report};
 use crate::source::Feeder;
-use crate::timing::{Fates, FrameCounters, RunInfo};
+use crate::timing::RunInfo;
 
 /// A pipeline that is set up and warmed up, and has yet to take a frame.
 #[must_use]
@@ -32,21 +32,6 @@ pub struct Live {
 /// as text for people.
 #[derive(Clone, Debug)]
 pub struct Plan(Vec<Arc<RunInfo>>);
-
-/// The counts and latencies of a run so far.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Progress {
-    /// How many frames were on time, late, skipped and so on.
-    pub frames: Fates,
-    /// The latency of the last frame that was processed. With several sources it is the longest
-    /// among their last frames.
-    pub last_latency: Duration,
-    /// The longest latency so far.
-    pub max_latency: Duration,
-    /// How many sources an error or a hang has ended. The others go on.
-    pub failed_sources: usize,
-}
 
 impl Ready {
     pub(super) fn new(runtime: Runtime) -> Self {
@@ -188,16 +173,7 @@ impl Live {
 
     /// Returns the counts and latencies so far. Asking costs the frame thread nothing.
     pub fn progress(&self) -> Progress {
-        let sources = &self.runtime.sources;
-        let counters = || sources.iter().map(|source| source.state.watched.counters.read());
-        let longest = |latency_of: fn(FrameCounters) -> Nanos| {
-            Duration::from_nanos(counters().map(latency_of).max().unwrap_or(0))
-        };
-        let last_latency = longest(|counters| counters.last_latency);
-        let max_latency = longest(|counters| counters.max_latency);
-        let failed_sources = sources.iter().filter(|source| source.state.has_failed()).count();
-        let frames = counters().map(|counters| counters.fates()).sum();
-        Progress { frames, last_latency, max_latency, failed_sources }
+        Progress::of(self.runtime.sources.iter().map(|source| &*source.state))
     }
 
     /// Ends the run and returns its report. Frames that the consumer holds stay valid.

@@ -32,10 +32,10 @@ mod tests;
 
 pub use builder::Pipeline;
 pub use consumer::{Corner, Frame, Next, Stats, Tensor};
-pub use live::{Live, Plan, Progress, Ready};
+pub use live::{Live, Plan, Ready};
 pub use realtime::Overdue;
 #[cfg(feature = "bench")]
 pub(crate) use realtime::overhead;
 pub(crate) use setup::Hooks;
 
-pub use crate::monitor::{CrashNote, Failure};
+pub use crate::monitor::{CrashNote, Failure, Progress};

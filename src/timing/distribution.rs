@@ -78,6 +78,10 @@ impl Distribution {
     }
 
     /// Adds all samples of `other`.
+    pub(crate) fn count(&self) -> u64 {
+        self.histogram.len()
+    }
+
     pub(crate) fn join(&mut self, other: &Self) {
         let _ = self.histogram.add(&other.histogram);
         self.max = self.max.max(other.max);

@@ -22,6 +22,7 @@ mod throttling;
 
 pub(super) use case::Case;
 use case::Delay;
+pub(super) use own_loop::stuck_span;
 
 use super::{Blame, Evidence};
 use crate::base::span::{Activity, Span};

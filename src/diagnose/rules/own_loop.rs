@@ -3,7 +3,7 @@
 use super::case::{Case, Delay};
 use super::{host, throttling};
 use crate::base::span::{Activity, Span};
-use crate::base::time::{Nanos, micros};
+use crate::base::time::{MILLISECOND, Nanos, micros};
 use crate::diagnose::evidence::minor_fault_time_within;
 use crate::diagnose::{Blame, Evidence};
 use crate::timing::{Measure, Outcome, Record, SpanUsage};
@@ -42,13 +42,15 @@ pub(super) fn blame_latency(case: &Case) -> Blame {
 /// Blames the span that was given up, or else the slowest span of a frame that the program failed.
 fn blame_failure(case: &Case) -> Blame {
     let usages = &case.context.span_usage;
-    for &span in case.record.spans.as_slice() {
-        let stuck = usage_of(span, usages).stuck;
-        if stuck > 0 {
-            return case.blame(span, Some(Evidence::GivenUp { after_us: micros(stuck) }));
-        }
+    if let Some(span) = stuck_span(case.record, usages) {
+        return explain(case, Delay::new(span, case.baseline(), false), usages);
     }
     Blame { evidence: Some(Evidence::MarkedFailed), is_steady: false, ..blame_latency(case) }
+}
+
+/// Returns the span in which a frame was given up, if it was.
+pub(in crate::diagnose) fn stuck_span(record: &Record, usages: &Usages) -> Option<Span> {
+    record.spans.as_slice().iter().copied().find(|&span| usage_of(span, usages).stuck > 0)
 }
 
 /// Explains why no frame began when one was due: by the previous frame, or by the time since.
@@ -68,7 +70,7 @@ fn blame_gap(case: &Case) -> Blame {
             previous.done_at <= record.dequeued_at && length > period.max(between.took);
         let is_steady = was_in_the_way && is_usually_over(case, previous, period);
         let missed_time = period.saturating_mul(record.gap.frames());
-        let least_excess = (missed_time / 2).max(between.took.saturating_sub(period));
+        let least_excess = missed_time.max(between.took) / 2;
         if let Some(delay) = largest_delay(case, spans, is_steady)
             && (was_in_the_way || delay.excess >= least_excess)
         {
@@ -107,6 +109,9 @@ fn explain(case: &Case, delay: Delay, usages: &Usages) -> Blame {
 /// lock, and also runs for minor faults or its own collection, so those rules come first.
 fn evidence(case: &Case, delay: Delay, usage: &SpanUsage) -> Option<Evidence> {
     let key = delay.span.key;
+    if usage.stuck > 0 {
+        return Some(Evidence::GivenUp { after_us: micros(usage.stuck) });
+    }
     if let Some(stopped) = host::stopped(case, delay) {
         return Some(stopped);
     }
@@ -151,7 +156,7 @@ fn evidence(case: &Case, delay: Delay, usage: &SpanUsage) -> Option<Evidence> {
 /// The length of a major fault is not measured. It is taken to explain a sleep that is no longer
 /// than a slow disk needs for that many faults.
 fn is_paging_in(delay: Delay, major_faults: u64, off_cpu: Nanos) -> bool {
-    const SLOWEST_READ: Nanos = 20_000_000;
+    const SLOWEST_READ: Nanos = 20 * MILLISECOND;
     delay.is_explained_by(off_cpu.min(major_faults.saturating_mul(SLOWEST_READ)))
 }
 

@@ -65,8 +65,8 @@ pub(super) fn slow_pipeline(info: &RunInfo, statistics: &Statistics) -> Option<S
 fn slow_loop(info: &RunInfo, statistics: &Statistics) -> Option<String> {
     let latency = statistics.latency.figures().p50.filter(|&us| us > micros(info.deadline))?;
     // A span that few frames have is no part of the usual one.
-    let frames = statistics.latency.figures().count;
-    let common = statistics.spans.iter().filter(|(_, times)| times.figures().count > frames / 2);
+    let frames = statistics.latency.count();
+    let common = statistics.spans.iter().filter(|(_, times)| times.count() > frames / 2);
     let medians = common.filter_map(|(key, times)| Some((key, times.figures().p50?)));
     let (&longest, median_us) = medians.max_by(|a, b| a.1.total_cmp(&b.1))?;
     Some(format!(

@@ -6,12 +6,7 @@ use std::time::Duration;
 
 use super::handoff::{Handoff, Offer, OfferOutcome};
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::time::{self, Nanos, SECOND};
-
-/// A frame's time that lies further in the past than this must be from another clock.
-const MAX_FRAME_AGE: Nanos = 60 * SECOND;
-/// A frame's time may lie this far in the future, and is then taken as now.
-const MAX_CLOCK_ERROR: Nanos = SECOND;
+use crate::base::time::{self, Nanos};
 
 /// Feeds a [`Source::fed`](crate::Source::fed), from any thread. Dropping it ends that source.
 ///
@@ -104,18 +99,8 @@ fn ended_error() -> Error {
     )
 }
 
-/// Returns the time at which a frame was complete, unless that cannot be on `CLOCK_MONOTONIC`.
 fn checked_time(complete_at: Option<Duration>) -> Result<Nanos> {
-    let now = time::now();
-    let given = complete_at.map_or(now, time::nanos);
-    if given > now + MAX_CLOCK_ERROR || now > given + MAX_FRAME_AGE {
-        return Err(Error::input(format!(
-            "the frame's time is {} s, but CLOCK_MONOTONIC stands at {} s: convert it to that clock, or give none",
-            given / SECOND,
-            now / SECOND
-        )));
-    }
-    Ok(given.min(now))
+    complete_at.map_or_else(|| Ok(time::now()), time::checked_frame_time)
 }
 
 impl Drop for Feeder {

@@ -1,0 +1,132 @@
+//! The settings of a monitor, and their checks.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::record::Activities;
+use super::running::Monitor;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::time;
+use crate::board::{self, Sensors};
+use crate::monitor::limits;
+use crate::monitor::spans::stored_name;
+use crate::recording::Destination;
+use crate::sys::usage::Meter;
+use crate::timing::{RunInfo, SourceInfo, SourceKind, Timestamp};
+
+const DEFAULT_HANG_LIMIT: Duration = Duration::from_secs(5);
+const FPS_RANGE: std::ops::RangeInclusive<f64> = 0.001..=100_000.0;
+
+/// Describes a [`Monitor`]. Nothing is checked until [`start`](Self::start).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct MonitorBuilder {
+    name: String,
+    deadline: Duration,
+    fps: Option<f64>,
+    hang_limit: Option<Duration>,
+    recording: Destination,
+}
+
+impl MonitorBuilder {
+    /// `deadline` is the longest time from a frame's capture to its end that is on time.
+    pub fn new(deadline: Duration) -> Self {
+        let recording = Destination::default();
+        Self { name: "monitor".into(), deadline, fps: None, hang_limit: None, recording }
+    }
+
+    /// Names the loop in the report and the metrics. The default is `monitor`.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
+    }
+
+    /// States the loop's rate. Each frame that was due and never began is then a miss.
+    pub fn fps(mut self, fps: f64) -> Self {
+        self.fps = Some(fps);
+        self
+    }
+
+    /// Sets how long a frame may be under way before it counts as `failed`. The monitor goes on. The
+    /// default is 5 s, or twice the deadline if that is longer.
+    pub fn hang_limit(mut self, hang_limit: Duration) -> Self {
+        self.hang_limit = Some(hang_limit);
+        self
+    }
+
+    /// As [`Pipeline::record`](crate::Pipeline::record).
+    pub fn record(mut self, path: impl Into<PathBuf>) -> Self {
+        self.recording.path = Some(path.into());
+        self
+    }
+
+    /// As [`Pipeline::record_limit`](crate::Pipeline::record_limit).
+    pub fn record_limit(mut self, bytes: u64) -> Self {
+        self.recording.limit = Some(bytes);
+        self
+    }
+
+    /// Allows the recording to replace an earlier one.
+    pub fn overwrite(mut self, overwrite: bool) -> Self {
+        self.recording.overwrite = overwrite;
+        self
+    }
+
+    /// Checks the settings, creates any recording, and starts the threads that diagnose and log.
+    pub fn start(self) -> Result<Monitor> {
+        let default_hang_limit = DEFAULT_HANG_LIMIT.max(self.deadline.saturating_mul(2));
+        let hang_limit = self.hang_limit.unwrap_or(default_hang_limit);
+        self.check(hang_limit)?;
+        let root = Path::new("/");
+        let sensors = Sensors::find(root);
+        Monitor::start(self.describe(root, &sensors), sensors, hang_limit, &self.recording)
+    }
+
+    fn check(&self, hang_limit: Duration) -> Result<()> {
+        limits::check_times(&[Some(self.deadline)], hang_limit)?;
+        if hang_limit < self.deadline {
+            return Err(Error::settings(
+                "a frame that is on time would pass for a hang: give a --hang-limit above the \
+                 --deadline",
+            ));
+        }
+        if let Some(fps) = self.fps.filter(|fps| !FPS_RANGE.contains(fps)) {
+            return Err(Error::settings(format!(
+                "a rate of {fps} frames a second is outside the limits: give --fps {} to {}",
+                FPS_RANGE.start(),
+                FPS_RANGE.end()
+            )));
+        }
+        if self.name.trim().is_empty() {
+            return Err(Error::settings("the loop's name is empty: give a --name such as camera"));
+        }
+        self.recording.check(1)?;
+        self.recording.check_path(ErrorKind::System)
+    }
+
+    fn describe(&self, root: &Path, sensors: &Sensors) -> RunInfo {
+        // A source whose frames are timed from their dequeue has no period.
+        let point = if self.fps.is_some() { Timestamp::OWN_LOOP } else { Timestamp::DEQUEUE };
+        let source = SourceInfo {
+            kind: Some(SourceKind::Monitor),
+            name: stored_name(&self.name).into(),
+            fps: self.fps.unwrap_or(0.0),
+            timestamp: Timestamp { clock: "monotonic".into(), point: point.into(), ..Timestamp::default() },
+            ..SourceInfo::default()
+        };
+        let mut missing_evidence: Vec<_> = sensors.missing().map(String::from).collect();
+        if !Meter::new().counts_run_queue() {
+            missing_evidence.push("run_queue".into());
+        }
+        RunInfo {
+            version: env!("CARGO_PKG_VERSION").into(),
+            machine: board::describe(root),
+            missing_evidence,
+            source,
+            deadline: time::nanos(self.deadline),
+            backend: "none".into(),
+            activities: Activities::new().names,
+            ..RunInfo::default()
+        }
+    }
+}
