@@ -70,6 +70,8 @@ pub use pipeline::{
     Corner, CrashNote, Failure, Frame, Live, Next, Overdue, Pipeline, Plan, Progress, Ready, Stats,
     Tensor,
 };
+#[cfg(feature = "publish")]
+pub use pipeline::{Array, Reader, Received, Sample};
 pub use plan::{Branch, DevicePicture};
 pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
 pub use source::camera::CameraInfo;

@@ -96,7 +96,12 @@ impl Letterbox {
 
 /// Maps a point of the picture to the sensor. Returns NaN for a direction behind the camera.
 pub(crate) fn picture_to_sensor(view: &View, lens: Option<&Lens>, x: f32, y: f32) -> (f32, f32) {
-    let in_frame = transform(&view.affine(), x.into(), y.into());
+    map_to_sensor(&view.affine(), lens, x, y)
+}
+
+/// Maps a point to the whole frame by `to_frame`, and from there through any lens.
+pub(crate) fn map_to_sensor(to_frame: &Affine, lens: Option<&Lens>, x: f32, y: f32) -> (f32, f32) {
+    let in_frame = transform(to_frame, x.into(), y.into());
     let (x, y) = match lens {
         Some(lens) => lens.to_sensor(in_frame.0, in_frame.1).unwrap_or((f64::NAN, f64::NAN)),
         None => in_frame,

@@ -39,6 +39,8 @@ pub(crate) use format::{FrameFormat, Plane};
 pub(crate) use lens::{Lens, LensModel};
 pub(crate) use lens_map::{LENS_BITS, LensMap, OUTSIDE};
 pub use letterbox::Letterbox;
+#[cfg(feature = "publish")]
+pub(crate) use letterbox::map_to_sensor;
 pub(crate) use letterbox::picture_to_sensor;
 pub use levels::Gamma;
 pub(crate) use levels::{Gains, Levels, RawSettings, Scale, Tones};

@@ -153,6 +153,21 @@ impl Pipeline {
         self
     }
 
+    /// Adds the picture, in RGB, to what is [published](Self::publish).
+    #[cfg(feature = "publish")]
+    pub fn publish_picture(mut self, publishes_picture: bool) -> Self {
+        self.settings.publishes_picture = publishes_picture;
+        self
+    }
+
+    /// Holds only the [`Reader`](crate::Reader)s in other processes to the
+    /// [end-to-end deadline](Self::end_to_end_deadline), and not this process's consumer.
+    #[cfg(feature = "publish")]
+    pub fn measure_only_readers(mut self, only_readers: bool) -> Self {
+        self.settings.measures_only_readers = only_readers;
+        self
+    }
+
     /// Describes the tensor that the `tensor` branch makes.
     pub fn tensor(mut self, tensor: TensorSpec) -> Self {
         self.settings.tensor = tensor;

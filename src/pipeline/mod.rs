@@ -12,7 +12,7 @@
 //! | `realtime/` | The frame thread. Start at `FrameLoop::process_frames` |
 //! | `runtime`, `source_runtime` | The owners of the threads, which stop them in a safe order |
 //! | `live`, `consumer/` | [`Ready`], [`Live`] and the [`Frame`]s that it lends |
-//! | `publish/` | The thread that copies results to other processes |
+//! | `publish/` | Results for other processes, and their readers |
 //!
 //! Each source has its own frame thread, watchdog and slots. The sources of a run share the
 //! consumer and the recorder.
@@ -33,6 +33,8 @@ mod tests;
 pub use builder::Pipeline;
 pub use consumer::{Corner, Frame, Next, Stats, Tensor};
 pub use live::{Live, Plan, Ready};
+#[cfg(feature = "publish")]
+pub use publish::{Array, Reader, Received, Sample};
 pub use realtime::Overdue;
 #[cfg(feature = "bench")]
 pub(crate) use realtime::overhead;

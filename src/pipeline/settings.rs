@@ -31,6 +31,9 @@ pub(crate) struct Settings {
     pub(crate) end_to_end_deadline: Option<Duration>,
     /// The name of the iceoryx2 service.
     pub(crate) published_as: Option<String>,
+    pub(crate) publishes_picture: bool,
+    /// The end-to-end deadline is not for the consumer in this process.
+    pub(crate) measures_only_readers: bool,
     pub(crate) tensor: TensorSpec,
     /// If there are any, they take the place of `tensor`.
     pub(crate) named_tensors: Vec<NamedTensor>,
@@ -65,6 +68,8 @@ impl Settings {
             notifies_overdue: false,
             end_to_end_deadline: None,
             published_as: None,
+            publishes_picture: false,
+            measures_only_readers: false,
             tensor: TensorSpec::default(),
             named_tensors: Vec::new(),
             omits_picture: false,
@@ -98,7 +103,7 @@ impl Settings {
             tensors: self.tensors(),
             corner_threshold: self.corner_threshold,
             // A custom branch may read either plane.
-            keeps_picture: !self.omits_picture || !self.custom_branches.is_empty(),
+            keeps_picture: !self.omits_picture || self.publishes_picture || !self.custom_branches.is_empty(),
         }
     }
 

@@ -16,7 +16,7 @@ use super::framing::{self, MARKER};
 use super::wire;
 use crate::base::error::Result;
 use crate::base::time::{self, MILLISECOND, Nanos};
-use crate::diagnose::{Analyses, Circumstance, Finding};
+use crate::diagnose::{Analyses, Finding};
 use crate::sys::sched;
 use crate::timing::{FrameCounters, LoanRecord, Record};
 

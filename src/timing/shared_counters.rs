@@ -25,6 +25,11 @@ impl SharedCounters {
         self.begun.store(frame + 1, Release);
     }
 
+    /// Takes back a frame that was begun and will never be counted.
+    pub(crate) fn forget_begun(&self) {
+        self.begun.store(0, Release);
+    }
+
     pub(crate) fn last_begun(&self) -> Option<u64> {
         self.begun.load(Acquire).checked_sub(1)
     }

@@ -112,6 +112,8 @@ pub(crate) enum Assumption {
 pub(crate) struct Published {
     pub(crate) name: String,
     pub(crate) copied_bytes_per_frame: u64,
+    #[serde(default)]
+    pub(crate) has_picture: bool,
 }
 
 /// Maps pixel coordinates `(x, y)`: each is multiplied by its scale, and then its offset is added.

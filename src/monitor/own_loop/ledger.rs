@@ -155,6 +155,7 @@ impl Ledger {
         while !self.pending.is_empty() {
             self.give_up_oldest(now);
         }
+        self.state.watched.counters.forget_begun();
         self.closed_at = Some(now);
     }
 

@@ -123,6 +123,11 @@ impl Frame {
         }
     }
 
+    #[cfg(feature = "publish")]
+    pub(crate) fn meta(&self) -> &FrameMeta {
+        &self.loan.meta
+    }
+
     /// The position of the frame's source, counted from 0 in the order in which they were given.
     pub fn source(&self) -> usize {
         self.source

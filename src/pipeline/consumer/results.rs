@@ -162,6 +162,14 @@ impl<'a> Stats<'a> {
         self.mean_per_pixel(self.totals.gradient_energy)
     }
 
+    /// The means of luma, red, green and blue, the two clipped shares, and the sharpness.
+    #[doc(hidden)]
+    pub fn figures(&self) -> [f64; 7] {
+        let [red, green, blue] = self.mean_rgb();
+        let luma = self.mean_luma();
+        [luma, red, green, blue, self.clipped_dark(), self.clipped_bright(), self.sharpness()]
+    }
+
     /// How many tiles of 32×32 there are across and down. Those at the edges may be smaller.
     pub fn tiles(&self) -> (usize, usize) {
         self.layout.geometry.cells()

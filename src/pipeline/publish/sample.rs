@@ -1,266 +1,224 @@
-//! Writes a frame's results as one sample: a header, a table of arrays, and the arrays.
-//! `docs/reference/published-layout.md` specifies it byte for byte.
+//! One frame's published results, as a reader holds them.
+// Only a reader's threads take the lock here.
+#![allow(clippy::disallowed_types)]
 
-use std::ops::Range;
-use std::time::SystemTime;
+use std::fmt;
+use std::mem::offset_of;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
 
-use bytemuck::{Pod, Zeroable, bytes_of, cast_slice};
+use bytemuck::Zeroable;
+use iceoryx2::port::publisher::Publisher;
 
-use crate::base::error::Result;
-use crate::base::time;
-use crate::image::{Lens, LensModel};
-use crate::pipeline::consumer::Frame;
-use crate::plan::{Branch, Layout, TensorPlan};
-use crate::timing::Mapping;
+use super::header::{Header, MAGIC, TableEntry, VERSION};
+use super::report::Report;
+use super::services::Ipc;
+use crate::base::error::{Error, Result};
+use crate::image::{Lens, LensModel, map_to_sensor};
+use crate::monitor::spans::SpanTimer;
+use crate::pipeline::consumer::LoanTimer;
+use crate::timing::{Interval, LoanRecord, ReaderLoan};
 
-const VERSION: u32 = 1;
-const ALIGNMENT: usize = 64;
+pub(super) type Payload = iceoryx2::sample::Sample<Ipc, [u8], ()>;
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct Header {
-    magic: [u8; 4],
-    version: u32,
-    /// Where the table starts, and how far apart its entries are, so that both can grow.
-    header_bytes: u32,
-    entry_bytes: u32,
-    entries: u32,
-    is_on_time: u32,
-    size: [u32; 2],
-    number: u64,
-    sequence: u64,
-    captured_at_monotonic: u64,
-    captured_at_unix: u64,
-    latency: u64,
+/// A reader's port for its reports. It says that the reader is leaving when it is dropped.
+pub(super) struct Outbox {
+    pub(super) port: Publisher<Ipc, [u8], ()>,
+    /// The run of the last sample.
+    pub(super) run: std::sync::atomic::AtomicU64,
 }
 
-#[derive(Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
-struct TableEntry {
-    name: [u8; 32],
-    /// The element type, as a NumPy type string.
-    element: [u8; 8],
-    offset: u64,
-    rank: u32,
-    shape: [u32; 5],
-}
-
-/// Which of a frame's results an array holds.
-enum Content {
-    /// The tensor with this index.
-    Tensor(usize),
-    /// Numbers that are the same for every frame.
-    Constants(Vec<f64>),
-    Corners,
-    Histogram,
-    Figures,
-    Changes,
-    /// The result of the custom branch at this position among the custom branches.
-    Custom(usize),
-}
-
-/// An element type's NumPy type string, and its size.
-#[derive(Clone, Copy)]
-struct Element {
-    name: &'static str,
-    bytes: usize,
-}
-
-const U8: Element = Element { name: "|u1", bytes: 1 };
-const U32: Element = Element { name: "<u4", bytes: 4 };
-const F64: Element = Element { name: "<f8", bytes: 8 };
-
-/// An array that has no offset yet.
-struct ArraySpec {
-    content: Content,
-    name: String,
-    element: Element,
-    shape: Vec<usize>,
-}
-
-impl ArraySpec {
-    fn new(content: Content, name: &str, element: Element, shape: &[usize]) -> Self {
-        Self { content, name: name.into(), element, shape: shape.into() }
-    }
-
-    fn of_constants(name: &str, values: &[f64], shape: &[usize]) -> Self {
-        Self::new(Content::Constants(values.into()), name, F64, shape)
-    }
-}
-
-struct Array {
-    content: Content,
-    entry: TableEntry,
-    bytes: Range<usize>,
-}
-
-/// Where each array lies in a source's samples.
-pub(super) struct SampleLayout {
-    arrays: Vec<Array>,
-    /// The size of a whole sample.
-    pub(super) bytes: usize,
-}
-
-impl SampleLayout {
-    pub(super) fn new(layout: &Layout) -> Self {
-        let specs = array_specs(layout);
-        let mut end = size_of::<Header>() + specs.len() * size_of::<TableEntry>();
-        let mut arrays = Vec::new();
-        for spec in specs {
-            let offset = end.next_multiple_of(ALIGNMENT);
-            end = offset + spec.shape.iter().product::<usize>() * spec.element.bytes;
-            let entry = TableEntry {
-                name: zero_padded(spec.name.as_bytes()),
-                element: zero_padded(spec.element.name.as_bytes()),
-                offset: offset as u64,
-                rank: spec.shape.len() as u32,
-                shape: zero_padded::<_, 5>(&spec.shape).map(|length| length as u32),
-            };
-            arrays.push(Array { content: spec.content, entry, bytes: offset..end });
+impl Outbox {
+    /// A report that cannot be sent is lost, and its frame then counts as not measured.
+    fn send(&self, report: &Report) {
+        let bytes = report.encode();
+        if let Ok(message) = self.port.loan_slice_uninit(bytes.len()) {
+            let _ = message.write_from_slice(&bytes).send();
         }
-        Self { arrays, bytes: end }
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            let run = *self.run.get_mut();
+            self.send(&Report { run, results_before: 0, loan: None });
+        }
+    }
+}
+
+/// One frame's results in shared memory. Dropping it ends its end-to-end time.
+pub struct Sample {
+    payload: Payload,
+    pub(super) header: Header,
+    reporting: Option<Reporting>,
+}
+
+struct Reporting {
+    timer: Mutex<LoanTimer>,
+    untaken_before: u64,
+    outbox: Arc<Outbox>,
+}
+
+/// One of the arrays of a [`Sample`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Array<'a> {
+    /// The name of a tensor or a branch, or one such as `stats.histogram`.
+    pub name: &'a str,
+    /// The type of the elements as NumPy writes it, such as `<f4`.
+    pub element: &'a str,
+    /// The length of each axis.
+    pub shape: Vec<usize>,
+    /// The elements, little-endian and without padding.
+    pub bytes: &'a [u8],
+}
+
+impl Sample {
+    pub(super) fn new(payload: Payload) -> Result<Self> {
+        let header = read_header(payload.payload()).ok_or_else(|| {
+            Error::input(
+                "the service's samples are not steadyframe's, or are of a later version: check \
+                 the name, or upgrade the reader",
+            )
+        })?;
+        Ok(Self { payload, header, reporting: None })
     }
 
-    /// Writes `frame` into `sample`, which is [`bytes`](Self::bytes) long.
-    pub(super) fn write(&self, frame: &Frame, sample: &mut [u8]) -> Result<()> {
-        let since_epoch = frame.captured_at().duration_since(SystemTime::UNIX_EPOCH);
-        let header = Header {
-            magic: *b"SFRM",
-            version: VERSION,
-            header_bytes: size_of::<Header>() as u32,
-            entry_bytes: size_of::<TableEntry>() as u32,
-            entries: self.arrays.len() as u32,
-            is_on_time: frame.is_on_time().into(),
-            size: frame.size().into(),
-            number: frame.number(),
-            sequence: frame.sequence(),
-            captured_at_monotonic: time::nanos(frame.captured_at_monotonic()),
-            captured_at_unix: time::nanos(since_epoch.unwrap_or_default()),
-            latency: time::nanos(frame.latency()),
+    /// Starts to time the loan, which is reported to `outbox` when it ends.
+    pub(super) fn report_to(&mut self, outbox: Arc<Outbox>, untaken_before: u64) {
+        let Header { number, complete_at, latency, .. } = self.header;
+        let latency = Interval { start: complete_at, end: complete_at.saturating_add(latency) };
+        let timer = Mutex::new(LoanTimer::start(number, latency, true));
+        self.reporting = Some(Reporting { timer, untaken_before, outbox });
+    }
+
+    /// As [`Frame::number`](crate::Frame::number).
+    pub fn number(&self) -> u64 {
+        self.header.number
+    }
+
+    /// As [`Frame::sequence`](crate::Frame::sequence).
+    pub fn sequence(&self) -> u64 {
+        self.header.sequence
+    }
+
+    /// The source's stamp, on `CLOCK_MONOTONIC`.
+    pub fn captured_at_monotonic(&self) -> Duration {
+        Duration::from_nanos(self.header.captured_at_monotonic)
+    }
+
+    /// The source's stamp, on the real-time clock.
+    pub fn captured_at(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.header.captured_at_unix)
+    }
+
+    /// As [`Frame::latency`](crate::Frame::latency).
+    pub fn latency(&self) -> Duration {
+        Duration::from_nanos(self.header.latency)
+    }
+
+    /// Whether the latency was within the deadline.
+    pub fn is_on_time(&self) -> bool {
+        self.header.is_on_time != 0
+    }
+
+    /// The picture's width and height.
+    pub fn size(&self) -> (u32, u32) {
+        self.header.size.into()
+    }
+
+    /// All the arrays, in the order in which they are published.
+    pub fn arrays(&self) -> impl Iterator<Item = Array<'_>> {
+        let Header { header_bytes, entry_bytes, entries, .. } = self.header;
+        let bytes = self.payload.payload();
+        let starts = (0..entries as usize).map(move |index| header_bytes as usize + index * entry_bytes as usize);
+        starts.map_while(|start| read_array(bytes, start))
+    }
+
+    /// The array of this name, or `None` if there is none.
+    pub fn array(&self, name: &str) -> Option<Array<'_>> {
+        self.arrays().find(|array| array.name == name)
+    }
+
+    /// Returns the function that maps a point of this tensor, or else of the picture, back to the
+    /// sensor's pixels. See [`Frame::to_sensor`](crate::Frame::to_sensor).
+    pub fn to_sensor(&self, tensor: Option<&str>) -> Option<impl Fn(f32, f32) -> (f32, f32) + use<>> {
+        let to_frame = self.constants(&format!("{}.affine", tensor.unwrap_or("unpack")))?;
+        let lens = self.lens();
+        Some(move |x, y| map_to_sensor(&to_frame, lens.as_ref(), x, y))
+    }
+
+    fn lens(&self) -> Option<Lens> {
+        let (model, distortion) = match self.constants("unpack.equidistant") {
+            Some::<[f64; 4]>([k1, k2, k3, k4]) => {
+                (LensModel::Equidistant, [k1, k2, k3, k4, 0.0, 0.0, 0.0, 0.0])
+            }
+            None => (LensModel::RationalPolynomial, self.constants("unpack.rational_polynomial")?),
         };
-        write_prefix(sample, bytes_of(&header));
-        for (index, array) in self.arrays.iter().enumerate() {
-            let mut entry = array.entry;
-            if let Some(rows) =
-                write_array(&array.content, frame, &mut sample[array.bytes.clone()])?
-            {
-                entry.shape[0] = rows;
-            }
-            let entry_offset = size_of::<Header>() + index * size_of::<TableEntry>();
-            write_prefix(&mut sample[entry_offset..], bytes_of(&entry));
-        }
-        Ok(())
+        let camera = self.constants("unpack.camera")?;
+        let to_ray = self.constants("unpack.to_ray")?;
+        // The size serves only to scale a lens to another frame.
+        Some(Lens { model, size: (0, 0), camera, distortion, to_ray })
+    }
+
+    fn constants<T: bytemuck::Pod>(&self, name: &str) -> Option<T> {
+        bytemuck::try_pod_read_unaligned(self.array(name)?.bytes).ok()
+    }
+
+    /// Returns `None` if the reader does not report.
+    fn with_spans<T>(&self, change: impl FnOnce(&mut SpanTimer) -> T) -> Option<T> {
+        let timer = &self.reporting.as_ref()?.timer;
+        Some(change(&mut timer.lock().unwrap_or_else(PoisonError::into_inner).spans))
+    }
+
+    /// As [`Frame::span`](crate::Frame::span).
+    pub fn span(&self, name: Option<&str>) {
+        self.with_spans(|spans| spans.switch_to(name));
     }
 }
 
-/// Lists the arrays of the branches that are on, in the order in which they are published.
-fn array_specs(layout: &Layout) -> Vec<ArraySpec> {
-    let (across, down) = layout.geometry.cells();
-    let mut specs = Vec::new();
-    let mut custom_branches = 0;
-    for (index, region) in layout.regions.iter().enumerate() {
-        match region.branch {
-            Some(Branch::Tensor) => specs.extend(tensor_arrays(index, &layout.tensors[index])),
-            Some(Branch::Corners) => {
-                specs.push(ArraySpec::new(Content::Corners, "corners", U32, &[across * down, 3]));
-            }
-            Some(Branch::Stats) => specs.extend([
-                ArraySpec::new(Content::Histogram, "stats.histogram", U32, &[256]),
-                ArraySpec::new(Content::Figures, "stats.figures", F64, &[7]),
-                ArraySpec::new(Content::Changes, "stats.changes", F64, &[down, across]),
-            ]),
-            None => {
-                let content = Content::Custom(custom_branches);
-                specs.push(ArraySpec::new(content, &region.name, U8, &[region.bytes.len()]));
-                custom_branches += 1;
-            }
-        }
+impl Drop for Sample {
+    fn drop(&mut self) {
+        let Some(Reporting { timer, untaken_before, outbox }) = self.reporting.take() else { return };
+        let mut timer = timer.into_inner().unwrap_or_else(PoisonError::into_inner);
+        // The run gives the reader its id.
+        let loan = LoanRecord { reader: Some(ReaderLoan { id: 0, untaken_before }), ..timer.finish() };
+        let Header { run, results_before, .. } = self.header;
+        outbox.send(&Report { run, results_before, loan: Some(loan) });
     }
-    // No branch can be called `unpack`, so these names are free.
-    specs.push(ArraySpec::of_constants(
-        "unpack.affine",
-        layout.frame.view.affine().as_flattened(),
-        &[2, 3],
-    ));
-    specs.extend(layout.frame.lens.iter().flat_map(lens_arrays));
-    specs
 }
 
-fn tensor_arrays(
-    index: usize,
-    TensorPlan { name, spec, letterbox }: &TensorPlan,
-) -> Vec<ArraySpec> {
-    let element = Element { name: spec.element.numpy_name(), bytes: spec.element.bytes() };
-    let mut specs = vec![ArraySpec::new(Content::Tensor(index), name, element, &spec.shape())];
-    if let Some(Mapping { scale, offset }) = Mapping::of(letterbox) {
-        let values = [scale.0, scale.1, offset.0, offset.1];
-        specs.push(ArraySpec::of_constants(&format!("{name}.to_sensor"), &values, &[2, 2]));
+impl fmt::Debug for Sample {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sample").field("number", &self.number()).finish_non_exhaustive()
     }
-    let affine = letterbox.affine();
-    specs.push(ArraySpec::of_constants(&format!("{name}.affine"), affine.as_flattened(), &[2, 3]));
-    specs
 }
 
-fn lens_arrays(lens: &Lens) -> [ArraySpec; 3] {
-    let (name, count) = match lens.model {
-        LensModel::PlumbBob | LensModel::RationalPolynomial => ("unpack.rational_polynomial", 8),
-        LensModel::Equidistant => ("unpack.equidistant", 4),
+/// The fields that an earlier release did not send are zero.
+fn read_header(bytes: &[u8]) -> Option<Header> {
+    let length = bytes.get(offset_of!(Header, header_bytes)..)?.first_chunk()?;
+    let length = size_of::<Header>().min(u32::from_le_bytes(*length) as usize);
+    let mut header = Header::zeroed();
+    bytemuck::bytes_of_mut(&mut header)[..length].copy_from_slice(bytes.get(..length)?);
+    let is_known = header.magic == MAGIC && header.version == VERSION;
+    (is_known && header.entry_bytes as usize >= size_of::<TableEntry>()).then_some(header)
+}
+
+/// Reads the array whose entry begins at byte `start`. Returns `None` if the entry is invalid.
+fn read_array(bytes: &[u8], start: usize) -> Option<Array<'_>> {
+    let entry_bytes = bytes.get(start..)?.get(..size_of::<TableEntry>())?;
+    let entry: TableEntry = bytemuck::pod_read_unaligned(entry_bytes);
+    let text = |offset, length| {
+        let padded = &entry_bytes[offset..][..length];
+        str::from_utf8(padded).ok().map(|text| text.trim_end_matches('\0'))
     };
-    [
-        ArraySpec::of_constants("unpack.to_ray", lens.to_ray.as_flattened(), &[3, 3]),
-        ArraySpec::of_constants(name, &lens.distortion[..count], &[count]),
-        ArraySpec::of_constants("unpack.camera", lens.camera.as_flattened(), &[3, 3]),
-    ]
-}
-
-/// Writes one array. Returns its number of rows, if that changes from frame to frame.
-fn write_array(content: &Content, frame: &Frame, array: &mut [u8]) -> Result<Option<u32>> {
-    match (content, frame.stats()) {
-        (&Content::Tensor(index), _) => {
-            if let Some(tensor) = frame.tensors().nth(index) {
-                tensor.loan.copy_result(tensor.name(), array)?;
-            }
-        }
-        (Content::Constants(values), _) => write_prefix(array, cast_slice(values)),
-        (Content::Corners, _) => {
-            let corners = frame.corners().into_iter().flatten();
-            let rows: Vec<_> = corners.map(|corner| [corner.x, corner.y, corner.score]).collect();
-            write_prefix(array, cast_slice(&rows));
-            return Ok(Some(rows.len() as u32));
-        }
-        (Content::Histogram, Some(stats)) => write_prefix(array, cast_slice(stats.histogram())),
-        (Content::Figures, Some(stats)) => {
-            let [red, green, blue] = stats.mean_rgb();
-            let figures = [
-                stats.mean_luma(),
-                red,
-                green,
-                blue,
-                stats.clipped_dark(),
-                stats.clipped_bright(),
-                stats.sharpness(),
-            ];
-            write_prefix(array, cast_slice(&figures));
-        }
-        (Content::Changes, Some(stats)) => {
-            let changes: Vec<_> = stats.changes().collect();
-            write_prefix(array, cast_slice(&changes));
-        }
-        // These arrays exist only if `stats` is on.
-        (Content::Histogram | Content::Figures | Content::Changes, None) => {}
-        (&Content::Custom(index), _) => {
-            if let Some((_, bytes)) = frame.own_results().nth(index) {
-                write_prefix(array, bytes);
-            }
-        }
-    }
-    Ok(None)
-}
-
-fn write_prefix(target: &mut [u8], bytes: &[u8]) {
-    target[..bytes.len()].copy_from_slice(bytes);
-}
-
-fn zero_padded<T: Copy + Default, const N: usize>(items: &[T]) -> [T; N] {
-    std::array::from_fn(|index| items.get(index).copied().unwrap_or_default())
+    let name = text(offset_of!(TableEntry, name), entry.name.len())?;
+    let element = text(offset_of!(TableEntry, element), entry.element.len())?;
+    let shape: Vec<_> = entry.shape.get(..entry.rank as usize)?.iter().map(|&length| length as usize).collect();
+    // A type string ends in the size of an element.
+    let element_bytes: usize = element.get(2..)?.parse().ok()?;
+    let length = shape.iter().try_fold(element_bytes, |product, &length| product.checked_mul(length))?;
+    let bytes = bytes.get(entry.offset as usize..)?.get(..length)?;
+    Some(Array { name, element, shape, bytes })
 }

@@ -163,9 +163,20 @@ fn spawn_source(plan: SourcePlan, runtime: &mut Runtime) -> Result<PendingMonito
         log::warn!("{}", source.state.labelled(warning));
     }
     #[cfg(feature = "publish")]
-    let helpers = super::publish::add_helper(helpers, &source.resources, &source.state)?;
+    let (helpers, reports) = {
+        let opened = super::publish::open(&source.resources, &source.state, &source.loan_records)?;
+        let (publisher, reports) = opened.unzip();
+        (helpers.into_iter().chain(publisher).collect(), reports)
+    };
     source.spawn_helpers(helpers, &start_latch)?;
-    Ok(PendingMonitor { records, loans, saver, duration })
+    Ok(PendingMonitor {
+        records,
+        loans,
+        saver,
+        duration,
+        #[cfg(feature = "publish")]
+        reports,
+    })
 }
 
 /// Creates the recording and the files of saved frames, and spawns the recorder.

@@ -10,6 +10,8 @@ use crate::base::error::Result;
 use crate::memory::{Slots, StageState};
 use crate::monitor::watchdog::StageProgress;
 use crate::monitor::{MonitoredSource, SourceEnd, SourceInputs, SourceMonitor, records};
+#[cfg(feature = "publish")]
+use crate::pipeline::publish::Reports;
 use crate::pipeline::source_runtime::SourceRuntime;
 use crate::raw::RawReporter;
 use crate::report::Metrics;
@@ -22,6 +24,8 @@ pub(super) struct PendingMonitor {
     pub(super) loans: Receiver<LoanRecord>,
     pub(super) saver: Option<Saver>,
     pub(super) duration: Option<Duration>,
+    #[cfg(feature = "publish")]
+    pub(super) reports: Option<Reports>,
 }
 
 impl PendingMonitor {
@@ -41,6 +45,8 @@ impl PendingMonitor {
             slots: resources.slots.clone(),
             raw_reporter: resources.raw_reporter.clone(),
             saving: self.saver.map(|saver| saver.start(source_info)).transpose()?,
+            #[cfg(feature = "publish")]
+            reports: self.reports,
         };
         let inputs = SourceInputs {
             info: resources.info.clone(),
@@ -62,6 +68,8 @@ struct PipelineSource {
     slots: Arc<Slots>,
     raw_reporter: Option<RawReporter>,
     saving: Option<Saving>,
+    #[cfg(feature = "publish")]
+    reports: Option<Reports>,
 }
 
 impl MonitoredSource for PipelineSource {
@@ -82,6 +90,24 @@ impl MonitoredSource for PipelineSource {
             warnings.extend(raw.warnings(&self.name));
         }
         (observed, warnings)
+    }
+
+    #[cfg(feature = "publish")]
+    fn tick(&mut self) -> Vec<String> {
+        if let Some(reports) = &mut self.reports {
+            reports.poll();
+        }
+        Vec::new()
+    }
+
+    #[cfg(feature = "publish")]
+    fn readers(&self) -> Option<crate::timing::Readers> {
+        self.reports.as_ref().map(Reports::readers)
+    }
+
+    #[cfg(feature = "publish")]
+    fn awaits_readers(&self) -> bool {
+        self.reports.as_ref().is_some_and(Reports::awaits_a_reader)
     }
 
     fn untaken_results(&self) -> u64 {

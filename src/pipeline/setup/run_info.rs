@@ -46,6 +46,7 @@ pub(super) fn describe(
         source: SourceInfo { tensor_to_sensor, ..opened.describe(pace) },
         deadline: settings.deadline.map_or(period, time::nanos),
         end_to_end_deadline: settings.end_to_end_deadline.map(time::nanos),
+        measures_only_readers: settings.measures_only_readers,
         copied_bytes_per_frame,
         allowed_cpus: sched::allowed_cpus().into_iter().map(|cpu| cpu as u32).collect(),
         warnings: opened.warnings.clone(),
@@ -98,6 +99,7 @@ pub(super) fn add_layout(info: &mut RunInfo, settings: &Settings, layout: &Layou
     info.work.branches = info.stages[1..].into();
     #[cfg(feature = "publish")]
     if let Some(name) = &settings.published_as {
-        info.source.published = Some(crate::pipeline::publish::describe(name, layout));
+        let published = crate::pipeline::publish::describe(name, layout, settings.publishes_picture);
+        info.source.published = Some(published);
     }
 }
