@@ -45,6 +45,9 @@ mod plan;
 mod raw;
 mod recording;
 mod report;
+#[cfg(feature = "run")]
+#[doc(hidden)]
+pub mod run;
 mod source;
 mod sys;
 #[cfg(test)]
@@ -66,14 +69,17 @@ pub use options::release_1 as flags;
 #[cfg(feature = "bench")]
 #[doc(hidden)]
 pub use pipeline::overhead::measure as measure_overhead;
+#[cfg(feature = "publish")]
+pub use pipeline::{Array, Reader, Received, Sample};
 pub use pipeline::{
     Corner, CrashNote, Failure, Frame, Live, Next, Overdue, Pipeline, Plan, Progress, Ready, Stats,
     Tensor,
 };
-#[cfg(feature = "publish")]
-pub use pipeline::{Array, Reader, Received, Sample};
 pub use plan::{Branch, DevicePicture};
 pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
+#[cfg(feature = "run")]
+#[doc(inline)]
+pub use run::{MonitorOptions, MonitorRun, Options, Run};
 pub use source::camera::CameraInfo;
 pub use source::{Feeder, Source};
 pub use timing::Fates;

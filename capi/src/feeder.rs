@@ -1,18 +1,12 @@
 //! The functions with which a program feeds its own frames to a run.
 
 use std::ffi::c_void;
-use std::time::Duration;
 
-use crate::boundary::{Status, catch_errors, cleared, require_non_null, required};
+use crate::boundary::{Status, catch_errors, cleared, require_non_null, required, timestamp};
 use crate::run::Run;
 
 /// Feeds frames to one source. Use it from one thread at a time.
 pub struct Feeder(steadyframe::Feeder);
-
-/// Converts a time from C, where 0 stands for now.
-fn timestamp(nanoseconds: u64) -> Option<Duration> {
-    (nanoseconds > 0).then(|| Duration::from_nanos(nanoseconds))
-}
 
 /// Gets the feeder of a `--source fed` or `--source fed-in-place`. Each such source has only one.
 /// Sources are counted from 0.

@@ -8,6 +8,7 @@ mod boundary;
 mod feeder;
 mod frame;
 mod logging;
+mod monitor;
 mod pipeline;
 mod run;
 mod tensors;

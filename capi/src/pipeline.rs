@@ -1,19 +1,16 @@
 //! The functions that describe a pipeline before it is started.
 
-use std::ffi::{OsStr, OsString, c_char, c_int, c_void};
+use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 
-use steadyframe::Kernel;
-use steadyframe::options::LibraryOptions;
+use steadyframe::{Kernel, Options};
 
-use crate::boundary::{Status, c_str_at, catch_errors, cleared, require_non_null, required};
+use crate::boundary::{Status, c_str_at, catch_errors, cleared, copy_strings, required};
 use crate::frame::Picture;
 use crate::logging::start_default_logger;
 
 /// The settings of a pipeline, which `steadyframe_start` turns into a run.
-pub struct Pipeline {
-    per_source: Vec<steadyframe::Pipeline>,
-}
+pub struct Pipeline(pub(crate) Options);
 
 /// What the callback of `steadyframe_add_cuda_branch` gets. The addresses are the GPU's.
 #[repr(C)]
@@ -37,22 +34,6 @@ pub struct Enqueue {
     pub tensor_count: usize,
 }
 
-impl Pipeline {
-    /// Replaces each source's pipeline with what `change` makes of its index and itself.
-    fn change_each(
-        &mut self,
-        change: impl Fn(usize, steadyframe::Pipeline) -> steadyframe::Pipeline,
-    ) {
-        let pipelines = self.per_source.drain(..).enumerate();
-        self.per_source = pipelines.map(|(source, pipeline)| change(source, pipeline)).collect();
-    }
-
-    /// Joins the sources' pipelines into one. Returns `None` only if a panic has emptied the list.
-    pub(crate) fn join(self) -> Option<steadyframe::Pipeline> {
-        self.per_source.into_iter().reduce(steadyframe::Pipeline::beside)
-    }
-}
-
 impl Enqueue {
     fn new(source: usize, branch: &steadyframe::Enqueue) -> Self {
         Self {
@@ -70,19 +51,6 @@ impl Enqueue {
     }
 }
 
-/// Copies a list of C strings.
-///
-/// # Safety
-/// `list` must point to an array of C strings that ends in null.
-unsafe fn copy_strings(list: *const *const c_char) -> Vec<OsString> {
-    let mut strings = Vec::new();
-    // SAFETY: the loop ends at the array's null, and every pointer before that is a C string.
-    while let Some(string) = unsafe { c_str_at(*list.add(strings.len())) } {
-        strings.push(OsStr::from_bytes(string.to_bytes()).into());
-    }
-    strings
-}
-
 /// Makes a pipeline from flags, as in `{"--source", "/dev/video0", "--deadline", "8ms", NULL}`.
 ///
 /// # Safety
@@ -95,12 +63,11 @@ pub unsafe extern "C" fn steadyframe_pipeline_new(
     catch_errors(|| {
         start_default_logger();
         let output = required(cleared(pipeline))?;
-        require_non_null(flags)?;
-        // SAFETY: the list is not null, and the caller vouches that it ends in null.
-        let options = LibraryOptions::from_flags(unsafe { copy_strings(flags) })?;
-        // SAFETY: the caller vouches for the kernels.
-        let per_source = unsafe { options.build() };
-        *output = Box::into_raw(Box::new(Pipeline { per_source }));
+        // SAFETY: the caller vouches that the list ends in null, and for the kernels.
+        let mut options = unsafe { Options::from_flags_with_kernels(copy_strings(flags)?) }?;
+        // A program of release 1 that is a service notifies systemd itself.
+        options.make_service_opt_in();
+        *output = Box::into_raw(Box::new(Pipeline(options)));
         Ok(Status::Ok)
     })
 }
@@ -134,7 +101,7 @@ pub unsafe extern "C" fn steadyframe_add_kernel(
             let parameters = unsafe { std::slice::from_raw_parts(parameters.cast(), bytes) };
             kernel = kernel.parameter_bytes(parameters);
         }
-        required(pipeline)?.change_each(|_, pipeline| pipeline.kernel(kernel.clone()));
+        required(pipeline)?.0.change_each(|_, pipeline| pipeline.kernel(kernel.clone()));
         Ok(Status::Ok)
     })
 }
@@ -162,7 +129,7 @@ pub unsafe extern "C" fn steadyframe_add_cuda_branch(
         // The context is kept as an address, because a raw pointer cannot go to the frame threads.
         let context = context.expose_provenance();
 
-        required(pipeline)?.change_each(|source, pipeline| {
+        required(pipeline)?.0.change_each(|source, pipeline| {
             let call_enqueue = move |branch: &steadyframe::Enqueue| {
                 let context = std::ptr::with_exposed_provenance_mut(context);
                 // SAFETY: the caller vouches for the function and its context.

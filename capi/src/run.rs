@@ -3,14 +3,14 @@
 use std::ffi::{CString, c_char};
 use std::time::Duration;
 
-use steadyframe::{Live, Next};
+use steadyframe::Next;
 
-use crate::boundary::{Status, catch_errors, cleared, required, to_c_string};
+use crate::boundary::{Status, catch_errors, cleared, hand_over_report, required};
 use crate::frame::{self, Frame};
 use crate::pipeline::Pipeline;
 
 /// A running pipeline. Use it from one thread at a time.
-pub struct Run(pub(crate) Live);
+pub struct Run(pub(crate) steadyframe::Run);
 
 /// Sets everything up, and starts the sources. It frees `pipeline`, even if it fails.
 #[unsafe(no_mangle)]
@@ -20,9 +20,8 @@ pub extern "C" fn steadyframe_start(
 ) -> Status {
     catch_errors(|| {
         let output = required(cleared(run))?;
-        let pipeline = required(pipeline.and_then(|pipeline| pipeline.join()))?;
-        let live = pipeline.prepare()?.start();
-        *output = Box::into_raw(Box::new(Run(live)));
+        let run = required(pipeline)?.0.start()?;
+        *output = Box::into_raw(Box::new(Run(run)));
         Ok(Status::Ok)
     })
 }
@@ -60,30 +59,17 @@ pub extern "C" fn steadyframe_stop(
     text: Option<&mut *mut c_char>,
     json: Option<&mut *mut c_char>,
 ) -> Status {
-    catch_errors(|| {
-        let text = cleared(text);
-        let json = cleared(json);
-        let stopped = required(run)?.0.stop();
-        let report = stopped.as_ref().unwrap_or_else(|failure| failure.report());
-        if let Some(text) = text {
-            *text = to_c_string(report).into_raw();
-        }
-        if let Some(json) = json {
-            *json = to_c_string(report.to_json()).into_raw();
-        }
-        stopped.map_err(steadyframe::Error::from)?;
-        Ok(Status::Ok)
-    })
+    catch_errors(|| hand_over_report(text, json, || Ok(required(run)?.0.stop())))
 }
 
 /// Frees a report. Null is ignored.
 ///
 /// # Safety
-/// `text` must come from `steadyframe_stop`, unchanged.
+/// `text` must come from `steadyframe_stop` or `steadyframe_monitor_stop`, unchanged.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_text_free(text: *mut c_char) {
     if !text.is_null() {
-        // SAFETY: the caller vouches that the text came from `into_raw` in `steadyframe_stop`.
+        // SAFETY: the caller vouches that the text came from `into_raw` in `hand_over_report`.
         drop(unsafe { CString::from_raw(text) });
     }
 }

@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Ended,
     /// The operating system refused memory or a thread, or one of the library's threads died.
     System,
+    /// A run missed more frames than `--max-missed` or `--max-consecutive-missed` allows.
+    TooManyMisses,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -45,6 +47,12 @@ impl Error {
 
     pub(crate) fn settings(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Settings, message)
+    }
+
+    /// Returns the error for something that the system refused. `what` names it, with the remedy.
+    #[cfg(feature = "run")]
+    pub(crate) fn system(what: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::new(ErrorKind::System, format!("{what}: {cause}"))
     }
 
     pub(crate) fn input(message: impl Into<String>) -> Self {

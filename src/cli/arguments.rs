@@ -7,10 +7,10 @@ use anyhow::Result;
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
 use steadyframe::options::support::printable;
+use steadyframe::run::{Config, RunOptions};
 use steadyframe::selftest::drills;
 
-use crate::run::Config;
-use crate::{bench, cameras, doctor, exit, report, run, selftest, watch};
+use crate::{bench, cameras, doctor, exit, report, selftest, watch};
 
 /// A zero-copy camera frame pipeline for NVIDIA Jetson that explains every late frame.
 #[derive(Parser)]
@@ -24,7 +24,7 @@ pub(crate) struct CommandLine {
 pub(crate) enum Subcommand {
     /// Process frames, and report their latency and jitter
     #[command(after_help = exit::HELP)]
-    Run(Box<run::Options>),
+    Run(Box<RunOptions>),
     /// List cameras, with their modes and controls
     Cameras(cameras::Options),
     /// Check whether this board is fit to keep deadlines, and change nothing
@@ -54,7 +54,7 @@ pub(crate) fn parse() -> Result<Subcommand> {
     let Some(("run", run_matches)) = first_pass.subcommand() else {
         return Ok(parse_or_exit(arguments));
     };
-    let config = Config::load(run_matches)?;
+    let config = Config::load::<RunOptions>(run_matches)?;
 
     // The file's flags go right after `steadyframe run`, before those of the command line.
     arguments.splice(2..2, config.flags);

@@ -10,9 +10,9 @@ use steadyframe::bench::{Bench, Disturbance, Part};
 use steadyframe::options::{
     Builder, InputOptions, RealTimeOptions, SourceSpec, WorkOptions, parse,
 };
+use steadyframe::run::Outputs;
 
 use crate::exit::usage_error;
-use crate::output::Outputs;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -80,5 +80,5 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     };
     let table = bench.run()?;
     outputs.text(&table)?;
-    outputs.json(&table.to_json())
+    Ok(outputs.json(&table.to_json())?)
 }

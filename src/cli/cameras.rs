@@ -5,8 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde_json::{Value, json};
 use steadyframe::CameraInfo;
-
-use crate::output::Outputs;
+use steadyframe::run::Outputs;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -44,5 +43,5 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         }
     }
     let json = json!({ "schema": 1, "cameras": cameras, "errors": errors });
-    outputs.json(&format!("{json:#}"))
+    Ok(outputs.json(&format!("{json:#}"))?)
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use steadyframe::doctor::Checkup;
+use steadyframe::run::Outputs;
 
 use crate::exit::usage_error;
-use crate::output::Outputs;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -25,5 +25,5 @@ pub(crate) fn run(Options { root, json }: &Options) -> Result<()> {
     let mut outputs = Outputs::open(&[("json", json)], &[])?;
     let checkup = Checkup::of(root)?;
     outputs.text(&checkup)?;
-    outputs.json(&checkup.to_json())
+    Ok(outputs.json(&checkup.to_json())?)
 }

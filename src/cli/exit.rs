@@ -21,7 +21,7 @@ pub(crate) const NO_THREAD: &str =
 pub(crate) enum ExitError {
     #[error("{0}")]
     Usage(String),
-    /// A run missed more frames than its limit allows, or a comparison found a regression.
+    /// A comparison found a regression.
     #[error("{0}")]
     LimitExceeded(String),
     /// `watch` could not start its program.
@@ -36,8 +36,10 @@ pub(crate) fn usage_error(message: impl Into<String>) -> anyhow::Error {
 
 /// Returns the status with which `error` ends the command.
 pub(crate) fn status_of(error: &anyhow::Error) -> u8 {
-    if error.downcast_ref().map(steadyframe::Error::kind) == Some(ErrorKind::Settings) {
-        return WRONG_USAGE;
+    match error.downcast_ref().map(steadyframe::Error::kind) {
+        Some(ErrorKind::Settings) => return WRONG_USAGE,
+        Some(ErrorKind::TooManyMisses) => return LIMIT_EXCEEDED,
+        _ => {}
     }
     match error.downcast_ref() {
         Some(ExitError::Usage(_)) => WRONG_USAGE,

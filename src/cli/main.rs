@@ -4,16 +4,13 @@ mod arguments;
 mod bench;
 mod cameras;
 mod doctor;
-mod dump;
 mod exit;
 mod heap;
 mod manual;
-mod output;
 mod report;
 mod run;
 mod selftest;
 mod signals;
-mod spool;
 mod terminal;
 mod watch;
 

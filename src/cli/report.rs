@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use steadyframe::options::parse;
 use steadyframe::options::support::count_of;
+use steadyframe::run::Outputs;
 use steadyframe::{Comparison, Recording};
 
 use crate::exit::{ExitError, usage_error};
-use crate::output::Outputs;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -84,7 +84,7 @@ fn show(path: &Path, options: &Options, outputs: &mut Outputs) -> Result<()> {
     outputs.json(&report.to_json())?;
     outputs.write("html", |file| file.write_all(report.to_html().as_bytes()))?;
     outputs.write("csv", |file| recording.write_csv(file))?;
-    outputs.write("trace", |file| recording.write_trace(file))
+    Ok(outputs.write("trace", |file| recording.write_trace(file))?)
 }
 
 fn compare(before: &Path, after: &Path, options: &Options, outputs: &mut Outputs) -> Result<()> {

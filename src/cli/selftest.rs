@@ -6,11 +6,10 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use steadyframe::Backend;
 use steadyframe::options::support::printable;
+use steadyframe::run::Outputs;
 use steadyframe::selftest::drills::{self, Drill, Row};
 use steadyframe::selftest::{Check, SelfTest, Verdict};
 use tempfile::TempDir;
-
-use crate::output::Outputs;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

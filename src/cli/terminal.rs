@@ -1,51 +1,20 @@
 //! Standard error: the log, and on a terminal a status line below it.
 
-use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use steadyframe::Progress;
-use steadyframe::options::support::{count_of, file_behind};
-
-use crate::exit::NO_THREAD;
-use crate::spool::Spool;
+use steadyframe::options::support::count_of;
+use steadyframe::run::stderr::Stderr;
+pub(crate) use steadyframe::run::stderr::{flush, print, stop_blocking};
 
 const REFRESH_INTERVAL: Duration = Duration::from_millis(250);
 const ERASE_LINE: &str = "\r\x1b[K";
 const WRAPPING_OFF: &str = "\x1b[?7l";
 const WRAPPING_ON: &str = "\x1b[?7h";
 
-/// Carries standard error after `stop_blocking`.
-static SPOOL: OnceLock<Spool> = OnceLock::new();
-
-/// Prints on standard error. Unlike `eprint!`, it does not panic if the reader has left.
-pub(crate) fn print(text: &str) {
-    let _ = Stderr.write_all(text.as_bytes());
-}
-
 pub(crate) fn print_error(error: &anyhow::Error) {
     print(&format!("error: {error:#}\n"));
-}
-
-/// Warns that an output is not where the user asked for it. No log level hides this warning.
-pub(crate) fn warn(warning: impl Display) {
-    print(&format!("warning: {warning}\n"));
-}
-
-/// Stops writes to standard error from waiting for its reader. Call `flush` before the exit.
-pub(crate) fn stop_blocking() -> Result<()> {
-    let spool = file_behind(io::stderr()).and_then(Spool::new).context(NO_THREAD)?;
-    let _ = SPOOL.set(spool);
-    Ok(())
-}
-
-/// Blocks until everything is written, unless the reader has stalled.
-pub(crate) fn flush() {
-    if let Some(spool) = SPOOL.get() {
-        let _ = spool.drain(|| true);
-    }
 }
 
 /// Sends the log to standard error. `STEADYFRAME_LOG` overrides `default_level`.
@@ -59,29 +28,13 @@ pub(crate) fn start_logging(default_level: &str) {
             let message = record.args().to_string().replace('\n', &indented_newline);
             writeln!(out, "{erase_status_line}{level} {message}")
         })
-        .target(env_logger::Target::Pipe(Box::new(Stderr)))
+        .target(env_logger::Target::Pipe(Box::new(Stderr::claim())))
         .init();
 }
 
 /// Returns whether standard error is a terminal that can erase a line.
 fn has_status_line() -> bool {
     io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "dumb")
-}
-
-/// Writes to standard error, through the spool once there is one.
-struct Stderr;
-
-impl Write for Stderr {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match SPOOL.get() {
-            Some(spool) => spool.write(bytes).map(|()| bytes.len()),
-            None => io::stderr().write(bytes),
-        }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }
 
 /// A line that shows a run's progress. Dropping it erases the line.

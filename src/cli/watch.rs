@@ -12,10 +12,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::{SignalsInfo, exfiltrator::WithRawSiginfo};
 use steadyframe::ErrorKind;
 use steadyframe::options::parse;
+use steadyframe::run::Outputs;
 use steadyframe::watch::{FrameMark, Outcome, Signal, Watch};
 
 use crate::exit::{self, ExitError};
-use crate::output::Outputs;
 use crate::{signals, terminal};
 
 #[derive(clap::Args)]
@@ -95,7 +95,7 @@ pub(crate) fn run(options: Options) -> Result<()> {
     let may_give_up = || outcome.status.signal().is_some() || caught.take().is_some();
     // The exit status is the program's even if the JSON is lost.
     if let Err(error) = outputs.json_unless_blocked(&to_json(&outcome)?, may_give_up) {
-        terminal::print_error(&error);
+        terminal::print_error(&error.into());
     }
     terminal::flush();
     exit_like(outcome.status)

@@ -75,9 +75,11 @@ impl Cause {
             GpuClock { .. } | CpuClock { .. } | OverCurrent { .. } | RailGated { .. } => {
                 Self::Throttled
             }
-            NoFreeSlot { .. } | NotTaken { .. } | NeverTaken { .. } | OwnWork { .. } | ReaderGone { .. } => {
-                Self::SlowConsumer
-            }
+            NoFreeSlot { .. }
+            | NotTaken { .. }
+            | NeverTaken { .. }
+            | OwnWork { .. }
+            | ReaderGone { .. } => Self::SlowConsumer,
             DeliveredLate { .. }
             | Silent { .. }
             | CatchingUp

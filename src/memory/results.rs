@@ -51,7 +51,9 @@ impl Loan {
     /// it is on a GPU.
     pub(crate) fn rgb_words(&self) -> Result<Cow<'_, [u8]>> {
         if !self.layout().keeps_picture {
-            return Err(Error::settings("this pipeline omits the picture: leave out omit_picture, or give --picture rgb"));
+            return Err(Error::settings(
+                "this pipeline omits the picture: leave out omit_picture, or give --picture rgb",
+            ));
         }
         let geometry = self.layout().geometry;
         let length = 4 * geometry.plane_bytes();

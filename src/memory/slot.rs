@@ -131,7 +131,11 @@ impl Slot {
     ///
     /// # Safety
     /// No job may be writing to that range while the result lives.
-    pub(crate) unsafe fn read_picture(&self, offset: usize, length: usize) -> Result<Cow<'_, [u8]>> {
+    pub(crate) unsafe fn read_picture(
+        &self,
+        offset: usize,
+        length: usize,
+    ) -> Result<Cow<'_, [u8]>> {
         if let DeviceBlock::Plain(block) = &self.picture {
             // SAFETY: the layout puts the range inside the block, and the caller rules out writers.
             let range = unsafe { std::slice::from_raw_parts(block.as_ptr().add(offset), length) };

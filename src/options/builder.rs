@@ -1,6 +1,6 @@
 //! Applies an optional value to one of the library's builders.
 
-use crate::{Pipeline, Source};
+use crate::{MonitorBuilder, Pipeline, Source};
 
 /// A builder whose defaults hold for every option that was not given.
 pub trait Builder: Sized {
@@ -15,3 +15,4 @@ pub trait Builder: Sized {
 
 impl Builder for Source {}
 impl Builder for Pipeline {}
+impl Builder for MonitorBuilder {}

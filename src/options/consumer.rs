@@ -1,21 +1,15 @@
 //! The options that govern how a consumer gets its results.
 
-use std::time::Duration;
-
 use super::builder::Builder;
-use super::parse;
 use crate::Pipeline;
 
 /// Options for a program that takes the results itself. The command has no such consumer, so it
 /// does not accept them.
 #[derive(clap::Args)]
 pub struct ConsumerOptions {
-    /// The longest time from a complete frame to the end of its loan
-    #[arg(long, value_name = "TIME", value_parser = parse::duration)]
-    end_to_end_deadline: Option<Duration>,
     /// How many frames the consumer may hold at once
     #[arg(long, value_name = "N")]
-    max_loans: Option<usize>,
+    pub max_loans: Option<usize>,
     /// Keep every frame's results until they are taken, rather than only the newest
     #[arg(long)]
     keep_all: bool,
@@ -39,7 +33,6 @@ impl ConsumerOptions {
             pipeline = pipeline.keep(..);
         }
         pipeline
-            .with(self.end_to_end_deadline, Pipeline::end_to_end_deadline)
             .with(self.max_loans, Pipeline::max_loans)
             .tell_overdue(self.tell_overdue)
             .omit_picture(self.omit_picture)

@@ -12,7 +12,8 @@ pub fn describe_setting_error(error: &clap::Error) -> String {
 
 /// Describes a bad flag that a program passed to the library. The message keeps any suggestion of a
 /// similar flag, and leaves out the usage line.
-pub(super) fn describe_flag_error(error: &clap::Error) -> String {
+#[cfg(feature = "run")]
+pub(crate) fn describe_flag_error(error: &clap::Error) -> String {
     let text = error.to_string();
     let before_usage = text.split("\n\nUsage").next().unwrap_or_default();
     before_usage.trim_start_matches("error: ").trim().to_owned()

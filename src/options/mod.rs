@@ -2,7 +2,7 @@
 //!
 //! An option is a field of a `clap` struct, and its doc comment is its text in `--help`. The
 //! command parses the options from its command line, and turns a config file's keys into the same
-//! flags. The C interface parses them from a list of strings.
+//! flags. C and Python pass them as a list of strings. `crate::run` adds those of a run's outputs.
 //!
 //! [`PipelineOptions`] holds what every front end accepts, and builds the pipelines.
 //! [`ConsumerOptions`] adds what only makes sense in a program that takes the results itself.
@@ -16,6 +16,7 @@ mod input;
 pub mod parse;
 mod pipeline;
 mod real_time;
+mod record;
 pub mod release_1;
 mod source;
 pub mod support;
@@ -26,10 +27,13 @@ mod work;
 
 pub use builder::Builder;
 pub use consumer::ConsumerOptions;
+#[cfg(feature = "run")]
+pub(crate) use errors::describe_flag_error;
 pub use errors::describe_setting_error;
 pub use input::InputOptions;
-pub use pipeline::{LibraryOptions, PipelineOptions};
+pub use pipeline::{Picture, PipelineOptions};
 pub use real_time::RealTimeOptions;
+pub use record::RecordOptions;
 pub use source::{SourceSettings, SourceSpec, is_source_name};
 pub use tensor::{check_tensor_name, check_tensor_setting};
 pub use work::WorkOptions;

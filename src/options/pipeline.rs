@@ -1,18 +1,16 @@
 //! The options of a whole run, and the function that builds its pipelines from them.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Parser;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::builder::Builder;
 use super::consumer::ConsumerOptions;
-use super::errors::describe_flag_error;
 use super::input::InputOptions;
 use super::parse;
 use super::real_time::RealTimeOptions;
+use super::record::RecordOptions;
 use super::source::SourceSpec;
 use super::work::WorkOptions;
 use crate::{Backend, Pipeline, Submit};
@@ -55,21 +53,22 @@ pub struct PipelineOptions {
     /// The longest latency that is on time, as in 8ms [default: one frame period]
     #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Verdict")]
     deadline: Option<Duration>,
+    /// The longest time from a complete frame to the end of the work on it, in your program or in a
+    /// reader of --publish [default: --deadline]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Verdict")]
+    pub end_to_end_deadline: Option<Duration>,
 
     /// Offer the results to other processes over iceoryx2; with several sources, as NAME/SOURCE
     #[cfg(feature = "publish")]
     #[arg(long, value_name = "NAME", help_heading = "Output")]
     publish: Option<String>,
-    /// Record every frame, for `steadyframe report`; a folder gets a new file for each run
-    #[arg(long, value_name = "FILE", value_parser = parse::path_option(), help_heading = "Output")]
-    pub record: Option<PathBuf>,
-    /// Keep the recording within this size, as in 500MB, by dropping calm frames first
-    #[arg(long, value_name = "SIZE", value_parser = parse::bytes, help_heading = "Output")]
-    #[arg(requires = "record")]
-    record_limit: Option<u64>,
-    /// Let --record and --save replace their earlier files
-    #[arg(long, help_heading = "Output")]
-    pub overwrite: bool,
+    /// rgb keeps the picture for your program, and adds it to --publish; none writes only as much
+    /// of it as the branches need [default: kept for a program, but not published]
+    #[arg(long, value_name = "KIND", help_heading = "Output")]
+    #[arg(ignore_case = true, hide_possible_values = true)]
+    pub picture: Option<Picture>,
+    #[command(flatten, next_help_heading = "Output")]
+    pub recording: RecordOptions,
 }
 
 impl PipelineOptions {
@@ -95,13 +94,21 @@ impl PipelineOptions {
                 .unpaced(self.unpaced)
                 .backend(self.backend)
                 .submit(self.submit)
-                .with(self.deadline, Pipeline::deadline);
+                .with(self.deadline, Pipeline::deadline)
+                .with(self.end_to_end_deadline, Pipeline::end_to_end_deadline);
             // SAFETY: the caller vouches for the kernels.
             pipeline = unsafe { self.work.apply_for(&spec.own, pipeline) };
             pipeline = self.real_time.apply(pipeline);
             pipeline = self.apply_outputs(pipeline, index);
+            #[cfg(feature = "publish")]
+            if self.publish.is_some() && consumer.is_none() {
+                pipeline = pipeline.measure_only_readers(true);
+            }
             if let Some(consumer) = consumer {
                 pipeline = consumer.apply(pipeline);
+            }
+            if let Some(picture) = self.picture {
+                pipeline = pipeline.omit_picture(picture == Picture::None);
             }
             // A source's own settings come last, because they override those of the run.
             pipelines.push(spec.own.apply(pipeline));
@@ -124,6 +131,19 @@ impl PipelineOptions {
         inputs.filter_map(|input| input.undistort.as_ref())
     }
 
+    /// Returns whether the results are offered to other processes.
+    pub fn is_published(&self) -> bool {
+        #[cfg(feature = "publish")]
+        return self.publish.is_some();
+        #[cfg(not(feature = "publish"))]
+        false
+    }
+
+    /// Returns whether any `--kernel` is given.
+    pub fn has_kernels(&self) -> bool {
+        !self.work.kernels.is_empty()
+    }
+
     /// Returns whether every source waits for a trigger, so that a run without frames is healthy.
     pub fn are_all_sources_triggered(&self) -> bool {
         self.input.triggered || self.sources.iter().all(|spec| spec.own.input.triggered)
@@ -136,40 +156,21 @@ impl PipelineOptions {
                 Some(label) => pipeline.publish(format!("{service}/{label}")),
                 None => pipeline.publish(service),
             };
+            pipeline = pipeline.publish_picture(self.picture == Some(Picture::Rgb));
         }
         // A run has one recording, which is set on its first pipeline.
         if index == 0 {
             pipeline = pipeline
-                .with(self.record.clone(), Pipeline::record)
-                .with(self.record_limit, Pipeline::record_limit);
+                .with(self.recording.record.clone(), Pipeline::record)
+                .with(self.recording.record_limit, Pipeline::record_limit);
         }
-        pipeline.overwrite(self.overwrite)
+        pipeline.overwrite(self.recording.overwrite)
     }
 }
 
-/// All the options of a program that embeds the pipeline, such as a user of the C interface.
-#[derive(Parser)]
-#[command(no_binary_name = true, disable_help_flag = true)]
-pub struct LibraryOptions {
-    #[command(flatten)]
-    pipeline: PipelineOptions,
-    #[command(flatten)]
-    consumer: ConsumerOptions,
-}
-
-impl LibraryOptions {
-    /// Parses a list of flags, which does not begin with a program's name.
-    pub fn from_flags(flags: impl IntoIterator<Item = OsString>) -> Result<Self, String> {
-        Self::try_parse_from(flags).map_err(|error| describe_flag_error(&error))
-    }
-
-    /// Builds one pipeline for each source.
-    ///
-    /// # Safety
-    /// As for [`PipelineOptions::build`].
-    #[allow(unsafe_code)]
-    pub unsafe fn build(&self) -> Vec<Pipeline> {
-        // SAFETY: the caller vouches for the kernels.
-        unsafe { self.pipeline.build(Some(&self.consumer)) }
-    }
+/// What a consumer and any readers get of the picture.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Picture {
+    Rgb,
+    None,
 }

@@ -8,6 +8,8 @@ use std::os::fd::AsFd;
 pub use crate::base::output_file::create_at_or_near;
 pub use crate::base::plural::{count_of, was_or_were};
 pub use crate::base::printable::printable;
+#[cfg(feature = "run")]
+pub use crate::monitor::spans::collections::note_garbage_collection;
 pub use crate::report::unstarted_json;
 
 /// Returns a `File` for a duplicate of the stream's descriptor.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::Parser;
 
-use super::{LibraryOptions, PipelineOptions};
+use super::{ConsumerOptions, PipelineOptions};
 use crate::{Backend, Pipeline, Source, Submit};
 
 #[derive(Parser)]
@@ -15,10 +15,19 @@ struct WithoutConsumer {
     options: PipelineOptions,
 }
 
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct WithConsumer {
+    #[command(flatten)]
+    options: PipelineOptions,
+    #[command(flatten)]
+    consumer: ConsumerOptions,
+}
+
 fn build_with_consumer(flags: &str) -> Vec<Pipeline> {
-    let options = LibraryOptions::from_flags(flags.split_whitespace().map(Into::into)).unwrap();
+    let parsed = WithConsumer::try_parse_from(flags.split_whitespace()).unwrap();
     // SAFETY: no test names a kernel.
-    unsafe { options.build() }
+    unsafe { parsed.options.build(Some(&parsed.consumer)) }
 }
 
 fn build_without_consumer(flags: &str) -> Vec<Pipeline> {

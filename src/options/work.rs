@@ -21,7 +21,7 @@ pub struct WorkOptions {
     /// spot.cu,THRESHOLD=200. It can be repeated
     #[arg(long = "kernel", value_name = "FILE")]
     #[arg(value_parser = OsStringValueParser::new().try_map(parse_kernel))]
-    kernels: Vec<Kernel>,
+    pub(super) kernels: Vec<Kernel>,
     /// A named tensor, in place of the default one; it can be repeated, or be none. Its settings are size=WxH,
     /// type=f16|f32|u8, layout=nchw|nhwc, order=rgb|bgr|grey, fit=letterbox|stretch|crop,
     /// filter=bilinear|antialias, region=WxH+X+Y, mean=R:G:B, deviation=R:G:B, pad=114 and

@@ -185,6 +185,14 @@ impl Live {
     }
 }
 
+impl Plan {
+    /// Returns each source's name, and whether its results are computed on a GPU.
+    #[doc(hidden)]
+    pub fn sources(&self) -> impl Iterator<Item = (&str, bool)> {
+        self.0.iter().map(|info| (info.source.name.as_str(), info.is_on_gpu()))
+    }
+}
+
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         report::write_plans(f, self.0.iter().map(Arc::as_ref))

@@ -103,7 +103,9 @@ impl Settings {
             tensors: self.tensors(),
             corner_threshold: self.corner_threshold,
             // A custom branch may read either plane.
-            keeps_picture: !self.omits_picture || self.publishes_picture || !self.custom_branches.is_empty(),
+            keeps_picture: !self.omits_picture
+                || self.publishes_picture
+                || !self.custom_branches.is_empty(),
         }
     }
 

@@ -53,7 +53,7 @@ pub(crate) fn begins_with(path: &Path, signature: &[u8]) -> bool {
 
 /// Blocks until a read would not block, for at most `milliseconds`. Returns false if the time runs
 /// out, or if a signal ends the wait.
-pub(crate) fn is_readable_within(file: &File, milliseconds: i32) -> bool {
+pub(crate) fn is_readable_within(file: &impl std::os::fd::AsFd, milliseconds: i32) -> bool {
     let milliseconds = i64::from(milliseconds);
     let timeout =
         Timespec { tv_sec: milliseconds / 1000, tv_nsec: milliseconds % 1000 * 1_000_000 };

@@ -21,6 +21,7 @@ const LAYERS: &[&[&str]] = &[
     &["monitor"],
     &["pipeline"],
     &["options", "tools"],
+    &["run"],
     &["lib"],
 ];
 

@@ -83,7 +83,6 @@ impl MonitorBuilder {
     }
 
     fn check(&self, hang_limit: Duration) -> Result<()> {
-        limits::check_times(&[Some(self.deadline)], hang_limit)?;
         if hang_limit < self.deadline {
             return Err(Error::settings(
                 "a frame that is on time would pass for a hang: give a --hang-limit above the \
@@ -97,6 +96,7 @@ impl MonitorBuilder {
                 FPS_RANGE.end()
             )));
         }
+        limits::check_times(&[Some(self.deadline)], hang_limit)?;
         if self.name.trim().is_empty() {
             return Err(Error::settings("the loop's name is empty: give a --name such as camera"));
         }
@@ -111,7 +111,11 @@ impl MonitorBuilder {
             kind: Some(SourceKind::Monitor),
             name: stored_name(&self.name).into(),
             fps: self.fps.unwrap_or(0.0),
-            timestamp: Timestamp { clock: "monotonic".into(), point: point.into(), ..Timestamp::default() },
+            timestamp: Timestamp {
+                clock: "monotonic".into(),
+                point: point.into(),
+                ..Timestamp::default()
+            },
             ..SourceInfo::default()
         };
         let mut missing_evidence: Vec<_> = sensors.missing().map(String::from).collect();

@@ -35,7 +35,8 @@ impl MonitoredFrame {
         let mut locked = lock(ledger);
         // The time is read under the lock, so that the frames' numbers and times have one order.
         let now = time::now();
-        let (number, clock) = locked.begin(captured_at.unwrap_or(now), now, Reading::of_this_thread(now));
+        let (number, clock) =
+            locked.begin(captured_at.unwrap_or(now), now, Reading::of_this_thread(now));
         Self { number, clock, ledger: ledger.clone(), fate: Fate::Finished }
     }
 

@@ -94,9 +94,11 @@ impl Ledger {
         self.next_number = number + 1;
 
         let (idle_since, reading_then) = self.last_event;
-        let idle_usage = Reading::usage(reading_then, reading, Interval { start: idle_since, end: now });
+        let idle_usage =
+            Reading::usage(reading_then, reading, Interval { start: idle_since, end: now });
         let beginning = Beginning { number, at: now, gap, idle: (idle_since, idle_usage) };
-        let clock = Arc::new(Mutex::new(Clock { captured_at, spans: SpanTimer::new(now, reading) }));
+        let clock =
+            Arc::new(Mutex::new(Clock { captured_at, spans: SpanTimer::new(now, reading) }));
         if !self.pending.is_empty() {
             self.last_event = (now, None);
         }
@@ -161,8 +163,13 @@ impl Ledger {
 
     fn count_ended(&mut self) {
         while let Some(Pending { beginning, end: Some(end), .. }) = self.pending.front() {
-            let (record, usages) =
-                record::build(beginning, end, self.previous_end, self.deadline, &mut self.activities);
+            let (record, usages) = record::build(
+                beginning,
+                end,
+                self.previous_end,
+                self.deadline,
+                &mut self.activities,
+            );
             self.pending.pop_front();
             self.previous_end = record.done_at;
             self.counters.settle(&record);

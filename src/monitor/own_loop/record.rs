@@ -130,9 +130,10 @@ fn add_time_before(
     // If frames overlap, this one did not have to wait for the previous one.
     let had_to_wait = (captured_at..=beginning.at).contains(&previous_end);
     let free_at = if had_to_wait { previous_end } else { captured_at };
-    for (activity, start, end) in
-        [(Activity::PREVIOUS_FRAME, captured_at, free_at), (Activity::WAKING, free_at, beginning.at)]
-    {
+    for (activity, start, end) in [
+        (Activity::PREVIOUS_FRAME, captured_at, free_at),
+        (Activity::WAKING, free_at, beginning.at),
+    ] {
         if start < end {
             record.spans.add(activity.into(), start, end);
         }
@@ -149,7 +150,9 @@ fn start_of_unnamed_span(beginning: &Beginning, end: &End, complete_at: Nanos) -
     let before_capture = Interval { start: beginning.at, end: complete_at };
     let named = end.spans.iter().filter(|span| !span.name.is_empty());
     let named_share: Nanos = named
-        .map(|span| before_capture.overlap(&Interval { start: span.start, end: span.start + span.took }))
+        .map(|span| {
+            before_capture.overlap(&Interval { start: span.start, end: span.start + span.took })
+        })
         .sum();
     complete_at.min(beginning.at + named_share)
 }
@@ -159,7 +162,8 @@ fn total_usage(spans: &[TimedSpan]) -> Usage {
     for span in spans {
         total.add(&span.usage);
     }
-    let SpanUsage { on_cpu, run_queue, minor_faults, major_faults, sleeps, preemptions, .. } = total;
+    let SpanUsage { on_cpu, run_queue, minor_faults, major_faults, sleeps, preemptions, .. } =
+        total;
     let busy = on_cpu + run_queue + total.off_cpu;
     Usage { busy, on_cpu, run_queue, minor_faults, major_faults, sleeps, preemptions }
 }

@@ -60,7 +60,8 @@ impl Monitor {
         let (usage_producer, usages) = rtrb::RingBuffer::new(records::CAPACITY);
         let ledger = Ledger::new(&info, state.clone(), record_producer, usage_producer);
         let ledger = Arc::new(Mutex::new(ledger));
-        let source = LoopSource::new(ledger.clone(), state.clone(), usages, time::nanos(hang_limit));
+        let source =
+            LoopSource::new(ledger.clone(), state.clone(), usages, time::nanos(hang_limit));
         let inputs = SourceInputs {
             info: Arc::new(info),
             state: state.clone(),

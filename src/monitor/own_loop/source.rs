@@ -63,7 +63,9 @@ impl LoopSource {
         let message = format!("frame {number} has been stuck {place} for {took}");
         if age >= self.hang_limit {
             ledger.give_up_oldest(now);
-            return Some(message + ", and counts as failed. If it is only slow, raise --hang-limit");
+            return Some(
+                message + ", and counts as failed. If it is only slow, raise --hang-limit",
+            );
         }
         is_warning_due.then_some(message)
     }

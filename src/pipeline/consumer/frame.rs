@@ -63,7 +63,8 @@ impl Drop for Timing {
         let timer = self.timer.get_mut().unwrap_or_else(PoisonError::into_inner);
         if self.is_always_measured || timer.spans.has_switched() {
             // A loan can outlive its run, and there is then no recorder to send to.
-            let _ = self.recorder.send(LoanRecord { untaken: Some(self.untaken), ..timer.finish() });
+            let _ =
+                self.recorder.send(LoanRecord { untaken: Some(self.untaken), ..timer.finish() });
         }
     }
 }

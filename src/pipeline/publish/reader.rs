@@ -118,13 +118,14 @@ impl Reader {
     fn connect(&self) -> Result<Option<Connection>> {
         let channel = &self.channel;
         let Some(services) = channel.open()? else { return Ok(None) };
-        let samples = services.samples.subscriber_builder().create().map_err(|error| match error {
-            SubscriberCreateError::ExceedsMaxSupportedSubscribers => Error::settings(format!(
-                "{:?} has {MAX_READERS} readers already: end one of them",
-                channel.name
-            )),
-            error => channel.error(&error),
-        })?;
+        let samples =
+            services.samples.subscriber_builder().create().map_err(|error| match error {
+                SubscriberCreateError::ExceedsMaxSupportedSubscribers => Error::settings(format!(
+                    "{:?} has {MAX_READERS} readers already: end one of them",
+                    channel.name
+                )),
+                error => channel.error(&error),
+            })?;
         let mut outbox = None;
         if let Some(service) = services.reports.as_ref().filter(|_| self.reports) {
             let port = service
@@ -135,7 +136,8 @@ impl Reader {
                 .map_err(|error| channel.error(&error))?;
             outbox = Some(Arc::new(Outbox { port, run: 0.into() }));
         }
-        let wake_ups = services.wake_ups.as_ref().map(|service| service.listener_builder().create());
+        let wake_ups =
+            services.wake_ups.as_ref().map(|service| service.listener_builder().create());
         let wake_ups = wake_ups.transpose().map_err(|error| channel.error(&error))?;
         Ok(Some(Connection { samples, wake_ups, outbox, services }))
     }

@@ -18,7 +18,8 @@ pub(super) struct Report {
 impl Report {
     pub(super) fn encode(&self) -> Vec<u8> {
         let loan = self.loan.as_ref().map(encode_loan).unwrap_or_default();
-        [&[VERSION][..], &self.run.to_le_bytes(), &self.results_before.to_le_bytes(), &loan].concat()
+        [&[VERSION][..], &self.run.to_le_bytes(), &self.results_before.to_le_bytes(), &loan]
+            .concat()
     }
 
     /// Returns `None` if the message is invalid, or of another version.

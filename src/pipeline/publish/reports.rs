@@ -101,7 +101,10 @@ impl Reports {
 
     pub(in crate::pipeline) fn readers(&self) -> Readers {
         let results = self.results();
-        let hung = self.known.iter().filter(|reader| reader.behind_since.is_some() && !self.is_awaited(reader));
+        let hung = self
+            .known
+            .iter()
+            .filter(|reader| reader.behind_since.is_some() && !self.is_awaited(reader));
         let behind: u64 = hung.map(|reader| results.saturating_sub(reader.results_seen)).sum();
         Readers { left_behind: self.totals.left_behind + behind, ..self.totals }
     }
@@ -132,7 +135,8 @@ impl Reports {
         let results_before = report.results_before.min(self.results());
         let reader = &mut self.known[index];
         let untaken_before = loan.reader.map_or(0, |reported| reported.untaken_before);
-        loan.reader = Some(ReaderLoan { id: reader.id, untaken_before: untaken_before.min(results_before) });
+        loan.reader =
+            Some(ReaderLoan { id: reader.id, untaken_before: untaken_before.min(results_before) });
         loan.untaken = None;
         for span in &mut loan.spans {
             span.name = stored_name(&span.name).into();

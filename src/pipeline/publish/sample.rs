@@ -132,7 +132,8 @@ impl Sample {
     pub fn arrays(&self) -> impl Iterator<Item = Array<'_>> {
         let Header { header_bytes, entry_bytes, entries, .. } = self.header;
         let bytes = self.payload.payload();
-        let starts = (0..entries as usize).map(move |index| header_bytes as usize + index * entry_bytes as usize);
+        let starts = (0..entries as usize)
+            .map(move |index| header_bytes as usize + index * entry_bytes as usize);
         starts.map_while(|start| read_array(bytes, start))
     }
 
@@ -143,7 +144,10 @@ impl Sample {
 
     /// Returns the function that maps a point of this tensor, or else of the picture, back to the
     /// sensor's pixels. See [`Frame::to_sensor`](crate::Frame::to_sensor).
-    pub fn to_sensor(&self, tensor: Option<&str>) -> Option<impl Fn(f32, f32) -> (f32, f32) + use<>> {
+    pub fn to_sensor(
+        &self,
+        tensor: Option<&str>,
+    ) -> Option<impl Fn(f32, f32) -> (f32, f32) + use<>> {
         let to_frame = self.constants(&format!("{}.affine", tensor.unwrap_or("unpack")))?;
         let lens = self.lens();
         Some(move |x, y| map_to_sensor(&to_frame, lens.as_ref(), x, y))
@@ -180,10 +184,13 @@ impl Sample {
 
 impl Drop for Sample {
     fn drop(&mut self) {
-        let Some(Reporting { timer, untaken_before, outbox }) = self.reporting.take() else { return };
+        let Some(Reporting { timer, untaken_before, outbox }) = self.reporting.take() else {
+            return;
+        };
         let mut timer = timer.into_inner().unwrap_or_else(PoisonError::into_inner);
         // The run gives the reader its id.
-        let loan = LoanRecord { reader: Some(ReaderLoan { id: 0, untaken_before }), ..timer.finish() };
+        let loan =
+            LoanRecord { reader: Some(ReaderLoan { id: 0, untaken_before }), ..timer.finish() };
         let Header { run, results_before, .. } = self.header;
         outbox.send(&Report { run, results_before, loan: Some(loan) });
     }
@@ -215,10 +222,12 @@ fn read_array(bytes: &[u8], start: usize) -> Option<Array<'_>> {
     };
     let name = text(offset_of!(TableEntry, name), entry.name.len())?;
     let element = text(offset_of!(TableEntry, element), entry.element.len())?;
-    let shape: Vec<_> = entry.shape.get(..entry.rank as usize)?.iter().map(|&length| length as usize).collect();
+    let shape: Vec<_> =
+        entry.shape.get(..entry.rank as usize)?.iter().map(|&length| length as usize).collect();
     // A type string ends in the size of an element.
     let element_bytes: usize = element.get(2..)?.parse().ok()?;
-    let length = shape.iter().try_fold(element_bytes, |product, &length| product.checked_mul(length))?;
+    let length =
+        shape.iter().try_fold(element_bytes, |product, &length| product.checked_mul(length))?;
     let bytes = bytes.get(entry.offset as usize..)?.get(..length)?;
     Some(Array { name, element, shape, bytes })
 }

@@ -111,7 +111,11 @@ impl<'a> FrameLoop<'a> {
     ///
     /// While there is no frame, the engine arms its next graph, and the arming's times are stored in
     /// `last_arming`.
-    fn acquire(&mut self, last_arming: &mut Option<ArmingTimes>, counters: &FrameCounters) -> Option<AcquiredFrame> {
+    fn acquire(
+        &mut self,
+        last_arming: &mut Option<ArmingTimes>,
+        counters: &FrameCounters,
+    ) -> Option<AcquiredFrame> {
         while self.is_unpaced && self.has_backpressure() && !self.control.is_stopped() {
             std::thread::sleep(BACKPRESSURE_POLL_INTERVAL);
             // This wait is no part of any frame's usage.

@@ -99,7 +99,8 @@ pub(super) fn add_layout(info: &mut RunInfo, settings: &Settings, layout: &Layou
     info.work.branches = info.stages[1..].into();
     #[cfg(feature = "publish")]
     if let Some(name) = &settings.published_as {
-        let published = crate::pipeline::publish::describe(name, layout, settings.publishes_picture);
+        let published =
+            crate::pipeline::publish::describe(name, layout, settings.publishes_picture);
         info.source.published = Some(published);
     }
 }

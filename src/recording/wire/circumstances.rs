@@ -53,7 +53,11 @@ fn measures(key: SpanKey) -> [Measure; 14] {
 
 fn key_of(measure: Measure) -> SpanKey {
     match measure {
-        Measure::Span(key) | Measure::SpanOnCpu(key) | Measure::SpanRunQueue(key) | Measure::SpanOffCpu(key) | Measure::SpanFaults(key) => key,
+        Measure::Span(key)
+        | Measure::SpanOnCpu(key)
+        | Measure::SpanRunQueue(key)
+        | Measure::SpanOffCpu(key)
+        | Measure::SpanFaults(key) => key,
         Measure::Queued(stage) | Measure::Ran(stage) => {
             SpanKey { stage: Some(stage), ..SpanKey::default() }
         }

@@ -92,7 +92,9 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         ConsumerPageFaults { .. } => {
             "Have the consumer allocate and touch its memory before the run"
         }
-        ReaderGone { .. } => "Look at that reader's log, and have it close its connection when it ends",
+        ReaderGone { .. } => {
+            "Look at that reader's log, and have it close its connection when it ends"
+        }
         GarbageCollection { .. } => {
             "Call gc.freeze() after the set-up, or switch the collector off and run it when there \
              is time"
@@ -123,7 +125,9 @@ fn for_an_own_loop(blame: &Blame) -> Option<&'static str> {
             "Give the thread a real-time priority with `chrt`, or a CPU of its own with `taskset`"
         }
         Some(PageFaults { .. }) => "Allocate and touch that memory before the loop, and reuse it",
-        Some(Overrun { .. }) => "Shorten the frames before it, or take only the camera's newest frame",
+        Some(Overrun { .. }) => {
+            "Shorten the frames before it, or take only the camera's newest frame"
+        }
         Some(GivenUp { .. }) => "Find what it waits for; if it is only slow, raise --hang-limit",
         Some(_) => return None,
     })
@@ -259,7 +263,9 @@ fn for_a_slow_stage(blame: &Blame, info: &RunInfo) -> String {
             let less_input = match info.source.kind() {
                 SourceKind::Camera => "a smaller or slower mode that `steadyframe cameras` lists",
                 SourceKind::Synthetic | SourceKind::File => "a lower --fps",
-                SourceKind::Pipe | SourceKind::Fed | SourceKind::Monitor => "smaller or fewer frames from their producer",
+                SourceKind::Pipe | SourceKind::Fed | SourceKind::Monitor => {
+                    "smaller or fewer frames from their producer"
+                }
             };
             let fewer_branches = if has_several_branches { ", fewer --branches" } else { "" };
             format!("Try a smaller picture with --crop{fewer_branches}, or {less_input}")

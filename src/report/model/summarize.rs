@@ -56,8 +56,14 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
     let gaps = GapSummary::new(&info, aggregates.gaps, started_at, end.unix_offset);
     let is_cut_short = recording.as_ref().is_some_and(|recording| !recording.ended_cleanly);
     let has_failed = end.error.is_some() || is_cut_short;
-    let facts =
-        RunFacts { frames, loans: loans.as_ref(), gaps: gaps.as_ref(), readers: end.readers, has_failed, is_cut_short };
+    let facts = RunFacts {
+        frames,
+        loans: loans.as_ref(),
+        gaps: gaps.as_ref(),
+        readers: end.readers,
+        has_failed,
+        is_cut_short,
+    };
     let incidents_omitted =
         aggregates.incidents.omitted().saturating_add(aggregates.loans.incidents.omitted());
 

@@ -15,8 +15,8 @@ use super::verdict::Verdict;
 use crate::base::time::{Nanos, micros};
 use crate::diagnose::Aggregates;
 use crate::timing::{
-    Board, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, Readers, RunInfo, Scheduling, SourceInfo,
-    WarmUp, Work,
+    Board, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, Readers, RunInfo, Scheduling,
+    SourceInfo, WarmUp, Work,
 };
 
 /// The version of the JSON's layout.

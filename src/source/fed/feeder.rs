@@ -18,6 +18,16 @@ use crate::base::time::{self, Nanos};
 pub struct Feeder(pub(super) Arc<Handoff>);
 
 impl Feeder {
+    /// The size of one frame, with the padding of its rows.
+    pub fn frame_bytes(&self) -> usize {
+        self.0.frame_bytes
+    }
+
+    /// Whether the source is a [`Source::fed_in_place`](crate::Source::fed_in_place).
+    pub fn is_in_place(&self) -> bool {
+        self.0.buffer.is_none()
+    }
+
     /// Copies a frame from host memory, and blocks until the pipeline has processed or skipped it.
     ///
     /// # Errors
@@ -67,7 +77,7 @@ impl Feeder {
         sequence: u64,
         complete_at: Option<Duration>,
     ) -> Result<()> {
-        if self.0.buffer.is_some() {
+        if !self.is_in_place() {
             return Err(Error::settings(
                 "this source copies its frames: use feed, or Source::fed_in_place",
             ));
@@ -80,10 +90,9 @@ impl Feeder {
 
     fn hand_over(&self, address: u64, sequence: u64, complete_at: Nanos) -> Result<()> {
         let offer = Offer { address, sequence, complete_at, offered_at: time::now() };
-        let is_in_place = self.0.buffer.is_none();
         match self.0.offer_and_wait(offer) {
             OfferOutcome::Released => Ok(()),
-            OfferOutcome::NeverReleased if is_in_place => Err(Error::new(
+            OfferOutcome::NeverReleased if self.is_in_place() => Err(Error::new(
                 ErrorKind::Cuda,
                 "the run failed while the GPU had this frame, and may still read it: stopping it says why",
             )),

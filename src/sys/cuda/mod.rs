@@ -18,4 +18,6 @@ pub(crate) use entry_points::{ACTIVITY_COUNT, CALL_NAMES};
 pub(crate) use error::CallError;
 pub(crate) use memory::{DeviceMemory, MappedMemory};
 pub(crate) use module::{Kernel, Module};
-pub(crate) use stream::{Event, Graph, Stream, after_work_on, is_default_stream_idle, wait_for_all_work};
+pub(crate) use stream::{
+    Event, Graph, Stream, after_work_on, is_default_stream_idle, wait_for_all_work,
+};

@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use steadyframe::options::support::file_behind;
+use crate::options::support::file_behind;
 
 /// Identifies a file, by whatever path it is reached.
 #[derive(Clone, Copy, PartialEq)]

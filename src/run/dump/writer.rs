@@ -5,13 +5,15 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
-use anyhow::{Context, Result, anyhow};
+use crate::Frame;
+use crate::base::error::{Error, Result};
+use crate::options::support::{count_of, was_or_were};
 use crossbeam_channel::{Receiver, Sender};
-use steadyframe::Frame;
-use steadyframe::options::support::{count_of, was_or_were};
 
 use super::snapshot::Snapshot;
-use crate::terminal;
+use crate::monitor::panic_error;
+use crate::run::output::stderr;
+use crate::sys::sched;
 
 /// The most memory that snapshots may take while they wait for the disk.
 const MAX_QUEUE_BYTES: usize = 256 << 20;
@@ -31,8 +33,11 @@ impl Dump {
     /// Creates the folder, and checks that files can be written in it.
     pub(crate) fn new(folder: &Path, wanted: &[RangeInclusive<u64>]) -> Result<Self> {
         let probed = std::fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-        probed.with_context(|| {
-            format!("--dump needs a folder that you can write to, which {folder:?} is not")
+        probed.map_err(|error| {
+            Error::system(
+                format!("--dump needs a folder that you can write to, which {folder:?} is not"),
+                error,
+            )
         })?;
         Ok(Self { folder: folder.into(), wanted: wanted.to_vec(), frames_taken: 0, writer: None })
     }
@@ -96,15 +101,13 @@ impl Writer {
     fn start(folder: PathBuf, snapshot_bytes: usize) -> Result<Self> {
         let queue_length = (MAX_QUEUE_BYTES / snapshot_bytes).min(MAX_QUEUE_LENGTH);
         let (sender, receiver) = crossbeam_channel::bounded(queue_length);
-        let thread = std::thread::Builder::new()
-            .name("sf-dump".into())
-            .spawn(move || write_queued(&receiver, &folder))?;
+        let thread = sched::spawn("dump", move || write_queued(&receiver, &folder))?;
         Ok(Self { queue: sender, thread })
     }
 
     fn finish(self) -> Result<()> {
         drop(self.queue);
-        self.thread.join().map_err(|_| anyhow!("the thread that writes the dump panicked"))?
+        self.thread.join().map_err(|_| panic_error())?
     }
 }
 
@@ -118,7 +121,7 @@ fn write_queued(queue: &Receiver<Snapshot>, folder: &Path) -> Result<()> {
     let is_missing = |number: &&u64| !Snapshot::picture_path(folder, **number).exists();
     let missing = written.iter().filter(is_missing).count() as u64;
     if missing > 0 {
-        terminal::warn(format_args!(
+        stderr::warn(format_args!(
             "{missing} of {} in {folder:?} {} deleted or moved during the run",
             count_of(written.len() as u64, "frame"),
             was_or_were(missing)

@@ -3,11 +3,16 @@
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use crate::Metrics;
+use crate::base::error::{Error, Result};
+use crate::sys::io::is_readable_within;
+use crate::sys::{sched, signals};
 use httparse::Status;
-use steadyframe::Metrics;
 
 const MAX_REQUEST_BYTES: usize = 8192;
 const MAX_HEADERS: usize = 64;
@@ -15,6 +20,8 @@ const MAX_HEADERS: usize = 64;
 const MAX_CLIENTS: usize = 32;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(5);
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
+/// How soon an idle server notices that the run has ended.
+const IDLE_WAIT_MS: i32 = 50;
 
 /// Parses the value of `--metrics`. A port without an address is on loopback.
 pub(super) fn parse_address(text: &str) -> Result<SocketAddr, String> {
@@ -29,26 +36,50 @@ pub(super) fn parse_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub(super) fn listen(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).with_context(|| {
-        format!(
-            "--metrics needs a free port above 1023 on an address of this machine, which \
+    TcpListener::bind(address).map_err(|error| {
+        Error::system(
+            format!(
+                "--metrics needs a free port above 1023 on an address of this machine, which \
              {address} is not"
+            ),
+            error,
         )
     })
 }
 
-/// Starts the server's thread, which ends with the process.
-pub(super) fn serve(listener: TcpListener, metrics: Metrics) -> io::Result<()> {
-    let thread = std::thread::Builder::new().name("sf-metrics".into());
-    thread.spawn(move || serve_forever(&listener, &metrics))?;
-    Ok(())
+/// The server's thread. Dropping it ends the thread, and frees the port.
+pub(super) struct Server {
+    is_stopped: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
 }
 
-fn serve_forever(listener: &TcpListener, metrics: &Metrics) {
+impl Server {
+    pub(super) fn start(listener: TcpListener, metrics: Metrics) -> Result<Self> {
+        let is_stopped = Arc::<AtomicBool>::default();
+        let flag = is_stopped.clone();
+        let thread = sched::spawn("metrics", move || serve(&listener, &metrics, &flag))?;
+        Ok(Self { is_stopped, thread: Some(thread) })
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.is_stopped.store(true, SeqCst);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn serve(listener: &TcpListener, metrics: &Metrics, is_stopped: &AtomicBool) {
+    // A C program may not ignore SIGPIPE, and its other signals are for its own threads.
+    signals::block_all();
+    let _ = listener.set_nonblocking(true);
     let mut clients: Vec<Client> = Vec::new();
-    loop {
-        // With no client to serve, the thread sleeps in `accept`.
-        let _ = listener.set_nonblocking(!clients.is_empty());
+    while !is_stopped.load(SeqCst) {
+        if clients.is_empty() && !is_readable_within(listener, IDLE_WAIT_MS) {
+            continue;
+        }
         match listener.accept().and_then(|(stream, _)| Client::new(stream)) {
             Ok(client) => {
                 if clients.len() == MAX_CLIENTS {

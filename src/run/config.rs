@@ -7,54 +7,72 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Error, Result};
+use crate::Pipeline;
+use crate::base::error::{Error, Result};
+use crate::options::support::printable;
+use crate::options::{
+    SourceSettings, SourceSpec, check_tensor_name, check_tensor_setting, describe_flag_error,
+    describe_setting_error, is_source_name, parse,
+};
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, Parser};
-use steadyframe::Pipeline;
-use steadyframe::options::support::printable;
-use steadyframe::options::{
-    SourceSettings, SourceSpec, check_tensor_name, check_tensor_setting, describe_setting_error,
-    is_source_name, parse,
-};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, CommandFactory, FromArgMatches, Parser};
 use toml::de::{DeTable, DeValue};
-
-use super::options::Options;
-use crate::exit::usage_error;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// An error quotes at most this many characters of an unknown key.
 const MAX_QUOTED_CHARS: usize = 64;
 const COMMAND_LINE_ONLY: [&str; 2] = ["config", "help"];
 /// These flags take `on` or `off` as a value, so their keys take `true` or `false` too.
-const ON_OFF_KEYS: [&str; 4] = ["flip", "exposure", "white-balance", "level-window"];
+pub(super) const ON_OFF_KEYS: [&str; 5] =
+    ["flip", "exposure", "white-balance", "level-window", "service"];
 /// The keys of a `[[source]]` table that are not flags.
 const SOURCE_KEYS: [&str; 2] = ["name", "path"];
 
 /// The settings of a config file, without those that the command line overrides.
 #[derive(Default)]
-pub(crate) struct Config {
-    /// The file's top-level keys, as flags of `steadyframe run`.
-    pub(crate) flags: Vec<OsString>,
+pub struct Config {
+    /// The file's top-level keys, as flags.
+    pub flags: Vec<OsString>,
     /// The file's sources. There are none if the command line has `--source`.
-    pub(crate) sources: Vec<SourceSpec>,
+    pub sources: Vec<SourceSpec>,
 }
 
 impl Config {
-    /// Loads the file that the command line of `run` names. Without one, the config is empty.
-    pub(crate) fn load(command_line: &ArgMatches) -> Result<Self> {
+    /// Loads the file that the command line names, whose keys are the options of `T`. Without one,
+    /// the config is empty.
+    pub fn load<T: Args>(command_line: &ArgMatches) -> Result<Self> {
         let Some(path) = command_line.get_one::<PathBuf>("config") else {
             return Ok(Self::default());
         };
         let text = read_text(path)?;
-        let run_flags = Options::augment_args(Command::new("run").no_binary_name(true));
-        ConfigParser { path, text: &text, command_line, run_flags }.parse()
+        ConfigParser { path, text: &text, command_line, run_flags: declared::<T>() }.parse()
     }
 }
 
+/// Returns the declarations of the flags of `T`.
+pub(super) fn declared<T: Args>() -> Command {
+    T::augment_args(Command::new("run").no_binary_name(true).disable_help_flag(true))
+}
+
+/// Parses the flags that a program has given, together with any config file that they name. Returns
+/// that file's sources too.
+pub(super) fn parse_with_config<T: Args + FromArgMatches>(
+    flags: Vec<OsString>,
+) -> Result<(T, Vec<SourceSpec>)> {
+    let refuse = |error| Error::settings(describe_flag_error(&error));
+    // The first pass ignores errors, because a flag may require another that only the file has.
+    let first_pass = declared::<T>().ignore_errors(true).try_get_matches_from(&flags);
+    let config = Config::load::<T>(&first_pass.map_err(refuse)?)?;
+    let matches = declared::<T>().try_get_matches_from([config.flags, flags].concat());
+    let options = T::from_arg_matches(&matches.map_err(refuse)?).map_err(refuse)?;
+    Ok((options, config.sources))
+}
+
 fn read_text(path: &Path) -> Result<String> {
-    let refuse =
-        |reason: &str| usage_error(format!("--config needs a TOML file, but {path:?} {reason}"));
+    let refuse = |reason: &str| {
+        Error::settings(format!("--config needs a TOML file, but {path:?} {reason}"))
+    };
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
@@ -80,16 +98,17 @@ struct ConfigParser<'a> {
     path: &'a Path,
     text: &'a str,
     command_line: &'a ArgMatches,
-    /// The declarations of all the flags of `steadyframe run`.
+    /// The declarations of all the flags that the file may set.
     run_flags: Command,
 }
 
 impl ConfigParser<'_> {
     fn parse(&self) -> Result<Config> {
         let table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
+        let has_sources = find_flag(&self.run_flags, "source").is_some();
         let mut config = Config::default();
         for setting in self.settings(table.get_ref())? {
-            if setting.key == "source" {
+            if has_sources && setting.key == "source" {
                 config.sources = self.sources(&setting)?;
             } else {
                 config.flags.extend(self.flags(&setting, &self.run_flags, &[])?);
@@ -97,7 +116,7 @@ impl ConfigParser<'_> {
         }
         if self.is_on_command_line("source") {
             config.sources.clear();
-        } else if config.sources.is_empty() {
+        } else if has_sources && config.sources.is_empty() {
             // The file may have been cut off. The default source, the synthetic scene, would then
             // pass for a healthy camera.
             let message =
@@ -361,9 +380,11 @@ impl ConfigParser<'_> {
         known.extend(other_keys);
         let similarity = |name: &&str| (1e6 * strsim::jaro_winkler(&lower_case, name)) as u32;
         let nearest = known.into_iter().max_by_key(similarity).unwrap_or_default();
-        format!(
-            "unknown key {typed:?}. The nearest is {nearest:?}; `steadyframe run --help` has them all"
-        )
+        let list = match find_flag(&self.run_flags, "source") {
+            Some(_) => "`steadyframe run --help`",
+            None => "the manual's page on the Monitor",
+        };
+        format!("unknown key {typed:?}. The nearest is {nearest:?}; {list} has them all")
     }
 
     fn syntax_error(&self, error: &toml::de::Error) -> Error {
@@ -382,7 +403,7 @@ impl ConfigParser<'_> {
     /// Returns a usage error that names the file, and the line that contains byte `offset`.
     fn error_at(&self, offset: usize, message: impl Display) -> Error {
         let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
-        usage_error(format!("{}, line {line}: {message}", printable(self.path)))
+        Error::settings(format!("{}, line {line}: {message}", printable(self.path)))
     }
 }
 

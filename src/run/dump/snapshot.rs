@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use crate::base::error::{Error, Result};
+use crate::{Corner, Frame, Stats, Tensor};
 use serde_json::json;
-use steadyframe::{Corner, Frame, Stats, Tensor};
 
 const PICTURE_SUFFIX: &str = "rgb.png";
 
@@ -56,19 +56,25 @@ impl Snapshot {
 
     /// Writes the results, and the picture last.
     pub(super) fn write(mut self, folder: &Path) -> Result<()> {
-        let picture = self.encode_png()?;
+        let picture =
+            self.encode_png().map_err(|error| Error::system("cannot encode a picture", error))?;
         self.results.push(ResultFile { suffix: PICTURE_SUFFIX.into(), contents: picture });
         for ResultFile { suffix, contents } in &self.results {
             let path = file_path(folder, self.number, suffix);
             // The folder may have been deleted since the start.
-            fs::create_dir_all(folder)
-                .and_then(|()| fs::write(&path, contents))
-                .with_context(|| format!("--dump needs room and the right to write {path:?}"))?;
+            fs::create_dir_all(folder).and_then(|()| fs::write(&path, contents)).map_err(
+                |error| {
+                    Error::system(
+                        format!("--dump needs room and the right to write {path:?}"),
+                        error,
+                    )
+                },
+            )?;
         }
         Ok(())
     }
 
-    fn encode_png(&self) -> Result<Vec<u8>> {
+    fn encode_png(&self) -> Result<Vec<u8>, png::EncodingError> {
         let mut bytes = Vec::new();
         let mut encoder = png::Encoder::new(&mut bytes, self.width, self.height);
         encoder.set_color(png::ColorType::Rgb);

@@ -6,11 +6,11 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use anyhow::{Context, Result};
-use steadyframe::options::support::{create_at_or_near, file_behind};
+use crate::base::error::{Error, Result};
+use crate::options::support::{create_at_or_near, file_behind};
 
 use super::identity::{self, FileId};
-use crate::terminal;
+use super::stderr;
 
 pub(super) struct ReportFile {
     /// The option that names the file, without its dashes.
@@ -44,18 +44,19 @@ impl ReportFile {
     /// Opens the file without changing its contents, and checks that it can be written. With a named
     /// pipe, this blocks until there is a reader.
     pub(super) fn open(option: &'static str, path: &Path) -> Result<Self> {
-        let cannot_write = || {
-            format!(
+        let cannot_write = |error: io::Error| {
+            let need = format!(
                 "--{option} needs a file that you can write to, on a disk with room, which \
                  {path:?} is not"
-            )
+            );
+            Error::system(need, error)
         };
         let is_stdout = identity::is_stdout(path);
         let is_stderr = identity::is_stderr(path);
         let is_placeholder = !is_stdout && !path.exists();
         let file = if is_stdout { file_behind(io::stdout()) } else { open_to_append(option, path) };
-        let file = file.with_context(cannot_write)?;
-        let is_stream = is_stdout || is_stderr || !file.metadata()?.is_file();
+        let file = file.map_err(cannot_write)?;
+        let is_stream = is_stdout || is_stderr || !file.metadata().map_err(cannot_write)?.is_file();
 
         let mut report_file =
             Self { option, path: path.into(), is_stdout, file, opened_as: None, is_placeholder };
@@ -64,7 +65,7 @@ impl ReportFile {
         if !is_stream {
             report_file.opened_as = report_file.file.metadata().ok().as_ref().map(FileState::of);
         }
-        probed.with_context(cannot_write)?;
+        probed.map_err(cannot_write)?;
         Ok(report_file)
     }
 
@@ -114,7 +115,7 @@ impl ReportFile {
         let event = if self.path.exists() { "replaced" } else { "deleted" };
         let (new_path, mut file) = self.open_substitute()?;
         write_contents(&mut file)?;
-        terminal::warn(format_args!(
+        stderr::warn(format_args!(
             "{:?} was {event} during the run: --{} is kept in {new_path:?}",
             self.path, self.option
         ));

@@ -2,11 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
+
+use crate::base::error::{Error, Result};
+use crate::options::support::file_behind;
 
 /// A write waits up to this long for its text to go out, which keeps the text of two streams in
 /// order on one terminal.
@@ -19,7 +23,7 @@ const CHUNK_BYTES: usize = 4096;
 const WRITE_POLL_INTERVAL: Duration = Duration::from_micros(200);
 const DRAIN_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-pub(crate) struct Spool {
+pub(super) struct Spool {
     queue: Sender<Vec<u8>>,
     state: Arc<State>,
 }
@@ -34,7 +38,13 @@ struct State {
 }
 
 impl Spool {
-    pub(crate) fn new(stream: File) -> io::Result<Self> {
+    /// Returns a spool for one of the standard streams.
+    pub(super) fn behind(stream: impl AsFd) -> Result<Self> {
+        let need = "cannot start a thread, which a higher `ulimit -u` or `ulimit -v` may allow";
+        file_behind(stream).and_then(Self::new).map_err(|error| Error::system(need, error))
+    }
+
+    pub(super) fn new(stream: File) -> io::Result<Self> {
         let (sender, receiver) = crossbeam_channel::unbounded();
         let state = Arc::new(State::default());
         let thread_state = state.clone();
@@ -45,7 +55,7 @@ impl Spool {
 
     /// Queues `text`, and returns the first error of any write so far. If the backlog is too large
     /// the text is dropped, and the next text that gets through says so.
-    pub(crate) fn write(&self, text: &[u8]) -> io::Result<()> {
+    pub(super) fn write(&self, text: &[u8]) -> io::Result<()> {
         let state = &self.state;
         let earlier_backlog = state.backlog.load(SeqCst);
         if earlier_backlog > MAX_BACKLOG_BYTES {
@@ -73,7 +83,7 @@ impl Spool {
     }
 
     /// Blocks until everything is written, or until the stream is blocked and `may_give_up` is true.
-    pub(crate) fn drain(&self, mut may_give_up: impl FnMut() -> bool) -> io::Result<()> {
+    pub(super) fn drain(&self, mut may_give_up: impl FnMut() -> bool) -> io::Result<()> {
         let mut last_backlog = usize::MAX;
         let mut progressed_at = Instant::now();
         loop {

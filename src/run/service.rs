@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::Progress;
+use crate::options::support::count_of;
 use sd_notify::NotifyState;
-use steadyframe::Progress;
-use steadyframe::options::support::count_of;
 
 const MAX_NOTIFY_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -24,17 +24,14 @@ pub(super) fn is_under_systemd() -> bool {
 }
 
 impl Service {
-    /// Notifies systemd that frames are running. Returns `None` if systemd is not listening.
-    pub(super) fn notify_ready(may_idle: bool) -> Option<Self> {
-        if !is_under_systemd() {
-            return None;
-        }
+    /// Notifies systemd that frames are running.
+    pub(super) fn notify_ready(may_idle: bool) -> Self {
         notify(&[NotifyState::Ready]);
         let notify_interval = match sd_notify::watchdog_enabled() {
             Some(timeout) => MAX_NOTIFY_INTERVAL.min(timeout / 4),
             None => MAX_NOTIFY_INTERVAL,
         };
-        Some(Self { notify_interval, notified_at: Instant::now(), processed: 0, may_idle })
+        Self { notify_interval, notified_at: Instant::now(), processed: 0, may_idle }
     }
 
     /// Feeds systemd's watchdog if that is due and frames have been processed since the last time.

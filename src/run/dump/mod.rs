@@ -3,4 +3,4 @@
 mod snapshot;
 mod writer;
 
-pub(crate) use writer::Dump;
+pub(super) use writer::Dump;

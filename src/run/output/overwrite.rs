@@ -5,8 +5,8 @@ use std::fs::{File, Metadata};
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
+use crate::{Recording, Source};
 use serde::de::IgnoredAny;
-use steadyframe::{Recording, Source};
 
 use super::identity::{FileId, is_stderr, is_stdout};
 

@@ -1,0 +1,32 @@
+//! All that `steadyframe run` does around a pipeline, for the command and for a program alike.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `run_options`, `config` | The options of a run, from flags and from a file |
+//! | `options`, `running` | The public [`Options`] and [`Run`] |
+//! | `monitor` | The same for a monitor: [`MonitorOptions`] and [`MonitorRun`] |
+//! | `reporting` | What both do with their figures, through the four modules below |
+//! | `output/`, `metrics`, `service`, `limits` | Report files, Prometheus, systemd and the limits on misses |
+//! | `dump/` | Frames' results as files |
+//!
+//! Only the four types above are part of the public API.
+#![allow(missing_docs)]
+
+mod config;
+mod dump;
+mod limits;
+mod metrics;
+mod monitor;
+mod options;
+mod output;
+mod reporting;
+mod run_options;
+mod running;
+mod service;
+
+pub use config::Config;
+pub use monitor::{MonitorOptions, MonitorRun};
+pub use options::{FlagKind, Options};
+pub use output::{Outputs, stderr};
+pub use run_options::RunOptions;
+pub use running::{Run, RunOutputs};
