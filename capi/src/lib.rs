@@ -10,5 +10,8 @@ mod frame;
 mod logging;
 mod monitor;
 mod pipeline;
+/// cbindgen:ignore
+#[cfg(feature = "publish")]
+mod python;
 mod run;
 mod tensors;

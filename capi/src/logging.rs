@@ -6,6 +6,9 @@ use std::sync::OnceLock;
 
 use crate::boundary::{Status, catch_errors, to_c_string};
 
+/// If this is set, the default logger writes to it, with a zero byte after each message.
+pub(crate) static PIPE: OnceLock<std::fs::File> = OnceLock::new();
+
 struct Logger {
     callback: Option<extern "C" fn(*const c_char, *mut c_void)>,
     /// The address of the callback's context. A raw pointer could not be shared between threads.
@@ -30,6 +33,8 @@ impl log::Log for Logger {
         if let Some(callback) = self.callback {
             let message = to_c_string(record.args());
             callback(message.as_ptr(), std::ptr::with_exposed_provenance_mut(self.context));
+        } else if let Some(mut pipe) = PIPE.get() {
+            let _ = pipe.write_all(to_c_string(record.args()).as_bytes_with_nul());
         } else {
             let _ = writeln!(std::io::stderr(), "steadyframe: {}", record.args());
         }

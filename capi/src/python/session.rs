@@ -1,0 +1,301 @@
+//! A pipeline's run, a reader or a monitor, behind one handle.
+
+use std::ffi::{OsString, c_char};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use steadyframe::{
+    Fates, MonitorOptions, MonitorRun, Next, Options, Progress, Reader, Received, Report, Run,
+};
+
+use super::feeding::{FedFrame, Feed};
+use super::frame::{Facts, Frame, Work};
+use super::hold::Loan;
+use super::interpreter::{Encapsulated, Object, encapsulate, object_or_null};
+use super::reply::json_or_null;
+use crate::boundary::{Result, Status, catch_errors, copy_strings};
+use crate::logging::start_default_logger;
+
+const STOPPED: &str = "this has been stopped: start a new one";
+const FORKED: &str = "this belongs to the parent process: start a new one after the fork";
+
+/// The kinds of session, as Python passes them.
+const PIPELINE: u8 = 0;
+const MONITOR: u8 = 1;
+const READER: u8 = 2;
+
+enum Running {
+    Pipeline(Box<Run>),
+    Monitor(Box<MonitorRun>),
+    Reader(Box<Reader>),
+}
+
+#[derive(Default)]
+pub struct Session {
+    /// It is empty before the start, and after the stop.
+    running: Mutex<Option<Running>>,
+    /// A thread takes this before `running`. One that waits for frames in a loop would otherwise
+    /// win that lock again and again.
+    turn: Mutex<()>,
+    /// What the last wait found, until Python takes it. A Ctrl-C in between then loses no loan.
+    found: Mutex<Option<(Facts, Option<Work>)>>,
+    feeds: OnceLock<Vec<Feed>>,
+    report: OnceLock<Report>,
+    is_stopped: Arc<AtomicBool>,
+    process: u32,
+}
+
+impl Encapsulated for Session {}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Session {
+    fn running(&self) -> Result<MutexGuard<'_, Option<Running>>> {
+        if self.process != std::process::id() {
+            return Err(FORKED.into());
+        }
+        let _turn = lock(&self.turn);
+        Ok(lock(&self.running))
+    }
+
+    /// # Safety
+    /// Any `--kernel` is trusted.
+    unsafe fn start(&self, kind: u8, flags: Vec<OsString>) -> Result<()> {
+        let running = match kind {
+            PIPELINE => {
+                // SAFETY: the caller vouches for the kernels.
+                let run = unsafe { Options::from_flags_with_kernels(flags) }?.start()?;
+                self.feeds.get_or_init(|| Feed::of_each_source(&run));
+                Running::Pipeline(Box::new(run))
+            }
+            MONITOR => Running::Monitor(Box::new(MonitorOptions::from_flags(flags)?.start()?)),
+            _ => {
+                let name = flags.first().map(|name| name.to_string_lossy()).unwrap_or_default();
+                let open = if kind == READER { Reader::new } else { Reader::unmeasured };
+                Running::Reader(Box::new(open(&name)?))
+            }
+        };
+        *self.running()? = Some(running);
+        Ok(())
+    }
+
+    fn wait(&self, timeout: Duration) -> Result<Status> {
+        let mut running = self.running()?;
+        if lock(&self.found).is_some() {
+            return Ok(Status::Ok);
+        }
+        let lend = |frame| Work::Loan(Loan::new(frame, self.is_stopped.clone()));
+        let with_facts = |work: Work| (work.facts(), Some(work));
+        let found = match running.as_mut() {
+            Some(Running::Pipeline(run)) => match run.wait(timeout)? {
+                Next::Frame(frame) => with_facts(lend(frame)),
+                Next::Early(frame) => {
+                    let work = lend(frame);
+                    (work.facts().early(), Some(work))
+                }
+                Next::Overdue(overdue) => (Facts::of_overdue(overdue), None),
+                Next::End => return Ok(Status::End),
+                _ => return Ok(Status::Timeout),
+            },
+            Some(Running::Reader(reader)) => match reader.wait(timeout)? {
+                Received::Sample(sample) => with_facts(Work::Sample(sample)),
+                Received::End => return Ok(Status::End),
+                _ => return Ok(Status::Timeout),
+            },
+            Some(Running::Monitor(_)) | None => return Ok(Status::End),
+        };
+        *lock(&self.found) = Some(found);
+        Ok(Status::Ok)
+    }
+
+    fn stop(&self, has_failed: bool) -> Result<()> {
+        let running = self.running()?.take();
+        lock(&self.found).take();
+        let stopped = match running {
+            Some(Running::Pipeline(run)) => run.stop(),
+            Some(Running::Monitor(monitor)) => monitor.stop(),
+            Some(Running::Reader(reader)) if has_failed => {
+                reader.fail();
+                return Ok(());
+            }
+            Some(Running::Reader(_)) | None => return Ok(()),
+        };
+        self.is_stopped.store(true, SeqCst);
+        // The feeders hold memory of the run's.
+        self.feeds.get().into_iter().flatten().for_each(Feed::end);
+        self.report
+            .get_or_init(|| stopped.as_ref().unwrap_or_else(|failure| failure.report()).clone());
+        stopped.map_err(steadyframe::Error::from)?;
+        Ok(())
+    }
+
+    fn feed(&self, source: usize) -> Result<&Feed> {
+        if self.process != std::process::id() {
+            return Err(FORKED.into());
+        }
+        let feed = self.feeds.get().and_then(|feeds| feeds.get(source));
+        feed.ok_or_else(|| format!("there is no source {source}: they are counted from 0").into())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // A child of `fork` has none of the threads that stopping would wait for.
+        if self.process != std::process::id() {
+            std::mem::forget(std::mem::take(&mut self.running));
+            std::mem::forget(std::mem::take(&mut self.found));
+            std::mem::forget(self.feeds.take());
+        }
+    }
+}
+
+/// Returns a capsule that owns a session which has not started, and writes the session's address.
+///
+/// # Safety
+/// With the GIL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn steadyframe_python_session(address: &mut *const Session) -> Object {
+    object_or_null(|| {
+        start_default_logger();
+        let mut session = Box::<Session>::default();
+        session.process = std::process::id();
+        // SAFETY: the caller holds the GIL.
+        let (capsule, session) = unsafe { encapsulate(session) }?;
+        *address = session;
+        Ok(capsule)
+    })
+}
+
+/// Starts a session of this kind. A reader's only flag is its service's name.
+///
+/// # Safety
+/// As for `steadyframe_pipeline_new`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn steadyframe_python_start(
+    session: &Session,
+    kind: u8,
+    flags: *const *const c_char,
+) -> Status {
+    // SAFETY: the caller vouches that the list ends in null, and for the kernels.
+    catch_errors(|| unsafe { session.start(kind, copy_strings(flags)?) }.map(|()| Status::Ok))
+}
+
+/// Returns `OK` once there is a frame for `steadyframe_python_take`, `TIMEOUT`, `END` or an error.
+#[unsafe(no_mangle)]
+pub extern "C" fn steadyframe_python_wait(session: &Session, timeout_ns: u64) -> Status {
+    catch_errors(|| session.wait(Duration::from_nanos(timeout_ns)))
+}
+
+/// Returns a capsule that owns the frame which the last wait found, or null if another thread has
+/// taken it.
+///
+/// # Safety
+/// With the GIL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn steadyframe_python_take(session: &Session, facts: &mut Facts) -> Object {
+    object_or_null(|| {
+        let (found, work) = lock(&session.found).take().ok_or(STOPPED)?;
+        *facts = found;
+        // SAFETY: the caller holds the GIL.
+        unsafe { Frame::lend(work, facts) }
+    })
+}
+
+/// Returns a capsule that owns a new frame of a monitor.
+///
+/// # Safety
+/// With the GIL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn steadyframe_python_begin(
+    session: &Session,
+    captured_at_ns: u64,
+    facts: &mut Facts,
+) -> Object {
+    object_or_null(|| {
+        let work = match &*session.running()? {
+            Some(Running::Monitor(monitor)) => {
+                Work::Monitored(crate::monitor::begin(monitor, captured_at_ns)?)
+            }
+            _ => return Err(STOPPED.into()),
+        };
+        *facts = work.facts();
+        // SAFETY: the caller holds the GIL.
+        unsafe { Frame::lend(Some(work), facts) }
+    })
+}
+
+/// Feeds a frame to a source, or with null ends that source.
+///
+/// # Safety
+/// As for `Feed::feed`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn steadyframe_python_feed(
+    session: &Session,
+    source: usize,
+    frame: Option<&FedFrame>,
+) -> Status {
+    catch_errors(|| {
+        let feed = session.feed(source)?;
+        match frame {
+            Some(_) if session.is_stopped.load(SeqCst) => return Ok(Status::End),
+            // SAFETY: the caller vouches for the frame.
+            Some(frame) => unsafe { feed.feed(frame) }?,
+            None => feed.end(),
+        }
+        Ok(Status::Ok)
+    })
+}
+
+/// Stops the session, unless it has been stopped. A reader that `has_failed` takes no leave.
+#[unsafe(no_mangle)]
+pub extern "C" fn steadyframe_python_stop(session: &Session, has_failed: bool) -> Status {
+    catch_errors(|| session.stop(has_failed).map(|()| Status::Ok))
+}
+
+/// Returns the state of a session that is running.
+#[unsafe(no_mangle)]
+pub extern "C" fn steadyframe_python_state(session: &Session) -> *const c_char {
+    json_or_null(|| match &*session.running()? {
+        Some(Running::Pipeline(run)) => Ok(json!({
+            "progress": describe(run.progress()),
+            "metrics": run.metrics_address(),
+            "plan": run.plan().to_string(),
+            "sources": Vec::from_iter(run.plan().sources().map(|(name, _)| name)),
+        })),
+        Some(Running::Monitor(monitor)) => Ok(json!({
+            "progress": describe(monitor.progress()),
+            "metrics": monitor.metrics_address(),
+        })),
+        Some(Running::Reader(_)) | None => Err(STOPPED.into()),
+    })
+}
+
+fn describe(progress: Progress) -> Value {
+    let Fates { total, on_time, late, skipped, lost, corrupt, failed, .. } = progress.frames;
+    json!({
+        "total": total, "on_time": on_time, "late": late, "skipped": skipped, "lost": lost,
+        "corrupt": corrupt, "failed": failed,
+    })
+}
+
+/// Returns the report in each of its forms, or `null` if there is none.
+#[unsafe(no_mangle)]
+pub extern "C" fn steadyframe_python_report(session: &Session) -> *const c_char {
+    json_or_null(|| {
+        let forms = |report: &Report| {
+            json!({
+                "text": report.to_string(),
+                "json": report.to_json(),
+                "html": report.to_html(),
+                "verdict": report.verdict(),
+                "missed": report.missed(),
+            })
+        };
+        Ok(json!(session.report.get().map(forms)))
+    })
+}
