@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds dist/steadyframe-aarch64 for every JetPack from 4 on, checks that it suits the oldest, and
-# packs it as a .deb and a tarball.
+# packs it as a .deb and a tarball. It also writes the Python package's aarch64 wheel.
 #
 # With --test it also runs the tests, on an emulated Cortex-A57: the Nano's CPU. Those that need
 # a camera driver run in a guest. With --compile-tests it only compiles what --test needs.

@@ -44,13 +44,48 @@ check() {
     [[ -z $complaints ]] || die "$complaints"
 }
 
+# check_python PACKAGES ROOT: imports steadyframe from the folder PACKAGES in an aarch64 Python.
+# The module and its library must both come from inside ROOT.
+check_python() {
+    local system=$TOOLS/aarch64-python libraries loader
+    # BLAS and LAPACK are named, because only an installation would link them into the usual folder.
+    libraries=$(printf '%s:' "$system"/{lib/aarch64-linux-gnu,usr/lib/aarch64-linux-gnu{,/blas,/lapack}})
+    # This Python's own loader matches its C library, which the emulator's need not.
+    loader=$(find "$system" -type f -name ld-linux-aarch64.so.1)
+    PYTHONHOME=$system/usr PYTHONPATH=$1 PYTHONDONTWRITEBYTECODE='' STEADYFRAME_LIBRARY='' \
+        as_aarch64 "$loader" --library-path "${libraries%:}" \
+        "$system/usr/bin/python3" cross/try_python.py "$2"
+}
+
+check_python_in_deb() {
+    local packages=$scratch/deb/usr/lib/python3/dist-packages
+    check_python "$packages" "$scratch/deb"
+    [[ -d $packages/steadyframe/__pycache__ ]] || die "Python wrote no cache for the removal to find"
+    DPKG_ROOT=$scratch/deb "$scratch/deb/DEBIAN/prerm" remove
+    [[ ! -e $packages/steadyframe/__pycache__ ]] || die "a removal would leave Python's cache behind"
+}
+
+# check_wheel WHEEL
+check_wheel() {
+    local packages=$scratch/wheel
+    pip_install "$TOOLS/pip" --no-deps --platform linux_aarch64 --python-version 3.6 \
+        --target "$packages" "$1"
+    grep -q '^Permission is hereby granted' "$packages/steadyframe/NOTICES"
+    check_python "$packages" "$packages"
+}
+
+need_aarch64_python
+need_pip
 need_packages systemd shellcheck binutils pkgconf
 [[ $(ar t dist/*.deb | xargs) == "debian-binary control.tar.xz data.tar.xz" ]] ||
     die "Ubuntu 18.04 might not open the .deb"
 dpkg-deb --raw-extract dist/*.deb "$scratch/deb"
 check "$scratch/deb" /usr /lib/systemd/system
+check_python_in_deb
 
 tar -xzf dist/*.tar.gz --strip-components=1 -C "$scratch"
+cmp dist/*_aarch64.whl "$scratch"/*.whl
+check_wheel "$scratch"/*.whl
 DESTDIR=$scratch/tar "$scratch/install.sh"
 check "$scratch/tar" /usr/local /usr/local/lib/systemd/system
 echo '# mine' >>"$scratch/tar/etc/steadyframe/steadyframe.toml"

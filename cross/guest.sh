@@ -12,27 +12,6 @@ LIMIT_SECONDS=600
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# private_apt ARCHITECTURE PROGRAM ARG...: the machine's sources, but as if nothing were installed.
-private_apt() {
-    local state=$scratch/apt-$1
-    mkdir -p "$state"/{lists,archives}/partial
-    touch "$state/status"
-    "$2" -qq -o APT::Architecture="$1" -o APT::Architectures="$1" -o Dir::Cache="$state" \
-        -o Dir::State="$state" -o Dir::State::status="$state/status" \
-        -o APT::Sandbox::User="$(id -un)" "${@:3}"
-}
-
-# unpack ARCHITECTURE DIRECTORY PACKAGE...: with all that they depend on.
-unpack() {
-    local package
-    private_apt "$1" apt-get install --download-only --no-install-recommends "${@:3}"
-    mkdir -p "$2"
-    for package in "$scratch/apt-$1"/archives/*.deb; do
-        dpkg-deb --extract "$package" "$2"
-        rm "$package"
-    done
-}
-
 pack() { (cd "$1" && find . | cpio --quiet --create --format=newc --owner=0:0); }
 
 # Unpacked, because installing it would remove a qemu-utils of any other version.
@@ -40,8 +19,7 @@ create_emulator() {
     local host
     host=$(dpkg --print-architecture)
     echo "Downloading QEMU"
-    private_apt "$host" apt-get update
-    unpack "$host" "$TOOLS/guest-qemu" "$@"
+    unpack_with_dependencies "$scratch" "$host" "$TOOLS/guest-qemu" "$@"
 }
 
 # create_system MODULE PACKAGE...
@@ -50,14 +28,14 @@ create_system() {
     need_packages kmod
     PATH=$PATH:/usr/sbin:/sbin
     echo "Downloading the guest's system"
-    private_apt arm64 apt-get update
-    unpack arm64 "$root" "${@:2}"
+    unpack_with_dependencies "$scratch" arm64 "$root" "${@:2}"
     rm -rf "${root:?}/usr/share"
 
     # The kernel alone: what it depends on serves only to boot from a disk.
-    image=$(private_apt arm64 apt-cache depends linux-image-arm64 | awk '/Depends:/ { print $2 }')
+    image=$(private_apt "$scratch" arm64 apt-cache depends linux-image-arm64 |
+        awk '/Depends:/ { print $2 }')
     version=${image#linux-image-}
-    (cd "$scratch" && private_apt arm64 apt-get download "$image")
+    (cd "$scratch" && private_apt "$scratch" arm64 apt-get download "$image")
     dpkg-deb --extract "$scratch/$image"_*.deb "$kernel"
     depmod --basedir "$kernel" "$version"
     modprobe --config /dev/null --dirname "$kernel" --set-version "$version" --show-depends "$1" |

@@ -3,6 +3,7 @@
 # Everything but Debian's packages goes into $TOOLS, which can be deleted at any time.
 
 TOOLS=${STEADYFRAME_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/steadyframe}
+REPOSITORY=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 
 die() {
     echo "error: $*" >&2
@@ -80,10 +81,15 @@ install_unless_installed() {
     echo "$*" >"$directory/.installed"
 }
 
+# pip_install ENVIRONMENT ARG...
+pip_install() {
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${@:2}"
+}
+
 create_venv() {
     need_packages python3 python3-venv
     python3 -m venv "$TOOLS/$1"
-    "$TOOLS/$1/bin/pip" install --quiet --disable-pip-version-check --no-compile "${@:2}"
+    pip_install "$TOOLS/$1" "${@:2}"
 }
 
 create_conda_environment() {
@@ -127,20 +133,88 @@ unpack_package() {
 # need_unpacked NAME: a Debian package in $TOOLS/NAME. Installing a server would start it.
 need_unpacked() { install_once "$1" unpack_package "$1"; }
 
+# private_apt STATE ARCHITECTURE PROGRAM ARG...: runs apt-get or apt-cache with the machine's
+# sources, but as if nothing were installed. The lists and the downloads go into the folder STATE.
+private_apt() {
+    local state=$1/apt-$2
+    mkdir -p "$state"/{lists,archives}/partial
+    touch "$state/status"
+    "$3" -qq -o APT::Architecture="$2" -o APT::Architectures="$2" -o Dir::Cache="$state" \
+        -o Dir::State="$state" -o Dir::State::status="$state/status" \
+        -o APT::Sandbox::User="$(id -un)" "${@:4}"
+}
+
+# unpack_with_dependencies STATE ARCHITECTURE DIRECTORY PACKAGE...
+unpack_with_dependencies() {
+    local package
+    private_apt "$1" "$2" apt-get update
+    private_apt "$1" "$2" apt-get install --download-only --no-install-recommends "${@:4}"
+    mkdir -p "$3"
+    for package in "$1/apt-$2"/archives/*.deb; do
+        dpkg-deb --extract "$package" "$3"
+        rm "$package"
+    done
+}
+
+create_aarch64_python() {
+    local state
+    state=$(mktemp -d)
+    unpack_with_dependencies "$state" arm64 "$TOOLS/aarch64-python" "$@"
+    rm -rf "$state"
+}
+
+# Debian's arm64 Python and NumPy, with the libraries that they need.
+need_aarch64_python() { install_once aarch64-python create_aarch64_python python3 python3-numpy; }
+
 # The linters, and what our Python needs. This old imageio is here for the photographs in its wheel.
 need_python() {
     need_pypi python ruff==0.17.8 mypy==2.5.0 numpy==2.4.6 opencv-python-headless==5.1.0.95 \
-        pillow==13.0.0 imageio==2.9.0 iceoryx2==0.10.0
+        pillow==13.0.0 imageio==2.9.0 iceoryx2==0.10.0 types-setuptools==84.2.0.20261229
 }
 
 create_oldest_python() {
     create_conda_environment "$1" python=3.9 pip
-    "$TOOLS/$1/bin/python" -m pip install --quiet --disable-pip-version-check --no-compile "${@:2}"
+    pip_install "$TOOLS/$1" "${@:2}"
 }
 
 # The oldest Python that iceoryx2 imports on, with the NumPy of JetPack 6's Ubuntu.
 need_oldest_python() {
     install_once oldest-python create_oldest_python oldest-python numpy==1.21.5 iceoryx2==0.10.0
+}
+
+# The oldest and the newest Python that our package supports. The oldest is JetPack 4's.
+need_supported_pythons() {
+    need_conda python-3.6 python=3.6
+    need_conda python-3.15 python=3.15
+}
+
+# create_examples_python REQUIREMENTS CHECKSUM: only install_once looks at the checksum.
+create_examples_python() { create_venv examples-python --requirement "$REPOSITORY/$1"; }
+
+# What the Python examples import. A change in the list has it installed again.
+need_examples_python() {
+    local list=tests/python/requirements.txt
+    install_once examples-python create_examples_python $list "$(sha256sum <"$REPOSITORY/$list")"
+}
+
+# An older pip would copy the whole checkout before it builds a wheel, with cargo's target folder.
+need_pip() { need_pypi pip 'pip>=21.3'; }
+
+# build_wheel FOLDER: writes the Python package's wheel there. setup.py says what it reads.
+build_wheel() {
+    need_pip
+    "$TOOLS/pip/bin/python" -m pip wheel --disable-pip-version-check --no-deps --wheel-dir "$1" \
+        "$REPOSITORY"
+}
+
+# snapshot_repository FOLDER: makes a git repository of the checkout, with its uncommitted changes.
+snapshot_repository() {
+    mkdir "$1"
+    git -C "$REPOSITORY" ls-files -z --cached --others --exclude-standard |
+        tar -C "$REPOSITORY" --null --files-from=- --ignore-failed-read -c | tar -x -C "$1"
+    git -C "$1" init --quiet
+    git -C "$1" add --all
+    git -C "$1" -c user.name=test -c user.email=test@localhost commit --quiet --message Snapshot
 }
 
 # JetPack 4's own compiler: later ones write PTX that its driver refuses.

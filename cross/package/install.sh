@@ -15,3 +15,4 @@ find lib -type l -exec cp -Pf {} "$to/usr/local/{}" \;
     install -m 644 -t "$to/etc/steadyframe" etc/steadyframe/steadyframe.toml
 [ -n "$to" ] || ./postinst configure
 echo "Installed. Try: steadyframe doctor"
+echo "For Python, run: python3 -m pip install" "$PWD"/steadyframe-*.whl
