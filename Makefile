@@ -1,5 +1,5 @@
 .PHONY: run test test-gpu test-all test-with-tools test-api test-browser test-fleet test-opencv \
-	test-own test-watch test-install test-aarch64 lint lint-scripts setup header ptx
+	test-own test-watch test-python test-install test-aarch64 lint lint-scripts setup header ptx wheel
 
 # Ends a program that hangs. scripts/test.sh does that for Rust's tests.
 LIMITED = timeout --foreground --verbose --kill-after=10
@@ -7,6 +7,10 @@ LIMITED = timeout --foreground --verbose --kill-after=10
 # Five seconds of a synthetic scene, on the GPU if there is one.
 run: setup
 	cargo run --release --locked -- run --duration 5s
+
+# The Python package for this machine, in dist/.
+wheel: setup
+	bash -ec 'source scripts/tools.sh; build_wheel dist'
 
 # The tests that need a GPU or a tool are skipped.
 test: setup
@@ -48,6 +52,10 @@ test-opencv: setup
 			limited 10m $$TOOLS/python/bin/python $$script $${CARGO_TARGET_DIR:-target}/debug/steadyframe; \
 		done'
 
+# The Python package on the oldest and the newest Python, its examples, and an installation from git.
+test-python: setup
+	scripts/check_python.sh
+
 # An installation from the crate's archive, and one from git.
 test-install: setup
 	scripts/check_install.sh
@@ -59,8 +67,8 @@ test-aarch64:
 # Every test that needs no GPU.
 test-all: test test-with-tools
 
-test-with-tools: test-watch test-opencv test-browser test-fleet test-own test-install test-api \
-	test-aarch64
+test-with-tools: test-watch test-opencv test-browser test-fleet test-own test-python test-install \
+	test-api test-aarch64
 
 lint:
 	.ci/run lint

@@ -12,4 +12,4 @@ shellcheck --external-sources .ci/run capi/*.sh cross/*.sh cross/package/* kerne
     jetson/steadyframe-{tune,accept}
 ruff check
 ruff format --check
-mypy --strict benches examples kernels scripts
+mypy --strict benches cross examples kernels python scripts setup.py
