@@ -29,6 +29,9 @@ enum SteadyframeStatus
   STEADYFRAME_STATUS_HANG = -2,
   // You hold as many frames as `--max-loans` allows. The run goes on: end a loan, and wait again.
   STEADYFRAME_STATUS_TOO_MANY_LOANS = -3,
+  // The run ended well, but missed more frames than `--max-missed` or
+  // `--max-consecutive-missed` allows.
+  STEADYFRAME_STATUS_TOO_MANY_MISSES = -4,
 };
 #ifndef __cplusplus
 #if __STDC_VERSION__ >= 202311L
@@ -40,6 +43,12 @@ typedef int32_t SteadyframeStatus;
 
 // Feeds frames to one source. Use it from one thread at a time.
 typedef struct SteadyframeFeeder SteadyframeFeeder;
+
+// Holds the frames of your own loop against a deadline. Any threads may use it at once.
+typedef struct SteadyframeMonitor SteadyframeMonitor;
+
+// One frame of a monitored loop. It may be passed to another thread.
+typedef struct SteadyframeMonitoredFrame SteadyframeMonitoredFrame;
 
 // The settings of a pipeline, which `steadyframe_start` turns into a run.
 typedef struct SteadyframePipeline SteadyframePipeline;
@@ -240,6 +249,50 @@ void steadyframe_release(const struct SteadyframeFrame *frame);
 SteadyframeStatus steadyframe_log_to(void (*write)(const char *message, void *context),
                                      void *context);
 
+// Starts a monitor from flags, as in `{"--deadline", "60ms", "--fps", "30", NULL}`.
+//
+// # Safety
+// The list must end in null.
+SteadyframeStatus steadyframe_monitor_start(const char *const *flags,
+                                            struct SteadyframeMonitor **monitor);
+
+// Begins a frame, which must then be finished, failed or discarded. `captured_at_ns` is the time
+// from which its latency counts, on `CLOCK_MONOTONIC`, or 0 for now.
+SteadyframeStatus steadyframe_monitor_frame(const struct SteadyframeMonitor *monitor,
+                                            uint64_t captured_at_ns,
+                                            struct SteadyframeMonitoredFrame **frame);
+
+// Returns the number by which the log and the report know the frame. Null gives 0.
+uint64_t steadyframe_monitor_number(const struct SteadyframeMonitoredFrame *frame);
+
+// Counts the frame's latency from this time on `CLOCK_MONOTONIC`. Use it if the time is known only
+// once the camera has been read.
+SteadyframeStatus steadyframe_monitor_captured_at(const struct SteadyframeMonitoredFrame *frame,
+                                                  uint64_t captured_at_ns);
+
+// Counts the frame's time from now on towards the span called `name`. If `name` is null, the time
+// counts towards no named span.
+//
+// # Safety
+// `name` must be null, or end in a zero byte.
+SteadyframeStatus steadyframe_monitor_span(const struct SteadyframeMonitoredFrame *frame,
+                                           const char *name);
+
+// Ends the frame, holds its time against the deadline, and frees it. Null is ignored.
+void steadyframe_monitor_finish(struct SteadyframeMonitoredFrame *frame);
+
+// Like `steadyframe_monitor_finish`, but the frame counts as `failed`.
+void steadyframe_monitor_fail(struct SteadyframeMonitoredFrame *frame);
+
+// Takes the frame back, as if it had never begun, and frees it. Null is ignored.
+void steadyframe_monitor_discard(struct SteadyframeMonitoredFrame *frame);
+
+// Ends the monitor, and frees it. `text` and `json` are as in `steadyframe_stop`. A frame that you
+// still hold must be ended too, which then only frees it.
+SteadyframeStatus steadyframe_monitor_stop(struct SteadyframeMonitor *monitor,
+                                           char **text,
+                                           char **json);
+
 // Makes a pipeline from flags, as in `{"--source", "/dev/video0", "--deadline", "8ms", NULL}`.
 //
 // # Safety
@@ -295,7 +348,7 @@ SteadyframeStatus steadyframe_stop(struct SteadyframeRun *run, char **text, char
 // Frees a report. Null is ignored.
 //
 // # Safety
-// `text` must come from `steadyframe_stop`, unchanged.
+// `text` must come from `steadyframe_stop` or `steadyframe_monitor_stop`, unchanged.
 void steadyframe_text_free(char *text);
 
 // Returns the tensor called `name`. Returns null after an error, and `steadyframe_error` then says

@@ -53,8 +53,10 @@ written=$(cat "${pages[@]}" | grep -c '^ *```rust') || die "the manual has no Ru
 extracted=$(grep -c '^fn example_' "$crate/src/main.rs" || true)
 ((extracted == written)) || die "only $extracted of the manual's $written Rust examples were found"
 echo "Compiling the manual's $written Rust examples"
-(cd "$crate" && cargo build --quiet --config profile.dev.package.steadyframe.opt-level=0)
-limited 1m "$CARGO_TARGET_DIR/debug/outside"
-if grep -E '^name = "(clap|anyhow|toml|iceoryx2)"' "$crate/Cargo.lock"; then
+cd "$crate"
+dependencies=$(cargo tree --quiet --prefix none)
+if grep -E '^(clap|anyhow|toml|iceoryx2) ' <<<"$dependencies"; then
     die "the library brings the command's dependencies along"
 fi
+cargo build --quiet --features steadyframe/run --config profile.dev.package.steadyframe.opt-level=0
+limited 1m "$CARGO_TARGET_DIR/debug/outside"

@@ -119,8 +119,7 @@ pub extern "C" fn steadyframe_monitor_fail(frame: Option<Box<MonitoredFrame>>) {
     end(frame, steadyframe::MonitoredFrame::fail);
 }
 
-/// Takes the newest frame back, as if it had never begun, and frees it. Any other frame counts as
-/// `failed`. Null is ignored.
+/// Takes the frame back, as if it had never begun, and frees it. Null is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_monitor_discard(frame: Option<Box<MonitoredFrame>>) {
     end(frame, steadyframe::MonitoredFrame::discard);

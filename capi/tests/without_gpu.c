@@ -1,9 +1,12 @@
 /* The C interface on the CPU backend. capi/check.sh builds and runs it. */
+#define _POSIX_C_SOURCE 200809L
 #include <assert.h>
 #include <math.h>
 #include <steadyframe.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define FAILS(call, words) assert((call) == STEADYFRAME_STATUS_ERROR && strstr(steadyframe_error(), words))
 #define WORKS(call) assert((call) == STEADYFRAME_STATUS_OK)
@@ -109,10 +112,57 @@ static void tensors_are_found_by_name_and_map_back_to_the_sensor(void) {
     WORKS(steadyframe_stop(run, NULL, NULL));
 }
 
+static void a_config_file_and_a_limit_on_misses_work_as_in_the_command(void) {
+    char path[] = "/tmp/steadyframe-test-XXXXXX";
+    const char toml[] = "source = 'synthetic'\nsize = '64x48'\nframes = 3\nmax-missed = 2\ndeadline = '1h'\n";
+    int file = mkstemp(path);
+    assert(write(file, toml, strlen(toml)) > 0 && close(file) == 0);
+    const char *flags[] = {"--config", path, "--backend=cpu", "--deadline=1ns", "--metrics=0", NULL};
+    SteadyframePipeline *pipeline;
+    SteadyframeRun *run;
+    const SteadyframeFrame *frame;
+    char *json;
+    WORKS(steadyframe_pipeline_new(flags, &pipeline));
+    unlink(path);
+    WORKS(steadyframe_start(pipeline, &run));
+    while (steadyframe_wait(run, UINT64_MAX, &frame) == STEADYFRAME_STATUS_OK) {
+        assert(frame->picture.width == 64);
+        steadyframe_release(frame);
+    }
+    assert(steadyframe_stop(run, NULL, &json) == STEADYFRAME_STATUS_TOO_MANY_MISSES);
+    assert(strstr(steadyframe_error(), "--max-missed allows 2") && strstr(json, "3 of 3 frames missed"));
+    steadyframe_text_free(json);
+}
+
+static void a_monitor_counts_the_frames_of_our_own_loop(void) {
+    SteadyframeMonitor *monitor;
+    SteadyframeMonitoredFrame *frame;
+    char *text;
+    FAILS(steadyframe_monitor_start((const char *[]){NULL}, &monitor), "needs a --deadline");
+    WORKS(steadyframe_monitor_start((const char *[]){"--deadline=1h", NULL}, &monitor));
+    FAILS(steadyframe_monitor_frame(monitor, UINT64_MAX, &frame), "CLOCK_MONOTONIC");
+    void (*const endings[])(SteadyframeMonitoredFrame *) = {
+        steadyframe_monitor_finish, steadyframe_monitor_fail, steadyframe_monitor_discard};
+    for (unsigned number = 0; number < 3; number++) {
+        WORKS(steadyframe_monitor_frame(monitor, 0, &frame));
+        assert(steadyframe_monitor_number(frame) == number);
+        FAILS(steadyframe_monitor_captured_at(frame, UINT64_MAX), "CLOCK_MONOTONIC");
+        WORKS(steadyframe_monitor_span(frame, "detect"));
+        endings[number](frame);
+    }
+    WORKS(steadyframe_monitor_frame(monitor, 0, &frame));
+    WORKS(steadyframe_monitor_stop(monitor, &text, NULL));
+    steadyframe_monitor_finish(frame);
+    assert(strstr(text, "1 on time, 0 late, 0 skipped, 0 lost, 0 corrupt, 1 failed") && strstr(text, "  detect"));
+    steadyframe_text_free(text);
+}
+
 int main(void) {
     mistakes_get_a_message();
     fed_frames_come_back_with_their_results();
     a_frame_that_is_overdue_ends_like_any_other();
     tensors_are_found_by_name_and_map_back_to_the_sensor();
+    a_config_file_and_a_limit_on_misses_work_as_in_the_command();
+    a_monitor_counts_the_frames_of_our_own_loop();
     puts("The C interface works");
 }

@@ -11,6 +11,11 @@ tests:
       - {series: 'steadyframe_frames_total{instance="slow", source="a", fate="on_time"}', values: 0+990x20}
       - {series: 'steadyframe_frames_total{instance="slow", source="a", fate="skipped"}', values: 0+10x20}
       - {series: 'steadyframe_frames_total{instance="frail", source="a", fate="on_time"}', values: 9 1 9 1 9 1+9x15}
+      - {series: 'steadyframe_late_end_to_end_total{instance="well", source="a"}', values: 0+1x20}
+      - {series: 'steadyframe_not_taken_total{instance="well", source="a"}', values: 0+1x20}
+      - {series: 'steadyframe_frames_total{instance="behind", source="a", fate="on_time"}', values: 0+1000x20}
+      - {series: 'steadyframe_late_end_to_end_total{instance="behind", source="a"}', values: 0x20}
+      - {series: 'steadyframe_not_taken_total{instance="behind", source="a"}', values: 0+10x20}
       - {series: 'steadyframe_missed_frames_total{instance="well", cause="throttled"}', values: 0x20}
       - {series: 'steadyframe_missed_frames_total{instance="hot", cause="throttled"}', values: 0x15 3x4}
     promql_expr_test:
@@ -20,5 +25,6 @@ tests:
           - {labels: '{alertname="SteadyframeDown", instance="off"}', value: 1}
           - {labels: '{alertname="SteadyframeNoFrames", instance="blind"}', value: 1}
           - {labels: '{alertname="SteadyframeMissesDeadlines", instance="slow"}', value: 1}
+          - {labels: '{alertname="SteadyframeMissesEndToEnd", instance="behind"}', value: 1}
           - {labels: '{alertname="SteadyframeThrottled", instance="hot"}', value: 1}
           - {labels: '{alertname="SteadyframeRestarts", instance="frail"}', value: 1}

@@ -33,6 +33,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.source }} on {{ $labels.instance }} misses {{ $value | humanizePercentage }} of its frames."
+      - alert: SteadyframeMissesEndToEnd
+        expr: |
+          sum by (instance, source) (rate(steadyframe_late_end_to_end_total[5m]) + rate(steadyframe_not_taken_total[5m]))
+            / sum by (instance, source) (rate(steadyframe_frames_total[5m])) > 0.001
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The work on {{ $labels.source }} on {{ $labels.instance }} misses {{ $value | humanizePercentage }} of its frames."
       - alert: SteadyframeThrottled
         expr: sum by (instance) (increase(steadyframe_missed_frames_total{cause="throttled"}[10m])) > 0
         labels: {severity: warning}

@@ -19,7 +19,16 @@ const TICK: Nanos = 4 * MILLISECOND;
 /// Like [`minor_fault_time`], for a span that spent `in_kernel` in Linux. A user's code often has
 /// thousands of cheap faults, and their count alone would then explain any delay.
 pub(super) fn minor_fault_time_within(faults: u64, in_kernel: Nanos) -> Nanos {
-    minor_fault_time(faults).min(in_kernel.saturating_add(TICK))
+    // Clearing a huge page takes far longer than other faults. A few faults prove nothing, as they
+    // come with any system call that takes long.
+    const HUGE_FAULT_COST: Nanos = 2 * MILLISECOND;
+    const FEWEST_HUGE_FAULTS: u64 = 64;
+
+    let of_small_pages = minor_fault_time(faults).min(in_kernel.saturating_add(TICK));
+    if faults < FEWEST_HUGE_FAULTS {
+        return of_small_pages;
+    }
+    of_small_pages.max(faults.saturating_mul(HUGE_FAULT_COST).min(in_kernel))
 }
 
 /// A measurement that accounts for a delay. Reports and recordings use the names of the variants
@@ -112,8 +121,8 @@ pub(crate) enum Evidence {
     GarbageCollection { for_us: f64 },
 
     // The evidence that only `rules::own_loop` gives, for a monitored loop.
-    /// The thread ran on a CPU.
-    Computed { by_us: f64 },
+    /// The thread ran on a CPU. `in_kernel_us` is the whole span's time in Linux.
+    Computed { by_us: f64, in_kernel_us: f64 },
     /// The thread had chosen to sleep, as it does for I/O, a lock or a timer.
     Slept { by_us: f64, sleeps: u64 },
     /// The frame was on its way from one thread to another.

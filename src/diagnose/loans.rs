@@ -44,9 +44,7 @@ pub(crate) struct Loans {
     /// The late loans whose results had kept that deadline.
     #[serde(default)]
     late_after_timely_results: u64,
-    /// The consecutive results, up to the last loan, that were untaken or late end to end.
-    #[serde(default)]
-    miss_run: u64,
+    /// The most consecutive results that one consumer left untaken, or finished late.
     #[serde(default)]
     pub(crate) longest_miss_run: u64,
 }
@@ -62,8 +60,11 @@ pub(crate) struct ReaderTotals {
 }
 
 impl ReaderTotals {
-    fn take_last(&mut self, id: u32) -> Option<LastLoan> {
-        let index = self.last.iter().position(|&(other, _)| other == id)?;
+    /// Counts a reader's loan, and returns its previous one.
+    fn take_loan(&mut self, reader: ReaderLoan) -> Option<LastLoan> {
+        self.loans += 1;
+        self.untaken = self.untaken.saturating_add(reader.untaken_before);
+        let index = self.last.iter().position(|&(id, _)| id == reader.id)?;
         Some(self.last.remove(index).1)
     }
 
@@ -79,6 +80,9 @@ struct LastLoan {
     /// The longest of the consumer's own spans.
     longest_span: Span,
     ended_at: Nanos,
+    /// The consecutive results, up to this one, that were untaken or late end to end.
+    #[serde(default)]
+    miss_run: u64,
 }
 
 impl Loans {
@@ -94,7 +98,7 @@ impl Loans {
 
     /// Returns whether the run checked its loans against a deadline at all.
     pub(crate) fn are_measured(&self, info: &RunInfo) -> bool {
-        info.end_to_end_deadline.is_some() || self.end_to_end.count() > 0
+        info.measures_every_loan() || self.end_to_end.count() > 0 || self.readers.untaken > 0
     }
 
     /// Returns whether the loans to the consumer in the run's own process are measured.
@@ -104,7 +108,8 @@ impl Loans {
 
     /// Returns how many results were never taken, or `None` if the run did not count them.
     pub(crate) fn all_untaken(&self) -> Option<u64> {
-        let by_readers = (self.readers.loans > 0).then_some(self.readers.untaken);
+        let by_readers =
+            (self.readers.loans > 0 || self.readers.untaken > 0).then_some(self.readers.untaken);
         [self.untaken, by_readers].into_iter().flatten().reduce(u64::saturating_add)
     }
 
@@ -128,15 +133,17 @@ impl Loans {
         self.of_late_results += u64::from(were_results_late);
         self.late_after_timely_results += u64::from(is_late && !were_results_late);
 
-        let untaken = match loan.reader {
-            Some(reader) => self.observe_untaken_by(reader, loan.number, taken_at),
-            None => self.observe_untaken(loan.untaken, loan.number, taken_at),
+        let (previous, untaken) = match loan.reader {
+            Some(reader) => (self.readers.take_loan(reader), reader.untaken_before),
+            None => (self.last, self.newly_untaken(loan.untaken)),
         };
-        let mut findings = Vec::from_iter(untaken);
+        let mut findings =
+            Vec::from_iter(self.add_untaken(previous, untaken, loan.number, taken_at));
+        let mut miss_run = 0;
         if is_late {
             findings.push(self.observe_late(loan, &spans, deadline));
-        } else {
-            self.miss_run = 0;
+            miss_run = miss_run_after(previous, untaken).saturating_add(1);
+            self.longest_miss_run = self.longest_miss_run.max(miss_run);
         }
         if findings.is_empty() {
             self.incidents.close();
@@ -149,19 +156,13 @@ impl Loans {
         }
         let ended_at = loan.complete_at + loan.end_to_end();
         let longest_span = consumer_spans.iter().max_by_key(|span| span.took);
-        let last = longest_span.map(|&longest_span| LastLoan { longest_span, ended_at });
+        let last = longest_span.map(|&longest_span| LastLoan { longest_span, ended_at, miss_run });
         match (loan.reader, last) {
             (Some(reader), Some(last)) => self.readers.set_last(reader.id, last),
             (Some(_), None) => {}
             (None, _) => self.last = last,
         }
         findings
-    }
-
-    fn add_misses(&mut self, finding: &Finding) {
-        self.incidents.extend(finding, None);
-        self.miss_run = self.miss_run.saturating_add(finding.missed());
-        self.longest_miss_run = self.longest_miss_run.max(self.miss_run);
     }
 
     fn observe_late(&mut self, loan: &LoanRecord, spans: &[Span], deadline: Nanos) -> Finding {
@@ -173,7 +174,7 @@ impl Loans {
             blame: self.blame(loan, spans, deadline),
         };
         self.late += 1;
-        self.add_misses(&finding);
+        self.incidents.extend(&finding, None);
         let frame_latency = spans.first().map_or(0, |span| span.took);
         let index = self.worst.partition_point(|(worse, _)| worse.latency >= finding.latency);
         self.worst.insert(index, (finding, frame_latency));
@@ -181,66 +182,54 @@ impl Loans {
         finding
     }
 
-    /// Returns a finding for the results that the consumer has left untaken since the last call.
-    /// `total` is its count for the whole run when it came back, at `back_at`, for `next_frame`.
-    pub(crate) fn observe_untaken(
+    /// Returns how many more results the consumer has left untaken, given its count for the whole run.
+    fn newly_untaken(&mut self, total: Option<u64>) -> u64 {
+        let Some(total) = total else { return 0 };
+        let known = self.untaken.unwrap_or(0);
+        // The total can go down, because loans may end in another order than they began.
+        self.untaken = Some(known.max(total));
+        total.saturating_sub(known)
+    }
+
+    /// Counts the results that the consumer left untaken after its last loan. `total` is its count
+    /// for the whole run.
+    pub(crate) fn observe_last_untaken(
         &mut self,
         total: Option<u64>,
         next_frame: u64,
-        back_at: Nanos,
-    ) -> Option<Finding> {
-        let known = self.untaken.unwrap_or(0);
-        // The total can go down, because loans may end in another order than they began.
-        let frames = total?.saturating_sub(known);
-        self.untaken = Some(known + frames);
-        if frames == 0 {
-            return None;
-        }
-        let span = self.longest_delay_until(self.last, back_at);
-        Some(self.add_untaken(frames, next_frame, span, Evidence::NeverTaken { frames }))
-    }
-
-    fn observe_untaken_by(
-        &mut self,
-        reader: ReaderLoan,
-        next_frame: u64,
-        back_at: Nanos,
-    ) -> Option<Finding> {
-        let frames = reader.untaken_before;
-        self.readers.loans += 1;
-        self.readers.untaken = self.readers.untaken.saturating_add(frames);
-        let last = self.readers.take_last(reader.id);
-        if frames == 0 {
-            return None;
-        }
-        let span = self.longest_delay_until(last, back_at);
-        Some(self.add_untaken(frames, next_frame, span, Evidence::NeverTaken { frames }))
+        ended_at: Nanos,
+    ) {
+        let frames = self.newly_untaken(total);
+        self.add_untaken(self.last, frames, next_frame, ended_at);
     }
 
     /// Counts, at the end of a run, the results that came after a reader had hung or died.
     pub(crate) fn observe_reader_gone(&mut self, frames: u64, next_frame: u64, ended_at: Nanos) {
         self.readers.untaken = self.readers.untaken.saturating_add(frames);
-        self.incidents.close();
+        self.longest_miss_run = self.longest_miss_run.max(frames);
         let span = self.longest_delay_until(None, ended_at);
-        self.add_untaken(frames, next_frame, span, Evidence::ReaderGone { frames });
+        self.incidents.close();
+        let finding = untaken_finding(frames, next_frame, span, Evidence::ReaderGone { frames });
+        self.incidents.extend(&finding, None);
     }
 
+    /// Returns a finding for any results that a consumer left untaken between its loan `last` and
+    /// `back_at`, when it came back for `next_frame`.
     fn add_untaken(
         &mut self,
+        last: Option<LastLoan>,
         frames: u64,
         next_frame: u64,
-        span: Span,
-        evidence: Evidence,
-    ) -> Finding {
-        let finding = Finding {
-            frame: next_frame.saturating_sub(1),
-            trouble: Some(Trouble::NotTaken),
-            gap: Gap { skipped: frames, ..Gap::default() },
-            latency: 0,
-            blame: Blame { span, usual: None, evidence: Some(evidence), is_steady: false },
-        };
-        self.add_misses(&finding);
-        finding
+        back_at: Nanos,
+    ) -> Option<Finding> {
+        if frames == 0 {
+            return None;
+        }
+        self.longest_miss_run = self.longest_miss_run.max(miss_run_after(last, frames));
+        let span = self.longest_delay_until(last, back_at);
+        let finding = untaken_finding(frames, next_frame, span, Evidence::NeverTaken { frames });
+        self.incidents.extend(&finding, None);
+        Some(finding)
     }
 
     /// Returns what kept a consumer until `back_at`: the longest span of its previous loan, or the
@@ -303,6 +292,20 @@ impl Loans {
         }
         blame
     }
+}
+
+fn untaken_finding(frames: u64, next_frame: u64, span: Span, evidence: Evidence) -> Finding {
+    Finding {
+        frame: next_frame.saturating_sub(1),
+        trouble: Some(Trouble::NotTaken),
+        gap: Gap { skipped: frames, ..Gap::default() },
+        latency: 0,
+        blame: Blame { span, usual: None, evidence: Some(evidence), is_steady: false },
+    }
+}
+
+fn miss_run_after(last: Option<LastLoan>, untaken: u64) -> u64 {
+    last.map_or(0, |last| last.miss_run).saturating_add(untaken)
 }
 
 fn median(times: &Distribution) -> Option<Nanos> {

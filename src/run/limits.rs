@@ -18,6 +18,12 @@ pub(super) struct MissLimits {
 impl MissLimits {
     /// Fails if the run missed more frames than a limit allows.
     pub(super) fn check(&self, report: &Report) -> Result<()> {
+        let has_limit = self.max_missed.is_some() || self.max_consecutive_missed.is_some();
+        if has_limit && report.frames().total == 0 {
+            let message = "no frame came, so the limit on misses cannot have been kept: check the \
+                           camera, and that the loop runs";
+            return Err(Error::new(ErrorKind::TooManyMisses, message));
+        }
         if let Some(allowance) = self.max_missed {
             let total = report.frames().total;
             let missed = report.missed();

@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod camera;
+pub(crate) mod checks;
 pub(crate) mod cuda;
 pub(crate) mod invented;
+pub(crate) mod logger;
 mod wait;
 
 pub(crate) use wait::{WAIT_LIMIT, eventually};

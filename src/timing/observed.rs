@@ -28,7 +28,7 @@ pub(crate) struct Observed {
 /// What is known of the processes that read a source's published results.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Readers {
-    /// How many readers have reported their work.
+    /// How many readers have connected that report their work.
     pub(crate) measured: u64,
     /// The most readers that were connected at once without reporting.
     pub(crate) not_measured: u64,

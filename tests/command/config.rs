@@ -91,13 +91,9 @@ fn a_mistake_gets_its_line_and_its_remedy() {
 
 #[test]
 fn the_options_of_a_consumer_are_refused_as_flags_and_as_keys() {
-    for (name, value) in [
-        ("early", "stats"),
-        ("max-loans", "3"),
-        ("end-to-end-deadline", "8ms"),
-        ("keep-all", "true"),
-        ("tell-overdue", "true"),
-    ] {
+    for (name, value) in
+        [("early", "stats"), ("max-loans", "3"), ("keep-all", "true"), ("tell-overdue", "true")]
+    {
         run(&format!("{SMALL} --frames 1 --{name}")).exits(2).says(&["unexpected argument", name]);
         run_with(format!("{name} = '{value}'\n{SAMPLE}"), "").exits(2).says(&["unknown key", name]);
     }

@@ -13,6 +13,9 @@ use crate::boundary::{Result, Status, c_str_at, catch_errors};
 const ENDED: &str = "this frame has ended, as it does when the loop moves on: take its results \
                      inside the loop, and keep those";
 
+pub(super) const FORKED: &str =
+    "this belongs to the parent process: start a new one after the fork";
+
 #[expect(clippy::large_enum_variant, reason = "it lives in a box")]
 pub(super) enum Work {
     Loan(Loan),
@@ -108,6 +111,10 @@ impl Frame {
 
     /// Runs `use_it` unless the frame has ended.
     pub(super) fn with<T>(&self, use_it: impl FnOnce(&mut Work) -> Result<T>) -> Result<T> {
+        // The parent goes on reusing the frame's memory, part of which a child of `fork` shares.
+        if self.process != std::process::id() {
+            return Err(FORKED.into());
+        }
         use_it(self.lock().as_mut().ok_or(ENDED)?)
     }
 

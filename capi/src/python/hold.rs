@@ -8,10 +8,10 @@ use steadyframe::Frame;
 
 use crate::boundary::Result;
 
-/// The CUDA streams on which work may be reading a frame. Python passes these numbers, or a higher
-/// one for any stream.
+/// The CUDA streams on which work may be reading a frame. Python passes these numbers.
 pub(super) const NO_STREAM: u8 = 0;
 const DEFAULT_STREAM: u8 = 1;
+const ANY_STREAM: u8 = 2;
 
 /// Ends a loan once the work that is now on these streams has ended.
 fn finish_after(frame: Frame, streams: u8) -> Result<()> {
@@ -26,6 +26,8 @@ fn finish_after(frame: Frame, streams: u8) -> Result<()> {
 /// The loan that all arrays of one frame share. The last of them ends it.
 pub(super) struct Hold {
     frame: Option<Frame>,
+    /// An array can be read on any stream, whichever it was made for. Even a host array can, by a
+    /// copy that is queued. Only the user's `finish_on` narrows that.
     streams: AtomicU8,
     is_run_stopped: Arc<AtomicBool>,
     process: u32,
@@ -61,19 +63,17 @@ impl Loan {
         Self { frame, hold: None, timed_streams: NO_STREAM, is_run_stopped }
     }
 
-    /// Returns a hold for a new array, which will be read on these streams.
+    /// Returns a hold for a new array, which is being made for these streams.
     pub(super) fn hold(&mut self, streams: u8) -> Arc<Hold> {
         self.timed_streams = self.timed_streams.max(streams);
         let hold = self.hold.get_or_insert_with(|| {
             Arc::new(Hold {
                 frame: Some(self.frame.retain()),
-                streams: NO_STREAM.into(),
+                streams: ANY_STREAM.into(),
                 is_run_stopped: self.is_run_stopped.clone(),
                 process: std::process::id(),
             })
         });
-        // Even a host array can be read by the GPU, in a copy that is queued on the default stream.
-        hold.streams.fetch_max(streams.max(DEFAULT_STREAM), SeqCst);
         hold.clone()
     }
 
@@ -81,7 +81,7 @@ impl Loan {
     pub(super) fn finish(self) -> Result<()> {
         let Self { frame, hold, timed_streams, .. } = self;
         let finished = finish_after(frame, timed_streams);
-        if timed_streams != NO_STREAM {
+        if timed_streams == ANY_STREAM {
             release_if_last(hold);
         }
         finished
@@ -92,6 +92,9 @@ impl Loan {
     pub(super) unsafe fn finish_on(self, stream: *mut std::ffi::c_void) -> Result<()> {
         // SAFETY: this function has the same contract as the one that it calls.
         let finished = unsafe { self.frame.finish_on(stream) };
+        if let Some(hold) = &self.hold {
+            hold.streams.store(DEFAULT_STREAM, SeqCst);
+        }
         release_if_last(self.hold);
         Ok(finished?)
     }

@@ -12,7 +12,7 @@ use steadyframe::{
 };
 
 use super::feeding::{FedFrame, Feed};
-use super::frame::{Facts, Frame, Work};
+use super::frame::{FORKED, Facts, Frame, Work};
 use super::hold::Loan;
 use super::interpreter::{Encapsulated, Object, encapsulate, object_or_null};
 use super::reply::json_or_null;
@@ -20,7 +20,6 @@ use crate::boundary::{Result, Status, catch_errors, copy_strings};
 use crate::logging::start_default_logger;
 
 const STOPPED: &str = "this has been stopped: start a new one";
-const FORKED: &str = "this belongs to the parent process: start a new one after the fork";
 
 /// The kinds of session, as Python passes them.
 const PIPELINE: u8 = 0;
@@ -40,6 +39,8 @@ pub struct Session {
     /// A thread takes this before `running`. One that waits for frames in a loop would otherwise
     /// win that lock again and again.
     turn: Mutex<()>,
+    /// Held throughout a stop, so that a second thread's stop also returns only with the report.
+    stopping: Mutex<()>,
     /// What the last wait found, until Python takes it. A Ctrl-C in between then loses no loan.
     found: Mutex<Option<(Facts, Option<Work>)>>,
     feeds: OnceLock<Vec<Feed>>,
@@ -55,10 +56,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 impl Session {
+    fn check_process(&self) -> Result<()> {
+        if self.process == std::process::id() { Ok(()) } else { Err(FORKED.into()) }
+    }
+
     fn running(&self) -> Result<MutexGuard<'_, Option<Running>>> {
-        if self.process != std::process::id() {
-            return Err(FORKED.into());
-        }
+        self.check_process()?;
         let _turn = lock(&self.turn);
         Ok(lock(&self.running))
     }
@@ -114,6 +117,8 @@ impl Session {
     }
 
     fn stop(&self, has_failed: bool) -> Result<()> {
+        self.check_process()?;
+        let _stopping = lock(&self.stopping);
         let running = self.running()?.take();
         lock(&self.found).take();
         let stopped = match running {
@@ -135,9 +140,7 @@ impl Session {
     }
 
     fn feed(&self, source: usize) -> Result<&Feed> {
-        if self.process != std::process::id() {
-            return Err(FORKED.into());
-        }
+        self.check_process()?;
         let feed = self.feeds.get().and_then(|feeds| feeds.get(source));
         feed.ok_or_else(|| format!("there is no source {source}: they are counted from 0").into())
     }
@@ -145,8 +148,13 @@ impl Session {
 
 impl Drop for Session {
     fn drop(&mut self) {
-        // A child of `fork` has none of the threads that stopping would wait for.
-        if self.process != std::process::id() {
+        if self.check_process().is_ok() {
+            // A stop writes the report's files. No caller is left to raise its error in.
+            if let Err(error) = self.stop(false) {
+                log::warn!("{error}");
+            }
+        } else {
+            // A child of `fork` has none of the threads that stopping would wait for.
             std::mem::forget(std::mem::take(&mut self.running));
             std::mem::forget(std::mem::take(&mut self.found));
             std::mem::forget(self.feeds.take());

@@ -142,7 +142,8 @@ fn evidence(case: &Case, delay: Delay, usage: &SpanUsage) -> Option<Evidence> {
     } else if delay.is_explained_by(fault_time) || is_paging_in(delay, major, off_cpu) {
         Some(Evidence::PageFaults { minor, major })
     } else if delay.is_explained_by(on_cpu) {
-        let computed = Evidence::Computed { by_us: micros(on_cpu) };
+        let computed =
+            Evidence::Computed { by_us: micros(on_cpu), in_kernel_us: micros(usage.in_kernel) };
         Some(throttling::cpu(case, delay, usage.on_cpu).unwrap_or(computed))
     } else if !delay.is_explained_by(off_cpu) || is_run_queue_unknown(case, usage) {
         None

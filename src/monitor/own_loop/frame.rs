@@ -78,7 +78,7 @@ impl MonitoredFrame {
 
     /// Takes the frame back, as if it had never begun. Use it when the camera had no frame to give.
     ///
-    /// Only the newest frame can be taken back. Any other counts as `failed`.
+    /// The report numbers any frames that have begun since then one lower.
     pub fn discard(mut self) {
         self.fate = Fate::Discarded;
     }
@@ -96,20 +96,21 @@ impl MonitoredFrame {
 
 impl Drop for MonitoredFrame {
     fn drop(&mut self) {
-        if self.fate == Fate::Discarded && lock(&self.ledger).discard(self.number) {
+        if self.fate == Fate::Discarded {
+            lock(&self.ledger).discard(&self.clock);
             return;
         }
         let mut clock = lock(&self.clock);
         let end = End {
             captured_at: clock.captured_at,
             spans: clock.spans.finish(),
-            has_failed: self.fate != Fate::Finished || std::thread::panicking(),
+            has_failed: self.fate == Fate::Failed || std::thread::panicking(),
             cpu: sched::current_cpu(),
         };
         // The recorder locks the ledger first, and then a clock.
         drop(clock);
         let now = time::now();
-        lock(&self.ledger).end(self.number, end, now, Reading::of_this_thread(now));
+        lock(&self.ledger).end(&self.clock, end, now, Reading::of_this_thread(now));
     }
 }
 

@@ -108,27 +108,41 @@ impl Ledger {
         (number, clock)
     }
 
-    /// Ends a frame at `now`. A frame that has been given up is not counted again.
-    pub(super) fn end(&mut self, number: u64, end: End, now: Nanos, reading: Option<Reading>) {
+    fn index_of(&self, clock: &Arc<Mutex<Clock>>) -> Option<usize> {
+        self.pending.iter().rposition(|frame| Arc::ptr_eq(&frame.clock, clock))
+    }
+
+    /// Ends the frame with this clock at `now`. A frame that has been given up is not counted again.
+    pub(super) fn end(
+        &mut self,
+        clock: &Arc<Mutex<Clock>>,
+        end: End,
+        now: Nanos,
+        reading: Option<Reading>,
+    ) {
         self.last_event = (now, reading);
-        let frame = self.pending.iter_mut().rfind(|frame| frame.beginning.number == number);
-        if let Some(frame) = frame {
-            frame.end.get_or_insert(end);
+        if let Some(index) = self.index_of(clock) {
+            self.pending[index].end = Some(end);
             self.count_ended();
         }
     }
 
-    /// Forgets the newest frame, if it has this number and is under way. Returns whether it did.
-    pub(super) fn discard(&mut self, number: u64) -> bool {
-        let is_it = |frame: &mut Pending| frame.beginning.number == number && frame.end.is_none();
-        if !self.pending.back_mut().is_some_and(is_it) {
-            return false;
+    /// Forgets the frame with this clock. The frames after it move down by one number.
+    pub(super) fn discard(&mut self, clock: &Arc<Mutex<Clock>>) {
+        let Some(index) = self.index_of(clock) else { return };
+        let Some(frame) = self.pending.remove(index) else { return };
+        self.next_number -= 1;
+        for later in self.pending.range_mut(index..) {
+            later.beginning.number -= 1;
         }
-        if let Some(frame) = self.pending.pop_back() {
+        if let Some(next) = self.pending.get_mut(index) {
+            next.beginning.gap += frame.beginning.gap;
+            next.pace_before = frame.pace_before;
+        } else {
             self.pace = frame.pace_before;
-            self.next_number = number - frame.beginning.gap;
+            self.next_number -= frame.beginning.gap;
         }
-        true
+        self.count_ended();
     }
 
     pub(super) fn oldest(&mut self) -> Option<&mut Pending> {
@@ -146,12 +160,13 @@ impl Ledger {
         self.count_ended();
     }
 
-    /// Ends the accounts. The last frames are forgotten if they are under way and not yet late.
+    /// Ends the accounts. Frames that are under way, and not yet late, are forgotten.
     pub(super) fn close(&mut self, now: Nanos) {
-        while let Some(frame) = self.pending.back() {
-            let is_in_time = now <= lock(&frame.clock).captured_at + self.deadline;
-            if !(is_in_time && self.discard(frame.beginning.number)) {
-                break;
+        let under_way = self.pending.iter().filter(|frame| frame.end.is_none());
+        let clocks: Vec<_> = under_way.map(|frame| frame.clock.clone()).collect();
+        for clock in clocks.iter().rev() {
+            if now <= lock(clock).captured_at + self.deadline {
+                self.discard(clock);
             }
         }
         while !self.pending.is_empty() {

@@ -11,11 +11,12 @@ pub(super) struct Pace {
     period: Nanos,
     /// `None` before the first frame.
     pub(super) due_at: Option<Nanos>,
+    latest_start: Nanos,
 }
 
 impl Pace {
     pub(super) fn new(period: Nanos) -> Self {
-        Self { period, due_at: None }
+        Self { period, due_at: None, latest_start: 0 }
     }
 
     /// Returns how many frames are missing if none has begun by `now`.
@@ -28,6 +29,11 @@ impl Pace {
 
     /// Notes that a frame has begun, and returns how many are missing before it.
     pub(super) fn begin(&mut self, now: Nanos) -> u64 {
+        // A capture time that is out of order would set the schedule back, and so invent a gap.
+        if now < self.latest_start {
+            return 0;
+        }
+        self.latest_start = now;
         let missing = self.missing_at(now);
         // A camera's real rate can be a little below its nominal one, as 29.97 is below 30.
         let drift = self.period / 50;
@@ -62,7 +68,13 @@ mod tests {
     }
 
     #[test]
+    fn a_stamp_that_is_out_of_order_leaves_the_schedule_alone() {
+        assert_eq!(missing([50_000, 51_000, 3000, 52_000, 53_000].into_iter()), 0);
+    }
+
+    #[test]
     fn a_loop_that_is_steadily_too_slow_has_gaps() {
-        assert!((380..=400).contains(&(missing((0..1010).map(|frame| frame * 1400)))));
+        // The 1,010 frames span 1,414 periods.
+        assert!((402..=404).contains(&missing((0..1010).map(|frame| frame * 1400))));
     }
 }

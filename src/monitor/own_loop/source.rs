@@ -86,7 +86,9 @@ impl MonitoredSource for LoopSource {
     }
 
     fn observe(&mut self) -> (Observed, Vec<Warning>) {
-        let ledger = lock(&self.ledger);
+        let mut ledger = lock(&self.ledger);
+        // A frame that is stuck has messages of its own.
+        let gap = last_gap(&ledger).filter(|_| ledger.oldest().is_none());
         let mut warnings = Vec::new();
         if ledger.activities.is_overfull {
             let warning = format!(
@@ -95,7 +97,7 @@ impl MonitoredSource for LoopSource {
             );
             warnings.push(("names", warning));
         }
-        (Observed { gap: last_gap(&ledger), ..Observed::default() }, warnings)
+        (Observed { gap, ..Observed::default() }, warnings)
     }
 
     fn tick(&mut self) -> Vec<String> {

@@ -9,7 +9,7 @@ use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::timing::{Interval, SpanUsage};
 
-/// A new reading takes three system calls, so the last one serves for this long. At most this much
+/// A new reading takes four system calls, so the last one serves for this long. At most this much
 /// of a span's usage is therefore charged to the span after it.
 const MAX_AGE: Nanos = 100 * MICROSECOND;
 
@@ -35,7 +35,12 @@ impl Reading {
                 (meter, reading)
             });
             if now > reading.totals.busy + MAX_AGE {
-                *reading = Self::new(meter, reading.thread);
+                // In a child of `fork`, the meter that was inherited is that of the parent's thread.
+                let thread = sched::thread_id();
+                if thread != reading.thread {
+                    *meter = Meter::new();
+                }
+                *reading = Self::new(meter, thread);
             }
             *reading
         };

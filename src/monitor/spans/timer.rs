@@ -118,3 +118,41 @@ pub(crate) fn stored_name(name: &str) -> Cow<'_, str> {
     }
     name.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::base::time::MILLISECOND;
+    use crate::monitor::spans::collections::note_garbage_collection;
+
+    fn compute_for(time: Nanos) {
+        let until = time::on_cpu() + time;
+        while time::on_cpu() < until {}
+    }
+
+    #[test]
+    fn each_span_gets_what_its_own_thread_did_in_it() {
+        let start = time::now();
+        let mut timer = SpanTimer::new(start, Reading::of_this_thread(start));
+        timer.switch_to(Some("sleeping"));
+        std::thread::sleep(Duration::from_millis(30));
+        let outer = timer.switch_to(Some("computing"));
+        compute_for(30 * MILLISECOND);
+        note_garbage_collection(Duration::from_millis(20));
+        timer.resume(outer);
+        timer.switch_to(Some("faulting"));
+        memmap2::MmapMut::map_anon(256 << 12).unwrap().fill(1);
+        timer.switch_to(Some("crossing"));
+        let spans = std::thread::spawn(move || timer.finish()).join().unwrap();
+
+        let [_, sleeping, computing, faulting, crossing] = &spans[..] else { panic!() };
+        assert!(sleeping.usage.off_cpu > 25 * MILLISECOND && sleeping.usage.sleeps > 0);
+        assert!(computing.usage.on_cpu > 29 * MILLISECOND);
+        assert!(sleeping.usage.on_cpu < computing.usage.on_cpu);
+        assert_eq!(computing.usage.collecting, 20 * MILLISECOND);
+        assert!(faulting.usage.minor_faults >= 16);
+        assert_eq!((crossing.usage.across_threads, crossing.usage.on_cpu), (crossing.took, 0));
+    }
+}

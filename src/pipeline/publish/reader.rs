@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use iceoryx2::port::ReceiveError;
 use iceoryx2::port::listener::Listener;
+use iceoryx2::port::publisher::PublisherCreateError;
 use iceoryx2::port::subscriber::{Subscriber, SubscriberCreateError};
 use iceoryx2::prelude::*;
 
@@ -110,22 +111,18 @@ impl Reader {
     /// where a reader that is dropped just leaves.
     pub fn fail(self) {
         if let Some(outbox) = self.connection.as_ref().and_then(|it| it.outbox.as_ref()) {
-            // No run has this number, so none takes the reader's leave.
-            outbox.run.store(0, SeqCst);
+            outbox.has_failed.store(true, SeqCst);
         }
     }
 
     fn connect(&self) -> Result<Option<Connection>> {
         let channel = &self.channel;
         let Some(services) = channel.open()? else { return Ok(None) };
-        let samples =
-            services.samples.subscriber_builder().create().map_err(|error| match error {
-                SubscriberCreateError::ExceedsMaxSupportedSubscribers => Error::settings(format!(
-                    "{:?} has {MAX_READERS} readers already: end one of them",
-                    channel.name
-                )),
-                error => channel.error(&error),
-            })?;
+        let is_full = || {
+            let name = &channel.name;
+            Error::settings(format!("{name:?} has {MAX_READERS} readers already: end one of them"))
+        };
+        // This port comes first, so that the run never takes this reader for one that does not report.
         let mut outbox = None;
         if let Some(service) = services.reports.as_ref().filter(|_| self.reports) {
             let port = service
@@ -133,9 +130,17 @@ impl Reader {
                 .initial_max_slice_len(report::MAX_BYTES)
                 .backpressure_strategy(BackpressureStrategy::DiscardData)
                 .create()
-                .map_err(|error| channel.error(&error))?;
-            outbox = Some(Arc::new(Outbox { port, run: 0.into() }));
+                .map_err(|error| match error {
+                    PublisherCreateError::ExceedsMaxSupportedPublishers => is_full(),
+                    error => channel.error(&error),
+                })?;
+            outbox = Some(Arc::new(Outbox { port, has_failed: false.into() }));
         }
+        let samples =
+            services.samples.subscriber_builder().create().map_err(|error| match error {
+                SubscriberCreateError::ExceedsMaxSupportedSubscribers => is_full(),
+                error => channel.error(&error),
+            })?;
         let wake_ups =
             services.wake_ups.as_ref().map(|service| service.listener_builder().create());
         let wake_ups = wake_ups.transpose().map_err(|error| channel.error(&error))?;
@@ -163,7 +168,6 @@ impl Reader {
         self.last = Some((run, results_before.saturating_add(1)));
         self.silent_since = time::now();
         if let Some(outbox) = &connection.outbox {
-            outbox.run.store(run, SeqCst);
             sample.report_to(outbox.clone(), untaken_before);
         }
         Ok(Some(sample))

@@ -7,29 +7,39 @@ use crate::timing::LoanRecord;
 pub(super) const MAX_BYTES: usize = 16 << 10;
 const VERSION: u8 = 1;
 
-pub(super) struct Report {
-    /// As in the header of the sample that is reported on.
-    pub(super) run: u64,
-    pub(super) results_before: u64,
-    /// `None` if the reader is leaving.
-    pub(super) loan: Option<LoanRecord>,
+pub(super) enum Report {
+    /// `run` and `results_before` are as in the header of the sample that was on loan.
+    Loan {
+        run: u64,
+        results_before: u64,
+        loan: LoanRecord,
+    },
+    Leaving,
 }
 
 impl Report {
     pub(super) fn encode(&self) -> Vec<u8> {
-        let loan = self.loan.as_ref().map(encode_loan).unwrap_or_default();
-        [&[VERSION][..], &self.run.to_le_bytes(), &self.results_before.to_le_bytes(), &loan]
-            .concat()
+        let mut bytes = vec![VERSION];
+        if let Self::Loan { run, results_before, loan } = self {
+            bytes.extend(run.to_le_bytes());
+            bytes.extend(results_before.to_le_bytes());
+            bytes.extend(encode_loan(loan));
+        }
+        bytes
     }
 
     /// Returns `None` if the message is invalid, or of another version.
     pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
-        let (run, rest) = bytes.strip_prefix(&[VERSION])?.split_first_chunk()?;
+        let body = bytes.strip_prefix(&[VERSION])?;
+        if body.is_empty() {
+            return Some(Self::Leaving);
+        }
+        let (run, rest) = body.split_first_chunk()?;
         let (results_before, rest) = rest.split_first_chunk()?;
-        Some(Self {
+        Some(Self::Loan {
             run: u64::from_le_bytes(*run),
             results_before: u64::from_le_bytes(*results_before),
-            loan: if rest.is_empty() { None } else { Some(decode_loan(rest)?) },
+            loan: decode_loan(rest)?,
         })
     }
 }

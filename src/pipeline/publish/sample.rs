@@ -4,6 +4,7 @@
 
 use std::fmt;
 use std::mem::offset_of;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -24,8 +25,8 @@ pub(super) type Payload = iceoryx2::sample::Sample<Ipc, [u8], ()>;
 /// A reader's port for its reports. It says that the reader is leaving when it is dropped.
 pub(super) struct Outbox {
     pub(super) port: Publisher<Ipc, [u8], ()>,
-    /// The run of the last sample.
-    pub(super) run: std::sync::atomic::AtomicU64,
+    /// A reader that has failed takes no leave.
+    pub(super) has_failed: AtomicBool,
 }
 
 impl Outbox {
@@ -40,9 +41,8 @@ impl Outbox {
 
 impl Drop for Outbox {
     fn drop(&mut self) {
-        if !std::thread::panicking() {
-            let run = *self.run.get_mut();
-            self.send(&Report { run, results_before: 0, loan: None });
+        if !std::thread::panicking() && !*self.has_failed.get_mut() {
+            self.send(&Report::Leaving);
         }
     }
 }
@@ -192,7 +192,7 @@ impl Drop for Sample {
         let loan =
             LoanRecord { reader: Some(ReaderLoan { id: 0, untaken_before }), ..timer.finish() };
         let Header { run, results_before, .. } = self.header;
-        outbox.send(&Report { run, results_before, loan: Some(loan) });
+        outbox.send(&Report::Loan { run, results_before, loan });
     }
 }
 

@@ -1,10 +1,10 @@
 //! The CUDA calls that a run makes, and what happens when one is slow, fails or is missing.
 
-use super::support::logger::{capture_log, logged_with};
 use super::support::script::{GRAPH_LAUNCH, assert_all_freed, count_steps};
 use super::*;
 use crate::Error;
 use crate::testing::cuda::{ILLEGAL_ADDRESS, UNKNOWN};
+use crate::testing::logger::{capture_log, logged_with};
 
 /// A frame's calls under `--submit streams`, each with the span that it is timed as.
 const STREAMS_CALLS: [(&str, &str); 11] = [

@@ -1,12 +1,12 @@
 //! A scripted camera's capture routes, damaged frames and outages.
 
 use super::support::camera::*;
-use super::support::logger::{capture_log, logged_with};
 use super::support::script::{DeferredScript, assert_all_freed};
 use super::*;
 use crate::testing::camera::Event::{self, Dropped, Fails, Flagged, Short, Silence};
 use crate::testing::camera::{Driver, SIZE, ScriptedCamera, State, picture};
 use crate::testing::cuda::{Gpu, UNKNOWN};
+use crate::testing::logger::{capture_log, logged_with};
 
 /// CUDA's `CUDA_ERROR_NOT_SUPPORTED`.
 const NOT_SUPPORTED: u32 = 801;

@@ -1,9 +1,9 @@
 //! Calls that never return, and kernels that never end.
 
-use super::support::logger::{LOGGER_BLOCKS_AT, capture_log, logged_with};
 use super::support::script::GRAPH_LAUNCH;
 use super::*;
 use crate::testing::cuda::NOT_READY;
+use crate::testing::logger::{LOGGER_BLOCKS_AT, capture_log, logged_with};
 
 /// A hang limit that is far longer than any call of the scripted driver takes.
 const HANG_LIMIT: Duration = Duration::from_secs(2);

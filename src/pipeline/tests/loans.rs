@@ -183,3 +183,41 @@ fn a_consumer_behind_a_stream_that_never_ends_gets_an_error_and_one_that_gains_r
     assert_ne!(event_count.epoch(), epoch);
     assert_eq!(next_frame(&mut live).number(), 2);
 }
+
+#[test]
+fn a_retained_frame_keeps_its_results_and_its_place_but_not_its_time() {
+    let pipeline = fed_pipeline(Source::fed()).backend(Backend::Cpu).max_loans(1);
+    let mut live = pipeline.end_to_end_deadline(HOUR).prepare().unwrap().start();
+    let mut feeder = live.feeder(0).unwrap();
+    feeder.feed(&FED_FRAME, 0, None).unwrap();
+    let frame = next_frame(&mut live);
+    let before = frame.copy_rgb().unwrap();
+    let retained = frame.retain();
+    frame.finish();
+
+    for _ in 0..10 {
+        feeder.feed(&FED_FRAME.map(|sample| !sample), 0, None).unwrap();
+    }
+    assert_eq!(live.wait(WAIT_LIMIT).unwrap_err().kind(), ErrorKind::TooManyLoans);
+    assert_eq!(retained.copy_rgb().unwrap(), before);
+    drop(retained);
+    assert_ne!(next_frame(&mut live).copy_rgb().unwrap(), before);
+    let report = live.stop().unwrap();
+    assert_eq!((report.frames().on_time, report.end_to_end().count), (11, 2));
+    assert_eq!((report.missed(), report.longest_miss_run_end_to_end()), (9, 9));
+}
+
+#[test]
+fn a_frame_that_misses_both_deadlines_is_one_miss() {
+    let instant = Duration::from_nanos(1);
+    let pipeline = fed_pipeline(Source::fed()).backend(Backend::Cpu).deadline(instant);
+    let mut live = pipeline.end_to_end_deadline(instant).prepare().unwrap().start();
+    let mut feeder = live.feeder(0).unwrap();
+    for _ in 0..3 {
+        feeder.feed(&FED_FRAME, 0, None).unwrap();
+    }
+    next_frame(&mut live).finish();
+    let report = live.stop().unwrap();
+    assert_eq!(report.details().1.loans.further_misses(report.frames().late), 0);
+    assert_eq!(report.missed(), 3);
+}

@@ -23,6 +23,8 @@ mod mjpeg;
 mod modes;
 mod overload;
 mod raw;
+#[cfg(feature = "publish")]
+mod readers;
 mod recorded;
 mod saved;
 mod several;
@@ -39,10 +41,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use self::support::checks::*;
 use self::support::pipelines::*;
 use self::support::waiting::*;
 use crate::pipeline::Hooks;
+use crate::testing::checks::*;
 use crate::testing::cuda::{OK, Script};
 use crate::testing::{WAIT_LIMIT, eventually};
 use crate::{

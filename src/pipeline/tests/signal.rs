@@ -1,10 +1,10 @@
 //! A scripted HDMI receiver, whose format is that of its signal.
 
 use super::support::camera::*;
-use super::support::logger::{capture_log, logged_with};
 use super::*;
 use crate::base::time::SECOND;
 use crate::testing::camera::{Driver, Event, Mode, ScriptedCamera, State};
+use crate::testing::logger::{capture_log, logged_with};
 
 const SMALL: Mode = Mode::new(b"BGR3", (128, 96), 30);
 const LARGER: Mode = Mode::new(b"BGR3", (160, 120), 30);

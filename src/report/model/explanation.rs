@@ -142,7 +142,12 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::GarbageCollection { for_us } => {
             format!("garbage collection held the thread up for {}", Micros(for_us))
         }
-        Evidence::Computed { by_us } => format!("{} on the CPU", time_beyond_usual(blame, by_us)),
+        Evidence::Computed { by_us, in_kernel_us } if in_kernel_us > by_us / 2.0 => {
+            format!("{} on the CPU, much of it inside Linux", time_beyond_usual(blame, by_us))
+        }
+        Evidence::Computed { by_us, .. } => {
+            format!("{} on the CPU", time_beyond_usual(blame, by_us))
+        }
         Evidence::Slept { by_us, .. } => format!("{} asleep", time_beyond_usual(blame, by_us)),
         Evidence::HandedOver { by_us } => {
             format!("{} on the way from one thread to another", time_beyond_usual(blame, by_us))

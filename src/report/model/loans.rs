@@ -35,9 +35,6 @@ impl LoanSummary {
             return None;
         }
         let finished = loans.end_to_end.figures().count;
-        if finished == 0 && info.measures_only_readers {
-            return None;
-        }
         Some(Self {
             deadline_us: micros(info.loan_deadline()),
             on_time: finished.saturating_sub(loans.late),

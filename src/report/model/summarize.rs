@@ -41,7 +41,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
     let newest_frame = frames.total.saturating_sub(1);
     let loans = &mut analysis.aggregates.loans;
     if loans.is_consumer_measured(&info) {
-        loans.observe_untaken(end.untaken, newest_frame, end.at);
+        loans.observe_last_untaken(end.untaken, newest_frame, end.at);
     }
     if let Some(readers) = end.readers.filter(|readers| readers.left_behind > 0) {
         loans.observe_reader_gone(readers.left_behind, newest_frame, end.at);

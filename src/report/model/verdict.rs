@@ -110,9 +110,9 @@ fn readers_sentence(readers: Readers) -> Option<String> {
     match (readers.measured, readers.not_measured) {
         (0, _) => Some("Readers in other processes were not measured: none reported.".into()),
         (1, 0) => None,
-        (measured, 0) => {
-            Some(format!("A frame counts for each of {measured} readers that had it."))
-        }
+        (measured, 0) => Some(format!(
+            "There were {measured} readers, and a frame counts once for each that was there."
+        )),
         (_, silent) => Some(format!(
             "{} did not report, and {} not measured.",
             count_of(silent, "other reader"),

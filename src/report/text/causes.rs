@@ -38,7 +38,7 @@ pub(super) fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Re
     writeln!(f, "\ncauses, by the frames they cost")?;
     for entry in causes {
         let worst = &entry.worst;
-        writeln!(f, "  {:<CAUSE_WIDTH$}{}", entry.cause, describe_cost(entry))?;
+        writeln!(f, "  {:<CAUSE_WIDTH$}{}", format!("{} ", entry.cause), describe_cost(entry))?;
         if let Some(example) = &entry.example {
             writeln!(f, "  {:CAUSE_WIDTH$}see {example}: {worst}", "")?;
         }

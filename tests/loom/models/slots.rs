@@ -57,6 +57,24 @@ fn spawn_with<T: 'static>(slots: &Arc<Slots>, body: fn(&Arc<Slots>) -> T) -> Joi
     spawn(move || body(&slots))
 }
 
+/// The frame thread must see either the first loan or the pin that replaces it.
+#[test]
+fn a_retained_loan_keeps_its_slot_when_the_first_one_ends() {
+    check(3, || {
+        let slots = slots(3);
+        process(&slots, 0, false);
+        let first = lend(&slots).unwrap();
+        let frame_thread = spawn_with(&slots, |slots| {
+            process(slots, 1, false);
+            process(slots, 2, false);
+        });
+        let retained = first.retain();
+        drop(first);
+        assert_eq!(read(&retained), 0);
+        frame_thread.join().unwrap();
+    });
+}
+
 /// Three frames are enough for the first slot to be reused.
 #[test]
 fn each_frame_is_lent_whole_or_counted_as_untaken() {

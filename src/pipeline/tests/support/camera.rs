@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::checks::{assert_adds_up, assert_causes_add_up, assert_recording_agrees, json};
 use super::pipelines::cpu_pipeline;
 use crate::base::time::{Nanos, SECOND};
 use crate::pipeline::Hooks;
 use crate::testing::camera::{Driver, Event, Mode, ScriptedCamera, State};
+use crate::testing::checks::{assert_adds_up, assert_causes_add_up, assert_recording_agrees, json};
 use crate::{Error, Failure, Pipeline, Ready, Report, Source};
 
 /// The event in which the camera delivers one good frame.

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use super::checks::assert_says;
 use super::pipelines::SUBMIT_MODES;
 use crate::Submit;
+use crate::testing::checks::assert_says;
 
 /// Runs `test` once for each submit mode, each time in a new process that runs only the calling
 /// test. A fault or a hang spoils CUDA for the whole process in which it happens.

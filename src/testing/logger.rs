@@ -1,4 +1,5 @@
 //! A logger that keeps the warnings of all tests in this process.
+#![allow(clippy::disallowed_types)]
 
 use std::sync::Mutex;
 use std::time::Duration;
