@@ -121,7 +121,8 @@ def frames(name: str) -> Iterator[Frame]:
             time.sleep(0.05)
     subscriber = opened.subscriber_builder().create()
     while True:
-        if (sample := subscriber.receive()) is None:
+        sample = subscriber.receive()
+        if sample is None:
             time.sleep(0.001)
             continue
         # Copying lets the caller keep the arrays, which otherwise last only as long as the sample.

@@ -10,13 +10,9 @@ trap 'rm -rf "$scratch"' EXIT
 CARGO_TARGET_DIR=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 export CARGO_TARGET_DIR
 
-mkdir "$scratch/repository" "$scratch/crate"
-git ls-files -z --cached --others --exclude-standard |
-    tar --null --files-from=- --ignore-failed-read -c | tar -x -C "$scratch/repository"
+mkdir "$scratch/crate"
+snapshot_repository "$scratch/repository"
 cd "$scratch/repository"
-git init --quiet
-git add --all
-git -c user.name=test -c user.email=test@localhost commit --quiet --message Snapshot
 cargo package --quiet --locked --no-verify --target-dir "$scratch"
 tar -xzf "$scratch"/package/steadyframe-*.crate --strip-components=1 -C "$scratch/crate"
 

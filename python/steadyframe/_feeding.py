@@ -1,14 +1,12 @@
 """Describes one of the user's arrays to the library."""
 
 import ctypes
-from typing import Any, Tuple
+from typing import Any, Optional, Tuple
 
 import numpy as np
 
 from . import _library
 from ._errors import Error
-
-LEGACY_DEFAULT_STREAM = 1
 
 
 def describe(image: Any) -> Tuple[_library.FedFrame, object]:
@@ -29,11 +27,21 @@ def describe(image: Any) -> Tuple[_library.FedFrame, object]:
         if strides is not None and length > 1 and strides[axis] != size:
             raise Error("an array on the GPU is read in place, so make it contiguous first")
         size *= length
-    # The pipeline's streams do not wait for the one that may still be writing the array. The call
-    # fails only on a thread that has never used CUDA, and so has queued nothing.
-    stream = ctypes.c_void_p(interface.get("stream") or LEGACY_DEFAULT_STREAM)
-    ctypes.CDLL("libcuda.so.1").cuStreamSynchronize(stream)
+    wait_for_writes(interface.get("stream"))
     return _library.FedFrame(address=interface["data"][0], bytes=size, is_on_gpu=True), image
+
+
+def wait_for_writes(stream: Optional[int]) -> None:
+    """The pipeline's streams do not wait for the one that may still be writing the array.
+
+    These calls fail only on a thread that has never used CUDA, and so has queued nothing.
+    """
+    driver = ctypes.CDLL("libcuda.so.1")
+    if stream:
+        driver.cuStreamSynchronize(ctypes.c_void_p(stream))
+    else:
+        # PyTorch does not say which stream that is.
+        driver.cuCtxSynchronize()
 
 
 def require_samples(element: Any) -> None:

@@ -1,6 +1,6 @@
 """One frame's results, from a pipeline in this process or in another."""
 
-from typing import Any, Dict, List, NamedTuple, Optional, Tuple
+from typing import Any, Dict, List, NamedTuple, Optional, Tuple, TypeVar
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from ._tensor import Array, Tensor, copy_of
 
 PICTURE = b"unpack.rgb"
 FIRST_TENSOR = b""
+
+Self = TypeVar("Self")
 
 
 class Stats(NamedTuple):
@@ -106,6 +108,12 @@ class Results(TimedFrame):
         """Keeps the frame from ending when the loop moves on. Use it to pass the frame to another
         thread, which then calls `finish`."""
         self._is_detached = True
+
+    def __enter__(self: Self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.finish()
 
     def _results_address(self) -> int:
         if self._facts.is_overdue:

@@ -146,11 +146,10 @@ def parse(reply: bytes) -> Any:
 
 def capsule(function: Any, *arguments: Any) -> object:
     """Calls a function that returns a capsule."""
-    try:
-        return function(*arguments)
-    except ValueError:
-        # This is how ctypes reports a null object.
-        raise last_error() from None
+    result = function(*arguments)
+    if result is False:
+        raise last_error()
+    return result
 
 
 def to_nanoseconds(monotonic_seconds: float) -> int:

@@ -19,7 +19,9 @@ def log_to(logger: logging.Logger) -> None:
     if not LOGGER:
         from_library, to_python = os.pipe()
         LOGGER.append(logger)
-        threading.Thread(target=forward, args=(from_library,), name="sf-logging", daemon=True).start()
+        threading.Thread(
+            target=forward, args=(from_library,), name="sf-logging", daemon=True
+        ).start()
         _library.log_to(to_python)
     LOGGER[0] = logger
 

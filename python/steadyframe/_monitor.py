@@ -1,6 +1,6 @@
 """The accounts and the diagnosis, for a loop that has no pipeline of ours."""
 
-from typing import Any, Optional
+from typing import Any, Optional, Type
 
 from . import _library
 from ._options import to_flags
@@ -32,16 +32,13 @@ class MonitoredFrame(TimedFrame):
         _library.end(self._address, FAILED)
 
     def discard(self) -> None:
-        """Takes the frame back, as if it had never begun. Use it when the camera had no frame.
-
-        Only the newest frame can be taken back. Any other counts as `failed`.
-        """
+        """Takes the frame back, as if it had never begun. Use it when the camera had none."""
         _library.end(self._address, DISCARDED)
 
     def __enter__(self) -> "MonitoredFrame":
         return self
 
-    def __exit__(self, kind: Optional[type], *details: object) -> None:
+    def __exit__(self, kind: Optional[Type[BaseException]], *details: object) -> None:
         if kind is None:
             how = FINISHED
         elif issubclass(kind, Exception):

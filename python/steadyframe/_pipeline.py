@@ -68,7 +68,7 @@ class Pipeline(ReportingSession):
             return None
         owner, facts = found
         frame = Frame(owner, facts, self.sources[facts.source])
-        self._current = frame
+        self._make_current(frame)
         return frame
 
     def feed(

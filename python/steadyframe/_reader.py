@@ -1,6 +1,6 @@
 """Reads what a pipeline in another process publishes."""
 
-from typing import Optional
+from typing import Optional, Type
 
 from ._frames import PublishedFrame
 from ._session import READER, UNMEASURED_READER, Session
@@ -21,7 +21,7 @@ class Reader(Session):
     def __enter__(self) -> "Reader":
         return self
 
-    def __exit__(self, kind: Optional[type], *details: object) -> None:
+    def __exit__(self, kind: Optional[Type[BaseException]], *details: object) -> None:
         # After an error, the run counts its further frames as never taken. Ctrl-C is no error.
         self._stop(has_failed=kind is not None and issubclass(kind, Exception))
 
@@ -52,7 +52,7 @@ class Reader(Session):
                 self._has_ended = self._is_stopped
             return None
         frame = PublishedFrame(*found)
-        self._current = frame
+        self._make_current(frame)
         return frame
 
     def close(self) -> None:

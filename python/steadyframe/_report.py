@@ -1,7 +1,15 @@
 """The closing report of a pipeline or a monitor."""
 
 import json
+import sys
 from typing import Any, Dict
+
+
+def printable(text: str) -> str:
+    """Python 3.6 prints only ASCII where no locale is set, as is the case under systemd."""
+    if getattr(sys.stdout, "encoding", None) not in ("ascii", "ANSI_X3.4-1968"):
+        return text
+    return text.replace("\N{MICRO SIGN}", "u").encode("ascii", "replace").decode()
 
 
 class Report:
@@ -13,7 +21,7 @@ class Report:
     @property
     def verdict(self) -> str:
         """The few sentences that sum the run up."""
-        return str(self._forms["verdict"])
+        return printable(self._forms["verdict"])
 
     @property
     def missed(self) -> int:
@@ -32,7 +40,7 @@ class Report:
         return str(self._forms["html"])
 
     def __str__(self) -> str:
-        return str(self._forms["text"])
+        return printable(self._forms["text"])
 
     def __repr__(self) -> str:
         return f"<Report: {self.verdict}>"

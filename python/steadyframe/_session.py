@@ -5,11 +5,12 @@ import contextlib
 import ctypes
 import os
 import signal
+import sys
 import threading
 import time
 import weakref
 from types import FrameType
-from typing import Any, Dict, List, Optional, Tuple
+from typing import Any, Dict, List, Optional, Tuple, Type
 
 from . import _library
 from ._errors import Error, SettingsError
@@ -33,7 +34,8 @@ def stop_all() -> None:
     """Completes the reports and recordings of the sessions that were never stopped."""
     for session in list(RUNNING):
         with contextlib.suppress(Error):
-            session._stop(has_failed=True)
+            # Python sets this attribute when an exception ends the program.
+            session._stop(has_failed=isinstance(getattr(sys, "last_value", None), Exception))
 
 
 class Session:
@@ -44,7 +46,8 @@ class Session:
         self._address = address.value
         self._is_stopped = False
         self._has_ended = False
-        self._current: Optional[Results] = None
+        # The frame that each thread took last, by the thread's id.
+        self._current: Dict[int, Results] = {}
         _library.watch_collections()
         self._start(kind, flags)
         RUNNING.add(self)
@@ -68,8 +71,8 @@ class Session:
             raise errors.pop()
 
     def _next(self, timeout: Optional[float]) -> Optional[Tuple[object, _library.Facts]]:
-        """Ends the previous frame, and waits for the next. Returns None after the timeout, or with
-        `_has_ended` set."""
+        """Ends this thread's previous frame, and waits for the next. Returns None after the
+        timeout, or with `_has_ended` set."""
         self._finish_current()
         timeout_at = float("inf") if timeout is None else time.monotonic() + timeout
         while not self._has_ended:
@@ -78,19 +81,22 @@ class Session:
             status = _library.check(_library.wait(self._address, int(piece * 1e9)))
             if status == _library.OK:
                 facts = _library.Facts()
-                try:
-                    return _library.take(self._address, facts), facts
-                except ValueError:
+                owner = _library.take(self._address, facts)
+                if owner is False:
                     # Another thread has taken the frame.
                     continue
+                return owner, facts
             if status == _library.END:
                 self._has_ended = True
             elif left <= POLL_SECONDS:
                 break
         return None
 
+    def _make_current(self, frame: Results) -> None:
+        self._current[threading.get_ident()] = frame
+
     def _finish_current(self) -> None:
-        frame, self._current = self._current, None
+        frame = self._current.pop(threading.get_ident(), None)
         if frame is not None and not frame._is_detached:
             frame.finish()
 
@@ -169,7 +175,7 @@ class ReportingSession(Session):
     def _on_sigterm(self, number: int, frame: Optional[FrameType]) -> None:
         raise SystemExit(0)
 
-    def __exit__(self, kind: Optional[type], *details: object) -> None:
+    def __exit__(self, kind: Optional[Type[BaseException]], *details: object) -> None:
         self._is_in_block = False
         try:
             self.stop()

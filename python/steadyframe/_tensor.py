@@ -45,8 +45,9 @@ class HostMemory:
 class Tensor:
     """A network's input, or the picture, where the pipeline wrote it. Never write to it.
 
-    Pass it to `from_dlpack` of NumPy, PyTorch or CuPy, which copies nothing. The array that you get
-    stays valid for as long as you keep it, and counts towards `max_loans` until then.
+    `from_dlpack` of NumPy or PyTorch takes it with no copy, and that of PyTorch or CuPy takes its
+    `cuda()`. The array that you get stays valid for as long as you keep it, and counts towards
+    `max_loans` until then.
     """
 
     __slots__ = ("_capsule", "_frame", "_is_on_gpu", "_name", "_shape")
@@ -114,7 +115,7 @@ class Tensor:
         max_version: Optional[Tuple[int, int]] = None,
         dl_device: Optional[Tuple[int, int]] = None,
         copy: Optional[bool] = None,
-    ) -> object:
+    ) -> Any:
         device = tuple(dl_device or self.__dlpack_device__())
         if device == (CPU, 0):
             if copy or (copy is None and not self._shape.host):
@@ -123,7 +124,9 @@ class Tensor:
         elif device == (CUDA, 0) and not copy:
             streams = DEFAULT_STREAM if stream in (None, 0, 1) else ANY_STREAM
         else:
-            raise BufferError("only the host and the first GPU can have this, the GPU in place")
+            raise BufferError(
+                "this is lent in place on the first GPU: take it so, and then copy it"
+            )
         return self._export(streams, is_versioned=max_version is not None and max_version[0] >= 1)
 
     @property

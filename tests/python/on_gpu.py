@@ -464,7 +464,17 @@ class Lifetimes(GpuTest):
             spin(self.SPIN_SECONDS)
             out.copy_(torch.from_dlpack(frame.tensor).cuda(non_blocking=True))
 
-        self.assert_safe(read, ("host",))
+        for stream in (torch.cuda.default_stream(), self.side_stream):
+            with self.subTest(stream=stream), torch.cuda.stream(stream):
+                self.assert_safe(read, ("host",))
+
+    def test_an_array_that_is_made_on_one_stream_and_read_on_another(self) -> None:
+        def read(frame: steadyframe.Frame, out: Any) -> None:
+            tensor = torch.from_dlpack(frame.tensor.cuda())
+            with torch.cuda.stream(self.side_stream):
+                self.queue(tensor, out)
+
+        self.assert_safe(read)
 
     def test_an_array_that_is_kept_and_then_dropped_with_work_still_queued(self) -> None:
         kept: list[tuple[Any, Any]] = []
@@ -571,14 +581,16 @@ class Feeding(GpuTest):
         self.assert_fed(lambda image: torch.from_numpy(image).cuda())
         self.assert_fed(cupy.asarray)
 
-    def test_feed_waits_for_the_default_stream_of_pytorch(self) -> None:
+    def test_feed_waits_for_the_current_stream_of_pytorch(self) -> None:
         def still_being_written(image: Any) -> Any:
             ready = torch.from_numpy(image).cuda()
             out = torch.zeros_like(ready)
             spin(0.02)
             return out.copy_(ready)
 
-        self.assert_fed(still_being_written)
+        for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
+            with self.subTest(stream=stream), torch.cuda.stream(stream):
+                self.assert_fed(still_being_written)
 
     def test_feed_waits_for_the_current_stream_of_cupy(self) -> None:
         def still_being_written(image: Any) -> Any:

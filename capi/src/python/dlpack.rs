@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::arrays::{Shape, name_at, shape_of};
 use super::frame::{Frame, Work};
 use super::hold::{Hold, NO_STREAM};
-use super::interpreter::{Encapsulated, Object, encapsulate, object_or_null};
+use super::interpreter::{Encapsulated, Object, encapsulate, object_or_false};
 use crate::boundary::{Status, catch_errors};
 
 // The values of `DLDeviceType`, `DLDataTypeCode` and a flag, from dlpack.h.
@@ -106,7 +106,7 @@ pub unsafe extern "C" fn steadyframe_python_export(
     streams: u8,
     is_versioned: bool,
 ) -> Object {
-    object_or_null(|| {
+    let body = || {
         // SAFETY: the caller vouches for the name.
         let name = unsafe { name_at(name) }?;
         let (tensor, backing) = frame.with(|work| {
@@ -131,5 +131,7 @@ pub unsafe extern "C" fn steadyframe_python_export(
         // SAFETY: the caller holds the GIL.
         Ok(unsafe { encapsulate(Box::new(Legacy { tensor, context, deleter: delete, backing })) }?
             .0)
-    })
+    };
+    // SAFETY: the caller holds the GIL.
+    unsafe { object_or_false(body) }
 }

@@ -2,7 +2,7 @@
 //! the running process, so one build serves every version of Python.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 use std::time::Instant;
@@ -20,6 +20,7 @@ struct Api {
     capsule_new: unsafe extern "C" fn(*mut c_void, *const c_char, Destructor) -> Object,
     capsule_is_valid: unsafe extern "C" fn(Object, *const c_char) -> c_int,
     capsule_pointer: unsafe extern "C" fn(Object, *const c_char) -> *mut c_void,
+    new_bool: unsafe extern "C" fn(c_long) -> Object,
     compare_text: unsafe extern "C" fn(Object, *const c_char) -> c_int,
 }
 
@@ -31,6 +32,7 @@ static API: LazyLock<Option<Api>> = LazyLock::new(|| {
             capsule_new: *process.get("PyCapsule_New").ok()?,
             capsule_is_valid: *process.get("PyCapsule_IsValid").ok()?,
             capsule_pointer: *process.get("PyCapsule_GetPointer").ok()?,
+            new_bool: *process.get("PyBool_FromLong").ok()?,
             compare_text: *process.get("PyUnicode_CompareWithASCIIString").ok()?,
         })
     }
@@ -73,14 +75,20 @@ pub(super) unsafe fn encapsulate<T: Encapsulated>(contents: Box<T>) -> Result<(O
     Ok((unsafe { (api.capsule_new)(address.cast(), name, destroy::<T>) }, address))
 }
 
-/// Runs the body of a function that returns an object. After an error the object is null.
-pub(super) fn object_or_null(body: impl FnOnce() -> Result<Object>) -> Object {
-    let mut object = null_mut();
+/// Runs the body of a function that returns an object. After an error the object is `False`,
+/// because the ctypes of Python 3.6 crashes on a null one.
+///
+/// # Safety
+/// The thread must hold the GIL.
+pub(super) unsafe fn object_or_false(body: impl FnOnce() -> Result<Object>) -> Object {
+    let mut object = None;
     catch_errors(|| {
-        object = body()?;
+        object = Some(body()?);
         Ok(Status::Ok)
     });
-    object
+    // SAFETY: the caller holds the GIL.
+    let new_false = || api().map_or(null_mut(), |api| unsafe { (api.new_bool)(0) });
+    object.unwrap_or_else(new_false)
 }
 
 /// An entry of `gc.callbacks`. One that is written in Python would swallow a Ctrl-C.

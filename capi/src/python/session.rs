@@ -14,7 +14,7 @@ use steadyframe::{
 use super::feeding::{FedFrame, Feed};
 use super::frame::{FORKED, Facts, Frame, Work};
 use super::hold::Loan;
-use super::interpreter::{Encapsulated, Object, encapsulate, object_or_null};
+use super::interpreter::{Encapsulated, Object, encapsulate, object_or_false};
 use super::reply::json_or_null;
 use crate::boundary::{Result, Status, catch_errors, copy_strings};
 use crate::logging::start_default_logger;
@@ -168,7 +168,7 @@ impl Drop for Session {
 /// With the GIL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_python_session(address: &mut *const Session) -> Object {
-    object_or_null(|| {
+    let body = || {
         start_default_logger();
         let mut session = Box::<Session>::default();
         session.process = std::process::id();
@@ -176,7 +176,9 @@ pub unsafe extern "C" fn steadyframe_python_session(address: &mut *const Session
         let (capsule, session) = unsafe { encapsulate(session) }?;
         *address = session;
         Ok(capsule)
-    })
+    };
+    // SAFETY: the caller holds the GIL.
+    unsafe { object_or_false(body) }
 }
 
 /// Starts a session of this kind. A reader's only flag is its service's name.
@@ -199,19 +201,21 @@ pub extern "C" fn steadyframe_python_wait(session: &Session, timeout_ns: u64) ->
     catch_errors(|| session.wait(Duration::from_nanos(timeout_ns)))
 }
 
-/// Returns a capsule that owns the frame which the last wait found, or null if another thread has
-/// taken it.
+/// Returns a capsule that owns the frame which the last wait found, or `False` if another thread
+/// has taken it.
 ///
 /// # Safety
 /// With the GIL.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn steadyframe_python_take(session: &Session, facts: &mut Facts) -> Object {
-    object_or_null(|| {
+    let body = || {
         let (found, work) = lock(&session.found).take().ok_or(STOPPED)?;
         *facts = found;
         // SAFETY: the caller holds the GIL.
         unsafe { Frame::lend(work, facts) }
-    })
+    };
+    // SAFETY: the caller holds the GIL.
+    unsafe { object_or_false(body) }
 }
 
 /// Returns a capsule that owns a new frame of a monitor.
@@ -224,7 +228,7 @@ pub unsafe extern "C" fn steadyframe_python_begin(
     captured_at_ns: u64,
     facts: &mut Facts,
 ) -> Object {
-    object_or_null(|| {
+    let body = || {
         let work = match &*session.running()? {
             Some(Running::Monitor(monitor)) => {
                 Work::Monitored(crate::monitor::begin(monitor, captured_at_ns)?)
@@ -234,7 +238,9 @@ pub unsafe extern "C" fn steadyframe_python_begin(
         *facts = work.facts();
         // SAFETY: the caller holds the GIL.
         unsafe { Frame::lend(Some(work), facts) }
-    })
+    };
+    // SAFETY: the caller holds the GIL.
+    unsafe { object_or_false(body) }
 }
 
 /// Feeds a frame to a source, or with null ends that source.
