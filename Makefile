@@ -24,10 +24,12 @@ test-api:
 	scripts/check_api.sh
 
 test-gpu: setup
-	cargo build --release --locked
+	cargo build --release --locked --workspace
 	$(LIMITED) 60m cargo run --release --locked -- selftest --backend cuda
 	NEXTEST_PROFILE=gpu RUST_TEST_THREADS=1 scripts/test.sh --release --lib -- --ignored --skip toolkits_
 	$(LIMITED) 30m python3 tests/watch/on_gpu.py target/release/steadyframe
+	PYTHONPATH=python STEADYFRAME_LIBRARY=$$PWD/target/release/libsteadyframe_c.so \
+		$(LIMITED) 30m python3 tests/python/on_gpu.py target/release/steadyframe
 
 test-browser: setup
 	@bash -ec 'source scripts/tools.sh; need_packages chromium'

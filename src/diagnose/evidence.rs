@@ -31,6 +31,13 @@ pub(super) fn minor_fault_time_within(faults: u64, in_kernel: Nanos) -> Nanos {
     of_small_pages.max(faults.saturating_mul(HUGE_FAULT_COST).min(in_kernel))
 }
 
+/// Returns how much of a user's span its major page faults can explain. Their length is not
+/// measured, so it is the span's time off the CPU, up to what a slow disk needs for that many.
+pub(super) fn major_fault_time(faults: u64, off_cpu: Nanos) -> Nanos {
+    const SLOWEST_READ: Nanos = 20 * MILLISECOND;
+    off_cpu.min(faults.saturating_mul(SLOWEST_READ))
+}
+
 /// A measurement that accounts for a delay. Reports and recordings use the names of the variants
 /// and of their fields, so those must not change.
 ///

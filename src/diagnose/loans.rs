@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{minor_fault_time, minor_fault_time_within};
+use super::evidence::{major_fault_time, minor_fault_time, minor_fault_time_within};
 use super::{Blame, Evidence, Finding, Incidents, Trouble, WORST_FRAMES};
 use crate::base::span::{Activity, Span};
 use crate::base::time::{Nanos, micros};
@@ -316,10 +316,13 @@ fn median(times: &Distribution) -> Option<Nanos> {
 fn evidence(span: &LoanSpan, excess: Nanos) -> Evidence {
     let &LoanSpan { run_queue, minor_faults: minor, major_faults: major, .. } = span;
     let by_us = micros(excess);
-    let fault_time = match span.in_kernel {
-        Some(in_kernel) => minor_fault_time_within(minor, in_kernel),
-        None => minor_fault_time(minor),
+    // A major fault on swap that is compressed in memory costs CPU time, as a minor one does.
+    let faults = minor.saturating_add(major);
+    let faulting = match span.in_kernel {
+        Some(in_kernel) => minor_fault_time_within(faults, in_kernel),
+        None => minor_fault_time(faults),
     };
+    let paging_in = major_fault_time(major, span.off_cpu.unwrap_or(span.took));
     if span.name == LoanRecord::LATENCY {
         Evidence::SlowResults { by_us }
     } else if span.collecting > excess / 2 {
@@ -328,9 +331,32 @@ fn evidence(span: &LoanSpan, excess: Nanos) -> Evidence {
         Evidence::NotTaken { by_us }
     } else if run_queue > excess / 2 {
         Evidence::ConsumerRunQueue { waited_us: micros(run_queue) }
-    } else if major > 0 || fault_time > excess / 2 {
+    } else if faulting.saturating_add(paging_in) > excess / 2 {
         Evidence::ConsumerPageFaults { minor, major }
     } else {
         Evidence::OwnWork { by_us }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::time::MILLISECOND;
+    use crate::timing::SpanUsage;
+
+    #[test]
+    fn major_faults_are_blamed_only_for_time_that_they_can_explain() {
+        const EXCESS: Nanos = 30 * MILLISECOND;
+        let is_paging = |major_faults, off_cpu, in_kernel| {
+            let usage = SpanUsage { major_faults, off_cpu, in_kernel, ..SpanUsage::default() };
+            let span = LoanSpan::new("inference".into(), EXCESS, &usage);
+            matches!(evidence(&span, EXCESS), Evidence::ConsumerPageFaults { .. })
+        };
+        assert!(is_paging(1, EXCESS, 0));
+        // The pages came from compressed swap.
+        assert!(is_paging(2000, 0, EXCESS));
+        // The network loaded one page of code, and then spun while it waited for the GPU.
+        assert!(!is_paging(1, MILLISECOND, 0));
+        assert!(!is_paging(0, EXCESS, 0));
     }
 }

@@ -1,6 +1,6 @@
 //! Reads Linux's counters for a thread: CPU time, run-queue time, faults and context switches.
 //!
-//! A reading takes three system calls, so it is made between frames and never inside one.
+//! A reading takes up to three system calls, so it is made between frames and never inside one.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -47,15 +47,22 @@ impl Meter {
     /// Returns the counts since the last lap, with all of that time as `busy`. Does not allocate.
     pub(crate) fn lap(&mut self) -> Usage {
         let rusage = thread_rusage();
-        let schedstat = self.schedstat.as_ref().and_then(Schedstat::read);
+        let sleeps = rusage.ru_nvcsw as u64;
+        let preemptions = rusage.ru_nivcsw as u64;
+        // The file is the slowest counter to read, and it changes only with a context switch.
+        let has_switched = (sleeps, preemptions) != (self.totals.sleeps, self.totals.preemptions);
+        let is_first = self.totals.busy == 0;
+        let file = self.schedstat.as_ref().filter(|_| has_switched || is_first);
         let totals = Usage {
-            run_queue: schedstat.map_or(0, |stat| stat.run_queue),
+            run_queue: file
+                .and_then(Schedstat::read)
+                .map_or(self.totals.run_queue, |stat| stat.run_queue),
             busy: time::now(),
             on_cpu: time::on_cpu(),
             minor_faults: rusage.ru_minflt as u64,
             major_faults: rusage.ru_majflt as u64,
-            sleeps: rusage.ru_nvcsw as u64,
-            preemptions: rusage.ru_nivcsw as u64,
+            sleeps,
+            preemptions,
         };
         let lap = totals.since(self.totals);
         self.totals = totals;

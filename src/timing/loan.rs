@@ -43,6 +43,9 @@ pub(crate) struct LoanSpan {
     /// As in [`SpanUsage`].
     #[serde(skip)]
     pub(crate) collecting: Nanos,
+    /// As in [`SpanUsage`]. It is `None` in recordings of release 1.
+    #[serde(skip)]
+    pub(crate) off_cpu: Option<Nanos>,
 }
 
 impl LoanSpan {
@@ -55,6 +58,7 @@ impl LoanSpan {
             major_faults: usage.major_faults,
             in_kernel: Some(usage.in_kernel),
             collecting: usage.collecting,
+            off_cpu: Some(usage.off_cpu),
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::case::{Case, Delay};
 use super::{host, throttling};
 use crate::base::span::{Activity, Span};
-use crate::base::time::{MILLISECOND, Nanos, micros};
-use crate::diagnose::evidence::minor_fault_time_within;
+use crate::base::time::{Nanos, micros};
+use crate::diagnose::evidence::{major_fault_time, minor_fault_time_within};
 use crate::diagnose::{Blame, Evidence};
 use crate::timing::{Measure, Outcome, Record, SpanUsage};
 
@@ -135,11 +135,13 @@ fn evidence(case: &Case, delay: Delay, usage: &SpanUsage) -> Option<Evidence> {
     let on_cpu = delay.excess_of(Measure::SpanOnCpu(key), usage.on_cpu);
     let off_cpu = delay.excess_of(Measure::SpanOffCpu(key), usage.off_cpu);
     let more_faults = delay.excess_of(Measure::SpanFaults(key), minor);
-    let fault_time = minor_fault_time_within(more_faults, usage.in_kernel).min(on_cpu);
+    // A major fault on swap that is compressed in memory costs CPU time, as a minor one does.
+    let faulting = minor_fault_time_within(more_faults.saturating_add(major), usage.in_kernel);
+    let fault_time = faulting.min(on_cpu).saturating_add(major_fault_time(major, off_cpu));
 
     if delay.is_explained_by(run_queue) {
         Some(Evidence::RunQueue { waited_us: micros(usage.run_queue), cpu: None, preemptions })
-    } else if delay.is_explained_by(fault_time) || is_paging_in(delay, major, off_cpu) {
+    } else if delay.is_explained_by(fault_time) {
         Some(Evidence::PageFaults { minor, major })
     } else if delay.is_explained_by(on_cpu) {
         let computed =
@@ -152,13 +154,6 @@ fn evidence(case: &Case, delay: Delay, usage: &SpanUsage) -> Option<Evidence> {
     } else {
         Some(Evidence::Away { away_us: micros(off_cpu), preemptions })
     }
-}
-
-/// The length of a major fault is not measured. It is taken to explain a sleep that is no longer
-/// than a slow disk needs for that many faults.
-fn is_paging_in(delay: Delay, major_faults: u64, off_cpu: Nanos) -> bool {
-    const SLOWEST_READ: Nanos = 20 * MILLISECOND;
-    delay.is_explained_by(off_cpu.min(major_faults.saturating_mul(SLOWEST_READ)))
 }
 
 /// Where Linux does not count a thread's waits for a CPU, they cannot be told from its sleeps.

@@ -9,7 +9,7 @@ use crate::sys::sched;
 use crate::sys::usage::Meter;
 use crate::timing::{Interval, SpanUsage};
 
-/// A new reading takes four system calls, so the last one serves for this long. At most this much
+/// A new reading takes two to four system calls, so the last one serves for this long. At most this much
 /// of a span's usage is therefore charged to the span after it.
 const MAX_AGE: Nanos = 100 * MICROSECOND;
 
@@ -35,12 +35,14 @@ impl Reading {
                 (meter, reading)
             });
             if now > reading.totals.busy + MAX_AGE {
-                // In a child of `fork`, the meter that was inherited is that of the parent's thread.
-                let thread = sched::thread_id();
-                if thread != reading.thread {
+                let switches = reading.switches();
+                *reading = Self::new(meter, reading.thread);
+                // A child of `fork` has inherited the meter of its parent's thread. Its count of
+                // switches starts again, so an unchanged count saves asking for the thread's id.
+                if reading.switches() != switches && sched::thread_id() != reading.thread {
                     *meter = Meter::new();
+                    *reading = Self::new(meter, sched::thread_id());
                 }
-                *reading = Self::new(meter, thread);
             }
             *reading
         };
@@ -50,6 +52,10 @@ impl Reading {
     fn new(meter: &mut Meter, thread: u32) -> Self {
         let totals = meter.totals();
         Self { thread, totals, in_kernel: meter.in_kernel() }
+    }
+
+    fn switches(&self) -> (u64, u64) {
+        (self.totals.sleeps, self.totals.preemptions)
     }
 
     /// Returns the usage during `time`, given the readings at its start and at its end.
