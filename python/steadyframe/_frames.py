@@ -30,10 +30,13 @@ class Stats(NamedTuple):
 class Results(TimedFrame):
     """The numbers of a frame stay readable. Its results raise `Error` once it has ended."""
 
-    __slots__ = ("_is_detached",)
+    __slots__ = ("_is_detached", "_is_returned")
 
-    def __init__(self, owner: object, facts: _library.Facts) -> None:
-        super().__init__(owner, facts)
+    def __init__(self) -> None:
+        """Makes an empty frame, for a session to fill."""
+        facts = _library.Facts()
+        super().__init__(_library.capsule(_library.empty_frame, facts), facts)
+        self._is_returned = False
         self._is_detached = False
 
     @property
@@ -131,11 +134,11 @@ class Results(TimedFrame):
 class Frame(Results):
     """A loan of one frame's results, which ends when the loop moves on."""
 
-    __slots__ = ("_source_name",)
+    __slots__ = ("_source_names",)
 
-    def __init__(self, owner: object, facts: _library.Facts, source_name: str) -> None:
-        super().__init__(owner, facts)
-        self._source_name = source_name
+    def __init__(self, source_names: List[str]) -> None:
+        super().__init__()
+        self._source_names = source_names
 
     @property
     def source(self) -> int:
@@ -144,7 +147,7 @@ class Frame(Results):
 
     @property
     def source_name(self) -> str:
-        return self._source_name
+        return self._source_names[self.source]
 
     @property
     def is_early(self) -> bool:

@@ -51,6 +51,7 @@ class Facts(ctypes.Structure):
         ("is_on_time", c_bool),
         ("is_early", c_bool),
         ("is_overdue", c_bool),
+        ("is_received", c_bool),
     )
 
 
@@ -106,8 +107,8 @@ on_collection = declare(WITH_GIL, "python_on_collection", None, py_object, py_ob
 
 session = declare(WITH_GIL, "python_session", py_object, POINTER(c_void_p))
 start = declare(BLOCKING, "python_start", c_int, c_void_p, c_uint8, POINTER(c_char_p))
-wait = declare(BLOCKING, "python_wait", c_int, c_void_p, c_uint64)
-take = declare(WITH_GIL, "python_take", py_object, c_void_p, POINTER(Facts))
+wait = declare(BLOCKING, "python_wait", c_int, c_void_p, c_uint64, c_void_p, POINTER(Facts))
+empty_frame = declare(WITH_GIL, "python_empty_frame", py_object, POINTER(Facts))
 begin = declare(WITH_GIL, "python_begin", py_object, c_void_p, c_uint64, POINTER(Facts))
 feed = declare(BLOCKING, "python_feed", c_int, c_void_p, c_size_t, POINTER(FedFrame))
 state = declare(BLOCKING, "python_state", c_char_p, c_void_p)

@@ -55,20 +55,15 @@ class Pipeline(ReportingSession):
         Returns None after `timeout` seconds, or if the run `has_ended`.
         """
         try:
-            found = self._next(timeout)
+            frame = self._receive(Frame(self.sources), timeout)
         except TooManyLoansError as error:
             raise TooManyLoansError(
                 f"{error}. An array that is made from a tensor holds its frame while you keep it: "
                 "keep tensor.copy() instead"
             ) from None
-        if found is None:
-            # Outside a with block, nothing else would raise the run's error.
-            if self._has_ended and not self._is_in_block:
-                self.stop()
-            return None
-        owner, facts = found
-        frame = Frame(owner, facts, self.sources[facts.source])
-        self._make_current(frame)
+        # Outside a with block, nothing else would raise the run's error.
+        if frame is None and self._has_ended and not self._is_in_block:
+            self.stop()
         return frame
 
     def feed(

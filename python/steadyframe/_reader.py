@@ -46,13 +46,9 @@ class Reader(Session):
 
         Returns None after `timeout` seconds, or when the publishing run has ended.
         """
-        found = self._next(timeout)
-        if found is None:
-            if self._follows:
-                self._has_ended = self._is_stopped
-            return None
-        frame = PublishedFrame(*found)
-        self._make_current(frame)
+        frame = self._receive(PublishedFrame(), timeout)
+        if frame is None and self._follows:
+            self._has_ended = self._is_stopped
         return frame
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import threading
 import time
 import weakref
 from types import FrameType
-from typing import Any, Dict, List, Optional, Tuple, Type
+from typing import Any, Dict, List, Optional, Type, TypeVar, cast
 
 from . import _library
 from ._errors import Error, SettingsError
@@ -25,6 +25,8 @@ UNMEASURED_READER = 3
 
 # Python handles a signal only between two calls, so a wait is cut into pieces of this length.
 POLL_SECONDS = 0.05
+
+AnyResults = TypeVar("AnyResults", bound=Results)
 
 RUNNING: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -46,7 +48,7 @@ class Session:
         self._address = address.value
         self._is_stopped = False
         self._has_ended = False
-        # The frame that each thread took last, by the thread's id.
+        # The frame that each thread took last or is waiting for, by the thread's id.
         self._current: Dict[int, Results] = {}
         _library.watch_collections()
         self._start(kind, flags)
@@ -70,30 +72,35 @@ class Session:
         if errors:
             raise errors.pop()
 
-    def _next(self, timeout: Optional[float]) -> Optional[Tuple[object, _library.Facts]]:
-        """Ends this thread's previous frame, and waits for the next. Returns None after the
-        timeout, or with `_has_ended` set."""
+    def _receive(self, frame: AnyResults, timeout: Optional[float]) -> Optional[AnyResults]:
+        """Ends this thread's previous frame, and fills the empty `frame` with the next. Returns
+        None after the timeout, or with `_has_ended` set.
+
+        Code is several times slower just after a sleep, as the CPU's caches are cold. All that can
+        be done before the wait is therefore done there.
+        """
+        thread = threading.get_ident()
+        previous = self._current.get(thread)
+        # A signal's exception is raised as a wait returns, and must not lose that wait's frame.
+        if previous is not None and previous._facts.is_received and not previous._is_returned:
+            previous._is_returned = True
+            return cast(AnyResults, previous)
+
         self._finish_current()
+        self._current[thread] = frame
         timeout_at = float("inf") if timeout is None else time.monotonic() + timeout
         while not self._has_ended:
             left = timeout_at - time.monotonic()
-            piece = max(0.0, min(POLL_SECONDS, left))
-            status = _library.check(_library.wait(self._address, int(piece * 1e9)))
+            piece_ns = int(max(0.0, min(POLL_SECONDS, left)) * 1e9)
+            status = _library.wait(self._address, piece_ns, frame._address, frame._facts)
             if status == _library.OK:
-                facts = _library.Facts()
-                owner = _library.take(self._address, facts)
-                if owner is False:
-                    # Another thread has taken the frame.
-                    continue
-                return owner, facts
-            if status == _library.END:
+                frame._is_returned = True
+                return frame
+            if _library.check(status) == _library.END:
                 self._has_ended = True
             elif left <= POLL_SECONDS:
                 break
         return None
-
-    def _make_current(self, frame: Results) -> None:
-        self._current[threading.get_ident()] = frame
 
     def _finish_current(self) -> None:
         frame = self._current.pop(threading.get_ident(), None)

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from support import (
@@ -193,6 +194,20 @@ class Waiting(TestCase):
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         self.assertIn("The one frame kept", self.assert_exits(process, 0)[0])
+
+    def test_a_signals_exception_loses_no_frame_of_the_wait_that_it_ends(self):
+        wait = steadyframe._library.wait
+
+        def interrupted_wait(*arguments):
+            wait(*arguments)
+            raise KeyboardInterrupt
+
+        with fed() as run:
+            run.feed(grey(7))
+            with mock.patch.object(steadyframe._library, "wait", interrupted_wait):
+                self.assertRaises(KeyboardInterrupt, run.wait)
+            self.assertEqual(run.wait(0).tensor.copy().min(), 7)
+            self.assertIsNone(run.wait(0))
 
     def test_ctrl_c_ends_a_start_that_waits_for_a_pipe(self):
         process = self.start_script("""

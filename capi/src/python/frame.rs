@@ -16,14 +16,13 @@ const ENDED: &str = "this frame has ended, as it does when the loop moves on: ta
 pub(super) const FORKED: &str =
     "this belongs to the parent process: start a new one after the fork";
 
-#[expect(clippy::large_enum_variant, reason = "it lives in a box")]
 pub(super) enum Work {
     Loan(Loan),
     Sample(Sample),
     Monitored(MonitoredFrame),
 }
 
-/// It is empty once the frame has ended.
+/// It is empty until a wait fills it, and once the frame has ended.
 pub struct Frame {
     work: Mutex<Option<Work>>,
     process: u32,
@@ -47,11 +46,17 @@ pub struct Facts {
     is_on_time: bool,
     is_early: bool,
     is_overdue: bool,
+    /// Whether a wait has filled the frame.
+    is_received: bool,
 }
 
 impl Facts {
     pub(super) fn of_overdue(Overdue { source, number, .. }: Overdue) -> Self {
         Self { source: source as u64, number, is_overdue: true, ..Self::default() }
+    }
+
+    pub(super) fn received(self) -> Self {
+        Self { is_received: true, ..self }
     }
 
     pub(super) fn early(self) -> Self {
@@ -103,6 +108,10 @@ impl Frame {
         let (capsule, address) = unsafe { encapsulate(frame) }?;
         facts.address = address.expose_provenance();
         Ok(capsule)
+    }
+
+    pub(super) fn fill(&self, work: Option<Work>) {
+        *self.lock() = work;
     }
 
     fn lock(&self) -> MutexGuard<'_, Option<Work>> {

@@ -41,8 +41,6 @@ pub struct Session {
     turn: Mutex<()>,
     /// Held throughout a stop, so that a second thread's stop also returns only with the report.
     stopping: Mutex<()>,
-    /// What the last wait found, until Python takes it. A Ctrl-C in between then loses no loan.
-    found: Mutex<Option<(Facts, Option<Work>)>>,
     feeds: OnceLock<Vec<Feed>>,
     report: OnceLock<Report>,
     is_stopped: Arc<AtomicBool>,
@@ -87,14 +85,11 @@ impl Session {
         Ok(())
     }
 
-    fn wait(&self, timeout: Duration) -> Result<Status> {
+    fn wait(&self, timeout: Duration, frame: &Frame, facts: &mut Facts) -> Result<Status> {
         let mut running = self.running()?;
-        if lock(&self.found).is_some() {
-            return Ok(Status::Ok);
-        }
         let lend = |frame| Work::Loan(Loan::new(frame, self.is_stopped.clone()));
         let with_facts = |work: Work| (work.facts(), Some(work));
-        let found = match running.as_mut() {
+        let (found, work) = match running.as_mut() {
             Some(Running::Pipeline(run)) => match run.wait(timeout)? {
                 Next::Frame(frame) => with_facts(lend(frame)),
                 Next::Early(frame) => {
@@ -112,7 +107,8 @@ impl Session {
             },
             Some(Running::Monitor(_)) | None => return Ok(Status::End),
         };
-        *lock(&self.found) = Some(found);
+        frame.fill(work);
+        *facts = found.received();
         Ok(Status::Ok)
     }
 
@@ -120,7 +116,6 @@ impl Session {
         self.check_process()?;
         let _stopping = lock(&self.stopping);
         let running = self.running()?.take();
-        lock(&self.found).take();
         let stopped = match running {
             Some(Running::Pipeline(run)) => run.stop(),
             Some(Running::Monitor(monitor)) => monitor.stop(),
@@ -156,7 +151,6 @@ impl Drop for Session {
         } else {
             // A child of `fork` has none of the threads that stopping would wait for.
             std::mem::forget(std::mem::take(&mut self.running));
-            std::mem::forget(std::mem::take(&mut self.found));
             std::mem::forget(self.feeds.take());
         }
     }
@@ -195,27 +189,26 @@ pub unsafe extern "C" fn steadyframe_python_start(
     catch_errors(|| unsafe { session.start(kind, copy_strings(flags)?) }.map(|()| Status::Ok))
 }
 
-/// Returns `OK` once there is a frame for `steadyframe_python_take`, `TIMEOUT`, `END` or an error.
-#[unsafe(no_mangle)]
-pub extern "C" fn steadyframe_python_wait(session: &Session, timeout_ns: u64) -> Status {
-    catch_errors(|| session.wait(Duration::from_nanos(timeout_ns)))
-}
-
-/// Returns a capsule that owns the frame which the last wait found, or `False` if another thread
-/// has taken it.
+/// Returns a capsule that owns an empty frame, for a wait to fill.
 ///
 /// # Safety
 /// With the GIL.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn steadyframe_python_take(session: &Session, facts: &mut Facts) -> Object {
-    let body = || {
-        let (found, work) = lock(&session.found).take().ok_or(STOPPED)?;
-        *facts = found;
-        // SAFETY: the caller holds the GIL.
-        unsafe { Frame::lend(work, facts) }
-    };
+pub unsafe extern "C" fn steadyframe_python_empty_frame(facts: &mut Facts) -> Object {
     // SAFETY: the caller holds the GIL.
-    unsafe { object_or_false(body) }
+    unsafe { object_or_false(|| Frame::lend(None, facts)) }
+}
+
+/// Fills an empty frame and its facts, and returns `OK`. Otherwise returns `TIMEOUT`, `END` or an
+/// error.
+#[unsafe(no_mangle)]
+pub extern "C" fn steadyframe_python_wait(
+    session: &Session,
+    timeout_ns: u64,
+    frame: &Frame,
+    facts: &mut Facts,
+) -> Status {
+    catch_errors(|| session.wait(Duration::from_nanos(timeout_ns), frame, facts))
 }
 
 /// Returns a capsule that owns a new frame of a monitor.
