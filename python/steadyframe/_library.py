@@ -24,10 +24,9 @@ from typing import Any
 
 from ._errors import Error, HangError, SettingsError, TooManyLoansError, TooManyMissesError
 
-# The statuses that are no errors.
+# The statuses that the package tells apart. Errors are below zero.
 OK = 0
 END = 1
-TIMEOUT = 2
 
 ERRORS = {
     "Settings": SettingsError,

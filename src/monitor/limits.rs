@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::base::error::{Error, Result};
 
+pub(crate) const DEFAULT_HANG_LIMIT: Duration = Duration::from_secs(5);
 const SHORTEST_HANG_LIMIT: Duration = Duration::from_millis(10);
 
 /// Refuses a deadline that no frame can meet, and a hang limit that an ordinary call would reach.

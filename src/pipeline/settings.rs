@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::backend::custom::CustomBranch;
 use crate::backend::{Backend, Submit, Wait};
 use crate::image::TensorSpec;
+use crate::monitor::limits::DEFAULT_HANG_LIMIT;
 use crate::plan::{Branch, NamedTensor, Work};
 use crate::recording::Destination;
 use crate::source::Source;
@@ -81,7 +82,7 @@ impl Settings {
             wait: Wait::default(),
             is_realtime: false,
             cpu: None,
-            hang_limit: Duration::from_secs(5),
+            hang_limit: DEFAULT_HANG_LIMIT,
             max_loans: 2,
             kept_frames: Vec::new(),
             recording: Destination::default(),

@@ -6,13 +6,13 @@ use super::camera;
 use super::file::{self, Input};
 use super::opened::{Opened, SourceBackend};
 use super::playback::{Scene, Timetable};
-use super::settings::{DEFAULT_FPS, FPS_RANGE, Origin, Source};
+use super::settings::{DEFAULT_FPS, Origin, Source};
 use crate::base::error::{Error, Result};
 use crate::base::printable::printable;
 use crate::image::PixelFormat;
 use crate::raw;
 use crate::sys::v4l2::Opener;
-use crate::timing::SourceKind;
+use crate::timing::{SourceKind, check_fps};
 
 const DEFAULT_SYNTHETIC_SIZE: (u32, u32) = (1280, 720);
 
@@ -28,14 +28,7 @@ impl Source {
             Origin::Stdin => file::open(self, Input::stdin()?)?,
             Origin::Camera(path) => camera::open(self, path, opener, root)?,
         };
-        if !FPS_RANGE.contains(&opened.fps) {
-            return Err(Error::settings(format!(
-                "a rate of {} frames a second is outside the limits: give --fps {} to {}",
-                opened.fps,
-                FPS_RANGE.start(),
-                FPS_RANGE.end()
-            )));
-        }
+        check_fps(opened.fps)?;
         if let Some(name) = &self.name {
             opened.name = printable(name);
         }

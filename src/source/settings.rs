@@ -1,6 +1,5 @@
 //! [`Source`], the public builder that holds a user's settings for one source.
 
-use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,7 +14,6 @@ use crate::sys;
 use crate::sys::io::canonical_path;
 
 pub(super) const DEFAULT_FPS: f64 = 30.0;
-pub(super) const FPS_RANGE: RangeInclusive<f64> = 0.001..=100_000.0;
 
 /// Says where frames come from. Nothing is opened until the pipeline is prepared.
 ///

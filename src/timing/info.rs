@@ -56,6 +56,9 @@ pub(crate) struct RunInfo {
 }
 
 impl RunInfo {
+    /// The name in `missing_evidence` of a thread's waits for a CPU.
+    const RUN_QUEUE: &str = "run_queue";
+
     /// Returns whether the pipeline's stages run on a GPU. A watched process and a user's own loop
     /// have no stages.
     pub(crate) fn is_on_gpu(&self) -> bool {
@@ -70,6 +73,20 @@ impl RunInfo {
     /// Returns whether the frames are those of a user's own loop, under a `Monitor`.
     pub(crate) fn is_own_loop(&self) -> bool {
         self.source.kind == Some(SourceKind::Monitor)
+    }
+
+    /// Lists the sensors that this machine lacks, and the run queue if Linux does not count it.
+    pub(crate) fn note_missing_evidence(
+        &mut self,
+        sensors: impl Iterator<Item = &'static str>,
+        counts_run_queue: bool,
+    ) {
+        let run_queue = (!counts_run_queue).then_some(Self::RUN_QUEUE);
+        self.missing_evidence.extend(sensors.chain(run_queue).map(String::from));
+    }
+
+    pub(crate) fn counts_run_queue(&self) -> bool {
+        !self.missing_evidence.iter().any(|name| name == Self::RUN_QUEUE)
     }
 
     /// Returns the deadline for a frame's end-to-end time.

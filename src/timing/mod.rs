@@ -9,7 +9,7 @@
 //! | Counts of frames | `fates`, `counters`, `shared_counters` |
 //! | What is usual | `baseline`, `gpu_clock` |
 //! | Statistics of a whole run | `statistics`, `distribution`, `timeline` |
-//! | Descriptions of the run | `info`, `source_info`, `observed`, `roles`, `board`, `watched` |
+//! | Descriptions of the run | `info`, `source_info`, `fps`, `observed`, `roles`, `board`, `watched` |
 //!
 //! Recordings store the types that derive `Deserialize`. Keep the names and the order of their
 //! fields, and give a new field `#[serde(default)]`. That is not enough for `LoanRecord` and
@@ -21,6 +21,7 @@ mod board;
 mod counters;
 mod distribution;
 mod fates;
+mod fps;
 mod gpu_clock;
 mod info;
 mod interval;
@@ -42,6 +43,7 @@ pub(crate) use counters::{FrameCounters, SourceCounts, frame_range};
 pub(crate) use distribution::{Distribution, Figures};
 pub use fates::Fates;
 pub(crate) use fates::FatesInJson;
+pub(crate) use fps::check_fps;
 pub(crate) use gpu_clock::{Calibration, GpuClock};
 pub(crate) use info::{MAX_SOURCES, Machine, RunInfo, Scheduling, TensorInfo, WarmUp, Work};
 pub(crate) use interval::Interval;

@@ -1,9 +1,10 @@
 //! Feeds a pipeline from Python's arrays.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use steadyframe::{Feeder, Run};
 
+use super::lock::lock;
 use crate::boundary::{Result, timestamp};
 
 /// One source's feeder. It is empty if the source is not fed, or has been ended.
@@ -36,7 +37,7 @@ impl Feed {
     /// # Safety
     /// The frame must describe an array that lives, and does not change, until this returns.
     pub(super) unsafe fn feed(&self, frame: &FedFrame) -> Result<()> {
-        let mut feeder = self.feeder.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut feeder = lock(&self.feeder);
         let feeder = feeder
             .as_mut()
             .ok_or("this source is not fed, or has been ended: give the pipeline source=\"fed\"")?;
@@ -56,7 +57,7 @@ impl Feed {
     }
 
     pub(super) fn end(&self) {
-        self.feeder.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lock(&self.feeder).take();
     }
 }
 

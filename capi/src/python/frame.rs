@@ -1,13 +1,14 @@
 //! One frame of a pipeline, a reader or a monitor.
 
 use std::ffi::{c_char, c_void};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use steadyframe::{MonitoredFrame, Overdue, Sample};
 
 use super::hold::Loan;
 use super::interpreter::{Encapsulated, Object, encapsulate};
+use super::lock::lock;
 use crate::boundary::{Result, Status, c_str_at, catch_errors};
 
 const ENDED: &str = "this frame has ended, as it does when the loop moves on: take its results \
@@ -111,11 +112,7 @@ impl Frame {
     }
 
     pub(super) fn fill(&self, work: Option<Work>) {
-        *self.lock() = work;
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Option<Work>> {
-        self.work.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.work) = work;
     }
 
     /// Runs `use_it` unless the frame has ended.
@@ -124,7 +121,7 @@ impl Frame {
         if self.process != std::process::id() {
             return Err(FORKED.into());
         }
-        use_it(self.lock().as_mut().ok_or(ENDED)?)
+        use_it(lock(&self.work).as_mut().ok_or(ENDED)?)
     }
 
     /// Returns `None` if the frame has ended, and in a child of `fork`, whose parent will end it.
@@ -133,7 +130,7 @@ impl Frame {
             std::mem::forget(self.work.try_lock().map(|mut work| work.take()));
             return None;
         }
-        self.lock().take()
+        lock(&self.work).take()
     }
 }
 

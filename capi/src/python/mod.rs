@@ -12,6 +12,7 @@
 //! |---|---|
 //! | `interpreter` | Capsules, and the hook on the garbage collector |
 //! | `reply` | Errors and other text for Python |
+//! | `lock` | The lock that each object is used under |
 //! | `session` | A pipeline's run, a reader or a monitor |
 //! | `feeding` | Frames from Python's arrays |
 //! | `frame` | One frame of any session |
@@ -25,5 +26,6 @@ mod feeding;
 mod frame;
 mod hold;
 mod interpreter;
+mod lock;
 mod reply;
 mod session;

@@ -3,7 +3,7 @@
 use std::ffi::{OsString, c_char};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use super::feeding::{FedFrame, Feed};
 use super::frame::{FORKED, Facts, Frame, Work};
 use super::hold::Loan;
 use super::interpreter::{Encapsulated, Object, encapsulate, object_or_false};
+use super::lock::lock;
 use super::reply::json_or_null;
 use crate::boundary::{Result, Status, catch_errors, copy_strings};
 use crate::logging::start_default_logger;
@@ -48,10 +49,6 @@ pub struct Session {
 }
 
 impl Encapsulated for Session {}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Session {
     fn check_process(&self) -> Result<()> {

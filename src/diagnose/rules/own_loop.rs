@@ -158,6 +158,5 @@ fn evidence(case: &Case, delay: Delay, usage: &SpanUsage) -> Option<Evidence> {
 
 /// Where Linux does not count a thread's waits for a CPU, they cannot be told from its sleeps.
 fn is_run_queue_unknown(case: &Case, usage: &SpanUsage) -> bool {
-    let is_missing = case.info.missing_evidence.iter().any(|name| name == "run_queue");
-    is_missing && usage.sleeps > 0 && usage.preemptions > 0
+    !case.info.counts_run_queue() && usage.sleeps > 0 && usage.preemptions > 0
 }

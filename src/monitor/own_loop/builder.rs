@@ -12,10 +12,7 @@ use crate::monitor::limits;
 use crate::monitor::spans::stored_name;
 use crate::recording::Destination;
 use crate::sys::usage::Meter;
-use crate::timing::{RunInfo, SourceInfo, SourceKind, Timestamp};
-
-const DEFAULT_HANG_LIMIT: Duration = Duration::from_secs(5);
-const FPS_RANGE: std::ops::RangeInclusive<f64> = 0.001..=100_000.0;
+use crate::timing::{RunInfo, SourceInfo, SourceKind, Timestamp, check_fps};
 
 /// Describes a [`Monitor`]. Nothing is checked until [`start`](Self::start).
 #[derive(Clone, Debug)]
@@ -74,7 +71,7 @@ impl MonitorBuilder {
 
     /// Checks the settings, creates any recording, and starts the threads that diagnose and log.
     pub fn start(self) -> Result<Monitor> {
-        let default_hang_limit = DEFAULT_HANG_LIMIT.max(self.deadline.saturating_mul(2));
+        let default_hang_limit = limits::DEFAULT_HANG_LIMIT.max(self.deadline.saturating_mul(2));
         let hang_limit = self.hang_limit.unwrap_or(default_hang_limit);
         self.check(hang_limit)?;
         let root = Path::new("/");
@@ -89,12 +86,8 @@ impl MonitorBuilder {
                  --deadline",
             ));
         }
-        if let Some(fps) = self.fps.filter(|fps| !FPS_RANGE.contains(fps)) {
-            return Err(Error::settings(format!(
-                "a rate of {fps} frames a second is outside the limits: give --fps {} to {}",
-                FPS_RANGE.start(),
-                FPS_RANGE.end()
-            )));
+        if let Some(fps) = self.fps {
+            check_fps(fps)?;
         }
         limits::check_times(&[Some(self.deadline)], hang_limit)?;
         if self.name.trim().is_empty() {
@@ -118,19 +111,16 @@ impl MonitorBuilder {
             },
             ..SourceInfo::default()
         };
-        let mut missing_evidence: Vec<_> = sensors.missing().map(String::from).collect();
-        if !Meter::new().counts_run_queue() {
-            missing_evidence.push("run_queue".into());
-        }
-        RunInfo {
+        let mut info = RunInfo {
             version: env!("CARGO_PKG_VERSION").into(),
             machine: board::describe(root),
-            missing_evidence,
             source,
             deadline: time::nanos(self.deadline),
             backend: "none".into(),
             activities: Activities::new().names,
             ..RunInfo::default()
-        }
+        };
+        info.note_missing_evidence(sensors.missing(), Meter::new().counts_run_queue());
+        info
     }
 }

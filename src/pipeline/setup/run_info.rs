@@ -85,10 +85,7 @@ pub(super) fn note_missing_measurements(info: &mut RunInfo, root: &Path, meter: 
     if let Some(board) = &mut info.board {
         board::survey_powered_gpu(root, board);
     }
-    info.missing_evidence.extend(Sensors::find(root).missing().map(String::from));
-    if !meter.counts_run_queue() {
-        info.missing_evidence.push("run_queue".into());
-    }
+    info.note_missing_evidence(Sensors::find(root).missing(), meter.counts_run_queue());
 }
 
 /// Adds what depends on the custom branches.

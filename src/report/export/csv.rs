@@ -140,8 +140,7 @@ impl SourceColumns<'_> {
     /// Writes the columns from `cpu` to `preemptions`.
     fn write_counters(&self, out: &mut CsvWriter<impl Write>, record: &Record) -> io::Result<()> {
         let usage = record.usage;
-        let missing_evidence = &self.summary.info.missing_evidence;
-        let has_run_queue = !missing_evidence.iter().any(|name| name == "run_queue");
+        let has_run_queue = self.summary.info.counts_run_queue();
         out.cell(record.cpu)?;
         out.time(has_run_queue.then_some(usage.run_queue))?;
         out.cell(usage.minor_faults)?;

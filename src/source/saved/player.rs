@@ -11,8 +11,8 @@ use crate::image::{FrameFormat, RawSettings};
 use crate::source::file::Input;
 use crate::source::opened::{Opened, SourceBackend};
 use crate::source::playback::{Fetched, FrameReader, SavedTime, Timetable};
-use crate::source::settings::{FPS_RANGE, Source};
-use crate::timing::SourceKind;
+use crate::source::settings::Source;
+use crate::timing::{SourceKind, check_fps};
 
 const MAX_VERSION_BYTES: usize = 16;
 /// The header's limit is generous, because it has a path in it.
@@ -81,7 +81,7 @@ fn read_header(input: &mut Input) -> Result<Header> {
         return Err(unusable(input, &fault));
     }
     match read_json_line::<Header>(input, MAX_HEADER_BYTES)? {
-        Some(header) if FPS_RANGE.contains(&header.fps) => Ok(header),
+        Some(header) if check_fps(header.fps).is_ok() => Ok(header),
         _ => Err(unusable(input, DAMAGED)),
     }
 }
