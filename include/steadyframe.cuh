@@ -64,7 +64,12 @@ struct Job {
     u8 *picture;         // The slot's device memory: luma, then RGB.
     const u8 *previous;  // The last frame's picture, or null.
     u8 *results;         // The slot's mapped host memory: signals, then results.
-    Levels levels;
+    // A raw frame has only one plane, so no frame needs both of these.
+    union {
+        Levels levels;
+        // How far the second and the third plane lie from their offsets: a multiple of 16 bytes.
+        long long plane_shifts[2];
+    };
 };
 
 // A stage's progress, in mapped host memory. Kernels write it with plain stores, because Nano and

@@ -56,6 +56,9 @@ typedef struct SteadyframePipeline SteadyframePipeline;
 // A running pipeline. Use it from one thread at a time.
 typedef struct SteadyframeRun SteadyframeRun;
 
+// Is called with its `context` once nothing will read a frame's planes again.
+typedef void (*SteadyframeReleaseCallback)(void *context);
+
 // The unpacked picture. The addresses are the GPU's. They are null with `--omit-picture`.
 typedef struct SteadyframePicture {
   uint32_t width;
@@ -200,6 +203,24 @@ SteadyframeStatus steadyframe_feed_in_place(struct SteadyframeFeeder *feeder,
                                             const void *frame,
                                             uint64_t sequence,
                                             uint64_t complete_at_ns);
+
+// Like `steadyframe_feed_in_place`, but each plane has an address of its own, and the call waits only
+// until the frame before has been read. The planes' strides are `--stride` and `--chroma-stride`.
+// They must lie directly after one another, or have addresses and strides that are multiples of 16.
+//
+// `release`, unless it is null, is called exactly once: on a thread of the library's, or on this one
+// if the frame is refused. Only if the GPU faults or hangs while it has the frame is it never called.
+//
+// # Safety
+// `planes` must point to `plane_count` addresses. For each, the contract of
+// `steadyframe_feed_in_place` holds until `release` is called.
+SteadyframeStatus steadyframe_feed_planes(struct SteadyframeFeeder *feeder,
+                                          const void *const *planes,
+                                          size_t plane_count,
+                                          uint64_t sequence,
+                                          uint64_t complete_at_ns,
+                                          SteadyframeReleaseCallback release,
+                                          void *context);
 
 // Frees the feeder, which ends its source. Null is ignored.
 void steadyframe_feeder_free(struct SteadyframeFeeder *feeder);

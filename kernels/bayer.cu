@@ -113,6 +113,8 @@ struct Bayer {
         return quad;
     }
 
+    __device__ static void begin_frame(const Job &) {}
+
     __device__ static void convert(const UnpackParams &, const Window &frame,
                                    const Conversion &conversion, Canvas &canvas) {
         __shared__ Row ring[RING];

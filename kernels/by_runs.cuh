@@ -23,6 +23,8 @@ struct ByRuns {
         }
     };
 
+    __device__ static void begin_frame(const Job &job) { Format::begin_frame(job.plane_shifts); }
+
     __device__ static void convert(const UnpackParams &params, const Window &frame,
                                    const Conversion &conversion, Canvas &canvas) {
         __shared__ typename Format::Tiles all_tiles[WARPS];

@@ -5,6 +5,8 @@
 struct ReadOnly {
     static constexpr u32 BLOCKS = 6;
 
+    __device__ static void begin_frame(const Job &) {}
+
     // For this kernel, the host gives the frame's width in chunks of sixteen bytes.
     __device__ static void convert(const UnpackParams &, const Window &frame, const Conversion &,
                                    Canvas &canvas) {

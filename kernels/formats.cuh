@@ -142,6 +142,8 @@ struct Interleaved {
     typedef typename Bytes<RUN * BYTES_PER_PIXEL>::Tile Tiles;
     Bytes<RUN * BYTES_PER_PIXEL> bytes;
 
+    __device__ static void begin_frame(const long long (&)[2]) {}
+
     __device__ void fetch(const Window &window) {
         bytes.fetch(window.at(0, window.y, window.x * BYTES_PER_PIXEL),
                     window.width * BYTES_PER_PIXEL);
@@ -231,6 +233,21 @@ struct Planar {
     Bytes<RUN> luma[ROWS];
     Chroma chroma[PLANES];
 
+    // The job's `plane_shifts`. They are in shared memory, because no registers are left for them.
+    __device__ static long long *plane_shifts() {
+        __shared__ long long shifts[2];
+        return shifts;
+    }
+
+    // Every thread of the block must call this before its first `fetch`.
+    __device__ static void begin_frame(const long long (&shifts)[2]) {
+        if (threadIdx.x == 0) {
+            plane_shifts()[0] = shifts[0];
+            plane_shifts()[1] = shifts[1];
+        }
+        __syncthreads();
+    }
+
     __device__ static const u8 *chroma_at(const Window &window, u32 plane) {
         return window.at(1 + plane, window.y >> SHIFT_Y, (window.x >> SHIFT_X) * STEP);
     }
@@ -247,7 +264,7 @@ struct Planar {
         }
 #pragma unroll
         for (u32 plane = 0; plane < PLANES; plane++) {
-            chroma[plane].fetch(chroma_at(window, plane), chroma_bytes(window));
+            chroma[plane].fetch(chroma_at(window, plane) + plane_shifts()[plane], chroma_bytes(window));
         }
     }
 

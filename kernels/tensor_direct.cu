@@ -52,6 +52,7 @@ ASSERT_FIELD(DirectParams, unused, 236, 4);
 struct Chunks {
     const u8 *aligned;
     u32 skew;  // The bytes from `aligned` to the start of the frame.
+    long long plane_shifts[2];
 };
 
 // The part of one row of the frame that a segment needs. Its planes lie one after another in one of
@@ -99,7 +100,11 @@ struct StagedRow {
         for (u32 i = 0; i < PER_LANE; i++) {
             u32 at = 16 * (i * WARP + lane());
             u32 offset = at + (at < ends[0] ? shifts[0] : at < ends[1] ? shifts[1] : shifts[2]);
-            const uint4 *chunk = reinterpret_cast<const uint4 *>(frame.aligned + offset);
+            const u8 *base = frame.aligned;
+            if (!IS_RGB && at >= ends[0]) {
+                base += at < ends[1] ? frame.plane_shifts[0] : frame.plane_shifts[1];
+            }
+            const uint4 *chunk = reinterpret_cast<const uint4 *>(base + offset);
             held[i] = at < end ? __ldg(chunk) : make_uint4(0, 0, 0, 0);
         }
     }
@@ -135,7 +140,9 @@ struct StagedRow {
 template <class Row>
 __device__ void resize_samples(const DirectParams &params, const Job &job) {
     u32 skew = (u64)job.input % 16;
-    Chunks frame = {params.kept_frame ? params.kept_frame : job.input - skew, skew};
+    Chunks frame = {job.input - skew, skew, {job.plane_shifts[0], job.plane_shifts[1]}};
+    // The kept rows lie at their planes' offsets, wherever the frame's own planes are.
+    if (params.kept_frame) frame = {params.kept_frame, skew, {0, 0}};
 
     write_segments(params.stage, params.output, job, [&](const Segment &segment) {
         Tap row = params.taps.rows[segment.y];

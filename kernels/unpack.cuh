@@ -123,6 +123,7 @@ __device__ void run_pass(const UnpackParams &params, Paint paint) {
 template <class Converter>
 __device__ void unpack(const UnpackParams &params) {
     run_pass(params, [&](const Job &job, Canvas &canvas) {
+        Converter::begin_frame(job);
         Window frame = {job.input, params.planes, 0, 0, params.part.width, params.part.height};
         Converter::convert(params, frame, {params.colour, job.levels, params.tones}, canvas);
     });

@@ -76,6 +76,48 @@ pub unsafe extern "C" fn steadyframe_feed_in_place(
     })
 }
 
+/// Is called with its `context` once nothing will read a frame's planes again.
+pub type ReleaseCallback = Option<unsafe extern "C" fn(context: *mut c_void)>;
+
+/// Like `steadyframe_feed_in_place`, but each plane has an address of its own, and the call waits only
+/// until the frame before has been read. The planes' strides are `--stride` and `--chroma-stride`.
+/// They must lie directly after one another, or have addresses and strides that are multiples of 16.
+///
+/// `release`, unless it is null, is called exactly once: on a thread of the library's, or on this one
+/// if the frame is refused. Only if the GPU faults or hangs while it has the frame is it never called.
+///
+/// # Safety
+/// `planes` must point to `plane_count` addresses. For each, the contract of
+/// `steadyframe_feed_in_place` holds until `release` is called.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn steadyframe_feed_planes(
+    feeder: Option<&mut Feeder>,
+    planes: *const *const c_void,
+    plane_count: usize,
+    sequence: u64,
+    complete_at_ns: u64,
+    release: ReleaseCallback,
+    context: *mut c_void,
+) -> Status {
+    let context = context.expose_provenance();
+    let release = move || {
+        if let Some(release) = release {
+            // SAFETY: the caller allows one call with this context, from any thread.
+            unsafe { release(std::ptr::with_exposed_provenance_mut(context)) }
+        }
+    };
+    catch_errors(|| {
+        let feeder = require_non_null(planes).and(required(feeder)).inspect_err(|_| release())?;
+        // SAFETY: the pointer is not null, and the caller vouches for its length.
+        let planes = unsafe { std::slice::from_raw_parts(planes, plane_count) };
+        let addresses: Vec<_> =
+            planes.iter().map(|plane| plane.expose_provenance() as u64).collect();
+        // SAFETY: this function has the same contract as the one that it calls.
+        unsafe { feeder.0.feed_planes(&addresses, sequence, timestamp(complete_at_ns), release) }?;
+        Ok(Status::Ok)
+    })
+}
+
 /// Frees the feeder, which ends its source. Null is ignored.
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_feeder_free(feeder: Option<Box<Feeder>>) {

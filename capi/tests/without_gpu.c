@@ -66,6 +66,33 @@ static void fed_frames_come_back_with_their_results(void) {
     steadyframe_text_free(json);
 }
 
+static void count_release(void *count) { ++*(int *)count; }
+
+static void planes_are_read_in_place_and_released_once(void) {
+    const char *flags[] = {"--source=fed-in-place", "--size=32x16", "--format=nv12", "--stride=48",
+                           "--chroma-stride=64", "--backend=cpu", "--deadline=1h", NULL};
+    _Alignas(16) static unsigned char chroma[8][64], luma[16][48];
+    const void *planes[] = {luma, chroma};
+    int refused = 0, read = 0;
+    SteadyframePipeline *pipeline;
+    SteadyframeRun *run;
+    SteadyframeFeeder *feeder;
+    const SteadyframeFrame *frame;
+    memset(luma, 77, sizeof luma);
+    WORKS(steadyframe_pipeline_new(flags, &pipeline));
+    WORKS(steadyframe_start(pipeline, &run));
+    WORKS(steadyframe_feeder_new(run, 0, &feeder));
+    FAILS(steadyframe_feed_planes(feeder, planes, 1, 0, 0, count_release, &refused), "nv12 has 2");
+    FAILS(steadyframe_feed_planes(feeder, NULL, 2, 0, 0, count_release, &refused), "null");
+    WORKS(steadyframe_feed_planes(feeder, planes, 2, 0, 0, count_release, &read));
+    WORKS(steadyframe_wait(run, UINT64_MAX, &frame));
+    assert(frame->histogram[77] == 512);
+    steadyframe_release(frame);
+    WORKS(steadyframe_stop(run, NULL, NULL));
+    steadyframe_feeder_free(feeder);
+    assert(refused == 2 && read == 1);
+}
+
 static void a_frame_that_is_overdue_ends_like_any_other(void) {
     const char *flags[] = {"--backend=cpu", "--deadline=1ns", "--tell-overdue", "--frames=9999", NULL};
     SteadyframePipeline *pipeline;
@@ -160,6 +187,7 @@ static void a_monitor_counts_the_frames_of_our_own_loop(void) {
 int main(void) {
     mistakes_get_a_message();
     fed_frames_come_back_with_their_results();
+    planes_are_read_in_place_and_released_once();
     a_frame_that_is_overdue_ends_like_any_other();
     tensors_are_found_by_name_and_map_back_to_the_sensor();
     a_config_file_and_a_limit_on_misses_work_as_in_the_command();

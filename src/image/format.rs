@@ -12,6 +12,9 @@ const SIDES: RangeInclusive<u32> = 16..=8192;
 /// This limit keeps every offset in a frame within 32 bits.
 const MAX_STRIDE: u32 = 65536;
 
+/// The most planes that a pixel format has.
+pub(crate) const MAX_PLANES: usize = 3;
+
 named_enum! {
     /// How the program that wrote raw frames pads their rows and planes.
     pub enum Padding as "padding" {
@@ -226,6 +229,17 @@ impl FrameFormat {
             end = plane.end();
         }
         Ok(self)
+    }
+
+    /// Returns the same frame with these strides, and each plane directly after the one before.
+    pub(crate) fn with_strides(self, strides: [usize; MAX_PLANES]) -> Result<Self> {
+        let mut places = Vec::new();
+        let mut offset = 0_usize;
+        for (plane, stride) in self.planes.iter().zip(strides) {
+            places.push((offset, stride));
+            offset = offset.saturating_add(plane.rows.saturating_mul(stride));
+        }
+        self.with_planes_at(places.into_iter())
     }
 
     /// Returns the same frame as GStreamer lays it out. Rows are padded to a multiple of 4 bytes,

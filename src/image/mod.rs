@@ -35,7 +35,7 @@ pub(crate) use encode::encode;
 pub(crate) use filters::Footprint;
 pub(crate) use filters::{FOOTPRINT_BITS, Footprints, Tap, Taps, WEIGHT_BITS};
 pub use format::Padding;
-pub(crate) use format::{FrameFormat, Plane};
+pub(crate) use format::{FrameFormat, MAX_PLANES, Plane};
 pub(crate) use lens::{Lens, LensModel};
 pub(crate) use lens_map::{LENS_BITS, LensMap, OUTSIDE};
 pub use letterbox::Letterbox;

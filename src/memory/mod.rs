@@ -22,7 +22,7 @@ mod tests;
 mod ticket;
 
 pub(crate) use block::{Allocator, DeviceBlock, HostBlock, PAGE};
-pub(crate) use input::{ExternalFrame, FrameInput};
+pub(crate) use input::{ExternalFrame, FrameInput, HostPlanes};
 pub(crate) use loan::{AtLoanCap, Loan};
 pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken, is_shared};
 pub(crate) use slot::Slot;

@@ -22,6 +22,9 @@ pub struct InputOptions {
     /// The bytes from one row of a raw frame to the next [default: no padding]
     #[arg(long, value_name = "BYTES")]
     stride: Option<u32>,
+    /// The bytes from one row of a chroma plane to the next [default: in proportion to --stride]
+    #[arg(long, value_name = "BYTES")]
+    chroma_stride: Option<u32>,
     /// none, or gstreamer for raw frames as GStreamer pads them [default: none]
     #[arg(long)]
     padding: Option<Padding>,
@@ -114,6 +117,7 @@ impl InputOptions {
                 Format::Mjpeg => source.mjpeg(),
             })
             .with(self.stride, Source::stride)
+            .with(self.chroma_stride, Source::chroma_stride)
             .with(self.padding, Source::padding)
             .with(self.matrix, Source::matrix)
             .with(self.range, Source::range)

@@ -52,9 +52,9 @@ impl Source {
                 "--control, --readout and --format mjpeg are for a camera: name one with --source",
             ));
         }
-        if is_camera && self.padding.is_some() {
+        if is_camera && (self.padding.is_some() || self.chroma_stride.is_some()) {
             return Err(Error::settings(
-                "a camera's driver tells its padding: leave out --padding",
+                "a camera's driver tells its padding: leave out --padding and --chroma-stride",
             ));
         }
         Ok(())

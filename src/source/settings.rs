@@ -27,6 +27,7 @@ pub struct Source {
     pub(super) size: Option<(u32, u32)>,
     pub(super) format: Option<PixelFormat>,
     pub(super) stride: Option<u32>,
+    pub(super) chroma_stride: Option<u32>,
     pub(super) padding: Option<Padding>,
     pub(super) fps: Option<f64>,
     pub(super) matrix: Option<Matrix>,
@@ -159,6 +160,12 @@ impl Source {
     /// Sets the bytes from one row of the first plane to the next. The default is no padding.
     pub fn stride(self, bytes: u32) -> Self {
         Self { stride: Some(bytes), ..self }
+    }
+
+    /// Sets the bytes from one row of a chroma plane to the next. The default is in proportion to the
+    /// [`stride`](Self::stride).
+    pub fn chroma_stride(self, bytes: u32) -> Self {
+        Self { chroma_stride: Some(bytes), ..self }
     }
 
     /// Says how raw frames are padded, where a [`stride`](Self::stride) alone cannot.
@@ -350,6 +357,9 @@ impl Source {
     ) -> Result<FrameFormat> {
         let format = FrameFormat::new(self.format.unwrap_or(default_pixels), size, self.stride)?
             .with_colour(self.matrix, self.range)?;
+        if let Some(chroma_stride) = self.chroma_stride {
+            return self.with_chroma_stride(format, chroma_stride as usize);
+        }
         if self.padding != Some(Padding::GStreamer) {
             return Ok(format);
         }
@@ -358,5 +368,26 @@ impl Source {
             return Err(Error::settings("--padding gstreamer sets the stride: leave out --stride"));
         }
         Ok(padded)
+    }
+
+    fn with_chroma_stride(&self, format: FrameFormat, stride: usize) -> Result<FrameFormat> {
+        let &[luma, chroma, ..] = format.planes() else {
+            let pixels = format.pixels;
+            return Err(Error::settings(format!(
+                "{pixels} has one plane: leave out --chroma-stride"
+            )));
+        };
+        if self.padding == Some(Padding::GStreamer) {
+            return Err(Error::settings(
+                "--padding gstreamer sets the strides: leave out --chroma-stride",
+            ));
+        }
+        format.with_strides([luma.stride, stride, stride]).map_err(|_| {
+            Error::settings(format!(
+                "a chroma stride of {stride} does not suit rows of {} bytes: --chroma-stride counts \
+                 bytes from one row to the next, up to 65536",
+                chroma.row_bytes
+            ))
+        })
     }
 }

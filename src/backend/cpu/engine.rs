@@ -100,8 +100,8 @@ impl CpuEngine {
     unsafe fn unpack(&mut self, job: Job, ticket: u32) {
         let Layout { geometry, routing, .. } = *self.layout;
         let start = job.slot.picture.address();
-        // SAFETY: the caller promises that nothing writes to the input.
-        let input = unsafe { job.input.host_bytes() };
+        // SAFETY: the caller promises that the input is a whole frame, and that nothing writes to it.
+        let input = unsafe { job.input.host_planes(&self.layout.frame) };
         let mut luma = &mut self.own_planes.luma[..];
         if routing.writes_luma {
             // SAFETY: the caller promises that nothing else uses the slot, which has this plane.
@@ -116,7 +116,7 @@ impl CpuEngine {
         }
         span::timed(SpanKey::of_stage(Activity::COMPUTING, UNPACK), || {
             run_stage(job.slot, UNPACK, ticket, || {
-                self.unpacker.run(input, &job.levels, luma, rgb)
+                self.unpacker.run(&input, &job.levels, luma, rgb)
             });
         });
     }

@@ -2,6 +2,7 @@
 //! the tone curve.
 
 use crate::image::{FrameFormat, Levels, Packing, Plane, Tones};
+use crate::memory::HostPlanes;
 
 const RED: usize = 0;
 const GREEN: usize = 1;
@@ -54,7 +55,13 @@ impl Demosaicer {
     }
 
     /// Converts row `y` of a Bayer frame to RGB.
-    pub(super) fn demosaic(&mut self, frame: &[u8], levels: &Levels, y: usize, rgb: &mut [u32]) {
+    pub(super) fn demosaic(
+        &mut self,
+        frame: &HostPlanes,
+        levels: &Levels,
+        y: usize,
+        rgb: &mut [u32],
+    ) {
         // At the edges the rows are mirrored, which preserves the colour pattern.
         let y_above = y.abs_diff(1);
         let y_below = if y + 1 < self.plane.rows { y + 1 } else { y - 1 };
@@ -88,9 +95,9 @@ impl Demosaicer {
     }
 
     /// Converts row `y` to linear light, unless `rows` has it already.
-    fn linearise(&mut self, frame: &[u8], levels: &Levels, y: usize) {
+    fn linearise(&mut self, frame: &HostPlanes, levels: &Levels, y: usize) {
         let channels = self.channels_in(y);
-        let samples = &frame[self.plane.row(y)];
+        let samples = frame.get(0, self.plane.row(y));
         let row = &mut self.rows[y % 3];
         if row.y == Some(y) {
             return;

@@ -6,6 +6,7 @@
 
 use super::raw::Demosaicer;
 use crate::image::{COLOUR_SHIFT, Colour, Component, FrameFormat, Levels, Packing, luma_of};
+use crate::memory::HostPlanes;
 
 /// Converts the rows of a frame's view, with its crop and its mirroring.
 pub(super) struct ViewConverter {
@@ -49,7 +50,7 @@ impl ViewConverter {
     /// Converts row `y` of the view. `luma` and `rgb` are as long as the view is wide.
     pub(super) fn convert(
         &mut self,
-        frame: &[u8],
+        frame: &HostPlanes,
         levels: &Levels,
         y: usize,
         luma: &mut [u8],
@@ -79,14 +80,14 @@ impl RowConverter {
     /// Converts row `y` of the frame to luma and RGB.
     fn convert(
         &mut self,
-        frame: &[u8],
+        frame: &HostPlanes,
         levels: &Levels,
         y: usize,
         luma: &mut [u8],
         rgb: &mut [u32],
     ) {
         let Self { format, components, colour, us, vs, demosaicer } = self;
-        let row = |plane: usize, y: usize| &frame[format.planes()[plane].row(y)];
+        let row = |plane: usize, y: usize| frame.get(plane, format.planes()[plane].row(y));
         match format.pixels.packing() {
             Packing::Bayer { .. } => {
                 demosaicer.demosaic(frame, levels, y, rgb);

@@ -6,6 +6,7 @@
 use super::remap::Remapper;
 use super::rows::ViewConverter;
 use crate::image::{Levels, Taps};
+use crate::memory::HostPlanes;
 use crate::plan::{Geometry, Layout};
 
 pub(super) struct Unpacker {
@@ -28,7 +29,13 @@ impl Unpacker {
     }
 
     /// Writes the two planes of the picture.
-    pub(super) fn run(&mut self, frame: &[u8], levels: &Levels, luma: &mut [u8], rgb: &mut [u32]) {
+    pub(super) fn run(
+        &mut self,
+        frame: &HostPlanes,
+        levels: &Levels,
+        luma: &mut [u8],
+        rgb: &mut [u32],
+    ) {
         let Self { geometry, converter, remapper, rows } = self;
         converter.begin_frame();
         if let Some(remapper) = remapper {

@@ -29,7 +29,16 @@ pub(crate) struct Job {
     pub(crate) picture: u64,
     pub(crate) previous: u64,
     pub(crate) results: u64,
+    /// For a frame of several planes, this holds the plane shifts instead.
     pub(crate) levels: Levels,
+}
+
+impl Job {
+    /// Stores the plane shifts, which share their place with the levels.
+    pub(super) fn set_plane_shifts(&mut self, shifts: [i64; 2]) {
+        let shifts = bytemuck::bytes_of(&shifts);
+        bytemuck::bytes_of_mut(&mut self.levels)[..shifts.len()].copy_from_slice(shifts);
+    }
 }
 
 /// The copy of the job in device memory that `unpack` hands on to the other blocks and stages.

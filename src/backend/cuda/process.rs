@@ -86,6 +86,9 @@ impl CudaEngine {
             results: job.slot.results.address(),
             levels: job.levels,
         };
+        if !self.layout.frame.pixels.is_raw() {
+            gpu_job.set_plane_shifts(job.input.plane_shifts());
+        }
         // SAFETY: the caller vouches for the job's memory.
         unsafe {
             if self.start_armed_graph(gpu_job)? {

@@ -47,7 +47,7 @@ pub(super) fn start(
             camera.start(allocator, pool, rate, settings.frames, raw.as_mut(), info)?
         }
         SourceBackend::Fed { is_in_place } => {
-            fed::start(allocator, frame.frame_bytes(), is_in_place, rate, settings.frames, info)?
+            fed::start(allocator, frame, is_in_place, rate, settings.frames, info)?
         }
         SourceBackend::Filled { frames: mut reader, .. } => {
             reader.prepare();

@@ -93,8 +93,9 @@ impl Decoder {
     }
 
     fn decode_held_frame(&self, output: &mut [u8]) -> Result<(), String> {
-        // SAFETY: a camera's frame is in host memory. It is held, so the driver does not write to it.
-        let buffer = unsafe { self.camera.input().host_bytes() };
+        let block = self.camera.input().block().expect("a camera fills capture buffers");
+        // SAFETY: the frame is held, so the driver does not write to it.
+        let buffer = unsafe { block.bytes() };
         let input = &buffer[..self.camera.bytes_used().min(buffer.len())];
         let format = &self.mode.format;
         if self.mode.encoding == Encoding::Jpeg {

@@ -8,7 +8,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
 use crate::base::time::{self, Nanos};
-use crate::memory::HostBlock;
+use crate::image::FrameFormat;
+use crate::memory::{ExternalFrame, HostBlock};
 use crate::source::cadence::SharedCadence;
 use crate::sys::event_count::EventCount;
 
@@ -18,7 +19,7 @@ const TAKEN: u8 = 2;
 
 /// A frame that the program offers.
 pub(super) struct Offer {
-    pub(super) address: u64,
+    pub(super) frame: ExternalFrame,
     pub(super) sequence: u64,
     pub(super) complete_at: Nanos,
     pub(super) offered_at: Nanos,
@@ -26,7 +27,7 @@ pub(super) struct Offer {
 
 #[derive(Default)]
 struct AtomicOffer {
-    address: AtomicU64,
+    frame: [AtomicU64; size_of::<ExternalFrame>() / size_of::<u64>()],
     sequence: AtomicU64,
     complete_at: AtomicU64,
     offered_at: AtomicU64,
@@ -45,11 +46,13 @@ pub(super) enum OfferOutcome {
 pub(super) struct Handoff {
     /// The buffer that frames are copied to. `None` if they are read in place.
     pub(super) buffer: Option<HostBlock>,
-    pub(super) frame_bytes: usize,
+    pub(super) format: FrameFormat,
     /// The number of frames that the user asked for.
     pub(super) limit: u64,
     state: AtomicU8,
     offer: AtomicOffer,
+    /// How many offers the frame thread has taken and released.
+    releases: AtomicU64,
     /// The frames so far, including the lost ones.
     pub(super) total: AtomicU64,
     pub(super) lost: AtomicU64,
@@ -61,23 +64,26 @@ pub(super) struct Handoff {
     closed: AtomicBool,
     /// Wakes the frame thread.
     pub(super) offered: EventCount,
-    /// Wakes the feeder.
+    /// Wakes whoever waits for a frame's release.
     released: EventCount,
+    /// Wakes the releaser.
+    pub(super) callback_queued: EventCount,
 }
 
 impl Handoff {
     pub(super) fn new(
         buffer: Option<HostBlock>,
-        frame_bytes: usize,
+        format: FrameFormat,
         limit: Option<u64>,
         cadence: Arc<SharedCadence>,
     ) -> Self {
         Self {
             buffer,
-            frame_bytes,
+            format,
             limit: limit.unwrap_or(u64::MAX),
             state: AtomicU8::new(EMPTY),
             offer: AtomicOffer::default(),
+            releases: AtomicU64::new(0),
             total: AtomicU64::new(0),
             lost: AtomicU64::new(0),
             cadence,
@@ -86,38 +92,53 @@ impl Handoff {
             closed: AtomicBool::new(false),
             offered: EventCount::default(),
             released: EventCount::default(),
+            callback_queued: EventCount::default(),
         }
     }
 
-    /// Returns whether no frame is offered or taken.
-    pub(super) fn is_empty(&self) -> bool {
-        self.state.load(SeqCst) == EMPTY
+    /// Blocks until no frame is offered or taken, and returns true. Returns false if the source is
+    /// closed first.
+    pub(super) fn wait_until_empty(&self) -> bool {
+        let is_empty = || self.state.load(SeqCst) == EMPTY;
+        self.released.wait_for(|| is_empty() || self.closed.load(SeqCst));
+        is_empty()
     }
 
     fn transition(&self, from: u8, to: u8) -> bool {
         self.state.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
     }
 
-    /// Offers a frame, and blocks the feeder until it is released or the source is closed.
-    pub(super) fn offer_and_wait(&self, offer: Offer) -> OfferOutcome {
-        let total_before = self.total.load(SeqCst);
-        self.offer.address.store(offer.address, SeqCst);
+    /// Offers a frame, once the one before it has been released. Returns the offer's number, or
+    /// `None` if the source has ended.
+    pub(super) fn offer(&self, offer: Offer) -> Option<u64> {
+        if !self.wait_until_empty() || self.stopped.load(SeqCst) {
+            return None;
+        }
+        let number = self.releases.load(SeqCst) + 1;
+        let words: &[u64] = bytemuck::cast_slice(std::slice::from_ref(&offer.frame));
+        for (word, &value) in self.offer.frame.iter().zip(words) {
+            word.store(value, SeqCst);
+        }
         self.offer.sequence.store(offer.sequence, SeqCst);
         self.offer.complete_at.store(offer.complete_at, SeqCst);
         self.offer.offered_at.store(offer.offered_at, SeqCst);
-        if self.stopped.load(SeqCst) || !self.transition(EMPTY, OFFERED) {
-            return OfferOutcome::Refused;
-        }
+        self.state.store(OFFERED, SeqCst);
         self.offered.notify();
-        self.released.wait_for(|| self.is_empty() || self.closed.load(SeqCst));
+        Some(number)
+    }
 
-        let is_withdrawn = self.transition(OFFERED, EMPTY);
-        if !is_withdrawn && !self.is_empty() {
-            OfferOutcome::NeverReleased
-        } else if self.total.load(SeqCst) > total_before {
+    /// Blocks until the offer with this `number` has been released, or the source is closed.
+    pub(super) fn wait_for_outcome(&self, number: u64) -> OfferOutcome {
+        let is_released = || self.releases.load(SeqCst) >= number;
+        self.released.wait_for(|| is_released() || self.closed.load(SeqCst));
+        if is_released() {
+            OfferOutcome::Released
+        } else if self.transition(OFFERED, EMPTY) {
+            OfferOutcome::Refused
+        } else if is_released() {
             OfferOutcome::Released
         } else {
-            OfferOutcome::Refused
+            OfferOutcome::NeverReleased
         }
     }
 
@@ -127,7 +148,7 @@ impl Handoff {
             return None;
         }
         Some(Offer {
-            address: self.offer.address.load(SeqCst),
+            frame: bytemuck::cast(self.offer.frame.each_ref().map(|word| word.load(SeqCst))),
             sequence: self.offer.sequence.load(SeqCst),
             complete_at: self.offer.complete_at.load(SeqCst),
             offered_at: self.offer.offered_at.load(SeqCst),
@@ -138,6 +159,7 @@ impl Handoff {
     pub(super) fn release(&self) {
         // The program could not feed another frame until now, so a silence counts from here.
         self.cadence.mark_active(time::now());
+        self.releases.fetch_add(1, SeqCst);
         self.state.store(EMPTY, SeqCst);
         self.released.notify();
     }
@@ -146,6 +168,7 @@ impl Handoff {
     pub(super) fn mark_stopped(&self) {
         self.cadence.mark_stopped(time::now());
         self.stopped.store(true, SeqCst);
+        self.callback_queued.notify();
         self.offered.notify();
     }
 

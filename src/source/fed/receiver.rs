@@ -3,15 +3,21 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use crossbeam_channel::Sender;
+
 use super::feeder::Feeder;
 use super::handoff::{Handoff, Offer};
+use super::releaser::{self, PendingRelease};
 use crate::base::error::{Error, Result};
 use crate::base::span;
 use crate::base::time::{self, Nanos};
+use crate::image::FrameFormat;
 use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock};
 use crate::source::cadence::{Cadence, Rate};
 use crate::source::frame_wait::FrameWait;
-use crate::source::receiver::{CapturedFrame, FrameReceiver, Idle, SourceControl, Started};
+use crate::source::receiver::{
+    CapturedFrame, FrameReceiver, HelperThread, Idle, SourceControl, Started,
+};
 use crate::timing::{Observed, RunInfo, SourceCounts, SourceInfo, Timestamp};
 
 /// A sequence number that jumps this far has been reset, and shows no loss.
@@ -31,21 +37,22 @@ struct PreviousFrame {
     complete_at: Nanos,
 }
 
-/// Starts a fed source, and describes it in `info`. It has no thread of its own.
+/// Starts a fed source, and describes it in `info`.
 pub(crate) fn start(
     allocator: &Allocator,
-    frame_bytes: usize,
+    format: &FrameFormat,
     is_in_place: bool,
     rate: Rate,
     limit: Option<u64>,
     info: &mut RunInfo,
 ) -> Result<Started> {
+    let frame_bytes = format.frame_bytes();
     let buffer = if is_in_place { None } else { Some(allocator.host(frame_bytes)?) };
     info.copied_bytes_per_frame = if is_in_place { 0 } else { frame_bytes as u64 };
     info.source.capture_route = SourceInfo::FED.into();
     info.source.timestamp.point = Timestamp::END_OF_FRAME.into();
     let cadence = Cadence::new(rate);
-    let handoff = Arc::new(Handoff::new(buffer, frame_bytes, limit, cadence.shared()));
+    let handoff = Arc::new(Handoff::new(buffer, format.clone(), limit, cadence.shared()));
     let receiver = Box::new(FedReceiver {
         handoff: handoff.clone(),
         held: None,
@@ -53,7 +60,13 @@ pub(crate) fn start(
         is_triggered: rate == Rate::None,
         previous: None,
     });
-    Ok(Started { receiver, control: handoff, helpers: Vec::new() })
+    let (releaser, pending) = crossbeam_channel::unbounded();
+    let control = Arc::new(FedControl { handoff: handoff.clone(), releaser });
+    let mut helpers = Vec::new();
+    if is_in_place {
+        helpers.push(HelperThread::new("releaser", move || releaser::run(&handoff, pending)));
+    }
+    Ok(Started { receiver, control, helpers })
 }
 
 impl FrameReceiver for FedReceiver {
@@ -61,7 +74,7 @@ impl FrameReceiver for FedReceiver {
         let offer = self.wait_and_take(frame_wait, idle)?;
         let dequeued_at = time::now();
         span::begin(dequeued_at);
-        self.held = Some(ExternalFrame { address: offer.address, bytes: self.handoff.frame_bytes });
+        self.held = Some(offer.frame);
         Some(self.account_for(&offer, dequeued_at))
     }
 
@@ -85,7 +98,7 @@ impl FedReceiver {
         let handoff = &*self.handoff;
         loop {
             let epoch = handoff.offered.epoch();
-            if handoff.is_stopped() || handoff.total.load(SeqCst) >= handoff.limit {
+            if handoff.stopped.load(SeqCst) || handoff.total.load(SeqCst) >= handoff.limit {
                 return None;
             }
             if let Some(offer) = handoff.try_take() {
@@ -149,37 +162,43 @@ fn numbers_between(previous: u64, next: u64) -> u64 {
     if between < MAX_SEQUENCE_JUMP { between } else { 0 }
 }
 
-impl SourceControl for Handoff {
+struct FedControl {
+    handoff: Arc<Handoff>,
+    releaser: Sender<PendingRelease>,
+}
+
+impl SourceControl for FedControl {
     fn stop(&self) {
-        self.mark_stopped();
+        self.handoff.mark_stopped();
     }
 
     fn is_stopped(&self) -> bool {
-        self.stopped.load(SeqCst)
+        self.handoff.stopped.load(SeqCst)
     }
 
     fn close(&self) -> (SourceCounts, Vec<String>, Option<Error>) {
-        self.mark_stopped();
-        self.mark_closed();
-        let total = self.total.load(SeqCst);
-        let owed = self.cadence.owed(time::now()).min(self.limit - total);
-        let lost = self.lost.load(SeqCst) + owed;
+        let handoff = &*self.handoff;
+        handoff.mark_stopped();
+        handoff.mark_closed();
+        let total = handoff.total.load(SeqCst);
+        let owed = handoff.cadence.owed(time::now()).min(handoff.limit - total);
+        let lost = handoff.lost.load(SeqCst) + owed;
         (SourceCounts { total: total + owed, lost, corrupt: 0 }, Vec::new(), None)
     }
 
     fn is_past_its_limit(&self) -> bool {
-        let frames_left = self.limit - self.total.load(SeqCst);
-        self.cadence.has_missed(frames_left, time::now())
+        let frames_left = self.handoff.limit - self.handoff.total.load(SeqCst);
+        self.handoff.cadence.has_missed(frames_left, time::now())
     }
 
     fn observed(&self) -> Observed {
-        self.cadence.observed(time::now())
+        self.handoff.cadence.observed(time::now())
     }
 
     fn feeder(self: Arc<Self>) -> Option<Feeder> {
-        if self.has_feeder.swap(true, SeqCst) {
+        if self.handoff.has_feeder.swap(true, SeqCst) {
             return None;
         }
-        Some(Feeder(self))
+        Some(Feeder { handoff: self.handoff.clone(), releaser: self.releaser.clone() })
     }
 }

@@ -75,7 +75,7 @@ proptest! {
                 sleep_for_frame(&reading_us, frame.number);
                 #[allow(unsafe_code)]
                 // SAFETY: a taken buffer has no writer, which is what this tests.
-                let is_intact = unsafe { receiver.input().host_bytes() } == [frame.number as u8; 64];
+                let is_intact = unsafe { receiver.input().block().unwrap().bytes() } == [frame.number as u8; 64];
                 let is_timely = frame.pending_since <= frame.complete_at && frame.complete_at <= frame.dequeued_at;
                 taken.push((frame.number, is_intact && is_timely));
                 counters.settle(&Record { number, gap, outcome: Outcome::OnTime, ..Record::default() });

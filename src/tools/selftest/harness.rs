@@ -11,11 +11,14 @@ use crate::backend::{Engine, Fault, Job, Submit, Wait};
 use crate::base::error::Result;
 use crate::base::time::SECOND;
 use crate::image::Levels;
-use crate::memory::{Allocator, FrameInput, HostBlock, Slot};
+use crate::image::MAX_PLANES;
+use crate::memory::{Allocator, ExternalFrame, FrameInput, HostBlock, Slot};
 use crate::plan::Layout;
 use crate::sys::cuda::Context;
 
 const SLOTS: usize = 3;
+/// How much further apart than its format says a frame's planes can lie.
+const PLANE_SHIFT: usize = 48;
 
 /// An engine and its memory. Jobs take the slots in turn, and each compares its picture with the
 /// one before. After an error the harness may only be dropped.
@@ -109,11 +112,25 @@ impl<E: Engine> Harness<E> {
         Ok(Self {
             engine,
             layout: layout.clone(),
-            input: allocator.host(layout.frame.frame_bytes())?,
+            input: allocator.host(layout.frame.frame_bytes() + MAX_PLANES * PLANE_SHIFT)?,
             slots,
             jobs: 0,
             fixed_levels: None,
         })
+    }
+
+    /// Copies `frame` into the input buffer. In every other job the planes lie apart, as those of a
+    /// frame from another library can.
+    fn place(&mut self, frame: &[u8]) -> ExternalFrame {
+        let planes = self.layout.frame.planes();
+        let mut addresses = [0; MAX_PLANES];
+        for (index, plane) in planes.iter().enumerate() {
+            let start = plane.offset + self.jobs % 2 * index * PLANE_SHIFT;
+            let bytes = &frame[plane.offset..];
+            self.input.bytes_mut()[start..][..bytes.len()].copy_from_slice(bytes);
+            addresses[index] = self.input.address() + start as u64;
+        }
+        ExternalFrame::of_planes(&addresses, planes).expect("the shifts are aligned")
     }
 
     /// Copies `frame` into the input buffer, and calls `run` with the next job. The job's memory
@@ -123,12 +140,12 @@ impl<E: Engine> Harness<E> {
         frame: &[u8],
         run: impl FnOnce(&mut E, Job) -> Result<(), Fault>,
     ) -> Result<()> {
-        self.input.bytes_mut().copy_from_slice(frame);
+        let input = self.place(frame);
         let (scale, gains) = cases::levels(&self.layout.frame, self.jobs);
         let levels = self.fixed_levels.unwrap_or(scale.levels(gains));
         let previous = self.jobs.checked_sub(1).map(|job| &self.slots[job % SLOTS]);
         let job = Job {
-            input: FrameInput::Block(&self.input),
+            input: FrameInput::External(input),
             slot: &self.slots[self.jobs % SLOTS],
             previous,
             levels,
