@@ -1,5 +1,7 @@
 //! The library's one error type.
 
+use super::secrets::without_passwords;
+
 /// An error of this library. Its message names the cause and the remedy, and [`Error::kind`]
 /// classifies it for programs.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -42,7 +44,8 @@ impl Error {
     }
 
     pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        // A message may quote a source or a whole flag, and is logged and recorded.
+        Self { kind, message: without_passwords(&message.into()) }
     }
 
     pub(crate) fn settings(message: impl Into<String>) -> Self {

@@ -7,6 +7,7 @@ pub(crate) mod named;
 pub(crate) mod output_file;
 pub(crate) mod plural;
 pub(crate) mod printable;
+pub(crate) mod secrets;
 pub(crate) mod span;
 pub(crate) mod time;
 pub(crate) mod usage;

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::error::{ContextKind, ContextValue};
 use clap::{CommandFactory, Parser};
-use steadyframe::options::support::printable;
+use steadyframe::options::support::{printable, without_passwords};
 use steadyframe::run::{Config, RunOptions};
 use steadyframe::selftest::drills;
 
@@ -73,11 +73,11 @@ fn parse_or_exit(arguments: Vec<OsString>) -> Subcommand {
         Ok(command_line) => return command_line.subcommand,
         Err(error) => error,
     };
-    // The error quotes what the user typed, which may be a path with control characters.
+    // The error quotes what the user typed, which may have control characters or a password.
     for kind in [ContextKind::InvalidValue, ContextKind::InvalidArg, ContextKind::InvalidSubcommand]
     {
         if let Some(ContextValue::String(quoted)) = error.get(kind) {
-            error.insert(kind, ContextValue::String(printable(quoted)));
+            error.insert(kind, ContextValue::String(printable(without_passwords(quoted))));
         }
     }
     error.exit()

@@ -8,6 +8,7 @@ use std::os::fd::AsFd;
 pub use crate::base::output_file::create_at_or_near;
 pub use crate::base::plural::{count_of, was_or_were};
 pub use crate::base::printable::printable;
+pub use crate::base::secrets::without_passwords;
 #[cfg(feature = "run")]
 pub use crate::monitor::spans::collections::note_garbage_collection;
 pub use crate::report::unstarted_json;

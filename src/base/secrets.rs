@@ -1,0 +1,153 @@
+//! Finds the passwords in a URL or in a GStreamer pipeline, so that no message or report has them.
+
+use std::ops::Range;
+
+const MASK: &str = "***";
+
+/// The endings of the properties and the query parameters whose values are secret.
+const SECRET_KEYS: [&str; 9] =
+    ["password", "passwd", "passphrase", "pwd", "-pw", "token", "secret", "?pass", "&pass"];
+
+/// Returns `text` with a mask in place of each password.
+#[cfg_attr(not(feature = "flags"), allow(unreachable_pub))]
+pub fn without_passwords(text: &str) -> String {
+    masked(text, passwords_in(text))
+}
+
+/// Returns `text` with a mask in place of each of these `ranges`, which are in order.
+fn masked(text: &str, ranges: impl IntoIterator<Item = Range<usize>>) -> String {
+    let mut masked = String::new();
+    let mut copied_to = 0;
+    for range in ranges {
+        masked += &text[copied_to..range.start];
+        masked += MASK;
+        copied_to = range.end;
+    }
+    masked + &text[copied_to..]
+}
+
+/// Returns `message` without the passwords of `location`, in whatever context it quotes them.
+pub(crate) fn without_passwords_of(location: &str, message: &str) -> String {
+    let mut message = without_passwords(message);
+    for password in passwords_in(location) {
+        message = without_word(&message, &location[password]);
+    }
+    message
+}
+
+/// Masks `word` unless it is a part of a longer one, where a mask would only give it away.
+fn without_word(text: &str, word: &str) -> String {
+    let is_whole = |range: &Range<usize>| {
+        !text[..range.start].ends_with(char::is_alphanumeric)
+            && !text[range.end..].starts_with(char::is_alphanumeric)
+    };
+    let found = text.match_indices(word).map(|(start, _)| start..start + word.len());
+    masked(text, found.filter(is_whole))
+}
+
+/// Returns where the passwords lie in `text`, in order. None is empty, and none overlap.
+fn passwords_in(text: &str) -> Vec<Range<usize>> {
+    let mut passwords = Vec::new();
+    let mut at = 0;
+    while let Some(found) = text[at..].find([':', '=']) {
+        let (before, after) = text.split_at(at + found);
+        let password = match after.strip_prefix("://") {
+            Some(url) => password_of_url(url).map(|range| range.start + 3..range.end + 3),
+            None if after.starts_with('=') && is_secret_key(before) => Some(value_after_key(after)),
+            None => None,
+        };
+        at = before.len() + password.as_ref().map_or(1, |range| range.end);
+        if let Some(range) = password.filter(|range| !range.is_empty()) {
+            passwords.push(before.len() + range.start..before.len() + range.end);
+        }
+    }
+    passwords
+}
+
+/// Returns where the password lies in the text after a URL's `://`.
+///
+/// People type `@`, `/` and spaces in a password without escaping them, so it ends at the last `@`.
+pub(crate) fn password_of_url(text: &str) -> Option<Range<usize>> {
+    let url = &text[..text.find("://").unwrap_or(text.len())];
+    let word = url.split(char::is_whitespace).next()?;
+    let colon = word.find([':', '/', '[']).filter(|&at| word[at..].starts_with(':'))?;
+    let after_colon = word[colon + 1..].split(['/', '?', '"', '\'', ',', ':']).next()?;
+    // A message may have a colon after a URL that has no port.
+    let is_port =
+        after_colon.is_empty() || after_colon.trim_end_matches(['.', ';']).parse::<u16>().is_ok();
+    if is_port && !word.contains('@') {
+        return None;
+    }
+    let end = url.lines().next()?.rfind('@')?;
+    (colon < end).then_some(colon + 1..end)
+}
+
+fn is_secret_key(before: &str) -> bool {
+    let key = before.trim_end().as_bytes();
+    SECRET_KEYS.iter().any(|secret| {
+        let ending = &key[key.len().saturating_sub(secret.len())..];
+        ending.eq_ignore_ascii_case(secret.as_bytes())
+    })
+}
+
+/// Returns where the value lies in a text that begins with a key's `=`.
+fn value_after_key(text: &str) -> Range<usize> {
+    let value = text[1..].trim_start();
+    let start = text.len() - value.len();
+    let Some(quote) = value.chars().next().filter(|first| ['"', '\''].contains(first)) else {
+        let is_end = |c: char| c.is_whitespace() || c == '&';
+        return start..start + value.find(is_end).unwrap_or(value.len());
+    };
+    let mut is_escaped = false;
+    let is_end = |c: char| {
+        let is_closing = c == quote && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        is_closing
+    };
+    let quoted = &value[1..];
+    start + 1..start + 1 + quoted.find(is_end).unwrap_or(quoted.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn passwords_are_masked_as_people_type_them() {
+        for (text, masked) in [
+            ("rtsp://admin:hunter2@cam:554/a", "rtsp://admin:***@cam:554/a"),
+            ("rtsp://admin:p@ss/w:rd,#?@cam/a", "rtsp://admin:***@cam/a"),
+            ("'rtsp://admin:tw@ words@cam/a' is", "'rtsp://admin:***@cam/a' is"),
+            ("rtsp://me@mail.org:1234@cam/a", "rtsp://me@mail.org:***@cam/a"),
+            ("rtsp://a:b@c/ and http://d:é@f/", "rtsp://a:***@c/ and http://d:***@f/"),
+            (
+                "rtsp://cam/user=admin&Password=x,1&channel=1",
+                "rtsp://cam/user=admin&Password=***&channel=1",
+            ),
+            ("rtspsrc user-pw = \"a \\\" b\" latency=0", "rtspsrc user-pw = \"***\" latency=0"),
+            ("srtsrc passphrase=abc ! tsdemux", "srtsrc passphrase=*** ! tsdemux"),
+        ] {
+            assert_eq!(without_passwords(text), masked);
+            assert_eq!(without_passwords(masked), masked);
+        }
+    }
+
+    #[test]
+    fn other_text_is_left_alone() {
+        for text in [
+            "rtsp://cam:554/a is 1280x720@30",
+            "rtsp://admin@cam:554/a",
+            "rtsp://[::1]:554/a",
+            "csi://0: no frame@all",
+            "x264enc pass=qual ! a=:// password=",
+        ] {
+            assert_eq!(without_passwords(text), text);
+        }
+    }
+
+    #[test]
+    fn a_password_is_masked_where_a_message_quotes_it_alone() {
+        let message = without_passwords_of("gst:a user-pw=can", "cannot set it to 'can'");
+        assert_eq!(message, "cannot set it to '***'");
+    }
+}
