@@ -24,6 +24,19 @@ use crate::sys::toolkit::Release;
 #[repr(C, align(8))]
 pub(super) struct Resource(pub(super) [u32; 128]);
 
+/// `CUeglFrame`.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct EglFrame {
+    pub(super) planes: [u64; 3],
+    width_height_and_depth: [u32; 3],
+    pub(super) pitch: u32,
+    pub(super) plane_count: u32,
+    channels: u32,
+    pub(super) frame_type: u32,
+    formats: [u32; 2],
+}
+
 /// The address of each of the driver's functions, or `None` for an optional one that it lacks.
 #[derive(Clone)]
 pub(crate) struct Api {

@@ -157,6 +157,11 @@ impl Context {
         self.abandoned.load(SeqCst)
     }
 
+    /// Returns the driver's handles of the context and of its device, for another library to use.
+    pub(crate) fn handles(&self) -> (*mut c_void, CUdevice) {
+        (self.handle.cast(), self.ordinal)
+    }
+
     /// Returns a handle for calls that belong to no stage.
     pub(super) fn timed(&self) -> TimedApi<'_> {
         self.api.timed(None)

@@ -88,6 +88,12 @@ macro_rules! with_entry_points {
             cuGreenCtxCreate(green: *mut *mut c_void, description: *mut c_void, device: CUdevice, flags: c_uint);
             cuCtxFromGreenCtx(context: *mut CUcontext, green: *mut c_void);
             cuGreenCtxDestroy(green: *mut c_void);
+            cuPointerGetAttribute(value: *mut c_void, attribute: c_uint, address: CUdeviceptr);
+            cuGraphicsEGLRegisterImage(resource: *mut *mut c_void, image: *mut c_void, flags: c_uint);
+            cuGraphicsResourceGetMappedEglFrame(
+                frame: *mut EglFrame, resource: *mut c_void, index: c_uint, level: c_uint
+            );
+            cuGraphicsUnregisterResource(resource: *mut c_void);
         }
     };
 }

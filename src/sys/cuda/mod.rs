@@ -7,6 +7,7 @@ mod api;
 mod context;
 mod entry_points;
 mod error;
+mod import;
 mod memory;
 mod module;
 mod owned;
@@ -16,6 +17,7 @@ pub(crate) use api::{Api, installed_driver};
 pub(crate) use context::{Context, Device, Waiting};
 pub(crate) use entry_points::{ACTIVITY_COUNT, CALL_NAMES};
 pub(crate) use error::CallError;
+pub(crate) use import::EglRegistration;
 pub(crate) use memory::{DeviceMemory, MappedMemory};
 pub(crate) use module::{Kernel, Module};
 pub(crate) use stream::{

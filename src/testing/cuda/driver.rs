@@ -27,9 +27,22 @@ impl Script {
 
     /// Does what [`driver`](Self::driver) does, for a driver with only the symbols that `has` accepts.
     pub(crate) fn driver_with(&'static self, has: impl Fn(&str) -> bool + Send + 'static) -> Hooks {
+        self.driver_from(move |name| symbol(name).filter(|_| has(name)))
+    }
+
+    /// Does what [`driver`](Self::driver) does, and takes the calls that it lacks from `library`.
+    pub(crate) fn driver_and(&'static self, library: &'static libloading::Library) -> Hooks {
+        // SAFETY: a symbol is only taken as an address, in a library that stays loaded.
+        self.driver_from(|name| symbol(name).or_else(|| Some(*unsafe { library.get(name) }.ok()?)))
+    }
+
+    fn driver_from(
+        &'static self,
+        find: impl Fn(&str) -> Option<*mut c_void> + Send + 'static,
+    ) -> Hooks {
         let load = move || {
             CURRENT.set(self);
-            Api::resolve(|name| symbol(name).filter(|_| has(name))).map(Some)
+            Api::resolve(find).map(Some)
         };
         Hooks { load_driver: Box::new(load), ..Hooks::default() }
     }

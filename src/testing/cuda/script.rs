@@ -134,6 +134,12 @@ impl Script {
         self.state().job.map(|job| job.input as usize)
     }
 
+    /// Returns how far the last job's second plane lies from its offset.
+    pub(crate) fn plane_shift(&self) -> Option<isize> {
+        let levels = self.state().job?.levels;
+        Some(bytemuck::pod_read_unaligned(&bytemuck::bytes_of(&levels)[..size_of::<isize>()]))
+    }
+
     /// Returns the address of the last job's results.
     pub(crate) fn results(&self) -> Option<usize> {
         self.state().job.map(|job| job.results as usize)
