@@ -81,7 +81,7 @@ pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
 #[doc(inline)]
 pub use run::{MonitorOptions, MonitorRun, Options, Run};
 pub use source::camera::CameraInfo;
-pub use source::{Feeder, Source};
+pub use source::{Feeder, GpuImport, Source};
 pub use timing::Fates;
 pub use tools::selftest;
 #[cfg(feature = "watch")]

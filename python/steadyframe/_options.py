@@ -119,7 +119,11 @@ def as_tensor(name: str, settings: Any) -> Dict[str, Any]:
 def source_of(settings: Dict[str, Any]) -> str:
     name = settings.pop("name", None)
     location = path_of(settings.pop("path"))
-    return ",".join([f"{name}={location}" if name else location, *settings_of(settings)])
+    named = f"{name}={location}" if name else location
+    # A pipeline has commas of its own, so it takes all the rest, and its settings come before it.
+    if location.startswith("gst:"):
+        return ",".join([*settings_of(settings), named])
+    return ",".join([named, *settings_of(settings)])
 
 
 def tensor_of(settings: Dict[str, Any]) -> str:

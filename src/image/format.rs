@@ -72,6 +72,11 @@ impl Plane {
         start..start + self.row_bytes
     }
 
+    /// Returns the bytes from the plane's start to the end of its last row, without that row's padding.
+    pub(crate) fn extent(&self) -> usize {
+        (self.rows - 1) * self.stride + self.row_bytes
+    }
+
     fn end(&self) -> usize {
         self.offset + self.rows * self.stride
     }

@@ -85,11 +85,10 @@ impl<'a> FrameInput<'a> {
         let mut planes = HostPlanes::default();
         for (index, plane) in format.planes().iter().enumerate() {
             let start = (self.address() + plane.offset as u64).wrapping_add_signed(shifts[index]);
-            let length = plane.row(plane.rows - 1).end - plane.offset;
             // SAFETY: the CPU backend's addresses are the host's, and the caller vouches for the
             // frame's format and life, and rules out writers.
             planes.bytes[index] = unsafe {
-                std::slice::from_raw_parts(with_exposed_provenance(start as usize), length)
+                std::slice::from_raw_parts(with_exposed_provenance(start as usize), plane.extent())
             };
             planes.offsets[index] = plane.offset;
         }

@@ -46,7 +46,11 @@ pub(crate) struct Stamps {
     pub(crate) last_gap: [Nanos; 2],
     /// For a pipe, 1 if this frame was due during that gap.
     pub(crate) is_overdue: u64,
-    // The remaining fields come from the `CapturedFrame` of a camera whose frames are decoded.
+    /// An `ExternalFrame` that is read in place of the buffer, or zeros.
+    pub(crate) external: [u64; 3],
+    // The remaining fields are for a frame that a helper thread took from a camera or from GStreamer.
+    /// The `Activity` of that thread between `delivered_at` and `filled_at`.
+    pub(crate) helper_activity: u64,
     pub(crate) sequence: u64,
     pub(crate) readout: Nanos,
     pub(crate) pending_since: Nanos,
@@ -133,7 +137,20 @@ impl Pool {
 
     /// Claims a free buffer for the source to fill.
     pub(crate) fn claim_free(&self) -> Option<Filling<'_>> {
-        self.buffers.iter().find(|buffer| buffer.transition(FREE, FILLING)).map(Filling)
+        let index = self.buffers.iter().position(|buffer| buffer.transition(FREE, FILLING))?;
+        Some(Filling { buffer: &self.buffers[index], index })
+    }
+
+    /// Returns whether nothing uses the buffer with this [`Filling::index`].
+    pub(crate) fn is_free(&self, index: usize) -> bool {
+        self.buffers[index].state.load(SeqCst) == FREE
+    }
+
+    /// Frees every frame that has not been taken.
+    pub(crate) fn discard_ready(&self) {
+        for (index, stamps) in self.ready() {
+            self.buffers[index].transition(READY + stamps.number, FREE);
+        }
     }
 
     /// Reclaims the oldest frame's buffer for the source, provided that a newer frame is complete.
@@ -149,7 +166,7 @@ impl Pool {
             return Err(Shortage { until: overtaken_at });
         }
         self.overtaken_filled_at.fetch_min(oldest.filled_at, SeqCst);
-        Ok(Filling(buffer))
+        Ok(Filling { buffer, index })
     }
 
     /// Takes the newest complete frame whose number is `wanted`, and frees all older frames. Only
@@ -199,22 +216,35 @@ impl Pool {
 }
 
 /// A buffer that only the source may access.
-pub(crate) struct Filling<'a>(&'a Buffer);
+pub(crate) struct Filling<'a> {
+    buffer: &'a Buffer,
+    index: usize,
+}
 
 impl Filling<'_> {
+    /// Returns the buffer's position in its pool.
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Frees the buffer without publishing a frame.
+    pub(crate) fn cancel(self) {
+        self.buffer.state.store(FREE, SeqCst);
+    }
+
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
         // SAFETY: only the holder of this value moves a buffer on from `FILLING`, and no other
         // thread accesses its memory in that state.
-        unsafe { self.0.block.bytes_unchecked_mut() }
+        unsafe { self.buffer.block.bytes_unchecked_mut() }
     }
 
     /// Offers the frame to the frame thread.
     pub(crate) fn publish(self, stamps: Stamps) {
         let values: [u64; STAMP_WORDS] = bytemuck::cast(stamps);
-        for (word, value) in self.0.stamps.iter().zip(values) {
+        for (word, value) in self.buffer.stamps.iter().zip(values) {
             word.store(value, SeqCst);
         }
-        self.0.state.store(READY + stamps.number, SeqCst);
+        self.buffer.state.store(READY + stamps.number, SeqCst);
     }
 }
 

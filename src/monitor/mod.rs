@@ -14,6 +14,7 @@
 pub(crate) mod analyzer;
 mod crash;
 mod failure;
+mod guarded;
 pub(crate) mod limits;
 pub(crate) mod logger;
 mod monitored_source;
@@ -31,6 +32,7 @@ pub(crate) mod watchdog;
 
 pub use crash::CrashNote;
 pub use failure::Failure;
+pub(crate) use guarded::run_guarded;
 pub(crate) use monitored_source::{MonitoredSource, SourceEnd};
 pub use own_loop::{Monitor, MonitorBuilder, MonitoredFrame};
 pub use progress::Progress;

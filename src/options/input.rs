@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::builder::Builder;
 use super::parse;
-use crate::{Flip, Gamma, Matrix, Padding, PixelFormat, Range, Source};
+use crate::{Flip, Gamma, GpuImport, Matrix, Padding, PixelFormat, Range, Source};
 
 /// These options can be given for the whole run, and again for one source.
 #[derive(clap::Args, Clone)]
@@ -49,10 +49,14 @@ pub struct InputOptions {
     /// The camera or the pipe's writer waits for a trigger, so a pause loses no frames
     #[arg(long)]
     pub triggered: bool,
-    /// Fail if the camera's frames would have to be copied
+    /// Fail if the camera's or GStreamer's frames would have to be copied
     #[arg(long)]
     strict_zero_copy: bool,
-    /// Fail when the camera fails, rather than wait for it to come back
+    /// How GStreamer's frames in the GPU's memory are read: cached, which imports each buffer once;
+    /// per-frame; or off, which copies them [default: cached]
+    #[arg(long, value_name = "HOW")]
+    gpu_import: Option<GpuImport>,
+    /// Fail when the camera or the stream fails, rather than wait for it to come back
     #[arg(long)]
     no_reconnect: bool,
     /// Keep only this part of the frame, as in 640x480+320+120
@@ -145,7 +149,10 @@ impl InputOptions {
         if self.no_reconnect {
             source = source.reconnect(false);
         }
-        source.with(self.fps, Source::fps).with(self.readout, Source::readout)
+        source
+            .with(self.gpu_import, Source::gpu_import)
+            .with(self.fps, Source::fps)
+            .with(self.readout, Source::readout)
     }
 
     fn apply_raw_processing(&self, mut source: Source) -> Source {

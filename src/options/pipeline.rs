@@ -18,8 +18,8 @@ use crate::{Backend, Pipeline, Submit};
 /// The options that the command, the config file and the C interface all accept.
 #[derive(clap::Args)]
 pub struct PipelineOptions {
-    /// synthetic, a camera such as /dev/video0, a file, or - for standard input. It can be repeated,
-    /// each with a name and settings of its own: left=/dev/video0,fps=60,deadline=8ms,cpu=2
+    /// synthetic; a camera such as /dev/video0 or csi://0; an rtsp:// URL; a video or another file;
+    /// gst:PIPELINE; or - for standard input. It can be repeated, each with a name and settings of its own: left=/dev/video0,fps=60,deadline=8ms,cpu=2
     #[arg(long = "source", value_name = "SOURCE", help_heading = "Input")]
     #[arg(value_parser = OsStringValueParser::new().try_map(SourceSpec::parse))]
     #[arg(default_value = "synthetic")]

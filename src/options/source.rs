@@ -10,12 +10,14 @@ use std::time::Duration;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
 
+use super::address;
 use super::builder::Builder;
 use super::errors::describe_setting_error;
 use super::input::InputOptions;
 use super::parse;
 use super::support::file_behind;
 use super::tensor::{self, TensorOption};
+use crate::base::secrets::without_passwords;
 use crate::{Pipeline, Source};
 
 /// The most comma-separated pieces that are tried as one file's name.
@@ -25,7 +27,7 @@ const MAX_PATH_PIECES: usize = 64;
 #[derive(Clone)]
 pub struct SourceSpec {
     pub name: Option<String>,
-    /// A file, a device, `-` for standard input, or a keyword such as `synthetic`.
+    /// A file, a device, `-` for standard input, a URL, `gst:PIPELINE`, or a keyword such as `synthetic`.
     pub path: PathBuf,
     /// The source's own settings, which override those of the run.
     pub own: SourceSettings,
@@ -59,14 +61,15 @@ impl SourceSettings {
 }
 
 impl SourceSpec {
-    /// Parses `[NAME=]PATH[,SETTING...]`.
+    /// Parses `[NAME=]PATH[,SETTING...]`, or `[SETTING,...][NAME=]gst:PIPELINE`.
     pub fn parse(text: OsString) -> Result<Self, String> {
         let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b',').collect();
         let (Location { name, path }, settings) = split_location(&pieces);
         let path = parse::path(path)?;
         let flags = flags_for(settings)?;
-        let own =
-            SourceSettings::try_parse_from(flags).map_err(|error| describe_error(&error, &path))?;
+        let own = SourceSettings::try_parse_from(flags)
+            .map_err(|error| without_passwords(&describe_error(&error, &path)))?;
+        address::check(&path)?;
         Ok(Self { name, path, own })
     }
 
@@ -76,7 +79,7 @@ impl SourceSpec {
             Some("synthetic") => Source::synthetic(),
             Some("-") => Source::stdin(),
             _ if is_camera(&self.path) => Source::camera(&self.path),
-            _ => Source::file(&self.path),
+            _ => address::source(&self.path).unwrap_or_else(|| Source::file(&self.path)),
         };
         source.with(self.name.as_ref(), Source::name)
     }
@@ -129,6 +132,11 @@ struct Location {
 }
 
 impl Location {
+    /// Reads `text` as `NAME=PATH` if it has that form, and otherwise as a path.
+    fn of(text: &[u8]) -> Self {
+        Self::named(text).unwrap_or_else(|| Self::unnamed(text))
+    }
+
     fn unnamed(text: &[u8]) -> Self {
         Self { name: None, path: OsStr::from_bytes(text).into() }
     }
@@ -152,7 +160,8 @@ impl Location {
 /// Splits the comma-separated pieces of a `--source` value into its location and its settings.
 ///
 /// A file's name may itself contain a comma or an equals sign, so the longest reading that names an
-/// existing file wins. If no file exists, the location ends at the first comma.
+/// existing file wins. If no file exists, the location ends at the first comma. A pipeline has commas
+/// of its own, so it takes all the rest, and its settings come before it.
 fn split_location<'a>(pieces: &'a [&'a [u8]]) -> (Location, &'a [&'a [u8]]) {
     for count in (1..=pieces.len().min(MAX_PATH_PIECES)).rev() {
         let (head, settings) = pieces.split_at(count);
@@ -165,8 +174,29 @@ fn split_location<'a>(pieces: &'a [&'a [u8]]) -> (Location, &'a [&'a [u8]]) {
             return (named, settings);
         }
     }
-    let location = Location::named(pieces[0]).unwrap_or_else(|| Location::unnamed(pieces[0]));
-    (location, &pieces[1..])
+    let is_pipeline =
+        |piece: &&[u8]| address::is_pipeline(&Location::of(piece.trim_ascii_start()).path);
+    if let Some(start) = pieces.iter().position(is_pipeline) {
+        let (settings, pipeline) = pieces.split_at(start);
+        return (Location::of(pipeline.join(&b',').trim_ascii_start()), settings);
+    }
+    let mut count = 1;
+    if address::is_url(&Location::of(pieces[0]).path) {
+        // A password or a query may have commas, so a URL ends only where a known setting begins.
+        let command = SourceSettings::command();
+        let with_host = pieces.iter().rposition(|piece| piece.contains(&b'@')).unwrap_or(0);
+        let after_host = pieces[with_host + 1..].iter();
+        count = with_host + 1 + after_host.take_while(|piece| !is_setting(&command, piece)).count();
+    }
+    let (location, settings) = pieces.split_at(count);
+    (Location::of(&location.join(&b',')), settings)
+}
+
+/// Returns whether a piece of a `--source` value begins with the key of one of a source's settings.
+fn is_setting(settings: &clap::Command, piece: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(piece);
+    let key = text.split('=').next().unwrap_or_default().trim().trim_start_matches("--");
+    settings.get_arguments().any(|flag| flag.get_long() == Some(key))
 }
 
 /// Turns a source's settings into flags. The settings after `tensor=NAME` belong to that tensor, up
@@ -177,9 +207,8 @@ fn flags_for(settings: &[&[u8]]) -> Result<Vec<OsString>, String> {
     let mut flags: Vec<OsString> = Vec::new();
     for setting in settings {
         let text = String::from_utf8_lossy(setting);
-        let key = text.split('=').next().unwrap_or_default().trim().trim_start_matches("--");
         let is_for_tensor = tensor::split_setting(&text).is_some();
-        let is_for_source = command.get_arguments().any(|flag| flag.get_long() == Some(key));
+        let is_for_source = is_setting(&command, setting);
         if let Some(flag) = flags.last_mut().filter(|flag| is_tensor(flag))
             && (is_for_tensor || !is_for_source)
         {

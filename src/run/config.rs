@@ -11,8 +11,8 @@ use crate::Pipeline;
 use crate::base::error::{Error, Result};
 use crate::options::support::printable;
 use crate::options::{
-    SourceSettings, SourceSpec, check_tensor_name, check_tensor_setting, describe_flag_error,
-    describe_setting_error, is_source_name, parse,
+    SourceSettings, SourceSpec, address, check_tensor_name, check_tensor_setting,
+    describe_flag_error, describe_setting_error, is_source_name, parse,
 };
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
@@ -24,8 +24,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_QUOTED_CHARS: usize = 64;
 const COMMAND_LINE_ONLY: [&str; 2] = ["config", "help"];
 /// These flags take `on` or `off` as a value, so their keys take `true` or `false` too.
-pub(super) const ON_OFF_KEYS: [&str; 5] =
-    ["flip", "exposure", "white-balance", "level-window", "service"];
+pub(super) const ON_OFF_KEYS: [&str; 6] =
+    ["flip", "gpu-import", "exposure", "white-balance", "level-window", "service"];
 /// The keys of a `[[source]]` table that are not flags.
 const SOURCE_KEYS: [&str; 2] = ["name", "path"];
 
@@ -212,7 +212,8 @@ impl ConfigParser<'_> {
 
     fn source_path(&self, setting: &Setting) -> Result<PathBuf> {
         let text = self.scalar(setting.value, setting.offset)?;
-        parse::path(text).map_err(|error| self.error_at(setting.offset, error))
+        let path = parse::path(text).and_then(|path| address::check(&path).map(|()| path));
+        path.map_err(|error| self.error_at(setting.offset, error))
     }
 
     fn source_name(&self, setting: &Setting) -> Result<String> {

@@ -10,6 +10,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `camera/` | V4L2 cameras |
+//! | `gstreamer/` | Pipelines, CSI cameras, RTSP streams and video files |
 //! | `playback/` | A thread that fills capture buffers from a [`FrameReader`], as a camera would |
 //! | `file/` | The reader for Y4M and headerless frames, in a file or a pipe |
 //! | `saved/` | The writer and the reader for frames that `--save` keeps |
@@ -21,8 +22,11 @@ pub(crate) mod camera;
 pub(crate) mod fed;
 mod file;
 mod frame_wait;
+pub(crate) mod gstreamer;
+mod location;
 mod open;
 mod opened;
+mod outage;
 mod playback;
 mod receiver;
 mod saved;
@@ -33,6 +37,7 @@ mod tests;
 pub(crate) use cadence::Rate;
 pub use fed::Feeder;
 pub(crate) use frame_wait::FrameWait;
+pub use location::GpuImport;
 pub(crate) use opened::{Opened, SourceBackend};
 #[cfg(test)]
 pub(crate) use playback::Filler;

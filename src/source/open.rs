@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::camera;
 use super::file::{self, Input};
+use super::gstreamer::{self, OpenContext};
 use super::opened::{Opened, SourceBackend};
 use super::playback::{Scene, Timetable};
 use super::settings::{DEFAULT_FPS, Origin, Source};
@@ -19,14 +20,20 @@ const DEFAULT_SYNTHETIC_SIZE: (u32, u32) = (1280, 720);
 impl Source {
     /// Opens the source, and checks the settings against it. `root` is the folder that holds `sys`,
     /// which is `/` except in tests.
-    pub(crate) fn open(&self, opener: &Opener, root: &Path) -> Result<Opened> {
+    pub(crate) fn open(
+        &self,
+        opener: &Opener,
+        root: &Path,
+        context: OpenContext,
+    ) -> Result<Opened> {
         self.check_camera_settings()?;
         let mut opened = match &self.origin {
             Origin::Synthetic => self.open_synthetic()?,
             Origin::Fed { is_in_place } => self.open_fed(*is_in_place)?,
-            Origin::Path(path) => file::open(self, Input::open(path)?)?,
-            Origin::Stdin => file::open(self, Input::stdin()?)?,
+            Origin::Path(path) => file::open(self, Input::open(path)?, context)?,
+            Origin::Stdin => file::open(self, Input::stdin()?, context)?,
             Origin::Camera(path) => camera::open(self, path, opener, root)?,
+            Origin::Gstreamer(location) => gstreamer::open(self, location.clone(), context)?,
         };
         check_fps(opened.fps)?;
         if let Some(name) = &self.name {
@@ -46,10 +53,12 @@ impl Source {
     /// Refuses a camera's settings for another source, and the reverse.
     fn check_camera_settings(&self) -> Result<()> {
         let is_camera = matches!(self.origin, Origin::Camera(_));
-        let needs_camera = !self.controls.is_empty() || self.readout.is_some() || self.is_mjpeg;
+        let has_stamps = matches!(self.origin, Origin::Gstreamer(_));
+        let has_unused_readout = self.readout.is_some() && !has_stamps;
+        let needs_camera = !self.controls.is_empty() || has_unused_readout || self.is_mjpeg;
         if needs_camera && !is_camera {
             return Err(Error::settings(
-                "--control, --readout and --format mjpeg are for a camera: name one with --source",
+                "--control, --readout and --format mjpeg are for a camera such as /dev/video0: name one with --source",
             ));
         }
         if is_camera && (self.padding.is_some() || self.chroma_stride.is_some()) {

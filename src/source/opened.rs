@@ -2,6 +2,7 @@
 
 use super::cadence::Rate;
 use super::camera;
+use super::gstreamer::Stream;
 use super::playback::{FrameReader, Pace, Timetable};
 use super::settings::{DEFAULT_FPS, Source};
 use crate::base::error::{Error, Result};
@@ -36,6 +37,7 @@ pub(crate) enum SourceBackend {
         timetable: Option<Timetable>,
     },
     Camera(Box<camera::Camera>),
+    Gstreamer(Box<Stream>),
     Fed {
         is_in_place: bool,
     },
@@ -119,6 +121,12 @@ impl Opened {
             (SourceBackend::Fed { .. }, true) => Err(Error::settings(
                 "a source that is fed keeps the program's pace: leave out --unpaced",
             )),
+            (SourceBackend::Gstreamer(stream), true) if stream.info.is_live => {
+                Err(Error::settings(format!(
+                    "{} is live, and keeps its own pace: leave out --unpaced",
+                    self.name
+                )))
+            }
             (_, true) => Ok(Pace::Unpaced),
             (SourceBackend::Filled { timetable: Some(timetable), .. }, _) => {
                 Ok(Pace::Scheduled(timetable.clone()))
@@ -129,9 +137,17 @@ impl Opened {
 
     /// Describes the source for the report. The fields that only its start can show are left empty.
     pub(crate) fn describe(&self, pace: &Pace) -> SourceInfo {
+        let gstreamer = match &self.backend {
+            SourceBackend::Gstreamer(stream) => Some(stream.info.clone()),
+            _ => None,
+        };
         let point = match pace {
             Pace::Scheduled(_) => Timestamp::SCHEDULE,
-            Pace::FreeRunning(_) => Timestamp::LAST_BYTE,
+            Pace::FreeRunning(_) => match &gstreamer {
+                Some(gstreamer) if gstreamer.is_live => Timestamp::PTS,
+                Some(_) => Timestamp::SCHEDULE,
+                None => Timestamp::LAST_BYTE,
+            },
             Pace::Unpaced => Timestamp::DEQUEUE,
         };
         let assumptions = [
@@ -158,6 +174,7 @@ impl Opened {
                 ..Timestamp::default()
             },
             driver: None,
+            gstreamer,
             packed: false,
             slow_rate: None,
             early_silence_us: None,

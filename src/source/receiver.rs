@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::fed::Feeder;
 use super::frame_wait::FrameWait;
 use crate::base::error::Error;
+use crate::base::span::Activity;
 use crate::base::time::Nanos;
 use crate::image::RawSettings;
 use crate::memory::{FrameInput, HostBlock};
@@ -36,8 +37,10 @@ pub(crate) struct CapturedFrame {
     pub(crate) is_free_running: bool,
     /// The frame was due in a gap, and so is late whatever its latency.
     pub(crate) is_overdue: bool,
-    /// When the frame had been decoded. Zero if it needed no decoding.
+    /// When a helper thread had decoded the frame, or taken it from GStreamer. Zero if none did.
     pub(crate) decoded_at: Nanos,
+    /// Which of those the helper did.
+    pub(crate) decoding: Activity,
     /// When the frame thread took the frame.
     pub(crate) dequeued_at: Nanos,
     /// The raw settings that the frame was saved with, if any.

@@ -4,6 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::location::{GpuImport, Location};
 use super::saved;
 use crate::base::error::{Error, Result};
 use crate::image::{
@@ -37,6 +38,7 @@ pub struct Source {
     pub(super) readout: Option<Duration>,
     pub(super) is_triggered: bool,
     pub(super) is_strictly_zero_copy: bool,
+    pub(super) gpu_import: GpuImport,
     pub(super) fails_on_outage: bool,
     /// The left edge, the top edge, the width and the height.
     pub(super) crop: Option<[u32; 4]>,
@@ -62,6 +64,7 @@ pub(super) enum Origin {
     Path(PathBuf),
     Stdin,
     Camera(PathBuf),
+    Gstreamer(Location),
     Fed {
         is_in_place: bool,
     },
@@ -73,7 +76,8 @@ impl Source {
         Self::default()
     }
 
-    /// A Y4M or raw file, or saved frames, played on a camera's schedule. A named pipe sets its own pace.
+    /// A Y4M or raw file, saved frames, or a video such as an MP4, played on a camera's schedule. A
+    /// video needs GStreamer. A named pipe sets its own pace.
     pub fn file(path: impl Into<PathBuf>) -> Self {
         Self { origin: Origin::Path(path.into()), ..Self::default() }
     }
@@ -88,6 +92,24 @@ impl Source {
     /// that reaches 30 fps. A setting that the driver would swap for another is an error.
     pub fn camera(path: impl Into<PathBuf>) -> Self {
         Self { origin: Origin::Camera(path.into()), ..Self::default() }
+    }
+
+    /// A GStreamer pipeline, as `gst-launch-1.0` takes it. It ends in raw video, with an `appsink` or
+    /// with no sink. A live pipeline's frames are timed from their stamps, and any other is played
+    /// like a file.
+    pub fn gstreamer(pipeline: impl Into<String>) -> Self {
+        Self { origin: Origin::Gstreamer(Location::Launch(pipeline.into())), ..Self::default() }
+    }
+
+    /// A Jetson's CSI camera, through Argus and the image processor: 1920×1080 at 30 fps, unless told
+    /// otherwise. Sensors are counted from 0. This has never run on a Jetson.
+    pub fn csi(sensor: u32) -> Self {
+        Self { origin: Origin::Gstreamer(Location::Csi(sensor)), ..Self::default() }
+    }
+
+    /// A network camera, through GStreamer. No message or report has the URL's password.
+    pub fn rtsp(url: impl Into<String>) -> Self {
+        Self { origin: Origin::Gstreamer(Location::Rtsp(url.into())), ..Self::default() }
     }
 
     /// Frames that the program has in host memory, each copied once: see [`Feeder`](crate::Feeder). It
@@ -137,12 +159,17 @@ impl Source {
         Self { is_triggered, ..self }
     }
 
-    /// Makes it an error if a camera's frames can only be had with a copy.
+    /// Makes it an error if a camera's or GStreamer's frames can only be had with a copy.
     pub fn strict_zero_copy(self, is_strictly_zero_copy: bool) -> Self {
         Self { is_strictly_zero_copy, ..self }
     }
 
-    /// Sets whether a camera that fails is waited for and opened again. By default it is.
+    /// Sets how GStreamer's frames are read if they are in the GPU's memory.
+    pub fn gpu_import(self, gpu_import: GpuImport) -> Self {
+        Self { gpu_import, ..self }
+    }
+
+    /// Sets whether a camera or a live stream that fails is waited for and opened again. By default it is.
     pub fn reconnect(self, reconnect: bool) -> Self {
         Self { fails_on_outage: !reconnect, ..self }
     }
@@ -318,6 +345,7 @@ impl Source {
             (Origin::Camera(this), Origin::Camera(that)) => {
                 canonical_path(this) == canonical_path(that)
             }
+            (Origin::Gstreamer(this @ Location::Csi(_)), Origin::Gstreamer(that)) => this == that,
             (Origin::Path(this), Origin::Path(that)) => {
                 this.exists() && !this.is_file() && canonical_path(this) == canonical_path(that)
             }

@@ -1,4 +1,4 @@
-//! Safe wrappers around everything foreign: Linux, V4L2, and NVIDIA's libraries.
+//! Safe wrappers around everything foreign: Linux, V4L2, GStreamer, and NVIDIA's libraries.
 //!
 //! Linux is called through `rustix`. A wrapper uses `libc` where `rustix` has no safe form of the
 //! call, or else says why it does.
@@ -11,8 +11,10 @@ pub(crate) mod cupti;
 pub(crate) mod event_count;
 pub(crate) mod fence;
 mod futex;
+pub(crate) mod gstreamer;
 pub(crate) mod io;
 pub(crate) mod kthreads;
+pub(crate) mod nvmm;
 pub(crate) mod nvrtc;
 pub(crate) mod paging;
 pub(crate) mod sched;
@@ -30,9 +32,14 @@ pub(crate) fn activity_names() -> Vec<&'static str> {
     [&Activity::NAMES[..], cuda::CALL_NAMES, &v4l2::ACTIVITY_NAMES, &LAST_ACTIVITY_NAMES].concat()
 }
 
-/// The names of the four activities below, whose numbers follow those of the drivers' calls.
-const LAST_ACTIVITY_NAMES: [&str; 4] =
-    ["cuGraphLaunch(arming)", "cuStreamSynchronize(arming)", "enqueue", "sampling the frame"];
+/// The names of the five activities below, whose numbers follow those of the drivers' calls.
+const LAST_ACTIVITY_NAMES: [&str; 5] = [
+    "cuGraphLaunch(arming)",
+    "cuStreamSynchronize(arming)",
+    "enqueue",
+    "sampling the frame",
+    "taking it from GStreamer",
+];
 
 /// The part of an arming that was still under way when the frame had come.
 pub(crate) const ARMING: Activity =
@@ -43,3 +50,5 @@ pub(crate) const DISARMING: Activity = Activity(ARMING.0 + 1);
 pub(crate) const ENQUEUE: Activity = Activity(ARMING.0 + 2);
 /// Reading a raw frame's words, to find its shift or its levels before it is processed.
 pub(crate) const SAMPLING: Activity = Activity(ARMING.0 + 3);
+/// Copying a buffer of GStreamer's, or importing it, on the puller's thread.
+pub(crate) const TAKING: Activity = Activity(ARMING.0 + 4);

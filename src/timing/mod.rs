@@ -54,7 +54,8 @@ pub(crate) use record::{Gap, Outcome, Record, SHORTEST_GAP};
 pub(crate) use roles::{Names, Role};
 pub(crate) use shared_counters::SharedCounters;
 pub(crate) use source_info::{
-    Assumption, Mapping, Published, RawInfo, SlowRate, SourceInfo, SourceKind, Timestamp,
+    Assumption, GstreamerInfo, Mapping, Published, RawInfo, SlowRate, SourceInfo, SourceKind,
+    Timestamp,
 };
 pub(crate) use span_usage::SpanUsage;
 pub(crate) use statistics::{Overlap, Statistics};

@@ -14,7 +14,7 @@ pub(crate) enum Role {
     Synchronize,
     /// Any other call into CUDA, V4L2 or the host code of a custom branch.
     OtherCall,
-    /// Time on the decoder's thread, rather than on the frame thread.
+    /// Time on the decoder's or the puller's thread, rather than on the frame thread.
     Decoding,
 }
 
@@ -27,7 +27,7 @@ impl Role {
             Self::Synchronize
         } else if is_driver_call || name == "enqueue" {
             Self::OtherCall
-        } else if name == "decoding" {
+        } else if name == "decoding" || name == "taking it from GStreamer" {
             Self::Decoding
         } else {
             Self::Ours

@@ -25,6 +25,9 @@ pub(crate) struct SourceInfo {
     /// The name of a camera's V4L2 driver. `None` for other sources.
     #[serde(default)]
     pub(crate) driver: Option<String>,
+    /// `None` unless GStreamer supplies the frames.
+    #[serde(default)]
+    pub(crate) gstreamer: Option<GstreamerInfo>,
     /// Whether the camera delivers packed samples, which are unpacked into the words of `format`.
     #[serde(default)]
     pub(crate) packed: bool,
@@ -80,6 +83,11 @@ impl SourceInfo {
         }
     }
 
+    /// Returns whether the frames come from a live GStreamer pipeline.
+    pub(crate) fn is_live_stream(&self) -> bool {
+        self.gstreamer.as_ref().is_some_and(|gstreamer| gstreamer.is_live)
+    }
+
     /// Returns whether the setting was assumed, or `None` if the recording does not say.
     pub(crate) fn is_assumed(&self, setting: Assumption) -> Option<bool> {
         self.assumed.as_ref().map(|assumed| assumed.contains(&setting))
@@ -94,6 +102,7 @@ pub(crate) enum SourceKind {
     Pipe,
     Camera,
     Fed,
+    Gstreamer,
     /// A user's own loop, which has no source of ours.
     Monitor,
 }
@@ -105,6 +114,23 @@ pub(crate) enum Assumption {
     Matrix,
     Range,
     Fps,
+}
+
+/// The pipeline that supplies a source's frames.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct GstreamerInfo {
+    pub(crate) version: String,
+    /// The pipeline's text, with the elements that were added to it, and without any password.
+    pub(crate) pipeline: String,
+    #[serde(rename = "live")]
+    pub(crate) is_live: bool,
+    pub(crate) decoder: Option<String>,
+    /// The steps that were added because the frames could not be read, each with its reason.
+    pub(crate) conversions: Vec<String>,
+    /// What the stamp of a live frame marks.
+    pub(crate) stamp: Option<String>,
+    /// Whether the pipeline has elements that may make CUDA calls of their own.
+    pub(crate) uses_cuda: bool,
 }
 
 /// The service under which the results are published to other processes.
@@ -171,6 +197,8 @@ impl Timestamp {
     pub(crate) const END_OF_FRAME: &str = "end_of_frame";
     /// When the camera's driver armed the buffer, which says nothing about when its frame came.
     pub(crate) const ARMING: &str = "arming";
+    /// The stamp of a live GStreamer buffer. [`GstreamerInfo::stamp`] says what that marks.
+    pub(crate) const PTS: &str = "pts";
     /// When the frame thread took the frame.
     pub(crate) const DEQUEUE: &str = "dequeue";
     /// When a monitored loop that has a rate began the frame, or says that it captured it.

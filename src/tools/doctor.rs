@@ -3,15 +3,17 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::backend::{Backend, Wait, open_gpu};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board;
-use crate::monitor::watchdog::{self, Hang, WatchedThread};
+use crate::monitor::run_guarded;
+use crate::monitor::watchdog::WatchedThread;
 use crate::report::checkup::{self, Finding, Status};
+use crate::source::gstreamer::package_of;
 use crate::sys::cuda::Api;
+use crate::sys::gstreamer;
 use crate::timing::{Board, Machine};
 
 /// The longest that one CUDA call may take while the GPU is opened.
@@ -31,7 +33,7 @@ impl Checkup {
     /// # Errors
     /// Fails only if the CUDA driver hangs. A driver that returns an error becomes a finding.
     pub fn of(root: &Path) -> Result<Self> {
-        Self::with_gpu(root, describe_gpu)
+        Self::with_gpu(root, || run_guarded("doctor", HANG_LIMIT, open_and_describe_gpu))
     }
 
     /// Does what [`of`](Self::of) does, with `open` to open the GPU and describe it.
@@ -50,6 +52,7 @@ impl Checkup {
             findings.push(checkup::service_realtime(board::service_has_realtime_budget(root)));
         }
         findings.push(checkup::cupti(crate::sys::cupti::probe()));
+        findings.push(check_gstreamer(board.is_jetson));
         Ok(Self { findings, machine, board })
     }
 
@@ -74,26 +77,18 @@ impl Checkup {
     }
 }
 
-/// Opens the GPU and returns its description. This happens on a thread that the watchdog guards, so
-/// a driver that hangs gives an error.
-fn describe_gpu() -> Result<String> {
-    let watched = Arc::<WatchedThread>::default();
-    // Either the opening thread or the watchdog sends the result.
-    let (sender, receiver) = crossbeam_channel::unbounded();
-    let open = {
-        let watched = watched.clone();
-        let sender = sender.clone();
-        move || {
-            let _ = sender.send(open_and_describe_gpu(&watched));
-        }
-    };
-    let on_hang = move |hang: &Hang| {
-        let _ = sender.send(Err(hang.error.clone()));
-    };
-    watchdog::spawn_watched("doctor", watched, HANG_LIMIT, open, on_hang)?;
-    receiver
-        .recv()
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::System, "opening the GPU panicked")))
+/// Looks for GStreamer, and for the elements that each kind of source needs.
+fn check_gstreamer(is_jetson: bool) -> Finding {
+    const EVERYWHERE: [&str; 7] =
+        ["appsink", "videoconvert", "decodebin", "qtdemux", "rtspsrc", "h264parse", "avdec_h264"];
+    const ON_A_JETSON: [&str; 3] = ["nvarguscamerasrc", "nvvidconv", "nvv4l2decoder"];
+    let needed = EVERYWHERE.iter().chain(if is_jetson { &ON_A_JETSON[..] } else { &[] });
+    let missing = needed.filter(|element| !gstreamer::has_element(element));
+    let missing = missing.map(|&element| (element, package_of(element).unwrap_or_default()));
+    checkup::gstreamer(
+        gstreamer::version().map_err(|error| error.to_string()),
+        &Vec::from_iter(missing),
+    )
 }
 
 fn open_and_describe_gpu(watched: &WatchedThread) -> Result<String> {

@@ -74,10 +74,15 @@ pub(super) fn late(case: &Case, delay: Delay) -> Option<Evidence> {
     (delay.activity() == Activity::SOURCE).then(|| delivered_late(case, delay, delay.span.took))
 }
 
-/// The time went in decoding the frame.
+/// The time went in decoding the frame, or in taking it from GStreamer.
 pub(super) fn slow_decoding(case: &Case, delay: Delay) -> Option<Evidence> {
     let is_decoding = case.roles.role(delay.activity()) == Role::Decoding;
-    is_decoding.then_some(Evidence::SlowDecoding { by_us: micros(delay.excess) })
+    if !is_decoding {
+        return None;
+    }
+    // For GStreamer, the thread that delivers the frames is also the one that copies them.
+    let starved = starved_driver(case, delay).filter(|_| case.info.source.gstreamer.is_some());
+    Some(starved.unwrap_or(Evidence::SlowDecoding { by_us: micros(delay.excess) }))
 }
 
 /// Returns the evidence for a frame that was delivered late. The source is at fault, unless the

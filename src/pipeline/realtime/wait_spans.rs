@@ -5,7 +5,7 @@ use crate::backend::ArmingTimes;
 use crate::base::span::{Activity, Spans};
 use crate::base::time::Nanos;
 use crate::source::CapturedFrame;
-use crate::sys::{self, v4l2};
+use crate::sys;
 
 /// Splits the time between the oldest pending frame and the dequeue into spans: the source,
 /// decoding, the previous frame, arming and waking up.
@@ -45,7 +45,7 @@ fn add_delivery(spans: &mut Spans, captured: &CapturedFrame) -> Nanos {
         let delivered_at = delivered_at.clamp(start, dequeued_at);
         let decoded_at = decoded_at.clamp(start, dequeued_at);
         spans.add(Activity::SOURCE.into(), start, delivered_at);
-        spans.add(v4l2::DECODING.into(), delivered_at, decoded_at);
+        spans.add(captured.decoding.into(), delivered_at, decoded_at);
         decoded_at
     } else if captured.is_free_running && delivered_at > start {
         let delivered_at = delivered_at.min(dequeued_at);

@@ -39,6 +39,8 @@ impl Budget {
         let capture_pool = Pool::BUFFERS * frame_bytes;
         let source_buffers = match kind {
             SourceKind::Camera => camera::BUFFERS as usize * frame_bytes,
+            // A decoder keeps more frames than this, but how many is not known.
+            SourceKind::Gstreamer => 2 * frame_bytes,
             SourceKind::Fed => frame_bytes,
             SourceKind::Synthetic => Scene::bytes(&layout.frame),
             SourceKind::File | SourceKind::Pipe | SourceKind::Monitor => 0,

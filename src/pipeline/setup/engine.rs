@@ -10,6 +10,7 @@ use crate::backend::custom::Built;
 use crate::backend::{Backend, Engine, Submit, open_gpu};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::memory::{Pool, Slots};
+use crate::monitor::run_guarded;
 use crate::pipeline::realtime::WarmUpRun;
 use crate::pipeline::settings::Settings;
 use crate::plan::Layout;
@@ -29,6 +30,23 @@ pub(super) fn open_backend(
         }
         None => open_gpu(settings.backend, settings.wait, load_driver),
     }
+}
+
+/// Opens the GPU before the frame thread exists, for a source whose format depends on what the GPU
+/// can import. It is kept in `already_open`, for [`open_backend`].
+pub(super) fn open_backend_early(
+    settings: &Settings,
+    already_open: &mut Option<Arc<Context>>,
+    load_driver: &mut LoadDriver,
+) -> Result<Option<Arc<Context>>> {
+    if already_open.is_none() {
+        // If this finds no driver, a second look would find none either.
+        let load_driver = std::mem::replace(load_driver, Box::new(|| Ok(None)));
+        let Settings { backend, wait, hang_limit, .. } = *settings;
+        *already_open =
+            run_guarded("open-gpu", hang_limit, move |_| open_gpu(backend, wait, load_driver))?;
+    }
+    Ok(already_open.clone())
 }
 
 /// Compiles the custom branches, adds their output regions to `layout`, and marks the early ones.
@@ -117,7 +135,15 @@ fn create_on_gpu(
     }
     // The driver loads a kernel at its first launch, which it cannot do during a graph's capture.
     warm_up.round(&mut engine)?;
-    let choice = submit::choose(settings, request.is_one_of_several, gpu, &mut engine, warm_up)?;
+    let neighbours = submit::Neighbours {
+        is_one_of_several: request.is_one_of_several,
+        source_uses_cuda: info
+            .source
+            .gstreamer
+            .as_ref()
+            .is_some_and(|gstreamer| gstreamer.uses_cuda),
+    };
+    let choice = submit::choose(settings, neighbours, gpu, &mut engine, warm_up)?;
 
     choice.describe(info);
     info.backend = Backend::Cuda.to_string();

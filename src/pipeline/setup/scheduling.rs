@@ -7,7 +7,7 @@ use crate::pipeline::realtime::DeadlineTracker;
 use crate::pipeline::settings::Settings;
 use crate::source::FrameWait;
 use crate::sys::sched::{self, LockedMappings};
-use crate::timing::{RunInfo, Scheduling, Timestamp};
+use crate::timing::{Assumption, RunInfo, Scheduling, Timestamp};
 
 /// Applies the settings to the calling thread, and returns what the system granted. Each refusal
 /// is added to `warnings`.
@@ -61,7 +61,11 @@ pub(super) fn deadline_tracker(
     }
     // A pipe's frames come whenever its writer sends them, so the next one cannot be predicted.
     let is_pipe = info.source.timestamp.point == Timestamp::LAST_BYTE;
-    let has_steady_rate = settings.source.keeps_a_rate() && !is_pipe;
+    // Nor can that of a video file or of a stream without a rate, whose stamps may be uneven.
+    let has_live_rate =
+        info.source.is_live_stream() && info.source.is_assumed(Assumption::Fps) == Some(false);
+    let may_be_uneven = is_pipe || (info.source.gstreamer.is_some() && !has_live_rate);
+    let has_steady_rate = settings.source.keeps_a_rate() && !may_be_uneven;
     let period = info.period().filter(|_| has_steady_rate);
     Some(Arc::new(DeadlineTracker::new(info.deadline, period)))
 }

@@ -2,12 +2,13 @@
 
 use super::budget::Budget;
 use super::hooks::Hooks;
-use super::run_info;
+use super::{engine, run_info};
 use crate::base::error::{Error, Result};
 use crate::base::printable::printable;
 use crate::base::time;
 use crate::pipeline::settings::Settings;
 use crate::plan::{Branch, Layout};
+use crate::source::gstreamer::OpenContext;
 use crate::source::{Opened, Pace, SaveQueue, Saver};
 use crate::timing::RunInfo;
 
@@ -36,9 +37,12 @@ pub(super) fn open_and_plan(
     hooks.resize_with(sources.len(), Hooks::default);
     let are_several = sources.len() > 1;
     let mut opened = Vec::new();
-    for (settings, hooks) in sources.iter().zip(&hooks) {
+    for (settings, hooks) in sources.iter().zip(&mut hooks) {
         let label = settings.source.given_name().filter(|_| are_several);
-        let source = settings.source.open(&hooks.open_camera, &hooks.root);
+        let Hooks { gpu, load_driver, open_camera, root, .. } = hooks;
+        let open_gpu = &mut || engine::open_backend_early(settings, gpu, load_driver);
+        let context = OpenContext { open_gpu, are_frames_saved: settings.saved_to.is_some() };
+        let source = settings.source.open(open_camera, root, context);
         opened.push(source.map_err(|error| with_label(error, label))?);
     }
     make_names_unique(&mut opened);

@@ -46,6 +46,7 @@ pub(super) fn start(
             let camera = camera.realtime(settings.is_realtime);
             camera.start(allocator, pool, rate, settings.frames, raw.as_mut(), info)?
         }
+        SourceBackend::Gstreamer(stream) => stream.start(pool, request.pace, settings.frames, info),
         SourceBackend::Fed { is_in_place } => {
             fed::start(allocator, frame, is_in_place, rate, settings.frames, info)?
         }

@@ -10,6 +10,13 @@ use crate::timing::RunInfo;
 
 const AS_ASKED: &str = "as asked";
 
+/// What else in this run uses the GPU.
+#[derive(Clone, Copy)]
+pub(super) struct Neighbours {
+    pub(super) is_one_of_several: bool,
+    pub(super) source_uses_cuda: bool,
+}
+
 /// The mode that an engine has been put in.
 pub(super) struct Choice {
     submit: Submit,
@@ -38,7 +45,7 @@ impl Choice {
 /// allow. Fails if the settings insist on a mode that the driver cannot do.
 pub(super) fn choose(
     settings: &Settings,
-    is_one_of_several: bool,
+    neighbours: Neighbours,
     gpu: &Context,
     engine: &mut CudaEngine,
     warm_up: &mut WarmUpRun,
@@ -58,19 +65,19 @@ pub(super) fn choose(
     } else {
         engine.capture_graph()?;
         warm_up.probe_visibility(engine)?;
-        graph_or_armed(settings, is_one_of_several, engine)?
+        graph_or_armed(settings, neighbours, engine)?
     };
     if engine.needs_synchronize() {
         reason += "; with a synchronize, as this GPU did not show its results without one";
     }
     let needs_streams = settings.has_cuda_branch() || missing_call.is_some();
-    Ok(Choice { submit, reason, needs_streams, is_one_of_several })
+    Ok(Choice { submit, reason, needs_streams, is_one_of_several: neighbours.is_one_of_several })
 }
 
 /// Chooses between the two modes that replay the captured graph, and returns the reason too.
 fn graph_or_armed(
     settings: &Settings,
-    is_one_of_several: bool,
+    neighbours: Neighbours,
     engine: &mut CudaEngine,
 ) -> Result<(Submit, String)> {
     let graph_because = |reason: &str| Ok((Submit::Graph, format!("one call a frame; {reason}")));
@@ -79,7 +86,10 @@ fn graph_or_armed(
         Submit::Auto if !settings.has_exclusive_gpu => {
             return graph_because("safe beside other CUDA code");
         }
-        Submit::Auto if is_one_of_several => {
+        Submit::Auto if neighbours.source_uses_cuda => {
+            return graph_because("a gate could hold up GStreamer's own CUDA calls");
+        }
+        Submit::Auto if neighbours.is_one_of_several => {
             return graph_because("one source's gate could hold up another");
         }
         Submit::Auto if settings.is_unpaced => {

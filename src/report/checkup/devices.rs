@@ -1,4 +1,4 @@
-//! The findings on access to devices: the GPU's other users, and the cameras.
+//! The findings on access to devices: the GPU's other users, the cameras, and GStreamer.
 
 use super::finding::{DOCTOR_AS_ROOT, Finding, Reading, Status};
 use crate::timing::{Board, Process};
@@ -56,6 +56,26 @@ pub(super) fn cameras(board: &Board) -> Finding {
         _ => "sudo dmesg | grep -i -e video -e camera",
     };
     Finding::new("cameras", reading, effect, fix)
+}
+
+/// `version` is GStreamer's, or why there is none. `missing` has each absent element and its package.
+pub(crate) fn gstreamer(version: Result<String, String>, missing: &[(&str, &str)]) -> Finding {
+    let (elements, mut packages): (Vec<_>, Vec<_>) = missing.iter().copied().unzip();
+    packages.dedup();
+    let reading = match version {
+        Err(reason) => Reading::new(Status::Warning, format!("none: {reason}")),
+        Ok(version) if missing.is_empty() => Reading::new(Status::Fine, version),
+        Ok(version) => {
+            Reading::new(Status::Warning, format!("{version}, without {}", elements.join(", ")))
+        }
+    };
+    let effect = "Video files, csi:// and rtsp:// need it; other sources do not";
+    Finding::new(
+        "gstreamer",
+        Some(reading),
+        effect,
+        format!("sudo apt install {}", packages.join(" ")),
+    )
 }
 
 /// Joins the first few names with commas, and counts the rest.

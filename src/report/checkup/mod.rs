@@ -9,6 +9,7 @@ mod finding;
 mod platform;
 mod rights;
 
+pub(crate) use devices::gstreamer;
 pub(crate) use driver::cupti;
 pub(crate) use finding::{Finding, Status};
 pub(crate) use rights::service_realtime;

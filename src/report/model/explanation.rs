@@ -70,6 +70,9 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::NoFreeSlot { slots } => format!(
             "none of the {slots} slots was free of results that the consumer holds or is to get"
         ),
+        Evidence::DeliveredLate { late_by_us } if info.source.is_live_stream() => {
+            format!("the frame was in GStreamer for {} after its stamp", Micros(late_by_us))
+        }
         Evidence::DeliveredLate { late_by_us } => {
             format!("{} delivered {} after the frame was due", info.source.name, Micros(late_by_us))
         }
@@ -86,8 +89,20 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::DriverRunQueue { waited_us } if info.source.kind() == SourceKind::Pipe => {
             format!("the thread that reads the pipe spent {} on the run queue", Micros(waited_us))
         }
+        Evidence::DriverRunQueue { waited_us } if info.source.gstreamer.is_some() => {
+            format!(
+                "the thread that pulls from GStreamer spent {} on the run queue",
+                Micros(waited_us)
+            )
+        }
         Evidence::DriverRunQueue { waited_us } => {
             format!("a thread of the camera's driver spent {} on the run queue", Micros(waited_us))
+        }
+        Evidence::SlowDecoding { by_us } if info.source.gstreamer.is_some() => {
+            format!(
+                "{} in copying or importing GStreamer's buffer",
+                time_beyond_usual(blame, by_us)
+            )
         }
         Evidence::SlowDecoding { by_us } if blame.is_steady => {
             format!("decoding {encoding} takes {} of the frame", Micros(by_us))

@@ -16,6 +16,9 @@ pub(super) fn unmeasured(info: &RunInfo, start_up_pause: Option<Nanos>) -> Vec<S
                 .into(),
         );
     }
+    if let Some(stamp) = source.gstreamer.as_ref().and_then(|gstreamer| gstreamer.stamp.as_ref()) {
+        notes.push(format!("a frame is timed from its stamp, which is {stamp}"));
+    }
     // A triggered source may pause at any time, so the notes on gaps do not apply to it.
     if source.triggered {
         return notes;

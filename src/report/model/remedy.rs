@@ -18,6 +18,7 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
     use Evidence::*;
     let is_waking = blame.key().activity == Activity::WAKING;
     let is_other_than_jetson = info.board.as_ref().is_some_and(|board| !board.is_jetson);
+    let is_gstreamer = info.source.kind() == SourceKind::Gstreamer;
     if info.is_own_loop()
         && let Some(text) = for_an_own_loop(blame)
     {
@@ -53,8 +54,10 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
             for_a_late_source(evidence, info)
         }
         Damaged { .. } if info.source.kind() == SourceKind::Camera => CHECK_THE_CAMERA,
+        Damaged { .. } if info.source.is_live_stream() => "Check the camera's cable or its network",
+        Damaged { .. } if is_gstreamer => "Play a copy of the video that is not damaged",
         Damaged { .. } => "Let the program that writes the frames finish its last one",
-        DriverRunQueue { .. } if info.source.kind() == SourceKind::Pipe => {
+        DriverRunQueue { .. } if info.source.kind() == SourceKind::Pipe || is_gstreamer => {
             "Free a CPU for that thread: look for what keeps all of them busy"
         }
         DriverRunQueue { .. } if info.scheduling.realtime_asked => {
@@ -63,6 +66,9 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
         }
         DriverRunQueue { .. } => {
             "Try --realtime as root or with CAP_SYS_NICE, which raises the driver's threads too"
+        }
+        SlowDecoding { .. } if is_gstreamer => {
+            "Have the pipeline deliver smaller frames, or frames in the GPU's memory"
         }
         SlowDecoding { .. } if info.source.packed => {
             "Free a CPU for the decoder, or choose a smaller mode"
@@ -181,6 +187,15 @@ fn for_a_late_source(evidence: Evidence, info: &RunInfo) -> &'static str {
         SourceKind::Camera => CHECK_THE_CAMERA,
         SourceKind::Synthetic => "Free a CPU for the thread that draws the scene, or lower --fps",
         SourceKind::File => "Play the file from a faster disk, or from /dev/shm",
+        SourceKind::Gstreamer if !info.source.is_live_stream() => {
+            "Free a CPU for GStreamer, which decodes or draws too slowly, or lower --fps"
+        }
+        SourceKind::Gstreamer if is_only_late => {
+            "Look for a queue or a slow element in the pipeline, or free a CPU for its threads"
+        }
+        SourceKind::Gstreamer => {
+            "Check the camera and its network, and look for an element that drops or blocks frames"
+        }
         SourceKind::Monitor => "Find what holds the loop up",
         SourceKind::Fed if is_only_late => "Feed each frame sooner after its capture",
         SourceKind::Fed => {
@@ -263,9 +278,10 @@ fn for_a_slow_stage(blame: &Blame, info: &RunInfo) -> String {
             let less_input = match info.source.kind() {
                 SourceKind::Camera => "a smaller or slower mode that `steadyframe cameras` lists",
                 SourceKind::Synthetic | SourceKind::File => "a lower --fps",
-                SourceKind::Pipe | SourceKind::Fed | SourceKind::Monitor => {
-                    "smaller or fewer frames from their producer"
-                }
+                SourceKind::Pipe
+                | SourceKind::Fed
+                | SourceKind::Gstreamer
+                | SourceKind::Monitor => "smaller or fewer frames from their producer",
             };
             let fewer_branches = if has_several_branches { ", fewer --branches" } else { "" };
             format!("Try a smaller picture with --crop{fewer_branches}, or {less_input}")

@@ -8,8 +8,8 @@ use crate::image::{Flip, PixelFormat, View};
 use crate::plan::Branch;
 use crate::report::model::Summary;
 use crate::timing::{
-    Assumption, Machine, Published, RawInfo, RunInfo, Scheduling, SourceInfo, SourceKind,
-    TensorInfo, Timestamp, WarmUp,
+    Assumption, GstreamerInfo, Machine, Published, RawInfo, RunInfo, Scheduling, SourceInfo,
+    SourceKind, TensorInfo, Timestamp, WarmUp,
 };
 
 /// Writes the plan of each source, with a blank line between them.
@@ -37,6 +37,9 @@ pub(super) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     }
     let source = &info.source;
     write_source(f, info)?;
+    if let Some(gstreamer) = &source.gstreamer {
+        write_gstreamer(f, gstreamer)?;
+    }
     write_colour(f, source)?;
     if let Some(lens) = &source.lens {
         write_line(f, "lens", format!("undistorted, by the {} model", lens.model))?;
@@ -83,7 +86,10 @@ fn write_source(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
         | Timestamp::START_OF_FRAME
         | Timestamp::END_OF_FRAME
         | Timestamp::ARMING => format!("at {} fps", (fps * 1e3).round() / 1e3),
-        Timestamp::LAST_BYTE => "at its own pace".into(),
+        Timestamp::PTS if info.source.is_assumed(Assumption::Fps) == Some(false) => {
+            format!("live at {} fps", (fps * 1e3).round() / 1e3)
+        }
+        Timestamp::LAST_BYTE | Timestamp::PTS => "at its own pace".into(),
         _ => "unpaced".into(),
     };
     let deadline = Micros::of(info.deadline);
@@ -92,6 +98,17 @@ fn write_source(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
         "source",
         format!("{name}: {width}x{height} {format} {pace}, deadline {deadline}"),
     )
+}
+
+fn write_gstreamer(f: &mut Formatter, gstreamer: &GstreamerInfo) -> fmt::Result {
+    let mut text = format!("{}: {}", gstreamer.version, gstreamer.pipeline);
+    if let Some(decoder) = &gstreamer.decoder {
+        text += &format!("\ndecoded by {decoder}");
+    }
+    for conversion in &gstreamer.conversions {
+        text += &format!("\nconverted {conversion}");
+    }
+    write_line(f, "gstreamer", text)
 }
 
 fn write_own_loop(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
@@ -173,6 +190,12 @@ fn write_capture(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     let copied = info.copied_bytes_per_frame;
     let text = match (source.kind(), &source.driver) {
         (SourceKind::Fed, _) => format!("{copied} bytes a frame, which the program feeds"),
+        (SourceKind::Gstreamer, _) if copied > 0 => {
+            format!("{copied} bytes a frame, out of GStreamer's buffer")
+        }
+        (SourceKind::Gstreamer, _) => {
+            format!("0 bytes a frame, read in place ({})", source.capture_route)
+        }
         // Release 1 recorded the copy out of a pipe as zero bytes.
         (SourceKind::Pipe, _) if copied == 0 => "one a frame, out of the pipe".into(),
         (SourceKind::Pipe, _) => format!("{copied} bytes a frame, out of the pipe"),

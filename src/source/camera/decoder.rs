@@ -18,6 +18,7 @@ use crate::source::{
     CapturedFrame, FrameReceiver, FrameWait, HelperThread, Pace, Playback, Rate, SourceControl,
     Started,
 };
+use crate::sys::v4l2;
 use crate::timing::{Observed, SourceCounts};
 
 /// Puts a decoder between the `camera` and the frame thread.
@@ -58,6 +59,7 @@ impl Decoder {
                 filled_at: time::now(),
                 lost_before: frame.before.lost,
                 corrupt_before: frame.before.corrupt,
+                helper_activity: v4l2::DECODING.0.into(),
                 readout: frame.readout,
                 pending_since: frame.pending_since,
                 delivered_at: frame.delivered_at,

@@ -14,18 +14,9 @@ use super::negotiate::ConfigError;
 use super::state::CameraState;
 use super::stream::Route;
 use crate::base::error::Error;
-use crate::base::time::{self, MILLISECOND, Micros, Nanos, SECOND};
+use crate::base::time::{self, Micros};
 use crate::source::SourceControl;
-
-/// The pause between attempts to reconnect doubles from the one to the other.
-const MIN_BACKOFF: Nanos = 100 * MILLISECOND;
-const MAX_BACKOFF: Nanos = 2 * SECOND;
-/// How long a camera that is back in another mode has to return to the run's mode. An HDMI sender
-/// may pass through other modes as it starts.
-const MODE_MISMATCH_TIMEOUT: Nanos = 2 * SECOND;
-/// After this many outages only those whose number is a power of two are warned of. A loose cable
-/// could otherwise fill the log.
-const OUTAGES_ALWAYS_LOGGED: u64 = 10;
+use crate::source::outage::{self, MAX_BACKOFF, MIN_BACKOFF, MODE_MISMATCH_TIMEOUT};
 
 /// Why a connection was given up.
 pub(super) enum Outage {
@@ -97,8 +88,7 @@ impl Reconnector {
             self.state.stop();
             return None;
         }
-        let is_logged = outages <= OUTAGES_ALWAYS_LOGGED || outages.is_power_of_two();
-        let level = if is_logged { log::Level::Warn } else { log::Level::Debug };
+        let level = outage::log_level(outages);
         log::log!(
             level,
             "{description} (outage {outages}). Its frames count as lost until it is back"
@@ -138,7 +128,8 @@ impl Reconnector {
         let mut backoff = MIN_BACKOFF;
         let mut has_logged_reason = false;
         let mut mismatched_since = None;
-        while self.sleep_unless_stopped(backoff) {
+        while outage::sleep_unless_stopped(backoff, &state.wake_reconnector, || state.is_stopped())
+        {
             match self.connector.reconnect(route, &self.cache, &state.stopped) {
                 Ok(connection) => {
                     state.set_error(None);
@@ -168,18 +159,5 @@ impl Reconnector {
             }
         }
         None
-    }
-
-    /// Sleeps for `duration` and returns true, or returns false as soon as the source is stopped.
-    fn sleep_unless_stopped(&self, duration: Nanos) -> bool {
-        let until = time::now() + duration;
-        while time::now() < until {
-            let epoch = self.state.wake_reconnector.epoch();
-            if self.state.is_stopped() {
-                return false;
-            }
-            self.state.wake_reconnector.wait(epoch, Some(until));
-        }
-        true
     }
 }

@@ -6,18 +6,17 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 
 use crate::base::error::Error;
-use crate::base::time::{self, MILLISECOND, Nanos, SECOND};
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::source::SourceControl;
 use crate::source::cadence::GapRule;
 use crate::source::cadence::rate_meter::Shortfall;
+use crate::source::outage;
 use crate::sys::event_count::EventCount;
 use crate::timing::{Interval, Observed, SourceCounts};
 
 /// A camera's shortest gap is longer than that of other sources. A webcam in dim light goes down to
 /// 4 fps, which should count as a slow rate and not as a series of gaps.
 const SHORTEST_GAP: Nanos = 250 * MILLISECOND;
-/// This is longer than Tegra's own timeout, after which its driver recovers by itself.
-const MIN_SILENCE_TIMEOUT: Nanos = 3 * SECOND;
 
 /// What the frame thread, the reconnector and whoever ends the run share.
 #[derive(Default)]
@@ -71,13 +70,11 @@ impl CameraState {
         limit: Option<u64>,
         slow_rate_remedy: String,
     ) -> Self {
-        let silence_timeout =
-            if is_triggered { Nanos::MAX } else { MIN_SILENCE_TIMEOUT.max(10 * period) };
         Self {
             name,
             period,
             is_triggered,
-            silence_timeout,
+            silence_timeout: outage::silence_timeout(period, is_triggered),
             limit: limit.unwrap_or(u64::MAX),
             shortfall: Shortfall::new(slow_rate_remedy),
             ..Self::default()

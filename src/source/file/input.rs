@@ -61,7 +61,8 @@ impl Input {
             let remedy = match error.kind() {
                 io::ErrorKind::PermissionDenied => "give this user the right to read it",
                 _ => {
-                    "--source takes a camera, a Y4M or raw file, `-` for standard input, or `synthetic`"
+                    "--source takes a camera, a file, csi://0, an rtsp:// URL, gst:PIPELINE, `-` for standard \
+                     input, or `synthetic`"
                 }
             };
             Error::input(format!("cannot read {name}: {error}; {remedy}"))

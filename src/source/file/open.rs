@@ -6,14 +6,20 @@ use super::{headerless, sniff, y4m};
 use crate::base::error::{Error, Result};
 use crate::image::FrameFormat;
 use crate::raw;
+use crate::source::gstreamer::{self, OpenContext};
+use crate::source::location::Location;
 use crate::source::opened::{Opened, SourceBackend};
 use crate::source::playback::Timetable;
 use crate::source::saved;
 use crate::source::settings::{DEFAULT_FPS, Source};
 use crate::timing::SourceKind;
 
-/// Opens an input of Y4M, headerless or saved frames. On a pipe, this blocks until its first bytes.
-pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opened> {
+/// Opens an input of Y4M, headerless or saved frames, or a video file. On a pipe, this blocks until its first bytes.
+pub(in crate::source) fn open(
+    source: &Source,
+    mut input: Input,
+    context: OpenContext,
+) -> Result<Opened> {
     let name = input.name.clone();
     if input.is_pipe() && source.looped {
         return Err(Error::settings(format!(
@@ -28,9 +34,17 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
     if head.starts_with(saved::MAGIC) {
         return saved::open(source, input);
     }
-    if let Some(kind) = sniff::compressed_kind(&head) {
+    let compressed_kind = sniff::compressed_kind(&head);
+    let is_named_as_video = input.path.as_deref().is_some_and(sniff::has_video_extension);
+    let may_be_raw = source.size.is_some() || head.starts_with(y4m::MAGIC);
+    if !input.is_pipe() && (compressed_kind.is_some() || (is_named_as_video && !may_be_raw)) {
+        let path = input.path.unwrap_or_else(|| "/dev/stdin".into());
+        return gstreamer::open(source, Location::File(path), context);
+    }
+    if let Some(kind) = compressed_kind {
         return Err(Error::input(format!(
-            "{name} is {kind}, and steadyframe reads only uncompressed frames. Pipe it in:\n  {}",
+            "{name} is {kind}, and a pipe must have uncompressed frames. Give the file itself as the \
+             source, or decode it:\n  {}",
             input.ffmpeg_command()
         )));
     }

@@ -1,4 +1,5 @@
-//! Recognizes compressed media by their first bytes, and suggests a command that pipes them in.
+//! Recognizes compressed media by their first bytes or their names, and suggests a command that pipes
+//! them in.
 
 use std::path::Path;
 
@@ -29,6 +30,14 @@ pub(super) fn compressed_kind(head: &[u8]) -> Option<&'static str> {
         head.get(signature.offset..).is_some_and(|rest| rest.starts_with(signature.bytes))
     };
     SIGNATURES.iter().find(is_found).map(|signature| signature.kind)
+}
+
+/// Returns whether a file's name is that of a video. Some kinds have no signature that raw pixels
+/// could not have too, and a damaged file may have lost its own.
+pub(super) fn has_video_extension(path: &Path) -> bool {
+    const EXTENSIONS: &str = "264 265 avi flv h264 h265 hevc ivf m2ts m4v mjpeg mjpg mkv mov mp4 mpeg mpg mts mxf ts webm wmv";
+    let extension = path.extension().unwrap_or_default();
+    EXTENSIONS.split(' ').any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 /// Returns a command line that decodes `path` and pipes it in. It is safe to paste into a shell.

@@ -190,7 +190,7 @@ impl Filler {
         playback.publish(buffer, stamps);
         // The meter is read after the frame is published, so that reading it delays nothing.
         if let Some(pipe) = &mut self.pipe {
-            playback.run_queue.fetch_max(pipe.meter.lap().run_queue, SeqCst);
+            playback.note_run_queue(pipe.meter.lap().run_queue);
         }
     }
 }

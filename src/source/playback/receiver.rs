@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::pace::Pace;
 use super::state::Playback;
-use crate::base::span;
+use crate::base::span::{self, Activity};
 use crate::base::time::{self, Nanos};
-use crate::memory::{FrameInput, HostBlock, Pool, Shortage, Taken, is_shared};
+use crate::memory::{ExternalFrame, FrameInput, HostBlock, Pool, Shortage, Taken, is_shared};
 use crate::source::frame_wait::FrameWait;
 use crate::source::receiver::{CapturedFrame, FrameReceiver, Idle, SourceControl};
 use crate::timing::SourceCounts;
@@ -46,7 +46,11 @@ impl FrameReceiver for PlaybackReceiver {
 
     fn input(&self) -> FrameInput<'_> {
         let held = self.held.as_ref().expect("a frame is held");
-        FrameInput::Block(self.playback.pool.block(held))
+        let external: ExternalFrame = bytemuck::cast(held.stamps.external);
+        match external.address {
+            0 => FrameInput::Block(self.playback.pool.block(held)),
+            _ => FrameInput::External(external),
+        }
     }
 
     fn share(&self) -> Option<Arc<HostBlock>> {
@@ -145,18 +149,22 @@ impl PlaybackReceiver {
             // could not be taken before it was due.
             frame.delivered_at = oldest.filled_at.max(oldest.complete_at);
         }
-        let is_decoded = oldest.delivered_at > 0;
         if matches!(playback.pace, Pace::Unpaced) {
             frame.complete_at = dequeued_at;
             frame.pending_since = dequeued_at;
-        } else if is_decoded {
-            frame.pending_since = oldest.pending_since;
-            frame.delivered_at = oldest.delivered_at;
+            return frame;
+        }
+        frame.pending_since = playback.due_at(first_wanted).unwrap_or(oldest.complete_at);
+        let is_decoded = oldest.delivered_at > 0;
+        if is_decoded {
+            // `filled_at` also covers the frames that were overwritten, whose other times are gone.
+            frame.pending_since = oldest.pending_since.min(oldest.filled_at);
+            frame.delivered_at = oldest.delivered_at.min(oldest.filled_at);
             frame.decoded_at = oldest.filled_at;
-        } else if ends_gap {
+            frame.decoding = Activity(oldest.helper_activity as u8);
+        }
+        if ends_gap {
             frame.pending_since = gap_start;
-        } else {
-            frame.pending_since = playback.due_at(first_wanted).unwrap_or(oldest.complete_at);
         }
         frame
     }

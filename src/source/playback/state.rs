@@ -30,7 +30,7 @@ pub(super) struct Progress {
 
 /// A pool of capture buffers that one thread fills, and from which the frame thread takes frames.
 ///
-/// The filling thread is a `Filler`, or a camera's decoder. It calls [`claim`](Self::claim) and
+/// The filling thread is a `Filler`, a camera's decoder or GStreamer's puller. It calls [`claim`](Self::claim) and
 /// [`publish`](Self::publish) for each frame, and [`finish`](Self::finish) at the end.
 pub(crate) struct Playback {
     pub(super) pool: Pool,
@@ -53,7 +53,7 @@ pub(crate) struct Playback {
     pub(super) gap_end_seen: AtomicU64,
     /// A pipe's gaps. It is set once the filler runs.
     pub(super) cadence: OnceLock<Arc<SharedCadence>>,
-    /// How long a pipe's filler waited for a CPU. The frame thread reads and clears it.
+    /// How long a pipe's filler, or a puller, waited for a CPU. The frame thread reads and clears it.
     pub(super) run_queue: AtomicU64,
     pub(super) stopped: AtomicBool,
     /// The filling thread will publish no more frames.
@@ -61,7 +61,7 @@ pub(crate) struct Playback {
     /// Wakes the frame thread.
     pub(super) frame_ready: EventCount,
     /// Wakes the filling thread.
-    pub(super) buffer_freed: EventCount,
+    pub(in crate::source) buffer_freed: EventCount,
     progress: Mutex<Progress>,
 }
 
@@ -149,6 +149,28 @@ impl Playback {
         if is_complete || self.pool.ready_from(0) == 1 {
             self.frame_ready.notify();
         }
+    }
+
+    /// Returns whether the frame thread has finished with the buffer at this index.
+    pub(in crate::source) fn is_free(&self, index: usize) -> bool {
+        self.pool.is_free(index)
+    }
+
+    /// Frees the frames that a newer one has overtaken, which the frame thread would skip.
+    pub(in crate::source) fn discard_overtaken(&self) {
+        while let Ok(buffer) = self.pool.claim_overtaken(time::now()) {
+            buffer.cancel();
+        }
+    }
+
+    /// Frees the frames that have not been taken, after a stop.
+    pub(in crate::source) fn discard_ready(&self) {
+        self.pool.discard_ready();
+    }
+
+    /// Notes that the filling thread has had to wait for a CPU.
+    pub(in crate::source) fn note_run_queue(&self, waited: Nanos) {
+        self.run_queue.fetch_max(waited, SeqCst);
     }
 
     /// Tells the frame thread that no more frames will be published.

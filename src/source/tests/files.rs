@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicBool;
 use crate::base::error::{ErrorKind, Result};
 use crate::image::{FrameFormat, Matrix, PixelFormat};
 use crate::source::file::sniff;
+use crate::source::gstreamer::OpenContext;
 use crate::source::settings::DEFAULT_FPS;
 use crate::source::{Fetched, FrameReader, Opened, Source, SourceBackend};
 use crate::{Padding, Range};
@@ -25,7 +26,8 @@ struct Reading {
 }
 
 fn open(source: &Source) -> Result<Opened> {
-    source.open(&crate::sys::v4l2::real_opener(), "/".as_ref())
+    let context = OpenContext { open_gpu: &mut || Ok(None), are_frames_saved: false };
+    source.open(&crate::sys::v4l2::real_opener(), "/".as_ref(), context)
 }
 
 fn reader_of(backend: SourceBackend) -> Box<dyn FrameReader> {
@@ -224,10 +226,6 @@ fn input_that_cannot_be_used_gets_its_cause_and_a_remedy() {
     for read in [from_file, from_pipe]
         .map(|way| move |bytes: &[u8]| way(bytes, no_options as fn(Source) -> Source))
     {
-        assert_refused(
-            read(b"\0\0\0\x20ftypisom\0\0"),
-            &["MP4", "ffmpeg ", "| steadyframe run --source -"],
-        );
         assert_refused(read(&[9; 512]), &["no Y4M header", "--size"]);
         assert_refused(read(b"YUV4MPEG2 W16 H16 C420p10\n"), &["420p10", "8-bit", "ffmpeg"]);
         assert_refused(read(b"YUV4MPEG2 W16\n"), &["no H tag"]);
