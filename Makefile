@@ -1,5 +1,5 @@
 .PHONY: run test test-gpu test-all test-with-tools test-api test-browser test-fleet test-opencv \
-	test-own test-watch test-python test-install test-aarch64 lint lint-scripts setup header ptx wheel
+	test-gstreamer test-own test-watch test-python test-install test-aarch64 lint lint-scripts setup header ptx wheel
 
 # Ends a program that hangs. scripts/test.sh does that for Rust's tests.
 LIMITED = timeout --foreground --verbose --kill-after=10
@@ -26,10 +26,12 @@ test-api:
 test-gpu: setup
 	cargo build --release --locked --workspace
 	$(LIMITED) 60m cargo run --release --locked -- selftest --backend cuda
-	NEXTEST_PROFILE=gpu RUST_TEST_THREADS=1 scripts/test.sh --release --lib -- --ignored --skip toolkits_
+	NEXTEST_PROFILE=gpu RUST_TEST_THREADS=1 scripts/test.sh --release --lib -- --ignored --skip toolkits_ --skip gstreamer::
 	$(LIMITED) 30m python3 tests/watch/on_gpu.py target/release/steadyframe
 	PYTHONPATH=python STEADYFRAME_LIBRARY=$$PWD/target/release/libsteadyframe_c.so \
 		$(LIMITED) 30m python3 tests/python/on_gpu.py target/release/steadyframe
+	scripts/check_gstreamer.sh --build
+	$(LIMITED) 30m python3 tests/gstreamer/on_gpu.py target/release/steadyframe target/gstreamer
 
 test-browser: setup
 	@bash -ec 'source scripts/tools.sh; need_packages chromium'
@@ -43,6 +45,9 @@ test-fleet: setup
 test-own: setup
 	capi/check.sh
 	scripts/check_own_work.sh
+
+test-gstreamer: setup
+	scripts/check_gstreamer.sh
 
 test-watch: setup
 	scripts/test.sh --workspace --test command -- --ignored watch::
@@ -69,7 +74,7 @@ test-aarch64:
 # Every test that needs no GPU.
 test-all: test test-with-tools
 
-test-with-tools: test-watch test-opencv test-browser test-fleet test-own test-python test-install \
+test-with-tools: test-gstreamer test-watch test-opencv test-browser test-fleet test-own test-python test-install \
 	test-api test-aarch64
 
 lint:

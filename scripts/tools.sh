@@ -217,6 +217,15 @@ snapshot_repository() {
     git -C "$1" -c user.name=test -c user.email=test@localhost commit --quiet --message Snapshot
 }
 
+# GStreamer with its usual plug-ins, the headers for the tests' server and mocks, and ffmpeg.
+need_gstreamer() {
+    need_packages gstreamer1.0-plugins-{base,good,bad,ugly} gstreamer1.0-libav ffmpeg pkgconf \
+        libgstreamer-plugins-base1.0-dev libgstrtspserver-1.0-dev
+}
+
+# JetPack 4's series of GStreamer.
+need_oldest_gstreamer() { need_conda gstreamer-1.14 {gstreamer,gst-plugins-{base,good}}=1.14; }
+
 # JetPack 4's own compiler: later ones write PTX that its driver refuses.
 need_oldest_nvrtc() { need_conda nvrtc --no-deps cudatoolkit=10.2; }
 

@@ -4,6 +4,7 @@
 pub(crate) mod camera;
 pub(crate) mod checks;
 pub(crate) mod cuda;
+pub(crate) mod gstreamer;
 pub(crate) mod invented;
 pub(crate) mod logger;
 mod wait;

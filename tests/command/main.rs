@@ -8,6 +8,7 @@ mod boards;
 mod config;
 mod dump;
 mod fleet;
+mod gstreamer;
 mod harness;
 mod input;
 mod memory;

@@ -1,11 +1,13 @@
 """Keywords, the config file, the outputs, and a program that is a systemd service."""
 
+import ctypes.util
 import datetime
 import json
 import os
 import re
 import signal
 import socket
+import unittest
 import urllib.request
 
 from support import COMMAND, LIMIT, TestCase, eventually, fed, next_with, small
@@ -42,6 +44,15 @@ class Keywords(TestCase):
         (tensor,) = source["work"]["tensors"]
         self.assertEqual((tensor["mean"], tensor["deviation"]), ([0.1, 0.2, 0.3], [1, 0.5, 0.25]))
         self.assertEqual([path.name for path in self.folder.glob("*.npy")], ["000001.detector.npy"])
+
+    @unittest.skipUnless(ctypes.util.find_library("gstapp-1.0"), "needs GStreamer")
+    def test_a_gstreamer_pipeline_keeps_its_commas_and_has_settings(self):
+        path = "gst:videotestsrc num-buffers=3 pattern=red ! video/x-raw,format=RGB,width=32,height=16"
+        source = {"path": path, "name": "left", "rotate": 90}
+        with small(source=source, size=None, keep_all=True, unpaced=True) as run:
+            found = [(frame.size, frame.rgb()[0, 0].tolist()) for frame in run]
+        self.assertEqual(found, [((16, 32), [255, 0, 0])] * 3)
+        self.assertEqual(run.report.to_dict()["sources"][0]["name"], "left")
 
     def test_a_wrong_option_gets_a_message(self):
         for words, options in [

@@ -16,6 +16,7 @@ mod early;
 mod fed;
 mod gaps;
 mod gpu;
+mod gstreamer;
 mod hangs;
 mod levels;
 mod loans;
