@@ -54,6 +54,7 @@ Maintainer: $MAINTAINER
 Installed-Size: $(du -sk "$root" | cut -f1)
 Depends: libc6 (>= 2.27), passwd
 Recommends: python3-numpy
+Suggests: gstreamer1.0-plugins-base, gstreamer1.0-plugins-good, gstreamer1.0-plugins-bad, gstreamer1.0-libav
 Section: video
 Priority: optional
 Description: zero-copy camera frame pipeline for NVIDIA Jetson

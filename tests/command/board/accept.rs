@@ -73,6 +73,38 @@ fn the_kernels_whole_configuration_is_kept_from_either_place() {
     }
 }
 
+#[test]
+fn nvmm_passes_only_if_it_was_imported_and_its_pictures_equal_the_copies() {
+    for (set_up, expected) in [
+        ("", "24 pictures that were read in place equal"),
+        (
+            "[ $3 = cached ] && picture=old",
+            "FAILED: 1 of 24 pictures are stale: use --gpu-import per",
+        ),
+        (
+            "[ $3 = off ] || picture=wrong",
+            "FAILED: 1 of 24 pictures are wrong: use --gpu-import off",
+        ),
+        ("route=gstreamer_copy", "FAILED: it is copied: its NVMM cannot be imported"),
+        ("backend=cpu", "not settled: there is no GPU"),
+        ("echo 'error: GStreamer has no element'; exit 1", "not settled: GStreamer has no element"),
+        ("[ $3 = off ] || { echo error: fault; exit 1; }", "FAILED: error: fault"),
+    ] {
+        let stand_in = format!(
+            r#"[ "$2" = --gpu-import ] || exit 1
+            picture=right route=nvmm backend=cuda
+            {set_up}
+            while [ "$1" != --dump ]; do shift; done
+            mkdir "$2" && echo $picture >"$2/000000.rgb.png"
+            printf '"%s": "%s",\n' backend $backend capture_route $route \
+                step 'its NVMM cannot be imported' >"$6""#
+        );
+        let accepted = Accepted::with(&[("steadyframe", &stand_in)]);
+        let line = accepted.line("nvmm").unwrap();
+        assert!(line.starts_with(expected), "{set_up}: {line}");
+    }
+}
+
 /// The real `watch`, with the scripted CUPTI and its program in the place of a run on the GPU.
 mod watch {
     use super::*;
