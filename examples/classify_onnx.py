@@ -4,7 +4,7 @@
     python3 export_onnx.py                  # writes classifier.onnx and labels.txt
     python3 classify_onnx.py /dev/video0    # Ctrl-C ends it
     python3 classify_onnx.py clip.y4m
-    ffmpeg -v error -re -i clip.mp4 -pix_fmt yuv420p -f yuv4mpegpipe - | python3 classify_onnx.py -
+    python3 classify_onnx.py clip.mp4
 
 It prints each frame's label, and then the report.
 With --every-frame, results queue for the network, and their end-to-end time includes that wait.

@@ -3,7 +3,7 @@
     pip install timm
     python3 classify_torch.py /dev/video0    # Ctrl-C ends it
     python3 classify_torch.py clip.y4m
-    ffmpeg -v error -re -i clip.mp4 -pix_fmt yuv420p -f yuv4mpegpipe - | python3 classify_torch.py -
+    python3 classify_torch.py clip.mp4
 
 It prints each frame's label, and then the report. The weights come from Hugging Face.
 With --every-frame, results queue for the network, and their end-to-end time includes that wait.
