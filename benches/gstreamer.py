@@ -45,7 +45,8 @@ def describe(name: str, reports: List[Report], reference_us: float) -> None:
     print(f"{name:24}{age:7.0f} us p50 {tail:7.0f} us p99 {age / reference_us:6.2f}x", end="  ")
     print(reports[0]["backend"], reports[0]["submit"], source["capture_route"], decoder)
     for span in reports[0]["spans"]:
-        print(f"    {span['name']:28}{span['took_us']['p50'] or 0:7.0f} us")
+        p50, most = (span["took_us"][at] or 0 for at in ("p50", "max"))
+        print(f"    {span['name']:28}{p50:7.0f} us p50 {most:7.0f} us at most")
 
 
 def latency() -> None:

@@ -47,38 +47,53 @@ fn without_word(text: &str, word: &str) -> String {
 
 /// Returns where the passwords lie in `text`, in order. None is empty, and none overlap.
 fn passwords_in(text: &str) -> Vec<Range<usize>> {
-    let mut passwords = Vec::new();
-    let mut at = 0;
-    while let Some(found) = text[at..].find([':', '=']) {
-        let (before, after) = text.split_at(at + found);
-        let password = match after.strip_prefix("://") {
-            Some(url) => password_of_url(url).map(|range| range.start + 3..range.end + 3),
-            None if after.starts_with('=') && is_secret_key(before) => Some(value_after_key(after)),
-            None => None,
-        };
-        at = before.len() + password.as_ref().map_or(1, |range| range.end);
-        if let Some(range) = password.filter(|range| !range.is_empty()) {
-            passwords.push(before.len() + range.start..before.len() + range.end);
+    let mut found = Vec::new();
+    for (at, separator) in text.match_indices("://") {
+        let start = at + separator.len();
+        found.extend(password_of_url(&text[start..]).map(|range| shifted(range, start)));
+    }
+    let mut start = 0;
+    while let Some(length) = text[start..].find('=') {
+        let key = &text[start..start + length];
+        start += length + 1;
+        if is_secret_key(key) {
+            let value = shifted(value_of(key, &text[start..]), start);
+            start = value.end;
+            found.push(value);
         }
     }
-    passwords
+
+    found.retain(|range| !range.is_empty());
+    found.sort_by_key(|range| range.start);
+    found.dedup_by(|next, kept| {
+        let overlaps = next.start <= kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+    found
 }
 
-/// Returns where the password lies in the text after a URL's `://`.
+fn shifted(range: Range<usize>, by: usize) -> Range<usize> {
+    range.start + by..range.end + by
+}
+
+/// Returns where a password may lie in the text after a URL's `://`.
 ///
 /// People type `@`, `/` and spaces in a password without escaping them, so it ends at the last `@`.
-pub(crate) fn password_of_url(text: &str) -> Option<Range<usize>> {
-    let url = &text[..text.find("://").unwrap_or(text.len())];
+fn password_of_url(text: &str) -> Option<Range<usize>> {
+    let url = text[..text.find("://").unwrap_or(text.len())].lines().next()?;
     let word = url.split(char::is_whitespace).next()?;
     let colon = word.find([':', '/', '[']).filter(|&at| word[at..].starts_with(':'))?;
-    let after_colon = word[colon + 1..].split(['/', '?', '"', '\'', ',', ':']).next()?;
+    let after_colon = &word[colon + 1..];
     // A message may have a colon after a URL that has no port.
-    let is_port =
-        after_colon.is_empty() || after_colon.trim_end_matches(['.', ';']).parse::<u16>().is_ok();
+    let is_port = after_colon.is_empty()
+        || after_colon.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
     if is_port && !word.contains('@') {
         return None;
     }
-    let end = url.lines().next()?.rfind('@')?;
+    let end = url.rfind('@')?;
     (colon < end).then_some(colon + 1..end)
 }
 
@@ -90,12 +105,16 @@ fn is_secret_key(before: &str) -> bool {
     })
 }
 
-/// Returns where the value lies in a text that begins with a key's `=`.
-fn value_after_key(text: &str) -> Range<usize> {
-    let value = text[1..].trim_start();
+/// Returns where the value lies in the `text` after a key's `=`. `before` ends with that key.
+fn value_of(before: &str, text: &str) -> Range<usize> {
+    let value = text.trim_start();
     let start = text.len() - value.len();
     let Some(quote) = value.chars().next().filter(|first| ['"', '\''].contains(first)) else {
-        let is_end = |c: char| c.is_whitespace() || c == '&';
+        // An `&` ends a parameter of a URL, but not a property of an element.
+        let is_in_key = |c: char| c.is_alphanumeric() || "-_".contains(c);
+        let is_property =
+            before.trim_end().trim_end_matches(is_in_key).ends_with(char::is_whitespace);
+        let is_end = |c: char| c.is_whitespace() || (c == '&' && !is_property);
         return start..start + value.find(is_end).unwrap_or(value.len());
     };
     let mut is_escaped = false;
@@ -125,7 +144,9 @@ mod tests {
                 "rtsp://cam/user=admin&Password=***&channel=1",
             ),
             ("rtspsrc user-pw = \"a \\\" b\" latency=0", "rtspsrc user-pw = \"***\" latency=0"),
-            ("srtsrc passphrase=abc ! tsdemux", "srtsrc passphrase=*** ! tsdemux"),
+            ("srtsrc passphrase=a&b!c ! tsdemux", "srtsrc passphrase=*** ! tsdemux"),
+            ("rtsp://admin:1234 5@cam/a", "rtsp://admin:***@cam/a"),
+            ("rtsp://cam:554/password=p@ss&channel=1", "rtsp://cam:***&channel=1"),
         ] {
             assert_eq!(without_passwords(text), masked);
             assert_eq!(without_passwords(masked), masked);

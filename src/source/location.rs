@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
 
+use crate::base::error::{Error, Result};
 use crate::base::named::named_enum;
 use crate::base::printable::printable;
-use crate::base::secrets::{password_of_url, without_passwords, without_passwords_of};
+use crate::base::secrets::{without_passwords, without_passwords_of};
 
 /// A pipeline's text is cut to this many characters to make a source's name.
 const MAX_NAME_CHARS: usize = 60;
@@ -45,18 +46,34 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub(super) fn of(url: &str) -> Self {
+    /// Fails if it is unclear where the password ends, as a guess could send it to the wrong host.
+    pub(super) fn of(url: &str) -> Result<Self> {
         let (scheme, rest) = url.trim().split_once("://").unwrap_or(("rtsp", url));
         let scheme = scheme.to_ascii_lowercase();
-        let Some(password) = password_of_url(rest) else {
-            return Self { url: format!("{scheme}://{rest}"), user_and_password: None };
+        let authority = rest.split('/').next().unwrap_or_default();
+        let login = rest.rsplit_once('@').filter(|_| !is_host_and_port(authority));
+        let Some((login, address)) = login else {
+            return Ok(Self { url: format!("{scheme}://{rest}"), user_and_password: None });
         };
-        let parts = [&rest[..password.start - 1], &rest[password.clone()]];
-        Self {
-            url: format!("{scheme}://{}", &rest[password.end + 1..]),
-            user_and_password: Some(parts.map(|part| percent_decode_str(part).collect())),
+        if authority.contains('@') && login.contains('/') {
+            return Err(Error::settings(format!(
+                "it is unclear which @ ends the password of {}: type the other as %40",
+                printable(url)
+            )));
         }
+        let parts = <[&str; 2]>::from(login.split_once(':').unwrap_or((login, "")));
+        Ok(Self {
+            url: format!("{scheme}://{address}"),
+            user_and_password: Some(parts.map(|part| percent_decode_str(part).collect())),
+        })
     }
+}
+
+/// Returns whether the part of a URL before its path is valid as it is, and has no user.
+fn is_host_and_port(authority: &str) -> bool {
+    let after_ipv6 = authority.strip_prefix('[').and_then(|rest| rest.split_once(']'));
+    let port = after_ipv6.map_or(authority, |(_, rest)| rest).split_once(':');
+    !authority.contains('@') && port.is_none_or(|(_, port)| port.parse::<u16>().is_ok())
 }
 
 impl Location {
@@ -100,14 +117,24 @@ mod tests {
 
     #[test]
     fn a_password_may_be_typed_escaped_or_as_it_is() {
-        for url in ["rtsp://me:p@s/s%@cam:554/a?b", "RTSP://me:p%40s%2Fs%25@cam:554/a?b"] {
-            let user_and_password = Some([b"me".into(), b"p@s/s%".into()]);
+        for (typed, password) in
+            [("p@s:s?%", "p@s:s?%"), ("p/s", "p/s"), ("12 3", "12 3"), ("1%2F%40%25", "1/@%")]
+        {
+            let user_and_password = Some([b"me".into(), password.into()]);
             assert_eq!(
-                Login::of(url),
+                Login::of(&format!("RTSP://me:{typed}@cam:554/a?b")).unwrap(),
                 Login { url: "rtsp://cam:554/a?b".into(), user_and_password }
             );
         }
-        assert_eq!(Login::of("rtsp://cam:554/a").user_and_password, None);
+    }
+
+    #[test]
+    fn an_at_sign_in_the_path_never_changes_the_host() {
+        for url in ["rtsp://cam:554/password=p@ss", "rtsp://cam/a@b", "rtsp://[::1]:554/a@b"] {
+            assert_eq!(Login::of(url).unwrap(), Login { url: url.into(), user_and_password: None });
+        }
+        let refusal = Login::of("rtsp://me:hunter2@cam/a@b").unwrap_err().to_string();
+        assert!(refusal.contains("%40") && !refusal.contains("hunter2"), "{refusal}");
     }
 
     #[test]

@@ -252,18 +252,17 @@ impl Surface {
             if image.is_null() {
                 return Err(REFUSED.into());
             }
-            return Ok(EglImage { image, owner: Owner::NvBufUtils });
+            return Ok(EglImage { image, descriptor, is_ours: true });
         }
         // SAFETY: the descriptor outlives the surface, and `read_surface` has checked its list.
         unsafe {
             let mapped = || (*(*descriptor).list).egl_image;
-            if !mapped().is_null() {
-                return Ok(EglImage { image: mapped(), owner: Owner::AnotherElement });
-            }
-            if (surface_api()?.map_egl_image)(descriptor, 0) != 0 || mapped().is_null() {
+            let is_ours = mapped().is_null();
+            if is_ours && ((surface_api()?.map_egl_image)(descriptor, 0) != 0 || mapped().is_null())
+            {
                 return Err(REFUSED.into());
             }
-            Ok(EglImage { image: mapped(), owner: Owner::Surface(descriptor) })
+            Ok(EglImage { image: mapped(), descriptor, is_ours })
         }
     }
 }
@@ -271,14 +270,10 @@ impl Surface {
 /// An `EGLImageKHR` of a surface.
 pub(crate) struct EglImage {
     image: Pointer,
-    owner: Owner,
-}
-
-/// Who destroys an image.
-enum Owner {
-    Surface(*mut NvBufSurface),
-    NvBufUtils,
-    AnotherElement,
+    /// Null on JetPack 4.
+    descriptor: *mut NvBufSurface,
+    /// If not, another element has made the image, and will destroy it.
+    pub(crate) is_ours: bool,
 }
 
 // SAFETY: an EGL image belongs to a display, and to no thread.
@@ -290,22 +285,26 @@ impl EglImage {
     pub(crate) fn as_ptr(&self) -> Pointer {
         self.image
     }
+
+    /// Returns false if an element has destroyed the image, which it can do through the descriptor.
+    pub(crate) fn still_exists(&self) -> bool {
+        // SAFETY: the descriptor outlives the image, and `read_surface` has checked its list.
+        self.descriptor.is_null() || unsafe { (*(*self.descriptor).list).egl_image == self.image }
+    }
 }
 
 impl Drop for EglImage {
     fn drop(&mut self) {
-        // SAFETY: each call undoes the one that made the image, whose surface is still alive. An
-        // element may have unmapped the image meanwhile, and it is then not unmapped again.
-        unsafe {
-            match self.owner {
-                Owner::Surface(descriptor) if (*(*descriptor).list).egl_image == self.image => {
-                    let _ = surface_api().map(|api| (api.unmap_egl_image)(descriptor, 0));
-                }
-                Owner::NvBufUtils => {
-                    let _ = buffer_api().map(|api| (api.destroy_egl_image)(null_mut(), self.image));
-                }
-                Owner::Surface(_) | Owner::AnotherElement => {}
-            }
+        if !self.is_ours || !self.still_exists() {
+            return;
         }
+        // SAFETY: each call undoes the one that made the image, whose surface is still alive.
+        let _ = unsafe {
+            if self.descriptor.is_null() {
+                buffer_api().map(|api| (api.destroy_egl_image)(null_mut(), self.image))
+            } else {
+                surface_api().map(|api| (api.unmap_egl_image)(self.descriptor, 0))
+            }
+        };
     }
 }

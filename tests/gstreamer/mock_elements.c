@@ -1,10 +1,12 @@
 // Mocks of a Jetson's `nvvidconv` and `nvarguscamerasrc`, for NV12 only.
 //
-// As in NVIDIA's published source of nvvidconv: it never passes a buffer through, prefers NVMM, writes
-// block-linear surfaces by default, and has a pool of four whose memory is of the type "nvfilter".
+// As in NVIDIA's published source of nvvidconv: it takes the last NVMM caps on offer, drops the
+// colorimetry, and writes block-linear surfaces by default. With that default, it passes a buffer through
+// if the memory stays the same. Its pool has four buffers, whose memory is of the type "nvfilter".
 // Mapping such a buffer gives its descriptor, and it has no video meta.
 #include <gst/base/gstbasetransform.h>
 #include <gst/video/video.h>
+#include <stdlib.h>
 
 #include "mock_nvbuf.h"
 
@@ -105,6 +107,21 @@ static GstCaps *transform_caps(GstBaseTransform *transform, GstPadDirection dire
     return filtered;
 }
 
+static gboolean is_in_nvmm(GstCaps *caps, guint index) {
+    return gst_caps_features_contains(gst_caps_get_features(caps, index), "memory:NVMM");
+}
+
+static GstCaps *fixate_caps(GstBaseTransform *transform, GstPadDirection direction, GstCaps *caps,
+                            GstCaps *offered) {
+    guint chosen = 0;
+    for (guint index = 0; index < gst_caps_get_size(offered); index++) {
+        if (is_in_nvmm(offered, index)) chosen = index;
+    }
+    GstCaps *fixed = gst_caps_fixate(gst_caps_copy_nth(offered, chosen));
+    gst_caps_unref(offered);
+    return fixed;
+}
+
 static gboolean drop_pool(GstBaseTransform *transform) {
     MockConverter *self = (MockConverter *)transform;
     if (self->pool) gst_buffer_pool_set_active(self->pool, FALSE);
@@ -116,7 +133,9 @@ static gboolean set_caps(GstBaseTransform *transform, GstCaps *input, GstCaps *o
     MockConverter *self = (MockConverter *)transform;
     drop_pool(transform);
     if (!gst_video_info_from_caps(&self->info, output)) return FALSE;
-    if (!gst_caps_features_contains(gst_caps_get_features(output, 0), "memory:NVMM")) return TRUE;
+    gboolean passes_through = self->is_block_linear && is_in_nvmm(input, 0) == is_in_nvmm(output, 0);
+    gst_base_transform_set_passthrough(transform, passes_through);
+    if (passes_through || !is_in_nvmm(output, 0)) return TRUE;
 
     MockPool *pool = gst_object_ref_sink(g_object_new(mock_pool_get_type(), NULL));
     pool->width = self->info.width;
@@ -132,7 +151,10 @@ static gboolean set_caps(GstBaseTransform *transform, GstCaps *input, GstCaps *o
 static GstFlowReturn prepare_output(GstBaseTransform *transform, GstBuffer *input,
                                     GstBuffer **output) {
     MockConverter *self = (MockConverter *)transform;
-    if (!self->pool) {
+    if (gst_base_transform_is_passthrough(transform)) {
+        *output = input;
+        return GST_FLOW_OK;
+    } else if (!self->pool) {
         *output = gst_buffer_new_allocate(NULL, self->info.size, NULL);
     } else if (gst_buffer_pool_acquire_buffer(self->pool, output, NULL) != GST_FLOW_OK) {
         return GST_FLOW_FLUSHING;
@@ -160,6 +182,11 @@ static Planes planes_of(GstBuffer *buffer, GstVideoInfo *info, GstMapFlags flags
             mock ? mock->pixels + mock->params.planeParams.offset[plane] : found.frame.data[plane];
         found.strides[plane] =
             mock ? (int)mock->params.planeParams.pitch[plane] : found.frame.info.stride[plane];
+    }
+    // An element that reads a surface through CUDA destroys the descriptor's EGL image afterwards.
+    if (mock && mock->params.mappedAddr.eglImage && getenv("MOCK_UNMAPS")) {
+        mock->params.mappedAddr.eglImage = NULL;
+        mock->images--;
     }
     found.mask = mock && mock->params.layout == LAYOUT_BLOCK_LINEAR ? 0xff : 0;
     return found;
@@ -198,6 +225,7 @@ static void mock_converter_class_init(MockConverterClass *class) {
     gst_element_class_add_pad_template(element,
                                        gst_pad_template_new("src", GST_PAD_SRC, GST_PAD_ALWAYS, caps));
     class->transform_caps = transform_caps;
+    class->fixate_caps = fixate_caps;
     class->set_caps = set_caps;
     class->prepare_output_buffer = prepare_output;
     class->transform = convert;

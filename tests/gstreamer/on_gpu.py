@@ -17,7 +17,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[2]
 STEADYFRAME, HELPERS = (Path(argument).resolve() for argument in sys.argv[1:3])
 FRAMES = 12
-IN_CUDA = "cudaupload ! video/x-raw(memory:CUDAMemory)"
+IN_CUDA = "cudaupload"
 IN_NVMM = "nvvidconv ! video/x-raw(memory:NVMM)"
 
 

@@ -123,6 +123,31 @@ fn imported_frames_equal_the_copied_ones_and_each_surface_is_imported_once() {
 
 #[test]
 #[ignore = "needs GStreamer: `make test-gstreamer`"]
+fn a_surface_is_imported_again_if_an_element_has_destroyed_its_image() {
+    with_mock(&["MOCK_UNMAPS=1"], || {
+        read_frames(unpaced(Source::gstreamer(MOVING)), 256);
+        assert!(mock_count("mock_registrations_made") >= FRAMES as i32);
+    });
+}
+
+#[test]
+#[ignore = "needs GStreamer: `make test-gstreamer`"]
+fn the_converters_hd_frames_have_one_matrix_on_every_route() {
+    with_mock(&JETPACKS, || {
+        for (import, stride) in [(GpuImport::Cached, 256), (GpuImport::Off, 72)] {
+            let source = Source::csi(0).size(70, 720).gpu_import(import);
+            let pipeline = Pipeline::new(source).frames(1);
+            let ready = pipeline.prepare_with(Script::new(|_| OK).driver_and(mock())).unwrap();
+            let source = &json(&ready.run(|_| {}).unwrap())["sources"][0];
+            assert_eq!(source["stride"], stride);
+            assert_eq!(source["matrix"], "bt601");
+            assert_says(&source["assumed"], &["matrix"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs GStreamer: `make test-gstreamer`"]
 fn a_live_frame_is_held_while_it_is_read_and_across_outages() {
     with_mock(&JETPACKS, || {
         let failing = MOVING.replace("speed=5", "speed=5 is-live=true ! identity error-after=60");

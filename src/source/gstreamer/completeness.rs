@@ -40,7 +40,8 @@ impl Completeness {
         let end = self.last_stamp?.saturating_add(self.last_interval);
         (duration.saturating_sub(end) > MAX_SHORTFALL).then(|| {
             format!(
-                "its frames end after {}, but it says that it lasts {}. It may be cut off: get it again",
+                "its frames end after {}, but it says that it lasts {}. Unless its sound goes on for \
+                 longer, it may be cut off: get it again",
                 Micros::of(end),
                 Micros::of(duration)
             )

@@ -22,6 +22,8 @@ const POLL_INTERVAL: Nanos = 20 * MILLISECOND;
 const IDLE_POLL_INTERVAL: Nanos = MILLISECOND;
 /// The time for connecting, and for a network camera's next key frame.
 const FIRST_SAMPLE_TIMEOUT: Nanos = 15 * SECOND;
+/// The time that other branches get to finish, as by closing a file, once the sink's branch has ended.
+const OTHER_BRANCHES_TIMEOUT: Nanos = 2 * SECOND;
 /// A pipeline that takes longer to stop is left to its thread.
 const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 /// The most warnings of GStreamer's that are kept. A damaged stream can give one for each frame.
@@ -53,6 +55,7 @@ pub(super) struct Connection {
     pub(super) sink: AppSink,
     location: Location,
     ending: Option<Ending>,
+    last_sample_at: Option<Nanos>,
     start: Arc<Start>,
     missing_plugins: Vec<String>,
     /// The warnings that have come since they were last taken.
@@ -119,6 +122,7 @@ impl Connection {
             sink,
             location: recipe.location.clone(),
             ending: None,
+            last_sample_at: None,
             start,
             missing_plugins: Vec::new(),
             warnings: Vec::new(),
@@ -134,8 +138,17 @@ impl Connection {
         }
         let began_at = time::now();
         let sample = self.sink.pull(POLL_INTERVAL);
-        if sample.is_none() && time::now() - began_at < POLL_INTERVAL {
+        let now = time::now();
+        if sample.is_some() {
+            self.last_sample_at = Some(now);
+        } else if now - began_at < POLL_INTERVAL {
             self.read_messages(IDLE_POLL_INTERVAL);
+            // The bus reports the end only once every branch has ended, which one may never do.
+            let has_waited =
+                self.last_sample_at.is_some_and(|at| now - at > OTHER_BRANCHES_TIMEOUT);
+            if has_waited && self.sink.has_ended() {
+                self.ending.get_or_insert(Ending::EndOfStream);
+            }
         }
         Ok(sample)
     }

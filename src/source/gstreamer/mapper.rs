@@ -112,6 +112,7 @@ impl MappedFrame {
 
 pub(super) struct Mapper {
     wanted: Source,
+    has_hardware_converter: bool,
     /// `None` if every frame is to be copied.
     pub(super) gpu: Option<Arc<Context>>,
     pub(super) imports: Imports,
@@ -120,7 +121,12 @@ pub(super) struct Mapper {
 impl Mapper {
     pub(super) fn new(recipe: &Recipe) -> Self {
         let imports = Imports::new(recipe.wanted.gpu_import == GpuImport::Cached);
-        Self { wanted: recipe.wanted.clone(), gpu: recipe.gpu.clone(), imports }
+        Self {
+            wanted: recipe.wanted.clone(),
+            has_hardware_converter: recipe.has_hardware_converter(),
+            gpu: recipe.gpu.clone(),
+            imports,
+        }
     }
 
     pub(super) fn map(&self, sample: &Sample) -> Result<MappedFrame, Rejection> {
@@ -129,7 +135,7 @@ impl Mapper {
         if caps.memory == MemoryKind::Nvmm {
             return self.map_nvmm(sample, &caps);
         }
-        let format = self.format_of(&caps, colour_of(&caps))?;
+        let format = self.format_of(&caps, self.colour_of(&caps))?;
         if caps.memory == MemoryKind::Cuda
             && let Some(frame) = self.map_cuda(sample, &caps, &format)
         {
@@ -184,7 +190,7 @@ impl Mapper {
         }
         let colour = match surface.colour_format.and_then(nvmm::colour_of) {
             Some((matrix, range)) => Colour { matrix, range, is_stated: true },
-            None => colour_of(caps),
+            None => self.colour_of(caps),
         };
         let format = self.format_of(caps, colour).map_err(|rejection| match rejection {
             Rejection::Unreadable(reason, Some(_)) => needs(Converter::PitchLinear, reason),
@@ -220,6 +226,19 @@ impl Mapper {
         let frame =
             frame.ok_or_else(|| not_importable("its planes are short or misaligned".into()))?;
         Ok(MappedFrame { _import: import, ..frame })
+    }
+
+    fn colour_of(&self, caps: &Caps) -> Colour {
+        // NVIDIA's converter writes BT.601 at every size, and leaves the colorimetry out of its caps.
+        let is_nvidias = self.has_hardware_converter || caps.memory == MemoryKind::Nvmm;
+        let matrix = match caps.matrix {
+            _ if is_nvidias && !caps.has_colorimetry => Some(Matrix::Bt601),
+            ColourMatrix::Bt709 => Some(Matrix::Bt709),
+            ColourMatrix::Bt601 | ColourMatrix::None => Some(Matrix::Bt601),
+            ColourMatrix::Other => None,
+        };
+        let range = if caps.is_full_range { Range::Full } else { Range::Limited };
+        Colour { matrix, range, is_stated: caps.has_colorimetry }
     }
 
     /// Returns the format of a frame with these caps, with no padding.
@@ -266,16 +285,6 @@ struct Colour {
     /// `None` for a matrix that the kernels lack.
     matrix: Option<Matrix>,
     range: Range,
-    /// If not, the values are GStreamer's defaults for the frame's size.
+    /// If not, the values are defaults.
     is_stated: bool,
-}
-
-fn colour_of(caps: &Caps) -> Colour {
-    let matrix = match caps.matrix {
-        ColourMatrix::Bt709 => Some(Matrix::Bt709),
-        ColourMatrix::Bt601 | ColourMatrix::None => Some(Matrix::Bt601),
-        ColourMatrix::Other => None,
-    };
-    let range = if caps.is_full_range { Range::Full } else { Range::Limited };
-    Colour { matrix, range, is_stated: caps.has_colorimetry }
 }

@@ -13,7 +13,7 @@ use crate::sys::nvmm::{EglImage, Surface};
 /// A surface that the kernels can read. The registration must end before its image does.
 pub(super) struct Import {
     registration: EglRegistration,
-    _image: EglImage,
+    image: EglImage,
 }
 
 impl Import {
@@ -21,7 +21,7 @@ impl Import {
         let image = surface.egl_image()?;
         // SAFETY: the import keeps the image until the registration has ended.
         let registration = unsafe { EglRegistration::new(gpu, image.as_ptr()) };
-        Ok(Self { registration: registration.map_err(|error| error.summary(&[]))?, _image: image })
+        Ok(Self { registration: registration.map_err(|error| error.summary(&[]))?, image })
     }
 
     /// Returns the GPU's address of each plane, if CUDA sees the surface as its descriptor has it.
@@ -81,12 +81,14 @@ impl Imports {
             });
             Entry::default()
         });
-        if let Some(import) = entry.import.upgrade().filter(|_| entry.dma_buf == surface.dma_buf) {
+        let is_current =
+            |import: &Arc<Import>| entry.dma_buf == surface.dma_buf && import.image.still_exists();
+        if let Some(import) = entry.import.upgrade().filter(is_current) {
             return Ok(import);
         }
         *entry = Entry::default();
         let import = Arc::new(Import::new(gpu, surface)?);
-        let cached = self.is_cached.then(|| import.clone());
+        let cached = (self.is_cached && import.image.is_ours).then(|| import.clone());
         *entry = Entry { dma_buf: surface.dma_buf, import: Arc::downgrade(&import), cached };
         Ok(import)
     }
@@ -102,11 +104,13 @@ impl Imports {
 
 /// Returns what an `NvBufSurfaceColorFormat` says of the colours. NVIDIA's elements set that, and
 /// mostly leave the colorimetry out of their caps. A matrix of `None` is BT.2020.
+///
+/// The plain formats mean limited BT.601, but say nothing here: the converter gives them to any frame
+/// that it has uploaded.
 pub(super) fn colour_of(format: u32) -> Option<(Option<Matrix>, Range)> {
     use Matrix::{Bt601, Bt709};
     use Range::{Full, Limited};
     Some(match format {
-        2 | 3 | 6 | 8 | 10 | 14 | 16 | 18 => (Some(Bt601), Limited),
         4 | 5 | 7 | 9 | 11 | 15 | 17 => (Some(Bt601), Full),
         31 | 33 => (Some(Bt709), Limited),
         32 | 34 => (Some(Bt709), Full),

@@ -178,6 +178,18 @@ impl Publisher {
         self.held.iter().all(Option::is_none)
     }
 
+    /// Gives frames back, and waits briefly to do so if one is held for each buffer. The converter's pool
+    /// has no more than that, so no sample can come until then.
+    pub(super) fn make_room(&mut self) {
+        let epoch = self.state.playback.buffer_freed.epoch();
+        self.release_finished();
+        if self.held.iter().all(Option::is_some) {
+            let until = time::now() + RELEASE_POLL_INTERVAL;
+            self.state.playback.buffer_freed.wait(epoch, Some(until));
+            self.release_finished();
+        }
+    }
+
     /// Blocks until every frame has been given back, and returns true. Returns false if the GPU has
     /// faulted or hung with one, which it may then read at any time.
     pub(super) fn release_all(&mut self) -> bool {

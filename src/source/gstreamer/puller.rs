@@ -150,7 +150,7 @@ impl Puller {
         let mut last_good_at = time::now();
         while !self.state.is_stopped() && self.state.progress().counts.total < self.state.limit {
             self.log_warnings();
-            self.publisher.release_finished();
+            self.publisher.make_room();
             self.publisher.meter.lap();
             let Some(connection) = &mut self.connection else { break };
             let sample = match self

@@ -18,7 +18,7 @@ const DEFAULT_CSI_SIZE: (u32, u32) = (1920, 1080);
 /// This decodes the video, in whatever memory its decoder likes, and leaves other streams alone.
 const DECODER: &str = "decodebin caps=video/x-raw(ANY) expose-all-streams=false";
 /// The formats that `nvvidconv` writes and the kernels read. It keeps its input's if that is here.
-const NVIDIA_FORMATS: &str = "{NV12,I420,RGBA,BGRx,UYVY,YUY2,GRAY8}";
+const NVIDIA_FORMATS: [&str; 7] = ["NV12", "I420", "RGBA", "BGRx", "UYVY", "YUY2", "GRAY8"];
 
 /// A step that is added in front of the sink, because its frames cannot be read without it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -112,6 +112,12 @@ impl Recipe {
         Launch { upstream, sink: "appsink".into() }
     }
 
+    /// Returns whether the frames pass through NVIDIA's converter.
+    pub(super) fn has_hardware_converter(&self) -> bool {
+        let is_converter = |element: &str| ["nvvidconv", "nvvideoconvert"].contains(&element);
+        self.in_hardware.is_some() || self.launch().elements().any(is_converter)
+    }
+
     /// Returns the pipeline's whole text. It may have a password.
     pub(super) fn description(&self) -> String {
         let Launch { upstream, sink } = self.launch();
@@ -127,11 +133,15 @@ impl Recipe {
             !gstreamer::has_element("nvvidconv") && gstreamer::has_element("nvvideoconvert");
         let nvidia = if is_deepstream { "nvvideoconvert" } else { "nvvidconv bl-output=false" };
         let wanted = self.wanted.format.and_then(formats::raw_name);
+        let in_hardware = match wanted {
+            Some(wanted) if NVIDIA_FORMATS.contains(&wanted) => wanted.into(),
+            _ => format!("{{{}}}", NVIDIA_FORMATS.join(",")),
+        };
         match converter {
             Converter::PitchLinear => {
-                format!("{nvidia} ! video/x-raw(memory:NVMM),format={NVIDIA_FORMATS}")
+                format!("{nvidia} ! video/x-raw(memory:NVMM),format={in_hardware}")
             }
-            Converter::SystemMemory => format!("{nvidia} ! video/x-raw,format={NVIDIA_FORMATS}"),
+            Converter::SystemMemory => format!("{nvidia} ! video/x-raw,format={in_hardware}"),
             Converter::Format => {
                 let format = wanted.unwrap_or("{I420,RGB,GRAY8}");
                 format!("videoconvert ! video/x-raw,format={format}")
@@ -146,6 +156,11 @@ impl Recipe {
     /// Returns what the sink accepts, best first. It accepts unreadable video too, so that the first
     /// frame can show which converter is needed.
     fn sink_caps(&self) -> String {
+        // `cudaupload` uploads nothing if the sink also accepts the CPU's memory.
+        let ends_in_upload = self.launch().elements().last() == Some("cudaupload");
+        if ends_in_upload && self.gpu.is_some() && self.converters().next().is_none() {
+            return "video/x-raw(memory:CUDAMemory)".into();
+        }
         let readable = formats::readable();
         let mut memories = vec![""];
         if self.gpu.is_some() {
@@ -172,7 +187,7 @@ impl Recipe {
             .map_err(|error| remedies::for_parsing(&self.location, error))?;
         let mut sinks = Vec::new();
         for element in pipeline.elements() {
-            self.set_location(&element);
+            self.set_location(&element)?;
             sinks.extend(AppSink::new(element));
         }
         let Ok([sink]) = <[AppSink; 1]>::try_from(sinks) else {
@@ -191,13 +206,13 @@ impl Recipe {
         Ok(Built { pipeline, sink })
     }
 
-    fn set_location(&self, element: &Element) {
+    fn set_location(&self, element: &Element) -> Result<()> {
         match (&self.location, element.factory_name().as_str()) {
             (Location::File(path), "filesrc") => {
                 element.set_text("location", path.as_os_str().as_bytes());
             }
             (Location::Rtsp(url), "rtspsrc") => {
-                let Login { url, user_and_password } = Login::of(url);
+                let Login { url, user_and_password } = Login::of(url)?;
                 // With no time to wait for them, UDP's late packets would be lost.
                 if url.starts_with("rtsp://") {
                     element.set("protocols", "tcp");
@@ -210,6 +225,7 @@ impl Recipe {
             }
             _ => {}
         }
+        Ok(())
     }
 
     /// Overrides whatever a user's text has set. The sink must neither wait for the clock, nor drop a
@@ -224,9 +240,7 @@ impl Recipe {
         ] {
             sink.element.set(property, value);
         }
-        if !self.launch().has_sink_caps() || self.converters().next().is_some() {
-            sink.element.set("caps", &self.sink_caps());
-        }
+        sink.element.set("caps", &self.sink_caps());
         sink.accept_video_meta();
     }
 }

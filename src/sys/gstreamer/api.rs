@@ -49,6 +49,7 @@ functions! {
     g_strfreev: unsafe extern "C" fn(*mut *mut c_char),
     g_value_get_object: unsafe extern "C" fn(&GValue) -> Pointer,
     g_value_unset: unsafe extern "C" fn(&mut GValue),
+    gst_app_sink_is_eos: unsafe extern "C" fn(Pointer) -> Bool,
     gst_app_sink_try_pull_sample: unsafe extern "C" fn(Pointer, u64) -> Pointer,
     gst_bin_iterate_recurse: unsafe extern "C" fn(Pointer) -> Pointer,
     gst_buffer_map: unsafe extern "C" fn(*mut Buffer, *mut MapInfo, u32) -> Bool,

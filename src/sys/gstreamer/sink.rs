@@ -47,6 +47,12 @@ impl AppSink {
         }
     }
 
+    /// Returns whether the sink has no more samples to give. That is true before its start, too.
+    pub(crate) fn has_ended(&self) -> bool {
+        // SAFETY: the element is a live `appsink`.
+        unsafe { (api().gst_app_sink_is_eos)(self.element.0.as_ptr()) != 0 }
+    }
+
     /// Returns whether the frames come in real time, stamped by the pipeline's clock. Returns `None`
     /// if an element upstream cannot tell yet.
     pub(crate) fn is_live(&self) -> Option<bool> {

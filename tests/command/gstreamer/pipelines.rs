@@ -110,6 +110,7 @@ fn a_text_from_opencv_or_a_shell_works_and_settings_go_before_it() {
         "gst:videotestsrc num-buffers=9 ! video/x-raw, width=(int)64, height=(int)48 ! videoconvert ! video/x-raw, format=(string)BGR ! appsink drop=true max-buffers=1 sync=true",
         "gst: videotestsrc num-buffers=9 ! \\\n 'video/x-raw,width=64,height=48,format=BGR' ! ",
         "gst:videotestsrc num-buffers=9 ! appsink name=sink caps=video/x-raw,format=BGR,width=64,height=48",
+        "format=bgr24,gst:videotestsrc name=a!b num-buffers=9 ! appsink caps=video/x-raw,format=RGB16,width=64",
         "size=64x48,format=bgr24,left=gst:videotestsrc num-buffers=9",
     ] {
         let report = play(source, "--unpaced").exits(0).report_of(9);
@@ -195,6 +196,9 @@ fn a_pipeline_that_blocks_for_good_does_not_hold_up_the_end() {
     let stuck = "videotestsrc is-live=true ! identity sleep-time=3600000000 ! fakesink async=false";
     let source = format!("gst:{stuck} {LIVE}");
     start(&folder, &source, "--frames 5").finish().exits(0).report_of(5);
+
+    let counted = format!("gst:{stuck} {}", LIVE.replace("true", "true num-buffers=5"));
+    play(&counted, "--no-reconnect --triggered").exits(0).report_of(5);
 
     let mut waiting = start(&folder, "gst:appsrc is-live=true", "--triggered");
     eventually(|| waiting.has_thread("sf-gstreamer"));
