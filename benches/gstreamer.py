@@ -18,9 +18,9 @@ from typing import Any, Dict, Iterator, List
 
 COMMAND, RTSP_SERVER = sys.argv[1:3]
 ROUNDS = 3
-FRAMES = 300
-FULL_HD = "video/x-raw,format=NV12,width=1920,height=1080,framerate=60/1"
-# The ball is the moving picture that costs the source least to draw.
+FRAMES = 150
+FULL_HD = "video/x-raw,format=NV12,width=1920,height=1080,framerate=30/1"
+# The ball is the moving picture that costs the source least to draw. At 1080p that can take 17 ms.
 LIVE = "videotestsrc is-live=true pattern=ball"
 H264 = "x264enc tune=zerolatency speed-preset=ultrafast key-int-max=15 ! rtph264pay name=pay0"
 SMALL = ["--tensor-size=32x32", "--branches=stats"]
@@ -50,9 +50,10 @@ def describe(name: str, reports: List[Report], reference_us: float) -> None:
 
 
 def latency() -> None:
-    """A live test source pushes each buffer at its stamp, so a frame's age counts from the push."""
+    """A live test source pushes each buffer at its stamp or later, and a frame's age counts from
+    that stamp."""
     sources = {
-        "synthetic": ["--size=1920x1080", "--format=nv12", "--fps=60"],
+        "synthetic": ["--size=1920x1080", "--format=nv12", "--fps=30"],
         "system memory": [f"--source=gst:{LIVE} ! {FULL_HD}"],
         "cudaupload": [f"--source=gst:{LIVE} ! {FULL_HD} ! cudaupload"],
     }
@@ -62,7 +63,7 @@ def latency() -> None:
             if name != "cudaupload" or reports["synthetic"][0]["backend"] == "cuda":
                 reports[name].append(report_of(*flags, f"--frames={FRAMES}"))
     reference_us = median(report["age_us"]["p50"] for report in reports["synthetic"])
-    print("1080p NV12 at 60 fps, against the synthetic scene")
+    print("1080p NV12 at 30 fps, against the synthetic scene")
     for name, rounds in reports.items():
         if rounds:
             describe(name, rounds, reference_us)
@@ -85,12 +86,13 @@ def rtsp() -> None:
     for size in ["width=640,height=480", "width=1920,height=1080"]:
         with camera(0, size) as port:
             source = f"--source=rtsp://127.0.0.1:{port}/camera"
-            reports = [report_of(source, f"--frames={FRAMES // 2}") for _ in range(ROUNDS)]
+            reports = [report_of(source, f"--frames={FRAMES}") for _ in range(ROUNDS)]
         describe(size, reports, 1e6 / 30)
 
 
 def usage_of(pid: int) -> str:
-    status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").open())
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    status = dict(line.split(":", 1) for line in lines)
     files = len(list(Path(f"/proc/{pid}/fd").iterdir()))
     return f"{status['VmRSS'].strip()}, {status['Threads'].strip()} threads, {files} files"
 

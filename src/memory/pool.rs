@@ -229,7 +229,7 @@ impl Filling<'_> {
 
     /// Frees the buffer without publishing a frame.
     pub(crate) fn cancel(self) {
-        self.buffer.state.store(FREE, SeqCst);
+        self.buffer.transition(FILLING, FREE);
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {

@@ -57,7 +57,13 @@ class OnGpu(unittest.TestCase):
 
 class CudaMemory(OnGpu):
     def test_each_format_is_read_at_its_own_pitch(self):
-        for name, width in [("NV12", 1278), ("I420", 426), ("YV12", 426), ("Y444", 333), ("BGRx", 333)]:
+        for name, width in [
+            ("NV12", 1278),
+            ("I420", 426),
+            ("YV12", 426),
+            ("Y444", 333),
+            ("BGRx", 333),
+        ]:
             with self.subTest(name):
                 source = moving(f"format={name},width={width},height=242")
                 found = self.assert_read_in_place("cuda_memory", f"{source} ! {IN_CUDA}", source)

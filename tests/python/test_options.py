@@ -47,7 +47,9 @@ class Keywords(TestCase):
 
     @unittest.skipUnless(ctypes.util.find_library("gstapp-1.0"), "needs GStreamer")
     def test_a_gstreamer_pipeline_keeps_its_commas_and_has_settings(self):
-        path = "gst:videotestsrc num-buffers=3 pattern=red ! video/x-raw,format=RGB,width=32,height=16"
+        path = (
+            "gst:videotestsrc num-buffers=3 pattern=red ! video/x-raw,format=RGB,width=32,height=16"
+        )
         source = {"path": path, "name": "left", "rotate": 90}
         with small(source=source, size=None, keep_all=True, unpaced=True) as run:
             found = [(frame.size, frame.rgb()[0, 0].tolist()) for frame in run]

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::formats;
 use super::nvmm::{self, Import, Imports};
 use super::recipe::{Converter, Recipe};
-use crate::image::{FrameFormat, MAX_PLANES, Matrix, PixelFormat, Range};
+use crate::image::{FrameFormat, MAX_PLANES, Matrix, PixelFormat, Plane, Range};
 use crate::memory::ExternalFrame;
 use crate::source::location::GpuImport;
 use crate::source::settings::Source;
@@ -87,26 +87,15 @@ impl MappedFrame {
         Some(Self { memory, in_place: Some(in_place), _gpu: Some(gpu.clone()), ..self })
     }
 
-    /// Copies the frame into a capture buffer, whose `format` may differ in its strides.
-    pub(super) fn copy_to(&self, buffer: &mut [u8], format: &FrameFormat) {
+    /// Returns the rows and the stride of each plane, for a frame that is not read in place.
+    pub(super) fn planes_to_copy(&self) -> Vec<(&[u8], usize)> {
         assert!(self.in_place.is_none(), "the CPU cannot read the GPU's memory");
-        for ((own, view), to) in self.format.planes().iter().zip(&self.planes).zip(format.planes())
-        {
+        let rows_of = |(plane, view): (&Plane, &PlaneView)| {
+            let start = with_exposed_provenance(view.address as usize);
             // SAFETY: the plane is mapped for the CPU, and `new` has checked its length.
-            let bytes: &[u8] = unsafe {
-                std::slice::from_raw_parts(
-                    with_exposed_provenance(view.address as usize),
-                    own.extent(),
-                )
-            };
-            if own.stride == to.stride {
-                buffer[to.offset..][..bytes.len()].copy_from_slice(bytes);
-                continue;
-            }
-            for (index, row) in bytes.chunks(own.stride).enumerate() {
-                buffer[to.row(index)].copy_from_slice(&row[..own.row_bytes]);
-            }
-        }
+            (unsafe { std::slice::from_raw_parts(start, plane.extent()) }, plane.stride)
+        };
+        self.format.planes().iter().zip(&self.planes).map(rows_of).collect()
     }
 }
 

@@ -10,7 +10,7 @@
 //! | `connection` | One playing pipeline: its samples, its errors and its end |
 //! | `formats`, `mapper`, `nvmm` | Find a sample's format and planes, in the CPU's or the GPU's memory |
 //! | `open`, `origin`, `stream` | Negotiate the format and the route, describe them, and start |
-//! | `puller`, `publisher` | The thread that pulls and reconnects, and its handing on of frames |
+//! | `puller`, `publisher`, `copy` | The thread that pulls and reconnects, and its handing on of frames |
 //! | `timing`, `intervals` | When each frame counts as complete, and what was lost before it |
 //! | `backlog`, `completeness` | Warnings of frames that queue upstream, or that a file lacks |
 //! | `state` | The counts, warnings and stop that other threads use |
@@ -19,6 +19,7 @@
 mod backlog;
 mod completeness;
 mod connection;
+mod copy;
 mod formats;
 mod intervals;
 mod launch;

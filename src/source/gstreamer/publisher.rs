@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::backlog::BacklogDetector;
+use super::copy::FrameCopier;
 use super::mapper::MappedFrame;
 use super::state::{Progress, StreamState};
 use super::timing::{Arrival, FrameTimes, Timing};
@@ -25,6 +26,7 @@ pub(super) struct Publisher {
     /// The run's format and memory, which every frame must have.
     format: FrameFormat,
     memory: MemoryKind,
+    copier: FrameCopier,
     pub(super) timing: Timing,
     cadence: Cadence,
     /// The start and the end of the last gap.
@@ -46,7 +48,9 @@ impl Publisher {
         period: Nanos,
     ) -> Self {
         state.progress().is_ahead_of_time = !matches!(timing, Timing::Live(_));
+        let copied_bytes = if memory == MemoryKind::System { format.frame_bytes() } else { 0 };
         Self {
+            copier: FrameCopier::new(copied_bytes),
             state,
             format,
             memory,
@@ -102,7 +106,7 @@ impl Publisher {
         let _given_back = if in_place.is_some() {
             self.held[buffer.index()].replace(frame)
         } else {
-            frame.copy_to(buffer.bytes_mut(), &self.format);
+            self.copier.copy(&frame.planes_to_copy(), buffer.bytes_mut(), self.format.planes());
             Some(frame)
         };
         playback.note_run_queue(self.meter.lap().run_queue);

@@ -21,6 +21,8 @@ use crate::sys::gstreamer::Sample;
 
 /// A source that is not live fails if it takes this long over one frame.
 const STALL_TIMEOUT: Nanos = 10 * SECOND;
+/// Frames that were stamped before a live run are left out for so long. After that they are a backlog.
+const MAX_CATCHING_UP: Nanos = SECOND;
 
 pub(super) struct Puller {
     state: Arc<StreamState>,
@@ -134,9 +136,17 @@ impl Puller {
         if self.origin.is_counted {
             return self.restart();
         }
-        if let Some(connection) = &self.connection {
-            drop(connection.sink.pull(0));
-            connection.sink.element.set("drop", "false");
+        let Some(connection) = &mut self.connection else { return Ok(()) };
+        drop(connection.sink.pull(0));
+        connection.sink.element.set("drop", "false");
+
+        // More of them may be queued upstream, behind a decoder that was slow to start.
+        let run_start = connection.sink.running_time().unwrap_or_default();
+        let is_of_run = |sample: &Sample| sample.running_time().is_none_or(|at| at >= run_start);
+        let give_up_at = time::now() + MAX_CATCHING_UP;
+        while self.pending.is_none() && time::now() < give_up_at && !self.state.is_stopped() {
+            let Ok(sample) = connection.poll() else { break };
+            self.pending = sample.filter(is_of_run);
         }
         Ok(())
     }

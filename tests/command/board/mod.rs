@@ -17,7 +17,7 @@ use crate::harness::*;
 /// The findings that `steadyframe-tune` can mend.
 const TUNED: [&str; 5] = ["cpu_clock", "gpu_clock", "memory_clock", "rail_gating", "idle_states"];
 /// The findings that describe `doctor`'s own process, whatever `--root` is.
-const NOT_FROM_FILES: [&str; 3] = ["cuda", "cupti", "realtime"];
+const NOT_FROM_FILES: [&str; 4] = ["cuda", "cupti", "gstreamer", "realtime"];
 
 /// Returns the findings of `doctor` that come from the files under `root`, by name.
 fn doctor(root: &Path) -> BTreeMap<String, Value> {
