@@ -20,7 +20,8 @@ COMMAND, RTSP_SERVER = sys.argv[1:3]
 ROUNDS = 3
 FRAMES = 150
 FULL_HD = "video/x-raw,format=NV12,width=1920,height=1080,framerate=30/1"
-# The ball is the moving picture that costs the source least to draw. At 1080p that can take 17 ms.
+# The ball is the moving picture that costs the source least to draw.
+# Even so, some hosts cannot draw 60 of them a second at 1080p.
 LIVE = "videotestsrc is-live=true pattern=ball"
 H264 = "x264enc tune=zerolatency speed-preset=ultrafast key-int-max=15 ! rtph264pay name=pay0"
 SMALL = ["--tensor-size=32x32", "--branches=stats"]
