@@ -48,7 +48,9 @@ fn without_word(text: &str, word: &str) -> String {
 /// Returns where the passwords lie in `text`, in order. None is empty, and none overlap.
 fn passwords_in(text: &str) -> Vec<Range<usize>> {
     let mut found = Vec::new();
-    for (at, separator) in text.match_indices("://") {
+    // A URL that was mistyped, or tidied as a path, has only one slash.
+    let mistyped = text.match_indices("rtsp:/").take(1);
+    for (at, separator) in text.match_indices("://").chain(mistyped) {
         let start = at + separator.len();
         found.extend(password_of_url(&text[start..]).map(|range| shifted(range, start)));
     }
@@ -145,6 +147,7 @@ mod tests {
             ),
             ("rtspsrc user-pw = \"a \\\" b\" latency=0", "rtspsrc user-pw = \"***\" latency=0"),
             ("srtsrc passphrase=a&b!c ! tsdemux", "srtsrc passphrase=*** ! tsdemux"),
+            ("rtsp:/admin:hunter2@cam/a", "rtsp:/admin:***@cam/a"),
             ("rtsp://admin:1234 5@cam/a", "rtsp://admin:***@cam/a"),
             ("rtsp://cam:554/password=p@ss&channel=1", "rtsp://cam:***&channel=1"),
         ] {

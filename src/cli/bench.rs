@@ -35,7 +35,8 @@ pub(crate) struct Options {
     /// Write the results as JSON; - is standard output
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
-    /// synthetic, a camera such as /dev/video0, or a file, which is looped
+    /// synthetic, a camera such as /dev/video0 or csi://0, an rtsp:// URL, gst:PIPELINE, or a file, which
+    /// is looped
     #[arg(long, default_value = "synthetic", help_heading = "Input")]
     #[arg(value_parser = OsStringValueParser::new().try_map(SourceSpec::parse))]
     source: SourceSpec,

@@ -33,6 +33,11 @@ fn parse(path: &Path) -> Result<Option<Source>, String> {
     if let Some(pipeline) = text.strip_prefix(PIPELINE_PREFIX) {
         return Ok(Some(Source::gstreamer(pipeline.trim_start_matches('/'))));
     }
+    if text.contains(" ! ") && !is_url(path) {
+        return Err(
+            "there is no such file: if it is a GStreamer pipeline, put gst: in front".into()
+        );
+    }
     let Some((scheme, rest)) = split_url(&text) else { return Ok(None) };
     if RTSP_SCHEMES.contains(&scheme.as_str()) {
         return Ok(Some(Source::rtsp(text.trim())));

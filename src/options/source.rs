@@ -17,6 +17,7 @@ use super::input::InputOptions;
 use super::parse;
 use super::support::file_behind;
 use super::tensor::{self, TensorOption};
+use crate::base::printable::printable;
 use crate::base::secrets::without_passwords;
 use crate::{Pipeline, Source};
 
@@ -66,10 +67,11 @@ impl SourceSpec {
         let pieces: Vec<_> = text.as_bytes().split(|&byte| byte == b',').collect();
         let (Location { name, path }, settings) = split_location(&pieces);
         let path = parse::path(path)?;
+        address::check(&path)?;
+        check_settings_come_first(&path)?;
         let flags = flags_for(settings)?;
         let own = SourceSettings::try_parse_from(flags)
             .map_err(|error| without_passwords(&describe_error(&error, &path)))?;
-        address::check(&path)?;
         Ok(Self { name, path, own })
     }
 
@@ -190,6 +192,25 @@ fn split_location<'a>(pieces: &'a [&'a [u8]]) -> (Location, &'a [&'a [u8]]) {
     }
     let (location, settings) = pieces.split_at(count);
     (Location::of(&location.join(&b',')), settings)
+}
+
+/// Fails for a pipeline that ends in a setting, which GStreamer would take for a field of its caps.
+fn check_settings_come_first(path: &Path) -> Result<(), String> {
+    if !address::is_pipeline(path) {
+        return Ok(());
+    }
+    let command = SourceSettings::command();
+    let text = path.to_string_lossy();
+    let last_word = text.split_whitespace().next_back().unwrap_or_default();
+    let is_misplaced =
+        |piece: &&str| !piece.starts_with("format=") && is_setting(&command, piece.as_bytes());
+    match last_word.split(',').skip(1).find(is_misplaced) {
+        Some(setting) => Err(format!(
+            "a pipeline takes all that follows it, so put its settings first, as in {},gst:…",
+            printable(setting)
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Returns whether a piece of a `--source` value begins with the key of one of a source's settings.

@@ -124,6 +124,8 @@ pub(crate) struct GstreamerInfo {
     pub(crate) pipeline: String,
     #[serde(rename = "live")]
     pub(crate) is_live: bool,
+    #[serde(rename = "network")]
+    pub(crate) is_from_network: bool,
     pub(crate) decoder: Option<String>,
     /// The steps that were added because the frames could not be read, each with its reason.
     pub(crate) conversions: Vec<String>,

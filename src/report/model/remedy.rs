@@ -183,12 +183,18 @@ fn for_a_blocked_call(blame: &Blame, info: &RunInfo) -> &'static str {
 fn for_a_late_source(evidence: Evidence, info: &RunInfo) -> &'static str {
     // Advice to mark the source as triggered helps only if it paused, and is not marked yet.
     let is_only_late = matches!(evidence, Evidence::DeliveredLate { .. }) || info.source.triggered;
+    let is_from_network =
+        info.source.gstreamer.as_ref().is_some_and(|gstreamer| gstreamer.is_from_network);
     match info.source.kind() {
         SourceKind::Camera => CHECK_THE_CAMERA,
         SourceKind::Synthetic => "Free a CPU for the thread that draws the scene, or lower --fps",
         SourceKind::File => "Play the file from a faster disk, or from /dev/shm",
         SourceKind::Gstreamer if !info.source.is_live_stream() => {
             "Free a CPU for GStreamer, which decodes or draws too slowly, or lower --fps"
+        }
+        SourceKind::Gstreamer if is_only_late && is_from_network => {
+            "Check the network, turn the camera's B-frames off, give any jitter buffer latency=0, or \
+             free a CPU for the decoder"
         }
         SourceKind::Gstreamer if is_only_late => {
             "Look for a queue or a slow element in the pipeline, or free a CPU for its threads"

@@ -1,5 +1,6 @@
 //! Notices that a live source's frames are steadily old when they arrive, and finds what holds them.
 
+use super::origin::jitter_latency;
 use crate::base::plural::count_of;
 use crate::base::time::{MILLISECOND, Micros, Nanos};
 use crate::sys::gstreamer::{Element, Pipeline};
@@ -21,7 +22,7 @@ pub(super) struct BacklogDetector {
 
 impl BacklogDetector {
     pub(super) fn new(period: Nanos) -> Self {
-        let threshold = MIN_DELAY.max(period + period / 2);
+        let threshold = MIN_DELAY.max(period);
         Self { threshold, delayed_frames: 0, delayed_since: 0, has_found_one: false }
     }
 
@@ -50,11 +51,9 @@ struct Holder {
 impl Holder {
     fn of(element: &Element, period: Nanos) -> Option<Self> {
         let name = element.name();
-        if element.factory_name() == "rtpjitterbuffer" {
-            let holds = element.number("latency")? as Nanos * MILLISECOND;
+        if let Some(holds) = jitter_latency(element) {
             let description = format!(
-                "the jitter buffer {name} keeps them for up to {}. Give rtspsrc, or that buffer, latency=0",
-                Micros::of(holds)
+                "the jitter buffer {name} may hold them, or have stamped them early. Give it latency=0"
             );
             return Some(Self { holds, description });
         }
@@ -82,7 +81,7 @@ pub(super) fn describe(pipeline: &Pipeline, delay: Nanos, period: Nanos) -> Stri
     let cause = culprit.map_or_else(
         || {
             "no queue holds that much. Look for an element that is too slow or keeps frames back, as \
-             an encoder or a decoder can"
+             a decoder does for B-frames"
                 .into()
         },
         |holder| holder.description,
@@ -107,7 +106,7 @@ mod tests {
     #[test]
     fn a_steady_delay_is_found_once_and_a_burst_after_a_stall_never() {
         assert_eq!(found_at((0..99).map(|frame| (500, 40 * frame))), [13]);
-        assert_eq!(found_at((0..99).map(|frame| (50, 40 * frame))), [0; 0]);
+        assert_eq!(found_at((0..99).map(|frame| (39, 40 * frame))), [0; 0]);
         assert_eq!(found_at((0..50).map(|frame| (2000 - 40 * frame, 2000 + frame))), [0; 0]);
     }
 }

@@ -28,8 +28,8 @@ impl Completeness {
         }
         self.has_found_a_hole = true;
         Some(format!(
-            "its stamps skip {} after {}, and perhaps more later. It may be damaged there, or have \
-             been recorded with frames dropped; such frames are not counted",
+            "its stamps skip {} after {}, and perhaps more later. Unless its rate is variable, it may \
+             be damaged there; missing frames are not counted",
             count_of(missing, "frame"),
             Micros::of(last_stamp)
         ))

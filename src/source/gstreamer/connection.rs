@@ -54,6 +54,7 @@ pub(super) struct Connection {
     pub(super) pipeline: Arc<Pipeline>,
     pub(super) sink: AppSink,
     location: Location,
+    is_rotation_given: bool,
     ending: Option<Ending>,
     last_sample_at: Option<Nanos>,
     start: Arc<Start>,
@@ -121,6 +122,7 @@ impl Connection {
             pipeline,
             sink,
             location: recipe.location.clone(),
+            is_rotation_given: recipe.wanted.rotation.is_some(),
             ending: None,
             last_sample_at: None,
             start,
@@ -211,15 +213,20 @@ impl Connection {
             Message::Error(complaint) if self.ending.is_none() => {
                 self.ending = Some(Ending::Failed(self.failure(&complaint)));
             }
-            Message::EndOfStream if self.ending.is_none() => self.ending = Some(Ending::EndOfStream),
+            Message::EndOfStream if self.ending.is_none() => {
+                self.ending = Some(Ending::EndOfStream)
+            }
             Message::Warning(complaint) => self.warn(remedies::reason(&self.location, &complaint)),
             Message::MissingPlugin(name) if self.missing_plugins.len() < MAX_MISSING_PLUGINS => {
                 self.missing_plugins.push(name);
             }
-            Message::Orientation(tag) if tag != "rotate-0" => self.warn(format!(
-                "its frames are tagged {}, and are read as they are stored: turn them with --rotate",
-                self.location.sanitize(&tag)
-            )),
+            Message::Orientation(tag) if !self.is_rotation_given && tag != "rotate-0" => {
+                let tag = self.location.sanitize(&tag);
+                let degrees = tag.rsplit('-').next().unwrap_or_default();
+                self.warn(format!(
+                    "its frames are tagged {tag}, and are read as they are stored: give --rotate {degrees}"
+                ));
+            }
             _ => {}
         }
     }

@@ -12,7 +12,7 @@ impl Launch {
     /// Splits `text` in front of its `appsink`, or adds one at its end. The sink's caps become a filter
     /// upstream, because a converter may have to come after them.
     pub(super) fn split(text: &str) -> Self {
-        let mut links = Vec::from_iter(links_of(text).map(String::from));
+        let mut links = Vec::from_iter(links_of(without_command(text)).map(String::from));
         // A text that was copied without its sink may still end in a `!`.
         links.pop_if(|last| last.is_empty());
         let Some(at) = links.iter().rposition(|link| element_of(link) == "appsink") else {
@@ -27,6 +27,15 @@ impl Launch {
     pub(super) fn elements(&self) -> impl Iterator<Item = &str> {
         links_of(&self.upstream).map(element_of)
     }
+}
+
+/// Removes the command and its flags from a text that was copied with them.
+fn without_command(text: &str) -> &str {
+    let mut rest = text.trim_start();
+    while rest.starts_with("gst-launch") || rest.starts_with('-') {
+        rest = rest.trim_start_matches(|c: char| !c.is_whitespace()).trim_start();
+    }
+    rest
 }
 
 fn element_of(link: &str) -> &str {
@@ -86,6 +95,7 @@ mod tests {
     fn the_sink_is_found_or_added() {
         for (text, upstream, sink) in [
             ("a ! b", "a ! b", "appsink"),
+            ("gst-launch-1.0 -v -e a ! b", "a ! b", "appsink"),
             ("a!b ! ", "a!b", "appsink"),
             ("a user-pw=x!y! ! b!appsink", "a user-pw=x!y! ! b", "appsink"),
             ("a ! appsink\tcaps=x/y,z=1 drop=1", "a ! capsfilter caps=x/y,z=1", "appsink\t drop=1"),

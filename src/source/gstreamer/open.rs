@@ -10,13 +10,14 @@ use super::remedies;
 use super::stream::Stream;
 use crate::base::error::{Error, Result};
 use crate::base::printable::printable;
+use crate::base::time::Micros;
 use crate::image::FrameFormat;
 use crate::raw;
 use crate::source::location::{GpuImport, Location};
 use crate::source::opened::{Opened, SourceBackend};
 use crate::source::settings::Source;
 use crate::sys::cuda::Context;
-use crate::sys::gstreamer::{self, MemoryKind, Sample};
+use crate::sys::gstreamer::{self, Caps, MemoryKind, Sample};
 use crate::timing::{GstreamerInfo, SourceKind, check_fps};
 
 /// What the rest of a run's settings mean for its GStreamer source.
@@ -80,18 +81,13 @@ pub(in crate::source) fn open(
         version,
         pipeline: recipe.location.sanitize(&recipe.description()),
         is_live,
+        is_from_network: origin.producer == Producer::Network,
         decoder: origin.decoder.clone(),
         conversions: recipe.conversions(),
         stamp: is_live.then(|| origin.producer.stamp_meaning().into()),
         uses_cuda: origin.uses_cuda,
     };
-    let mut warnings = Vec::new();
-    if caps.is_interlaced {
-        warnings.push(format!(
-            "{name} is interlaced, and both fields are read as one picture; a `deinterlace` element \
-             removes the combing"
-        ));
-    }
+    let warnings = warnings_about(source, &caps, &origin, is_live, &name);
     // A live source's frames from before the run are no part of it.
     let first = if is_live {
         connection.sink.element.set("drop", "true");
@@ -108,6 +104,37 @@ pub(in crate::source) fn open(
     let opened =
         Opened { warnings, ..Opened::new(SourceKind::Gstreamer, name, format, fps, backend) };
     opened.with_view_and_raw(source, &raw_origin, None)
+}
+
+fn warnings_about(
+    source: &Source,
+    caps: &Caps,
+    origin: &Origin,
+    is_live: bool,
+    name: &str,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if caps.is_interlaced {
+        warnings.push(format!(
+            "{name} is interlaced, and both fields are read as one picture; a `deinterlace` element \
+             removes the combing"
+        ));
+    }
+    if let Some(latency) = origin.jitter_latency {
+        warnings.push(format!(
+            "{name} has a jitter buffer of {}, which may hold frames or stamp them early: give rtspsrc \
+             latency=0, or use an rtsp:// source",
+            Micros::of(latency)
+        ));
+    }
+    if let Some((wanted, stated)) = source.fps.zip(caps.fps).filter(|_| is_live)
+        && (wanted / stated - 1.0).abs() > 0.01
+    {
+        warnings.push(format!(
+            "{name} says that it sends {stated:.2} fps, but the deadline and the gaps go by --fps {wanted}"
+        ));
+    }
+    warnings
 }
 
 /// A pipeline whose first frame can be read.
@@ -141,7 +168,8 @@ fn negotiate(recipe: &mut Recipe, name: &str) -> Result<First> {
         let reason = recipe.location.sanitize(&reason);
         if !converter.is_some_and(|converter| recipe.add(converter, reason.clone())) {
             return Err(Error::input(format!(
-                "{name}: {reason}. Give a `gst:` pipeline that ends in a format that --format lists"
+                "{name}: {reason}. Give a `gst:` pipeline that decodes its video, as decodebin does, to \
+                 a format that --format lists"
             )));
         }
     }

@@ -1,5 +1,6 @@
 //! What a pipeline's elements say of its frames' stamps, and of how it may end.
 
+use crate::base::time::{MILLISECOND, Nanos};
 use crate::sys::gstreamer::{Element, Pipeline};
 
 /// The kind of element that makes a pipeline's frames.
@@ -32,14 +33,21 @@ impl Producer {
                  --readout gives that"
             }
             Self::Network => {
-                "when the frame's packets arrived, without their jitter; the camera's exposure, its \
-                 encoder and the network's least delay come before that, and are not measured"
+                "GStreamer's estimate of when the frame's packets arrived, without their jitter; the \
+                 camera's exposure, its encoder and the network's least delay come before that, and \
+                 are not measured"
             }
             Self::Other => {
                 "the time that the source element gave the frame; anything before that is not measured"
             }
         }
     }
+}
+
+/// Returns how long an element may keep packets back, if it is an RTP jitter buffer.
+pub(super) fn jitter_latency(element: &Element) -> Option<Nanos> {
+    let is_jitter_buffer = element.factory_name() == "rtpjitterbuffer";
+    Some(element.number("latency").filter(|_| is_jitter_buffer)? as Nanos * MILLISECOND)
 }
 
 /// The facts about a pipeline that has delivered a frame.
@@ -50,6 +58,8 @@ pub(super) struct Origin {
     /// Whether the frames come from a container that states its duration, and does not estimate it.
     pub(super) has_exact_duration: bool,
     pub(super) decoder: Option<String>,
+    /// The `latency` of an RTP jitter buffer, unless that is zero.
+    pub(super) jitter_latency: Option<Nanos>,
     /// Whether an element may make CUDA calls of its own.
     pub(super) uses_cuda: bool,
 }
@@ -69,6 +79,7 @@ impl Origin {
                 ["qtdemux", "matroskademux", "avidemux"].contains(&element.factory_name().as_str())
             }),
             decoder: elements.iter().find(is_decoder).map(Element::factory_name),
+            jitter_latency: elements.iter().filter_map(jitter_latency).find(|&latency| latency > 0),
             uses_cuda: elements.iter().any(is_nvidias),
         }
     }

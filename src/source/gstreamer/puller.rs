@@ -333,23 +333,23 @@ impl Puller {
 
         self.disconnect();
         let mut backoff = MIN_BACKOFF;
-        let mut has_logged_reason = false;
-        while outage::sleep_unless_stopped(backoff, &state.playback.buffer_freed, || {
-            state.is_stopped()
-        }) {
-            let Err(Failure { reason, remedy }) = self.reconnect() else {
+        let mut logged_remedies = Vec::new();
+        let is_stopped = || state.is_stopped();
+        while outage::sleep_unless_stopped(backoff, &state.playback.buffer_freed, is_stopped) {
+            let Err(Failure { reason: obstacle, remedy }) = self.reconnect() else {
                 if self.pending.is_some() {
-                    log::log!(
-                        level,
-                        "{name} is back, after {}",
-                        Micros::of(time::now() - began_at)
-                    );
+                    state.progress().last_outage = reason;
+                    let lasted = Micros::of(time::now() - began_at);
+                    log::log!(level, "{name} is back, after {lasted}");
                 }
                 break;
             };
-            if backoff == MAX_BACKOFF && !has_logged_reason {
-                has_logged_reason = true;
-                log::log!(level, "still waiting for {name}: {reason}. {remedy}");
+            state.progress().last_outage =
+                format!("{reason}. It is not back: {obstacle}. {remedy}");
+            // There are only a few remedies, so this bounds the log.
+            if !logged_remedies.contains(&remedy) {
+                log::log!(level, "still waiting for {name}: {obstacle}. {remedy}");
+                logged_remedies.push(remedy);
             }
             backoff = (2 * backoff).min(MAX_BACKOFF);
         }

@@ -123,9 +123,6 @@ pub(super) fn in_general(location: &Location) -> &'static str {
         Location::Rtsp(_) => {
             "Check the address, and the camera's power and network; if it sends only UDP, use rtspu://"
         }
-        Location::File(_) => {
-            "The file is damaged or unfinished: get it again, or save what is left with `ffmpeg -i \
-             FILE -c copy whole.mkv`"
-        }
+        Location::File(_) => "The file is damaged or unfinished: get it again",
     }
 }

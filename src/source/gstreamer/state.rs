@@ -61,9 +61,8 @@ impl StreamState {
 
     /// Logs a warning, and keeps it for the report.
     pub(super) fn warn(&self, warning: &str) {
-        let warning = format!("{}: {warning}", self.name);
-        log::warn!("{warning}");
-        self.progress().warnings.push(warning);
+        log::warn!("{}: {warning}", self.name);
+        self.progress().warnings.push(warning.into());
     }
 }
 

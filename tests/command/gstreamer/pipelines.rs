@@ -135,6 +135,13 @@ fn a_live_source_of_so_many_frames_gives_them_all() {
 
 #[test]
 #[ignore = "needs GStreamer: `make test-gstreamer`"]
+fn a_rate_that_a_live_pipeline_does_not_take_is_warned_of() {
+    let report = play(&format!("gst:{LIVE},framerate=30/1"), "--fps 15 --frames 2").exits(0).json();
+    assert_has(&report["warnings"], "sends 30.00 fps");
+}
+
+#[test]
+#[ignore = "needs GStreamer: `make test-gstreamer`"]
 fn time_in_a_queue_counts_and_the_queue_is_named() {
     let source = format!("gst:{LIVE} ! queue ! queue name=slow min-threshold-time=500000000");
     let report = play(&source, "--frames 45").exits(0).says(&["steady backlog"]).report_of(45);
@@ -218,6 +225,8 @@ fn each_mistake_gets_its_reason_and_its_remedy() {
             1,
             &["no element \"avdec_none\"", "gstreamer1.0-libav"],
         ),
+        ("videotestsrc ! video/x-raw,width=64", "", 2, &["put gst: in front"]),
+        ("gst:videotestsrc ! video/x-raw,deadline=8ms", "", 2, &["as in deadline=8ms,gst:"]),
         ("gst:videotestsrc colour=1", "", 1, &["no property \"colour\""]),
         ("gst:videotestsrc ! fakesink", "", 1, &["could not link", "with no sink"]),
         ("gst:audiotestsrc", "", 1, &["not-negotiated", "ends in raw video"]),

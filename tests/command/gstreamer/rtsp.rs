@@ -18,9 +18,13 @@ struct Camera {
 impl Camera {
     /// Port 0 takes a free one.
     fn start(port: &str, scene: &str, payload: &str) -> Self {
+        Self::with_password(port, scene, payload, PASSWORD)
+    }
+
+    fn with_password(port: &str, scene: &str, payload: &str, password: &str) -> Self {
         let mut server = piped(environment::helpers().join("rtsp_server").to_str().unwrap());
         let mut server =
-            Process::start(server.args([port, &format!("{scene} ! {payload}"), "me", PASSWORD]));
+            Process::start(server.args([port, &format!("{scene} ! {payload}"), "me", password]));
         let port = server.wait_for_output("port ").replace("port ", "");
         Self { server, port }
     }
@@ -97,6 +101,31 @@ fn an_outage_ends_the_run_if_asked_or_if_the_mode_changes() {
     drop(camera);
     let _larger = Camera::start(&port, &SCENE.replace("64", "128"), UNCOMPRESSED);
     run.finish().exits(1).says(&["cannot change its mode", "128x48"]);
+}
+
+#[test]
+#[ignore = "needs GStreamer: `make test-gstreamer`"]
+fn the_report_says_why_a_camera_is_not_back() {
+    let folder = temp_folder();
+    let camera = Camera::start("0", SCENE, UNCOMPRESSED);
+    let mut run = watch(&folder, &camera, "");
+    let port = camera.port.clone();
+    drop(camera);
+    let _changed = Camera::with_password(&port, SCENE, UNCOMPRESSED, "another");
+    run.wait_for_log("Unauthorized");
+    run.send(Signal::INT);
+    assert_has(&run.finish().exits(0).json()["warnings"], "the user name and the password");
+}
+
+#[test]
+#[ignore = "needs GStreamer: `make test-gstreamer`"]
+fn a_jitter_buffer_in_a_users_pipeline_is_warned_of() {
+    let camera = Camera::start("0", SCENE, UNCOMPRESSED);
+    let location = format!("location=rtsp://127.0.0.1:{}/camera user-id=me", camera.port);
+    let source = format!("gst:rtspsrc latency=50 {location} user-pw={PASSWORD} ! decodebin");
+    let finished = play(&source, "--frames 3").exits(0);
+    assert_has(&finished.json()["warnings"], "a jitter buffer of 50.00 ms");
+    assert!(!(finished.stdout + &finished.stderr).contains("hun,"));
 }
 
 #[test]
