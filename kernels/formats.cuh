@@ -285,7 +285,8 @@ struct Planar {
         }
 #pragma unroll
         for (u32 plane = 0; plane < PLANES; plane++) {
-            chroma[plane].keep(tiles.chroma[plane], chroma_at(copy, plane), chroma_bytes(copy));
+            const u8 *to = chroma_at(copy, plane) + (1 + plane) * KEPT_PLANE_GAP;
+            chroma[plane].keep(tiles.chroma[plane], to, chroma_bytes(copy));
         }
     }
 

@@ -12,6 +12,10 @@ constexpr u32 ALL_LANES = 0xffffffff;
 // The side, in pixels, of a cell of `corners` and of a tile of `stats`.
 constexpr u32 CELL = 32;
 
+// Each plane of the kept rows lies this much further from its offset than the one before. Rows are kept
+// in whole chunks, so two planes that lie apart in the frame would otherwise overwrite each other's ends.
+constexpr u32 KEPT_PLANE_GAP = 16;
+
 __device__ inline u32 lane() { return threadIdx.x % WARP; }
 __device__ inline u32 warp() { return threadIdx.x / WARP; }
 

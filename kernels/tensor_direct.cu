@@ -141,8 +141,8 @@ template <class Row>
 __device__ void resize_samples(const DirectParams &params, const Job &job) {
     u32 skew = (u64)job.input % 16;
     Chunks frame = {job.input - skew, skew, {job.plane_shifts[0], job.plane_shifts[1]}};
-    // The kept rows lie at their planes' offsets, wherever the frame's own planes are.
-    if (params.kept_frame) frame = {params.kept_frame, skew, {0, 0}};
+    // The kept rows have fixed places, wherever the frame's own planes are.
+    if (params.kept_frame) frame = {params.kept_frame, skew, {KEPT_PLANE_GAP, 2 * KEPT_PLANE_GAP}};
 
     write_segments(params.stage, params.output, job, [&](const Segment &segment) {
         Tap row = params.taps.rows[segment.y];

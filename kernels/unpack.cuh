@@ -34,7 +34,7 @@ struct UnpackParams {
     u64 *channel_sums;  // Null unless `stats` is on. Summed here, where the RGB is in registers.
     const u8 *tones;    // For raw formats: the table from linear light to an 8-bit level.
     const RowGroup *row_groups;  // The rows that this pass converts. Bayer always converts them all.
-    u8 *kept_frame;              // Takes the kept rows, each at its offset in the frame.
+    u8 *kept_frame;              // Takes the kept rows. See KEPT_PLANE_GAP for their places.
     Targets targets;
     Plane planes[3];
     Part part;

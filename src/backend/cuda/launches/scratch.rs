@@ -52,7 +52,9 @@ impl Scratch {
         };
         if layout.keeps_rows() {
             // Rows are copied in aligned chunks of 16 bytes, which can overhang the frame at both ends.
-            let block = allocator.device(layout.frame.frame_bytes() + 32)?;
+            // The kernels also leave one chunk free after each plane but the last.
+            let spare_chunks = 2 + layout.frame.planes().len() - 1;
+            let block = allocator.device(layout.frame.frame_bytes() + 16 * spare_chunks)?;
             scratch.kept_frame = block.address();
             scratch.blocks.push(block);
         }
