@@ -134,6 +134,7 @@ class MockNvmm(OnGpu):
         )
         print(ran.stdout)
         self.assertRegex(ran.stdout, "nvmm +24 pictures that were read in place equal")
+        self.assertRegex(ran.stdout, "stale data +not settled: frames that are saved are copied")
         self.assertRegex(ran.stdout, "route +nvmm from GStreamer")
 
 
