@@ -81,9 +81,7 @@ impl Location {
     pub(super) fn name(&self) -> String {
         match self {
             Self::Launch(text) => {
-                let text =
-                    Vec::from_iter(without_passwords(text).split_whitespace().map(printable))
-                        .join(" ");
+                let text = as_one_line(&without_passwords(text));
                 let start: String = text.chars().take(MAX_NAME_CHARS).collect();
                 let ellipsis = if start.len() < text.len() { "…" } else { "" };
                 format!("gst:{start}{ellipsis}")
@@ -100,9 +98,12 @@ impl Location {
             Self::Launch(text) | Self::Rtsp(text) => text,
             Self::Csi(_) | Self::File(_) => "",
         };
-        let text = without_passwords_of(location, text);
-        Vec::from_iter(text.split_whitespace().map(printable)).join(" ")
+        as_one_line(&without_passwords_of(location, text))
     }
+}
+
+fn as_one_line(text: &str) -> String {
+    Vec::from_iter(text.split_whitespace().map(printable)).join(" ")
 }
 
 impl fmt::Debug for Location {

@@ -45,6 +45,11 @@ pub(super) struct Failure {
 }
 
 impl Failure {
+    /// A failure for which no more exact remedy is known than the one for its kind of location.
+    pub(super) fn general(location: &Location, reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), remedy: remedies::in_general(location).into() }
+    }
+
     pub(super) fn into_error(self, source_name: &str) -> Error {
         Error::input(format!("{source_name}: {}. {}", self.reason, self.remedy))
     }
@@ -176,7 +181,7 @@ impl Connection {
                 Some(warning) => format!("{reason}; {warning}"),
                 None => reason,
             };
-            return Err(Failure { reason, remedy: remedies::in_general(&self.location).into() });
+            return Err(Failure::general(&self.location, reason));
         }
         Ok(None)
     }
@@ -201,9 +206,8 @@ impl Connection {
             self.note(message);
         }
         if has_failed_to_start && self.ending.is_none() {
-            let reason = "an element failed to start, and gave no reason".into();
-            let remedy = remedies::in_general(&self.location).into();
-            self.ending = Some(Ending::Failed(Failure { reason, remedy }));
+            let reason = "an element failed to start, and gave no reason";
+            self.ending = Some(Ending::Failed(Failure::general(&self.location, reason)));
         }
     }
 

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::backlog;
 use super::completeness::Completeness;
 use super::connection::{Connection, Ending, Failure, MAX_WARNINGS};
 use super::mapper::{Mapper, Rejection};
@@ -11,7 +12,6 @@ use super::publisher::Publisher;
 use super::recipe::Recipe;
 use super::state::StreamState;
 use super::timing::Arrival;
-use super::{backlog, remedies};
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Micros, Nanos, SECOND};
 use crate::source::location::Location;
@@ -112,8 +112,7 @@ impl Puller {
             }
             match ending {
                 Ending::EndOfStream if self.is_endless() => {
-                    let remedy = remedies::in_general(&self.recipe.location).into();
-                    self.recover(Failure { reason: "the stream ended".into(), remedy })?;
+                    self.recover(Failure::general(&self.recipe.location, "the stream ended"))?;
                 }
                 Ending::EndOfStream if self.recipe.wanted.looped => {
                     self.start_again(has_had_frames)?
@@ -176,8 +175,8 @@ impl Puller {
                 Ok(false) if time::now() - last_good_at <= timeout => {}
                 Ok(false) => {
                     let reason = format!("no good frame has come for {}", Micros::of(timeout));
-                    let remedy = remedies::in_general(&self.recipe.location).into();
-                    return Interruption::Ended(Ending::Failed(Failure { reason, remedy }));
+                    let failure = Failure::general(&self.recipe.location, reason);
+                    return Interruption::Ended(Ending::Failed(failure));
                 }
                 Err(error) => return Interruption::Mismatched(error),
             }
@@ -298,10 +297,8 @@ impl Puller {
             return Ok(());
         }
         self.publisher.timing.restart();
-        let mut connection = Connection::start(&self.recipe).map_err(|error| Failure {
-            reason: error.to_string(),
-            remedy: remedies::in_general(&self.recipe.location).into(),
-        })?;
+        let mut connection = Connection::start(&self.recipe)
+            .map_err(|error| Failure::general(&self.recipe.location, error.to_string()))?;
         let is_triggered = self.recipe.wanted.is_triggered;
         self.pending = connection.first_sample(is_triggered, || self.state.is_stopped())?;
         self.connection = Some(connection);
