@@ -4,6 +4,7 @@
 pub(crate) mod error;
 pub(crate) mod kernel_name;
 pub(crate) mod latch;
+pub(crate) mod local_time;
 pub(crate) mod named;
 pub(crate) mod output_file;
 pub(crate) mod plural;
@@ -12,3 +13,4 @@ pub(crate) mod secrets;
 pub(crate) mod span;
 pub(crate) mod time;
 pub(crate) mod usage;
+pub(crate) mod wall_clock;

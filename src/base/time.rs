@@ -52,6 +52,14 @@ pub(crate) fn counter_ahead_of_raw() -> Option<i64> {
     None
 }
 
+/// Returns how long the machine has been suspended since it booted, in whole milliseconds.
+/// `CLOCK_MONOTONIC` stands still during that time.
+pub(crate) fn suspended() -> Nanos {
+    let since_boot = read(libc::CLOCK_BOOTTIME);
+    let suspended = since_boot.saturating_sub(read(libc::CLOCK_MONOTONIC));
+    suspended / MILLISECOND * MILLISECOND
+}
+
 /// Returns the time that this thread has spent on a CPU.
 pub(crate) fn on_cpu() -> Nanos {
     read(libc::CLOCK_THREAD_CPUTIME_ID)
@@ -147,6 +155,25 @@ impl fmt::Display for Micros {
     }
 }
 
+/// A duration in microseconds that may last for days. From a minute on, it is displayed in its two
+/// largest units.
+pub(crate) struct Elapsed(pub(crate) f64);
+
+impl fmt::Display for Elapsed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = (self.0 / 1e6) as u64;
+        let minutes = seconds / 60;
+        let hours = minutes / 60;
+        let text = match seconds {
+            0..60 => Micros(self.0).to_string(),
+            60..3600 => format!("{minutes} min {} s", seconds % 60),
+            3600..86_400 => format!("{hours} h {} min", minutes % 60),
+            _ => format!("{} d {} h", hours / 24, hours % 24),
+        };
+        f.pad(&text)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -158,5 +185,8 @@ mod tests {
             shown.map(|time| time.to_string()),
             ["6.0 µs", "100 µs", "1.00 ms", "11.42 ms", "2.70 s"]
         );
+        let shown =
+            [59.5, 61.0, 7260.0, 90_000.0].map(|seconds| Elapsed(seconds * 1e6).to_string());
+        assert_eq!(shown, ["59.50 s", "1 min 1 s", "2 h 1 min", "1 d 1 h"]);
     }
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use crate::base::time::Nanos;
+use crate::base::wall_clock::{ClockReading, WallClock};
 use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::recording::{End, Entry, Writer};
 use crate::report::{FinalState, RecordingSummary, Report};
@@ -16,6 +17,7 @@ use crate::timing::{BaselineEstimator, FrameCounters, LoanRecord, Outcome, Recor
 pub(crate) struct Analyzer {
     estimators: Vec<BaselineEstimator>,
     pub(crate) analyses: Analyses,
+    clock: WallClock,
     /// `None` if the run is not recorded.
     pub(crate) writer: Option<Writer>,
 }
@@ -23,7 +25,16 @@ pub(crate) struct Analyzer {
 impl Analyzer {
     pub(crate) fn new(sources: &[Arc<RunInfo>], writer: Option<Writer>) -> Self {
         let estimators = sources.iter().map(|info| BaselineEstimator::new(info)).collect();
-        Self { estimators, analyses: Analyses::new(sources), writer }
+        Self { estimators, analyses: Analyses::new(sources), clock: WallClock::default(), writer }
+    }
+
+    /// Takes a reading of the clocks, by which the report finds steps and suspensions.
+    pub(crate) fn note_clocks(&mut self, reading: ClockReading) {
+        let was_suspended = self.clock.observe(reading);
+        // A reader dates a block's frames by the clocks at the block's start.
+        if let Some(writer) = self.writer.as_mut().filter(|_| was_suspended) {
+            writer.flush(&self.analyses);
+        }
     }
 
     /// Adds a circumstance that affects all sources, such as the board's clocks.
@@ -81,6 +92,6 @@ impl Analyzer {
             let recording = path.as_ref().map(|path| RecordingSummary::new(path, &end));
             FinalState { counters, started_at, end, recording }
         });
-        Report::new(self.analyses, closings)
+        Report::new(self.analyses, self.clock, closings)
     }
 }

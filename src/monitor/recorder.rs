@@ -12,6 +12,7 @@ use super::logger::AsyncLogger;
 use super::source_monitor::SourceMonitor;
 use super::source_state::Ending;
 use crate::base::time::{self, MILLISECOND, Nanos};
+use crate::base::wall_clock::ClockReading;
 use crate::board::Sensors;
 use crate::diagnose::Circumstance;
 use crate::recording::Writer;
@@ -50,6 +51,7 @@ impl Recorder {
             self.logger.warn(format!("other processes cannot be named as culprits: {error}"));
         }
         loop {
+            analyzer.note_clocks(ClockReading::now());
             if let Some(gatherer) = &mut self.gatherer {
                 gatherer.poll(self.sources.iter().map(SourceMonitor::threads).collect());
             }

@@ -17,6 +17,7 @@ use super::source_warnings::{self, SourceWarnings};
 use crate::base::error::Error;
 use crate::base::span::{CallInProgress, Span};
 use crate::base::time::{self, MILLISECOND, Nanos};
+use crate::base::wall_clock::ClockReading;
 use crate::board::Sensors;
 use crate::diagnose::{Circumstance, Tail, TailReason};
 use crate::recording::{CrashRecord, End, Entry};
@@ -317,8 +318,8 @@ impl SourceMonitor {
         let last_begun = self.state.watched.counters.last_begun();
         let source_end = self.source.close();
         let after_last_frame = counters.close(source_end.counts, last_begun);
-        let ended_at = time::now();
-        let unix_offset = time::unix_offset();
+        let clocks = ClockReading::now();
+        let ended_at = clocks.at;
 
         let mut warnings = source_end.warnings;
         let run_time = ended_at - started_at;
@@ -348,17 +349,13 @@ impl SourceMonitor {
         self.state.set_failed(error.is_some());
 
         let end = End {
-            at: ended_at,
-            unix_offset,
-            records_unwritten: 0,
             warnings,
             error: error.as_ref().map(ToString::to_string),
             hang: hung_call,
-            process: None,
             observed,
             tail,
             untaken: Some(self.source.untaken_results()),
-            readers: None,
+            ..End::at(clocks)
         };
         let error = error.map(|error| Error::new(error.kind(), self.state.labelled(error)));
         self.closed = Some(ClosedSource { counters, end, error: error.clone() });

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::span::Span;
 use crate::base::time::Nanos;
+use crate::base::wall_clock::ClockReading;
 use crate::diagnose::{Aggregates, Circumstance, Stall, Tail};
 use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Readers, Record, RunInfo};
 
@@ -32,10 +33,20 @@ pub(crate) struct Header {
     pub(crate) started_at: Nanos,
     /// Adding this offset to a monotonic moment gives Unix time.
     pub(crate) unix_offset: i64,
+    /// How long the machine had been suspended since its boot.
+    #[serde(default)]
+    pub(crate) suspended: Nanos,
     /// An entry names its source by an index into this list.
     pub(crate) sources: Vec<RunInfo>,
     /// A record names its thread by an index into this list.
     pub(crate) threads: Vec<Thread>,
+}
+
+impl Header {
+    pub(crate) fn clocks(&self) -> ClockReading {
+        let Self { started_at: at, unix_offset, suspended, .. } = *self;
+        ClockReading { at, unix_offset, suspended }
+    }
 }
 
 /// A frame thread.
@@ -46,11 +57,10 @@ pub(crate) struct Thread {
     pub(crate) thread_id: u32,
 }
 
-/// The first entry of a block. It is stored in binary, so the order of its fields is fixed.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// The first entry of a block.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Checkpoint {
-    pub(crate) at: Nanos,
-    pub(crate) unix_offset: i64,
+    pub(crate) clocks: ClockReading,
     /// The records that could not be written so far.
     pub(crate) records_unwritten: u64,
 }
@@ -71,6 +81,8 @@ pub(crate) struct CrashRecord {
 pub(crate) struct End {
     pub(crate) at: Nanos,
     pub(crate) unix_offset: i64,
+    #[serde(default)]
+    pub(crate) suspended: Nanos,
     pub(crate) records_unwritten: u64,
     pub(crate) warnings: Vec<String>,
     pub(crate) error: Option<String>,
@@ -91,4 +103,16 @@ pub(crate) struct End {
     /// `None` unless the results were published.
     #[serde(default)]
     pub(crate) readers: Option<Readers>,
+}
+
+impl End {
+    /// Returns an end with nothing to report but its time.
+    pub(crate) fn at(ClockReading { at, unix_offset, suspended }: ClockReading) -> Self {
+        Self { at, unix_offset, suspended, ..Self::default() }
+    }
+
+    pub(crate) fn clocks(&self) -> ClockReading {
+        let Self { at, unix_offset, suspended, .. } = *self;
+        ClockReading { at, unix_offset, suspended }
+    }
 }

@@ -16,6 +16,7 @@ use super::framing::{self, MARKER};
 use super::wire;
 use crate::base::error::Result;
 use crate::base::time::{self, MILLISECOND, Nanos};
+use crate::base::wall_clock::ClockReading;
 use crate::diagnose::{Analyses, Finding};
 use crate::sys::sched;
 use crate::timing::{FrameCounters, LoanRecord, Record};
@@ -118,9 +119,11 @@ impl Writer {
         };
         self.started_at = started_at;
         self.totals = vec![FrameCounters::default(); analyses.each.len()];
+        let ClockReading { unix_offset, suspended, .. } = ClockReading::now();
         let header = Entry::Header(Header {
             started_at,
-            unix_offset: time::unix_offset(),
+            unix_offset,
+            suspended,
             sources: analyses.each.iter().map(|analysis| (*analysis.info).clone()).collect(),
             threads: thread_ids.map(frame_thread).collect(),
         });
@@ -290,8 +293,7 @@ impl Writer {
     /// Starts a block with all that a reader needs to diagnose it without the blocks before it.
     fn new_block(&self, analyses: &Analyses) -> Block {
         let records_unwritten = self.progress.records_unwritten.load(SeqCst);
-        let checkpoint =
-            Checkpoint { at: time::now(), unix_offset: time::unix_offset(), records_unwritten };
+        let checkpoint = Checkpoint { clocks: ClockReading::now(), records_unwritten };
         let mut bytes = MARKER.to_vec();
         wire::append(&mut bytes, 0, &Entry::Checkpoint(checkpoint));
         for (source, (&totals, analysis)) in self.totals.iter().zip(&analyses.each).enumerate() {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::model::{FinalState, Summaries};
 use super::{export, html, text};
 use crate::base::error::Error;
+use crate::base::wall_clock::WallClock;
 use crate::diagnose::{Aggregates, Analyses};
 use crate::timing::{Fates, Figures, RunInfo};
 
@@ -43,8 +44,12 @@ pub struct Percentiles {
 
 impl Report {
     /// Takes the analysis and the final state of each source.
-    pub(crate) fn new(analyses: Analyses, states: impl Iterator<Item = FinalState>) -> Self {
-        Self { summaries: Summaries::new(analyses, states) }
+    pub(crate) fn new(
+        analyses: Analyses,
+        clock: WallClock,
+        states: impl Iterator<Item = FinalState>,
+    ) -> Self {
+        Self { summaries: Summaries::new(analyses, clock, states) }
     }
 
     /// Adds the error that ended the run, unless the report has an earlier one.
@@ -140,18 +145,19 @@ impl fmt::Display for Report {
 /// Returns the JSON report of a run that ended, for this `reason`, before any source was ready.
 #[cfg(feature = "flags")]
 pub fn unstarted_json(reason: &str) -> String {
-    use crate::base::time;
+    use crate::base::wall_clock::ClockReading;
     use crate::board;
     use crate::recording::End;
 
     let machine = board::describe("/".as_ref());
     let info = RunInfo { version: env!("CARGO_PKG_VERSION").into(), machine, ..RunInfo::default() };
-    let now = time::now();
-    let error = Some(reason.into());
-    let end = End { at: now, unix_offset: time::unix_offset(), error, ..End::default() };
-    let state = FinalState { counters: Default::default(), started_at: now, end, recording: None };
+    let now = ClockReading::now();
+    let end = End { error: Some(reason.into()), ..End::at(now) };
+    let state =
+        FinalState { counters: Default::default(), started_at: now.at, end, recording: None };
     // A report is built from at least one source, so this one gets a blank source and then drops it.
-    let mut report = Report::new(Analyses::new(&[info.into()]), std::iter::once(state));
+    let analyses = Analyses::new(&[info.into()]);
+    let mut report = Report::new(analyses, WallClock::default(), std::iter::once(state));
     report.summaries.combined.sources.clear();
     report.to_json()
 }

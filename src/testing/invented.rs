@@ -7,6 +7,7 @@ use std::sync::Arc;
 use crate::base::span::{Activity, UNPACK};
 use crate::base::time::{self, MICROSECOND, MILLISECOND, Nanos};
 use crate::base::usage::Usage;
+use crate::base::wall_clock::ClockReading;
 use crate::diagnose::{Circumstance, Finding};
 use crate::monitor::analyzer::Analyzer;
 use crate::recording::{Destination, End, Writer};
@@ -269,7 +270,7 @@ impl Run {
     }
 
     pub(crate) fn close(self) -> Report {
-        let end = End { at: self.free_at, ..End::default() };
+        let end = End { at: self.free_at, ..End::at(ClockReading::now()) };
         self.analyzer.close(self.first_at, vec![(self.counters, end)])
     }
 }

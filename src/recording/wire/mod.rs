@@ -22,6 +22,7 @@ use serde_json::Value;
 use super::entry::{Checkpoint, Entry};
 use super::{framing, kind};
 use crate::base::span::{Activity, MAX_SPANS};
+use crate::base::wall_clock::ClockReading;
 use crate::diagnose::Circumstance;
 use crate::timing::{FrameCounters, Interval, LoanRecord, Record, SpanUsage};
 
@@ -39,7 +40,10 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
     let source = source as u32;
     let (kind, payload) = match entry {
         Entry::Header(header) => (kind::HEADER, to_json(header)),
-        Entry::Checkpoint(checkpoint) => (kind::CHECKPOINT, to_binary(checkpoint)),
+        Entry::Checkpoint(Checkpoint { clocks, records_unwritten }) => {
+            let fields = (clocks.at, clocks.unix_offset, records_unwritten, clocks.suspended);
+            (kind::CHECKPOINT, to_binary(&fields))
+        }
         Entry::Totals(counters) => {
             let words: [u64; FrameCounters::WORDS] = bytemuck::cast(*counters);
             (kind::TOTALS, to_binary(&(source, words)))
@@ -122,8 +126,11 @@ fn json_with_source<T: DeserializeOwned>(
 }
 
 fn decode_checkpoint(payload: &[u8]) -> Option<Entry> {
-    let checkpoint: Checkpoint = from_binary(payload)?;
-    Some(Entry::Checkpoint(Checkpoint { at: bounded(checkpoint.at)?, ..checkpoint }))
+    let ((at, unix_offset, records_unwritten), rest) = postcard::take_from_bytes(payload).ok()?;
+    // An older recording ends before this field.
+    let suspended = from_binary(rest).unwrap_or(0);
+    let clocks = ClockReading { at: bounded(at)?, unix_offset, suspended: bounded(suspended)? };
+    Some(Entry::Checkpoint(Checkpoint { clocks, records_unwritten }))
 }
 
 fn decode_conditions(payload: &[u8]) -> Option<Entry> {

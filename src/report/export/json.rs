@@ -6,7 +6,7 @@ use crate::base::time::micros;
 use crate::report::model::Summary;
 
 /// The fields of a summary that apply to a watched program.
-const WATCHED_FIELDS: [&str; 16] = [
+const WATCHED_FIELDS: [&str; 17] = [
     "schema",
     "version",
     "verdict",
@@ -16,6 +16,7 @@ const WATCHED_FIELDS: [&str; 16] = [
     "machine",
     "board",
     "started_unix_ms",
+    "clock_step_ms",
     "duration_us",
     "spans",
     "incidents",

@@ -4,6 +4,7 @@ mod axis;
 mod charts;
 mod escape;
 mod frames;
+mod incidents;
 mod page;
 
 pub(super) use page::Page;

@@ -3,9 +3,10 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::escape::Escaped;
+use super::incidents::write_incidents;
 use super::{charts, frames};
 use crate::base::time::Micros;
-use crate::report::model::{RankedCause, RankedCulprit, Summaries, Summary};
+use crate::report::model::{IncidentSummary, RankedCause, RankedCulprit, Summaries, Summary};
 use crate::report::text::{self, Overview, RunDetails, format_time};
 use crate::timing::{Figures, SourceInfo};
 
@@ -56,6 +57,8 @@ fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
     }
     write_causes(f, &summary.verdict.causes)?;
     write_culprits(f, &summary.culprits)?;
+    let shown = IncidentSummary::worst_in_order(&summary.incidents, text::INCIDENTS_SHOWN);
+    write_incidents(f, &shown, summary.incident_count(), false)?;
     frames::write_worst(f, summary)?;
     write_times(f, summary)?;
     writeln!(f, "<h2>The run</h2>")?;
@@ -75,7 +78,8 @@ fn write_headline(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::R
     if !info.is_own_loop() {
         run += &format!(", on {} ({})", info.backend, info.submit);
     }
-    writeln!(f, r#"<p class="faint">{}</p>"#, Escaped(run))?;
+    let time = text::describe_time(summary);
+    writeln!(f, r#"<p class="faint">{}<br>{}</p>"#, Escaped(run), Escaped(time))?;
     for note in text::notes(summary) {
         writeln!(f, r#"<p class="note"><b>{}</b> {}</p>"#, note.label, Escaped(note.text))?;
     }

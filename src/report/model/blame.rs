@@ -57,10 +57,20 @@ impl BlameSummary {
 
     /// Returns a line for each culprit, as in "culprit: process mapper (4121) ran on CPU 3".
     pub(crate) fn culprit_lines(&self) -> impl Iterator<Item = String> {
-        self.culprits.iter().map(|culprit| match culprit.certainty {
-            Certainty::Seen => format!("culprit: {culprit}"),
-            Certainty::Suspect => format!("suspect: {culprit}"),
-        })
+        self.culprits.iter().map(|culprit| format!("{}: {culprit}", role_of(culprit)))
+    }
+
+    /// Names the first culprit, as in "culprit: process mapper (4121)".
+    pub(crate) fn main_culprit(&self) -> Option<String> {
+        let culprit = self.culprits.first()?;
+        Some(format!("{}: {}", role_of(culprit), culprit.label()))
+    }
+}
+
+fn role_of(culprit: &Culprit) -> &'static str {
+    match culprit.certainty {
+        Certainty::Seen => "culprit",
+        Certainty::Suspect => "suspect",
     }
 }
 

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::times::unix_ms;
 use crate::base::time::{Micros, Nanos, micros};
+use crate::base::wall_clock::WallClock;
 use crate::diagnose::Gaps;
 use crate::timing::RunInfo;
 
@@ -29,7 +29,7 @@ impl GapSummary {
         info: &RunInfo,
         gaps: Gaps,
         started_at: Nanos,
-        unix_offset: i64,
+        clock: &WallClock,
     ) -> Option<Self> {
         if gaps.count == 0 {
             return None;
@@ -37,7 +37,7 @@ impl GapSummary {
         let longest = LongestGap {
             source: info.source.name.clone(),
             start_us: micros(gaps.longest.start.saturating_sub(started_at)),
-            start_unix_ms: unix_ms(gaps.longest.start, unix_offset),
+            start_unix_ms: clock.unix_ms(gaps.longest.start),
             length_us: micros(gaps.longest.length()),
         };
         Some(Self { count: gaps.count, total_us: micros(gaps.total), longest })

@@ -26,6 +26,7 @@ pub(super) fn merge(sources: &[Summary]) -> Summary {
 
     all.copied_bytes_per_frame = max(|source| source.copied_bytes_per_frame);
     all.duration_us = longest(sources, |source| Some(source.duration_us)).unwrap_or(0.0);
+    all.ended = sources.iter().map(|source| source.ended).fold(all.ended, Ord::max);
     all.frames = sources.iter().map(|source| source.frames).sum();
     all.longest_miss_run = max(|source| source.longest_miss_run);
     all.records_dropped = sum(|source| source.records_dropped);
@@ -42,7 +43,7 @@ pub(super) fn merge(sources: &[Summary]) -> Summary {
     all.worst_frames = worst_frames(sources, Against::Latency);
     all.worst_frames.extend(worst_frames(sources, Against::EndToEnd));
     all.incidents = sources.iter().flat_map(|source| source.incidents.clone()).collect();
-    all.incidents.sort_by_key(|incident| incident.time_unix_ms);
+    all.incidents.sort_by_key(|incident| incident.time);
     all.incidents_omitted = sum(|source| source.incidents_omitted);
 
     all.culprits = RankedCulprit::all(sources.iter().map(|source| &source.aggregates));

@@ -29,7 +29,7 @@ mod watched;
 pub(super) use blame::{Against, BlameSummary};
 pub(super) use causes::RankedCause;
 pub(super) use culprits::RankedCulprit;
-pub(super) use incidents::WorstFrame;
+pub(super) use incidents::{IncidentSummary, WorstFrame};
 pub(super) use loans::LoanSummary;
 pub(super) use process::ProcessSummary;
 pub(crate) use recording::RecordingSummary;

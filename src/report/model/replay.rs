@@ -9,6 +9,7 @@ use super::summaries::Summaries;
 use super::summarize::FinalState;
 use crate::base::error::Error;
 use crate::base::time::Nanos;
+use crate::base::wall_clock::WallClock;
 use crate::diagnose::{Analyses, Analysis, Finding};
 use crate::recording::{CrashRecord, End, Entry, Header, Reader};
 use crate::timing::{FrameCounters, Record, RunInfo};
@@ -29,6 +30,8 @@ pub(crate) fn replay<E: From<Error>>(
     let infos: Vec<_> = reader.header.sources.iter().cloned().map(Arc::new).collect();
     let mut analyses = Analyses::new(&infos);
     let mut sources = vec![SourceState::new(&reader.header); infos.len()];
+    let mut clock = WallClock::default();
+    clock.observe(reader.header.clocks());
     let mut damage_before_last_entry = 0;
 
     while let Some((index, entry)) = reader.next()? {
@@ -41,11 +44,13 @@ pub(crate) fn replay<E: From<Error>>(
             // This is the spare copy of the header.
             Entry::Header(_) => {}
             Entry::Checkpoint(checkpoint) => {
+                clock.observe(checkpoint.clocks);
                 // The block that had its record may be missing. If not, this block repeats it.
                 analyses.each.iter_mut().for_each(Analysis::forget_contention);
                 for source in sources.iter_mut().filter(|source| !source.has_ended) {
-                    source.end.at = checkpoint.at;
-                    source.end.unix_offset = checkpoint.unix_offset;
+                    source.end.at = checkpoint.clocks.at;
+                    source.end.unix_offset = checkpoint.clocks.unix_offset;
+                    source.end.suspended = checkpoint.clocks.suspended;
                     source.end.records_unwritten = checkpoint.records_unwritten;
                 }
             }
@@ -81,7 +86,7 @@ pub(crate) fn replay<E: From<Error>>(
             if source.has_ended { damage_before_last_entry } else { reader.damaged_blocks };
         source.finish(info, path, started_at, damaged_blocks)
     });
-    Ok(Summaries::new(analyses, states))
+    Ok(Summaries::new(analyses, clock, states))
 }
 
 /// What has been read of one source.
@@ -97,8 +102,7 @@ struct SourceState {
 
 impl SourceState {
     fn new(header: &Header) -> Self {
-        let end = End { at: header.started_at, unix_offset: header.unix_offset, ..End::default() };
-        Self { end, ..Self::default() }
+        Self { end: End::at(header.clocks()), ..Self::default() }
     }
 
     fn add_record(&mut self, record: &Record) {

@@ -3,6 +3,7 @@
 use super::merge::merge;
 use super::summarize::{FinalState, summarize};
 use super::summary::Summary;
+use crate::base::wall_clock::WallClock;
 use crate::diagnose::Analyses;
 
 #[derive(Clone, Debug)]
@@ -15,10 +16,18 @@ pub(crate) struct Summaries {
 
 impl Summaries {
     /// Takes the analysis and the final state of each source.
-    pub(crate) fn new(analyses: Analyses, states: impl Iterator<Item = FinalState>) -> Self {
+    pub(crate) fn new(
+        analyses: Analyses,
+        mut clock: WallClock,
+        states: impl Iterator<Item = FinalState>,
+    ) -> Self {
+        let states: Vec<_> = states.collect();
+        if let Some(last) = states.iter().max_by_key(|state| state.end.at) {
+            clock.observe(last.end.clocks());
+        }
         let mut per_source = Vec::new();
         for (analysis, state) in analyses.finish().into_iter().zip(states) {
-            per_source.push(summarize(analysis, state));
+            per_source.push(summarize(analysis, state, clock.clone()));
         }
         if per_source.len() == 1 {
             return Self::single(per_source.remove(0));

@@ -8,10 +8,12 @@ use super::incidents::{IncidentSummary, WorstFrame};
 use super::loans::LoanSummary;
 use super::recording::RecordingSummary;
 use super::summary::{SCHEMA, SourceSummary, Summary};
-use super::times::{ExactMaxima, NamedTimes, Times, unix_ms};
+use super::times::{ExactMaxima, NamedTimes, Times};
 use super::verdict::{RunFacts, Verdict};
 use super::{notes, watched};
+use crate::base::local_time::LocalTime;
 use crate::base::time::{Nanos, micros};
+use crate::base::wall_clock::WallClock;
 use crate::diagnose::Analysis;
 use crate::recording::End;
 use crate::timing::FrameCounters;
@@ -24,7 +26,7 @@ pub(crate) struct FinalState {
     pub(crate) recording: Option<RecordingSummary>,
 }
 
-pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
+pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallClock) -> Summary {
     let FinalState { counters, started_at, end, recording } = state;
     let frames = counters.fates();
 
@@ -54,7 +56,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
         processing_us: Some(micros(counters.max_processing)),
     };
     let loans = LoanSummary::new(&info, &aggregates.loans, frames);
-    let gaps = GapSummary::new(&info, aggregates.gaps, started_at, end.unix_offset);
+    let gaps = GapSummary::new(&info, aggregates.gaps, started_at, &clock);
     let is_cut_short = recording.as_ref().is_some_and(|recording| !recording.ended_cleanly);
     let has_failed = end.error.is_some() || is_cut_short;
     let facts = RunFacts {
@@ -88,7 +90,8 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
         board: info.board.clone(),
         missing_evidence: info.missing_evidence.clone(),
         warm_up: info.warm_up,
-        started_unix_ms: unix_ms(started_at, end.unix_offset),
+        started_unix_ms: clock.unix_ms(started_at),
+        clock_step_ms: clock.step_ms(),
         duration_us: micros(end.at.saturating_sub(started_at)),
         frames,
         longest_miss_run: counters.longest_miss_run,
@@ -101,7 +104,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
         kernels: NamedTimes::of_kernels(&info, &aggregates.statistics),
         overlap: aggregates.statistics.overlap(),
         worst_frames: WorstFrame::all(&info, &aggregates),
-        incidents: IncidentSummary::all(&info, &aggregates, end.unix_offset),
+        incidents: IncidentSummary::all(&info, &aggregates, &clock),
         incidents_omitted,
         records_dropped: counters.records_dropped,
         recording,
@@ -111,7 +114,8 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState) -> Summary {
         planned_raw,
         aggregates,
         started_at,
-        unix_offset: end.unix_offset,
+        ended: LocalTime(clock.unix_ms(end.at)),
+        clock,
     };
     summary.sources = vec![SourceSummary::of(&summary)];
     watched::apply(&mut summary, end.process);

@@ -11,9 +11,11 @@ use super::incidents::{IncidentSummary, WorstFrame};
 use super::loans::LoanSummary;
 use super::process::ProcessSummary;
 use super::recording::RecordingSummary;
-use super::times::{self, NamedTimes, Times};
+use super::times::{NamedTimes, Times};
 use super::verdict::Verdict;
+use crate::base::local_time::LocalTime;
 use crate::base::time::{Nanos, micros};
+use crate::base::wall_clock::WallClock;
 use crate::diagnose::Aggregates;
 use crate::timing::{
     Board, Fates, FatesInJson, Figures, Machine, Overlap, RawInfo, Readers, RunInfo, Scheduling,
@@ -46,7 +48,9 @@ pub(crate) struct Summary {
     pub(super) board: Option<Board>,
     pub(super) missing_evidence: Vec<String>,
     pub(super) warm_up: WarmUp,
-    pub(super) started_unix_ms: i64,
+    pub(crate) started_unix_ms: i64,
+    /// How far the system clock was set forward after the start.
+    pub(crate) clock_step_ms: Option<i64>,
     pub(crate) duration_us: f64,
     #[serde(with = "FatesInJson")]
     pub(crate) frames: Fates,
@@ -83,13 +87,20 @@ pub(crate) struct Summary {
     #[serde(skip)]
     pub(crate) started_at: Nanos,
     #[serde(skip)]
-    pub(super) unix_offset: i64,
+    pub(crate) ended: LocalTime,
+    #[serde(skip)]
+    pub(super) clock: WallClock,
 }
 
 impl Summary {
+    /// Returns how many incidents there were, including those that are not listed.
+    pub(crate) fn incident_count(&self) -> u64 {
+        self.incidents_omitted.saturating_add(self.incidents.len() as u64)
+    }
+
     /// Converts a moment of this run to Unix time, in milliseconds.
     pub(crate) fn unix_ms(&self, moment: Nanos) -> i64 {
-        times::unix_ms(moment, self.unix_offset)
+        self.clock.unix_ms(moment)
     }
 }
 

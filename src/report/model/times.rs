@@ -2,7 +2,6 @@
 
 use serde::Serialize;
 
-use crate::base::time::{MILLISECOND, Nanos};
 use crate::diagnose::Aggregates;
 use crate::timing::{Distribution, Figures, RunInfo, Statistics};
 
@@ -94,9 +93,4 @@ impl NamedTimes {
         let stages = info.stages.iter().zip(&statistics.kernels);
         stages.map(|(name, times)| Self::new(name, times)).collect()
     }
-}
-
-/// Converts a monotonic moment to Unix time, in milliseconds.
-pub(super) fn unix_ms(moment: Nanos, unix_offset: i64) -> i64 {
-    (moment as i64).saturating_add(unix_offset) / MILLISECOND as i64
 }

@@ -10,6 +10,7 @@ use super::process::{ProcessSummary, StallContext};
 use super::summary::Summary;
 use super::times::NamedTimes;
 use super::verdict::Verdict;
+use crate::base::local_time::LocalTime;
 use crate::base::time::micros;
 use crate::diagnose::{Cause, Stall, period_between};
 use crate::timing::ProcessEnd;
@@ -81,7 +82,7 @@ fn incident(summary: &Summary, stall: &Stall) -> IncidentSummary {
     IncidentSummary {
         source: summary.info.source.name.clone(),
         frame: stall.frame,
-        time_unix_ms: summary.unix_ms(stall.call.start),
+        time: LocalTime(summary.unix_ms(stall.call.start)),
         blame: BlameSummary::of_stall(&summary.info, stall),
         against: Against::Latency,
         first_frame: stall.frame,

@@ -1,6 +1,7 @@
 //! The report and the log as text for people.
 
 mod causes;
+mod incidents;
 mod layout;
 mod log;
 mod notes;
@@ -12,6 +13,7 @@ mod times;
 pub(crate) mod watched;
 
 pub(super) use causes::{CULPRITS_SHOWN, describe_cost};
+pub(super) use incidents::{INCIDENTS_SHOWN, describe_selection, describe_time};
 pub(super) use layout::format_time;
 pub(crate) use log::{TroubleLog, log_message};
 pub(super) use notes::{Note, notes};

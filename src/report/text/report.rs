@@ -2,12 +2,13 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::incidents::{INCIDENTS_SHOWN, describe_time, write_incidents};
 use super::layout::{format_time, write_line};
 use super::overview::{Overview, write_frame_counts};
 use super::{causes, notes, plan, times, watched};
 use crate::base::printable::printable;
 use crate::report::checkup::{self, Status};
-use crate::report::model::{Summaries, Summary};
+use crate::report::model::{IncidentSummary, Summaries, Summary};
 use crate::timing::RunInfo;
 
 /// The findings that matter only to whether a run can start.
@@ -32,6 +33,7 @@ pub(crate) fn write_report(f: &mut Formatter, summaries: &Summaries) -> fmt::Res
     }
 
     writeln!(f)?;
+    write_line(f, "time", describe_time(combined))?;
     write_board(f, &combined.info)?;
     write_missing_evidence(f, &combined.info)?;
     if let Some(recording) = &combined.recording {
@@ -58,7 +60,9 @@ fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         write_frames(f, summary)?;
     }
     causes::write_causes(f, &summary.verdict.causes)?;
-    causes::write_culprits(f, &summary.culprits)
+    causes::write_culprits(f, &summary.culprits)?;
+    let shown = IncidentSummary::worst_in_order(&summary.incidents, INCIDENTS_SHOWN);
+    write_incidents(f, &shown, summary.incident_count(), false)
 }
 
 fn write_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
@@ -74,7 +78,7 @@ fn write_frames(f: &mut Formatter, summary: &Summary) -> fmt::Result {
 }
 
 fn write_trouble(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let incidents = summary.incidents.len() as u64 + summary.incidents_omitted;
+    let incidents = summary.incident_count();
     let longest_run = summary.longest_miss_run;
     let text =
         format!("longest run of misses {longest_run}; incidents {incidents}, spikes included");

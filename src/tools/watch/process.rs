@@ -19,6 +19,7 @@ use super::thread::{ConcurrentCall, Observation, SlowCall, Thread};
 use super::thresholds::{LONG_FIRST_CALL, is_reportable};
 use super::tracing::Tracing;
 use crate::base::time::{self, Nanos, SECOND};
+use crate::base::wall_clock::ClockReading;
 use crate::diagnose::{CallKind, Cause, Stall};
 use crate::monitor::analyzer::Analyzer;
 use crate::recording::{End, Writer};
@@ -157,6 +158,7 @@ impl Process {
         self.report_hangs(time::nanos(watch.hang_limit), now);
         self.messages.extend(self.log.summaries_due(now));
         self.remove_ended_threads();
+        self.analyzer.note_clocks(ClockReading::now());
         if let Some(writer) = &mut self.analyzer.writer {
             self.messages.extend(writer.tick(&self.analyzer.analyses));
         }
@@ -392,11 +394,9 @@ impl Process {
             calls: self.times.into_iter().collect(),
         };
         let end = End {
-            at: time::now(),
-            unix_offset: time::unix_offset(),
             warnings: self.warnings.into_iter().collect(),
             process: Some(process_end),
-            ..End::default()
+            ..End::at(ClockReading::now())
         };
         let report = self.analyzer.close(self.started_at, vec![(self.counters, end)]);
         (report, self.messages)
