@@ -51,9 +51,10 @@ test-own: setup
 test-gstreamer: setup
 	scripts/check_gstreamer.sh
 
-# Quotas, freezers and real-time throttling, in cgroups that the tests make. It needs root.
+# Quotas, freezers, real-time throttling and a full disk, in cgroups and a file system that the tests
+# make. It needs root.
 test-limits: setup
-	NEXTEST_TEST_THREADS=1 RUST_TEST_THREADS=1 scripts/test.sh --workspace --test command -- --ignored culprits::
+	NEXTEST_TEST_THREADS=1 RUST_TEST_THREADS=1 scripts/test.sh --workspace --test command -- --ignored culprits:: history::
 
 test-watch: setup
 	scripts/test.sh --workspace --test command -- --ignored watch::

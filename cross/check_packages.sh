@@ -24,7 +24,7 @@ check() {
     # The service's own job, but for its camera, its GPU and its port.
     as_aarch64 "$prefix/bin/steadyframe" run --config "$root/etc/steadyframe/steadyframe.toml" \
         --source synthetic --backend cpu --metrics 0 --size 320x240 --frames 10 --unpaced \
-        --deadline 1h --json "$scratch/run.json" | grep 'All 10 frames kept'
+        --deadline 1h --json "$scratch/run.json" --record "$scratch/recordings" | grep 'All 10 frames kept'
 
     read -ra flags < <(pkg-config --with-path="$prefix/lib/pkgconfig" --define-variable=prefix="$prefix" \
         --cflags --libs steadyframe)

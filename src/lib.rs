@@ -77,12 +77,17 @@ pub use pipeline::{
 };
 pub use plan::{Branch, DevicePicture};
 pub use report::{Comparison, Metrics, Percentiles, Recording, Report};
+#[doc(hidden)]
+pub use report::{History, When};
 #[cfg(feature = "run")]
 #[doc(inline)]
 pub use run::{MonitorOptions, MonitorRun, Options, Run};
 pub use source::camera::CameraInfo;
 pub use source::{Feeder, GpuImport, Source};
 pub use timing::{Culprits, Fates};
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use tools::prolong::prolong;
 pub use tools::selftest;
 #[cfg(feature = "watch")]
 #[doc(hidden)]

@@ -20,6 +20,11 @@ pub(crate) fn describe(root: &Path) -> Machine {
     }
 }
 
+/// Returns the random id that Linux gives each boot.
+pub(crate) fn boot_id(root: &Path) -> Option<String> {
+    read_text(root.join("proc/sys/kernel/random/boot_id"))
+}
+
 /// Iterates over the values of one `key`, which `/proc/cpuinfo` repeats for each CPU.
 fn cpuinfo_values<'a>(cpuinfo: &'a str, key: &'a str) -> impl Iterator<Item = &'a str> {
     cpuinfo

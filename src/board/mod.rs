@@ -22,7 +22,7 @@ mod thermal;
 #[cfg(test)]
 pub(crate) use files::lay_out;
 pub(crate) use freezers::Freezers;
-pub(crate) use machine::describe;
+pub(crate) use machine::{boot_id, describe};
 pub(crate) use processes::{gpu_users, is_gpu_user};
 pub(crate) use quotas::Throttling;
 pub(crate) use realtime_budget::{

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Finding, FrameTimeline, Gaps, Incidents, Loans, Skew, Stalls, WORST_FRAMES};
+use super::{
+    CulpritCosts, Finding, FrameTimeline, Gaps, Incidents, Loans, Skew, Stalls, WORST_FRAMES,
+};
 use crate::base::time::Nanos;
 use crate::timing::{Record, Statistics, Timeline};
 
@@ -27,6 +29,19 @@ pub(crate) struct Aggregates {
 }
 
 impl Aggregates {
+    /// Returns the culprits of the frames, the loans and the stalls together.
+    pub(crate) fn culprits(&self) -> CulpritCosts {
+        let mut costs = self.incidents.culprits.clone();
+        costs.join(&self.loans.incidents.culprits);
+        costs.join(&self.stalls.culprits);
+        costs
+    }
+
+    /// Returns whether the next frame or loan may join an incident.
+    pub(crate) fn has_incident_under_way(&self) -> bool {
+        self.incidents.under_way().or(self.loans.incidents.under_way()).is_some()
+    }
+
     /// Returns whether a frame with this latency belongs in `worst_frames`.
     pub(super) fn is_among_worst(&self, latency: Nanos) -> bool {
         self.worst_frames.get(WORST_FRAMES - 1).is_none_or(|(last, _)| last.latency < latency)

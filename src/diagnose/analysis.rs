@@ -67,6 +67,11 @@ impl Analysis {
         self.context.previous_frame.as_ref().map_or(&[], |(_, usage)| usage)
     }
 
+    /// Returns when the frame that was observed last was complete.
+    pub(crate) fn last_complete_at(&self) -> Option<Nanos> {
+        self.context.previous_complete_at
+    }
+
     pub(crate) fn conditions(&self) -> &Conditions {
         &self.context.conditions
     }

@@ -47,6 +47,18 @@ pub(crate) struct Loans {
     /// The most consecutive results that one consumer left untaken, or finished late.
     #[serde(default)]
     pub(crate) longest_miss_run: u64,
+    #[serde(default)]
+    earlier: EarlierLoans,
+}
+
+/// What is carried over from the loans before, if the totals begin in the middle of a run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct EarlierLoans {
+    /// The consumer's count of untaken results at that point.
+    untaken: u64,
+    usual_end_to_end: Option<Nanos>,
+    /// The usual time of each of `Loans::spans`.
+    usual_spans: Vec<Option<Nanos>>,
 }
 
 /// The part of the loans that readers in other processes had.
@@ -86,6 +98,37 @@ struct LastLoan {
 }
 
 impl Loans {
+    /// Returns totals of no loans, which diagnose the next loan as these would.
+    pub(crate) fn emptied(&self) -> Self {
+        let earlier = EarlierLoans {
+            untaken: self.earlier.untaken.saturating_add(self.untaken.unwrap_or(0)),
+            usual_end_to_end: self.usual_end_to_end(),
+            usual_spans: (0..self.spans.len()).map(|index| self.usual_span(index)).collect(),
+        };
+        let without_times = |(name, _): &(String, _)| (name.clone(), Distribution::default());
+        Self {
+            spans: self.spans.iter().map(without_times).collect(),
+            last: self.last,
+            readers: ReaderTotals { last: self.readers.last.clone(), ..ReaderTotals::default() },
+            earlier,
+            ..Self::default()
+        }
+    }
+
+    /// Leaves the consumer's first `total` untaken results out of these totals.
+    pub(crate) fn disregard_untaken(&mut self, total: u64) {
+        self.earlier.untaken = total;
+    }
+
+    fn usual_end_to_end(&self) -> Option<Nanos> {
+        usual_time(&self.end_to_end, self.earlier.usual_end_to_end)
+    }
+
+    fn usual_span(&self, index: usize) -> Option<Nanos> {
+        let (_, times) = &self.spans[index];
+        usual_time(times, self.earlier.usual_spans.get(index).copied().flatten())
+    }
+
     /// Returns `info` with the loans' deadline and span names in place of the frames'. With that, a
     /// loan's finding can be described by the same code as a frame's.
     pub(crate) fn view_of(&self, info: &RunInfo) -> RunInfo {
@@ -203,6 +246,7 @@ impl Loans {
     /// Returns how many more results the consumer has left untaken, given its count for the whole run.
     fn newly_untaken(&mut self, total: Option<u64>) -> u64 {
         let Some(total) = total else { return 0 };
+        let total = total.saturating_sub(self.earlier.untaken);
         let known = self.untaken.unwrap_or(0);
         // The total can go down, because loans may end in another order than they began.
         self.untaken = Some(known.max(total));
@@ -293,13 +337,12 @@ impl Loans {
 
     /// Blames the span with the largest excess, or the longest span if the loans are steadily late.
     fn blame(&self, loan: &LoanRecord, spans: &[Span], deadline: Nanos) -> Blame {
-        let usual_total = median(&self.end_to_end).unwrap_or(0);
+        let usual_total = self.usual_end_to_end().unwrap_or(0);
         let is_steady = usual_total > deadline && loan.end_to_end() < 2 * usual_total;
         let mut blame = Blame::default();
         let mut largest_excess = 0;
         for (measured, &span) in loan.spans.iter().zip(spans) {
-            let (_, times) = &self.spans[usize::from(span.key.activity.0)];
-            let usual = median(times);
+            let usual = self.usual_span(usize::from(span.key.activity.0));
             let excess =
                 if is_steady { span.took } else { span.took.saturating_sub(usual.unwrap_or(0)) };
             if excess >= largest_excess {
@@ -327,8 +370,11 @@ fn miss_run_after(last: Option<LastLoan>, untaken: u64) -> u64 {
     last.map_or(0, |last| last.miss_run).saturating_add(untaken)
 }
 
-fn median(times: &Distribution) -> Option<Nanos> {
-    times.exceeded_by_one_in(2).map(|us| (us * 1e3) as Nanos)
+/// Returns the median of `times`, or that of the `earlier` loans while there are only a few.
+fn usual_time(times: &Distribution, earlier: Option<Nanos>) -> Option<Nanos> {
+    const FEW: u64 = 100;
+    let median = || times.exceeded_by_one_in(2).map(|us| (us * 1e3) as Nanos);
+    earlier.filter(|_| times.count() < FEW).or_else(median)
 }
 
 /// The rules for a loan: returns the evidence for a span that took `excess` too long.

@@ -90,7 +90,7 @@ impl Analyzer {
         let path = self.writer.map(|writer| writer.finish(&mut ends, &self.analyses));
         let closings = ends.into_iter().map(|(counters, end)| {
             let recording = path.as_ref().map(|path| RecordingSummary::new(path, &end));
-            FinalState { counters, started_at, end, recording }
+            FinalState { recording, ..FinalState::new(counters, started_at, end) }
         });
         Report::new(self.analyses, self.clock, closings)
     }

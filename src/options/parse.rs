@@ -50,6 +50,13 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "give a time with its unit, as in 500us, 8ms, 1.5s or 2h".into())
 }
 
+/// Parses a number of days, or any time with its unit.
+pub fn days(text: &str) -> Result<Duration, String> {
+    let in_days = |days: f64| Duration::try_from_secs_f64(days * 86_400.0).ok();
+    let time = finite_number(text).map_or_else(|| duration(text).ok(), in_days);
+    time.ok_or("give a number of days, as in 7, or a time with its unit, as in 12h".into())
+}
+
 /// Expands a leading `~` to the home folder. No shell does that in a config file or after an `=`.
 pub fn path(text: impl Into<PathBuf>) -> Result<PathBuf, String> {
     let path: PathBuf = text.into();

@@ -167,7 +167,9 @@ impl PipelineOptions {
         if index == 0 {
             pipeline = pipeline
                 .with(self.recording.record.clone(), Pipeline::record)
-                .with(self.recording.record_limit, Pipeline::record_limit);
+                .with(self.recording.record_limit, Pipeline::record_limit)
+                .with(self.recording.record_budget, Pipeline::record_budget)
+                .with(self.recording.record_days, Pipeline::record_max_age);
         }
         pipeline.overwrite(self.recording.overwrite)
     }

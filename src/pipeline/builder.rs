@@ -306,6 +306,24 @@ impl Pipeline {
         self
     }
 
+    /// Keeps all the recordings in the folder of [`record`](Self::record) within this many bytes,
+    /// 1 MB or more for each source.
+    ///
+    /// The run is then split into files of at most an hour, and the oldest are deleted, also to keep
+    /// the disk from filling up. Only files that were written under a budget are ever deleted.
+    pub fn record_budget(mut self, bytes: u64) -> Self {
+        self.settings.recording.budget.get_or_insert_default().bytes = Some(bytes);
+        self
+    }
+
+    /// Like [`record_budget`](Self::record_budget), but limits the age of the recordings. Either may
+    /// be given without the other.
+    #[doc(alias = "record_days")]
+    pub fn record_max_age(mut self, age: Duration) -> Self {
+        self.settings.recording.budget.get_or_insert_default().age = Some(age);
+        self
+    }
+
     /// Saves each frame that is processed, unchanged and with its time, to a new file that
     /// [`Source::file`] plays back.
     ///

@@ -3,14 +3,20 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::disk::{Disk, is_recording_or_empty};
+use super::retention::Budget;
+use super::store::Store;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::output_file::OutputFile;
 use crate::base::time;
 
 /// The lowest size limit, in bytes. A third of it must hold the largest aggregates entry.
 const MIN_LIMIT_PER_SOURCE: u64 = 16_000_000;
+/// The lowest budget, in bytes. An eighth of it must hold a header and a few blocks.
+const MIN_BUDGET_PER_SOURCE: u64 = 1_000_000;
+const MIN_BUDGET_AGE: Duration = Duration::from_secs(1);
 
 /// Where a run is to be recorded.
 #[derive(Clone, Debug, Default)]
@@ -20,11 +26,14 @@ pub(crate) struct Destination {
     /// The most bytes that the recording may take on the disk.
     pub(crate) limit: Option<u64>,
     pub(crate) overwrite: bool,
+    /// What is kept of all the recordings in the folder. `None` keeps them all.
+    pub(crate) budget: Option<Budget>,
 }
 
 impl Destination {
-    /// Checks that the size limit is large enough for this number of sources.
+    /// Checks that the size limit and the budget are large enough for this number of sources.
     pub(crate) fn check(&self, sources: usize) -> Result<()> {
+        self.check_budget(sources)?;
         let min_limit = MIN_LIMIT_PER_SOURCE * sources as u64;
         match self.limit {
             Some(limit) if limit < min_limit => Err(Error::settings(format!(
@@ -35,10 +44,29 @@ impl Destination {
         }
     }
 
+    fn check_budget(&self, sources: usize) -> Result<()> {
+        let Some(budget) = self.budget else { return Ok(()) };
+        let min_bytes = MIN_BUDGET_PER_SOURCE * sources as u64;
+        let fault = if !self.is_folder() {
+            "--record-budget and --record-days are for a folder of recordings: give --record a \
+             folder, as in recordings/"
+        } else if budget.bytes.is_some_and(|bytes| bytes < min_bytes) {
+            &format!("give a --record-budget of {}MB or more", min_bytes / 1_000_000)
+        } else if budget.age.is_some_and(|age| age < MIN_BUDGET_AGE) {
+            "--record-days would keep less than a second: give a time such as 7, for a week"
+        } else {
+            return Ok(());
+        };
+        Err(Error::settings(fault))
+    }
+
     /// Returns whether the path is a folder, in which each recording gets a new file.
     pub(crate) fn is_folder(&self) -> bool {
         let Some(path) = &self.path else { return false };
-        path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.is_dir()
+        let is_new_folder = self.budget.is_some()
+            && !path.exists()
+            && path.extension().is_none_or(|extension| extension != "sfr");
+        is_new_folder || path.as_os_str().as_encoded_bytes().ends_with(b"/") || path.is_dir()
     }
 
     /// Returns now the error that [`Self::create`] would return later, and leaves any existing file
@@ -51,12 +79,16 @@ impl Destination {
     }
 
     /// Creates the file for this process's run. Returns `None` if the run is not to be recorded.
-    pub(crate) fn create(&self) -> Result<Option<Disk>> {
+    pub(crate) fn create(&self) -> Result<Option<Store>> {
         self.create_for(std::process::id())
     }
 
     /// Creates the file for the run of the given process, whose id names the file in a folder.
-    pub(crate) fn create_for(&self, process_id: u32) -> Result<Option<Disk>> {
+    pub(crate) fn create_for(&self, process_id: u32) -> Result<Option<Store>> {
+        if let Some((folder, budget)) = self.path.as_ref().zip(self.budget) {
+            // The disk thread creates the files, so that a full disk does not prevent the run.
+            return Ok(Some(Store::of_parts(folder, budget, self.limit)));
+        }
         let Some(path) = self.file_path(process_id) else { return Ok(None) };
         let to_error = |error| Error::new(ErrorKind::System, cannot_create(&path, &error));
         if self.must_replace(&path)? {
@@ -64,7 +96,9 @@ impl Destination {
             fs::remove_file(&path).map_err(to_error)?;
         }
         let output = OutputFile::create(&path).map_err(to_error)?;
-        Ok(Some(Disk::new(output, self.limit)))
+        // Under a limit, the file's own aggregates keep a report short.
+        let has_digest = self.is_folder() && self.limit.is_none();
+        Ok(Some(Store::of_file(Disk::new(output, self.limit), has_digest)))
     }
 
     /// Returns the path of the file. If the destination is a folder, this creates the folder.

@@ -17,6 +17,8 @@ pub(super) struct Block {
     pub(super) severity: u32,
     /// Whether the block sums up all earlier blocks, which may then be thinned out.
     pub(super) has_aggregates: bool,
+    /// Whether these are the first bytes of a file.
+    pub(super) is_header: bool,
 }
 
 impl Block {
@@ -25,7 +27,7 @@ impl Block {
     pub(super) const FINAL_CHECK: Self = Self::new(Vec::new());
 
     pub(super) const fn new(bytes: Vec<u8>) -> Self {
-        Self { bytes, records: 0, severity: 0, has_aggregates: false }
+        Self { bytes, records: 0, severity: 0, has_aggregates: false, is_header: false }
     }
 
     pub(super) fn is_final_check(&self) -> bool {

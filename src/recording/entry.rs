@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::span::Span;
 use crate::base::time::Nanos;
-use crate::base::wall_clock::ClockReading;
-use crate::diagnose::{Aggregates, Circumstance, Stall, Tail};
+use crate::base::wall_clock::{ClockReading, WallClock};
+use crate::diagnose::{Aggregates, Circumstance, Loans, Stall, Tail};
 use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Readers, Record, RunInfo};
 
 /// One entry of a recording.
@@ -24,6 +24,9 @@ pub(crate) enum Entry {
     CrashRecord(CrashRecord),
     /// A summary that replaces all earlier records, some of which may have been thinned out.
     Aggregates(Box<Aggregates>),
+    Digest(Box<Digest>),
+    /// The file ends here, and the run goes on in its next part.
+    Continued,
     End(End),
 }
 
@@ -40,11 +43,52 @@ pub(crate) struct Header {
     pub(crate) sources: Vec<RunInfo>,
     /// A record names its thread by an index into this list.
     pub(crate) threads: Vec<Thread>,
+    /// Linux's id of the boot. The recordings of one boot share their monotonic clock.
+    #[serde(default)]
+    pub(crate) boot_id: Option<String>,
+    /// `None` in the first or only file of a run.
+    #[serde(default)]
+    pub(crate) part: Option<Part>,
+}
+
+/// Where a later file of a run takes up from the one before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Part {
+    /// How many files of the run came before.
+    pub(crate) number: u64,
+    pub(crate) began_at: Nanos,
+    /// No delay that this file explains began before this moment.
+    pub(crate) reaches_back_to: Nanos,
+    /// Each source's counts until then.
+    pub(crate) totals: Vec<FrameCounters>,
+    /// The state in which each source's loans begin.
+    pub(crate) loans: Vec<Loans>,
+}
+
+/// Together with the aggregates in its block, this is all that a reader would have gathered from the
+/// file so far.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Digest {
+    pub(crate) clock: WallClock,
+    /// For each source, the counts of the frames that have records in this file.
+    pub(crate) recorded: Vec<FrameCounters>,
+    pub(crate) records: Vec<u64>,
 }
 
 impl Header {
+    /// Returns how many files of the run came before this one.
+    pub(crate) fn part_number(&self) -> u64 {
+        self.part.as_ref().map_or(0, |part| part.number)
+    }
+
+    pub(crate) fn is_copy_of(&self, other: &Self) -> bool {
+        self.started_at == other.started_at && self.part_number() == other.part_number()
+    }
+
+    /// Returns the clocks at the beginning of this file.
     pub(crate) fn clocks(&self) -> ClockReading {
-        let Self { started_at: at, unix_offset, suspended, .. } = *self;
+        let Self { unix_offset, suspended, .. } = *self;
+        let at = self.part.as_ref().map_or(self.started_at, |part| part.began_at);
         ClockReading { at, unix_offset, suspended }
     }
 }

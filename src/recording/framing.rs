@@ -21,7 +21,7 @@ const MAX_PAYLOAD: usize = 256 << 10;
 /// The kind takes one byte, and the length up to five.
 const MAX_HEAD_LENGTH: usize = 6;
 const CHECKSUM_LENGTH: usize = 4;
-const READ_SIZE: usize = 1 << 20;
+pub(super) const READ_SIZE: usize = 1 << 16;
 
 /// Returns the first bytes of a recording.
 pub(super) fn preamble() -> Vec<u8> {
@@ -78,6 +78,20 @@ impl<R: Read> Deframer<R> {
     /// `input` must be positioned after the preamble.
     pub(super) fn new(input: R) -> Self {
         Self { input, buffer: Vec::new(), position: 0, wasted_bytes: 0 }
+    }
+
+    pub(super) fn input(&self) -> &R {
+        &self.input
+    }
+
+    /// Returns how many bytes have been taken from the input, and not consumed yet.
+    pub(super) fn bytes_ahead(&self) -> usize {
+        self.buffer.len() - self.position
+    }
+
+    /// Drops those bytes. Call it after moving the input.
+    pub(super) fn discard_ahead(&mut self) {
+        self.position = self.buffer.len();
     }
 
     pub(super) fn next(&mut self) -> io::Result<Piece<'_>> {

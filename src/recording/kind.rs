@@ -15,8 +15,10 @@ pub(super) const STALL: u8 = 12;
 pub(super) const ACTIVITIES: u8 = 13;
 pub(super) const SPAN_USAGE: u8 = 14;
 pub(super) const CONTENTION: u8 = 15;
+pub(super) const DIGEST: u8 = 16;
+pub(super) const CONTINUED: u8 = 17;
 
 /// Returns false for a kind that a later release has added.
 pub(super) fn is_known(kind: u8) -> bool {
-    (HEADER..=CONTENTION).contains(&kind)
+    (HEADER..=CONTINUED).contains(&kind)
 }

@@ -1,7 +1,7 @@
 //! Reads a recording's entries in order, in bounded memory, and skips any damage.
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use super::entry::{Entry, Header};
@@ -13,6 +13,13 @@ use crate::timing::MAX_SOURCES;
 /// Returns whether the file begins as a recording does.
 pub(crate) fn is_recording(path: &Path) -> bool {
     crate::sys::io::begins_with(path, MAGIC)
+}
+
+/// Returns whether a run holds the lock that it takes on the file to which it writes.
+pub(super) fn is_locked(file: &File) -> bool {
+    let result = file.try_lock_shared();
+    let _ = file.unlock();
+    matches!(result, Err(TryLockError::WouldBlock))
 }
 
 pub(crate) struct Reader<R> {
@@ -29,6 +36,34 @@ impl Reader<File> {
         let name = format!("{path:?}");
         let file = open_regular_file(path).map_err(|error| unreadable(&name, &error))?;
         Self::new(file, name)
+    }
+
+    pub(super) fn file(&self) -> &File {
+        self.deframer.input()
+    }
+
+    /// Returns whether a run is still writing to the file.
+    pub(crate) fn is_being_written(&self) -> bool {
+        is_locked(self.file())
+    }
+
+    pub(super) fn length(&self) -> Result<u64> {
+        Ok(self.file().metadata().map_err(|error| self.unreadable(&error))?.len())
+    }
+
+    /// Returns the offset in the file of the next byte to be read.
+    pub(super) fn offset(&self) -> Result<u64> {
+        let taken = self.file().stream_position().map_err(|error| self.unreadable(&error))?;
+        Ok(taken - self.deframer.bytes_ahead() as u64)
+    }
+
+    /// Moves on, or back, to the first block that begins at `offset` or later.
+    pub(super) fn seek(&mut self, offset: u64) -> Result<()> {
+        self.file().seek(SeekFrom::Start(offset)).map_err(|error| self.unreadable(&error))?;
+        self.deframer.discard_ahead();
+        self.damaged_blocks = 0;
+        self.deframer.skip_to_next_block().map_err(|error| self.unreadable(&error))?;
+        Ok(())
     }
 }
 
@@ -62,6 +97,33 @@ impl<R: Read> Reader<R> {
             "{name} is cut off or damaged before its first frame, where the names and settings \
              are: use another copy"
         )))
+    }
+
+    pub(super) fn unreadable(&self, error: &io::Error) -> Error {
+        unreadable(&self.name, error)
+    }
+
+    /// Returns the very next entry, or `None` if that is damaged.
+    pub(super) fn next_intact(&mut self) -> Result<Option<Entry>> {
+        match self.deframer.next().map_err(|error| unreadable(&self.name, &error))? {
+            Piece::Entry { kind, payload } => {
+                Ok(wire::decode(kind, payload).map(|(_, entry)| entry))
+            }
+            Piece::Damage | Piece::End => Ok(None),
+        }
+    }
+
+    /// Returns whether the block that begins here has a digest, with no damage before it.
+    pub(super) fn has_digest_in_block(&mut self) -> Result<bool> {
+        let mut checkpoints = 0;
+        while checkpoints < 2 {
+            match self.deframer.next().map_err(|error| unreadable(&self.name, &error))? {
+                Piece::Entry { kind: kind::DIGEST, .. } => return Ok(true),
+                Piece::Entry { kind, .. } => checkpoints += u32::from(kind == kind::CHECKPOINT),
+                Piece::Damage | Piece::End => break,
+            }
+        }
+        Ok(false)
     }
 
     /// Returns the next entry with the index of its source, or `None` at the end of the file.
@@ -119,7 +181,9 @@ fn check_preamble(preamble: &[u8]) -> Result<(), String> {
 }
 
 fn unreadable(name: &str, error: &io::Error) -> Error {
-    Error::input(format!(
-        "cannot read {name}: {error}; name a file that `steadyframe run --record` wrote"
-    ))
+    let remedy = match error.kind() {
+        io::ErrorKind::PermissionDenied => "use sudo, or join the file's group",
+        _ => "name a file that `steadyframe run --record` wrote",
+    };
+    Error::input(format!("cannot read {name}: {error}; {remedy}"))
 }

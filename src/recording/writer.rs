@@ -9,14 +9,17 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::disk::{Block, Disk};
+use super::disk::Block;
 use super::disk_thread::{self, Progress, RecoveryNotice};
 use super::entry::{Checkpoint, End, Entry, Header, Thread};
 use super::framing::{self, MARKER};
+use super::parts::CurrentPart;
+use super::store::{PartLimits, Store};
 use super::wire;
 use crate::base::error::Result;
-use crate::base::time::{self, MILLISECOND, Nanos};
+use crate::base::time::{MILLISECOND, Nanos};
 use crate::base::wall_clock::ClockReading;
+use crate::board;
 use crate::diagnose::{Analyses, Finding};
 use crate::sys::sched;
 use crate::timing::{FrameCounters, LoanRecord, Record};
@@ -47,6 +50,14 @@ pub(crate) struct Writer {
     blocks_sent: u64,
     /// `None` unless the file has a size limit.
     aggregates_schedule: Option<AggregatesSchedule>,
+    has_digests: bool,
+    /// `None` unless the file is to have a digest.
+    part: Option<CurrentPart>,
+    /// `None` unless the run is split into parts.
+    part_limits: Option<PartLimits>,
+    /// Invented runs set this, to stand for the machine's clocks.
+    pub(crate) invented_clocks: Option<ClockReading>,
+    pub(crate) boot_id: Option<String>,
     has_warned_of_loss: bool,
     /// This channel carries nothing, and disconnects when the disk thread ends.
     disk_thread_exit: Receiver<()>,
@@ -76,17 +87,19 @@ impl AggregatesSchedule {
 
 impl Writer {
     /// Starts the disk thread.
-    pub(crate) fn new(disk: Disk) -> Result<Self> {
+    pub(crate) fn new(store: Store) -> Result<Self> {
         let (queue, blocks) = crossbeam_channel::bounded(QUEUE_BLOCKS);
         let (exit_guard, disk_thread_exit) = crossbeam_channel::bounded::<()>(0);
         let (notice_sender, recovery_notices) = crossbeam_channel::unbounded();
-        let aggregates_schedule = disk.limit.map(AggregatesSchedule::for_limit);
-        let path = disk.output.path.clone();
+        let aggregates_schedule =
+            store.disk.as_ref().and_then(|disk| disk.limit).map(AggregatesSchedule::for_limit);
+        let path = store.path.clone();
+        let Store { has_digests, part_limits, .. } = store;
         let progress = Arc::<Progress>::default();
         let thread_progress = progress.clone();
         sched::spawn("disk", move || {
             let _exit_guard = exit_guard;
-            disk_thread::run(disk, &blocks, &thread_progress, &notice_sender);
+            disk_thread::run(store, &blocks, &thread_progress, &notice_sender);
         })?;
         Ok(Self {
             path,
@@ -100,6 +113,11 @@ impl Writer {
             records_added: 0,
             blocks_sent: 0,
             aggregates_schedule,
+            has_digests,
+            part: None,
+            part_limits,
+            invented_clocks: None,
+            boot_id: board::boot_id("/".as_ref()),
             has_warned_of_loss: false,
             disk_thread_exit,
         })
@@ -119,21 +137,62 @@ impl Writer {
         };
         self.started_at = started_at;
         self.totals = vec![FrameCounters::default(); analyses.each.len()];
-        let ClockReading { unix_offset, suspended, .. } = ClockReading::now();
-        let header = Entry::Header(Header {
+        let ClockReading { unix_offset, suspended, .. } = self.clocks();
+        self.begin_file(Header {
             started_at,
             unix_offset,
             suspended,
             sources: analyses.each.iter().map(|analysis| (*analysis.info).clone()).collect(),
             threads: thread_ids.map(frame_thread).collect(),
+            boot_id: self.boot_id.clone(),
+            part: None,
         });
+    }
+
+    fn clocks(&self) -> ClockReading {
+        self.invented_clocks.unwrap_or_else(ClockReading::now)
+    }
+
+    fn begin_file(&mut self, header: Header) {
+        self.part = self.has_digests.then(|| CurrentPart::new(header.clone()));
+        let header = Entry::Header(header);
         let mut bytes = framing::preamble();
         // Nothing can be read without the header, so it is written twice.
         for _ in 0..2 {
             bytes.extend(MARKER);
             wire::append(&mut bytes, 0, &header);
         }
-        self.send(Block::new(bytes));
+        self.send(Block { is_header: true, ..Block::new(bytes) });
+    }
+
+    /// Ends the present part and begins the next, if that is due.
+    fn begin_next_part_if_due(&mut self, analyses: &Analyses) {
+        /// The open block, the digest, the last block and the next header.
+        const BLOCKS_SENT: usize = 4;
+        let Some((part, limits)) = self.part.as_ref().zip(self.part_limits) else { return };
+        let now = self.clocks();
+        if !part.is_full(limits, now.at) || self.queue.len() + BLOCKS_SENT > QUEUE_BLOCKS {
+            return;
+        }
+        let header = part.next_header(analyses, &self.totals, now);
+        self.send_digest(analyses);
+        self.add(0, &Entry::Continued, analyses);
+        self.flush(analyses);
+        self.begin_file(header);
+    }
+
+    /// Flushes, and queues the file's digest if it gets one. Only the last block may follow that.
+    fn send_digest(&mut self, analyses: &Analyses) {
+        self.flush(analyses);
+        let entries = self.part.as_ref().map(CurrentPart::digest).unwrap_or_default();
+        if entries.is_empty() {
+            return;
+        }
+        let mut block = self.new_block(analyses);
+        for (source, entry) in &entries {
+            wire::append(&mut block.bytes, *source, entry);
+        }
+        self.send(block);
     }
 
     /// Adds an entry. Call this before `analyses` see the entry, because a new block starts with a
@@ -142,14 +201,15 @@ impl Writer {
         if self.open_block.as_ref().is_some_and(|open| open.block.bytes.len() >= MAX_BLOCK_BYTES) {
             self.flush(analyses);
         }
-        let open = match &mut self.open_block {
-            Some(open) => open,
-            None => {
-                let block = self.new_block(analyses);
-                self.open_block.insert(OpenBlock { block, opened_at: time::now() })
-            }
-        };
+        let open = self.open_block.take().unwrap_or_else(|| OpenBlock {
+            block: self.new_block(analyses),
+            opened_at: self.clocks().at,
+        });
+        let open = self.open_block.insert(open);
         wire::append(&mut open.block.bytes, source, entry);
+        if let Some(part) = &mut self.part {
+            part.follow(source, entry);
+        }
     }
 
     /// Records a frame, passes it to `analyses`, and returns their finding. `totals` must already
@@ -210,6 +270,7 @@ impl Writer {
         if self.is_open_block_due() {
             self.flush(analyses);
         }
+        self.begin_next_part_if_due(analyses);
         if let Some(warning) = self.receive_recovery_warning() {
             return Some(warning);
         }
@@ -231,7 +292,8 @@ impl Writer {
             schedule.bytes_left = schedule.bytes_left.saturating_sub(length);
         }
         if schedule.bytes_left == 0 && !self.queue.is_full() {
-            self.send(self.aggregates_block(analyses));
+            let block = self.aggregates_block(analyses);
+            self.send(block);
             schedule.bytes_left = schedule.interval_bytes;
         }
         self.aggregates_schedule = Some(schedule);
@@ -260,7 +322,7 @@ impl Writer {
         ends: &mut [(FrameCounters, End)],
         analyses: &Analyses,
     ) -> PathBuf {
-        self.flush(analyses);
+        self.send_digest(analyses);
         self.send(Block::FINAL_CHECK);
         self.drain(analyses);
         while self.receive_recovery_warning().is_some() {}
@@ -291,23 +353,29 @@ impl Writer {
     }
 
     /// Starts a block with all that a reader needs to diagnose it without the blocks before it.
-    fn new_block(&self, analyses: &Analyses) -> Block {
+    fn new_block(&mut self, analyses: &Analyses) -> Block {
         let records_unwritten = self.progress.records_unwritten.load(SeqCst);
-        let checkpoint = Checkpoint { clocks: ClockReading::now(), records_unwritten };
+        let checkpoint = Checkpoint { clocks: self.clocks(), records_unwritten };
         let mut bytes = MARKER.to_vec();
-        wire::append(&mut bytes, 0, &Entry::Checkpoint(checkpoint));
+        let mut append = |source, entry| {
+            wire::append(&mut bytes, source, &entry);
+            if let Some(part) = &mut self.part {
+                part.follow(source, &entry);
+            }
+        };
+        append(0, Entry::Checkpoint(checkpoint));
         for (source, (&totals, analysis)) in self.totals.iter().zip(&analyses.each).enumerate() {
-            wire::append(&mut bytes, source, &Entry::Totals(totals));
+            append(source, Entry::Totals(totals));
             for circumstance in analysis.circumstances() {
                 if source == 0 || !circumstance.is_shared() {
-                    wire::append(&mut bytes, source, &Entry::Circumstance(circumstance));
+                    append(source, Entry::Circumstance(circumstance));
                 }
             }
         }
         Block::new(bytes)
     }
 
-    fn aggregates_block(&self, analyses: &Analyses) -> Block {
+    fn aggregates_block(&mut self, analyses: &Analyses) -> Block {
         let mut block = Block { has_aggregates: true, ..self.new_block(analyses) };
         for (source, analysis) in analyses.each.iter().enumerate() {
             let entry = Entry::Aggregates(Box::new(analysis.aggregates.clone()));
@@ -322,7 +390,7 @@ impl Writer {
         let Some(open) = &self.open_block else { return false };
         let run_age = open.opened_at.saturating_sub(self.started_at);
         let max_age = (run_age / 4).clamp(FIRST_BLOCK_AGE, MAX_BLOCK_AGE);
-        time::now() >= open.opened_at + max_age
+        self.clocks().at >= open.opened_at + max_age
     }
 
     fn raise_severity(&mut self, severity: u32) {
@@ -334,6 +402,9 @@ impl Writer {
     /// Queues a block without blocking. Returns false if the queue is full and the block is lost.
     fn send(&mut self, block: Block) -> bool {
         let records = block.records;
+        if let Some(part) = &mut self.part {
+            part.bytes += block.bytes.len() as u64;
+        }
         let is_sent = self.queue.try_send(block).is_ok();
         if is_sent {
             self.blocks_sent += 1;

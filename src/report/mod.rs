@@ -3,14 +3,16 @@
 //! `model` holds the report's data and computes it from the diagnosis. `text`, `html` and `export`
 //! only present that data, and `compare` sets two reports side by side. `checkup` judges the board's
 //! settings. `run_report` and `recorded_run` wrap all this in the public [`Report`] and
-//! [`Recording`].
+//! [`Recording`], and `recorded_runs` in the [`History`] of a folder.
 
 pub(crate) mod checkup;
 mod compare;
 mod export;
 mod html;
 mod model;
+mod period;
 mod recorded_run;
+mod recorded_runs;
 mod run_report;
 #[cfg(test)]
 mod tests;
@@ -20,9 +22,11 @@ pub use compare::Comparison;
 pub use export::metrics::Metrics;
 pub(crate) use export::metrics::SourceMetrics;
 pub(crate) use model::{FinalState, RecordingSummary};
+pub use period::When;
 pub use recorded_run::Recording;
 #[cfg(test)]
 pub(crate) use recorded_run::replay;
+pub use recorded_runs::History;
 #[cfg(feature = "flags")]
 pub use run_report::unstarted_json;
 pub use run_report::{Percentiles, Report};

@@ -1,16 +1,14 @@
 //! The public [`Recording`].
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::ops::{Range, RangeBounds};
 use std::path::{Path, PathBuf};
 
 use super::export::{self, FrameSelection};
-use super::model;
+use super::model::{Reading, Scope};
 use super::run_report::Report;
 use crate::base::error::{Error, Result};
-use crate::diagnose::Finding;
-use crate::recording::{self, Reader};
-use crate::timing::Record;
+use crate::recording;
 
 /// A file that a run recorded. It may be cut off, damaged, or still growing.
 ///
@@ -26,7 +24,7 @@ impl Recording {
     /// Reads the file, in time proportional to its size and in bounded memory.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let report = replay(Reader::open(path)?, path, |_, _, _| Ok::<_, Error>(()))?;
+        let report = Report { summaries: Reading::open(path, Scope::default())?.summarize()? };
         Ok(Self { path: path.into(), report, frames: None })
     }
 
@@ -44,6 +42,15 @@ impl Recording {
     #[must_use]
     pub fn frames(self, frames: impl RangeBounds<u64>) -> Self {
         Self { frames: Some(crate::timing::frame_range(frames)), ..self }
+    }
+
+    /// Returns the numbers of the frames in the file, for all sources together.
+    #[doc(hidden)]
+    pub fn frame_numbers(&self) -> Range<u64> {
+        let sources = self.report.summaries.sources();
+        let first = sources.iter().map(|source| source.frames_before).min();
+        let end = sources.iter().map(|source| source.frames_before + source.frames.total).max();
+        first.unwrap_or(0)..end.unwrap_or(0)
     }
 
     /// Checks that the recording can give a CSV and a trace. That of a watched program cannot.
@@ -77,17 +84,23 @@ impl Recording {
             path: &self.path,
             summaries: &self.report.summaries,
             range: self.frames.clone(),
+            scope: Scope::default(),
         }
     }
 }
 
-/// Reads a recording into a report. See [`model::replay`].
-pub(crate) fn replay<E: From<Error>>(
-    reader: Reader<impl Read>,
+/// Reads a recording from anywhere into a report. See [`Reading::summarize_with`].
+#[cfg(test)]
+pub(crate) fn replay(
+    reader: recording::Reader<impl io::Read>,
     path: &Path,
-    on_record: impl FnMut(usize, &Record, Option<&Finding>) -> Result<(), E>,
-) -> Result<Report, E> {
-    Ok(Report { summaries: model::replay(reader, path, on_record)? })
+    mut on_record: impl FnMut(&crate::timing::Record),
+) -> Result<Report> {
+    let summaries = Reading::new(reader, path).summarize_with(|_, record, _| {
+        on_record(record);
+        Ok::<_, Error>(())
+    })?;
+    Ok(Report { summaries })
 }
 
 impl From<Error> for io::Error {

@@ -153,8 +153,7 @@ pub fn unstarted_json(reason: &str) -> String {
     let info = RunInfo { version: env!("CARGO_PKG_VERSION").into(), machine, ..RunInfo::default() };
     let now = ClockReading::now();
     let end = End { error: Some(reason.into()), ..End::at(now) };
-    let state =
-        FinalState { counters: Default::default(), started_at: now.at, end, recording: None };
+    let state = FinalState::new(Default::default(), now.at, end);
     // A report is built from at least one source, so this one gets a blank source and then drops it.
     let analyses = Analyses::new(&[info.into()]);
     let mut report = Report::new(analyses, WallClock::default(), std::iter::once(state));

@@ -71,6 +71,8 @@ impl MonitorOptions {
             .culprits(culprits)
             .with(recording.record, MonitorBuilder::record)
             .with(recording.record_limit, MonitorBuilder::record_limit)
+            .with(recording.record_budget, MonitorBuilder::record_budget)
+            .with(recording.record_days, MonitorBuilder::record_max_age)
             .overwrite(recording.overwrite)
             .start()?;
         reporting.serve(monitor.metrics())?;

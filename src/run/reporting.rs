@@ -69,7 +69,8 @@ impl Reporting {
             may_overwrite: recording.overwrite,
             limits: options.limits,
         };
-        if let Some(path) = &recording.record {
+        let destination = recording.destination();
+        if let Some(path) = destination.path.as_ref().filter(|_| !destination.is_folder()) {
             reporting.check_growing_file("record", path)?;
         }
         Ok(reporting)

@@ -71,15 +71,23 @@ pub(crate) fn advise_sequential(file: &File) {
     let _ = rustix::fs::fadvise(file, 0, None, Advice::Sequential);
 }
 
-/// Returns the space that is left for this user on a folder's file system, if that has a limit.
-#[cfg(feature = "publish")]
-pub(crate) fn free_bytes(folder: &Path) -> Option<u64> {
+/// The size of a file system, in bytes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DiskSpace {
+    /// What is left for this user.
+    pub(crate) free: u64,
+    pub(crate) total: u64,
+}
+
+/// Returns the space on a folder's file system, if that has a limit.
+pub(crate) fn disk_space(folder: &Path) -> Option<DiskSpace> {
     let file_system = rustix::fs::statvfs(folder).ok()?;
     // A tmpfs with no limit has no blocks.
     if file_system.f_blocks == 0 {
         return None;
     }
-    Some(file_system.f_bavail.saturating_mul(file_system.f_frsize))
+    let bytes = |blocks: u64| blocks.saturating_mul(file_system.f_frsize);
+    Some(DiskSpace { free: bytes(file_system.f_bavail), total: bytes(file_system.f_blocks) })
 }
 
 /// Returns whether a library could be loaded from the folder, which a `noexec` mount forbids.

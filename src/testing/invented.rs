@@ -124,8 +124,8 @@ pub(crate) fn process_on_cpu(name: &str, micros: u64) -> Contention {
 
 /// Returns a writer that records a run to `path`, in at most `limit` bytes.
 pub(crate) fn writer(path: &Path, limit: Option<u64>) -> Option<Writer> {
-    let destination = Destination { path: Some(path.into()), limit, overwrite: true };
-    destination.create().unwrap().map(|disk| Writer::new(disk).unwrap())
+    let destination = Destination { path: Some(path.into()), limit, overwrite: true, budget: None };
+    destination.create().unwrap().map(|store| Writer::new(store).unwrap())
 }
 
 /// An invented run in progress.
@@ -138,12 +138,41 @@ pub(crate) struct Run {
     counters: FrameCounters,
     /// When the frame thread finished the previous frame.
     free_at: Nanos,
+    /// How many results the consumer has not taken.
+    pub(crate) untaken: u64,
+    /// The run's own clocks, which move on with its frames. `None` if it reads the machine's.
+    pub(crate) clocks: Option<ClockReading>,
 }
 
 impl Run {
     pub(crate) fn new(info: RunInfo, writer: Option<Writer>) -> Self {
+        Self::starting_at(time::now(), info, writer)
+    }
+
+    /// Returns a recorded run that has clocks of its own, in the boot of this name.
+    pub(crate) fn with_clocks(destination: &Destination, boot: &str, clocks: ClockReading) -> Self {
+        let mut writer = Writer::new(destination.create().unwrap().unwrap()).unwrap();
+        writer.invented_clocks = Some(clocks);
+        writer.boot_id = Some(boot.into());
+        Self { clocks: Some(clocks), ..Self::starting_at(clocks.at, info(), Some(writer)) }
+    }
+
+    /// Moves the run's own clocks on to `moment`, and lets the writer do what is then due.
+    pub(crate) fn tick(&mut self, moment: Nanos) {
+        let Some((clocks, writer)) = self.clocks.as_mut().zip(self.analyzer.writer.as_mut()) else {
+            return;
+        };
+        clocks.at = moment;
+        writer.invented_clocks = Some(*clocks);
+        writer.tick(&self.analyzer.analyses);
+        // Invented time passes faster than a disk can follow.
+        if self.counters.fates().total.is_multiple_of(1000) {
+            writer.drain(&self.analyzer.analyses);
+        }
+    }
+
+    fn starting_at(first_at: Nanos, info: RunInfo, writer: Option<Writer>) -> Self {
         let info = Arc::new(info);
-        let first_at = time::now();
         let mut analyzer = Analyzer::new(std::slice::from_ref(&info), writer);
         if let Some(writer) = &mut analyzer.writer {
             let thread_ids = 1..2;
@@ -156,6 +185,8 @@ impl Run {
             timetable: Timetable::even(60.0),
             counters: FrameCounters::default(),
             free_at: 0,
+            untaken: 0,
+            clocks: None,
         };
         let warm_up =
             Record { outcome: Outcome::WarmUp, ..run.record(&USUAL, 0, first_at - MILLISECOND) };
@@ -202,6 +233,7 @@ impl Run {
             gap: Gap { skipped: number - next, lost: frame.lost_before, corrupt: 0 },
             ..self.record(&frame, number + frame.lost_before, self.next_due_at())
         };
+        self.tick(record.done_at);
         self.free_at = record.done_at;
         self.counters.settle(&record);
         record
@@ -264,13 +296,14 @@ impl Run {
             number: record.number,
             complete_at: record.complete_at,
             spans: loan_spans,
-            untaken: Some(0),
+            untaken: Some(self.untaken),
         };
         self.analyzer.analyze_loan(0, &loan);
     }
 
     pub(crate) fn close(self) -> Report {
-        let end = End { at: self.free_at, ..End::at(ClockReading::now()) };
+        let end =
+            End { at: self.free_at, ..End::at(self.clocks.unwrap_or_else(ClockReading::now)) };
         self.analyzer.close(self.first_at, vec![(self.counters, end)])
     }
 }

@@ -4,6 +4,7 @@
 use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 
 use super::{Fates, Gap, Outcome, Record};
 use crate::base::time::Nanos;
@@ -32,7 +33,8 @@ pub(crate) struct SourceCounts {
 }
 
 /// The running totals of one source. Recordings store the fields as words, in this order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
+#[serde(try_from = "[u64; FrameCounters::WORDS]", into = "[u64; FrameCounters::WORDS]")]
 #[repr(C)]
 pub(crate) struct FrameCounters {
     /// The number of the first frame that has not been counted, which is also the total so far.
@@ -53,17 +55,53 @@ pub(crate) struct FrameCounters {
     pub(crate) records_dropped: u64,
 }
 
-impl FrameCounters {
-    pub(crate) const WORDS: usize = size_of::<Self>() / size_of::<u64>();
+impl From<FrameCounters> for [u64; FrameCounters::WORDS] {
+    fn from(counters: FrameCounters) -> Self {
+        bytemuck::cast(counters)
+    }
+}
 
-    /// Reads counters from a recording. Returns `None` if the counts do not add up.
-    pub(crate) fn from_words(words: [u64; Self::WORDS]) -> Option<Self> {
+impl TryFrom<[u64; Self::WORDS]> for FrameCounters {
+    type Error = &'static str;
+
+    fn try_from(words: [u64; Self::WORDS]) -> Result<Self, Self::Error> {
         let counters: Self = bytemuck::cast(words);
         let Fates { total, on_time, late, skipped, lost, corrupt, failed } = counters.fates();
         let sum = [on_time, late, skipped, lost, corrupt, failed]
             .into_iter()
             .try_fold(0, u64::checked_add);
-        (sum == Some(total) && counters.miss_run <= total).then_some(counters)
+        let do_add_up = sum == Some(total) && counters.miss_run <= total;
+        do_add_up.then_some(counters).ok_or("the counts do not add up")
+    }
+}
+
+impl FrameCounters {
+    pub(crate) const WORDS: usize = size_of::<Self>() / size_of::<u64>();
+
+    /// Returns the counts of the frames since `earlier`, which are these same counters at an earlier
+    /// time. An extreme that has not grown since then is taken from `recorded`, the counts of those
+    /// of the frames that have records.
+    pub(crate) fn since(&self, earlier: &Self, recorded: &Self) -> Self {
+        let added = |field: fn(&Self) -> u64| field(self).saturating_sub(field(earlier));
+        let extreme =
+            |field: fn(&Self) -> u64| field(if added(field) > 0 { self } else { recorded });
+        let mut counters = Self {
+            on_time: added(|counters| counters.on_time),
+            late: added(|counters| counters.late),
+            skipped: added(|counters| counters.skipped),
+            lost: added(|counters| counters.lost),
+            corrupt: added(|counters| counters.corrupt),
+            failed: added(|counters| counters.failed),
+            max_latency: extreme(|counters| counters.max_latency),
+            max_processing: extreme(|counters| counters.max_processing),
+            records_dropped: added(|counters| counters.records_dropped),
+            ..*self
+        };
+        let Self { on_time, late, skipped, lost, corrupt, failed, .. } = counters;
+        let missed = late + skipped + lost + corrupt + failed;
+        counters.next = on_time + missed;
+        counters.longest_miss_run = extreme(|counters| counters.longest_miss_run).min(missed);
+        counters
     }
 
     /// Returns the frames that the source has counted, and these counters have not.
@@ -76,9 +114,13 @@ impl FrameCounters {
     /// Counts a frame and the gap before it. Does nothing unless they directly follow the frames
     /// that have been counted.
     pub(crate) fn settle(&mut self, record: &Record) {
-        if record.number.checked_sub(record.gap.frames()) != Some(self.next) {
-            return;
+        if record.number.checked_sub(record.gap.frames()) == Some(self.next) {
+            self.add(record);
         }
+    }
+
+    /// Counts a frame and the gap before it, whatever its number.
+    pub(crate) fn add(&mut self, record: &Record) {
         if record.has_results() {
             self.last_latency = record.latency();
             self.max_latency = self.max_latency.max(record.latency());

@@ -77,11 +77,11 @@ impl Distribution {
         self.max = self.max.max(time);
     }
 
-    /// Adds all samples of `other`.
     pub(crate) fn count(&self) -> u64 {
         self.histogram.len()
     }
 
+    /// Adds all samples of `other`.
     pub(crate) fn join(&mut self, other: &Self) {
         let _ = self.histogram.add(&other.histogram);
         self.max = self.max.max(other.max);

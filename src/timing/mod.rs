@@ -65,5 +65,5 @@ pub(crate) use source_info::{
 };
 pub(crate) use span_usage::SpanUsage;
 pub(crate) use statistics::{Overlap, Statistics};
-pub(crate) use timeline::Timeline;
+pub(crate) use timeline::{Bucket, Timeline};
 pub(crate) use watched::{CallInfo, Fault, GapTimes, GpuWait, GpuWork, ProcessEnd, WorkTime};

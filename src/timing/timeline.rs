@@ -24,7 +24,7 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
-    fn merged(self, other: Self) -> Self {
+    pub(crate) fn merged(self, other: Self) -> Self {
         let slower = if other.max > self.max { other } else { self };
         let min =
             [self, other].iter().filter(|bucket| bucket.frames > 0).map(|bucket| bucket.min).min();

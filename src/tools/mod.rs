@@ -4,6 +4,8 @@
 pub mod bench;
 #[doc(hidden)]
 pub mod doctor;
+#[cfg(feature = "bench")]
+pub(crate) mod prolong;
 pub mod selftest;
 #[cfg(feature = "watch")]
 #[doc(hidden)]

@@ -11,6 +11,7 @@ mod dump;
 mod fleet;
 mod gstreamer;
 mod harness;
+mod history;
 mod input;
 mod memory;
 mod outputs;

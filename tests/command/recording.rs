@@ -121,6 +121,6 @@ fn a_file_that_is_not_a_recording_gets_a_remedy() {
         std::fs::write(folder.path().join("it"), contents).unwrap();
         run_in(&folder, "report it").exits(1).says(&[words]);
     }
-    run_in(&folder, "report .").exits(1).says(&["not a regular file"]);
+    run_in(&folder, "report /dev/null").exits(1).says(&["not a regular file"]);
     run_in(&folder, "report it --max-regression 5%").exits(2);
 }

@@ -77,6 +77,18 @@ impl MonitorBuilder {
         self
     }
 
+    /// As [`Pipeline::record_budget`](crate::Pipeline::record_budget).
+    pub fn record_budget(mut self, bytes: u64) -> Self {
+        self.recording.budget.get_or_insert_default().bytes = Some(bytes);
+        self
+    }
+
+    /// As [`Pipeline::record_max_age`](crate::Pipeline::record_max_age).
+    pub fn record_max_age(mut self, age: Duration) -> Self {
+        self.recording.budget.get_or_insert_default().age = Some(age);
+        self
+    }
+
     /// Allows the recording to replace an earlier one.
     pub fn overwrite(mut self, overwrite: bool) -> Self {
         self.recording.overwrite = overwrite;

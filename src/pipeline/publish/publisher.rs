@@ -117,8 +117,8 @@ fn open_port(
     sample_bytes: usize,
 ) -> Result<Publisher<Ipc, [u8], ()>> {
     let name = &channel.name;
-    if let Some(free_bytes) = io::free_bytes("/dev/shm".as_ref()) {
-        check_shared_memory(name, sample_bytes, free_bytes)?;
+    if let Some(space) = io::disk_space("/dev/shm".as_ref()) {
+        check_shared_memory(name, sample_bytes, space.free)?;
     }
     services
         .samples

@@ -2,6 +2,7 @@
 
 mod compatibility;
 mod damage;
+mod retention;
 mod writing;
 
 use std::ops::Range;
@@ -13,7 +14,6 @@ use super::Reader;
 use super::framing::{self, Deframer, MARKER, PREAMBLE_LENGTH, Piece};
 use crate::report::replay;
 use crate::testing::invented::{self, Run};
-use crate::timing::Record;
 use crate::{Error, Report};
 
 /// Adds frames of varying latency, of which one in `late_every` is late.
@@ -57,10 +57,7 @@ fn fixture(name: &str) -> PathBuf {
 fn read(bytes: &[u8]) -> Result<(Report, Vec<u64>), Error> {
     let mut numbers = Vec::new();
     let reader = Reader::new(bytes, "test.sfr".into())?;
-    let report = replay(reader, Path::new("test.sfr"), |_, record: &Record, _: Option<&_>| {
-        numbers.push(record.number);
-        Ok::<_, Error>(())
-    })?;
+    let report = replay(reader, Path::new("test.sfr"), |record| numbers.push(record.number))?;
     Ok((report, numbers))
 }
 

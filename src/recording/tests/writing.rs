@@ -8,6 +8,7 @@ use crate::Recording;
 use crate::base::output_file::OutputFile;
 use crate::recording::Writer;
 use crate::recording::disk::Disk;
+use crate::recording::store::Store;
 use crate::testing::eventually;
 use crate::testing::invented::{self, Run};
 
@@ -64,7 +65,7 @@ fn a_disk_that_stalls_costs_records_and_they_are_counted() {
     // A pipe that nobody reads stands for the stalled disk.
     let (mut read_end, write_end) = std::io::pipe().unwrap();
     let output = OutputFile::new(OwnedFd::from(write_end).into(), "stalled".into());
-    let writer = Writer::new(Disk::new(output, None)).unwrap();
+    let writer = Writer::new(Store::of_file(Disk::new(output, None), false)).unwrap();
     let mut run = Run::new(invented::info(), Some(writer));
     run.usual_frames(120_000);
     let warning = run.analyzer.writer.as_mut().unwrap().tick(&run.analyzer.analyses).unwrap();

@@ -44,10 +44,7 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
             let fields = (clocks.at, clocks.unix_offset, records_unwritten, clocks.suspended);
             (kind::CHECKPOINT, to_binary(&fields))
         }
-        Entry::Totals(counters) => {
-            let words: [u64; FrameCounters::WORDS] = bytemuck::cast(*counters);
-            (kind::TOTALS, to_binary(&(source, words)))
-        }
+        Entry::Totals(counters) => (kind::TOTALS, to_binary(&(source, counters))),
         Entry::Circumstance(Circumstance::Baseline(baseline)) => {
             (kind::BASELINE, to_binary(&(source, WireBaseline::from(baseline))))
         }
@@ -79,6 +76,8 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
         Entry::Stall(body) => (kind::STALL, to_json(&WithSource { source, body })),
         Entry::CrashRecord(body) => (kind::CRASH_RECORD, to_json(&WithSource { source, body })),
         Entry::Aggregates(body) => (kind::AGGREGATES, to_json(&WithSource { source, body })),
+        Entry::Digest(body) => (kind::DIGEST, to_json(body)),
+        Entry::Continued => (kind::CONTINUED, Vec::new()),
         Entry::End(body) => (kind::END, to_json(&WithSource { source, body })),
     };
     framing::append_entry(block, kind, &payload);
@@ -103,6 +102,8 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
         kind::STALL => json_with_source(payload, Entry::Stall),
         kind::CRASH_RECORD => json_with_source(payload, Entry::CrashRecord),
         kind::AGGREGATES => json_with_source(payload, Entry::Aggregates),
+        kind::DIGEST => Some((0, Entry::Digest(from_json(payload)?))),
+        kind::CONTINUED => Some((0, Entry::Continued)),
         kind::END => json_with_source(payload, Entry::End),
         _ => None,
     }
@@ -144,8 +145,8 @@ fn decode_stop(payload: &[u8]) -> Option<Entry> {
 }
 
 fn decode_totals(body: &[u8]) -> Option<Entry> {
-    let words = all_bounded(from_binary(body)?)?;
-    Some(Entry::Totals(FrameCounters::from_words(words)?))
+    let words: [u64; FrameCounters::WORDS] = all_bounded(from_binary(body)?)?;
+    Some(Entry::Totals(words.try_into().ok()?))
 }
 
 fn decode_baseline(body: &[u8]) -> Option<Entry> {

@@ -6,9 +6,11 @@ use std::io::{self, Write};
 
 use super::selection::{FrameSelection, LoanReader, fate_name};
 use crate::base::error::Result;
+use crate::base::local_time::LocalTime;
 use crate::base::span::SpanKey;
 use crate::base::time::Nanos;
 use crate::diagnose::Finding;
+use crate::report::model::history::HistorySummary;
 use crate::report::model::{Summaries, Summary};
 use crate::timing::Record;
 
@@ -34,25 +36,71 @@ const FIXED_COLUMNS: [&str; 18] = [
     "end_to_end_us",
 ];
 
+/// The columns that a folder's CSV has after all the others.
+const HISTORY_COLUMNS: [&str; 2] = ["run", "local_time"];
+
 pub(crate) fn write(selection: &FrameSelection, out: impl Write) -> io::Result<()> {
     let mut out = CsvWriter::new(out);
     let columns = TimeColumns::of(selection.summaries);
     out.csv.write_record(columns.header())?;
+    write_rows(selection, &columns, None, &mut out)?;
+    out.csv.flush()
+}
 
+/// Writes the frames of all the runs in a folder's report.
+pub(crate) fn write_history(history: &HistorySummary, out: impl Write) -> io::Result<()> {
+    let mut out = CsvWriter::new(out);
+    let (spans, stages) = &history.time_columns;
+    let columns = TimeColumns {
+        spans: spans.iter().map(String::as_str).collect(),
+        stages: stages.iter().map(String::as_str).collect(),
+    };
+    out.csv.write_record(columns.header().iter().map(String::as_str).chain(HISTORY_COLUMNS))?;
+    for piece in &history.pieces {
+        let summaries = match piece.summarize() {
+            Ok(summaries) if summaries.combined.info.watched.is_some() => continue,
+            Ok(summaries) => summaries,
+            // A budget may have deleted the file since the report was made.
+            Err(error) => {
+                log::warn!("the CSV lacks a file's frames: {error}");
+                continue;
+            }
+        };
+        let selection = FrameSelection {
+            path: &piece.path,
+            summaries: &summaries,
+            range: None,
+            scope: piece.scope,
+        };
+        write_rows(&selection, &columns, Some(piece.run), &mut out)?;
+    }
+    out.csv.flush()
+}
+
+/// With a `run`, the rows have the [`HISTORY_COLUMNS`] too.
+fn write_rows(
+    selection: &FrameSelection,
+    columns: &TimeColumns,
+    run: Option<u64>,
+    out: &mut CsvWriter<impl Write>,
+) -> io::Result<()> {
     let sources: Vec<_> =
         selection.summaries.sources().iter().map(|source| columns.for_source(source)).collect();
     let mut end_to_end_times = EndToEndTimes { loans: selection.loans()?, ahead: BTreeMap::new() };
     selection.for_each_record(|index, record, finding| {
         // The source is missing only if the file has been replaced since it was opened.
         let Some(source) = sources.get(index) else { return Ok(()) };
-        source.write_outcome(&mut out, record)?;
-        source.write_blame(&mut out, finding)?;
-        source.write_counters(&mut out, record)?;
+        source.write_outcome(out, record)?;
+        source.write_blame(out, finding)?;
+        source.write_counters(out, record)?;
         out.time(end_to_end_times.take(index, record.number)?)?;
-        source.write_times(&mut out, record)?;
+        source.write_times(out, record)?;
+        if let Some(run) = run {
+            out.cell(run)?;
+            out.cell(LocalTime(source.summary.unix_ms(record.complete_at)).rfc_3339())?;
+        }
         out.end_row()
-    })?;
-    out.csv.flush()
+    })
 }
 
 /// The names of the spans and the stages of all sources, each of which gets a column.

@@ -9,7 +9,7 @@ use std::path::Path;
 use crate::base::error::Result;
 use crate::diagnose::Finding;
 use crate::recording::{Entry, Reader};
-use crate::report::model::{self, Summaries};
+use crate::report::model::{Reading, Scope, Summaries};
 use crate::timing::{LoanRecord, Outcome, Record};
 
 pub(crate) struct FrameSelection<'a> {
@@ -18,30 +18,40 @@ pub(crate) struct FrameSelection<'a> {
     pub(crate) summaries: &'a Summaries,
     /// `None` unless the user chose frames.
     pub(crate) range: Option<Range<u64>>,
+    /// The scope of that reading.
+    pub(crate) scope: Scope,
 }
 
 impl FrameSelection<'_> {
-    fn contains(&self, frame: u64) -> bool {
-        self.range.as_ref().is_none_or(|range| range.contains(&frame))
+    fn contains(&self, source: usize, frame: u64) -> bool {
+        let first = self.summaries.sources().get(source).map_or(0, |source| source.frames_before);
+        frame >= first && self.range.as_ref().is_none_or(|range| range.contains(&frame))
     }
 
-    /// Calls `on_record` for each selected frame, as [`model::replay`] does.
+    /// Calls `on_record` for each selected frame, as [`Reading::summarize_with`] does.
     pub(super) fn for_each_record(
         &self,
         mut on_record: impl FnMut(usize, &Record, Option<&Finding>) -> io::Result<()>,
     ) -> io::Result<()> {
-        model::replay(Reader::open(self.path)?, self.path, |source, record, finding| {
-            if self.contains(record.number) { on_record(source, record, finding) } else { Ok(()) }
+        Reading::open(self.path, self.scope)?.summarize_with(|source, record, finding| {
+            if self.contains(source, record.number) {
+                on_record(source, record, finding)
+            } else {
+                Ok(())
+            }
         })?;
         Ok(())
     }
 
     pub(super) fn loans(&self) -> Result<LoanReader<'_>> {
-        let reader = match self.summaries.combined.loans {
-            Some(_) => Some(Reader::open(self.path)?),
-            None => None,
-        };
-        Ok(LoanReader { selection: self, reader })
+        if self.summaries.combined.loans.is_none() {
+            return Ok(LoanReader { selection: self, reader: None });
+        }
+        let mut reader = Reader::open(self.path)?;
+        if let Some(period) = self.scope.period {
+            reader.seek_to(period.since, self.scope.booted_unix)?;
+        }
+        Ok(LoanReader { selection: self, reader: Some(reader) })
     }
 }
 
@@ -58,11 +68,11 @@ impl LoanReader<'_> {
         let Some(reader) = &mut self.reader else { return Ok(None) };
         while let Some((source, entry)) = reader.next()? {
             match entry {
-                Entry::Loan(loan) if self.selection.contains(loan.number) => {
+                Entry::Loan(loan) if self.selection.contains(source, loan.number) => {
                     return Ok(Some((source, loan)));
                 }
                 // Another run follows in the same file.
-                Entry::Header(header) if header.started_at != reader.header.started_at => break,
+                Entry::Header(header) if !header.is_copy_of(&reader.header) => break,
                 _ => {}
             }
         }

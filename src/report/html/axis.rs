@@ -5,12 +5,12 @@
 use std::fmt::{self, Formatter};
 
 use crate::base::time::{Micros, Nanos, micros};
-use crate::report::model::Summary;
+use crate::timing::Bucket;
 
 /// The edges of the plot area.
 pub(super) const LEFT: f64 = 70.0;
 pub(super) const RIGHT: f64 = 975.0;
-const TOP: f64 = 12.0;
+pub(super) const TOP: f64 = 12.0;
 /// The room under the plot area for the labels of the x axis.
 const BOTTOM_MARGIN: f64 = 34.0;
 
@@ -25,16 +25,14 @@ pub(super) struct LatencyAxis {
 }
 
 impl LatencyAxis {
-    /// Fits an axis to the run's latencies, for a chart of this height.
-    pub(super) fn new(summary: &Summary, height: f64) -> Self {
-        let buckets = &summary.aggregates.timeline.buckets;
+    /// Fits an axis to these latencies, for a chart of this height.
+    pub(super) fn new(buckets: &[Bucket], deadline: Nanos, height: f64) -> Self {
         let filled = || buckets.iter().filter(|bucket| bucket.frames > 0);
         let max = filled().map(|bucket| bucket.max).max().unwrap_or(0);
         let min = filled().map(|bucket| bucket.min).fold(max, u64::min);
         let log_min = log_us(min);
         let log_max = log_us(max);
 
-        let deadline = summary.info.deadline;
         // Making room for a deadline that is far from every frame would flatten the curve.
         let log_deadline_label = log_us(deadline).clamp(log_min - 1.0, log_max + 2.0);
         Self {

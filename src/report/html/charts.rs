@@ -1,35 +1,60 @@
 //! The two charts of a whole run: latency over time, and the tail of its distribution.
 
 use std::fmt::{self, Formatter};
+use std::ops::Range;
 
-use super::axis::{LEFT, LatencyAxis, RIGHT, tick_label};
-use crate::base::time::{Micros, micros};
+use super::axis::{LEFT, LatencyAxis, RIGHT, TOP, tick_label};
+use crate::base::time::{Micros, Nanos, micros};
 use crate::report::model::Summary;
+use crate::timing::Bucket;
 
 const MAX_TIME_TICKS: f64 = 10.0;
 const TAIL_SAMPLES: u32 = 120;
 
 /// Returns the x coordinate at this share of the plot area's width.
-fn x_at(share: f64) -> f64 {
+pub(super) fn x_at(share: f64) -> f64 {
     LEFT + share * (RIGHT - LEFT)
 }
 
-/// Draws the latency over the run. The line covers the range from the lowest to the highest latency
-/// in each stretch of time, so that no spike is averaged away.
 pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let axis = LatencyAxis::new(summary, 270.0);
     let timeline = &summary.aggregates.timeline;
-    let buckets = &timeline.buckets;
+    let length_us = micros(timeline.bucket_length()) * timeline.buckets.len().max(1) as f64;
+    let draw_ticks = |f: &mut Formatter, axis: &LatencyAxis| draw_time_ticks(f, axis, length_us);
+    draw_buckets(f, &timeline.buckets, summary.info.deadline, draw_ticks, &[])
+}
+
+/// Draws the latency in each stretch of time. The line covers the range from the lowest to the
+/// highest, so that no spike is averaged away. `blanks` are the shares of the width that have no run.
+pub(super) fn draw_buckets(
+    f: &mut Formatter,
+    buckets: &[Bucket],
+    deadline: Nanos,
+    draw_ticks: impl FnOnce(&mut Formatter, &LatencyAxis) -> fmt::Result,
+    blanks: &[Range<f64>],
+) -> fmt::Result {
+    let axis = LatencyAxis::new(buckets, deadline, 270.0);
     let bucket_x = |index: usize| x_at((index as f64 + 0.5) / buckets.len() as f64);
     axis.begin_chart(f, "Latency over time")?;
-    draw_time_ticks(f, &axis, micros(timeline.bucket_length()) * buckets.len().max(1) as f64)?;
+    draw_ticks(f, &axis)?;
+    for blank in blanks {
+        let x = x_at(blank.start);
+        let width = (x_at(blank.end) - x).max(1.0);
+        write!(f, r#"<rect class="blank" x="{x:.1}" y="{TOP}" width="{width:.1}" "#)?;
+        writeln!(f, r#"height="{}"><title>no run</title></rect>"#, axis.bottom() - TOP)?;
+    }
 
-    write!(f, r#"<polyline class="range" points=""#)?;
+    write!(f, r#"<path class="range" d=""#)?;
+    let mut blanks_ahead = blanks.iter().peekable();
+    let mut command = 'M';
     for (index, bucket) in buckets.iter().enumerate().filter(|(_, bucket)| bucket.frames > 0) {
         let x = bucket_x(index);
+        while blanks_ahead.next_if(|blank| x_at(blank.start.midpoint(blank.end)) < x).is_some() {
+            command = 'M';
+        }
         let low = axis.y(micros(bucket.min));
         let high = axis.y(micros(bucket.max));
-        write!(f, "{x:.1},{low:.1} {x:.1},{high:.1} {x:.1},{low:.1} ")?;
+        write!(f, "{command}{x:.1} {low:.1}V{high:.1}V{low:.1}")?;
+        command = 'L';
     }
     writeln!(f, r#""/>"#)?;
 
@@ -38,7 +63,7 @@ pub(super) fn latency_over_time(f: &mut Formatter, summary: &Summary) -> fmt::Re
         let mark_y = axis.bottom() + 4.0;
         write!(f, r#"<rect class="bad" x="{:.1}" y="{mark_y}" width="2" height="7">"#, x - 1.0)?;
         writeln!(f, "<title>{} missed</title></rect>", bucket.missed)?;
-        if bucket.max > summary.info.deadline {
+        if bucket.max > deadline {
             let y = axis.y(micros(bucket.max));
             let latency = Micros::of(bucket.max);
             write!(f, r#"<circle class="bad" cx="{x:.1}" cy="{y:.1}" r="3">"#)?;
@@ -83,7 +108,7 @@ fn tick_interval_us(length_us: f64) -> f64 {
 /// The x axis counts a percentile's nines, so p90, p99 and p99.9 are evenly spaced. One frame in
 /// 10^nines is slower than that percentile.
 pub(super) fn tail(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let axis = LatencyAxis::new(summary, 200.0);
+    let axis = LatencyAxis::new(&summary.aggregates.timeline.buckets, summary.info.deadline, 200.0);
     let figures = summary.times.latency_us;
     let min_nines = 2_f64.log10();
     let max_nines = (figures.count as f64).log10().max(1.0) + 0.3;

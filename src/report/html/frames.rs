@@ -3,10 +3,12 @@
 use std::fmt::{self, Formatter};
 
 use super::escape::Escaped;
+use crate::base::local_time::LocalTime;
 use crate::base::span::{Activity, SpanKey};
 use crate::base::time::{Micros, Nanos};
 use crate::diagnose::FrameTimeline;
-use crate::report::model::{Against, Summary, WorstFrame};
+use crate::report::model::history::SlowFrame;
+use crate::report::model::{Against, Bar, Summary, WorstFrame, bars};
 use crate::timing::{Interval, RunInfo};
 
 /// The layout, in SVG units. Each row has a name, a bar, its time, and the usual frame's time.
@@ -40,13 +42,36 @@ pub(super) fn write_worst(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         writeln!(f, r#"<p class="faint">{caption}</p>"#)?;
     }
     for ((finding, timeline), worst) in aggregates.worst_frames.iter().zip(&summary.worst_frames) {
-        let fate = if worst.on_time { "on time" } else { "late" };
-        writeln!(f, "<h3>Frame {}: {}, {fate}</h3>", worst.frame, Micros(worst.time_us()))?;
-        write_blame(f, worst)?;
+        let time = LocalTime(summary.unix_ms(timeline.complete_at));
+        write_heading(f, worst, &time.time_of_day())?;
         let blamed = finding.blame.key();
         Chart { info: &summary.info, frame: timeline, usual, blamed }.draw(f)?;
     }
     Ok(())
+}
+
+/// Writes the slowest frames of a folder's recordings.
+pub(super) fn write_slowest(f: &mut Formatter, frames: &[SlowFrame]) -> fmt::Result {
+    if frames.is_empty() {
+        return Ok(());
+    }
+    writeln!(f, "<h2>The worst frames</h2>")?;
+    writeln!(
+        f,
+        r#"<p class="faint">In grey below each bar is a usual frame of the same file.</p>"#
+    )?;
+    for SlowFrame { time, file, summary, info, timeline, usual, blamed } in frames {
+        write_heading(f, summary, &format!("{time}, in {file}"))?;
+        Chart { info, frame: timeline, usual: usual.as_ref(), blamed: *blamed }.draw(f)?;
+    }
+    Ok(())
+}
+
+fn write_heading(f: &mut Formatter, worst: &WorstFrame, when: &str) -> fmt::Result {
+    let fate = if worst.on_time { "on time" } else { "late" };
+    let latency = Micros(worst.time_us());
+    writeln!(f, "<h3>Frame {}: {latency}, {fate}, at {}</h3>", worst.frame, Escaped(when))?;
+    write_blame(f, worst)
 }
 
 fn write_blame(f: &mut Formatter, worst: &WorstFrame) -> fmt::Result {
@@ -57,33 +82,6 @@ fn write_blame(f: &mut Formatter, worst: &WorstFrame) -> fmt::Result {
         write!(f, "<br>{}", Escaped(line))?;
     }
     writeln!(f, "</p>")
-}
-
-/// A span or a kernel, with its time counted from the moment at which the frame was complete.
-struct Bar {
-    key: SpanKey,
-    time: Interval,
-}
-
-/// Returns a frame's spans, followed by its kernels.
-fn bars(timeline: &FrameTimeline) -> Vec<Bar> {
-    let since_start = |moment: Nanos| moment.saturating_sub(timeline.complete_at);
-    let bar = |key, time: Interval| Bar {
-        key,
-        time: Interval { start: since_start(time.start), end: since_start(time.end) },
-    };
-    let mut bars = Vec::new();
-    for span in &timeline.spans {
-        // Our own code is the sum of many small pieces, so its bar is drawn only if it is large.
-        let is_minor = span.key.activity == Activity::OWN_CODE && span.took <= timeline.latency / 4;
-        if span.took > 0 && !is_minor {
-            bars.push(bar(span.key, Interval::of(span)));
-        }
-    }
-    for (stage, kernel) in timeline.kernels.iter().enumerate() {
-        bars.push(bar(SpanKey::of_stage(Activity::KERNEL, stage), kernel.interval()));
-    }
-    bars
 }
 
 /// The timeline of one frame.

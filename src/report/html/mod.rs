@@ -4,7 +4,9 @@ mod axis;
 mod charts;
 mod escape;
 mod frames;
+mod history;
 mod incidents;
 mod page;
 
+pub(super) use history::HistoryPage;
 pub(super) use page::Page;

@@ -8,7 +8,7 @@ use super::{charts, frames};
 use crate::base::time::Micros;
 use crate::report::model::{IncidentSummary, RankedCause, RankedCulprit, Summaries, Summary};
 use crate::report::text::{self, Overview, RunDetails, format_time};
-use crate::timing::{Figures, SourceInfo};
+use crate::timing::{Fates, Figures, SourceInfo};
 
 const HEAD: &str = r#"<!DOCTYPE html>
 <html lang="en">
@@ -24,9 +24,7 @@ impl Display for Page<'_> {
         let Self(summaries) = self;
         let sources = summaries.sources();
         let names: Vec<_> = sources.iter().map(|source| source.info.source.name.as_str()).collect();
-        writeln!(f, "{HEAD}")?;
-        writeln!(f, "<title>steadyframe: {}</title>", Escaped(names.join(", ")))?;
-        writeln!(f, "<style>\n{STYLE}</style>")?;
+        write_head(f, &names.join(", "))?;
         if summaries.has_several_sources() {
             write_headline(f, &summaries.combined, &format!("{} sources", sources.len()))?;
             writeln!(f, "<pre>{}</pre>", Escaped(Overview(summaries)))?;
@@ -39,6 +37,12 @@ impl Display for Page<'_> {
         }
         writeln!(f, "</html>")
     }
+}
+
+pub(super) fn write_head(f: &mut Formatter, subject: &str) -> fmt::Result {
+    writeln!(f, "{HEAD}")?;
+    writeln!(f, "<title>steadyframe: {}</title>", Escaped(subject))?;
+    writeln!(f, "<style>\n{STYLE}</style>")
 }
 
 fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
@@ -83,11 +87,10 @@ fn write_headline(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::R
     for note in text::notes(summary) {
         writeln!(f, r#"<p class="note"><b>{}</b> {}</p>"#, note.label, Escaped(note.text))?;
     }
-    write_key_figures(f, summary)
+    write_key_figures(f, summary.frames, summary.times.latency_us)
 }
 
-fn write_key_figures(f: &mut Formatter, summary: &Summary) -> fmt::Result {
-    let frames = summary.frames;
+pub(super) fn write_key_figures(f: &mut Formatter, frames: Fates, latency: Figures) -> fmt::Result {
     let misses = [
         ("late", frames.late),
         ("skipped", frames.skipped),
@@ -95,7 +98,6 @@ fn write_key_figures(f: &mut Formatter, summary: &Summary) -> fmt::Result {
         ("corrupt", frames.corrupt),
         ("failed", frames.failed),
     ];
-    let latency = summary.times.latency_us;
     writeln!(f, "<dl>")?;
     write_key_figure(f, "on time", frames.on_time)?;
     for (fate, count) in misses {
@@ -113,7 +115,7 @@ fn write_key_figure(f: &mut Formatter, name: &str, value: impl Display) -> fmt::
     writeln!(f, "<div><dt>{name}</dt><dd>{value}</dd></div>")
 }
 
-fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
+pub(super) fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
     let Some(costliest) = causes.first() else { return Ok(()) };
     writeln!(f, "<h2>Causes, by the frames they cost</h2>")?;
     writeln!(f, r#"<table class="causes">"#)?;
@@ -134,7 +136,7 @@ fn write_causes(f: &mut Formatter, causes: &[RankedCause]) -> fmt::Result {
     writeln!(f, "</table>")
 }
 
-fn write_culprits(f: &mut Formatter, culprits: &[RankedCulprit]) -> fmt::Result {
+pub(super) fn write_culprits(f: &mut Formatter, culprits: &[RankedCulprit]) -> fmt::Result {
     let Some(costliest) = culprits.first() else { return Ok(()) };
     writeln!(f, "<h2>Culprits, by the frames they cost</h2>")?;
     writeln!(f, r#"<table class="causes">"#)?;

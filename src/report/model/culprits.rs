@@ -28,10 +28,12 @@ impl RankedCulprit {
     pub(super) fn all<'a>(sources: impl IntoIterator<Item = &'a Aggregates>) -> Vec<Self> {
         let mut costs = CulpritCosts::default();
         for aggregates in sources {
-            costs.join(&aggregates.incidents.culprits);
-            costs.join(&aggregates.loans.incidents.culprits);
-            costs.join(&aggregates.stalls.culprits);
+            costs.join(&aggregates.culprits());
         }
+        Self::ranked(&costs)
+    }
+
+    pub(super) fn ranked(costs: &CulpritCosts) -> Vec<Self> {
         costs.ranked().into_iter().map(Self::new).collect()
     }
 

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::base::local_time::LocalTime;
 use crate::base::time::{Micros, Nanos, micros};
 use crate::base::wall_clock::WallClock;
 use crate::diagnose::Gaps;
@@ -55,11 +56,17 @@ impl GapSummary {
 
     /// Returns the verdict's sentence on the gaps.
     pub(super) fn sentence(&self) -> String {
+        self.sentence_for(&format!("{} into the run", Micros(self.longest.start_us)))
+    }
+
+    pub(super) fn sentence_with_time_of_day(&self) -> String {
+        self.sentence_for(&LocalTime(self.longest.start_unix_ms).to_string())
+    }
+
+    fn sentence_for(&self, start: &str) -> String {
         let source = &self.longest.source;
         let length = Micros(self.longest.length_us);
-        let start = Micros(self.longest.start_us);
-        let longest =
-            format!("no frame came from {source} for {length}, starting {start} into the run");
+        let longest = format!("no frame came from {source} for {length}, starting {start}");
         match self.count {
             1 => format!("There was a gap: {longest}."),
             count => format!(

@@ -61,6 +61,7 @@ fn merge_verdicts(sources: &[Summary], all: &Summary) -> Verdict {
         readers: all.readers,
         has_failed: all.has_failed,
         is_cut_short,
+        is_running: all.is_running,
     };
     let causes = sources.iter().flat_map(|source| source.verdict.causes.clone()).collect();
     let steadily_late = labelled(sources, |source| source.verdict.steadily_late.as_slice());

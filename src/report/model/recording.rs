@@ -12,6 +12,12 @@ use crate::timing::RunInfo;
 pub(crate) struct RecordingSummary {
     pub(crate) path: String,
     pub(crate) ended_cleanly: bool,
+    /// Whether a run was still writing to the file when it was read.
+    pub(crate) being_written: bool,
+    /// How many files of the run came before this one.
+    pub(crate) part: u64,
+    /// Whether the run goes on in another file.
+    pub(crate) continued: bool,
     pub(crate) signal: Option<i32>,
     pub(crate) frame_in_progress: Option<u64>,
     pub(crate) call_in_progress: Option<String>,
@@ -28,6 +34,9 @@ impl RecordingSummary {
         Self {
             path: path.display().to_string(),
             ended_cleanly: true,
+            being_written: false,
+            part: 0,
+            continued: false,
             signal: None,
             frame_in_progress: None,
             call_in_progress: None,

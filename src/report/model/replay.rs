@@ -1,146 +1,152 @@
-//! Runs a recording through the same diagnosis that the live run had.
+//! Reads a recording, or a period of it, into summaries.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
-use std::sync::Arc;
 
 use super::recording::RecordingSummary;
 use super::summaries::Summaries;
 use super::summarize::FinalState;
-use crate::base::error::Error;
-use crate::base::time::Nanos;
-use crate::base::wall_clock::WallClock;
-use crate::diagnose::{Analyses, Analysis, Finding};
-use crate::recording::{CrashRecord, End, Entry, Header, Reader};
-use crate::timing::{FrameCounters, Record, RunInfo};
+use crate::base::error::{Error, Result};
+use crate::diagnose::Finding;
+use crate::recording::{Entry, Excerpt, Period, Reader, Replay, ReplayedSource};
+use crate::timing::{Record, RunInfo};
 
 const ANOTHER_RUN_FOLLOWS: &str =
     "another run follows in this file, and is not read: keep each in a file of its own";
+const UNPLACED_FRAMES: &str = "some frames have no records, so it is not known whether they lie in \
+                               this period, and they are not counted";
 
-/// Reads a recording to its end, and returns its summaries.
-///
-/// `on_record` gets the index of each record's source, the record with its kernels on the host's
-/// clock, and the finding if the frame was in trouble.
-pub(crate) fn replay<E: From<Error>>(
-    mut reader: Reader<impl Read>,
-    path: &Path,
-    mut on_record: impl FnMut(usize, &Record, Option<&Finding>) -> Result<(), E>,
-) -> Result<Summaries, E> {
-    let started_at = reader.header.started_at;
-    let infos: Vec<_> = reader.header.sources.iter().cloned().map(Arc::new).collect();
-    let mut analyses = Analyses::new(&infos);
-    let mut sources = vec![SourceState::new(&reader.header); infos.len()];
-    let mut clock = WallClock::default();
-    clock.observe(reader.header.clocks());
-    let mut damage_before_last_entry = 0;
+/// What is read of a file, beyond its entries.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Scope {
+    /// `None` for the whole file.
+    pub(crate) period: Option<Period>,
+    /// The time of the boot, if a later reading of the clock is known than the file has.
+    pub(crate) booted_unix: Option<i64>,
+}
 
-    while let Some((index, entry)) = reader.next()? {
-        let source = &mut sources[index];
-        match entry {
-            Entry::Header(header) if header.started_at != started_at => {
-                source.end.warnings.push(ANOTHER_RUN_FOLLOWS.into());
+/// A recording that is about to be read.
+pub(crate) struct Reading<'a, R> {
+    reader: Reader<R>,
+    path: &'a Path,
+    replay: Replay,
+    excerpt: Option<Excerpt>,
+    is_being_written: bool,
+}
+
+impl<'a> Reading<'a, File> {
+    pub(crate) fn open(path: &'a Path, scope: Scope) -> Result<Self> {
+        let mut reader = Reader::open(path)?;
+        let is_being_written = reader.is_being_written();
+        let mut excerpt = None;
+        if let Some(period) = scope.period {
+            let has_skipped = reader.seek_to(period.since, scope.booted_unix)?;
+            excerpt = Some(Excerpt::new(period, reader.header.sources.len(), has_skipped));
+        }
+        let mut reading = Self { excerpt, is_being_written, ..Self::new(reader, path) };
+        reading.replay.clock.later_booted_unix = scope.booted_unix;
+        Ok(reading)
+    }
+
+    /// Passes over all that the file's digest sums up, if it has one.
+    pub(super) fn skip_to_digest(&mut self, last_block: u64) -> Result<()> {
+        self.reader.seek_to_digest(last_block)
+    }
+}
+
+impl<'a, R: Read> Reading<'a, R> {
+    pub(crate) fn new(reader: Reader<R>, path: &'a Path) -> Self {
+        let replay = Replay::new(&reader.header);
+        Self { reader, path, replay, excerpt: None, is_being_written: false }
+    }
+
+    pub(crate) fn summarize(self) -> Result<Summaries> {
+        self.summarize_with(|_, _, _| Ok(()))
+    }
+
+    /// Reads to the end, and returns the summaries.
+    ///
+    /// `on_record` gets the index of each record's source, the record with its kernels on the host's
+    /// clock, and the finding if the frame was in trouble.
+    pub(crate) fn summarize_with<E: From<Error>>(
+        mut self,
+        mut on_record: impl FnMut(usize, &Record, Option<&Finding>) -> Result<(), E>,
+    ) -> Result<Summaries, E> {
+        let Self { reader, replay, excerpt, .. } = &mut self;
+        let mut damage_before_last_entry = 0;
+        while let Some((index, entry)) = reader.next()? {
+            if matches!(&entry, Entry::Header(header) if !header.is_copy_of(&reader.header)) {
+                replay.sources[index].end.warnings.push(ANOTHER_RUN_FOLLOWS.into());
                 break;
             }
-            // This is the spare copy of the header.
-            Entry::Header(_) => {}
-            Entry::Checkpoint(checkpoint) => {
-                clock.observe(checkpoint.clocks);
-                // The block that had its record may be missing. If not, this block repeats it.
-                analyses.each.iter_mut().for_each(Analysis::forget_contention);
-                for source in sources.iter_mut().filter(|source| !source.has_ended) {
-                    source.end.at = checkpoint.clocks.at;
-                    source.end.unix_offset = checkpoint.clocks.unix_offset;
-                    source.end.suspended = checkpoint.clocks.suspended;
-                    source.end.records_unwritten = checkpoint.records_unwritten;
-                }
+            damage_before_last_entry = reader.damaged_blocks;
+            if excerpt.as_ref().is_some_and(Excerpt::is_complete) {
+                break;
             }
-            Entry::Totals(totals) => source.counters = totals,
-            Entry::Circumstance(circumstance) => analyses.note(index, circumstance),
-            Entry::Record(record) => {
-                source.add_record(&record);
-                let finding = analyses.observe(index, &record);
-                on_record(index, &analyses.each[index].on_host_clock(&record), finding.as_ref())?;
+            if excerpt.as_mut().is_some_and(|excerpt| !excerpt.admits(replay, index, &entry)) {
+                continue;
             }
-            Entry::Loan(loan) => {
-                analyses.each[index].observe_loan(&loan);
-            }
-            Entry::Stall(stall) => analyses.each[index].aggregates.stalls.add(*stall),
-            Entry::CrashRecord(crash) => {
-                source.crash = Some(crash);
-                source.end.at = crash.at;
-            }
-            Entry::Aggregates(aggregates) => analyses.each[index].aggregates = *aggregates,
-            Entry::End(end) => {
-                source.end = end;
-                source.has_ended = true;
+            let finding = replay.apply(index, &entry);
+            if let Entry::Record(record) = &entry
+                && excerpt.as_ref().is_none_or(|excerpt| excerpt.is_within(index))
+            {
+                let record = replay.analyses.each[index].on_host_clock(record);
+                on_record(index, &record, finding.as_ref())?;
             }
         }
-        damage_before_last_entry = reader.damaged_blocks;
+        Ok(self.finish(damage_before_last_entry))
     }
 
-    // A monitored loop's span names have been added since the header.
-    let infos: Vec<_> = analyses.each.iter().map(|analysis| analysis.info.clone()).collect();
-    let states = sources.into_iter().zip(&infos).map(|(source, info)| {
-        // Damage after a clean end has cost nothing, so it is not reported.
-        let damaged_blocks =
-            if source.has_ended { damage_before_last_entry } else { reader.damaged_blocks };
-        source.finish(info, path, started_at, damaged_blocks)
-    });
-    Ok(Summaries::new(analyses, clock, states))
-}
-
-/// What has been read of one source.
-#[derive(Clone, Default)]
-struct SourceState {
-    counters: FrameCounters,
-    /// The source's end entry or, until that is read, the best guess at it.
-    end: End,
-    has_ended: bool,
-    records_read: u64,
-    crash: Option<CrashRecord>,
-}
-
-impl SourceState {
-    fn new(header: &Header) -> Self {
-        Self { end: End::at(header.clocks()), ..Self::default() }
-    }
-
-    fn add_record(&mut self, record: &Record) {
-        self.counters.settle(record);
-        self.records_read += 1;
-        self.end.at = self.end.at.max(record.done_at);
-        // If a call was stuck in this frame or an earlier one, it has returned after all.
-        if let Some(crash) = self.crash
-            && crash.signal.is_none()
-            && crash.frame <= Some(record.number)
-        {
-            self.crash = None;
+    fn finish(mut self, damage_before_last_entry: u64) -> Summaries {
+        if let Some(excerpt) = &mut self.excerpt {
+            excerpt.finish(&mut self.replay);
+            if excerpt.has_unplaced_frames {
+                self.replay.sources[0].end.warnings.push(UNPLACED_FRAMES.into());
+            }
         }
+        let mut states = Vec::new();
+        // A monitored loop's span names have been added since the header, so these are the analyses'.
+        for (source, analysis) in self.replay.sources.iter().zip(&self.replay.analyses.each) {
+            let recording = self.describe(source, &analysis.info, damage_before_last_entry);
+            states.push(FinalState {
+                counters: source.counters(),
+                frames_before: source.frames_before(),
+                started_at: self.replay.began_at,
+                end: source.end.clone(),
+                is_running: recording.being_written,
+                recording: Some(recording),
+            });
+        }
+        Summaries::new(self.replay.analyses, self.replay.clock, states.into_iter())
     }
 
-    fn finish(
-        self,
+    fn describe(
+        &self,
+        source: &ReplayedSource,
         info: &RunInfo,
-        path: &Path,
-        started_at: Nanos,
-        damaged_blocks: u64,
-    ) -> FinalState {
+        damage_before_last_entry: u64,
+    ) -> RecordingSummary {
+        let continued = self.replay.is_continued;
+        let ended_cleanly = source.has_ended || continued;
+        let has_crashed = source.crash.is_some_and(|crash| crash.signal.is_some());
         let mut recording = RecordingSummary {
-            ended_cleanly: self.has_ended,
-            records_read: Some(self.records_read),
-            damaged_blocks,
-            ..RecordingSummary::new(path, &self.end)
+            ended_cleanly,
+            being_written: self.is_being_written && !ended_cleanly && !has_crashed,
+            part: self.reader.header.part_number(),
+            continued,
+            records_read: Some(source.records_read),
+            // Damage after a clean end has cost nothing, so it is not reported.
+            damaged_blocks: if ended_cleanly {
+                damage_before_last_entry
+            } else {
+                self.reader.damaged_blocks
+            },
+            ..RecordingSummary::new(self.path, &source.end)
         };
-        if !self.has_ended
-            && let Some(crash) = self.crash
-        {
+        if let Some(crash) = source.crash.filter(|_| !ended_cleanly) {
             recording.add_crash(info, crash);
         }
-        FinalState {
-            counters: self.counters,
-            started_at,
-            end: self.end,
-            recording: Some(recording),
-        }
+        recording
     }
 }

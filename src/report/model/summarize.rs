@@ -21,13 +21,24 @@ use crate::timing::FrameCounters;
 /// What is known of a source only when its run has ended.
 pub(crate) struct FinalState {
     pub(crate) counters: FrameCounters,
+    /// How many of the run's frames came before those that are counted.
+    pub(crate) frames_before: u64,
     pub(crate) started_at: Nanos,
     pub(crate) end: End,
     pub(crate) recording: Option<RecordingSummary>,
+    /// Whether the run has not ended, so that `end` has only the present time.
+    pub(crate) is_running: bool,
+}
+
+impl FinalState {
+    /// Returns the state of a whole run that has ended, and has no recording.
+    pub(crate) fn new(counters: FrameCounters, started_at: Nanos, end: End) -> Self {
+        Self { counters, frames_before: 0, started_at, end, recording: None, is_running: false }
+    }
 }
 
 pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallClock) -> Summary {
-    let FinalState { counters, started_at, end, recording } = state;
+    let FinalState { counters, frames_before, started_at, end, recording, is_running } = state;
     let frames = counters.fates();
 
     // Amend the settings with what the run learned about its source.
@@ -41,7 +52,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallCl
         analysis.add(&finding);
     }
     // The newest results are still on offer at the end, so they do not count as untaken.
-    let newest_frame = frames.total.saturating_sub(1);
+    let newest_frame = (frames_before + frames.total).saturating_sub(1);
     let loans = &mut analysis.aggregates.loans;
     if loans.is_consumer_measured(&info) {
         loans.observe_last_untaken(end.untaken, newest_frame, end.at);
@@ -58,7 +69,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallCl
     let loans = LoanSummary::new(&info, &aggregates.loans, frames);
     let gaps = GapSummary::new(&info, aggregates.gaps, started_at, &clock);
     let is_cut_short = recording.as_ref().is_some_and(|recording| !recording.ended_cleanly);
-    let has_failed = end.error.is_some() || is_cut_short;
+    let has_failed = end.error.is_some() || (is_cut_short && !is_running);
     let facts = RunFacts {
         frames,
         loans: loans.as_ref(),
@@ -66,6 +77,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallCl
         readers: end.readers,
         has_failed,
         is_cut_short,
+        is_running,
     };
     let incidents_omitted =
         aggregates.incidents.omitted().saturating_add(aggregates.loans.incidents.omitted());
@@ -110,6 +122,8 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallCl
         recording,
         process: None,
         has_failed,
+        is_running,
+        frames_before,
         info,
         planned_raw,
         aggregates,

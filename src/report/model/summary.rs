@@ -76,6 +76,11 @@ pub(crate) struct Summary {
     /// Whether the run ended with an error, or its recording has no end.
     #[serde(skip)]
     pub(crate) has_failed: bool,
+    #[serde(skip)]
+    pub(super) is_running: bool,
+    /// How many of the run's frames came before those that this covers.
+    #[serde(skip)]
+    pub(crate) frames_before: u64,
     /// The settings as they were at the end of the run.
     #[serde(skip)]
     pub(crate) info: Arc<RunInfo>,

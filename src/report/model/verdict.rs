@@ -30,6 +30,7 @@ pub(super) struct RunFacts<'a> {
     pub(super) has_failed: bool,
     /// Whether the recording has no end, in which case its last frames may be missing.
     pub(super) is_cut_short: bool,
+    pub(super) is_running: bool,
 }
 
 impl Verdict {
@@ -63,6 +64,8 @@ impl Verdict {
         let mut sentences = Vec::new();
         if facts.has_failed {
             sentences.push("The run did not end well. Until then:".into());
+        } else if facts.is_running {
+            sentences.push("The run is still going. So far:".into());
         }
         // The loans come first if any missed, and otherwise after the frames and their cause.
         if let Some(loans) = facts.loans.filter(|loans| loans.missed() > 0) {

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod culprits;
+mod history;
 mod outputs;
 mod verdict;
 

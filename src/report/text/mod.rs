@@ -1,6 +1,7 @@
 //! The report and the log as text for people.
 
 mod causes;
+pub(super) mod history;
 mod incidents;
 mod layout;
 mod log;
@@ -17,6 +18,6 @@ pub(super) use incidents::{INCIDENTS_SHOWN, describe_selection, describe_time};
 pub(super) use layout::format_time;
 pub(crate) use log::{TroubleLog, log_message};
 pub(super) use notes::{Note, notes};
-pub(super) use overview::Overview;
+pub(super) use overview::{Overview, SOURCE_HEADINGS};
 pub(crate) use plan::write_plans;
 pub(super) use report::{RunDetails, write_report};

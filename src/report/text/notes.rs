@@ -66,7 +66,16 @@ fn recording_notes(summary: &Summary, recording: &RecordingSummary) -> Vec<Note>
             format!("the file has no record of {}. {ONLY_COUNTED}", count_of(absent, "frame"));
         notes.push(Note::new("note", text));
     }
-    if !recording.ended_cleanly {
+    if recording.part > 0 || recording.continued {
+        let text = format!(
+            "this file is part {} of a longer run: name its folder for all of it",
+            recording.part + 1
+        );
+        notes.push(Note::new("note", text));
+    }
+    if recording.being_written {
+        notes.extend(describe_call(recording).map(|call| Note::new("warning", call)));
+    } else if !recording.ended_cleanly {
         notes.push(Note::new("failed", describe_unclean_end(recording)));
     }
     notes
@@ -77,15 +86,18 @@ fn describe_unclean_end(recording: &RecordingSummary) -> String {
         Some(signal) => format!("it crashed with signal {signal}"),
         None => "it was killed, or is still running, or the file is cut off".into(),
     };
-    let call = match &recording.call_in_progress {
-        Some(call) => {
-            format!("{call} had been in progress for {}", format_time(recording.in_progress_for_us))
-        }
-        None => "No call is known to have been in progress".into(),
-    };
-    let frame = match recording.frame_in_progress {
-        Some(frame) => format!(" in frame {frame}"),
-        None => String::new(),
-    };
-    format!("the run did not end cleanly: {how}. {call}{frame}")
+    let call = describe_call(recording).unwrap_or_else(|| {
+        format!("No call is known to have been in progress{}", describe_frame(recording))
+    });
+    format!("the run did not end cleanly: {how}. {call}")
+}
+
+fn describe_call(recording: &RecordingSummary) -> Option<String> {
+    let call = recording.call_in_progress.as_ref()?;
+    let time = format_time(recording.in_progress_for_us);
+    Some(format!("{call} had been in progress for {time}{}", describe_frame(recording)))
+}
+
+fn describe_frame(recording: &RecordingSummary) -> String {
+    recording.frame_in_progress.map_or(String::new(), |frame| format!(" in frame {frame}"))
 }

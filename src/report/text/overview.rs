@@ -6,6 +6,8 @@ use super::layout::{format_time, write_cells, write_line};
 use crate::base::time::Micros;
 use crate::report::model::{Summaries, Summary};
 
+pub(crate) const SOURCE_HEADINGS: [&str; 6] = ["frames", "missed", "p50", "p99", "max", "deadline"];
+
 pub(crate) struct Overview<'a>(pub(crate) &'a Summaries);
 
 impl Display for Overview<'_> {
@@ -16,7 +18,7 @@ impl Display for Overview<'_> {
         write_line(f, "verdict", &summaries.combined.verdict.text)?;
         write_frame_counts(f, &summaries.combined)?;
         writeln!(f)?;
-        write_cells(f, "latency", ["frames", "missed", "p50", "p99", "max", "deadline"])?;
+        write_cells(f, "latency", SOURCE_HEADINGS)?;
         for source in sources {
             write_source_row(f, source)?;
         }

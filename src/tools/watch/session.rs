@@ -241,7 +241,8 @@ impl Watching {
                 destination.path.map(|path| path.with_extension(format!("{pid}.sfr")));
         }
         self.is_recording_name_taken = true;
-        let writer = destination.create_for(pid).and_then(|disk| disk.map(Writer::new).transpose());
+        let writer =
+            destination.create_for(pid).and_then(|store| store.map(Writer::new).transpose());
         writer.unwrap_or_else(|error| {
             self.warn(format!("process {pid} is not recorded: {error}"));
             None

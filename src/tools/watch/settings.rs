@@ -61,6 +61,7 @@ impl Watch {
             path: self.record.clone(),
             limit: self.record_limit,
             overwrite: self.overwrite,
+            budget: None,
         }
     }
 
