@@ -32,12 +32,13 @@ test-gpu: setup
 		$(LIMITED) 30m python3 tests/python/on_gpu.py target/release/steadyframe
 	PYTHONPATH=python STEADYFRAME_LIBRARY=$$PWD/target/release/libsteadyframe_c.so \
 		$(LIMITED) 10m python3 tests/python/culprits_on_gpu.py
+	PYTHONPATH=python STEADYFRAME_LIBRARY=$$PWD/target/release/libsteadyframe_c.so \
+		$(LIMITED) 10m python3 tests/python/preview_on_gpu.py
 	scripts/check_gstreamer.sh --build
 	$(LIMITED) 30m python3 tests/gstreamer/on_gpu.py target/release/steadyframe target/gstreamer
 
 test-browser: setup
-	@bash -ec 'source scripts/tools.sh; need_packages chromium'
-	scripts/test.sh --workspace --test command -- --ignored page
+	scripts/check_browser.sh
 
 test-fleet: setup
 	bash -ec 'source scripts/tools.sh; need_unpacked prometheus; \
@@ -87,7 +88,7 @@ test-with-tools: test-gstreamer test-watch test-opencv test-browser test-fleet t
 lint:
 	.ci/run lint
 
-# The part of `make lint` that is about shell and Python.
+# The part of `make lint` that is about shell, Python and the live page.
 lint-scripts:
 	scripts/lint_scripts.sh
 

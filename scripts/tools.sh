@@ -172,6 +172,15 @@ need_python() {
         pillow==13.0.0 imageio==2.9.0 iceoryx2==0.10.0 types-setuptools==84.2.0.20261229
 }
 
+# Playwright drives Debian's Chromium, and so downloads no browser of its own.
+need_browser() {
+    need_packages chromium
+    need_pypi browser playwright==1.66.1 numpy==2.4.6 pillow==13.0.0
+}
+
+# The linter and formatter of JavaScript and CSS.
+need_biome() { need_conda biome biome=2.4.10; }
+
 create_oldest_python() {
     create_conda_environment "$1" python=3.9 pip
     pip_install "$TOOLS/$1" "${@:2}"

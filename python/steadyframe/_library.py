@@ -124,6 +124,9 @@ shape = declare(WITH_GIL, "python_shape", c_int, c_void_p, c_char_p, POINTER(Sha
 copy = declare(BLOCKING, "python_copy", c_int, c_void_p, c_char_p, c_void_p, c_size_t)
 export = declare(WITH_GIL, "python_export", py_object, c_void_p, c_char_p, c_uint8, c_bool)
 to_sensor = declare(WITH_GIL, "python_to_sensor", c_int, c_void_p, c_char_p, c_void_p, c_size_t)
+annotate = declare(
+    WITH_GIL, "python_annotate", c_int, c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, c_char_p
+)
 
 
 def last_error() -> Error:

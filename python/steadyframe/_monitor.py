@@ -53,7 +53,8 @@ class Monitor(ReportingSession):
     """Holds each frame of your own loop against a deadline, and explains the late ones.
 
     The keywords are deadline, fps, name, hang_limit, culprits, max_missed, max_consecutive_missed,
-    json, html, metrics, record, record_limit, overwrite, service and config.
+    json, html, metrics, preview, preview_host, record, record_limit, record_budget, record_days,
+    overwrite, service and config.
     """
 
     def __init__(self, **options: Any) -> None:

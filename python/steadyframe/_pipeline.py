@@ -1,8 +1,11 @@
 """The pipeline, in this process."""
 
+import json
 import os
 from types import FrameType
-from typing import Any, Dict, List, Optional, Union
+from typing import Any, Dict, Iterable, List, Optional, Union
+
+import numpy as np
 
 from . import _feeding, _library
 from ._errors import Error, TooManyLoansError
@@ -65,6 +68,37 @@ class Pipeline(ReportingSession):
         if frame is None and self._has_ended and not self._is_in_block:
             self.stop()
         return frame
+
+    def annotate(
+        self,
+        frame: Frame,
+        boxes: Any,
+        labels: Optional[Iterable[object]] = None,
+        tensor: Optional[str] = None,
+    ) -> None:
+        """Shows boxes on the live page, over the picture of the frame's source.
+
+        `boxes` has rows of left, top, right and bottom, in the pixels of the named tensor or else
+        of the picture. They stay until the next call, or for two seconds. Without `preview`,
+        nothing is shown.
+        """
+        edges = np.array(boxes, np.float32, order="C")
+        if edges.size > 0 and (edges.ndim not in (1, 2) or edges.shape[-1] != 4):
+            raise ValueError(
+                f"boxes of shape {edges.shape} are no rows of left, top, right and bottom: "
+                "give those four columns alone"
+            )
+        count = edges.size // 4
+        if isinstance(labels, str):
+            labels = [labels]
+        texts = [] if labels is None else [str(label) for label in labels]
+        if labels is not None and len(texts) != count:
+            raise ValueError(f"there are {count} boxes and {len(texts)} labels: give one for each")
+        encoded = json.dumps(texts, ensure_ascii=False).encode(errors="replace")
+        name = None if tensor is None else tensor.encode()
+        address = frame._results_address()
+        status = _library.annotate(self._address, address, name, edges.ctypes.data, count, encoded)
+        _library.check(status)
 
     def feed(
         self,

@@ -129,8 +129,11 @@ class ReportingSession(Session):
         self._handles_sigterm = False
         self._is_service = "NOTIFY_SOCKET" in os.environ and "--service=off" not in flags
         super().__init__(kind, flags)
+        state = self._state()
         #: The host and port on which `metrics` listens, or None.
-        self.metrics_address: Optional[str] = self._state()["metrics"]
+        self.metrics_address: Optional[str] = state["metrics"]
+        #: The address of the live page of `preview`, with its token if it needs one, or None.
+        self.preview_url: Optional[str] = state["preview"]
 
     def progress(self) -> Dict[str, int]:
         """Returns how many frames have had each fate so far, as the report's `frames` does."""

@@ -18,6 +18,11 @@ const EARLIEST_SET_CLOCK_MS: i64 = 1_577_836_800_000;
 pub(crate) struct LocalTime(pub(crate) i64);
 
 impl LocalTime {
+    #[cfg(feature = "run")]
+    pub(crate) fn now() -> Self {
+        Self(Timestamp::now().as_millisecond())
+    }
+
     /// Returns whether this can be the reading of a clock that has been set.
     pub(crate) fn is_plausible(self) -> bool {
         self.0 >= EARLIEST_SET_CLOCK_MS

@@ -5,6 +5,8 @@
 
 mod cgroups;
 mod clocks;
+#[cfg(feature = "run")]
+pub(crate) mod dashboard;
 mod files;
 mod freezers;
 mod machine;

@@ -56,6 +56,16 @@ fn highest_passive_trip(zone: &Path) -> Option<f64> {
         .reduce(f64::max)
 }
 
+fn zones(root: &Path) -> Vec<Zone> {
+    paths::thermal_zones(root).iter().filter_map(|folder| Zone::read(folder)).collect()
+}
+
+/// Returns the reading of every zone that has one.
+#[cfg(feature = "run")]
+pub(super) fn temperatures(root: &Path) -> Vec<Temperature> {
+    readings(&zones(root))
+}
+
 /// Returns the one reading to report, by the first of these rules that applies:
 ///
 /// 1. The zone with the least margin, if it is near its limit.
@@ -63,8 +73,7 @@ fn highest_passive_trip(zone: &Path) -> Option<f64> {
 /// 3. The hottest zone that has no limit.
 /// 4. The zone with the least margin.
 pub(super) fn temperature(root: &Path) -> Option<Temperature> {
-    let zones: Vec<_> =
-        paths::thermal_zones(root).iter().filter_map(|folder| Zone::read(folder)).collect();
+    let zones = zones(root);
     let readings = readings(&zones);
     let nearest = readings
         .iter()

@@ -23,6 +23,16 @@ impl Analyses {
         Self { each, stamps: vec![VecDeque::new(); sources.len()] }
     }
 
+    /// Returns analyses that have the same totals, from which a report can be made.
+    pub(crate) fn copy_totals(&self) -> Self {
+        let infos: Vec<_> = self.each.iter().map(|analysis| analysis.info.clone()).collect();
+        let mut copy = Self::new(&infos);
+        for (to, from) in copy.each.iter_mut().zip(&self.each) {
+            to.aggregates = from.aggregates.clone();
+        }
+        copy
+    }
+
     /// Applies a circumstance to `source`, or to every source if it is shared.
     pub(crate) fn note(&mut self, source: usize, circumstance: Circumstance) {
         if !circumstance.is_shared() {

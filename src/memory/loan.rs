@@ -20,7 +20,6 @@ enum LoanKind {
     /// of `offer` are the stages that are done, as in the slot's `early_offer`.
     Early { offer: u64 },
     /// All the results of the newest frame, which others may hold too. The slot is pinned.
-    #[cfg_attr(not(any(feature = "publish", test)), allow(dead_code))]
     Copy,
 }
 
@@ -103,8 +102,7 @@ impl Slots {
     }
 
     /// Lends the newest results, even if the consumer has them too. It does not count against
-    /// `max_loans`, so the pipeline needs one more slot for it.
-    #[cfg(any(feature = "publish", test))]
+    /// `max_loans`, so the pipeline needs one more slot for each thread that calls it.
     pub(crate) fn lend_for_copy(self: &Arc<Self>) -> Option<Loan> {
         loop {
             let index = self.newest.load(SeqCst);
@@ -140,6 +138,11 @@ impl Loan {
     /// Returns the slot. Only the results of the stages that this loan covers may be read.
     pub(crate) fn slot(&self) -> &Slot {
         &self.entry().slot
+    }
+
+    /// Returns whether all the frame's stages were done when this loan began.
+    pub(super) fn is_whole(&self) -> bool {
+        (0..MAX_STAGES).all(|stage| self.covers(stage))
     }
 
     /// Returns whether this loan includes the result of `stage`.

@@ -17,7 +17,7 @@ use crate::timing::{BaselineEstimator, FrameCounters, LoanRecord, Outcome, Recor
 pub(crate) struct Analyzer {
     estimators: Vec<BaselineEstimator>,
     pub(crate) analyses: Analyses,
-    clock: WallClock,
+    pub(super) clock: WallClock,
     /// `None` if the run is not recorded.
     pub(crate) writer: Option<Writer>,
 }

@@ -19,6 +19,8 @@ mod culprit_search;
 mod failure;
 mod guarded;
 pub(crate) mod limits;
+#[cfg_attr(not(feature = "run"), allow(dead_code))]
+mod live;
 pub(crate) mod logger;
 mod monitored_source;
 mod own_loop;
@@ -27,6 +29,7 @@ mod recorder;
 pub(crate) mod records;
 mod source_monitor;
 mod source_state;
+mod source_status;
 mod source_warnings;
 pub(crate) mod spans;
 #[cfg(test)]
@@ -37,6 +40,9 @@ pub(crate) use contention::Gatherer;
 pub use crash::CrashNote;
 pub use failure::Failure;
 pub(crate) use guarded::run_guarded;
+pub(crate) use live::LiveHandle;
+#[cfg(feature = "run")]
+pub(crate) use live::ReportSoFar;
 pub(crate) use monitored_source::{MonitoredSource, SourceEnd};
 pub use own_loop::{Monitor, MonitorBuilder, MonitoredFrame};
 pub use progress::Progress;

@@ -4,10 +4,13 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use crossbeam_channel::Receiver;
+
 use super::analyzer::Analyzer;
 use super::contention::Gatherer;
 use super::culprit_search::CulpritSearch;
 use super::failure::Failure;
+use super::live::{LiveHandle, LiveRequest, ReportSoFar};
 use super::logger::AsyncLogger;
 use super::source_monitor::SourceMonitor;
 use super::source_state::Ending;
@@ -35,9 +38,19 @@ pub(crate) struct Recorder {
     pub(crate) logger: AsyncLogger,
     /// Set when the consumer stops the run. Until then it may still finish loans.
     pub(crate) stopped_at: Arc<OnceLock<Nanos>>,
+    /// `None` unless the run has a live page.
+    pub(crate) live: Option<Receiver<LiveRequest>>,
 }
 
 impl Recorder {
+    /// Makes the recorder keep what the live page shows, and answer that page's requests.
+    pub(crate) fn serve_live_page(&mut self) -> LiveHandle {
+        let (handle, requests) = LiveHandle::new();
+        self.live = Some(requests);
+        self.sources.iter_mut().for_each(SourceMonitor::keep_recent);
+        handle
+    }
+
     /// Runs until the run has been stopped and every source has ended, and returns the report.
     pub(crate) fn run(
         mut self,
@@ -65,6 +78,7 @@ impl Recorder {
             {
                 self.logger.warn(warning);
             }
+            self.answer_live_page(&analyzer, started_at);
             if is_consumer_done && self.sources.iter().all(SourceMonitor::is_closed) {
                 return self.finish(analyzer, started_at);
             }
@@ -116,6 +130,24 @@ impl Recorder {
             // The last source's error is the run's, and is the caller's to print.
             if !self.sources.iter().all(SourceMonitor::is_closed) {
                 self.logger.warn(format!("{error}\nThe other sources go on"));
+            }
+        }
+    }
+
+    fn answer_live_page(&mut self, analyzer: &Analyzer, started_at: Nanos) {
+        let Some(Ok(request)) = self.live.as_ref().map(Receiver::try_recv) else { return };
+        let sources = self.sources.iter_mut();
+        match request {
+            LiveRequest::Sources(reply) => {
+                let _ =
+                    reply.send(sources.map(|source| source.live(analyzer, started_at)).collect());
+            }
+            LiveRequest::Report(reply) => {
+                let _ = reply.send(ReportSoFar {
+                    analyses: analyzer.analyses.copy_totals(),
+                    clock: analyzer.clock.clone(),
+                    states: sources.map(|source| source.state_so_far(started_at)).collect(),
+                });
             }
         }
     }

@@ -13,6 +13,7 @@ use super::logger::AsyncLogger;
 use super::monitored_source::MonitoredSource;
 use super::records;
 use super::source_state::{Crash, Ending, SourceState};
+use super::source_status::{self, Signs};
 use super::source_warnings::{self, SourceWarnings};
 use crate::base::error::Error;
 use crate::base::span::{CallInProgress, Span};
@@ -21,7 +22,8 @@ use crate::base::wall_clock::ClockReading;
 use crate::board::Sensors;
 use crate::diagnose::{Circumstance, Tail, TailReason};
 use crate::recording::{CrashRecord, End, Entry};
-use crate::report::{Metrics, SourceMetrics, TroubleLog, log_message};
+use crate::report::live::{LiveSource, Recent, SourceStatus, StatusKind};
+use crate::report::{FinalState, Metrics, SourceMetrics, TroubleLog, log_message};
 use crate::timing::{FrameCounters, Interval, LoanRecord, Outcome, RunInfo};
 
 /// A call that has taken this long is written to the recording, and again each time that as much
@@ -66,6 +68,10 @@ pub(crate) struct SourceMonitor {
     stuck_call_recorded_at: Nanos,
     /// When the last frame that has been analyzed was done.
     last_done_at: Option<Nanos>,
+    /// The counts up to that frame.
+    analyzed_counters: FrameCounters,
+    /// `None` unless the run has a live page.
+    recent: Option<Recent>,
     closed: Option<ClosedSource>,
 }
 
@@ -97,6 +103,8 @@ impl SourceMonitor {
             held_loan: None,
             stuck_call_recorded_at: 0,
             last_done_at: None,
+            analyzed_counters: FrameCounters::default(),
+            recent: None,
             closed: None,
         }
     }
@@ -187,6 +195,10 @@ impl SourceMonitor {
                 self.metrics.observe(info, record, finding.as_ref(), incident);
                 self.metrics.count_unexamined(info, counters);
                 self.last_done_at = Some(record.done_at);
+                self.analyzed_counters = *counters;
+                if let Some(recent) = &mut self.recent {
+                    recent.add_frame(record, &analyzer.analyses.each[self.index]);
+                }
             }
             let Some(finding) = &finding else { continue };
             let message = || log_message(info, finding);
@@ -217,6 +229,9 @@ impl SourceMonitor {
             }
             let findings = analyzer.analyze_loan(self.index, &loan);
             self.metrics.observe_loan(info, &loan);
+            if let Some(recent) = &mut self.recent {
+                recent.add_loan(&loan, &analyzer.analyses.each[self.index]);
+            }
             let loans = &analyzer.analyses.each[self.index].aggregates.loans;
             for finding in &findings {
                 self.metrics.count_culprits(info, &finding.culprits, finding.missed());
@@ -379,5 +394,57 @@ impl SourceMonitor {
         let frames_processed = closed.counters.fates().processed();
         closed.end.warnings.extend(self.source.finish(frames_processed));
         closed
+    }
+}
+
+/// The answers to the live page.
+impl SourceMonitor {
+    pub(super) fn keep_recent(&mut self) {
+        self.recent = Some(Recent::default());
+    }
+
+    pub(super) fn live(&mut self, analyzer: &Analyzer, started_at: Nanos) -> LiveSource {
+        let status = self.status(started_at);
+        let counters =
+            self.closed.as_ref().map_or(self.analyzed_counters, |closed| closed.counters);
+        let analysis = &analyzer.analyses.each[self.index];
+        let recent = self.recent.get_or_insert_default();
+        LiveSource::new(analysis, recent, counters.fates(), status, &analyzer.clock, time::now())
+    }
+
+    fn status(&mut self, started_at: Nanos) -> SourceStatus {
+        if let Some(closed) = &self.closed {
+            return source_status::of_ended(closed.end.error.as_deref());
+        }
+        let now = time::now();
+        let last_frame_at = if self.records.is_empty() { self.last_done_at } else { Some(now) };
+        let call = self.state.watched.current_call.read();
+        let signs = Signs {
+            silence: now.saturating_sub(last_frame_at.unwrap_or(started_at)),
+            is_in_gap: self.source.observe().0.gap.is_some(),
+            call: call.map(|call| (call, now.saturating_sub(call.since))),
+        };
+        source_status::of_running(&self.info, &signs)
+    }
+
+    pub(super) fn state_so_far(&mut self, started_at: Nanos) -> FinalState {
+        if let Some(ClosedSource { counters, end, .. }) = &self.closed {
+            return FinalState::new(*counters, started_at, end.clone());
+        }
+        let (observed, warnings) = source_warnings::observe(self.source.as_mut(), &self.info);
+        let mut warnings: Vec<_> = warnings.into_iter().map(|(_, message)| message).collect();
+        let status = self.status(started_at);
+        if status.kind == StatusKind::Trouble {
+            warnings
+                .push(format!("{} The frames that this costs are not counted yet", status.text));
+        }
+        let end = End {
+            observed,
+            warnings,
+            untaken: Some(self.source.untaken_results()),
+            readers: self.source.readers(),
+            ..End::at(ClockReading::now())
+        };
+        FinalState { is_running: true, ..FinalState::new(self.analyzed_counters, started_at, end) }
     }
 }

@@ -79,6 +79,7 @@ fn monitor_three_frames(source: FiveFrames) -> Result<Report, Failure> {
     };
     let no_board = tempfile::tempdir().unwrap();
     let recorder = Recorder {
+        live: None,
         sources: vec![SourceMonitor::new(0, inputs, &Metrics::new())],
         sensors: Sensors::find(no_board.path()),
         gatherer: None,

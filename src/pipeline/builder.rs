@@ -68,6 +68,13 @@ impl Pipeline {
         self
     }
 
+    /// Prepares the source to answer the live page's requests.
+    #[cfg(feature = "run")]
+    pub(crate) fn with_live_page(mut self) -> Self {
+        self.settings.has_live_page = true;
+        self
+    }
+
     /// Leaves only this branch on. Automatic exposure and white balance go off, as they need `stats`.
     pub(crate) fn only(mut self, branch: Branch) -> Self {
         self.settings.source = self.settings.source.auto_white_balance(false).auto_exposure(false);

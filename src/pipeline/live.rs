@@ -58,6 +58,14 @@ impl Ready {
         self.0.metrics.clone()
     }
 
+    /// Returns what the live page reads: the recorder, and each source's pictures.
+    #[cfg(feature = "run")]
+    pub(crate) fn live_feeds(
+        &self,
+    ) -> Option<(crate::monitor::LiveHandle, Vec<Option<super::stills::Stills>>)> {
+        Some((self.0.live.clone()?, self.0.stills.clone()))
+    }
+
     /// Starts the sources.
     pub fn start(self) -> Live {
         let Self(mut runtime) = self;

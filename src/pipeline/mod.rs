@@ -13,6 +13,7 @@
 //! | `runtime`, `source_runtime` | The owners of the threads, which stop them in a safe order |
 //! | `live`, `consumer/` | [`Ready`], [`Live`] and the [`Frame`]s that it lends |
 //! | `publish/` | Results for other processes, and their readers |
+//! | `stills` | Copies of the newest picture, for the live page |
 //!
 //! Each source has its own frame thread, watchdog and slots. The sources of a run share the
 //! consumer and the recorder.
@@ -27,6 +28,8 @@ mod runtime;
 mod settings;
 mod setup;
 mod source_runtime;
+#[cfg_attr(not(feature = "run"), allow(dead_code))]
+mod stills;
 #[cfg(test)]
 mod tests;
 
@@ -39,5 +42,7 @@ pub use realtime::Overdue;
 #[cfg(feature = "bench")]
 pub(crate) use realtime::overhead;
 pub(crate) use setup::Hooks;
+#[cfg(feature = "run")]
+pub(crate) use stills::{StillResults, Stills};
 
 pub use crate::monitor::{CrashNote, Failure, Progress};

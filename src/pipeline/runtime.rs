@@ -5,13 +5,16 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use super::source_runtime::SourceRuntime;
+use super::stills::Stills;
 use crate::base::error::Result;
 use crate::base::latch::{Latch, LatchGuard};
 use crate::base::time::{self, Nanos};
 use crate::board::Sensors;
 use crate::monitor::logger::AsyncLogger;
 use crate::monitor::watchdog::Hang;
-use crate::monitor::{Failure, Gatherer, PanicGuard, Recorder, SourceMonitor, SourceState};
+use crate::monitor::{
+    Failure, Gatherer, LiveHandle, PanicGuard, Recorder, SourceMonitor, SourceState,
+};
 use crate::recording::Writer;
 use crate::report::{Metrics, Report};
 use crate::sys::event_count::EventCount;
@@ -26,6 +29,11 @@ pub(crate) struct Runtime {
     pub(crate) consumer: Arc<EventCount>,
     pub(crate) is_recorded: bool,
     pub(crate) metrics: Metrics,
+    pub(crate) has_live_page: bool,
+    /// Set with the recorder, if the run has a live page.
+    pub(crate) live: Option<LiveHandle>,
+    /// An entry for each source, which is `None` unless the live page shows its picture.
+    pub(crate) stills: Vec<Option<Stills>>,
     /// Every thread of the run waits for this before it does anything with frames.
     pub(crate) start_latch: Latch,
     start_guard: Option<LatchGuard>,
@@ -44,6 +52,9 @@ impl Runtime {
             consumer: Arc::default(),
             is_recorded: false,
             metrics: Metrics::new(),
+            has_live_page: false,
+            live: None,
+            stills: Vec::new(),
             start_latch,
             start_guard: Some(start_guard),
             started_at: Arc::default(),
@@ -73,8 +84,9 @@ impl Runtime {
         writer: Option<Writer>,
     ) -> Result<()> {
         self.is_recorded = writer.is_some();
-        let recorder =
-            Recorder { sources, sensors, gatherer, logger, stopped_at: self.stopped_at.clone() };
+        let stopped_at = self.stopped_at.clone();
+        let mut recorder = Recorder { sources, sensors, gatherer, logger, stopped_at, live: None };
+        self.live = self.has_live_page.then(|| recorder.serve_live_page());
         let panic_guard = PanicGuard(self.source_states());
         let start_latch = self.start_latch.clone();
         let started_at = self.started_at.clone();

@@ -34,6 +34,7 @@ pub(crate) struct Settings {
     /// The name of the iceoryx2 service.
     pub(crate) published_as: Option<String>,
     pub(crate) publishes_picture: bool,
+    pub(crate) has_live_page: bool,
     /// The end-to-end deadline is not for the consumer in this process.
     pub(crate) measures_only_readers: bool,
     pub(crate) tensor: TensorSpec,
@@ -72,6 +73,7 @@ impl Settings {
             end_to_end_deadline: None,
             published_as: None,
             publishes_picture: false,
+            has_live_page: false,
             measures_only_readers: false,
             tensor: TensorSpec::default(),
             named_tensors: Vec::new(),
@@ -113,9 +115,11 @@ impl Settings {
         }
     }
 
-    /// How many slots the source needs so that one is always free. A publisher holds one too.
+    /// How many slots the source needs so that one is always free. A publisher holds one too, and so
+    /// does the live page.
     pub(crate) fn slot_count(&self) -> usize {
-        self.max_loans + WORKING_SLOTS + usize::from(self.published_as.is_some())
+        let for_copies = usize::from(self.published_as.is_some()) + usize::from(self.has_live_page);
+        self.max_loans + WORKING_SLOTS + for_copies
     }
 
     /// Whether a branch is host code that enqueues its own work, which a graph cannot replay.

@@ -32,6 +32,7 @@ pub(crate) use entry::{CrashRecord, End, Entry};
 pub(crate) use excerpt::{Excerpt, Period};
 pub(crate) use reader::{Reader, is_recording};
 pub(crate) use replay::{Replay, ReplayedSource};
+#[cfg(any(feature = "flags", feature = "bench", test))]
 pub(crate) use retention::Budget;
 #[cfg(feature = "publish")]
 pub(crate) use wire::{decode_loan, encode_loan};

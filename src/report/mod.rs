@@ -1,7 +1,8 @@
 //! The report of a run, in every form that it takes.
 //!
 //! `model` holds the report's data and computes it from the diagnosis. `text`, `html` and `export`
-//! only present that data, and `compare` sets two reports side by side. `checkup` judges the board's
+//! only present that data, and `compare` sets two reports side by side. `live` has the data of the
+//! live page, and `checkup` judges the board's
 //! settings. `run_report` and `recorded_run` wrap all this in the public [`Report`] and
 //! [`Recording`], and `recorded_runs` in the [`History`] of a folder.
 
@@ -9,6 +10,7 @@ pub(crate) mod checkup;
 mod compare;
 mod export;
 mod html;
+pub(crate) mod live;
 mod model;
 mod period;
 mod recorded_run;

@@ -5,8 +5,9 @@
 //! | `run_options`, `config` | The options of a run, from flags and from a file |
 //! | `options`, `running` | The public [`Options`] and [`Run`] |
 //! | `monitor` | The same for a monitor: [`MonitorOptions`] and [`MonitorRun`] |
-//! | `reporting` | What both do with their figures, through the four modules below |
+//! | `reporting` | What both do with their figures, through the modules in the next two rows |
 //! | `output/`, `metrics`, `service`, `limits` | Report files, Prometheus, systemd and the limits on misses |
+//! | `preview/` | The live page, which shares the server in `http` with the metrics |
 //! | `dump/` | Frames' results as files |
 //!
 //! Only the four types above are part of the public API.
@@ -14,11 +15,14 @@
 
 mod config;
 mod dump;
+mod http;
 mod limits;
 mod metrics;
 mod monitor;
 mod options;
 mod output;
+mod png_file;
+mod preview;
 mod reporting;
 mod run_options;
 mod running;
@@ -28,5 +32,6 @@ pub use config::Config;
 pub use monitor::{MonitorOptions, MonitorRun};
 pub use options::{FlagKind, Options};
 pub use output::{Outputs, stderr};
+pub use preview::{Annotation, Annotator};
 pub use run_options::RunOptions;
 pub use running::{Run, RunOutputs};

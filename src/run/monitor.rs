@@ -64,7 +64,9 @@ impl MonitorOptions {
         })?;
         let inputs = Vec::from_iter(config.and_then(|path| path.metadata().ok()));
         let mut reporting = Reporting::open(&report, &recording, &inputs)?;
-        let monitor = MonitorBuilder::new(deadline)
+        let mut builder = MonitorBuilder::new(deadline);
+        builder.has_live_page = reporting.preview.is_some();
+        let monitor = builder
             .with(name, MonitorBuilder::name)
             .with(fps, MonitorBuilder::fps)
             .with(hang_limit, MonitorBuilder::hang_limit)
@@ -76,6 +78,9 @@ impl MonitorOptions {
             .overwrite(recording.overwrite)
             .start()?;
         reporting.serve(monitor.metrics())?;
+        if let Some((preview, live)) = reporting.preview.as_mut().zip(monitor.live.clone()) {
+            preview.serve(live, Vec::new())?;
+        }
         let service = reporting.notify_ready(false).map(Mutex::new);
         Ok(MonitorRun { service, monitor, reporting })
     }
@@ -119,6 +124,11 @@ impl MonitorRun {
     /// As [`Run::metrics_address`](crate::Run::metrics_address).
     pub fn metrics_address(&self) -> Option<SocketAddr> {
         self.reporting.metrics_address
+    }
+
+    /// As [`Run::preview_url`](crate::Run::preview_url).
+    pub fn preview_url(&self) -> Option<&str> {
+        self.reporting.preview_url()
     }
 
     /// As [`Monitor::stop`], and then writes the report's files.

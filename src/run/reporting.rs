@@ -1,5 +1,5 @@
 //! What a pipeline's run and a monitor both do with their figures: the report's files, the metrics,
-//! systemd and the limits on misses.
+//! the live page, systemd and the limits on misses.
 
 use std::fs::Metadata;
 use std::io::Write;
@@ -8,9 +8,11 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
 
+use super::http::{self, Server};
 use super::limits::MissLimits;
-use super::metrics::{self, Server};
+use super::metrics;
 use super::output::Outputs;
+use super::preview::{Preview, PreviewOptions};
 use super::service::{self, Service};
 use crate::base::error::{Error, Result};
 use crate::options::{RecordOptions, parse};
@@ -30,9 +32,11 @@ pub(super) struct ReportOptions {
     #[arg(help_heading = "Output", display_order = 1)]
     html: Option<PathBuf>,
     /// Serve Prometheus metrics on a port of loopback, as in 9733, or an address, as in 0.0.0.0:9733
-    #[arg(long, value_name = "ADDR", value_parser = metrics::parse_address)]
+    #[arg(long, value_name = "ADDR", value_parser = http::parse_address)]
     #[arg(help_heading = "Output", display_order = 2)]
     metrics: Option<SocketAddr>,
+    #[command(flatten)]
+    pub(super) live_page: PreviewOptions,
     /// on or off: whether to notify systemd and feed its watchdog, if it listens [default: on]
     #[arg(long, value_name = "ON", value_parser = BoolishValueParser::new(), help_heading = "Output")]
     #[arg(num_args = 0..=1, default_missing_value = "on", hide_possible_values = true)]
@@ -45,6 +49,7 @@ pub(super) struct Reporting {
     listener: Option<TcpListener>,
     pub(super) metrics_address: Option<SocketAddr>,
     server: Option<Server>,
+    pub(super) preview: Option<Preview>,
     is_service: bool,
     may_overwrite: bool,
     pub(super) limits: MissLimits,
@@ -59,12 +64,14 @@ impl Reporting {
         inputs: &[Metadata],
     ) -> Result<Self> {
         let files = Outputs::open(&[("json", &options.json), ("html", &options.html)], inputs)?;
-        let listener = options.metrics.map(metrics::listen).transpose()?;
+        let bound = options.metrics.map(|address| http::listen("metrics", address)).transpose()?;
+        let (listener, metrics_address) = bound.unzip();
         let reporting = Self {
             files,
-            metrics_address: listener.as_ref().and_then(|listener| listener.local_addr().ok()),
+            metrics_address,
             listener,
             server: None,
+            preview: Preview::open(&options.live_page)?,
             is_service: options.service.unwrap_or(true) && service::is_under_systemd(),
             may_overwrite: recording.overwrite,
             limits: options.limits,
@@ -91,9 +98,13 @@ impl Reporting {
 
     /// Starts to answer scrapes, if there is a port.
     pub(super) fn serve(&mut self, metrics: Metrics) -> Result<()> {
-        let server = self.listener.take().map(|listener| Server::start(listener, metrics));
+        let server = self.listener.take().map(|listener| metrics::serve(listener, metrics));
         self.server = server.transpose()?;
         Ok(())
+    }
+
+    pub(super) fn preview_url(&self) -> Option<&str> {
+        self.preview.as_ref().map(|preview| preview.url.as_str())
     }
 
     /// Tells systemd that frames are running. Returns `None` if the run is no service.
@@ -102,7 +113,7 @@ impl Reporting {
     }
 
     /// Writes the report's files. A failure of one does not prevent the other. A pipe that is
-    /// blocked is given up once `may_give_up` is true.
+    /// blocked is given up once `may_give_up` is true. The live page is told of the end.
     pub(super) fn write(
         &mut self,
         report: &Report,
@@ -110,6 +121,9 @@ impl Reporting {
     ) -> Result<()> {
         let json = self.files.json_unless_blocked(&report.to_json(), may_give_up);
         let html = self.files.write("html", |file| file.write_all(report.to_html().as_bytes()));
+        if let Some(preview) = &self.preview {
+            preview.finish(report);
+        }
         json.and(html)
     }
 }

@@ -44,8 +44,10 @@ impl RunOptions {
         let built = unsafe { self.pipeline.build(consumer) };
         let mut pipelines = Vec::new();
         for (index, mut pipeline) in built.into_iter().enumerate() {
-            if consumer.is_none() {
-                // The command reads the picture only to dump it or to publish it.
+            if self.report.live_page.preview.is_some() {
+                pipeline = pipeline.with_live_page();
+            } else if consumer.is_none() {
+                // The command reads the picture only to show it, to dump it or to publish it.
                 pipeline = pipeline.omit_picture(self.pipeline.picture != Some(Picture::Rgb));
             }
             if self.dump.is_some() {

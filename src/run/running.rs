@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::dump::Dump;
 use super::output::Outputs;
+use super::preview::Annotator;
 use super::reporting::Reporting;
 use super::run_options::RunOptions;
 use super::service::Service;
@@ -62,6 +63,10 @@ impl RunOutputs {
     pub fn start(self, ready: Ready) -> Result<Run> {
         let Self { mut reporting, dumps, may_idle } = self;
         reporting.serve(ready.metrics())?;
+        if let Some((preview, (live, stills))) = reporting.preview.as_mut().zip(ready.live_feeds())
+        {
+            preview.serve(live, stills)?;
+        }
         let plan = ready.plan();
         let live = ready.start();
         Ok(Run { service: reporting.notify_ready(may_idle), live, plan, dumps, reporting })
@@ -134,6 +139,17 @@ impl Run {
     /// The address on which `--metrics` listens. Use it to learn the port, if that was given as 0.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
         self.reporting.metrics_address
+    }
+
+    /// The address of the live page of `--preview`, with its token if it needs one.
+    pub fn preview_url(&self) -> Option<&str> {
+        self.reporting.preview_url()
+    }
+
+    /// Returns the handle through which Python puts boxes on the live page, if there is one.
+    #[doc(hidden)]
+    pub fn annotator(&self) -> Option<Annotator> {
+        self.reporting.preview.as_ref().map(|preview| preview.annotator.clone())
     }
 
     /// As [`Live::stop`], and then writes the report's files.

@@ -45,6 +45,12 @@ pub(crate) fn run_in_background() {
     let _ = set_policy(0, libc::SCHED_BATCH, 0);
 }
 
+/// Lets this thread run only on CPU time that no other wants. It cannot undo that without privileges.
+#[cfg(feature = "run")]
+pub(crate) fn run_when_idle() {
+    let _ = set_policy(0, libc::SCHED_IDLE, 0);
+}
+
 fn set_policy(thread_id: i32, policy: i32, priority: i32) -> io::Result<()> {
     let parameters = libc::sched_param { sched_priority: priority };
     // SAFETY: `parameters` outlives the call, which only reads it.

@@ -144,5 +144,5 @@ fn every_line_of_the_packages_file_can_be_switched_on() {
     let config = include_str!("../../jetson/steadyframe.toml")
         .replace("\n# ", "\n")
         .replace("/dev/video", "/dev/v4l/absent");
-    run_with(config, "--metrics 0").exits(1).says(&["/dev/v4l/absent0"]);
+    run_with(config, "--metrics 0 --preview 0").exits(1).says(&["/dev/v4l/absent0"]);
 }

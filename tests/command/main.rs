@@ -16,6 +16,7 @@ mod input;
 mod memory;
 mod outputs;
 mod page;
+mod preview;
 mod recording;
 mod report;
 mod selftest;

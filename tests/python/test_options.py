@@ -104,6 +104,31 @@ class Outputs(TestCase):
             self.assertEqual(run.progress()["on_time"], 1)
         fed(metrics=run.metrics_address).stop()
 
+    def test_boxes_reach_the_live_page_in_the_pictures_pixels(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def shown():
+            with opener.open(run.preview_url + "view") as response:
+                return json.loads(response.readline())["boxes"]
+
+        with fed(preview=0) as run:
+            frame = next_with(run, 0)
+            boxes = [[0, 4, 16, 28], [float("nan"), 0, 1, 1]]
+            run.annotate(frame, boxes, ["a\0\ud800" + "x" * 500, 7], tensor="tensor")
+            self.assertEqual(shown(), [{"edges": [0, 0, 32, 48], "label": "a\0?" + "x" * 97}])
+            run.annotate(frame, np.zeros((3000, 4)))
+            eventually(lambda: run.annotate(frame, np.zeros((3000, 4))) or len(shown()) == 1000)
+            run.annotate(frame, [])
+            eventually(lambda: shown() == [])
+
+            self.assertRaisesRegex(ValueError, "four columns", run.annotate, frame, [[0] * 6])
+            self.assertRaisesRegex(ValueError, "one for each", run.annotate, frame, boxes, "cat")
+            with self.assertRaisesRegex(steadyframe.Error, "no tensor called"):
+                run.annotate(frame, boxes, tensor="other")
+        with fed() as run:
+            self.assertIsNone(run.preview_url)
+            run.annotate(next_with(run, 0), boxes)
+
     def test_the_limit_on_misses_counts_the_loop(self):
         for limit in ({"max_missed": 2}, {"max_consecutive_missed": 2}):
             run = fed(end_to_end_deadline="1ns", **limit)

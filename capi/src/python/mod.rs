@@ -17,9 +17,11 @@
 //! | `feeding` | Frames from Python's arrays |
 //! | `frame` | One frame of any session |
 //! | `arrays`, `dlpack`, `hold` | A frame's results: as copies, in place, and for how long |
+//! | `annotations` | The user's boxes, for the live page |
 // Only Python's threads take the locks here.
 #![allow(clippy::disallowed_types)]
 
+mod annotations;
 mod arrays;
 mod dlpack;
 mod feeding;

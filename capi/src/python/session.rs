@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use steadyframe::run::Annotator;
 use steadyframe::{
     Fates, MonitorOptions, MonitorRun, Next, Options, Progress, Reader, Received, Report, Run,
 };
@@ -43,6 +44,8 @@ pub struct Session {
     /// Held throughout a stop, so that a second thread's stop also returns only with the report.
     stopping: Mutex<()>,
     feeds: OnceLock<Vec<Feed>>,
+    /// It is set only for a pipeline that has a live page.
+    pub(super) annotator: OnceLock<Annotator>,
     report: OnceLock<Report>,
     is_stopped: Arc<AtomicBool>,
     process: u32,
@@ -69,6 +72,9 @@ impl Session {
                 // SAFETY: the caller vouches for the kernels.
                 let run = unsafe { Options::from_flags_with_kernels(flags) }?.start()?;
                 self.feeds.get_or_init(|| Feed::of_each_source(&run));
+                if let Some(annotator) = run.annotator() {
+                    self.annotator.get_or_init(|| annotator);
+                }
                 Running::Pipeline(Box::new(run))
             }
             MONITOR => Running::Monitor(Box::new(MonitorOptions::from_flags(flags)?.start()?)),
@@ -268,12 +274,14 @@ pub extern "C" fn steadyframe_python_state(session: &Session) -> *const c_char {
         Some(Running::Pipeline(run)) => Ok(json!({
             "progress": describe(run.progress()),
             "metrics": run.metrics_address(),
+            "preview": run.preview_url(),
             "plan": run.plan().to_string(),
             "sources": Vec::from_iter(run.plan().sources().map(|(name, _)| name)),
         })),
         Some(Running::Monitor(monitor)) => Ok(json!({
             "progress": describe(monitor.progress()),
             "metrics": monitor.metrics_address(),
+            "preview": monitor.preview_url(),
         })),
         Some(Running::Reader(_)) | None => Err(STOPPED.into()),
     })

@@ -24,6 +24,7 @@ pub struct MonitorBuilder {
     hang_limit: Option<Duration>,
     culprits: Culprits,
     recording: Destination,
+    pub(crate) has_live_page: bool,
 }
 
 impl MonitorBuilder {
@@ -37,6 +38,7 @@ impl MonitorBuilder {
             hang_limit: None,
             culprits: Culprits::default(),
             recording,
+            has_live_page: false,
         }
     }
 
@@ -110,7 +112,7 @@ impl MonitorBuilder {
         for warning in &info.warnings {
             log::warn!("{warning}");
         }
-        Monitor::start(info, sensors, gatherer, hang_limit, &self.recording)
+        Monitor::start(info, sensors, gatherer, hang_limit, &self.recording, self.has_live_page)
     }
 
     fn check(&self, hang_limit: Duration) -> Result<()> {

@@ -13,8 +13,8 @@ use crate::base::time::{self, Nanos};
 use crate::board::Sensors;
 use crate::monitor::logger::AsyncLogger;
 use crate::monitor::{
-    Ending, Failure, Gatherer, Progress, Recorder, SourceInputs, SourceMonitor, SourceState,
-    records,
+    Ending, Failure, Gatherer, LiveHandle, Progress, Recorder, SourceInputs, SourceMonitor,
+    SourceState, records,
 };
 use crate::recording::{Destination, Writer};
 use crate::report::{Metrics, Report};
@@ -44,6 +44,9 @@ pub struct Monitor {
     ledger: Arc<Mutex<Ledger>>,
     state: Arc<SourceState>,
     metrics: Metrics,
+    /// `None` unless the monitor has a live page.
+    #[cfg_attr(not(feature = "run"), allow(dead_code))]
+    pub(crate) live: Option<LiveHandle>,
     stopped_at: Arc<OnceLock<Nanos>>,
     recorder: Option<JoinHandle<Result<Report, Failure>>>,
 }
@@ -55,6 +58,7 @@ impl Monitor {
         gatherer: Option<Gatherer>,
         hang_limit: Duration,
         recording: &Destination,
+        has_live_page: bool,
     ) -> Result<Self> {
         let state = SourceState::new(Arc::default(), None);
         state.register_frame_thread();
@@ -76,17 +80,19 @@ impl Monitor {
 
         let metrics = Metrics::new();
         let stopped_at = Arc::<OnceLock<Nanos>>::default();
-        let recorder = Recorder {
+        let mut recorder = Recorder {
             sources: vec![SourceMonitor::new(0, inputs, &metrics)],
             sensors,
             gatherer,
             logger: AsyncLogger::new()?,
             stopped_at: stopped_at.clone(),
+            live: None,
         };
+        let live = has_live_page.then(|| recorder.serve_live_page());
         let writer = recording.create()?.map(Writer::new).transpose()?;
         let started_at = time::now();
         let recorder = sched::spawn("recorder", move || recorder.run(started_at, writer))?;
-        Ok(Self { ledger, state, metrics, stopped_at, recorder: Some(recorder) })
+        Ok(Self { ledger, state, metrics, live, stopped_at, recorder: Some(recorder) })
     }
 
     /// Begins a frame, whose latency counts from now.

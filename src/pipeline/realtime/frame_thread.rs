@@ -14,7 +14,7 @@ use super::frame_loop::FrameLoop;
 use crate::backend::Engine;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::latch::{Latch, LatchGuard};
-use crate::memory::Slots;
+use crate::memory::{PictureCopy, Slots};
 use crate::monitor::watchdog::{self, Hang, WatchedThread};
 use crate::monitor::{Ending, PanicGuard, SourceState, panic_error, records};
 use crate::raw::{RawControls, RawReporter, Tuning};
@@ -34,6 +34,9 @@ pub(crate) struct SourceResources {
     pub(crate) raw_reporter: Option<RawReporter>,
     /// `None` unless the consumer is notified of overdue frames.
     pub(crate) deadline_tracker: Option<Arc<DeadlineTracker>>,
+    /// `None` unless the live page shows the picture. The frame thread only frees it, at the end.
+    #[allow(clippy::disallowed_types)]
+    pub(crate) picture_copy: Option<Arc<std::sync::Mutex<PictureCopy>>>,
 }
 
 /// What a frame thread owns once it is set up. [`FrameLoop`] documents the fields.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::board::memory::{self, Limit};
-use crate::memory::Pool;
+use crate::memory::{PictureCopy, Pool};
 use crate::monitor::records;
 use crate::pipeline::settings::Settings;
 use crate::plan::Layout;
@@ -48,7 +48,10 @@ impl Budget {
         let save_queue =
             if settings.saved_to.is_some() { Saver::queue_bytes(frame_bytes) } else { 0 };
         let results = slots * layout.result_bytes;
-        let buffers = capture_pool + source_buffers + save_queue + results + records::RING_BYTES;
+        // A download of the picture takes about as much again.
+        let stills = if settings.has_live_page { 2 * PictureCopy::bytes_for(layout) } else { 0 };
+        let buffers =
+            capture_pool + source_buffers + save_queue + results + stills + records::RING_BYTES;
         self.host += buffers as u64 + HEAP_PER_SOURCE;
         self.pictures += (slots * layout.picture_bytes + layout.scratch_bytes()) as u64;
         self.stacks += STACKS_PER_SOURCE;

@@ -26,10 +26,11 @@ use super::realtime::{FrameThread, SourceResources, Spawned};
 use super::runtime::Runtime;
 use super::settings::Settings;
 use super::source_runtime::SourceRuntime;
+use super::stills;
 use crate::base::error::Result;
 use crate::base::time;
 use crate::board::Sensors;
-use crate::memory::{Allocator, Pool, Slots};
+use crate::memory::{Allocator, PictureCopy, Pool, Slots};
 use crate::monitor::logger::AsyncLogger;
 use crate::monitor::watchdog::WatchedThread;
 use crate::monitor::{Gatherer, SourceState, records};
@@ -51,6 +52,7 @@ pub(super) fn prepare(sources: Vec<Settings>, hooks: Vec<Hooks>) -> Result<Runti
     let mut gatherer = Gatherer::new(plans[0].settings.culprits, &root);
 
     let mut runtime = Runtime::new();
+    runtime.has_live_page = plans[0].settings.has_live_page;
     let mut monitors = Vec::new();
     for mut plan in plans {
         if let Some(gatherer) = &mut gatherer {
@@ -92,6 +94,10 @@ fn set_up_source(
         Slots::new(&allocator, Arc::new(layout), settings.slot_count(), settings.max_loans)?;
     let slots = Arc::new(slots);
     watched.watch_stages(slots.clone());
+    let picture_copy = match settings.has_live_page {
+        true => PictureCopy::new(&allocator, &slots.layout)?.map(|copy| Arc::new(copy.into())),
+        false => None,
+    };
 
     // 4. Create the engine, choose its submit mode, and warm it up.
     let request = engine::Request {
@@ -128,6 +134,7 @@ fn set_up_source(
             control: source.control,
             raw_controls: source.raw_controls,
             raw_reporter: source.raw_reporter,
+            picture_copy,
         },
         records,
         save_queue,
@@ -151,7 +158,7 @@ fn spawn_source(plan: SourcePlan, runtime: &mut Runtime) -> Result<PendingMonito
 
     let set_up =
         move |watched: &WatchedThread| set_up_source(plan, record_producer, save_queue, watched);
-    let Spawned { resources, helpers, handle } =
+    let Spawned { resources, mut helpers, handle } =
         FrameThread::spawn(&state, hang_limit, start_latch.clone(), set_up)?;
     // The source goes into the `Runtime` before anything else can fail. After an error, only
     // `Runtime::drop` opens the start latch that the frame thread is waiting on.
@@ -167,13 +174,17 @@ fn spawn_source(plan: SourcePlan, runtime: &mut Runtime) -> Result<PendingMonito
     for warning in &source.resources.info.warnings {
         log::warn!("{}", source.state.labelled(warning));
     }
+    let (copier, stills) = stills::open(&source.resources, &source.state).unzip();
+    helpers.extend(copier);
     #[cfg(feature = "publish")]
-    let (helpers, reports) = {
+    let reports = {
         let opened = super::publish::open(&source.resources, &source.state, &source.loan_records)?;
         let (publisher, reports) = opened.unzip();
-        (helpers.into_iter().chain(publisher).collect(), reports)
+        helpers.extend(publisher);
+        reports
     };
     source.spawn_helpers(helpers, &start_latch)?;
+    runtime.stills.push(stills);
     Ok(PendingMonitor {
         records,
         loans,

@@ -161,12 +161,14 @@ fn a_disk_that_fills_up_keeps_its_reserve_and_costs_no_more_history_than_is_writ
     assert_eq!(write_part(&mut store, || {}), 0);
     assert_eq!(sequences_in(folder.path()), Vec::from_iter(6..=13));
 
-    // This writer takes whatever is freed, so deleting more would gain nothing.
+    // This writer takes whatever is freed, so it gets no more than one file for each part.
     fill(5000 * KIB);
-    assert_eq!(write_part(&mut store, || {}), 10);
-    assert_eq!(sequences_in(folder.path()), Vec::from_iter(7..=13));
+    for oldest in [8, 9] {
+        assert_eq!(write_part(&mut store, || {}), 10);
+        assert_eq!(sequences_in(folder.path()), Vec::from_iter(oldest..=13));
+    }
 
     fill(0);
     assert_eq!(write_part(&mut store, || {}), 0);
-    assert_eq!(sequences_in(folder.path()), Vec::from_iter(7..=14));
+    assert_eq!(sequences_in(folder.path()), Vec::from_iter(9..=14));
 }

@@ -11,23 +11,32 @@ pub(crate) struct Bar {
     pub(crate) time: Interval,
 }
 
+impl Bar {
+    fn new(key: SpanKey, time: Interval, timeline: &FrameTimeline) -> Self {
+        let since_start = |moment: Nanos| moment.saturating_sub(timeline.complete_at);
+        Self { key, time: Interval { start: since_start(time.start), end: since_start(time.end) } }
+    }
+
+    /// Returns a bar for each span that took any time.
+    pub(crate) fn of_spans(timeline: &FrameTimeline) -> impl Iterator<Item = Self> {
+        let spans = timeline.spans.iter().filter(|span| span.took > 0);
+        spans.map(|span| Self::new(span.key, Interval::of(span), timeline))
+    }
+}
+
 /// Returns a frame's spans, followed by its kernels.
 pub(crate) fn bars(timeline: &FrameTimeline) -> Vec<Bar> {
-    let since_start = |moment: Nanos| moment.saturating_sub(timeline.complete_at);
-    let bar = |key, time: Interval| Bar {
-        key,
-        time: Interval { start: since_start(time.start), end: since_start(time.end) },
+    // Our own code is the sum of many small pieces, so its bar is drawn only if it is large.
+    let is_minor = |bar: &Bar| {
+        bar.key.activity == Activity::OWN_CODE && bar.time.length() <= timeline.latency / 4
     };
-    let mut bars = Vec::new();
-    for span in &timeline.spans {
-        // Our own code is the sum of many small pieces, so its bar is drawn only if it is large.
-        let is_minor = span.key.activity == Activity::OWN_CODE && span.took <= timeline.latency / 4;
-        if span.took > 0 && !is_minor {
-            bars.push(bar(span.key, Interval::of(span)));
-        }
-    }
+    let mut bars: Vec<_> = Bar::of_spans(timeline).filter(|bar| !is_minor(bar)).collect();
     for (stage, kernel) in timeline.kernels.iter().enumerate() {
-        bars.push(bar(SpanKey::of_stage(Activity::KERNEL, stage), kernel.interval()));
+        bars.push(Bar::new(
+            SpanKey::of_stage(Activity::KERNEL, stage),
+            kernel.interval(),
+            timeline,
+        ));
     }
     bars
 }

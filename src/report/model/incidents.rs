@@ -47,7 +47,12 @@ impl IncidentSummary {
         all
     }
 
-    fn new(info: &RunInfo, incident: &Incident, against: Against, clock: &WallClock) -> Self {
+    pub(crate) fn new(
+        info: &RunInfo,
+        incident: &Incident,
+        against: Against,
+        clock: &WallClock,
+    ) -> Self {
         Self {
             source: info.source.name.clone(),
             frame: Some(incident.main.blamed_frame(info)),

@@ -22,6 +22,7 @@ pub(super) fn merge(sources: &[Summary]) -> Summary {
     all.warnings = labelled(sources, |source| &source.warnings);
     all.notes = labelled(sources, |source| &source.notes);
     all.has_failed = sources.iter().any(|source| source.has_failed);
+    all.is_running = sources.iter().any(|source| source.is_running);
     all.recording = merge_recordings(sources);
 
     all.copied_bytes_per_frame = max(|source| source.copied_bytes_per_frame);

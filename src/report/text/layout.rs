@@ -14,6 +14,12 @@ pub(super) fn write_line(f: &mut Formatter, label: &str, text: impl Display) -> 
     writeln!(f, "{label:<LABEL_WIDTH$}{}", text.to_string().replace('\n', &line_break))
 }
 
+/// Returns the label and the text of one line that [`write_line`] wrote.
+pub(super) fn split_line(line: &str) -> (String, String) {
+    let (label, text) = line.split_at_checked(LABEL_WIDTH).unwrap_or(("", line));
+    (label.trim_end().into(), text.into())
+}
+
 /// Writes one row of a table.
 pub(super) fn write_cells(f: &mut Formatter, name: &str, cells: [impl Display; 6]) -> fmt::Result {
     write!(f, "{name:<ROW_NAME_WIDTH$}")?;

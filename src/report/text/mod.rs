@@ -19,5 +19,6 @@ pub(super) use layout::format_time;
 pub(crate) use log::{TroubleLog, log_message};
 pub(super) use notes::{Note, notes};
 pub(super) use overview::{Overview, SOURCE_HEADINGS};
+pub(super) use plan::plan_rows;
 pub(crate) use plan::write_plans;
 pub(super) use report::{RunDetails, write_report};

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use super::layout::write_line;
+use super::layout::{split_line, write_line};
 use crate::base::time::Micros;
 use crate::image::{Flip, PixelFormat, View};
 use crate::plan::Branch;
@@ -24,6 +24,24 @@ pub(crate) fn write_plans<'a>(
         write_plan(f, info)?;
     }
     Ok(())
+}
+
+/// Returns the lines of a source's plan, each as its label and its text.
+pub(crate) fn plan_rows(info: &RunInfo) -> Vec<(String, String)> {
+    struct Plan<'a>(&'a RunInfo);
+
+    impl fmt::Display for Plan<'_> {
+        fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+            write_plan(f, self.0)?;
+            if self.0.is_own_loop() {
+                Ok(())
+            } else {
+                write_line(f, "route", &self.0.source.capture_route)
+            }
+        }
+    }
+
+    Plan(info).to_string().lines().map(split_line).collect()
 }
 
 pub(super) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::base::error::{Error, Result};
+use crate::run::png_file;
 use crate::{Corner, Frame, Stats, Tensor};
 use serde_json::json;
 
@@ -56,8 +57,7 @@ impl Snapshot {
 
     /// Writes the results, and the picture last.
     pub(super) fn write(mut self, folder: &Path) -> Result<()> {
-        let picture =
-            self.encode_png().map_err(|error| Error::system("cannot encode a picture", error))?;
+        let picture = png_file::encode(&self.rgb, (self.width, self.height), true)?;
         self.results.push(ResultFile { suffix: PICTURE_SUFFIX.into(), contents: picture });
         for ResultFile { suffix, contents } in &self.results {
             let path = file_path(folder, self.number, suffix);
@@ -72,17 +72,6 @@ impl Snapshot {
             )?;
         }
         Ok(())
-    }
-
-    fn encode_png(&self) -> Result<Vec<u8>, png::EncodingError> {
-        let mut bytes = Vec::new();
-        let mut encoder = png::Encoder::new(&mut bytes, self.width, self.height);
-        encoder.set_color(png::ColorType::Rgb);
-        encoder.set_compression(png::Compression::Fast);
-        let mut writer = encoder.write_header()?;
-        writer.write_image_data(&self.rgb)?;
-        writer.finish()?;
-        Ok(bytes)
     }
 }
 

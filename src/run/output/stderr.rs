@@ -51,6 +51,16 @@ pub(in crate::run) fn warn(warning: impl Display) {
     }
 }
 
+/// Prints a line that says where an output is. In a program it is logged, as a warning if the output
+/// `cannot_be_guessed`, because lower levels are hidden by default.
+pub(in crate::run) fn announce(line: &str, cannot_be_guessed: bool) {
+    if IS_CLAIMED.load(SeqCst) {
+        print(&format!("{line}\n"));
+    } else {
+        log::log!(if cannot_be_guessed { log::Level::Warn } else { log::Level::Info }, "{line}");
+    }
+}
+
 /// Stops writes to standard error from waiting for its reader. Call `flush` before the exit.
 pub fn stop_blocking() -> Result<()> {
     let _ = SPOOL.set(Spool::behind(io::stderr())?);

@@ -94,6 +94,9 @@ macro_rules! with_entry_points {
                 frame: *mut EglFrame, resource: *mut c_void, index: c_uint, level: c_uint
             );
             cuGraphicsUnregisterResource(resource: *mut c_void);
+            cuMemcpyDtoHAsync in ["cuMemcpyDtoHAsync_v2"]
+                (to: *mut c_void, from: CUdeviceptr, bytes: usize, stream: CUstream);
+            cuThreadExchangeStreamCaptureMode(mode: *mut c_uint);
         }
     };
 }

@@ -5,6 +5,7 @@
 
 mod api;
 mod context;
+mod download;
 mod entry_points;
 mod error;
 pub(crate) mod fault;
@@ -16,6 +17,7 @@ mod stream;
 
 pub(crate) use api::{Api, installed_driver};
 pub(crate) use context::{Context, Device, Waiting};
+pub(crate) use download::DownloadStream;
 pub(crate) use entry_points::{ACTIVITY_COUNT, CALL_NAMES};
 pub(crate) use error::CallError;
 pub(crate) use import::EglRegistration;

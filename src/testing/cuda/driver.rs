@@ -109,6 +109,7 @@ calls! {
     cuMemcpyHtoD "cuMemcpyHtoD_v2" (to: *mut u8, from: *const u8, bytes: usize) { to.copy_from(from, bytes) }
     cuMemcpyDtoH "cuMemcpyDtoH_v2" (to: *mut u8, from: *const u8, bytes: usize) { to.copy_from(from, bytes) }
     cuMemcpyHtoDAsync "cuMemcpyHtoDAsync_v2" (to: *mut u8, from: *const u8, bytes: usize, _: usize) { to.copy_from(from, bytes) }
+    cuMemcpyDtoHAsync "cuMemcpyDtoHAsync_v2" (to: *mut u8, from: *const u8, bytes: usize, _: usize) { to.copy_from(from, bytes) }
     cuMemHostAlloc(host: *mut usize, bytes: usize, _: u32) { *host = script.allocate(bytes) }
     cuMemHostRegister "cuMemHostRegister_v2" (host: usize, _: usize, _: u32) { script.create("registration", Some(host)) }
     cuMemHostUnregister(host: usize) { script.free(host) }

@@ -1,0 +1,86 @@
+//! Says in a sentence whether a source's frames are coming, for the live page.
+
+use crate::base::span::CallInProgress;
+use crate::base::time::{Elapsed, Nanos, SECOND, micros};
+use crate::report::live::{SourceStatus, StatusKind};
+use crate::timing::{RunInfo, SourceKind};
+
+/// A source counts as live until it has had no frame for this long, and for [`PERIODS_MISSED`].
+const LONGEST_SILENCE: Nanos = SECOND;
+const PERIODS_MISSED: u64 = 2;
+
+/// What is known of a source that has not ended.
+pub(super) struct Signs {
+    /// The time since the last frame was done, or since the start.
+    pub(super) silence: Nanos,
+    /// Whether the source itself says that its frames are overdue.
+    pub(super) is_in_gap: bool,
+    /// The call that the frame thread is in, and for how long it has been.
+    pub(super) call: Option<(CallInProgress, Nanos)>,
+}
+
+pub(super) fn of_ended(error: Option<&str>) -> SourceStatus {
+    match error {
+        Some(error) => SourceStatus { kind: StatusKind::Trouble, text: format!("Failed: {error}") },
+        None => SourceStatus { kind: StatusKind::Quiet, text: "The source has ended.".into() },
+    }
+}
+
+pub(super) fn of_running(info: &RunInfo, signs: &Signs) -> SourceStatus {
+    let period = info.period().unwrap_or(0);
+    if signs.silence < LONGEST_SILENCE.max(period.saturating_mul(PERIODS_MISSED)) {
+        return SourceStatus { kind: StatusKind::Live, text: "Frames are coming.".into() };
+    }
+    let silence = Elapsed(micros(signs.silence));
+    let is_camera = info.source.kind() == SourceKind::Camera || info.source.is_live_stream();
+    let (kind, text) = match signs.call {
+        Some((call, lasted)) if lasted > signs.silence / 2 => {
+            let name = info.span_name(call.key);
+            (
+                StatusKind::Trouble,
+                format!("A frame has been in {name} for {}.", Elapsed(micros(lasted))),
+            )
+        }
+        _ if info.source.triggered => {
+            (StatusKind::Quiet, format!("Waiting for a trigger: no frame for {silence}."))
+        }
+        _ if signs.is_in_gap && !info.is_own_loop() => {
+            let subject = if is_camera { "camera" } else { "source" };
+            (StatusKind::Trouble, format!("The {subject} is out: no frame has come for {silence}."))
+        }
+        // Without a rate, no frame is ever due.
+        _ if period == 0 => (StatusKind::Quiet, format!("There has been no frame for {silence}.")),
+        _ => (StatusKind::Trouble, format!("There has been no frame for {silence}.")),
+    };
+    SourceStatus { kind, text }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::base::span::Activity;
+    use crate::testing::invented;
+
+    #[test]
+    fn only_a_source_that_is_overdue_by_its_own_account_is_called_out() {
+        let mut info = invented::info();
+        info.source.kind = Some(SourceKind::Camera);
+        let out = Signs { silence: 3 * SECOND, is_in_gap: true, call: None };
+        let text = |info: &RunInfo, signs| of_running(info, &signs).text;
+        assert_eq!(
+            text(&info, Signs { ..out }),
+            "The camera is out: no frame has come for 3.00 s."
+        );
+        assert_eq!(text(&info, Signs { silence: SECOND / 2, ..out }), "Frames are coming.");
+        assert_eq!(
+            text(&info, Signs { is_in_gap: false, ..out }),
+            "There has been no frame for 3.00 s."
+        );
+
+        let call = CallInProgress { key: Activity::WAITING.into(), since: 0 };
+        let stuck = Signs { call: Some((call, 3 * SECOND)), ..out };
+        assert_eq!(text(&info, stuck), "A frame has been in waiting for results for 3.00 s.");
+        info.source.triggered = true;
+        assert_eq!(of_running(&info, &out).kind, StatusKind::Quiet);
+    }
+}

@@ -1,0 +1,8 @@
+//! The data of the live page. `recent` keeps a source's last minute and its latest incidents, and
+//! `state` puts them into words and numbers for the page's script.
+
+mod recent;
+mod state;
+
+pub(crate) use recent::Recent;
+pub(crate) use state::{LiveSource, SourceStatus, StatusKind};
