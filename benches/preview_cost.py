@@ -28,7 +28,6 @@ WATCHED = "three viewers"
 VARIANTS = {
     BASELINE: [],
     "no page, again": [],
-    "no viewer, grey": ["--preview=0", "--picture=none"],
     UNWATCHED: ["--preview=0"],
     WATCHED: ["--preview=0"],
 }

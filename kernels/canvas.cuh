@@ -23,12 +23,15 @@ ASSERT_FIELD(Part, red, 24, 4);
 struct Targets {
     // Unless this is null, the RGB goes here instead of into the slot, with luma as its fourth byte.
     u32 *intermediate;
-    u32 writes_luma, writes_rgb;
+    u32 writes_luma;
+    // Zero if the RGB is never written. Otherwise it is written for each job whose ticket has any of
+    // these bits, which with all of them set is every job.
+    u32 rgb_tickets;
 };
 ASSERT_SIZE(Targets, 16);
 ASSERT_FIELD(Targets, intermediate, 0, 8);
 ASSERT_FIELD(Targets, writes_luma, 8, 4);
-ASSERT_FIELD(Targets, writes_rgb, 12, 4);
+ASSERT_FIELD(Targets, rgb_tickets, 12, 4);
 
 // One thread's writer of the picture.
 struct Canvas {
@@ -36,7 +39,7 @@ struct Canvas {
     const Part &part;
     const Targets &targets;
     u8 *luma_plane;
-    u32 *rgb_plane;
+    u32 *rgb_plane;  // Null if this job writes no RGB.
     // The sums of red, green and blue over all the pixels that this thread has written.
     u32 sums[3];
     // Two sums over the current run, from which all three channels' sums follow. The first holds
@@ -45,12 +48,13 @@ struct Canvas {
     u32 word_sum;
 
     __device__ static Canvas on(const Geometry &geometry, const Part &part, const Targets &targets,
-                                u8 *picture) {
-        u32 *in_slot = reinterpret_cast<u32 *>(picture + geometry.rgb_offset);
-        return {geometry, part, targets, picture, targets.intermediate ? targets.intermediate : in_slot};
+                                const Job &job) {
+        u32 *in_slot = reinterpret_cast<u32 *>(job.picture + geometry.rgb_offset);
+        u32 *rgb = targets.intermediate ? targets.intermediate : in_slot;
+        return {geometry, part, targets, job.picture, job.ticket & targets.rgb_tickets ? rgb : nullptr};
     }
 
-    __device__ bool has_planes() const { return targets.writes_luma || targets.writes_rgb; }
+    __device__ bool has_planes() const { return targets.writes_luma || targets.rgb_tickets; }
 
     // Writes the run of `width` pixels that starts at (left, y) of the part. `quad_of(turn)` returns
     // the four converted pixels that this lane writes in each turn.
@@ -85,7 +89,7 @@ struct Canvas {
     // Writes a quad that is aligned and lies wholly inside the picture, with one store per plane.
     __device__ void put_aligned(const Quad &quad, u8 *luma, u32 *rgb) {
         if (targets.writes_luma) *reinterpret_cast<u32 *>(luma) = quad.luma;
-        if (targets.writes_rgb) {
+        if (rgb_plane) {
             *reinterpret_cast<uint4 *>(rgb) =
                 make_uint4(word_of(quad, 0), word_of(quad, 1), word_of(quad, 2), word_of(quad, 3));
         }
@@ -108,7 +112,7 @@ struct Canvas {
         for (u32 i = 0; i < 4; i++) {
             if (x + i >= geometry.width) continue;
             if (targets.writes_luma) luma_plane[at + i] = byte_of(quad.luma, i);
-            if (targets.writes_rgb) rgb_plane[at + i] = word_of(quad, i);
+            if (rgb_plane) rgb_plane[at + i] = word_of(quad, i);
             add_to_sums(quad.rgb[i]);
         }
     }

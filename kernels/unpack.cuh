@@ -103,7 +103,7 @@ __device__ void run_pass(const UnpackParams &params, Paint paint) {
     Job job = is_first_pass ? receive_job(params) : *params.stage.job;
     if (!job.skip) {
         if (is_first_pass) signal_start(params.stage, job, started_at);
-        Canvas canvas = Canvas::on(params.geometry, params.part, params.targets, job.picture);
+        Canvas canvas = Canvas::on(params.geometry, params.part, params.targets, job);
         paint(job, canvas);
         if (params.channel_sums) canvas.add_block_to(params.channel_sums);
     }

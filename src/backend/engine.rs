@@ -17,6 +17,8 @@ pub(crate) struct Job<'a> {
     pub(crate) previous: Option<&'a Slot>,
     /// The conversion of this frame's samples to linear light. Only raw formats use it.
     pub(crate) levels: Levels,
+    /// Whether the picture's RGB is wanted, under a routing that writes it only on request.
+    pub(crate) requests_rgb: bool,
     /// The frame's number, or `None` for a warm-up frame.
     pub(crate) number: Option<u64>,
     /// Called with a stage's index once its result is visible. The call may come from any thread,

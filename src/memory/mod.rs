@@ -31,4 +31,4 @@ pub(crate) use picture_copy::{PictureCopy, Pixels};
 pub(crate) use pool::{Filling, Pool, Shortage, Stamps, Taken, is_shared};
 pub(crate) use slot::Slot;
 pub(crate) use slots::{FrameMeta, InFlight, Slots};
-pub(crate) use ticket::StageState;
+pub(crate) use ticket::{RGB_REQUEST, StageState};

@@ -12,7 +12,7 @@ pub(crate) struct PictureCopy {
     /// `None` on the CPU backend.
     stream: Option<DownloadStream>,
     geometry: Geometry,
-    /// Whether it is of the RGB plane. Otherwise it is of the luma plane.
+    /// Whether it holds the RGB plane. Otherwise it holds the luma plane.
     is_rgb: bool,
 }
 
@@ -47,19 +47,16 @@ impl PictureCopy {
             Allocator::Plain => None,
         };
         let block = allocator.host(bytes)?;
-        Ok(Some(Self {
-            block,
-            stream,
-            geometry: layout.geometry,
-            is_rgb: layout.routing.writes_rgb,
-        }))
+        Ok(Some(Self { block, stream, geometry: layout.geometry, is_rgb: false }))
     }
 
-    /// Copies the picture of a whole frame, which must have the layout that this was made for.
+    /// Copies the best plane of a whole frame, which must have the layout that this was made for.
     pub(crate) fn fill(&mut self, loan: &Loan) -> Result<()> {
-        let to = self.block.bytes_mut();
-        assert!(to.len() == Self::bytes_for(loan.layout()) && loan.is_whole());
-        let offset = if self.is_rgb { self.geometry.rgb_offset } else { 0 };
+        let layout = loan.layout();
+        assert!(self.block.bytes_mut().len() == Self::bytes_for(layout) && loan.is_whole());
+        self.is_rgb = loan.slot().has_rgb(layout);
+        let offset = if self.is_rgb { layout.geometry.rgb_offset } else { 0 };
+        let to = plane_in(&mut self.block, layout.geometry, self.is_rgb);
         let picture = &loan.slot().picture;
         // SAFETY: the layout puts a plane of this length at this offset. Every stage of a whole frame
         // is done, and the slot is not claimed again during the loan.
@@ -79,13 +76,18 @@ impl PictureCopy {
     pub(crate) fn shrunk(&mut self, max_side: u32) -> Pixels {
         let Geometry { width, height, .. } = self.geometry;
         let factor = width.max(height).div_ceil(max_side);
-        let plane = self.block.bytes_mut();
+        let plane = plane_in(&mut self.block, self.geometry, self.is_rgb);
         let bytes = match self.is_rgb {
             true => shrink::<4, 3>(plane, self.geometry, factor as usize),
             false => shrink::<1, 1>(plane, self.geometry, factor as usize),
         };
         Pixels { width: width / factor, height: height / factor, is_rgb: self.is_rgb, bytes }
     }
+}
+
+fn plane_in(block: &mut HostBlock, geometry: Geometry, is_rgb: bool) -> &mut [u8] {
+    let length = if is_rgb { geometry.rgb_bytes() } else { geometry.plane_bytes() };
+    &mut block.bytes_mut()[..length]
 }
 
 /// Each pixel of `plane` has `STEP` bytes, of which the first `CHANNELS` are kept.

@@ -35,8 +35,15 @@ impl Slot {
     }
 
     /// Starts a new job in this slot, and returns its ticket.
-    pub(crate) fn next_ticket(&self) -> u32 {
-        self.ticket.advance()
+    pub(crate) fn next_ticket(&self, requests_rgb: bool) -> u32 {
+        let ticket = self.ticket.advance();
+        if requests_rgb { self.ticket.request_rgb() } else { ticket }
+    }
+
+    /// Returns whether the last job wrote the picture's RGB.
+    pub(crate) fn has_rgb(&self, layout: &Layout) -> bool {
+        let routing = layout.routing;
+        routing.writes_rgb && (!routing.is_rgb_on_request || self.ticket.is_rgb_requested())
     }
 
     pub(crate) fn signals(&self) -> &[Signal; MAX_STAGES] {

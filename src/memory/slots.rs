@@ -24,7 +24,7 @@ use crate::base::span::MAX_STAGES;
 use crate::base::time::Nanos;
 use crate::image::Gains;
 use crate::plan::Layout;
-use crate::sys::sync::{AtomicU32, AtomicU64, AtomicUsize};
+use crate::sys::sync::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 // The values of `Entry::state`.
 pub(super) const FREE: u64 = 0;
@@ -123,6 +123,8 @@ pub(crate) struct Slots {
     /// The number of loans that the consumer has given back, but that its GPU work still reads.
     pub(super) draining: AtomicU32,
     untaken: AtomicU64,
+    /// Set while the live page waits for a frame that has its RGB.
+    pub(crate) is_rgb_wanted: AtomicBool,
 }
 
 impl Slots {
@@ -144,6 +146,7 @@ impl Slots {
             max_loans,
             draining: AtomicU32::new(0),
             untaken: AtomicU64::new(0),
+            is_rgb_wanted: AtomicBool::new(false),
         })
     }
 

@@ -11,6 +11,10 @@ use crate::plan::Signal;
 use crate::sys::fence;
 use crate::sys::sync::AtomicU32;
 
+/// This bit of a ticket asks for the picture's RGB, where that is written only on request. The job
+/// has no room for another field, since users' compiled kernels know its layout.
+pub(crate) const RGB_REQUEST: u32 = 1 << 31;
+
 /// How far a stage has got with the current job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum StageState {
@@ -27,9 +31,18 @@ pub(crate) struct Ticket(pub(super) AtomicU32);
 impl Ticket {
     /// Returns the ticket for a new job. It is never zero, which is what fresh memory holds.
     pub(crate) fn advance(&self) -> u32 {
-        let ticket = self.0.load(Relaxed).wrapping_add(1).max(1);
+        let ticket = (self.0.load(Relaxed).wrapping_add(1) & !RGB_REQUEST).max(1);
         self.0.store(ticket, Relaxed);
         ticket
+    }
+
+    /// Adds [`RGB_REQUEST`] to the ticket of a job that has not been submitted, and returns it.
+    pub(crate) fn request_rgb(&self) -> u32 {
+        self.0.fetch_or(RGB_REQUEST, Relaxed) | RGB_REQUEST
+    }
+
+    pub(crate) fn is_rgb_requested(&self) -> bool {
+        self.0.load(Relaxed) & RGB_REQUEST != 0
     }
 
     /// Returns whether all these stages are done. If they are, the calling thread may then read

@@ -70,8 +70,8 @@ impl Pipeline {
 
     /// Prepares the source to answer the live page's requests.
     #[cfg(feature = "run")]
-    pub(crate) fn with_live_page(mut self) -> Self {
-        self.settings.has_live_page = true;
+    pub(crate) fn live_page(mut self, live_page: super::settings::LivePage) -> Self {
+        self.settings.live_page = Some(live_page);
         self
     }
 

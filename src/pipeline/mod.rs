@@ -41,6 +41,8 @@ pub use publish::{Array, Reader, Received, Sample};
 pub use realtime::Overdue;
 #[cfg(feature = "bench")]
 pub(crate) use realtime::overhead;
+#[cfg(feature = "run")]
+pub(crate) use settings::LivePage;
 pub(crate) use setup::Hooks;
 #[cfg(feature = "run")]
 pub(crate) use stills::{StillResults, Stills};

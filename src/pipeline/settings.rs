@@ -17,6 +17,15 @@ use crate::timing::Culprits;
 /// the frame in flight.
 const WORKING_SLOTS: usize = 2;
 
+/// What the live page shows of a source's picture.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(feature = "run"), allow(dead_code))]
+pub(crate) enum LivePage {
+    InColour,
+    /// Only a plane that is written anyway, if there is one.
+    AsStored,
+}
+
 /// One source's settings. Nothing in them has been checked yet.
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -34,7 +43,7 @@ pub(crate) struct Settings {
     /// The name of the iceoryx2 service.
     pub(crate) published_as: Option<String>,
     pub(crate) publishes_picture: bool,
-    pub(crate) has_live_page: bool,
+    pub(crate) live_page: Option<LivePage>,
     /// The end-to-end deadline is not for the consumer in this process.
     pub(crate) measures_only_readers: bool,
     pub(crate) tensor: TensorSpec,
@@ -73,7 +82,7 @@ impl Settings {
             end_to_end_deadline: None,
             published_as: None,
             publishes_picture: false,
-            has_live_page: false,
+            live_page: None,
             measures_only_readers: false,
             tensor: TensorSpec::default(),
             named_tensors: Vec::new(),
@@ -112,13 +121,15 @@ impl Settings {
             keeps_picture: !self.omits_picture
                 || self.publishes_picture
                 || !self.custom_branches.is_empty(),
+            shows_picture: self.live_page == Some(LivePage::InColour),
         }
     }
 
     /// How many slots the source needs so that one is always free. A publisher holds one too, and so
     /// does the live page.
     pub(crate) fn slot_count(&self) -> usize {
-        let for_copies = usize::from(self.published_as.is_some()) + usize::from(self.has_live_page);
+        let for_copies =
+            usize::from(self.published_as.is_some()) + usize::from(self.live_page.is_some());
         self.max_loans + WORKING_SLOTS + for_copies
     }
 

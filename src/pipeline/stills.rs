@@ -3,6 +3,7 @@
 // The frame thread keeps the picture's copy alive, but never takes its lock.
 #![allow(clippy::disallowed_types)]
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -24,6 +25,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The copy is made just after a frame's results, when the bus is idle for longest. If no frame comes
 /// within this time, the last one is copied.
 const LONGEST_WAIT_FOR_FRAME: Nanos = 50 * MILLISECOND;
+/// If the last frame lacks RGB that it could have had, the wait is this long. Its luma is then copied.
+const LONGEST_WAIT_FOR_RGB: Nanos = 250 * MILLISECOND;
 
 /// One frame's picture, and the results that are drawn on it or beside it.
 pub(crate) struct Still {
@@ -109,20 +112,30 @@ impl StillCopier {
     }
 
     fn copy(&self) -> Result<Still> {
-        let loan = self.next_frame().ok_or_else(|| Error::input("no frame has come yet"))?;
+        self.slots.is_rgb_wanted.store(true, Relaxed);
+        let loan = self.next_frame();
+        self.slots.is_rgb_wanted.store(false, Relaxed);
+        let loan = loan.ok_or_else(|| Error::input("no frame has come yet"))?;
         self.picture.lock().unwrap_or_else(PoisonError::into_inner).fill(&loan)?;
         let frame = Frame::untimed(loan, 0, &self.info, &self.state);
         Ok(Still { results: StillResults::of(&frame), picture: self.picture.clone() })
     }
 
     fn next_frame(&self) -> Option<Loan> {
-        let give_up_at = time::now() + LONGEST_WAIT_FOR_FRAME;
+        let layout = &self.slots.layout;
         let number = |loan: &Option<Loan>| loan.as_ref().map(|loan| loan.meta.number);
-        let previous = number(&self.slots.lend_for_copy());
+        let last = self.slots.lend_for_copy().map(|loan| loan.meta);
+        let previous = last.map(|meta| meta.number);
+        // The waits count from the last frame, so that a source which is out holds no other up.
+        let began_at = last.map_or(time::now(), |meta| meta.complete_at + meta.latency);
         loop {
             let epoch = self.state.consumer.epoch();
             let loan = self.slots.lend_for_copy();
-            if number(&loan) > previous || time::now() >= give_up_at {
+            let lacks_rgb = layout.routing.is_rgb_on_request
+                && loan.as_ref().is_some_and(|loan| !loan.slot().has_rgb(layout));
+            let give_up_at =
+                began_at + if lacks_rgb { LONGEST_WAIT_FOR_RGB } else { LONGEST_WAIT_FOR_FRAME };
+            if (number(&loan) > previous && !lacks_rgb) || time::now() >= give_up_at {
                 return loan;
             }
             drop(loan);

@@ -72,6 +72,8 @@ pub(crate) struct Work {
     pub(crate) corner_threshold: u8,
     /// Whether anything but the built-in branches may read the picture.
     pub(crate) keeps_picture: bool,
+    /// Whether the live page may ask for a frame's RGB.
+    pub(crate) shows_picture: bool,
 }
 
 /// The stages of one source's frames, with their settings and the places of their outputs.
@@ -105,8 +107,13 @@ impl Layout {
     ) -> Result<Self> {
         let tensor = branches.contains(&Branch::Tensor).then(|| NamedTensor::unnamed(tensor));
         let tensors = tensor.into_iter().collect();
-        let work =
-            Work { branches: branches.into(), tensors, corner_threshold, keeps_picture: true };
+        let work = Work {
+            branches: branches.into(),
+            tensors,
+            corner_threshold,
+            keeps_picture: true,
+            shows_picture: false,
+        };
         Self::for_work(frame, &work)
     }
 
@@ -118,6 +125,8 @@ impl Layout {
         let intermediate = Intermediate::of(&frame)?;
         let routing = if work.keeps_picture {
             Routing::WHOLE_PICTURE
+        } else if work.shows_picture {
+            Routing::least_with_rgb_on_request(&frame, intermediate.as_ref(), &tensors)
         } else {
             let needs_luma = stages::luma_readers(&work.branches).next().is_some();
             Routing::least(&frame, intermediate.as_ref(), &tensors, needs_luma)

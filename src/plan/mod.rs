@@ -32,7 +32,7 @@ pub(crate) use layout::{GUARD, Layout, OutputRegion, Work};
 pub use outputs::DevicePicture;
 pub(crate) use outputs::{Geometry, PLACE_BITS, Signal, Totals};
 pub(crate) use preset::Preset;
-pub(crate) use routing::TensorInput;
+pub(crate) use routing::{Routing, TensorInput};
 pub use stages::Branch;
 pub(crate) use stages::{HIGHEST_CORNER_THRESHOLD, is_branch_name, luma_readers, stage_of_branch};
 pub(crate) use tensors::{NamedTensor, TensorPlan};

@@ -27,13 +27,19 @@ pub(crate) struct Routing {
     pub(crate) writes_luma: bool,
     /// Whether the slot gets the picture's RGB plane.
     pub(crate) writes_rgb: bool,
+    /// Whether it gets that plane only in the jobs that ask for it. No branch then reads it.
+    pub(crate) is_rgb_on_request: bool,
     pub(crate) tensor_input: TensorInput,
 }
 
 impl Routing {
     /// The routing for a picture that the consumer or a custom branch may read.
-    pub(super) const WHOLE_PICTURE: Self =
-        Self { writes_luma: true, writes_rgb: true, tensor_input: TensorInput::Rgb };
+    pub(super) const WHOLE_PICTURE: Self = Self {
+        writes_luma: true,
+        writes_rgb: true,
+        is_rgb_on_request: false,
+        tensor_input: TensorInput::Rgb,
+    };
 
     /// Returns the routing that moves the fewest bytes, for a picture that only the built-in
     /// branches read. `needs_luma` says whether `corners` or `stats` is on.
@@ -47,7 +53,19 @@ impl Routing {
             Some(intermediate) => input_with(intermediate, tensors, needs_luma),
             None => input_from_rows(frame, tensors, needs_luma),
         };
-        Self { writes_luma: needs_luma, writes_rgb: tensor_input == TensorInput::Rgb, tensor_input }
+        let writes_rgb = tensor_input == TensorInput::Rgb;
+        Self { writes_luma: needs_luma, writes_rgb, is_rgb_on_request: false, tensor_input }
+    }
+
+    /// Returns the routing that moves the fewest bytes, and can give any frame its RGB on request.
+    pub(super) fn least_with_rgb_on_request(
+        frame: &FrameFormat,
+        intermediate: Option<&Intermediate>,
+        tensors: &[TensorPlan],
+    ) -> Self {
+        // Only a routing with luma converts the whole frame.
+        let least = Self::least(frame, intermediate, tensors, true);
+        Self { writes_rgb: true, is_rgb_on_request: !least.writes_rgb, ..least }
     }
 
     /// Returns whether any plane of the picture is written.
@@ -103,6 +121,7 @@ mod tests {
             tensors: vec![NamedTensor::unnamed(spec)],
             corner_threshold: 20,
             keeps_picture: false,
+            shows_picture: false,
         };
         let routing = Layout::for_work(frame, &work).unwrap().routing;
         (routing.writes_luma, routing.writes_rgb, routing.tensor_input)

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::reporting::ReportOptions;
 use crate::Pipeline;
 use crate::options::{Builder, ConsumerOptions, Picture, PipelineOptions, SourceSpec, parse};
+use crate::pipeline::LivePage;
 
 /// `--dump` needs spare slots, to keep a range of frames while the first ones are copied out.
 const LOANS_WHEN_DUMPING: usize = 6;
@@ -45,9 +46,13 @@ impl RunOptions {
         let mut pipelines = Vec::new();
         for (index, mut pipeline) in built.into_iter().enumerate() {
             if self.report.live_page.preview.is_some() {
-                pipeline = pipeline.with_live_page();
-            } else if consumer.is_none() {
-                // The command reads the picture only to show it, to dump it or to publish it.
+                pipeline = pipeline.live_page(match self.pipeline.picture {
+                    Some(Picture::None) => LivePage::AsStored,
+                    Some(Picture::Rgb) | None => LivePage::InColour,
+                });
+            }
+            if consumer.is_none() {
+                // The command reads the picture only to dump it or to publish it.
                 pipeline = pipeline.omit_picture(self.pipeline.picture != Some(Picture::Rgb));
             }
             if self.dump.is_some() {

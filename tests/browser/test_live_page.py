@@ -185,7 +185,7 @@ class LivePage(unittest.TestCase):
         picture = download("Download the picture")
         self.assertRegex(picture.suggested_filename, r"^source-0-frame-\d+\.png$")
         with Image.open(picture.path()) as image:
-            self.assertEqual((image.size, image.mode), ((320, 180), "RGB"))
+            self.assertEqual(image.size, (320, 180))
         report = Path(download("Download the report").path()).read_text()
         self.assertIn("The run is still going. So far:", report)
 

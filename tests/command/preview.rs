@@ -89,10 +89,14 @@ fn each_source_has_its_own_pixels_regions_and_figures() {
     let rgb: Vec<u8> = (0..50 * 20 * 3).map(|index| (index * 7 % 251) as u8).collect();
     fs::write(folder.path().join("a.rgb"), &rgb).unwrap();
     let sources = "--source a.rgb,size=50x20,format=rgb24 --source synthetic,size=2562x64";
-    let flags = "--loop --fps 5 --tensor near,size=16x16,region=20x10+4+6 --preview 0";
+    let flags = "--loop --fps 20 --tensor near,size=16x16,region=20x10+4+6 --preview 0";
     let page = Page::start(&folder, &format!("{sources} {flags}"));
 
-    assert_eq!(decode_png(&page.get("/picture.png").body), (50, png::ColorType::Rgb, rgb));
+    // On a machine that is too busy to process a frame in time, a picture can be grey.
+    let is_in_colour = |(_, colour, _): &(_, _, _)| *colour == png::ColorType::Rgb;
+    let picture =
+        eventually_some(|| Some(decode_png(&page.get("/picture.png").body)).filter(is_in_colour));
+    assert_eq!(picture, (50, png::ColorType::Rgb, rgb));
     let (first, _) = page.view(0);
     assert_eq!(first["regions"], json!([["near", [4, 6, 20, 10]]]));
     let counted: u64 = items(&first["stats"]["histogram"]).iter().filter_map(Value::as_u64).sum();

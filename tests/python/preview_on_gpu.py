@@ -7,6 +7,7 @@ The package must be importable. It needs PyTorch and OpenCV.
 
 import contextlib
 import json
+import tempfile
 import threading
 import time
 import unittest
@@ -67,6 +68,21 @@ class Preview(unittest.TestCase):
                 results, _ = view(run)
                 self.assertEqual(results["corners"], frame.corners[:, :2].tolist())
                 self.assertEqual(results["stats"]["sharpness"], frame.stats.sharpness)
+
+    def test_rgb_that_is_written_only_on_request_is_that_of_a_kept_picture(self):
+        image = np.random.default_rng(3).integers(256, size=(1620, 1920), dtype=np.uint8)
+        path = self.enterContext(tempfile.NamedTemporaryFile())
+        image.tofile(path.name)
+        options = {"source": path.name, "loop": True, "format": "nv12", "size": (1920, 1080)}
+        for more in ({}, {"rotate": 90}, {"branches": "tensor"}, {"submit": "armed"}):
+            with steadyframe.Pipeline(**options, **more, backend="cuda") as run:
+                expected = next(run).rgb()
+            options_of_page = {**options, **more, "omit_picture": True, "preview": 0}
+            with steadyframe.Pipeline(**options_of_page, backend="cuda") as run:
+                next(run).finish()
+                downloaded = decode(get(run, "picture.png"))
+            self.assertEqual(run.report.to_dict()["work"]["picture"], ["luma"])
+            np.testing.assert_array_equal(downloaded[..., ::-1], expected)
 
     def test_without_rgb_it_is_the_frames_luma(self):
         image = np.random.default_rng(2).integers(256, size=(720, 1280, 2), dtype=np.uint8)

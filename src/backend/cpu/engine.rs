@@ -162,7 +162,7 @@ impl CpuEngine {
 
 impl Engine for CpuEngine {
     unsafe fn process(&mut self, job: Job) -> Result<(), Fault> {
-        let ticket = job.slot.next_ticket();
+        let ticket = job.slot.next_ticket(job.requests_rgb);
         // SAFETY: the caller makes the same promise, and the last call waited for the workers.
         unsafe { self.unpack(job, ticket) };
         // SAFETY: `unpack` has finished, and nothing writes to the picture until this returns.

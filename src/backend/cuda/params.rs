@@ -118,7 +118,8 @@ pub(crate) struct Part {
 pub(crate) struct Targets {
     pub(super) intermediate: u64,
     pub(super) writes_luma: u32,
-    pub(super) writes_rgb: u32,
+    /// The RGB is written for each job whose ticket has any of these bits.
+    pub(super) rgb_tickets: u32,
 }
 
 /// The rows that share a row of chroma, with a bit for each that is kept for the tensors.

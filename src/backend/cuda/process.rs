@@ -78,7 +78,7 @@ impl CudaEngine {
     /// As for [`Engine::process`].
     pub(super) unsafe fn submit(&mut self, job: Job, skip: bool) -> Result<(), CallError> {
         let mut gpu_job = params::Job {
-            ticket: job.slot.next_ticket(),
+            ticket: job.slot.next_ticket(job.requests_rgb),
             skip: skip.into(),
             input: job.input.address(),
             picture: job.slot.picture.address(),

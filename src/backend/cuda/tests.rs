@@ -88,7 +88,7 @@ fn the_cuda_source_asserts_the_layout_of_every_rust_struct_that_it_shares() {
             size as [width, height], skip as [skip_x, skip_y], mirrors as [mirrors_x, mirrors_y], red,
         }
         params::Relay as Relay { job, first_pass_ran, ready }
-        params::Targets as Targets { intermediate, writes_luma, writes_rgb }
+        params::Targets as Targets { intermediate, writes_luma, rgb_tickets }
         params::RowGroup as RowGroup { top, kept }
         params::Unpack as UnpackParams {
             stage, geometry, mapped_job, relay, channel_sums, tones, row_groups, kept_frame, targets,

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::deadline_tracker::DeadlineTracker;
@@ -12,7 +13,7 @@ use super::wait_spans;
 use crate::backend::{ArmingTimes, Engine, Fault, Job};
 use crate::base::error::Result;
 use crate::base::span::{self, Activity};
-use crate::base::time::{self, Nanos};
+use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::image::RawSettings;
 use crate::memory::{FrameInput, FrameMeta, InFlight, Slot, Slots};
 use crate::monitor::records;
@@ -26,6 +27,9 @@ use crate::timing::{FrameCounters, Kernel, Outcome, Record, SharedCounters};
 
 /// How often an unpaced run checks whether the threads that it waits for have caught up.
 const BACKPRESSURE_POLL_INTERVAL: Duration = Duration::from_micros(200);
+/// A frame that comes after a longer wait is from a slow or a triggered source. The live page could not
+/// wait for the next, so such a frame always gets its RGB.
+const IDLE_OF_A_SLOW_SOURCE: Nanos = 100 * MILLISECOND;
 
 /// Everything that the loop works with.
 pub(crate) struct FrameLoop<'a> {
@@ -182,6 +186,7 @@ impl<'a> FrameLoop<'a> {
             slot: slot.slot(),
             previous: slot.previous(),
             levels: frame.raw.scale.levels(frame.raw.gains),
+            requests_rgb: self.requests_rgb(frame),
             number: Some(number),
             on_done: &offer_if_early,
         };
@@ -290,6 +295,13 @@ impl<'a> FrameLoop<'a> {
         if let Some(tracker) = self.deadline_tracker {
             tracker.end(frame.captured.number, frame.captured.complete_at);
         }
+    }
+
+    /// Whether the live page is waiting for a picture in colour, or may want this frame's later.
+    fn requests_rgb(&self, frame: &AcquiredFrame) -> bool {
+        let idle = frame.captured.dequeued_at.saturating_sub(frame.idle_since);
+        self.slots.layout.routing.is_rgb_on_request
+            && (self.slots.is_rgb_wanted.load(Relaxed) || idle >= IDLE_OF_A_SLOW_SOURCE)
     }
 
     /// Whether the frame's results must wait for the consumer.

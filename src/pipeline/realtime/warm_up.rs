@@ -49,6 +49,7 @@ impl<'a> WarmUpRun<'a> {
             slot: self.slots[index].slot(),
             previous: index.checked_sub(1).map(|previous| self.slots[previous].slot()),
             levels: Scale::plain(self.layout.frame.pixels.bits()).levels(Gains::NEUTRAL),
+            requests_rgb: false,
             number: None,
             on_done: &|_| {},
         }

@@ -49,7 +49,8 @@ impl Budget {
             if settings.saved_to.is_some() { Saver::queue_bytes(frame_bytes) } else { 0 };
         let results = slots * layout.result_bytes;
         // A download of the picture takes about as much again.
-        let stills = if settings.has_live_page { 2 * PictureCopy::bytes_for(layout) } else { 0 };
+        let stills =
+            if settings.live_page.is_some() { 2 * PictureCopy::bytes_for(layout) } else { 0 };
         let buffers =
             capture_pool + source_buffers + save_queue + results + stills + records::RING_BYTES;
         self.host += buffers as u64 + HEAP_PER_SOURCE;

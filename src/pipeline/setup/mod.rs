@@ -52,7 +52,7 @@ pub(super) fn prepare(sources: Vec<Settings>, hooks: Vec<Hooks>) -> Result<Runti
     let mut gatherer = Gatherer::new(plans[0].settings.culprits, &root);
 
     let mut runtime = Runtime::new();
-    runtime.has_live_page = plans[0].settings.has_live_page;
+    runtime.has_live_page = plans[0].settings.live_page.is_some();
     let mut monitors = Vec::new();
     for mut plan in plans {
         if let Some(gatherer) = &mut gatherer {
@@ -94,9 +94,9 @@ fn set_up_source(
         Slots::new(&allocator, Arc::new(layout), settings.slot_count(), settings.max_loans)?;
     let slots = Arc::new(slots);
     watched.watch_stages(slots.clone());
-    let picture_copy = match settings.has_live_page {
-        true => PictureCopy::new(&allocator, &slots.layout)?.map(|copy| Arc::new(copy.into())),
-        false => None,
+    let picture_copy = match settings.live_page {
+        Some(_) => PictureCopy::new(&allocator, &slots.layout)?.map(|copy| Arc::new(copy.into())),
+        None => None,
     };
 
     // 4. Create the engine, choose its submit mode, and warm it up.

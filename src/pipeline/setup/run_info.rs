@@ -21,7 +21,9 @@ pub(super) fn describe(
 ) -> RunInfo {
     let first_tensor = layout.tensors.first();
     let tensor = first_tensor.map_or(&settings.tensor, |tensor| &tensor.spec);
-    let planes = [(layout.routing.writes_luma, "luma"), (layout.routing.writes_rgb, "rgb")];
+    let routing = layout.routing;
+    let planes =
+        [(routing.writes_luma, "luma"), (routing.writes_rgb && !routing.is_rgb_on_request, "rgb")];
     let stored_planes = planes.into_iter().filter(|&(is_stored, _)| is_stored);
     let work = Work {
         tensor: format!("{}x{} {} {}", tensor.width, tensor.height, tensor.element, tensor.memory),

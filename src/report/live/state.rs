@@ -62,6 +62,8 @@ struct LiveIncident {
     id: u64,
     time: String,
     date: String,
+    /// The frame that is blamed.
+    frame: Option<u64>,
     is_miss: bool,
     cost: String,
     cause: String,
@@ -151,6 +153,7 @@ impl LiveIncident {
             id: recent.id,
             time: summary.time.time_of_day(),
             date: summary.time.date_and_zone(),
+            frame: summary.frame,
             is_miss: summary.frames_missed > 0,
             cost: summary.describe_cost(),
             cause: summary.blame.cause.to_string(),

@@ -128,7 +128,7 @@ export function drawChart(svg, source) {
 }
 
 /** Returns a frame's spans and kernels, each as a row with its bar. */
-export function drawTimeline(timeline) {
+export function drawTimeline(timeline, blamedFrame) {
   const percent = (us) => `${(100 * us) / (timeline.length_us || 1)}%`;
   const hasDeadline = timeline.deadline_us <= timeline.length_us;
   const rows = timeline.bars.map((bar) => {
@@ -145,7 +145,11 @@ export function drawTimeline(timeline) {
     const className = bar.kind === "blamed" ? "row bad" : "row";
     return htmlElement("div", className, name, htmlElement("span", "", took), track);
   });
-  let caption = `The timeline of frame ${timeline.frame}: ${formatTime(timeline.length_us)}.`;
+  const frames =
+    blamedFrame === timeline.frame
+      ? `of frame ${timeline.frame}`
+      : `from frame ${blamedFrame} to the results of frame ${timeline.frame}`;
+  let caption = `The timeline ${frames}: ${formatTime(timeline.length_us)}.`;
   if (hasDeadline) caption += " The mark is the deadline.";
   return htmlElement("div", "timeline", htmlElement("p", "faint", caption), ...rows);
 }

@@ -77,17 +77,18 @@ function fillList(list, rows) {
   });
 }
 
-function figuresOf({ frames, latency_us: latency, loans }) {
-  const count = (name, value) => [name, value, value > 0];
-  const fates = ["late", "skipped", "lost", "corrupt", "failed"];
-  const rows = [["on time", frames.on_time], ...fates.map((fate) => count(fate, frames[fate]))];
-  rows.push(...["p50", "p99", "max"].map((name) => [name, formatTime(latency[name])]));
-  if (loans) {
-    rows.push(count("late end to end", loans.late), count("never taken", loans.not_taken), [
-      "end to end p99",
-      formatTime(loans.end_to_end_us.p99),
-    ]);
-  }
+function fatesOf({ frames, loans }) {
+  const misses = ["late", "skipped", "lost", "corrupt", "failed"].map((fate) => [
+    fate,
+    frames[fate],
+  ]);
+  if (loans) misses.push(["late end to end", loans.late], ["never taken", loans.not_taken]);
+  return [["on time", frames.on_time], ...misses.map(([name, count]) => [name, count, count > 0])];
+}
+
+function timesOf({ latency_us: latency, loans }) {
+  const rows = ["p50", "p99", "max"].map((name) => [`latency ${name}`, formatTime(latency[name])]);
+  if (loans) rows.push(["end to end p99", formatTime(loans.end_to_end_us.p99)]);
   return rows;
 }
 
@@ -109,7 +110,7 @@ function fillIncident(details, incident) {
     paragraph(htmlElement("b", "", `${incident.remedy}.`)),
     ...incident.culprits.map((line) => paragraph(line)),
     incident.timeline
-      ? drawTimeline(incident.timeline)
+      ? drawTimeline(incident.timeline, incident.frame)
       : paragraph("These results were never taken, so they have no timeline.", "faint"),
   );
 }
@@ -153,7 +154,8 @@ class Panel {
     this.kind = kind;
 
     drawChart(this.part("chart"), source);
-    fillList(this.part("figures"), figuresOf(source));
+    fillList(this.part("fates"), fatesOf(source));
+    fillList(this.part("times"), timesOf(source));
     fillList(this.part("plan"), source.plan);
     this.showIncidents(source.incidents);
   }
@@ -190,9 +192,7 @@ class Panel {
           await this.showPicture((await get("view", { source: this.index })).body);
         }
       } catch (error) {
-        const reason = error.status
-          ? error.message
-          : "the board is too busy, or the network is slow";
+        const reason = error.status ? error.message : "the run did not answer";
         setText(this.part("caption"), `No new picture: ${reason}`);
         await sleep(STATE_INTERVAL_MS);
       }
@@ -231,7 +231,7 @@ class Panel {
     this.sharpness.push([now, stats.sharpness]);
     const best = Math.max(...this.sharpness.map(([, value]) => value));
     setText(this.part("sharpness"), stats.sharpness.toFixed(1));
-    setText(this.part("best-sharpness"), `Best of the last 20 s: ${best.toFixed(1)}`);
+    setText(this.part("best-sharpness"), `Recent best: ${best.toFixed(1)}`);
     this.root.querySelector("meter").value = best > 0 ? stats.sharpness / best : 0;
 
     drawHistogram(this.part("histogram"), stats.histogram);

@@ -122,8 +122,13 @@ mod tests {
     fn without_picture(format: FrameFormat, branches: &[Branch], specs: &[TensorSpec]) -> Layout {
         let named = |(index, &spec)| NamedTensor { name: format!("t{index}"), spec };
         let tensors = specs.iter().enumerate().map(named).collect();
-        let work =
-            Work { branches: branches.into(), tensors, corner_threshold: 20, keeps_picture: false };
+        let work = Work {
+            branches: branches.into(),
+            tensors,
+            corner_threshold: 20,
+            keeps_picture: false,
+            shows_picture: false,
+        };
         Layout::for_work(format, &work).unwrap()
     }
 

@@ -149,6 +149,7 @@ impl<E: Engine> Harness<E> {
             slot: &self.slots[self.jobs % SLOTS],
             previous,
             levels,
+            requests_rgb: self.layout.routing.is_rgb_on_request && self.jobs % 3 != 1,
             number: None,
             on_done: &|_| {},
         };
@@ -186,7 +187,7 @@ impl<E: Engine> Harness<E> {
                 luma = slot.read_picture(0, geometry.plane_bytes())?.into();
             }
             let mut rgb = Vec::new();
-            if routing.writes_rgb {
+            if slot.has_rgb(&self.layout) {
                 rgb = slot.read_picture(geometry.rgb_offset as usize, geometry.rgb_bytes())?.into();
             }
             let mut branches = Vec::new();

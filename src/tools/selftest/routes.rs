@@ -27,17 +27,28 @@ pub(crate) fn routes(sizes: &[(u32, u32)]) -> impl Iterator<Item = Result<Routes
     let formats =
         PixelFormat::ALL.iter().copied().filter(|pixels| !pixels.is_raw()).chain(RAW_FORMATS);
     sizes.iter().enumerate().flat_map(move |(size_index, &size)| {
-        formats.clone().enumerate().map(move |(format_index, pixels)| {
-            let mut random = Rng::with_seed((1000 * size_index + format_index) as u64);
-            // Each format has a tensor that can read its samples at every other size.
-            let is_direct = (size_index + format_index) % 2 == 0;
-            case(cases::format(pixels, size, random.usize(..120))?, is_direct, &mut random)
+        formats.clone().enumerate().flat_map(move |(format_index, pixels)| {
+            let index = size_index + format_index;
+            let case_for = move |shows_picture| {
+                let mut random = Rng::with_seed((1000 * size_index + format_index) as u64);
+                // Each format has a tensor that can read its samples at every other size.
+                let is_direct = index % 2 == 0;
+                let format = cases::format(pixels, size, random.usize(..120))?;
+                case(format, is_direct, shows_picture, &mut random)
+            };
+            // Every third case is repeated with the RGB on request, as for the live page.
+            [false].into_iter().chain((index % 3 == 0).then_some(true)).map(case_for)
         })
     })
 }
 
 /// With `is_direct`, the case has nothing that rules out reading the frame's own samples.
-fn case(mut format: FrameFormat, is_direct: bool, random: &mut Rng) -> Result<Routes> {
+fn case(
+    mut format: FrameFormat,
+    is_direct: bool,
+    shows_picture: bool,
+    random: &mut Rng,
+) -> Result<Routes> {
     let rotations: &[u32] = if is_direct { &[0, 180] } else { &View::ROTATIONS };
     let view = View {
         rotation: one_of(rotations, random),
@@ -64,8 +75,13 @@ fn case(mut format: FrameFormat, is_direct: bool, random: &mut Rng) -> Result<Ro
     if tensors.is_empty() {
         branches = Branch::ALL;
     }
-    let work =
-        Work { branches: branches.into(), tensors, corner_threshold: 20, keeps_picture: false };
+    let work = Work {
+        branches: branches.into(),
+        tensors,
+        corner_threshold: 20,
+        keeps_picture: false,
+        shows_picture,
+    };
     let mut omitted = Layout::for_work(format.clone(), &work)?;
     // An early tensor can split `unpack` into two passes.
     omitted.regions[0].is_early = random.u32(..4) > 0;
@@ -151,10 +167,11 @@ mod tests {
             if ["Capture", "KeptRows"].contains(&input.as_str()) {
                 read_directly.insert(layout.frame.pixels);
             }
-            routings.insert((input, layout.routing.writes_luma));
+            routings.insert((input, layout.routing.writes_luma, layout.routing.is_rgb_on_request));
         }
-        // Four inputs with and without luma, except that luma rules out `Capture`.
-        assert_eq!(routings.len(), 7, "{routings:?}");
+        // Four inputs with and without luma, except that luma rules out `Capture`. Two of those
+        // with luma can have their RGB on request.
+        assert_eq!(routings.len(), 9, "{routings:?}");
         let plain_formats = PixelFormat::ALL.iter().filter(|pixels| !pixels.is_raw());
         assert_eq!(read_directly, plain_formats.copied().collect());
     }

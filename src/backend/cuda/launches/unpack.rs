@@ -17,7 +17,11 @@ use crate::backend::cuda::params::{self, BLOCK, RUN, RowGroup, WARPS};
 use crate::base::error::Result;
 use crate::base::span::UNPACK;
 use crate::image::{Colour, FrameFormat, Packing};
-use crate::plan::{Branch, DirectRead, Gather, Intermediate, Layout, TensorInput, Totals};
+use crate::memory::RGB_REQUEST;
+use crate::plan::{Branch, DirectRead, Gather, Intermediate, Layout, Routing, TensorInput, Totals};
+
+/// No ticket is zero, so each has one of these bits.
+const EVERY_TICKET: u32 = u32::MAX;
 
 // The most blocks that a pass gets for each multiprocessor.
 
@@ -121,7 +125,11 @@ fn only_pass(scratch: &Scratch, layout: &Layout, part: &FrameFormat) -> params::
         targets: params::Targets {
             intermediate: 0,
             writes_luma: layout.routing.writes_luma.into(),
-            writes_rgb: layout.routing.writes_rgb.into(),
+            rgb_tickets: match layout.routing {
+                Routing { is_rgb_on_request: true, .. } => RGB_REQUEST,
+                Routing { writes_rgb: true, .. } => EVERY_TICKET,
+                Routing { writes_rgb: false, .. } => 0,
+            },
         },
         planes,
         part: params::Part {
@@ -162,7 +170,11 @@ fn through_intermediate(
     let needs_picture = layout.routing.writes_picture();
     let first = params::Unpack {
         geometry: intermediate.geometry,
-        targets: params::Targets { intermediate: first_word, writes_luma: 0, writes_rgb: 1 },
+        targets: params::Targets {
+            intermediate: first_word,
+            writes_luma: 0,
+            rgb_tickets: EVERY_TICKET,
+        },
         channel_sums: 0,
         is_last_pass: (!needs_picture).into(),
         ..whole_stage
