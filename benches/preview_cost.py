@@ -37,12 +37,14 @@ OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 class Totals:
     def __init__(self) -> None:
         self.latencies_us: List[float] = []
+        self.p99_of_each_run: List[float] = []
         self.missed = 0
         self.pictures = 0
         self.cpu_seconds = 0.0
 
-    def percentile(self, share: float) -> float:
-        return sorted(self.latencies_us)[int(share * len(self.latencies_us))]
+
+def percentile(values: List[float], share: float) -> float:
+    return sorted(values)[int(share * len(values))]
 
 
 def poll(url: str, interval: float, is_over: threading.Event, answers: List[str]) -> None:
@@ -95,7 +97,9 @@ def measure(command: List[str], folder: Path, name: str, totals: Totals) -> None
     totals.cpu_seconds += usage.ru_utime + usage.ru_stime
     export = [command[0], "report", str(recording), "--csv=-"]
     rows = subprocess.check_output(export, stderr=subprocess.DEVNULL).decode().splitlines()
-    totals.latencies_us += [float(row["latency_us"] or "inf") for row in csv.DictReader(rows)]
+    latencies_us = [float(row["latency_us"] or "inf") for row in csv.DictReader(rows)]
+    totals.latencies_us += latencies_us
+    totals.p99_of_each_run.append(percentile(latencies_us, 0.99))
 
 
 def print_table(totals: Dict[str, Totals], seconds: int) -> None:
@@ -103,9 +107,13 @@ def print_table(totals: Dict[str, Totals], seconds: int) -> None:
     for name, own in totals.items():
         print(f"{name:16}{len(own.latencies_us):8}{own.missed:8}", end="")
         for share in (0.5, 0.99):
-            ratio = own.percentile(share) / totals[BASELINE].percentile(share)
-            print(f"{own.percentile(share):8.1f}{ratio:7.3f}", end="")
+            time_us = percentile(own.latencies_us, share)
+            ratio = time_us / percentile(totals[BASELINE].latencies_us, share)
+            print(f"{time_us:8.1f}{ratio:7.3f}", end="")
         print(f"{own.cpu_seconds / seconds:7.0%}{own.pictures / seconds / 2:12.1f}")
+    print("The p99 of each run:")
+    for name, own in totals.items():
+        print(f"{name:16}", *(f"{time_us:5.0f}" for time_us in own.p99_of_each_run))
 
 
 def main() -> None:

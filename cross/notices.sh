@@ -6,6 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 echo "steadyframe is under LICENSE-MIT or LICENSE-APACHE, as you choose. It is built from these."
+echo "This software is based in part on the work of the Independent JPEG Group."
 cargo tree --locked --workspace --target "$1" --edges normal,no-proc-macro \
     --prefix none --format '{p} {l}' | grep -v -e '^steadyframe[ -]' -e '(\*)$' -e '^$' | sort -u |
     while read -r name version licence; do

@@ -128,6 +128,7 @@ class Panel {
     // A monitor has no entry at all, and no picture to miss.
     this.part("no-picture").hidden = hasPicture !== false;
     this.part("camera").hidden = !hasPicture;
+    this.root.classList.toggle("with-picture", Boolean(hasPicture));
     this.part("download").addEventListener("click", () =>
       download("picture.png", { source: index }),
     );
