@@ -49,7 +49,7 @@ impl Destination {
         let min_bytes = MIN_BUDGET_PER_SOURCE * sources as u64;
         let fault = if !self.is_folder() {
             "--record-budget and --record-days are for a folder of recordings: give --record a \
-             folder, as in recordings/"
+             folder, as in recordings/, or remove them from the flags and the config file"
         } else if budget.bytes.is_some_and(|bytes| bytes < min_bytes) {
             &format!("give a --record-budget of {}MB or more", min_bytes / 1_000_000)
         } else if budget.age.is_some_and(|age| age < MIN_BUDGET_AGE) {

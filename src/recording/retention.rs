@@ -21,6 +21,9 @@ use crate::sys::io::{DiskSpace, disk_space};
 
 /// A twentieth of the disk is left free, but no more than this.
 const MAX_RESERVE_BYTES: u64 = 1_000_000_000;
+/// A run that starts within the reserve may write this much before it deletes anything, as long as
+/// half of the reserve is free. Otherwise each start of a crash loop would cost an hour of history.
+const STARTING_CREDIT_BYTES: u64 = 1_000_000;
 /// A file takes a whole number of the file system's blocks, which usually have this size.
 const DISK_BLOCK_BYTES: u64 = 4096;
 /// The folder is listed this often, to find expired files and those of other runs.
@@ -76,6 +79,9 @@ impl Retention {
     pub(super) fn create(&mut self, bytes: u64) -> io::Result<OutputFile> {
         const MAX_NAMES_TRIED: u64 = 100;
         fs::create_dir_all(&self.folder)?;
+        if self.scanned.is_none() {
+            self.credit = self.starting_credit();
+        }
         let now = ClockReading::now();
         self.scan(None, now);
         let next = self.files.back().map_or(1, |newest| newest.sequence + 1);
@@ -113,6 +119,12 @@ impl Retention {
         self.keep_reserve(needed - on_disk(length))
     }
 
+    fn starting_credit(&self) -> u64 {
+        let Some(DiskSpace { free, total }) = (self.disk_space)(&self.folder) else { return 0 };
+        let reserve = reserve_of(total);
+        if free < reserve { free.saturating_sub(reserve / 2).min(STARTING_CREDIT_BYTES) } else { 0 }
+    }
+
     /// Once the disk is down to its reserve, the folder may grow only by as much as it deletes. It
     /// does not shrink to restore the reserve, since whatever fills the disk would take that too.
     fn keep_reserve(&mut self, growth: u64) -> io::Result<()> {
@@ -120,7 +132,7 @@ impl Retention {
             let Some(DiskSpace { free, total }) = (self.disk_space)(&self.folder) else {
                 return Ok(());
             };
-            if free >= growth + (total / 20).min(MAX_RESERVE_BYTES) {
+            if free >= growth + reserve_of(total) {
                 self.credit = self.credit.saturating_sub(growth);
                 return Ok(());
             }
@@ -164,6 +176,10 @@ impl Retention {
         }
         self.bytes_of_files = self.files.iter().map(|file| file.bytes).sum();
     }
+}
+
+fn reserve_of(disk_bytes: u64) -> u64 {
+    (disk_bytes / 20).min(MAX_RESERVE_BYTES)
 }
 
 fn on_disk(bytes: u64) -> u64 {

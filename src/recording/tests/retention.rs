@@ -172,3 +172,20 @@ fn a_disk_that_fills_up_keeps_its_reserve_and_costs_no_more_history_than_is_writ
     assert_eq!(write_part(&mut store, || {}), 0);
     assert_eq!(sequences_in(folder.path()), Vec::from_iter(9..=14));
 }
+
+#[test]
+fn a_crash_loop_within_the_reserve_costs_no_more_history_than_it_writes() {
+    let folder = tempfile::tempdir().unwrap();
+    for sequence in 1..=19 {
+        write_recording(&folder.path().join(own_name(sequence)), 100 * KIB, SystemTime::now());
+    }
+    fs::write(folder.path().join("log"), [0; 4096]).unwrap();
+    for _start in 0..10 {
+        let budget = Budget { bytes: Some(u64::MAX), age: None };
+        let mut store = Store::of_parts(folder.path(), budget, None);
+        store.retention.as_mut().unwrap().disk_space = small_disk;
+        store.write(Block { is_header: true, ..Block::new(preamble()) }, || {}).unwrap();
+        store.write(Block::new(vec![1; 1000]), || {}).unwrap();
+    }
+    assert_eq!(sequences_in(folder.path()), Vec::from_iter(1..=29));
+}
