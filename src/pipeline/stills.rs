@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::consumer::Frame;
 use super::realtime::SourceResources;
 use crate::base::error::{Error, Result};
+use crate::base::latch::{Latch, LatchGuard};
 use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::memory::{Loan, PictureCopy, Pixels, Slots};
 use crate::monitor::SourceState;
@@ -22,6 +23,8 @@ use crate::timing::RunInfo;
 
 /// How soon the thread notices that its source has ended.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// On a board with no idle time, the encoder does not run at all, and must not hold up the run's end.
+const LONGEST_WAIT_FOR_ENCODER: Duration = Duration::from_secs(1);
 /// The copy is made just after a frame's results, when the bus is idle for longest. If no frame comes
 /// within this time, the last one is copied.
 const LONGEST_WAIT_FOR_FRAME: Nanos = 50 * MILLISECOND;
@@ -30,8 +33,11 @@ const LONGEST_WAIT_FOR_RGB: Nanos = 250 * MILLISECOND;
 
 /// One frame's picture, and the results that are drawn on it or beside it.
 pub(crate) struct Still {
-    pub(crate) results: StillResults,
+    results: StillResults,
     picture: Arc<Mutex<PictureCopy>>,
+    /// The copying thread waits for this, so that the encoder never frees the picture's memory. It
+    /// would hold the driver's locks at the lowest priority. This field must be dropped last.
+    _in_use: LatchGuard,
 }
 
 /// Positions are in the pixels of the whole picture.
@@ -57,8 +63,9 @@ struct StillStats {
 impl Still {
     /// See [`PictureCopy::shrunk`]. Call this before asking for the source's next still, which
     /// replaces the picture.
-    pub(crate) fn pixels(&self, max_side: u32) -> Pixels {
-        self.picture.lock().unwrap_or_else(PoisonError::into_inner).shrunk(max_side)
+    pub(crate) fn into_parts(self, max_side: u32) -> (StillResults, Pixels) {
+        let pixels = self.picture.lock().unwrap_or_else(PoisonError::into_inner).shrunk(max_side);
+        (self.results, pixels)
     }
 }
 
@@ -102,23 +109,30 @@ impl StillCopier {
     fn run(self, requests: &Receiver<Sender<Result<Still>>>) {
         signals::block_all();
         sched::run_in_background();
+        let (stills_dropped, in_use) = Latch::closed();
         while self.state.ending().is_none() {
             match requests.recv_timeout(POLL_INTERVAL) {
-                Ok(reply) => _ = reply.send(self.copy()),
+                Ok(reply) => _ = reply.send(self.copy(in_use.clone())),
                 Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
+                Err(RecvTimeoutError::Disconnected) => break,
             }
         }
+        drop(in_use);
+        stills_dropped.wait_timeout(LONGEST_WAIT_FOR_ENCODER);
     }
 
-    fn copy(&self) -> Result<Still> {
+    fn copy(&self, in_use: LatchGuard) -> Result<Still> {
         self.slots.is_rgb_wanted.store(true, Relaxed);
         let loan = self.next_frame();
         self.slots.is_rgb_wanted.store(false, Relaxed);
         let loan = loan.ok_or_else(|| Error::input("no frame has come yet"))?;
         self.picture.lock().unwrap_or_else(PoisonError::into_inner).fill(&loan)?;
         let frame = Frame::untimed(loan, 0, &self.info, &self.state);
-        Ok(Still { results: StillResults::of(&frame), picture: self.picture.clone() })
+        Ok(Still {
+            results: StillResults::of(&frame),
+            picture: self.picture.clone(),
+            _in_use: in_use,
+        })
     }
 
     fn next_frame(&self) -> Option<Loan> {

@@ -71,14 +71,18 @@ impl Encoder {
 
 fn encode(stills: &Stills, format: Format) -> Result<Encoded> {
     let still = stills.take()?;
+    let max_side = match format {
+        Format::Shrunk => MAX_SIDE_ON_PAGE,
+        Format::Whole => u32::MAX,
+    };
+    let (results, pixels) = still.into_parts(max_side);
     let file = match format {
-        Format::Shrunk => encode_jpeg(&still.pixels(MAX_SIDE_ON_PAGE))?,
+        Format::Shrunk => encode_jpeg(&pixels)?,
         Format::Whole => {
-            let Pixels { width, height, is_rgb, bytes } = still.pixels(u32::MAX);
-            png_file::encode(&bytes, (width, height), is_rgb)?
+            png_file::encode(&pixels.bytes, (pixels.width, pixels.height), pixels.is_rgb)?
         }
     };
-    Ok(Encoded { results: still.results, file })
+    Ok(Encoded { results, file })
 }
 
 fn encode_jpeg(pixels: &Pixels) -> Result<Vec<u8>> {
