@@ -43,14 +43,19 @@ impl FromStr for When {
             );
         }
         let text = text.trim().to_lowercase();
-        let kind = text.parse().ok().map(Kind::Exact);
+        let kind = exact(&text).map(Kind::Exact);
         let kind = kind.or_else(|| time_of_day(&text).map(Kind::TimeOfDay));
         kind.or_else(|| local(&text)).or_else(|| ago(&text)).map(Self).ok_or(REMEDY.into())
     }
 }
 
+/// Logs often set the zone apart, as in `2027-01-31 03:10 UTC` or `2027-01-31 03:10 +0100`.
+fn exact(text: &str) -> Option<Timestamp> {
+    text.replace(" utc", "z").replace(" +", "+").replace(" -", "-").parse().ok()
+}
+
 fn time_of_day(text: &str) -> Option<Time> {
-    let formats = ["%H:%M", "%H:%M:%S", "%H:%M:%S%.f", "%I:%M %p", "%I:%M%p"];
+    let formats = ["%H:%M", "%H:%M:%S", "%H:%M:%S%.f", "%I:%M %p", "%I:%M%p", "%I %p", "%I%p"];
     formats.iter().find_map(|format| Time::strptime(format, text).ok())
 }
 
@@ -89,7 +94,8 @@ struct Calendar<'a> {
 }
 
 impl Calendar<'_> {
-    /// A time of day is the first one from `after` on, or else the latest that is not in the future.
+    /// A time of day is the first one from `after` on. Without that, it is the latest one that is past,
+    /// or for `--until` the nearest.
     fn resolve(
         &self,
         when: When,
@@ -112,7 +118,9 @@ impl Calendar<'_> {
             Kind::TimeOfDay(time) => {
                 let on = |date: Date| self.moment(date.to_datetime(time), end);
                 let Some(after) = after else {
-                    return if on(today)? <= self.now { on(today) } else { on(today.yesterday()?) };
+                    let ahead = SignedDuration::from_hours(if end == End::Since { 0 } else { 12 });
+                    let latest = self.now.checked_add(ahead)?;
+                    return if on(today)? <= latest { on(today) } else { on(today.yesterday()?) };
                 };
                 let date = self.zone.to_datetime(after).date();
                 if on(date)? >= after { on(date) } else { on(date.tomorrow()?) }
@@ -180,7 +188,15 @@ mod tests {
         {
             assert_eq!(resolved(text, "").unwrap(), ["31 07:00:00", ""], "{text}");
         }
-        for text in ["2027-10-31 08:00", "2027-10-31T08:00:00", "2027-10-31T07:00Z", "today 8:00"] {
+        for text in [
+            "8am",
+            "2027-10-31 07:00:00 UTC",
+            "2027-10-31 09:00:00 +0200",
+            "2027-10-31 08:00",
+            "2027-10-31T08:00:00",
+            "2027-10-31T07:00Z",
+            "today 8:00",
+        ] {
             assert_eq!(resolved("", text).unwrap(), ["", "31 07:00:00"], "{text}");
         }
         let cases = [
@@ -191,6 +207,8 @@ mod tests {
             ("2027-10-20 03:10", "03:20", ["20 01:10:00", "20 01:20:00"]),
             ("2d", "03:20", ["29 08:00:00", "31 02:20:00"]),
             ("yesterday", "yesterday", ["29 22:00:00", "30 21:59:59"]),
+            ("1h", "09:05", ["31 07:00:00", "31 08:05:00"]),
+            ("2d", "23:00", ["29 08:00:00", "30 21:00:00"]),
             ("1w", "now", ["24 08:00:00", "31 08:00:00"]),
         ];
         for (since, until, expected) in cases {
