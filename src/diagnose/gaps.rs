@@ -16,11 +16,13 @@ pub(crate) struct Gaps {
 impl Gaps {
     /// Counts the finding's gap, if it has one.
     pub(super) fn add(&mut self, finding: &Finding) {
-        if !matches!(finding.blame.evidence, Some(Evidence::Silent { .. })) {
-            return;
+        if matches!(finding.blame.evidence, Some(Evidence::Silent { .. })) {
+            self.count(Interval::of(&finding.blame.span));
         }
-        let gap = Interval::of(&finding.blame.span);
-        self.count += 1;
+    }
+
+    pub(crate) fn count(&mut self, gap: Interval) {
+        self.count = self.count.saturating_add(1);
         self.total = self.total.saturating_add(gap.length());
         if gap.length() > self.longest.length() {
             self.longest = gap;

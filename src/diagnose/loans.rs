@@ -101,7 +101,7 @@ impl Loans {
     /// Returns totals of no loans, which diagnose the next loan as these would.
     pub(crate) fn emptied(&self) -> Self {
         let earlier = EarlierLoans {
-            untaken: self.earlier.untaken.saturating_add(self.untaken.unwrap_or(0)),
+            untaken: self.consumer_untaken_in_run(),
             usual_end_to_end: self.usual_end_to_end(),
             usual_spans: (0..self.spans.len()).map(|index| self.usual_span(index)).collect(),
         };
@@ -118,6 +118,27 @@ impl Loans {
     /// Leaves the consumer's first `total` untaken results out of these totals.
     pub(crate) fn disregard_untaken(&mut self, total: u64) {
         self.earlier.untaken = total;
+    }
+
+    pub(crate) fn has_previous_loan(&self) -> bool {
+        self.last.is_some() || !self.readers.last.is_empty()
+    }
+
+    /// Returns the earliest moment that can be blamed for the consumer's next finding.
+    pub(crate) fn consumer_reaches_back_to(&self) -> Option<Nanos> {
+        self.last.map(|last| last.longest_span.start)
+    }
+
+    /// Returns whether results were left untaken just before `loan`, which has not been observed.
+    pub(crate) fn follows_untaken(&self, loan: &LoanRecord) -> bool {
+        match loan.reader {
+            Some(reader) => reader.untaken_before > 0,
+            None => loan.untaken.is_some_and(|total| total > self.consumer_untaken_in_run()),
+        }
+    }
+
+    fn consumer_untaken_in_run(&self) -> u64 {
+        self.earlier.untaken.saturating_add(self.untaken.unwrap_or(0))
     }
 
     fn usual_end_to_end(&self) -> Option<Nanos> {

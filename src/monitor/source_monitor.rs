@@ -70,6 +70,12 @@ pub(crate) struct SourceMonitor {
     last_done_at: Option<Nanos>,
     /// The counts up to that frame.
     analyzed_counters: FrameCounters,
+    /// When the last such frame with results was done.
+    last_results_at: Option<Nanos>,
+    /// When the first results were done since the consumer last ended a loan.
+    unfinished_since: Option<Nanos>,
+    /// The results that the consumer and the readers have not taken so far.
+    untaken: u64,
     /// `None` unless the run has a live page.
     recent: Option<Recent>,
     closed: Option<ClosedSource>,
@@ -104,6 +110,9 @@ impl SourceMonitor {
             stuck_call_recorded_at: 0,
             last_done_at: None,
             analyzed_counters: FrameCounters::default(),
+            last_results_at: None,
+            unfinished_since: None,
+            untaken: 0,
             recent: None,
             closed: None,
         }
@@ -196,6 +205,10 @@ impl SourceMonitor {
                 self.metrics.count_unexamined(info, counters);
                 self.last_done_at = Some(record.done_at);
                 self.analyzed_counters = *counters;
+                if record.has_results() {
+                    self.last_results_at = Some(record.done_at);
+                    self.unfinished_since.get_or_insert(record.done_at);
+                }
                 if let Some(recent) = &mut self.recent {
                     recent.add_frame(record, &analyzer.analyses.each[self.index]);
                 }
@@ -229,6 +242,7 @@ impl SourceMonitor {
             }
             let findings = analyzer.analyze_loan(self.index, &loan);
             self.metrics.observe_loan(info, &loan);
+            self.unfinished_since.take_if(|_| loan.reader.is_none());
             if let Some(recent) = &mut self.recent {
                 recent.add_loan(&loan, &analyzer.analyses.each[self.index]);
             }
@@ -251,6 +265,7 @@ impl SourceMonitor {
             untaken += self.source.untaken_results();
         }
         self.metrics.follow_untaken(info, untaken);
+        self.untaken = untaken;
     }
 
     /// Writes a crash, or else a call that seems stuck, to the recording if there is one.
@@ -409,7 +424,15 @@ impl SourceMonitor {
             self.closed.as_ref().map_or(self.analyzed_counters, |closed| closed.counters);
         let analysis = &analyzer.analyses.each[self.index];
         let recent = self.recent.get_or_insert_default();
-        LiveSource::new(analysis, recent, counters.fates(), status, &analyzer.clock, time::now())
+        LiveSource::new(
+            analysis,
+            recent,
+            counters.fates(),
+            self.untaken,
+            status,
+            &analyzer.clock,
+            time::now(),
+        )
     }
 
     fn status(&mut self, started_at: Nanos) -> SourceStatus {
@@ -417,10 +440,16 @@ impl SourceMonitor {
             return source_status::of_ended(closed.end.error.as_deref());
         }
         let now = time::now();
-        let last_frame_at = if self.records.is_empty() { self.last_done_at } else { Some(now) };
+        // The records that are waiting may be of any frames.
+        let since = |at: Option<Nanos>| {
+            if self.records.is_empty() { now.saturating_sub(at.unwrap_or(started_at)) } else { 0 }
+        };
+        let unfinished_since = self.unfinished_since.filter(|_| self.info.measures_every_loan());
         let call = self.state.watched.current_call.read();
         let signs = Signs {
-            silence: now.saturating_sub(last_frame_at.unwrap_or(started_at)),
+            silence: since(self.last_done_at),
+            without_results: since(self.last_results_at),
+            untaken_for: unfinished_since.map(|at| now.saturating_sub(at)),
             is_in_gap: self.source.observe().0.gap.is_some(),
             call: call.map(|call| (call, now.saturating_sub(call.since))),
         };
@@ -434,7 +463,9 @@ impl SourceMonitor {
         let (observed, warnings) = source_warnings::observe(self.source.as_mut(), &self.info);
         let mut warnings: Vec<_> = warnings.into_iter().map(|(_, message)| message).collect();
         let status = self.status(started_at);
-        if status.kind == StatusKind::Trouble {
+        let is_out = status.kind == StatusKind::Trouble;
+        let open_gap = observed.gap.filter(|_| is_out);
+        if is_out && open_gap.is_none() {
             warnings
                 .push(format!("{} The frames that this costs are not counted yet", status.text));
         }
@@ -445,6 +476,10 @@ impl SourceMonitor {
             readers: self.source.readers(),
             ..End::at(ClockReading::now())
         };
-        FinalState { is_running: true, ..FinalState::new(self.analyzed_counters, started_at, end) }
+        FinalState {
+            open_gap,
+            is_running: true,
+            ..FinalState::new(self.analyzed_counters, started_at, end)
+        }
     }
 }

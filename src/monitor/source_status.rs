@@ -13,6 +13,10 @@ const PERIODS_MISSED: u64 = 2;
 pub(super) struct Signs {
     /// The time since the last frame was done, or since the start.
     pub(super) silence: Nanos,
+    /// The time since the last frame that has results was done, or since the start.
+    pub(super) without_results: Nanos,
+    /// For how long the consumer has had results and ended no loan, if every loan is measured.
+    pub(super) untaken_for: Option<Nanos>,
     /// Whether the source itself says that its frames are overdue.
     pub(super) is_in_gap: bool,
     /// The call that the frame thread is in, and for how long it has been.
@@ -28,8 +32,9 @@ pub(super) fn of_ended(error: Option<&str>) -> SourceStatus {
 
 pub(super) fn of_running(info: &RunInfo, signs: &Signs) -> SourceStatus {
     let period = info.period().unwrap_or(0);
-    if signs.silence < LONGEST_SILENCE.max(period.saturating_mul(PERIODS_MISSED)) {
-        return SourceStatus { kind: StatusKind::Live, text: "Frames are coming.".into() };
+    let limit = LONGEST_SILENCE.max(period.saturating_mul(PERIODS_MISSED));
+    if signs.silence < limit {
+        return while_frames_come(info, signs, limit);
     }
     let silence = Elapsed(micros(signs.silence));
     let is_camera = info.source.kind() == SourceKind::Camera || info.source.is_live_stream();
@@ -55,6 +60,21 @@ pub(super) fn of_running(info: &RunInfo, signs: &Signs) -> SourceStatus {
     SourceStatus { kind, text }
 }
 
+fn while_frames_come(info: &RunInfo, signs: &Signs, limit: Nanos) -> SourceStatus {
+    let (kind, text) = if signs.without_results >= limit {
+        let time = Elapsed(micros(signs.without_results));
+        (StatusKind::Trouble, format!("Frames are coming, but none has been processed for {time}."))
+    } else if let Some(untaken_for) =
+        signs.untaken_for.filter(|&time| time >= limit.max(info.loan_deadline()))
+    {
+        let time = Elapsed(micros(untaken_for));
+        (StatusKind::Untaken, format!("The program has not finished with a frame for {time}."))
+    } else {
+        (StatusKind::Live, "Frames are coming.".into())
+    };
+    SourceStatus { kind, text }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -65,7 +85,13 @@ mod tests {
     fn only_a_source_that_is_overdue_by_its_own_account_is_called_out() {
         let mut info = invented::info();
         info.source.kind = Some(SourceKind::Camera);
-        let out = Signs { silence: 3 * SECOND, is_in_gap: true, call: None };
+        let out = Signs {
+            silence: 3 * SECOND,
+            without_results: 0,
+            untaken_for: None,
+            is_in_gap: true,
+            call: None,
+        };
         let text = |info: &RunInfo, signs| of_running(info, &signs).text;
         assert_eq!(
             text(&info, Signs { ..out }),
@@ -76,6 +102,15 @@ mod tests {
             text(&info, Signs { is_in_gap: false, ..out }),
             "There has been no frame for 3.00 s."
         );
+
+        let coming = Signs { silence: 0, is_in_gap: false, ..out };
+        let unprocessed = Signs { without_results: 2 * SECOND, ..coming };
+        assert_eq!(
+            text(&info, unprocessed),
+            "Frames are coming, but none has been processed for 2.00 s."
+        );
+        let untaken = Signs { untaken_for: Some(2 * SECOND), ..coming };
+        assert_eq!(of_running(&info, &untaken).kind, StatusKind::Untaken);
 
         let call = CallInProgress { key: Activity::WAITING.into(), since: 0 };
         let stuck = Signs { call: Some((call, 3 * SECOND)), ..out };

@@ -59,6 +59,8 @@ pub(crate) struct Part {
     pub(crate) began_at: Nanos,
     /// No delay that this file explains began before this moment.
     pub(crate) reaches_back_to: Nanos,
+    /// When each source's last frame before this file was complete, or else when the run started.
+    pub(crate) last_frames: Vec<Nanos>,
     /// Each source's counts until then.
     pub(crate) totals: Vec<FrameCounters>,
     /// The state in which each source's loans begin.
@@ -69,6 +71,8 @@ pub(crate) struct Part {
 /// file so far.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Digest {
+    /// When the file began, which tells its digest from that of a file that was appended to it.
+    pub(crate) began_at: Nanos,
     pub(crate) clock: WallClock,
     /// For each source, the counts of the frames that have records in this file.
     pub(crate) recorded: Vec<FrameCounters>,

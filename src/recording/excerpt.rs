@@ -7,11 +7,15 @@ use super::entry::{End, Entry};
 use super::replay::Replay;
 use crate::base::local_time::LocalTime;
 use crate::base::time::Nanos;
-use crate::timing::FrameCounters;
+use crate::diagnose::Analysis;
+use crate::timing::{FrameCounters, Interval, LoanRecord, Record};
 
 /// Loans end, and records are written, a little after their frames. So reading goes on for this many
 /// milliseconds past the period.
 const LEAD_OUT_MS: i64 = 10_000;
+/// The frames that a stall cost can be in the records that follow its own. So an incident that is
+/// under way at the end of the period is followed for up to this many records.
+const MAX_RECORDS_PAST_PERIOD: u32 = 16;
 
 /// A period of time, with both of its ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,6 +53,9 @@ struct SourceProgress {
     held_totals: Option<FrameCounters>,
     /// Whether entries of the file were passed over, and no loan has been read since.
     lacks_untaken_count: bool,
+    records_past_period: u32,
+    /// Whether a loan has been read that began after the period.
+    has_later_loan: bool,
 }
 
 /// Decides which of a file's entries a [`Replay`] gets.
@@ -70,14 +77,24 @@ impl Excerpt {
     }
 
     /// Returns whether the rest of the file has nothing to add.
-    pub(crate) fn is_complete(&self) -> bool {
+    pub(crate) fn is_complete(&self, replay: &Replay) -> bool {
+        let is_read = |(source, analysis): (&SourceProgress, &Analysis)| {
+            // A loan is recorded when it ends, which for a consumer that hangs is much later.
+            let has_loans = analysis.info.measures_every_loan()
+                || analysis.aggregates.loans.has_previous_loan();
+            source.place == Place::After && (source.has_later_loan || !has_loans)
+        };
         self.now.0.saturating_sub(LEAD_OUT_MS) > self.period.until.0
-            && self.sources.iter().all(|source| source.place == Place::After)
+            && self.sources.iter().zip(&replay.analyses.each).all(is_read)
     }
 
     /// Returns whether the source's latest record lies in the period.
     pub(crate) fn is_within(&self, source: usize) -> bool {
         self.sources[source].place == Place::Within
+    }
+
+    pub(crate) fn overlaps(&self, replay: &Replay, time: Interval) -> bool {
+        self.place_of(replay, time.start, time.end) == Place::Within
     }
 
     /// Returns whether `replay` is to get this entry, and prepares it for that.
@@ -92,11 +109,7 @@ impl Excerpt {
                 self.sources[index].held_totals = Some(*totals);
                 false
             }
-            Entry::Record(record) => {
-                let first_span = record.spans.as_slice().first();
-                let start = first_span.map_or(record.complete_at, |span| span.start);
-                self.advance(replay, index, self.place_of(replay, start, record.done_at))
-            }
+            Entry::Record(record) => self.admits_record(replay, index, record),
             Entry::Stall(stall) => {
                 let start = stall.call.start;
                 // A watched program's stalls come in no strict order, and do not end the excerpt.
@@ -107,19 +120,48 @@ impl Excerpt {
                     place => place == Place::Within,
                 }
             }
-            Entry::Loan(loan) => {
-                self.learn_untaken_count(replay, index, loan.untaken);
-                let is_admitted =
-                    self.place_of(replay, loan.complete_at, Nanos::MAX) != Place::After;
-                if !is_admitted {
-                    replay.analyses.each[index].forget_contention();
-                }
-                is_admitted
-            }
+            Entry::Loan(loan) => self.admits_loan(replay, index, loan),
             Entry::End(end) => self.admits_end(replay, index, end),
             // These sum up the whole file.
             Entry::Aggregates(_) | Entry::Digest(_) => false,
             _ => true,
+        }
+    }
+
+    fn admits_record(&mut self, replay: &mut Replay, index: usize, record: &Record) -> bool {
+        let first_span = record.spans.as_slice().first();
+        let start = first_span.map_or(record.complete_at, |span| span.start);
+        let mut place = self.place_of(replay, start, record.done_at);
+        let source = &mut self.sources[index];
+        if (source.place, place) == (Place::Within, Place::After)
+            && record.missed() > 0
+            && replay.analyses.each[index].aggregates.incidents.under_way().is_some()
+            && source.records_past_period < MAX_RECORDS_PAST_PERIOD
+        {
+            source.records_past_period += 1;
+            place = Place::Within;
+        }
+        self.advance(replay, index, place)
+    }
+
+    fn admits_loan(&mut self, replay: &mut Replay, index: usize, loan: &LoanRecord) -> bool {
+        self.learn_untaken_count(replay, index, loan.untaken);
+        let ended_at = loan.complete_at.saturating_add(loan.end_to_end());
+        match self.place_of(replay, loan.complete_at, ended_at) {
+            Place::Within if self.sources[index].place == Place::Before => {
+                self.advance(replay, index, Place::Within)
+            }
+            Place::Before | Place::Within => true,
+            Place::After => {
+                // The results that the period's last loan left untaken are counted by the next one.
+                let is_next = !std::mem::replace(&mut self.sources[index].has_later_loan, true);
+                let analysis = &mut replay.analyses.each[index];
+                let is_admitted = is_next && analysis.aggregates.loans.follows_untaken(loan);
+                if !is_admitted {
+                    analysis.forget_contention();
+                }
+                is_admitted
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use super::kind;
 pub(super) const MAGIC: &[u8; 12] = b"steadyframe\0";
 pub(super) const VERSION: u32 = 1;
 pub(super) const PREAMBLE_LENGTH: usize = MAGIC.len() + size_of::<u32>();
-pub(super) const MARKER: &[u8; 8] = b"\xffSFBLOCK";
+pub(crate) const MARKER: &[u8; 8] = b"\xffSFBLOCK";
 
 /// The limit for an aggregates entry, which is several times the largest real one.
 const MAX_AGGREGATES_PAYLOAD: usize = 32 << 20;

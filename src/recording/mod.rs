@@ -28,8 +28,10 @@ mod wire;
 mod writer;
 
 pub(crate) use destination::Destination;
-pub(crate) use entry::{CrashRecord, End, Entry};
+pub(crate) use entry::{CrashRecord, End, Entry, Header};
 pub(crate) use excerpt::{Excerpt, Period};
+#[cfg(test)]
+pub(crate) use framing::MARKER;
 pub(crate) use reader::{Reader, is_recording};
 pub(crate) use replay::{Replay, ReplayedSource};
 #[cfg(any(feature = "flags", feature = "bench", test))]

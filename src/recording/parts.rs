@@ -4,13 +4,16 @@
 use super::entry::{Entry, Header, Part};
 use super::replay::Replay;
 use super::store::PartLimits;
-use crate::base::time::Nanos;
+use crate::base::time::{Nanos, SECOND};
 use crate::base::wall_clock::ClockReading;
-use crate::diagnose::Analyses;
+use crate::diagnose::{Analyses, Analysis};
 use crate::timing::FrameCounters;
 
 /// A smaller file is read quickly enough without a digest.
 const MIN_BYTES_FOR_DIGEST: u64 = 1_000_000;
+/// A consumer that has ended no loan for this long may have gone for good. Every later file would
+/// then have to be read for any period since.
+const LONGEST_LOAN_AWAITED: Nanos = 3 * 3600 * SECOND;
 
 /// The file that is being written.
 pub(super) struct CurrentPart {
@@ -60,11 +63,18 @@ impl CurrentPart {
         now: ClockReading,
     ) -> Header {
         let started_at = self.header.started_at;
-        let last_frames = analyses.each.iter().map(|analysis| analysis.last_complete_at());
+        let last_frame = |analysis: &Analysis| analysis.last_complete_at().unwrap_or(started_at);
+        let last_frames: Vec<_> = analyses.each.iter().map(last_frame).collect();
+        let last_loans = analyses
+            .each
+            .iter()
+            .filter_map(|analysis| analysis.aggregates.loans.consumer_reaches_back_to())
+            .filter(|&at| now.at.saturating_sub(at) < LONGEST_LOAN_AWAITED);
         let part = Part {
             number: self.header.part_number() + 1,
             began_at: now.at,
-            reaches_back_to: last_frames.min().flatten().unwrap_or(started_at),
+            reaches_back_to: last_loans.chain(last_frames.clone()).min().unwrap_or(started_at),
+            last_frames,
             totals: totals.into(),
             loans: analyses.each.iter().map(|each| each.aggregates.loans.emptied()).collect(),
         };

@@ -113,12 +113,18 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    /// Returns whether the block that begins here has a digest, with no damage before it.
+    /// Returns whether the block that begins here has this file's digest, with no damage before it.
     pub(super) fn has_digest_in_block(&mut self) -> Result<bool> {
         let mut checkpoints = 0;
         while checkpoints < 2 {
             match self.deframer.next().map_err(|error| unreadable(&self.name, &error))? {
-                Piece::Entry { kind: kind::DIGEST, .. } => return Ok(true),
+                Piece::Entry { kind: kind::DIGEST, payload } => {
+                    let Some((_, Entry::Digest(digest))) = wire::decode(kind::DIGEST, payload)
+                    else {
+                        break;
+                    };
+                    return Ok(digest.began_at == self.header.clocks().at);
+                }
                 Piece::Entry { kind, .. } => checkpoints += u32::from(kind == kind::CHECKPOINT),
                 Piece::Damage | Piece::End => break,
             }

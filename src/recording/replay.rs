@@ -113,6 +113,7 @@ impl Replay {
 
     pub(super) fn digest(&self) -> Digest {
         Digest {
+            began_at: self.began_at,
             clock: self.clock.clone(),
             recorded: self.sources.iter().map(|source| source.recorded).collect(),
             records: self.sources.iter().map(|source| source.records_read).collect(),

@@ -13,33 +13,52 @@ use crate::base::local_time::LocalTime;
 /// A reader begins at least this far before the time that it wants, to learn the usual times of the
 /// loans. It is about a quarter of an hour of one camera.
 const LEAD_IN_BYTES: u64 = 4 << 20;
+/// Each try for the last block costs a seek. A file whose end has more damage than this is read through.
+const MAX_MARKERS_TRIED: usize = 64;
 
 /// The last readable block of a file.
 pub(crate) struct LastBlock {
+    /// It is 0 if the block was not found from the end.
     pub(crate) offset: u64,
     pub(crate) checkpoint: Checkpoint,
-    /// The entries after the checkpoint.
-    pub(crate) entries: Vec<Entry>,
+    /// The entries after the checkpoint, each with the index of its source.
+    pub(crate) entries: Vec<(usize, Entry)>,
 }
 
 impl Reader<File> {
     /// Returns `None` if the file has only its header. This moves the reader.
     pub(crate) fn last_block(&mut self) -> Result<Option<LastBlock>> {
         let mut end = self.length()?;
-        while let Some(offset) = self.block_before(end)? {
+        for _ in 0..MAX_MARKERS_TRIED {
+            let Some(offset) = self.block_before(end)? else { return Ok(None) };
             if let Some(checkpoint) = self.checkpoint_within(offset, end)? {
                 let mut entries = Vec::new();
                 // The file may be growing, so another block may follow by now.
-                while let Some((_, entry)) = self.next()?
+                while let Some((source, entry)) = self.next()?
                     && !matches!(entry, Entry::Checkpoint(_))
                 {
-                    entries.push(entry);
+                    entries.push((source, entry));
                 }
                 return Ok(Some(LastBlock { offset, checkpoint, entries }));
             }
             end = offset;
         }
-        Ok(None)
+        self.last_block_from_start()
+    }
+
+    fn last_block_from_start(&mut self) -> Result<Option<LastBlock>> {
+        self.seek(0)?;
+        let mut last: Option<LastBlock> = None;
+        while let Some((source, entry)) = self.next()? {
+            match (entry, &mut last) {
+                (Entry::Checkpoint(checkpoint), _) => {
+                    last = Some(LastBlock { offset: 0, checkpoint, entries: Vec::new() });
+                }
+                (entry, Some(block)) => block.entries.push((source, entry)),
+                (_, None) => {}
+            }
+        }
+        Ok(last)
     }
 
     /// Moves the reader to the block with the file's digest, or to the start if there is no intact

@@ -17,7 +17,7 @@ use super::parts::CurrentPart;
 use super::store::{PartLimits, Store};
 use super::wire;
 use crate::base::error::Result;
-use crate::base::time::{MILLISECOND, Nanos};
+use crate::base::time::{MILLISECOND, Nanos, SECOND};
 use crate::base::wall_clock::ClockReading;
 use crate::board;
 use crate::diagnose::{Analyses, Finding};
@@ -28,6 +28,9 @@ use crate::timing::{FrameCounters, LoanRecord, Record};
 const MAX_BLOCK_AGE: Nanos = 500 * MILLISECOND;
 /// The first blocks close sooner, so that a run that is killed early keeps most of its frames too.
 const FIRST_BLOCK_AGE: Nanos = 10 * MILLISECOND;
+/// While nothing happens, an empty block is written this often. It shows that the run was alive, and
+/// carries a reading of the clocks.
+const EMPTY_BLOCK_INTERVAL: Nanos = 5 * SECOND;
 const MAX_BLOCK_BYTES: usize = 32 << 10;
 /// At a camera's rate, this queue outlasts a disk that stalls for two minutes.
 const QUEUE_BLOCKS: usize = 256;
@@ -44,6 +47,8 @@ pub(crate) struct Writer {
     queue: Sender<Block>,
     progress: Arc<Progress>,
     open_block: Option<OpenBlock>,
+    /// The time of the latest block's checkpoint.
+    last_block_at: Nanos,
     /// Each source's totals, as a reader of the entries so far would compute them.
     totals: Vec<FrameCounters>,
     records_added: u64,
@@ -109,6 +114,7 @@ impl Writer {
             queue,
             progress,
             open_block: None,
+            last_block_at: 0,
             totals: Vec::new(),
             records_added: 0,
             blocks_sent: 0,
@@ -136,6 +142,7 @@ impl Writer {
             thread_id,
         };
         self.started_at = started_at;
+        self.last_block_at = started_at;
         self.totals = vec![FrameCounters::default(); analyses.each.len()];
         let ClockReading { unix_offset, suspended, .. } = self.clocks();
         self.begin_file(Header {
@@ -201,15 +208,19 @@ impl Writer {
         if self.open_block.as_ref().is_some_and(|open| open.block.bytes.len() >= MAX_BLOCK_BYTES) {
             self.flush(analyses);
         }
+        wire::append(&mut self.open(analyses).bytes, source, entry);
+        if let Some(part) = &mut self.part {
+            part.follow(source, entry);
+        }
+    }
+
+    /// Returns the open block, which is begun if there is none.
+    fn open(&mut self, analyses: &Analyses) -> &mut Block {
         let open = self.open_block.take().unwrap_or_else(|| OpenBlock {
             block: self.new_block(analyses),
             opened_at: self.clocks().at,
         });
-        let open = self.open_block.insert(open);
-        wire::append(&mut open.block.bytes, source, entry);
-        if let Some(part) = &mut self.part {
-            part.follow(source, entry);
-        }
+        &mut self.open_block.insert(open).block
     }
 
     /// Records a frame, passes it to `analyses`, and returns their finding. `totals` must already
@@ -271,6 +282,9 @@ impl Writer {
             self.flush(analyses);
         }
         self.begin_next_part_if_due(analyses);
+        if self.clocks().at >= self.last_block_at + EMPTY_BLOCK_INTERVAL {
+            self.open(analyses);
+        }
         if let Some(warning) = self.receive_recovery_warning() {
             return Some(warning);
         }
@@ -356,6 +370,7 @@ impl Writer {
     fn new_block(&mut self, analyses: &Analyses) -> Block {
         let records_unwritten = self.progress.records_unwritten.load(SeqCst);
         let checkpoint = Checkpoint { clocks: self.clocks(), records_unwritten };
+        self.last_block_at = checkpoint.clocks.at;
         let mut bytes = MARKER.to_vec();
         let mut append = |source, entry| {
             wire::append(&mut bytes, source, &entry);

@@ -135,7 +135,7 @@ pub(crate) struct Run {
     /// When the first frame is due.
     first_at: Nanos,
     timetable: Timetable,
-    counters: FrameCounters,
+    pub(crate) counters: FrameCounters,
     /// When the frame thread finished the previous frame.
     free_at: Nanos,
     /// How many results the consumer has not taken.
@@ -285,6 +285,11 @@ impl Run {
     pub(crate) fn loan(&mut self, spans: &[(&str, u64)]) {
         let record = self.dropped_frame(|_| {});
         self.analyzer.analyze(0, &record, self.counters);
+        self.end_loan(&record, spans);
+    }
+
+    /// Ends the loan of an earlier frame.
+    pub(crate) fn end_loan(&mut self, record: &Record, spans: &[(&str, u64)]) {
         let span = |name: &str, took| LoanSpan { name: name.into(), took, ..LoanSpan::default() };
         let mut loan_spans =
             vec![span(LoanRecord::LATENCY, record.latency()), span(LoanRecord::WAITING, 0)];

@@ -225,5 +225,5 @@ fn the_report_so_far_and_the_state_say_that_a_source_is_out() {
     eventually(|| status().starts_with("The source is out: no frame has come for"));
     let report = String::from_utf8(page.get("/report.html").body).unwrap();
     assert!(report.contains("The run is still going. So far:"), "{report}");
-    assert!(report.contains("The frames that this costs are not counted yet"), "{report}");
+    assert!(report.contains("There was a gap: no frame came from"), "{report}");
 }

@@ -10,6 +10,7 @@ import socket
 import unittest
 import urllib.request
 
+import numpy as np
 from support import COMMAND, LIMIT, TestCase, eventually, fed, next_with, small
 
 import steadyframe
@@ -103,6 +104,18 @@ class Outputs(TestCase):
             eventually(lambda: b'end_seconds_count{source="fed"} 1' in opener.open(url).read())
             self.assertEqual(run.progress()["on_time"], 1)
         fed(metrics=run.metrics_address).stop()
+
+    def test_the_live_page_says_when_the_program_takes_no_results(self):
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def source():
+            with opener.open(run.preview_url + "state") as response:
+                return json.load(response)["sources"][0]
+
+        with small(preview=0, frames=None, end_to_end_deadline="100ms") as run:
+            eventually(lambda: source()["status"]["kind"] == "untaken")
+            self.assertGreater(source()["loans"]["not_taken"], 0)
+            eventually(lambda: next(iter(run)).finish() or source()["status"]["kind"] == "live")
 
     def test_boxes_reach_the_live_page_in_the_pictures_pixels(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -18,7 +18,10 @@ pub(crate) enum StatusKind {
     Live,
     /// None are coming, and none are due.
     Quiet,
+    /// None are coming, although they are due.
     Trouble,
+    /// Frames are coming, but the program does not take their results.
+    Untaken,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -99,6 +102,7 @@ impl LiveSource {
         analysis: &Analysis,
         recent: &Recent,
         frames: Fates,
+        untaken: u64,
         status: SourceStatus,
         clock: &WallClock,
         now: Nanos,
@@ -117,7 +121,7 @@ impl LiveSource {
             loans: loans.are_measured(info).then(|| LiveLoans {
                 deadline_us: micros(info.loan_deadline()),
                 late: loans.late,
-                not_taken: loans.all_untaken().unwrap_or(0),
+                not_taken: untaken,
                 end_to_end_us: loans.end_to_end.figures(),
             }),
             chart_seconds: micros(SLICE * SLICES_KEPT) / 1e6,

@@ -13,6 +13,8 @@ pub(super) struct GapSummary {
     count: u64,
     total_us: f64,
     longest: LongestGap,
+    #[serde(skip)]
+    is_of_several_runs: bool,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -41,7 +43,12 @@ impl GapSummary {
             start_unix_ms: clock.unix_ms(gaps.longest.start),
             length_us: micros(gaps.longest.length()),
         };
-        Some(Self { count: gaps.count, total_us: micros(gaps.total), longest })
+        Some(Self {
+            count: gaps.count,
+            total_us: micros(gaps.total),
+            longest,
+            is_of_several_runs: false,
+        })
     }
 
     /// Adds another source's gaps.
@@ -51,19 +58,22 @@ impl GapSummary {
             count: self.count.saturating_add(other.count),
             total_us: self.total_us + other.total_us,
             longest: if is_longer { other.longest } else { self.longest },
+            ..self
         }
+    }
+
+    /// Makes the sentence give a time of day, since a time into the run would not say which run.
+    pub(super) fn of_several_runs(self) -> Self {
+        Self { is_of_several_runs: true, ..self }
     }
 
     /// Returns the verdict's sentence on the gaps.
     pub(super) fn sentence(&self) -> String {
-        self.sentence_for(&format!("{} into the run", Micros(self.longest.start_us)))
-    }
-
-    pub(super) fn sentence_with_time_of_day(&self) -> String {
-        self.sentence_for(&LocalTime(self.longest.start_unix_ms).to_string())
-    }
-
-    fn sentence_for(&self, start: &str) -> String {
+        let start = if self.is_of_several_runs {
+            LocalTime(self.longest.start_unix_ms).to_string()
+        } else {
+            format!("{} into the run", Micros(self.longest.start_us))
+        };
         let source = &self.longest.source;
         let length = Micros(self.longest.length_us);
         let longest = format!("no frame came from {source} for {length}, starting {start}");

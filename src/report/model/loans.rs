@@ -54,7 +54,10 @@ impl LoanSummary {
             on_time: self.on_time.saturating_add(other.on_time),
             late: self.late.saturating_add(other.late),
             unfinished: self.unfinished.saturating_add(other.unfinished),
-            not_taken: self.not_taken.zip(other.not_taken).map(|(a, b)| a.saturating_add(b)),
+            not_taken: [self.not_taken, other.not_taken]
+                .into_iter()
+                .flatten()
+                .reduce(u64::saturating_add),
             further_misses: self.further_misses.saturating_add(other.further_misses),
             longest_miss_run: self.longest_miss_run.max(other.longest_miss_run),
             ..self

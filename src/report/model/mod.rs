@@ -16,6 +16,7 @@ mod incidents;
 mod loans;
 mod merge;
 mod notes;
+mod open_gaps;
 mod process;
 mod recording;
 mod remedy;

@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use super::open_gaps::LastFrames;
 use super::recording::RecordingSummary;
 use super::summaries::Summaries;
 use super::summarize::FinalState;
 use crate::base::error::{Error, Result};
 use crate::diagnose::Finding;
 use crate::recording::{Entry, Excerpt, Period, Reader, Replay, ReplayedSource};
-use crate::timing::{Record, RunInfo};
+use crate::timing::{Interval, Record, RunInfo};
 
 const ANOTHER_RUN_FOLLOWS: &str =
     "another run follows in this file, and is not read: keep each in a file of its own";
@@ -32,6 +33,8 @@ pub(crate) struct Reading<'a, R> {
     path: &'a Path,
     replay: Replay,
     excerpt: Option<Excerpt>,
+    /// `None` if the reading stopped before the end of the file.
+    last_frames: Option<LastFrames>,
     is_being_written: bool,
 }
 
@@ -58,7 +61,8 @@ impl<'a> Reading<'a, File> {
 impl<'a, R: Read> Reading<'a, R> {
     pub(crate) fn new(reader: Reader<R>, path: &'a Path) -> Self {
         let replay = Replay::new(&reader.header);
-        Self { reader, path, replay, excerpt: None, is_being_written: false }
+        let last_frames = Some(LastFrames::new(&reader.header));
+        Self { reader, path, replay, excerpt: None, last_frames, is_being_written: false }
     }
 
     pub(crate) fn summarize(self) -> Result<Summaries> {
@@ -73,7 +77,7 @@ impl<'a, R: Read> Reading<'a, R> {
         mut self,
         mut on_record: impl FnMut(usize, &Record, Option<&Finding>) -> Result<(), E>,
     ) -> Result<Summaries, E> {
-        let Self { reader, replay, excerpt, .. } = &mut self;
+        let Self { reader, replay, excerpt, last_frames, .. } = &mut self;
         let mut damage_before_last_entry = 0;
         while let Some((index, entry)) = reader.next()? {
             if matches!(&entry, Entry::Header(header) if !header.is_copy_of(&reader.header)) {
@@ -81,8 +85,12 @@ impl<'a, R: Read> Reading<'a, R> {
                 break;
             }
             damage_before_last_entry = reader.damaged_blocks;
-            if excerpt.as_ref().is_some_and(Excerpt::is_complete) {
+            if excerpt.as_ref().is_some_and(|excerpt| excerpt.is_complete(replay)) {
+                *last_frames = None;
                 break;
+            }
+            if let Some(last_frames) = last_frames {
+                last_frames.follow(index, &entry);
             }
             if excerpt.as_mut().is_some_and(|excerpt| !excerpt.admits(replay, index, &entry)) {
                 continue;
@@ -107,18 +115,31 @@ impl<'a, R: Read> Reading<'a, R> {
         }
         let mut states = Vec::new();
         // A monitored loop's span names have been added since the header, so these are the analyses'.
-        for (source, analysis) in self.replay.sources.iter().zip(&self.replay.analyses.each) {
+        for (index, analysis) in self.replay.analyses.each.iter().enumerate() {
+            let source = &self.replay.sources[index];
             let recording = self.describe(source, &analysis.info, damage_before_last_entry);
             states.push(FinalState {
                 counters: source.counters(),
                 frames_before: source.frames_before(),
                 started_at: self.replay.began_at,
                 end: source.end.clone(),
+                open_gap: self.open_gap(index).filter(|_| !recording.ended_cleanly),
                 is_running: recording.being_written,
                 recording: Some(recording),
             });
         }
         Summaries::new(self.replay.analyses, self.replay.clock, states.into_iter())
+    }
+
+    fn open_gap(&self, index: usize) -> Option<Interval> {
+        // While a call is stuck, the source's frames are not fetched.
+        let is_stuck = self.replay.sources[index].crash.is_some_and(|crash| crash.call.is_some());
+        let info = &self.replay.analyses.each[index].info;
+        let gap = self.last_frames.as_ref()?.open_gap(index, info).filter(|_| !is_stuck)?;
+        self.excerpt
+            .as_ref()
+            .is_none_or(|excerpt| excerpt.overlaps(&self.replay, gap))
+            .then_some(gap)
     }
 
     fn describe(

@@ -16,7 +16,7 @@ use crate::base::time::{Nanos, micros};
 use crate::base::wall_clock::WallClock;
 use crate::diagnose::Analysis;
 use crate::recording::End;
-use crate::timing::FrameCounters;
+use crate::timing::{FrameCounters, Interval};
 
 /// What is known of a source only when its run has ended.
 pub(crate) struct FinalState {
@@ -26,6 +26,8 @@ pub(crate) struct FinalState {
     pub(crate) started_at: Nanos,
     pub(crate) end: End,
     pub(crate) recording: Option<RecordingSummary>,
+    /// The gap that the source is in, if the run or its recording has no end.
+    pub(crate) open_gap: Option<Interval>,
     /// Whether the run has not ended, so that `end` has only the present time.
     pub(crate) is_running: bool,
 }
@@ -33,12 +35,28 @@ pub(crate) struct FinalState {
 impl FinalState {
     /// Returns the state of a whole run that has ended, and has no recording.
     pub(crate) fn new(counters: FrameCounters, started_at: Nanos, end: End) -> Self {
-        Self { counters, frames_before: 0, started_at, end, recording: None, is_running: false }
+        Self {
+            counters,
+            frames_before: 0,
+            started_at,
+            end,
+            recording: None,
+            open_gap: None,
+            is_running: false,
+        }
     }
 }
 
 pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallClock) -> Summary {
-    let FinalState { counters, frames_before, started_at, end, recording, is_running } = state;
+    let FinalState {
+        counters,
+        frames_before,
+        started_at,
+        mut end,
+        recording,
+        open_gap,
+        is_running,
+    } = state;
     let frames = counters.fates();
 
     // Amend the settings with what the run learned about its source.
@@ -50,6 +68,15 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallCl
     // Diagnose what happened after the last record.
     for finding in analysis.last_findings(end.hang, end.tail) {
         analysis.add(&finding);
+    }
+    if let Some(gap) = open_gap {
+        analysis.aggregates.gaps.count(gap);
+        end.warnings.push(format!(
+            "no frame came from {} between {} and the end of this report. The frames that this \
+             costs are not counted",
+            info.source.name,
+            LocalTime(clock.unix_ms(gap.start))
+        ));
     }
     // The newest results are still on offer at the end, so they do not count as untaken.
     let newest_frame = (frames_before + frames.total).saturating_sub(1);

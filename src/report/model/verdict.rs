@@ -135,6 +135,7 @@ fn readers_sentence(readers: Readers) -> Option<String> {
 fn frames_sentence(facts: RunFacts, only_source: Option<&RunInfo>) -> String {
     let deadline = match only_source {
         Some(info) => format!("the deadline of {}", Micros::of(info.deadline)),
+        None if facts.frames.total == 1 => "its source's deadline".into(),
         None => "their source's deadline".into(),
     };
     let total = facts.frames.total;
@@ -142,6 +143,7 @@ fn frames_sentence(facts: RunFacts, only_source: Option<&RunInfo>) -> String {
     let has_other_trouble =
         facts.gaps.is_some() || facts.loans.is_some_and(|loans| loans.missed() > 0);
     match (total, missed) {
+        (0, _) if facts.is_cut_short && facts.gaps.is_some() => "No frame was recorded.".into(),
         (0, _) if facts.is_cut_short => {
             "No frame was recorded, so it is not known whether any came.".into()
         }

@@ -2,13 +2,15 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::base::local_time::LocalTime;
+use crate::base::span::{Activity, Spans};
 use crate::base::time::SECOND;
 use crate::base::wall_clock::ClockReading;
-use crate::recording::{Budget, Destination, Period};
+use crate::recording::{Budget, Destination, MARKER, Period};
 use crate::report::model::history::HistorySummary;
 use crate::report::{History, Recording};
 use crate::testing::invented::Run;
@@ -24,7 +26,7 @@ fn start(folder: &Path, budget: Option<Budget>, boot: &str, booted: i64, at: u64
     let clocks =
         ClockReading { at: at * SECOND, unix_offset: booted * SECOND as i64, suspended: 0 };
     // Without a budget, a file is named after the present millisecond.
-    std::thread::sleep(std::time::Duration::from_millis(2));
+    std::thread::sleep(Duration::from_millis(2));
     Run::with_clocks(&destination, boot, clocks)
 }
 
@@ -177,6 +179,143 @@ fn a_late_loan_at_the_start_of_a_period_is_compared_with_the_loans_before_it() {
 }
 
 #[test]
+fn a_period_that_ends_in_a_stall_has_the_frames_that_the_next_record_reports_lost() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = start(folder.path(), None, "a", BOOTED, 100);
+    run_for(&mut run, 5);
+    stall(&mut run);
+    // A pipe's frames count as lost only once no burst has made up for them.
+    let mut record = run.dropped_frame(|_| {});
+    record.spans = Spans::default();
+    record.spans.add(Activity::WAITING.into(), record.dequeued_at, record.done_at);
+    run.analyzer.analyze(0, &record, run.counters);
+    run_for(&mut run, 20);
+    run.close();
+    let missed = |period| history(folder.path(), period).0.frames.missed();
+    assert_eq!(missed(between(104.0, 105.5)), missed(Period::ALWAYS));
+    assert_eq!(missed(between(104.0, 104.9)), 0);
+}
+
+#[test]
+fn a_period_inside_a_hang_of_the_consumer_has_its_loan_and_the_results_left_untaken() {
+    let in_short_parts = Budget { bytes: None, age: Some(Duration::from_secs(80)) };
+    for budget in [None, Some(in_short_parts)] {
+        let folder = tempfile::tempdir().unwrap();
+        let mut run = start(folder.path(), budget, "a", BOOTED, 100);
+        (0..300).for_each(|_| run.loan(&[("inference", 100)]));
+        let held = run.dropped_frame(|_| {});
+        run.analyzer.analyze(0, &held, run.counters);
+        run_for(&mut run, 60);
+        run.end_loan(&held, &[("inference", 60_000_000)]);
+        run.untaken = 3600;
+        (0..1200).for_each(|_| run.loan(&[("inference", 100)]));
+        run.close();
+
+        let loans = |period| {
+            let loans = &json_of(folder.path(), period)["loans"];
+            json!([loans["late"], loans["not_taken"]])
+        };
+        assert_eq!(loans(between(110.0, 120.0)), json!([1, 3600]), "{budget:?}");
+        assert_eq!(loans(between(101.0, 104.0)), json!([0, 0]), "{budget:?}");
+        assert_eq!(loans(between(170.0, 180.0)), json!([0, 0]), "{budget:?}");
+        let text = history(folder.path(), Period::ALWAYS).to_string();
+        assert!(text.contains("0 missed, 3601 missed end to end"), "{text}");
+    }
+}
+
+#[test]
+fn a_camera_that_is_still_out_is_a_gap_in_every_period_since() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = start(folder.path(), Some(BUDGET), "a", BOOTED, 100);
+    run_for(&mut run, 10);
+    let wait_until = |run: &mut Run, second: u64| {
+        (second - 10..=second).for_each(|second| run.tick(second * SECOND));
+        let analyzer = &mut run.analyzer;
+        analyzer.writer.as_mut().unwrap().drain(&analyzer.analyses);
+    };
+    let verdict = |period| history(folder.path(), period).0.verdict.text;
+    wait_until(&mut run, 200);
+    let alone = Recording::open(&files_in(folder.path())[0]).unwrap().report().to_string();
+    assert!(alone.contains("There was a gap") && alone.contains("are not counted"), "{alone}");
+
+    wait_until(&mut run, 5000);
+    assert_eq!(files_in(folder.path()).len(), 2);
+    for period in [Period::ALWAYS, between(150.0, 160.0), between(4995.0, 6000.0)] {
+        let verdict = verdict(period);
+        assert!(verdict.contains("no frame came from invented for 4890.00 s"), "{verdict}");
+        assert!(!verdict.contains("All 600 frames"), "{verdict}");
+    }
+    assert!(!verdict(between(101.0, 109.0)).contains("gap"));
+
+    run.frame(|frame| frame.lost_before = 60 * 4900);
+    run_for(&mut run, 1);
+    let analyzer = &mut run.analyzer;
+    analyzer.writer.as_mut().unwrap().drain(&analyzer.analyses);
+    assert_eq!(json_of(folder.path(), Period::ALWAYS)["warnings"], json!([]));
+}
+
+#[test]
+fn the_misses_in_a_part_that_is_cut_off_are_named_although_they_cannot_be_counted() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = start(folder.path(), Some(BUDGET), "a", BOOTED, 100);
+    while files_in(folder.path()).len() < 3 {
+        run_for(&mut run, 59);
+        stall(&mut run);
+    }
+    let live = run.close().frames();
+    let second = &files_in(folder.path())[1];
+    fs::File::options().write(true).open(second).unwrap().set_len(200_000).unwrap();
+
+    let report = history(folder.path(), Period::ALWAYS).0;
+    let absent = report.runs[1].absent;
+    assert!(absent.missed >= 60);
+    assert_eq!(report.frames.total + absent.total, live.total);
+    assert_eq!(report.frames.missed() + absent.missed, live.missed());
+    let verdict = &report.verdict.text;
+    assert!(verdict.contains("There was 1 run. For"), "{verdict}");
+    assert!(verdict.contains(&format!("with {} missed, which", absent.missed)), "{verdict}");
+}
+
+#[test]
+fn a_file_with_another_appended_is_not_taken_for_that_one() {
+    let folder = tempfile::tempdir().unwrap();
+    for (at, seconds) in [(100, 1), (200, 300)] {
+        let mut run = start(folder.path(), None, "a", BOOTED, at);
+        run_for(&mut run, seconds);
+        run.close();
+    }
+    let files = files_in(folder.path());
+    let both = [fs::read(&files[0]).unwrap(), fs::read(&files[1]).unwrap()].concat();
+    assert!(both.len() > 1_100_000);
+    fs::write(&files[0], both).unwrap();
+    fs::remove_file(&files[1]).unwrap();
+    let report = history(folder.path(), Period::ALWAYS).0;
+    assert_eq!(report.frames.total, 60);
+    assert!(report.warnings[0].contains("another run follows"), "{:?}", report.warnings);
+}
+
+#[test]
+fn a_period_beyond_the_recordings_says_so_even_if_their_end_is_nothing_but_markers() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut run = start(folder.path(), None, "a", BOOTED, 100);
+    run_for(&mut run, 10);
+    run.close();
+    let path = &files_in(folder.path())[0];
+    let bytes = fs::read(path).unwrap();
+    fs::write(path, [bytes, MARKER.repeat(100_000)].concat()).unwrap();
+
+    let verdict = |period| history(folder.path(), period).0.verdict.text;
+    assert!(verdict(between(101.0, 109.0)).ends_with("There was 1 run."));
+    let [start, end] = [100, 109].map(|second| LocalTime((BOOTED + second) * 1000));
+    let expected = format!("Nothing is recorded before {start}. Nothing is recorded after {end}.");
+    assert!(
+        verdict(between(50.0, 150.0)).ends_with(&expected),
+        "{}",
+        verdict(between(50.0, 150.0))
+    );
+}
+
+#[test]
 fn a_step_of_the_clock_dates_all_of_its_boot_and_no_other() {
     let folder = tempfile::tempdir().unwrap();
     let record = |boot, booted, at, step: i64| {
@@ -229,7 +368,7 @@ fn a_suspension_leaves_the_times_before_it_alone() {
 #[test]
 fn a_period_between_two_runs_says_so_and_a_missing_part_is_no_restart() {
     let folder = tempfile::tempdir().unwrap();
-    let hourly = Some(Budget { bytes: None, age: Some(std::time::Duration::from_secs(80_000)) });
+    let hourly = Some(Budget { bytes: None, age: Some(Duration::from_secs(80_000)) });
     let mut run = start(folder.path(), hourly, "a", BOOTED, 100);
     for hour in 1..=2 {
         run.tick((100 + hour * 3600) * SECOND);

@@ -33,14 +33,23 @@ impl Event {
     fn of_run(run: &RunSummary) -> Self {
         let frames = count_of(run.frames.total, "frame");
         let missed = run.frames.missed();
-        let mut lines = vec![format!("{frames}, {missed} missed; {}", run.describe_ending())];
+        let end_to_end = match run.missed_end_to_end {
+            0 => String::new(),
+            missed => format!(", {missed} missed end to end"),
+        };
+        let ending = run.describe_ending();
+        let mut lines = vec![format!("{frames}, {missed} missed{end_to_end}; {ending}")];
         lines.extend(match &run.files[..] {
             [] => None,
             [only] => Some(format!("in {only}")),
             [first, .., last] => Some(format!("in {} files, {first} to {last}", run.files.len())),
         });
         if run.began_earlier {
-            lines.push("it began earlier, in a file that is not here".into());
+            lines.push(format!(
+                "it began earlier: the files of {}, {} missed, are not here",
+                count_of(run.absent.total, "frame"),
+                run.absent.missed
+            ));
         }
         if !run.started.is_plausible() {
             lines.push("the system clock was not set, so its times are wrong".into());

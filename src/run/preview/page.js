@@ -10,6 +10,7 @@ const FAILURES_BEFORE_LOST = 2;
 /** The sharpness is compared with the best of this time, which is enough to turn past the focus. */
 const BEST_SHARPNESS_MS = 20000;
 const NEWLINE = 10;
+const TROUBLES = ["trouble", "untaken"];
 
 const token = new URLSearchParams(location.search).get("token");
 const byId = (id) => document.getElementById(id);
@@ -60,7 +61,8 @@ function setText(element, text) {
 }
 
 function setStatus(element, kind, text) {
-  for (const name of ["quiet", "trouble"]) element.classList.toggle(name, name === kind);
+  element.classList.toggle("quiet", kind === "quiet");
+  element.classList.toggle("trouble", TROUBLES.includes(kind));
   setText(element, text);
 }
 
@@ -148,7 +150,8 @@ class Panel {
     setText(this.part("name"), source.name);
     setStatus(this.part("source-status"), kind, text);
     this.part("source-status").hidden = kind === "live";
-    this.root.classList.toggle("silent", kind !== "live");
+    this.hasFrames = kind === "live" || kind === "untaken";
+    this.root.classList.toggle("silent", !this.hasFrames);
     // The text counts seconds, so it is announced only when its kind changes.
     if (kind !== (this.kind ?? "live"))
       setText(this.part("announcement"), `${source.name}: ${text}`);
@@ -187,7 +190,7 @@ class Panel {
   /** Asks for pictures until another run takes this one's place. */
   async followPictures() {
     while (this.root.isConnected) {
-      const pause = sleep(this.kind === "live" ? PICTURE_INTERVAL_MS : STATE_INTERVAL_MS);
+      const pause = sleep(this.hasFrames ? PICTURE_INTERVAL_MS : STATE_INTERVAL_MS);
       try {
         if (run.isLive && !document.hidden) {
           await this.showPicture((await get("view", { source: this.index })).body);
@@ -255,8 +258,8 @@ function beginRun(state) {
 }
 
 /** Says how the run is, and greys the page out unless it is live. */
-function setRunStatus(kind, text) {
-  run.isLive = kind === "live";
+function setRunStatus(kind, text, isLive = false) {
+  run.isLive = isLive;
   setStatus(byId("banner"), kind, text);
   document.body.classList.toggle("stale", !run.isLive);
   for (const button of document.querySelectorAll("button")) button.disabled = !run.isLive;
@@ -274,7 +277,10 @@ function showState(state) {
   run.time = state.time;
   const restart =
     run.restartedAt === null ? "" : ` It is a new run, first seen at ${run.restartedAt}.`;
-  setRunStatus("live", `The run is going.${restart}`);
+  const troubled = state.sources.filter((source) => TROUBLES.includes(source.status.kind));
+  const names = troubled.map((source) => source.name).join(", ");
+  const trouble = names ? `, but there is trouble with ${names}` : "";
+  setRunStatus(names ? "trouble" : "live", `The run is going${trouble}.${restart}`, true);
   for (const [index, source] of state.sources.entries()) run.panels[index].show(source);
   fillList(byId("board"), state.board);
 }

@@ -13,6 +13,7 @@ use crate::base::local_time::LocalTime;
 use crate::base::time::Nanos;
 use crate::base::wall_clock::ClockReading;
 use crate::recording::{Entry, Period, Reader};
+use crate::timing::{Fates, FrameCounters};
 
 /// The error for a folder without recordings quotes the reasons for this many of its files.
 const REASONS_QUOTED: usize = 5;
@@ -67,6 +68,10 @@ pub(super) struct RecordedFile {
     pub(super) last_block: u64,
     /// The Unix time of the boot, by the latest reading in any file of that boot.
     pub(super) booted_unix: i64,
+    /// The counts of the run's frames before the file, over all the sources.
+    pub(super) frames_before: Fates,
+    /// Each source's counts at the end of the file.
+    totals: Vec<FrameCounters>,
     first: ClockReading,
     last: ClockReading,
     reaches_back_to: Nanos,
@@ -77,6 +82,8 @@ impl RecordedFile {
         let mut reader = Reader::open(path)?;
         let header = &reader.header;
         let first = header.clocks();
+        let mut totals = header.part.as_ref().map_or(Vec::new(), |part| part.totals.clone());
+        totals.resize(header.sources.len(), FrameCounters::default());
         let mut file = Self {
             path: path.into(),
             run: RunId {
@@ -89,6 +96,8 @@ impl RecordedFile {
             error: None,
             last_block: 0,
             booted_unix: 0,
+            frames_before: totals.iter().map(FrameCounters::fates).sum(),
+            totals,
             first,
             last: first,
             reaches_back_to: header.part.as_ref().map_or(first.at, |part| part.reaches_back_to),
@@ -96,17 +105,21 @@ impl RecordedFile {
         if let Some(block) = reader.last_block()? {
             file.last_block = block.offset;
             file.last = block.checkpoint.clocks;
-            block.entries.into_iter().for_each(|entry| file.note(entry));
+            block.entries.into_iter().for_each(|(source, entry)| file.note(source, entry));
         }
         file.last.at = file.last.at.max(first.at);
         Ok(file)
     }
 
     /// Takes an entry of the last block.
-    fn note(&mut self, entry: Entry) {
+    fn note(&mut self, source: usize, entry: Entry) {
         let mut at = 0;
         match entry {
-            Entry::Record(record) => at = record.done_at,
+            Entry::Totals(totals) => self.totals[source] = totals,
+            Entry::Record(record) => {
+                at = record.done_at;
+                self.totals[source].settle(&record);
+            }
             Entry::CrashRecord(crash) => {
                 at = crash.at;
                 if crash.signal.is_some() {
@@ -122,6 +135,11 @@ impl RecordedFile {
             _ => {}
         }
         self.last.at = self.last.at.max(at);
+    }
+
+    /// Returns the counts of the run's frames up to the end of the file, over all the sources.
+    pub(super) fn frames_until_end(&self) -> Fates {
+        self.totals.iter().map(FrameCounters::fates).sum()
     }
 
     pub(super) fn began(&self) -> LocalTime {

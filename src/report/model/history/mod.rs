@@ -5,6 +5,7 @@
 //! drops it, so that the memory does not grow with the recordings' length.
 
 mod catalogue;
+mod coverage;
 mod runs;
 mod sources;
 mod totals;
@@ -21,6 +22,7 @@ pub(crate) use self::totals::{DatedIncident, SlowFrame};
 use self::catalogue::{Catalogue, RecordedFile};
 use self::totals::Totals;
 use super::culprits::RankedCulprit;
+use super::gaps::GapSummary;
 use super::loans::LoanSummary;
 use super::replay::{Reading, Scope};
 use super::summaries::Summaries;
@@ -29,7 +31,6 @@ use super::verdict::Verdict;
 use crate::base::error::Result;
 use crate::base::local_time::LocalTime;
 use crate::base::plural::count_of;
-use crate::base::time::Elapsed;
 use crate::recording::Period;
 use crate::timing::{Fates, FatesInJson, Figures};
 
@@ -52,6 +53,8 @@ pub(crate) struct HistorySummary {
     pub(crate) latency_us: Figures,
     pub(crate) end_to_end_us: Figures,
     pub(crate) loans: Option<LoanSummary>,
+    #[serde(skip)]
+    gaps: Option<GapSummary>,
     pub(crate) sources: Vec<SourceHistory>,
     pub(crate) runs: Vec<RunSummary>,
     pub(crate) downtimes: Vec<Downtime>,
@@ -149,7 +152,10 @@ impl HistorySummary {
             verdict.text =
                 format!("No run is recorded in this period. The recordings cover {recorded}.");
         } else {
-            verdict.add_sentence(&describe_runs(&runs, &downtimes, period));
+            verdict.add_sentence(&coverage::describe_runs(&runs, period));
+            for sentence in coverage::describe_absences(&runs, &downtimes, period, recorded) {
+                verdict.add_sentence(&sentence);
+            }
         }
         let (incidents, incidents_omitted) = totals.take_incidents();
         let (latency_us, end_to_end_us) = totals.sources.times();
@@ -165,6 +171,7 @@ impl HistorySummary {
             latency_us,
             end_to_end_us,
             loans: totals.loans,
+            gaps: totals.gaps,
             sources: totals.sources.finish(),
             runs,
             downtimes,
@@ -186,37 +193,8 @@ impl HistorySummary {
     pub(crate) fn has_trouble(&self) -> bool {
         self.frames.missed() > 0
             || self.loans.as_ref().is_some_and(|loans| loans.missed() > 0)
+            || self.gaps.is_some()
+            || self.downtimes.iter().any(|downtime| downtime.absent.missed > 0)
             || self.runs.iter().any(|run| run.ending.is_bad())
     }
-}
-
-/// Returns the verdict's sentences on how the runs ended, and on the time between them.
-fn describe_runs(runs: &[RunSummary], downtimes: &[Downtime], period: Period) -> String {
-    let mut parts = vec![match runs.len() {
-        1 => "There was 1 run".into(),
-        count => format!("There were {count} runs"),
-    }];
-    let endings = [
-        (Ending::Crashed, "crashed"),
-        (Ending::Failed, "failed"),
-        (Ending::CutOff, "ended abruptly"),
-        (Ending::Running, "still going"),
-    ];
-    for (ending, words) in endings {
-        let is_counted = |run: &&RunSummary| run.ending == ending && run.ended <= period.until;
-        match runs.iter().filter(is_counted).count() {
-            0 => {}
-            count => parts.push(format!("{count} {words}")),
-        }
-    }
-    let mut text = parts.join("; ") + ".";
-    if !downtimes.is_empty() {
-        let within = |downtime: &Downtime| {
-            downtime.until.min(period.until).0.saturating_sub(downtime.since.max(period.since).0)
-        };
-        let total_ms = downtimes.iter().map(within).fold(0, i64::saturating_add);
-        text +=
-            &format!(" For {} between runs, nothing is recorded.", Elapsed(total_ms as f64 * 1e3));
-    }
-    text
 }

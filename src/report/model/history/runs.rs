@@ -1,18 +1,21 @@
 //! Joins a folder's files into runs, and finds the times between the runs.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
-use super::catalogue::{Ending, RecordedFile};
+use super::catalogue::{Ending, RecordedFile, RunId};
 use crate::base::local_time::LocalTime;
 use crate::base::time::Micros;
 use crate::recording::Period;
+use crate::report::model::loans::LoanSummary;
 use crate::report::model::summary::Summary;
 use crate::timing::{Fates, FatesInJson};
 
 /// One run, or a stretch of it from which no file is missing.
 #[derive(Debug, Serialize)]
 pub(crate) struct RunSummary {
-    /// The run's place among all those in the folder, from 1.
+    /// The run's place among all those in the folder, from 1. Its stretches share it.
     pub(crate) number: u64,
     #[serde(rename = "started_unix_ms")]
     pub(crate) started: LocalTime,
@@ -20,6 +23,9 @@ pub(crate) struct RunSummary {
     pub(crate) ended: LocalTime,
     /// Whether the run began earlier, in a file that is not there.
     pub(crate) began_earlier: bool,
+    /// The frames of the files that are missing just before it.
+    #[serde(flatten)]
+    pub(crate) absent: AbsentFrames,
     pub(crate) ending: Ending,
     error: Option<String>,
     signal: Option<i32>,
@@ -30,21 +36,42 @@ pub(crate) struct RunSummary {
     /// The frames in the report's period.
     #[serde(with = "FatesInJson")]
     pub(crate) frames: Fates,
+    /// How many of those frames were late end to end, or were never taken.
+    pub(crate) missed_end_to_end: u64,
     /// The files that those frames are in.
     pub(crate) files: Vec<String>,
     #[serde(skip)]
-    boot_id: Option<String>,
+    id: RunId,
     #[serde(skip)]
     pub(super) parts: Vec<RecordedFile>,
 }
 
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub(crate) struct AbsentFrames {
+    #[serde(rename = "absent_frames")]
+    pub(crate) total: u64,
+    #[serde(rename = "absent_frames_missed")]
+    pub(crate) missed: u64,
+}
+
+impl AbsentFrames {
+    fn between(earlier: Fates, later: Fates) -> Self {
+        Self {
+            total: later.total.saturating_sub(earlier.total),
+            missed: later.missed().saturating_sub(earlier.missed()),
+        }
+    }
+}
+
 impl RunSummary {
-    fn new(first: RecordedFile) -> Self {
+    /// `frames_known` counts the run's frames up to the end of its previous stretch.
+    fn new(first: RecordedFile, frames_known: Fates) -> Self {
         Self {
             number: 0,
             started: first.began(),
             ended: first.ended(),
             began_earlier: first.part > 0,
+            absent: AbsentFrames::between(frames_known, first.frames_before),
             ending: first.ending,
             error: first.error.clone(),
             signal: None,
@@ -52,14 +79,20 @@ impl RunSummary {
             in_progress_for_us: None,
             clock_step_ms: None,
             frames: Fates::default(),
+            missed_end_to_end: 0,
             files: Vec::new(),
-            boot_id: first.run.boot_id.clone(),
+            id: first.run.clone(),
             parts: vec![first],
         }
     }
 
+    fn last_part(&self) -> &RecordedFile {
+        self.parts.last().expect("the parts are taken only after the runs are joined")
+    }
+
+    /// Takes a later file of the same run.
     fn is_followed_by(&self, file: &RecordedFile) -> bool {
-        self.parts.last().is_some_and(|last| last.run == file.run && last.part + 1 == file.part)
+        self.ending == Ending::Continued && self.last_part().part + 1 == file.part
     }
 
     fn extend(&mut self, file: RecordedFile) {
@@ -76,6 +109,8 @@ impl RunSummary {
     /// Adds what was read of one of the run's files.
     pub(super) fn add(&mut self, file: &RecordedFile, summary: &Summary) {
         self.frames = [self.frames, summary.frames].into_iter().sum();
+        let missed_end_to_end = summary.loans.as_ref().map_or(0, LoanSummary::missed);
+        self.missed_end_to_end = self.missed_end_to_end.saturating_add(missed_end_to_end);
         self.files.push(file.name());
         self.clock_step_ms = self.clock_step_ms.or(summary.clock_step_ms);
         // A call that was stuck at the end of a period may have returned later.
@@ -120,14 +155,22 @@ impl RunSummary {
 pub(super) fn join(files: Vec<RecordedFile>) -> Vec<RunSummary> {
     let mut runs: Vec<RunSummary> = Vec::new();
     for file in files {
-        match runs.last_mut() {
+        match runs.last_mut().filter(|run| run.id == file.run) {
             Some(run) if run.is_followed_by(&file) => run.extend(file),
-            _ => runs.push(RunSummary::new(file)),
+            Some(run) => {
+                // Even if its last file is cut off, the run went on.
+                run.ending = Ending::Continued;
+                let frames_known = run.last_part().frames_until_end();
+                runs.push(RunSummary::new(file, frames_known));
+            }
+            None => runs.push(RunSummary::new(file, Fates::default())),
         }
     }
     runs.sort_by_key(|run| run.started);
-    for (run, number) in runs.iter_mut().zip(1..) {
-        run.number = number;
+    let mut numbers = HashMap::new();
+    for run in &mut runs {
+        let next = numbers.len() as u64 + 1;
+        run.number = *numbers.entry(run.id.clone()).or_insert(next);
     }
     runs
 }
@@ -157,6 +200,9 @@ pub(crate) struct Downtime {
     pub(crate) after_ending: Ending,
     /// Whether the two had different boots. `None` if a recording does not say.
     pub(crate) rebooted: Option<bool>,
+    /// The frames in this time, if it lies between two stretches of one run.
+    #[serde(skip)]
+    pub(super) absent: AbsentFrames,
 }
 
 impl Downtime {
@@ -166,7 +212,7 @@ impl Downtime {
 
     pub(crate) fn describe(&self) -> &'static str {
         match self.after_ending {
-            Ending::Continued => "files are missing",
+            Ending::Continued => "files are missing or cut off",
             _ if self.rebooted == Some(true) => "no run, and a reboot",
             Ending::Crashed => "no run, after a crash",
             Ending::Failed => "no run, after a failure",
@@ -183,7 +229,7 @@ pub(super) fn downtimes(runs: &[RunSummary]) -> Vec<Downtime> {
     let mut downtimes = Vec::new();
     for run in dated {
         if run.started > last_to_end.ended && last_to_end.ending != Ending::Running {
-            let boots = last_to_end.boot_id.as_ref().zip(run.boot_id.as_ref());
+            let boots = last_to_end.id.boot_id.as_ref().zip(run.id.boot_id.as_ref());
             downtimes.push(Downtime {
                 since: last_to_end.ended,
                 until: run.started,
@@ -192,6 +238,7 @@ pub(super) fn downtimes(runs: &[RunSummary]) -> Vec<Downtime> {
                 before_run: run.number,
                 after_ending: last_to_end.ending,
                 rebooted: boots.map(|(earlier, later)| earlier != later),
+                absent: if run.id == last_to_end.id { run.absent } else { AbsentFrames::default() },
             });
         }
         if run.ended >= last_to_end.ended {

@@ -49,7 +49,7 @@ pub(crate) struct SlowFrame {
 pub(super) struct Totals {
     pub(super) sources: Sources,
     pub(super) loans: Option<LoanSummary>,
-    gaps: Option<GapSummary>,
+    pub(super) gaps: Option<GapSummary>,
     /// Each cause, with the severity of the incident that is its example.
     causes: Vec<(RankedCause, Option<(u64, u64)>)>,
     pub(super) culprits: CulpritCosts,
@@ -57,6 +57,8 @@ pub(super) struct Totals {
     incidents_omitted: u64,
     pub(super) slow_frames: Vec<SlowFrame>,
     pub(super) warnings: Vec<String>,
+    /// Each file's figures differ a little, so only a run's first such file gets a warning.
+    last_steadily_late_run: Option<u64>,
     pub(super) span_names: Vec<String>,
     pub(super) stage_names: Vec<String>,
 }
@@ -73,6 +75,7 @@ impl Totals {
             incidents_omitted: 0,
             slow_frames: Vec::new(),
             warnings: Vec::new(),
+            last_steadily_late_run: None,
             span_names: Vec::new(),
             stage_names: Vec::new(),
         }
@@ -97,6 +100,11 @@ impl Totals {
             self.add_incidents(source, run, &name);
             self.add_slow_frames(source, &name);
             self.add_column_names(source);
+            if let Some(reason) = &source.verdict.steadily_late
+                && self.last_steadily_late_run.replace(run) != Some(run)
+            {
+                self.warn(format!("run {run} was steadily too slow: {reason}"));
+            }
             if let Some(slow_rate) = &source.info.source.slow_rate {
                 self.warn(format!("run {run}: {}", slow_rate.sentence(&source.info.source)));
             }
@@ -234,21 +242,18 @@ impl Totals {
     /// Returns the verdict on the frames.
     pub(super) fn verdict(&self) -> Verdict {
         let frames = self.sources.frames();
+        let gaps = self.gaps.clone().map(GapSummary::of_several_runs);
         let facts = RunFacts {
             frames,
             loans: self.loans.as_ref(),
-            gaps: None,
+            gaps: gaps.as_ref(),
             readers: None,
             has_failed: false,
             is_cut_short: true,
             is_running: false,
         };
         let causes = self.causes.iter().map(|(cause, _)| cause.clone()).collect();
-        let mut verdict = Verdict::new(causes, None, facts, None);
-        if let Some(gaps) = &self.gaps {
-            verdict.add_sentence(&gaps.sentence_with_time_of_day());
-        }
-        verdict
+        Verdict::new(causes, None, facts, None)
     }
 }
 
