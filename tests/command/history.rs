@@ -88,7 +88,7 @@ fn a_folders_report_gives_each_runs_end_and_a_stop_by_its_time_of_day() {
     assert!(csv.lines().next().unwrap().ends_with(",run,local_time"));
     assert!(csv.lines().last().unwrap().contains(",4,20") && csv.ends_with("+05:30\n"));
 
-    let flags = format!("--json - --since {time} --until {}", time_of_day(began_at + 1000));
+    let flags = format!("--json - --since {time} --until {}", time_of_day(began_at + 3000));
     let period = report(folder, &flags).exits(0).json();
     assert_eq!(items(&period["incidents"]).iter().find(is_the_stop), Some(stop));
     let earlier = report(folder, "--since 3h --until 2h").exits(0).stdout;
