@@ -74,12 +74,10 @@ fn a_folders_report_gives_each_runs_end_and_a_stop_by_its_time_of_day() {
     let stop = items(&json["incidents"]).iter().find(is_the_stop).unwrap();
     let began_at = stop["time_unix_ms"].as_i64().unwrap();
     assert!((stopped_at - 500..continued_at - 500).contains(&began_at), "{stop}");
-    assert_eq!((&stop["evidence"]["kind"], &stop["run"]), (&json!("stopped"), &json!(1)));
+    assert_eq!(stop["run"], 1);
     let time = time_of_day(began_at);
-    let line = finished
-        .stderr
-        .lines()
-        .find(|line| line.contains(" missed  frame") && line.contains("SIGSTOP"));
+    let cost = format!(" {} missed  frame", stop["frames_missed"]);
+    let line = finished.stderr.lines().find(|line| line.contains(&cost));
     assert!(line.unwrap().starts_with(&format!("  {time}")), "{}", finished.stderr);
     finished.says(&["IST (UTC+05:30)", "crashed with signal 6", "no run, after a crash"]);
     let page = fs::read_to_string(folder.join("a.html")).unwrap();

@@ -61,9 +61,10 @@ fn nothing_is_overwritten_unasked() {
 
 #[test]
 fn a_run_that_is_killed_or_crashes_leaves_a_recording_that_says_so() {
-    for (signal, words) in
-        [(Signal::KILL, "it was killed"), (Signal::SEGV, "it crashed with signal 11")]
-    {
+    // An emulator may hand a SIGSEGV that was sent to the recorder's thread, which cannot block it.
+    let fatal = if runner().is_empty() { Signal::SEGV } else { Signal::ABORT };
+    let crashed = format!("it crashed with signal {}", fatal.as_raw());
+    for (signal, words) in [(Signal::KILL, "it was killed"), (fatal, &crashed)] {
         let folder = temp_folder();
         let mut process = spawn(&folder, &format!("{TINY} --fps 200 --deadline 1h --record a.sfr"));
         let recorded_frames = || {
