@@ -83,6 +83,15 @@ impl LocalTime {
     }
 }
 
+/// Splits items that are in the order of their times into days. Each day comes with its date and zone.
+pub(crate) fn by_day<T>(
+    items: &[T],
+    time_of: fn(&T) -> LocalTime,
+) -> impl Iterator<Item = (String, &[T])> {
+    let day_of = move |item: &T| time_of(item).date_and_zone();
+    items.chunk_by(move |a, b| day_of(a) == day_of(b)).map(move |day| (day_of(&day[0]), day))
+}
+
 impl Display for LocalTime {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         f.pad(&self.format("%Y-%m-%d %H:%M:%S"))

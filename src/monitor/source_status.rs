@@ -3,7 +3,7 @@
 use crate::base::span::CallInProgress;
 use crate::base::time::{Elapsed, Nanos, SECOND, micros};
 use crate::report::live::{SourceStatus, StatusKind};
-use crate::timing::{RunInfo, SourceKind};
+use crate::timing::RunInfo;
 
 /// A source counts as live until it has had no frame for this long, and for [`PERIODS_MISSED`].
 const LONGEST_SILENCE: Nanos = SECOND;
@@ -37,7 +37,6 @@ pub(super) fn of_running(info: &RunInfo, signs: &Signs) -> SourceStatus {
         return while_frames_come(info, signs, limit);
     }
     let silence = Elapsed(micros(signs.silence));
-    let is_camera = info.source.kind() == SourceKind::Camera || info.source.is_live_stream();
     let (kind, text) = match signs.call {
         Some((call, lasted)) if lasted > signs.silence / 2 => {
             let name = info.span_name(call.key);
@@ -50,7 +49,7 @@ pub(super) fn of_running(info: &RunInfo, signs: &Signs) -> SourceStatus {
             (StatusKind::Quiet, format!("Waiting for a trigger: no frame for {silence}."))
         }
         _ if signs.is_in_gap && !info.is_own_loop() => {
-            let subject = if is_camera { "camera" } else { "source" };
+            let subject = if info.source.is_from_camera() { "camera" } else { "source" };
             (StatusKind::Trouble, format!("The {subject} is out: no frame has come for {silence}."))
         }
         // Without a rate, no frame is ever due.
@@ -80,6 +79,7 @@ mod tests {
     use super::*;
     use crate::base::span::Activity;
     use crate::testing::invented;
+    use crate::timing::SourceKind;
 
     #[test]
     fn only_a_source_that_is_overdue_by_its_own_account_is_called_out() {

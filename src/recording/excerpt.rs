@@ -31,6 +31,12 @@ impl Period {
         self.since <= other.until && other.since <= self.until
     }
 
+    /// Returns how far into the period a time lies, from 0 to 1.
+    pub(crate) fn share_of(&self, time: LocalTime) -> f64 {
+        let length = self.until.0.saturating_sub(self.since.0).max(1);
+        (time.0.saturating_sub(self.since.0) as f64 / length as f64).clamp(0.0, 1.0)
+    }
+
     pub(crate) fn covers(&self, other: &Self) -> bool {
         self.since <= other.since && other.until <= self.until
     }

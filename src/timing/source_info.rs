@@ -88,6 +88,11 @@ impl SourceInfo {
         self.gstreamer.as_ref().is_some_and(|gstreamer| gstreamer.is_live)
     }
 
+    /// Returns whether the frames come from a camera, through V4L2 or through a live stream.
+    pub(crate) fn is_from_camera(&self) -> bool {
+        self.kind() == SourceKind::Camera || self.is_live_stream()
+    }
+
     /// Returns whether the setting was assumed, or `None` if the recording does not say.
     pub(crate) fn is_assumed(&self, setting: Assumption) -> Option<bool> {
         self.assumed.as_ref().map(|assumed| assumed.contains(&setting))

@@ -7,7 +7,7 @@ use super::escape::Escaped;
 use super::incidents::write_incidents;
 use super::page::{write_causes, write_culprits, write_head, write_key_figures};
 use super::{charts, frames};
-use crate::base::local_time::LocalTime;
+use crate::base::local_time::{LocalTime, by_day};
 use crate::report::model::history::{Downtime, HistorySummary};
 use crate::report::text::SOURCE_HEADINGS;
 use crate::report::text::history::{Event, events, notes, shown_incidents, source_rows};
@@ -63,14 +63,9 @@ impl Display for HistoryPage<'_> {
     }
 }
 
-/// Returns how far into the report's period a time lies, from 0 to 1.
-fn share_of(history: &HistorySummary, time: LocalTime) -> f64 {
-    let length = history.until.0.saturating_sub(history.since.0).max(1);
-    (time.0.saturating_sub(history.since.0) as f64 / length as f64).clamp(0.0, 1.0)
-}
-
 fn write_charts(f: &mut Formatter, history: &HistorySummary) -> fmt::Result {
-    let blank_of = |down: &Downtime| share_of(history, down.since)..share_of(history, down.until);
+    let period = history.period();
+    let blank_of = |down: &Downtime| period.share_of(down.since)..period.share_of(down.until);
     let blanks: Vec<_> = history.downtimes.iter().map(blank_of).collect();
     for source in history.sources.iter().filter(|source| source.latency_us.count > 0) {
         writeln!(f, "<h2>Latency over time: {}</h2>", Escaped(&source.name))?;
@@ -100,7 +95,7 @@ fn draw_ticks(f: &mut Formatter, axis: &LatencyAxis, history: &HistorySummary) -
             // After a change of the zone's offset, the ticks are an hour off midnight.
             _ => "%b %-d %H:%M",
         };
-        axis.draw_x_tick(f, charts::x_at(share_of(history, time)), &time.format(format))?;
+        axis.draw_x_tick(f, charts::x_at(history.period().share_of(time)), &time.format(format))?;
     }
     Ok(())
 }
@@ -112,8 +107,8 @@ fn write_events(f: &mut Formatter, history: &HistorySummary) -> fmt::Result {
     }
     writeln!(f, "<h2>Runs, {heading}</h2>")?;
     writeln!(f, r#"<table class="incidents">"#)?;
-    for of_one_day in events.chunk_by(|a, b| a.start.date_and_zone() == b.start.date_and_zone()) {
-        writeln!(f, r#"<tr><th colspan="4">{}"#, Escaped(of_one_day[0].start.date_and_zone()))?;
+    for (date, of_one_day) in by_day(&events, |event| event.start) {
+        writeln!(f, r#"<tr><th colspan="4">{}"#, Escaped(date))?;
         for Event { start, length, label, lines, is_bad } in of_one_day {
             let class = if *is_bad { "bad" } else { "" };
             let lines: Vec<_> = lines.iter().map(|line| Escaped(line).to_string()).collect();

@@ -3,6 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use super::escape::Escaped;
+use crate::base::local_time::by_day;
 use crate::report::model::IncidentSummary;
 use crate::report::text::describe_selection;
 
@@ -18,8 +19,8 @@ pub(super) fn write_incidents(
     }
     writeln!(f, "<h2>Incidents, {}</h2>", describe_selection(shown.len(), total))?;
     writeln!(f, r#"<table class="incidents">"#)?;
-    for of_one_day in shown.chunk_by(|a, b| a.time.date_and_zone() == b.time.date_and_zone()) {
-        writeln!(f, r#"<tr><th colspan="4">{}"#, Escaped(of_one_day[0].time.date_and_zone()))?;
+    for (date, of_one_day) in by_day(shown, |incident| incident.time) {
+        writeln!(f, r#"<tr><th colspan="4">{}"#, Escaped(date))?;
         for incident in of_one_day {
             write_row(f, incident, names_sources)?;
         }

@@ -3,7 +3,7 @@
 
 use crate::base::time::{Nanos, SECOND};
 use crate::recording::{Entry, Header};
-use crate::timing::{Interval, RunInfo, SourceKind};
+use crate::timing::{Interval, RunInfo};
 
 /// A shorter silence could be that of records which were still on their way to the file.
 const SHORTEST_GAP: Nanos = 2 * SECOND;
@@ -54,9 +54,8 @@ impl LastFrames {
     /// Returns the time from when the source's next frame was due until the last checkpoint, if
     /// that is a gap.
     pub(super) fn open_gap(&self, source: usize, info: &RunInfo) -> Option<Interval> {
-        let is_camera = info.source.kind() == SourceKind::Camera || info.source.is_live_stream();
         // Beside others, a file or a pipe may have ended. That is recorded only with the run's end.
-        let may_have_ended = self.each.len() > 1 && !is_camera;
+        let may_have_ended = self.each.len() > 1 && !info.source.is_from_camera();
         if may_have_ended || info.source.triggered || info.watched.is_some() {
             return None;
         }

@@ -6,7 +6,7 @@ use super::causes::{write_causes, write_culprits};
 use super::incidents::{describe_step, write_incidents};
 use super::layout::{format_time, write_cells, write_line};
 use super::overview::SOURCE_HEADINGS;
-use crate::base::local_time::LocalTime;
+use crate::base::local_time::{LocalTime, by_day};
 use crate::base::plural::count_of;
 use crate::base::printable::printable;
 use crate::base::time::Elapsed;
@@ -158,8 +158,8 @@ fn write_events(f: &mut Formatter, history: &HistorySummary) -> fmt::Result {
         return Ok(());
     }
     writeln!(f, "\nruns, {heading}")?;
-    for of_one_day in events.chunk_by(|a, b| a.start.date_and_zone() == b.start.date_and_zone()) {
-        writeln!(f, "  {}", of_one_day[0].start.date_and_zone())?;
+    for (date, of_one_day) in by_day(&events, |event| event.start) {
+        writeln!(f, "  {date}")?;
         for Event { start, length, label, lines, .. } in of_one_day {
             let mut prefix = format!("  {}{length:>13}  {label:<8}", start.time_of_day());
             for line in lines {

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Formatter};
 
-use crate::base::local_time::LocalTime;
+use crate::base::local_time::{LocalTime, by_day};
 use crate::base::printable::printable;
 use crate::base::time::Elapsed;
 use crate::report::model::{IncidentSummary, Summary};
@@ -48,8 +48,8 @@ pub(super) fn write_incidents(
         return Ok(());
     }
     writeln!(f, "\nincidents, {}", describe_selection(shown.len(), total))?;
-    for of_one_day in shown.chunk_by(|a, b| a.time.date_and_zone() == b.time.date_and_zone()) {
-        writeln!(f, "  {}", of_one_day[0].time.date_and_zone())?;
+    for (date, of_one_day) in by_day(shown, |incident| incident.time) {
+        writeln!(f, "  {date}")?;
         for incident in of_one_day {
             write_incident(f, incident, names_sources)?;
         }

@@ -12,19 +12,20 @@ use crate::recording::Period;
 pub(super) fn describe_runs(runs: &[RunSummary], period: Period) -> String {
     let count = runs.iter().map(|run| run.number).collect::<HashSet<_>>().len() as u64;
     let mut parts = vec![format!("There {} {}", was_or_were(count), count_of(count, "run"))];
+    // Each has its words for one run, and for several.
     let endings = [
-        (Ending::Crashed, "crashed"),
-        (Ending::Failed, "failed"),
-        (Ending::CutOff, "ended abruptly"),
-        (Ending::Running, "is still going"),
+        (Ending::Crashed, "crashed", "crashed"),
+        (Ending::Failed, "failed", "failed"),
+        (Ending::CutOff, "ended abruptly", "ended abruptly"),
+        (Ending::Running, "is still going", "are still going"),
     ];
-    for (ending, words) in endings {
+    for (ending, of_one, of_several) in endings {
         let is_counted = |run: &&RunSummary| run.ending == ending && run.ended <= period.until;
         match runs.iter().filter(is_counted).count() {
             0 => {}
-            _ if count == 1 => parts.push(format!("it {words}")),
-            1 => parts.push(format!("1 {words}")),
-            ended => parts.push(format!("{ended} {}", words.replace("is ", "are "))),
+            _ if count == 1 => parts.push(format!("it {of_one}")),
+            1 => parts.push(format!("1 {of_one}")),
+            ended => parts.push(format!("{ended} {of_several}")),
         }
     }
     parts.join("; ") + "."

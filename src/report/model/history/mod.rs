@@ -185,6 +185,10 @@ impl HistorySummary {
         })
     }
 
+    pub(crate) fn period(&self) -> Period {
+        Period { since: self.since, until: self.until }
+    }
+
     pub(crate) fn incident_count(&self) -> u64 {
         self.incidents_omitted.saturating_add(self.incidents.len() as u64)
     }

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::base::local_time::LocalTime;
 use crate::base::time::{Nanos, micros};
 use crate::recording::Period;
 use crate::report::model::summary::Summary;
@@ -45,7 +46,7 @@ impl Sources {
 
     /// Adds the summary of one source in one file.
     pub(super) fn add(&mut self, summary: &Summary) {
-        let Period { since, until } = self.period;
+        let period = self.period;
         let source = self.entry_for(summary);
         let deadline = summary.info.deadline;
         source.deadline_us = source.deadline_us.filter(|&us| us == micros(deadline));
@@ -55,14 +56,13 @@ impl Sources {
         source.end_to_end.join(&summary.aggregates.loans.end_to_end);
 
         // A run whose clock was not set has no place on the chart of the others.
-        if summary.ended.is_plausible() != until.is_plausible() {
+        if summary.ended.is_plausible() != period.until.is_plausible() {
             return;
         }
         let timeline = &summary.aggregates.timeline;
-        let length_ms = until.0.saturating_sub(since.0).max(1) as f64;
         for (&bucket, index) in timeline.buckets.iter().zip(0..) {
             let at = timeline.start.saturating_add(timeline.bucket_length().saturating_mul(index));
-            let share = summary.unix_ms(at).saturating_sub(since.0) as f64 / length_ms;
+            let share = period.share_of(LocalTime(summary.unix_ms(at)));
             let place = &mut source.buckets[((share * BUCKETS as f64) as usize).min(BUCKETS - 1)];
             *place = place.merged(bucket);
         }
