@@ -79,8 +79,13 @@ impl Process {
         self.child.id()
     }
 
-    pub(crate) fn open_descriptors(&self) -> usize {
-        std::fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
+    /// Returns the lowest of several counts, because the search for culprits opens files briefly.
+    pub(crate) fn lasting_descriptors(&self) -> usize {
+        let count = |_| {
+            thread::sleep(POLL_INTERVAL);
+            std::fs::read_dir(format!("/proc/{}/fd", self.id())).unwrap().count()
+        };
+        (0..5).map(count).min().unwrap()
     }
 
     #[track_caller]

@@ -147,7 +147,7 @@ fn each_fault_ends_in_recovery_with_no_descriptor_leaked() {
         let mut process = start_streaming("--record /tmp/run.sfr");
         // Let the run finish its dump and open all its files.
         std::thread::sleep(Duration::from_millis(500));
-        let descriptors_before = process.open_descriptors();
+        let descriptors_before = process.lasting_descriptors();
 
         succeed(&format!("v4l2-ctl -c {faults}"));
         // Missed frames are recorded only once a later frame has come, so this shows the recovery.
@@ -156,7 +156,10 @@ fn each_fault_ends_in_recovery_with_no_descriptor_leaked() {
             std::thread::sleep(Duration::from_millis(200));
             succeed_with_json("steadyframe report /tmp/run.sfr --json -")["frames"][fate] != 0
         });
-        assert!(process.open_descriptors() <= descriptors_before, "{faults}");
+        eventually(&format!("at most {descriptors_before} descriptors after {faults}"), || {
+            process.assert_running();
+            process.lasting_descriptors() <= descriptors_before
+        });
 
         succeed(&format!("kill {}", process.id()));
         let output = process.wait();
