@@ -1,9 +1,11 @@
 //! A source that has been opened, and has yet to be started.
 
+use std::ops::RangeInclusive;
+
 use super::cadence::Rate;
 use super::camera;
 use super::gstreamer::Stream;
-use super::playback::{FrameReader, Pace, Timetable};
+use super::playback::{FrameReader, Pace, ScheduleStart, Timetable};
 use super::settings::{DEFAULT_FPS, Source};
 use crate::base::error::{Error, Result};
 use crate::base::time::Nanos;
@@ -99,6 +101,36 @@ impl Opened {
             }
         }
         Ok(self)
+    }
+
+    /// Makes the sources that play on a schedule start together. Files that were saved side by side
+    /// start as far apart as they did then.
+    pub(crate) fn play_in_step(sources: &mut [Self]) {
+        let captured = || sources.iter().filter_map(Self::captured);
+        let first_start = captured().map(|times| *times.start()).min();
+        let last_start = captured().map(|times| *times.start()).max();
+        let first_end = captured().map(|times| *times.end()).min();
+        let origin = first_start.filter(|_| last_start <= first_end);
+
+        let start = ScheduleStart::default();
+        for source in sources {
+            let delay = source.captured().zip(origin).map_or(0, |(times, at)| times.start() - at);
+            match &mut source.backend {
+                SourceBackend::Filled { timetable: Some(timetable), .. } => {
+                    timetable.start = start.delayed_by(delay);
+                }
+                SourceBackend::Gstreamer(stream) => stream.start = start.clone(),
+                _ => {}
+            }
+        }
+    }
+
+    /// Returns the Unix times between which a file's saved frames were captured.
+    fn captured(&self) -> Option<RangeInclusive<Nanos>> {
+        match &self.backend {
+            SourceBackend::Filled { timetable, .. } => timetable.as_ref()?.captured.clone(),
+            _ => None,
+        }
     }
 
     /// Returns what is known of the rate, for finding gaps.

@@ -95,8 +95,17 @@ pub(in crate::source) fn open(
     } else {
         Some(sample)
     };
-    let stream =
-        Stream { first, mapper, connection, recipe, origin, info, memory, format: format.clone() };
+    let stream = Stream {
+        first,
+        mapper,
+        connection,
+        recipe,
+        origin,
+        info,
+        memory,
+        format: format.clone(),
+        start: Default::default(),
+    };
     let fps = source.fps.or(caps.fps.filter(|&fps| check_fps(fps).is_ok()));
     let backend = SourceBackend::Gstreamer(Box::new(stream));
     let raw_origin =

@@ -14,7 +14,7 @@ use crate::base::time::{self, Nanos};
 use crate::image::FrameFormat;
 use crate::memory::Pool;
 use crate::source::cadence::{Cadence, Rate};
-use crate::source::playback::{Pace, Playback};
+use crate::source::playback::{Pace, Playback, ScheduleStart};
 use crate::source::receiver::{HelperThread, Started};
 use crate::sys::gstreamer::{MemoryKind, Sample};
 use crate::timing::{GstreamerInfo, RunInfo};
@@ -31,6 +31,8 @@ pub(crate) struct Stream {
     /// Where the kernels read the frames. Those in system memory are copied first.
     pub(super) memory: MemoryKind,
     pub(super) format: FrameFormat,
+    /// It applies only to a source that is not live.
+    pub(crate) start: ScheduleStart,
 }
 
 impl Stream {
@@ -50,7 +52,7 @@ impl Stream {
             Pace::Unpaced => (Timing::Unpaced, Rate::None),
             _ => {
                 let is_even = self.recipe.wanted.fps.is_some();
-                (Timing::Scheduled(Schedule::new(period, is_even)), Rate::None)
+                (Timing::Scheduled(Schedule::new(period, is_even, self.start.clone())), Rate::None)
             }
         };
         self.describe_route(&timing, info);
@@ -61,7 +63,7 @@ impl Stream {
         let receiver = playback.receiver();
         let state = Arc::new(StreamState::new(name, playback, cadence.shared(), limit));
         let control = state.clone();
-        let Self { first, mapper, connection, recipe, origin, info, memory, format } = self;
+        let Self { first, mapper, connection, recipe, origin, info, memory, format, .. } = self;
         let pull = move || {
             let publisher = Publisher::new(state.clone(), format, memory, timing, cadence, period);
             Puller::new(state, publisher, mapper, recipe, origin, info.is_live, period)

@@ -3,6 +3,7 @@
 
 use super::intervals::Intervals;
 use crate::base::time::{MILLISECOND, Nanos, SECOND};
+use crate::source::playback::ScheduleStart;
 
 /// A jitter buffer evens out its stamps, so some lie a little in the future. One that lies further
 /// ahead than this is not on the pipeline's clock.
@@ -132,11 +133,12 @@ pub(super) struct Schedule {
     is_even: bool,
     previous_stamp: Option<Nanos>,
     last_due_at: Option<Nanos>,
+    start: ScheduleStart,
 }
 
 impl Schedule {
-    pub(super) fn new(period: Nanos, is_even: bool) -> Self {
-        Self { period, is_even, previous_stamp: None, last_due_at: None }
+    pub(super) fn new(period: Nanos, is_even: bool, start: ScheduleStart) -> Self {
+        Self { period, is_even, previous_stamp: None, last_due_at: None, start }
     }
 
     fn due_at(&mut self, arrival: Arrival) -> Nanos {
@@ -146,7 +148,7 @@ impl Schedule {
         let step = step.filter(|step| !self.is_even && (1..=MAX_STEP).contains(step));
         let due_at = match self.last_due_at {
             Some(last_due_at) => last_due_at + step.unwrap_or(self.period),
-            None => arrival.at + START_DELAY,
+            None => self.start.settle(arrival.at + START_DELAY),
         };
         *self.last_due_at.insert(due_at)
     }
@@ -213,7 +215,11 @@ mod tests {
     #[test]
     fn a_schedule_follows_the_stamps_across_breaks_and_rewinds() {
         let due = |is_even| {
-            let mut timing = Timing::Scheduled(Schedule::new(10 * MILLISECOND, is_even));
+            let mut timing = Timing::Scheduled(Schedule::new(
+                10 * MILLISECOND,
+                is_even,
+                ScheduleStart::default(),
+            ));
             let mut due =
                 Vec::from([500, 540, 600, 999_999].map(|stamp| timing.times_of(arrival(stamp, 0))));
             timing.restart();

@@ -165,7 +165,7 @@ impl Filler {
         let filled_at = time::now();
         if let Pace::Scheduled(timetable) = &playback.pace {
             let start_delay = MAX_START_DELAY.min(timetable.period());
-            playback.first_due_at.get_or_init(|| filled_at + start_delay);
+            playback.first_due_at.get_or_init(|| timetable.start.settle(filled_at + start_delay));
         }
         let effect = match &mut self.pipe {
             Some(pipe) => pipe.observe(playback, filled_at),

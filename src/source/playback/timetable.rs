@@ -1,7 +1,9 @@
 //! When each frame of a file is due, counted from the first: at an even rate, or as it was saved.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use super::start::ScheduleStart;
 use crate::base::time::Nanos;
 
 /// Offsets are capped at some 73 years, so that adding one to a moment cannot overflow.
@@ -21,15 +23,18 @@ pub(crate) struct Timetable {
     fps: f64,
     /// The times of saved frames, by rising number. After the last one the schedule repeats.
     saved: Option<Arc<[SavedTime]>>,
+    /// The Unix times at which the first and the last of those frames were captured.
+    pub(crate) captured: Option<RangeInclusive<Nanos>>,
+    pub(crate) start: ScheduleStart,
 }
 
 impl Timetable {
     pub(crate) fn even(fps: f64) -> Self {
-        Self { fps, saved: None }
+        Self { fps, saved: None, captured: None, start: ScheduleStart::default() }
     }
 
     pub(crate) fn saved(fps: f64, frames: Arc<[SavedTime]>) -> Self {
-        Self { fps, saved: Some(frames) }
+        Self { saved: Some(frames), ..Self::even(fps) }
     }
 
     pub(crate) fn period(&self) -> Nanos {

@@ -28,7 +28,7 @@ pub(super) struct Header {
     #[serde(default)]
     assumed: Vec<Assumption>,
     pub(super) fps: f64,
-    unix_offset_ns: i64,
+    pub(super) unix_offset_ns: i64,
     view: Option<View>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     lens: Option<Lens>,

@@ -51,7 +51,7 @@ pub(in crate::source) fn open(source: &Source, mut input: Input) -> Result<Opene
 
     let timetable = match source.fps {
         Some(fps) => Timetable::even(fps),
-        None => saved_timetable(header.fps, &frames),
+        None => saved_timetable(&header, &frames),
     };
     let mut scales = frames.iter().filter_map(|frame| frame.settings.scale.given());
     let has_window = scales.any(|scale| scale.white < scale.max_sample());
@@ -124,10 +124,13 @@ fn read_index(input: &mut Input, length: usize, format: &FrameFormat) -> Result<
 }
 
 /// Returns the schedule that the frames were saved with. There must be at least one.
-fn saved_timetable(fps: f64, frames: &[IndexEntry]) -> Timetable {
+fn saved_timetable(header: &Header, frames: &[IndexEntry]) -> Timetable {
     let first_at = frames[0].at;
     let time = |frame: &IndexEntry| SavedTime { number: frame.number, offset: frame.at - first_at };
-    Timetable::saved(fps, frames.iter().map(time).collect())
+    let mut timetable = Timetable::saved(header.fps, frames.iter().map(time).collect());
+    let to_unix = |at: Nanos| at.saturating_add_signed(header.unix_offset_ns);
+    timetable.captured = Some(to_unix(first_at)..=to_unix(frames[frames.len() - 1].at));
+    timetable
 }
 
 /// Returns `None` unless a whole line comes within `max_bytes`, and is the JSON of a `T`.
