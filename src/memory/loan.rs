@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::slot::Slot;
-use super::slots::{Entry, FREE, FrameMeta, LOANED, Slots, is_published};
+use super::slots::{Entry, FREE, FrameMeta, LOANED, Slots, is_published, published_state};
 use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
 
@@ -34,9 +34,10 @@ pub(crate) struct Loan {
 
 impl Slots {
     /// Returns whether the consumer may have the slot `wanted`, beside those that it holds.
-    fn has_room_for(&self, wanted: usize) -> bool {
+    fn has_room_for(&self, wanted: Option<usize>) -> bool {
         let is_held = |&(index, state): &(usize, u64)| {
-            index != wanted && (state == LOANED || self.entries[index].early_pins.load(SeqCst) > 0)
+            Some(index) != wanted
+                && (state == LOANED || self.entries[index].early_pins.load(SeqCst) > 0)
         };
         self.states().filter(is_held).count() < self.max_loans
     }
@@ -52,21 +53,33 @@ impl Slots {
         Loan { slots: self.clone(), index, kind, is_draining: false, meta }
     }
 
-    /// Returns the index and the state of the oldest published slot.
-    fn oldest_published(&self) -> Option<(usize, u64)> {
-        self.states().filter(|&(_, state)| is_published(state)).min_by_key(|&(_, state)| state)
-    }
-
-    /// Lends the oldest published frame, which is a kept one or else the newest.
+    /// Returns whether the consumer may have one more loan now, of the slot `wanted` if that is known.
     ///
     /// # Errors
     /// If the consumer holds too many loans. While one of them is draining that is no error, since
     /// it will make room by itself.
+    pub(crate) fn can_lend(&self, wanted: Option<usize>) -> Result<bool, AtLoanCap> {
+        let is_draining = self.is_draining();
+        let has_room = self.has_room_for(wanted);
+        if has_room || is_draining { Ok(has_room) } else { Err(AtLoanCap) }
+    }
+
+    /// Lends the frame of this number, unless it is no longer on offer. The caller must have asked
+    /// [`can_lend`](Self::can_lend).
+    pub(crate) fn lend_numbered(self: &Arc<Self>, number: u64) -> Option<Loan> {
+        let wanted = published_state(number, false);
+        let (index, _) = self.states().find(|&(_, state)| state == wanted)?;
+        self.entries[index]
+            .transition(wanted, LOANED)
+            .then(|| self.new_loan(index, LoanKind::Whole))
+    }
+
+    /// Lends the oldest published frame, which is a kept one or else the newest. It fails as
+    /// [`can_lend`](Self::can_lend) does.
     pub(crate) fn lend(self: &Arc<Self>) -> Result<Option<Loan>, AtLoanCap> {
         while let Some((index, state)) = self.oldest_published() {
-            let is_draining = self.is_draining();
-            if !self.has_room_for(index) {
-                return if is_draining { Ok(None) } else { Err(AtLoanCap) };
+            if !self.can_lend(Some(index))? {
+                return Ok(None);
             }
             // One scan can pass a slot just before it is published, and yet see a later frame.
             let is_still_oldest = self.oldest_published() == Some((index, state));
@@ -87,7 +100,7 @@ impl Slots {
     pub(crate) fn lend_early(self: &Arc<Self>, last_offer: &mut u64) -> Option<Loan> {
         let offers = self.entries.iter().map(|entry| entry.early_offer.load(SeqCst)).enumerate();
         let (index, offer) = offers.filter(|&(_, offer)| offer > *last_offer).last()?;
-        if !self.has_room_for(index) {
+        if !self.has_room_for(Some(index)) {
             return None;
         }
         let entry = &self.entries[index];

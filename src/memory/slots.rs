@@ -40,6 +40,10 @@ pub(super) fn is_published(state: u64) -> bool {
     state >= PUBLISHED
 }
 
+pub(super) fn published_state(number: u64, is_kept: bool) -> u64 {
+    PUBLISHED + 2 * number + u64::from(is_kept) * KEPT
+}
+
 fn is_kept(state: u64) -> bool {
     is_published(state) && state & KEPT != 0
 }
@@ -56,6 +60,13 @@ pub(crate) struct FrameMeta {
     pub(crate) readout: Nanos,
     pub(crate) latency: Nanos,
     pub(crate) gains: Gains,
+}
+
+impl FrameMeta {
+    /// Returns the source's stamp.
+    pub(crate) fn stamp(&self) -> Nanos {
+        self.complete_at.saturating_sub(self.readout)
+    }
 }
 
 const META_WORDS: usize = size_of::<FrameMeta>() / size_of::<u64>();
@@ -123,6 +134,8 @@ pub(crate) struct Slots {
     /// The number of loans that the consumer has given back, but that its GPU work still reads.
     pub(super) draining: AtomicU32,
     untaken: AtomicU64,
+    /// How many results can be on offer at once, if they wait for the other frames of their set.
+    set_depth: Option<usize>,
     /// Set while the live page waits for a frame that has its RGB.
     pub(crate) is_rgb_wanted: AtomicBool,
 }
@@ -146,8 +159,15 @@ impl Slots {
             max_loans,
             draining: AtomicU32::new(0),
             untaken: AtomicU64::new(0),
+            set_depth: None,
             is_rgb_wanted: AtomicBool::new(false),
         })
+    }
+
+    /// With a depth, the newest so many results stay on offer, to be lent by their number. Whoever
+    /// matches them into sets then counts the untaken ones.
+    pub(crate) fn with_set_depth(self, set_depth: Option<usize>) -> Self {
+        Self { set_depth, ..self }
     }
 
     /// Returns each slot's index and state. The states are loaded one by one, not as a snapshot.
@@ -184,6 +204,15 @@ impl Slots {
     /// Returns how many frames' results were replaced by newer ones before the consumer took them.
     pub(crate) fn untaken(&self) -> u64 {
         self.untaken.load(SeqCst)
+    }
+
+    pub(crate) fn count_untaken(&self) {
+        self.untaken.fetch_add(1, SeqCst);
+    }
+
+    /// Returns the index and the state of the oldest published slot.
+    pub(super) fn oldest_published(&self) -> Option<(usize, u64)> {
+        self.states().filter(|&(_, state)| is_published(state)).min_by_key(|&(_, state)| state)
     }
 
     /// Returns the slots that are in flight. The caller may read only their signals.
@@ -227,9 +256,23 @@ impl InFlight<'_> {
         let entry = self.entry();
         entry.early_offer.store(0, SeqCst);
         entry.store_meta(meta);
-        entry.state.store(PUBLISHED + 2 * meta.number + u64::from(keep) * KEPT, SeqCst);
+        entry.state.store(published_state(meta.number, keep), SeqCst);
         self.slots.newest.store(self.index, SeqCst);
-        self.free_outdated_slots();
+        match self.slots.set_depth {
+            Some(depth) => self.free_slot_beyond(depth),
+            None => self.free_outdated_slots(),
+        }
+    }
+
+    /// Frees the oldest frame if more than `depth` are on offer. If the consumer has just taken that
+    /// one, there are no longer too many.
+    fn free_slot_beyond(&self, depth: usize) {
+        // The oldest is found first, so that a loan in between cannot make a newer one the oldest.
+        let oldest = self.slots.oldest_published();
+        let on_offer = self.slots.states().filter(|&(_, state)| is_published(state)).count();
+        if let Some((index, state)) = oldest.filter(|_| on_offer > depth) {
+            self.slots.entries[index].transition(state, FREE);
+        }
     }
 
     /// Frees the older frames that the consumer has not taken, unless they are kept.
@@ -237,7 +280,7 @@ impl InFlight<'_> {
         for (index, state) in self.slots.states() {
             let is_outdated = index != self.index && is_published(state) && !is_kept(state);
             if is_outdated && self.slots.entries[index].transition(state, FREE) {
-                self.slots.untaken.fetch_add(1, SeqCst);
+                self.slots.count_untaken();
             }
         }
     }

@@ -30,7 +30,7 @@ fn the_fence_after_a_done_word() {
 #[test]
 fn the_store_that_publishes_a_slot() {
     let model = "slots::kept_frames_come_in_order";
-    assert_noticed("src/memory/slots.rs", "entry.state.store(PUBLISHED", model);
+    assert_noticed("src/memory/slots.rs", "entry.state.store(published_state", model);
 }
 
 #[test]

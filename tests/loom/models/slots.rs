@@ -98,6 +98,29 @@ fn each_frame_is_lent_whole_or_counted_as_untaken() {
     });
 }
 
+/// Frames 1 and 2 wait for their partners, and frame 3 replaces frame 1 unless that has been lent.
+#[test]
+fn a_frame_of_a_set_is_lent_whole_and_only_the_oldest_is_replaced() {
+    check(3, || {
+        let Ok(slots) = Slots::new(&Allocator, Arc::new(Layout), 4, 1);
+        let slots = Arc::new(slots.with_set_depth(Some(2)));
+        process(&slots, 1, false);
+        process(&slots, 2, false);
+        let frame_thread = spawn_with(&slots, |slots| {
+            process(slots, 3, false);
+            process(slots, 4, false);
+        });
+        if let Some(loan) = slots.lend_numbered(1) {
+            assert_eq!(read(&loan), 1);
+        }
+        frame_thread.join().unwrap();
+        assert!(slots.lend_numbered(2).is_none());
+        for number in [3, 4] {
+            assert_eq!(read(&slots.lend_numbered(number).unwrap()), number);
+        }
+    });
+}
+
 #[test]
 fn kept_frames_come_in_order() {
     check(4, || {
