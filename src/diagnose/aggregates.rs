@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CulpritCosts, Finding, FrameTimeline, Gaps, Incidents, Loans, Skew, Stalls, WORST_FRAMES,
+    CulpritCosts, Finding, FrameTimeline, Gaps, Incidents, Loans, Sets, Skew, Stalls, WORST_FRAMES,
 };
 use crate::base::time::Nanos;
 use crate::timing::{Record, Statistics, Timeline};
@@ -26,6 +26,8 @@ pub(crate) struct Aggregates {
     pub(crate) stalls: Stalls,
     #[serde(default)]
     pub(crate) gaps: Gaps,
+    #[serde(default)]
+    pub(crate) sets: Sets,
 }
 
 impl Aggregates {

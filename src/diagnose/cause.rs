@@ -98,7 +98,11 @@ impl Cause {
             | SlowDecoding { .. }
             | NotSaved { .. }
             | Burst { .. } => Self::Camera,
-            Overrun { .. } | SlowResults { .. } | HandedOver { .. } | Stale { .. } => Self::Backlog,
+            Overrun { .. }
+            | SlowResults { .. }
+            | AwaitedPartners { .. }
+            | HandedOver { .. }
+            | Stale { .. } => Self::Backlog,
             FirstFrame { .. } | FirstTime { .. } => Self::Startup,
             GivenUp { .. } => Self::Hang,
             GarbageCollection { .. } => Self::GarbageCollection,

@@ -126,6 +126,8 @@ pub(crate) enum Evidence {
     // The evidence that only `loans` gives, for a consumer.
     /// The time went before the results were ready, in the frame's latency.
     SlowResults { by_us: f64 },
+    /// The results were ready, and waited for the other frames of their set.
+    AwaitedPartners { by_us: f64 },
     /// The results were ready, and waited for the consumer to take them.
     NotTaken { by_us: f64 },
     /// Newer results replaced those of this many frames before the consumer came for them.

@@ -15,8 +15,6 @@ use crate::timing::{Contention, Distribution, Gap, LoanRecord, LoanSpan, ReaderL
 /// incident, a loan that only waited then never takes the blame from the loan that it waited for.
 const FIXED_SPANS: [&str; 3] = [LoanRecord::LATENCY, LoanRecord::WAITING, LoanRecord::UNNAMED];
 const UNNAMED_INDEX: usize = 2;
-/// Every loan record begins with the latency and the wait. The consumer's own spans follow.
-const SPANS_BEFORE_LOAN: usize = 2;
 /// The previous loan is remembered for this many readers, which is more than can read at once.
 const READERS_KEPT: usize = 16;
 
@@ -195,7 +193,7 @@ impl Loans {
     ) -> Vec<Finding> {
         let deadline = info.loan_deadline();
         let spans = self.spans_of(loan);
-        let consumer_spans = spans.get(SPANS_BEFORE_LOAN..).unwrap_or_default();
+        let consumer_spans = spans.get(loan.spans_before_taken()..).unwrap_or_default();
         let taken_at = consumer_spans.first().map_or(loan.complete_at, |span| span.start);
         let is_late = loan.end_to_end() > deadline;
         let were_results_late = spans.first().is_some_and(|span| span.took > info.deadline);
@@ -411,6 +409,8 @@ fn evidence(span: &LoanSpan, excess: Nanos) -> Evidence {
     let paging_in = major_fault_time(major, span.off_cpu.unwrap_or(span.took));
     if span.name == LoanRecord::LATENCY {
         Evidence::SlowResults { by_us }
+    } else if span.name == LoanRecord::PARTNERS {
+        Evidence::AwaitedPartners { by_us }
     } else if span.collecting > excess / 2 {
         Evidence::GarbageCollection { for_us: micros(span.collecting) }
     } else if span.name == LoanRecord::WAITING {

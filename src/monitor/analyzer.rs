@@ -8,7 +8,9 @@ use crate::base::wall_clock::{ClockReading, WallClock};
 use crate::diagnose::{Analyses, Circumstance, Finding};
 use crate::recording::{End, Entry, Writer};
 use crate::report::{FinalState, RecordingSummary, Report};
-use crate::timing::{BaselineEstimator, FrameCounters, LoanRecord, Outcome, Record, RunInfo};
+use crate::timing::{
+    BaselineEstimator, FrameCounters, LoanRecord, Outcome, Record, RunInfo, SetRecord,
+};
 
 /// The live analysis of a run. Sources are identified by their position in the run.
 ///
@@ -83,6 +85,14 @@ impl Analyzer {
             Some(writer) => writer.observe_loan(source, loan, &mut self.analyses),
             None => self.analyses.each[source].observe_loan(loan),
         }
+    }
+
+    /// Counts what became of one frame in the frame sets.
+    pub(crate) fn analyze_set(&mut self, source: usize, record: &SetRecord) {
+        if let Some(writer) = &mut self.writer {
+            writer.add(source, &Entry::Set(*record), &self.analyses);
+        }
+        self.analyses.each[source].aggregates.sets.add(record);
     }
 
     /// Finishes the recording and returns the report. `ends` has an entry for each source.

@@ -6,7 +6,9 @@ use crate::base::span::Span;
 use crate::base::time::Nanos;
 use crate::base::wall_clock::{ClockReading, WallClock};
 use crate::diagnose::{Aggregates, Circumstance, Loans, Stall, Tail};
-use crate::timing::{FrameCounters, LoanRecord, Observed, ProcessEnd, Readers, Record, RunInfo};
+use crate::timing::{
+    FrameCounters, LoanRecord, Observed, ProcessEnd, Readers, Record, RunInfo, SetRecord,
+};
 
 /// One entry of a recording.
 // Boxing the large variant would cost an allocation for each frame.
@@ -20,6 +22,7 @@ pub(crate) enum Entry {
     Circumstance(Circumstance),
     Record(Record),
     Loan(LoanRecord),
+    Set(SetRecord),
     Stall(Box<Stall>),
     CrashRecord(CrashRecord),
     /// A summary that replaces all earlier records, some of which may have been thinned out.

@@ -120,18 +120,25 @@ impl Excerpt {
                 let start = stall.call.start;
                 // A watched program's stalls come in no strict order, and do not end the excerpt.
                 match self.place_of(replay, start, start.saturating_add(stall.call.took)) {
-                    Place::Within if self.sources[index].place == Place::Before => {
-                        self.advance(replay, index, Place::Within)
-                    }
-                    place => place == Place::Within,
+                    Place::Within => self.admits_within(replay, index),
+                    Place::Before | Place::After => false,
                 }
             }
             Entry::Loan(loan) => self.admits_loan(replay, index, loan),
+            Entry::Set(record) => match self.place_of(replay, record.stamp, record.stamp) {
+                Place::Within => self.admits_within(replay, index),
+                Place::Before | Place::After => false,
+            },
             Entry::End(end) => self.admits_end(replay, index, end),
             // These sum up the whole file.
             Entry::Aggregates(_) | Entry::Digest(_) => false,
             _ => true,
         }
+    }
+
+    /// Admits an entry that lies in the period, which for its source begins with the first such.
+    fn admits_within(&mut self, replay: &mut Replay, index: usize) -> bool {
+        self.sources[index].place != Place::Before || self.advance(replay, index, Place::Within)
     }
 
     fn admits_record(&mut self, replay: &mut Replay, index: usize, record: &Record) -> bool {
@@ -154,10 +161,8 @@ impl Excerpt {
         self.learn_untaken_count(replay, index, loan.untaken);
         let ended_at = loan.complete_at.saturating_add(loan.end_to_end());
         match self.place_of(replay, loan.complete_at, ended_at) {
-            Place::Within if self.sources[index].place == Place::Before => {
-                self.advance(replay, index, Place::Within)
-            }
-            Place::Before | Place::Within => true,
+            Place::Before => true,
+            Place::Within => self.admits_within(replay, index),
             Place::After => {
                 // The results that the period's last loan left untaken are counted by the next one.
                 let is_next = !std::mem::replace(&mut self.sources[index].has_later_loan, true);

@@ -17,8 +17,9 @@ pub(super) const SPAN_USAGE: u8 = 14;
 pub(super) const CONTENTION: u8 = 15;
 pub(super) const DIGEST: u8 = 16;
 pub(super) const CONTINUED: u8 = 17;
+pub(super) const SET: u8 = 18;
 
 /// Returns false for a kind that a later release has added.
 pub(super) fn is_known(kind: u8) -> bool {
-    (HEADER..=CONTINUED).contains(&kind)
+    (HEADER..=SET).contains(&kind)
 }

@@ -81,6 +81,7 @@ impl Replay {
                 return self.analyses.observe(index, record);
             }
             Entry::Loan(loan) => _ = self.analyses.each[index].observe_loan(loan),
+            Entry::Set(record) => self.analyses.each[index].aggregates.sets.add(record),
             Entry::Stall(stall) => {
                 self.analyses.each[index].aggregates.stalls.add((**stall).clone());
             }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Board, Process, SourceInfo, SourceKind, Timestamp};
+use super::{Assumption, Board, Process, SetInfo, SourceInfo, SourceKind, Timestamp};
 use crate::base::span::{Activity, SpanKey};
 use crate::base::time::Nanos;
 use crate::image::Affine;
@@ -36,6 +36,9 @@ pub(crate) struct RunInfo {
     /// Whether the end-to-end deadline is only for the readers in other processes.
     #[serde(default)]
     pub(crate) measures_only_readers: bool,
+    /// `None` unless the sources' frames are matched into sets.
+    #[serde(default)]
+    pub(crate) sets: Option<SetInfo>,
     pub(crate) backend: String,
     /// The GPU and its driver, or why there is none.
     pub(crate) device: String,
@@ -114,6 +117,15 @@ impl RunInfo {
             return None;
         }
         Some((1e9 / self.source.fps) as Nanos)
+    }
+
+    /// Like [`period`](Self::period), but `None` also if the source waits for a trigger, or sets its
+    /// own pace and has stated none.
+    pub(crate) fn known_period(&self) -> Option<Nanos> {
+        let source = &self.source;
+        let is_known = source.timestamp.point == Timestamp::SCHEDULE
+            || source.is_assumed(Assumption::Fps) != Some(true);
+        self.period().filter(|_| is_known && !source.triggered)
     }
 
     /// Returns whether the activity comes before a frame is taken. Time spent in such an activity

@@ -70,7 +70,9 @@ impl LoanSpan {
 impl LoanRecord {
     /// The name of the first span, which is the frame's latency.
     pub(crate) const LATENCY: &str = "until the results";
-    /// The name of the second span, from the results until the consumer took them.
+    /// The name of the time from a frame's results until its set was ready. Only a set's loans have it.
+    pub(crate) const PARTNERS: &str = "waiting for its partners";
+    /// The name of the next span, which lasts until the consumer took the results.
     pub(crate) const WAITING: &str = "waiting for the consumer";
     /// The name for the consumer's time outside the spans that it names itself.
     pub(crate) const UNNAMED: &str = "on loan";
@@ -79,6 +81,12 @@ impl LoanRecord {
     /// The most span names that are told apart. Time under further names counts as `UNNAMED`.
     pub(crate) const MOST_SPANS: usize = 64;
     pub(crate) const LONGEST_NAME: usize = 64;
+
+    /// Returns how many spans come before the consumer's own: the latency, and one or two waits.
+    pub(crate) fn spans_before_taken(&self) -> usize {
+        let is_of_set = self.spans.get(1).is_some_and(|span| span.name == Self::PARTNERS);
+        2 + usize::from(is_of_set)
+    }
 
     pub(crate) fn end_to_end(&self) -> Nanos {
         self.spans.iter().map(|span| span.took).sum()

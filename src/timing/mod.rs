@@ -5,7 +5,7 @@
 //!
 //! | Subject | Files |
 //! |---|---|
-//! | One frame | `record`, `kernel`, `interval`, `loan`, `span_usage`, `contention` |
+//! | One frame | `record`, `kernel`, `interval`, `loan`, `set`, `span_usage`, `contention` |
 //! | Counts of frames | `fates`, `counters`, `shared_counters` |
 //! | What is usual | `baseline`, `gpu_clock` |
 //! | Statistics of a whole run | `statistics`, `distribution`, `timeline` |
@@ -31,6 +31,7 @@ mod loan;
 mod observed;
 mod record;
 mod roles;
+mod set;
 mod shared_counters;
 mod source_info;
 mod span_usage;
@@ -58,6 +59,7 @@ pub(crate) use loan::{LoanRecord, LoanSpan, ReaderLoan};
 pub(crate) use observed::{Observed, Readers, Warning};
 pub(crate) use record::{Gap, Outcome, Record, SHORTEST_GAP};
 pub(crate) use roles::{Names, Role};
+pub(crate) use set::{Mismatch, MismatchReason, SetInfo, SetOutcome, SetRecord};
 pub(crate) use shared_counters::SharedCounters;
 pub(crate) use source_info::{
     Assumption, GstreamerInfo, Mapping, Published, RawInfo, SlowRate, SourceInfo, SourceKind,

@@ -37,6 +37,7 @@ pub(super) fn is_loan_bounded(loan: &LoanRecord) -> bool {
         && loan.number <= MAX_NUMBER
         && loan.untaken.is_none_or(|untaken| untaken <= MAX_NUMBER)
         && loan.reader.is_none_or(|reader| reader.untaken_before <= MAX_NUMBER)
-        && loan.spans.len() <= LoanRecord::MOST_SPANS
+        // The loan of a set's frame has one more span, for the wait for its partners.
+        && loan.spans.len() <= LoanRecord::MOST_SPANS + 1
         && loan.spans.iter().all(|span| span.name.len() <= LoanRecord::LONGEST_NAME)
 }

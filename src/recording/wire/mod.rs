@@ -24,7 +24,9 @@ use super::{framing, kind};
 use crate::base::span::{Activity, MAX_SPANS};
 use crate::base::wall_clock::ClockReading;
 use crate::diagnose::Circumstance;
-use crate::timing::{FrameCounters, Interval, LoanRecord, Record, SpanUsage};
+use crate::timing::{
+    FrameCounters, Interval, LoanRecord, Record, SetOutcome, SetRecord, SpanUsage,
+};
 
 /// A JSON payload with the index of its source as one more field.
 #[derive(Serialize, Deserialize)]
@@ -73,6 +75,7 @@ pub(super) fn append(block: &mut Vec<u8>, source: usize, entry: &Entry) {
             (kind::RECORD, to_binary(&(source, thread, WireRecord::from(record), trailing_fields)))
         }
         Entry::Loan(loan) => (kind::LOAN, to_binary(&(source, loan::encode(loan)))),
+        Entry::Set(record) => (kind::SET, to_binary(&(source, record))),
         Entry::Stall(body) => (kind::STALL, to_json(&WithSource { source, body })),
         Entry::CrashRecord(body) => (kind::CRASH_RECORD, to_json(&WithSource { source, body })),
         Entry::Aggregates(body) => (kind::AGGREGATES, to_json(&WithSource { source, body })),
@@ -94,6 +97,7 @@ pub(super) fn decode(kind: u8, payload: &[u8]) -> Option<(usize, Entry)> {
         kind::BASELINE => binary_with_source(payload, decode_baseline),
         kind::RECORD => binary_with_source(payload, decode_record),
         kind::LOAN => binary_with_source(payload, |body| decode_loan(body).map(Entry::Loan)),
+        kind::SET => binary_with_source(payload, decode_set),
         kind::ACTIVITIES => binary_with_source(payload, decode_activities),
         kind::SPAN_USAGE => binary_with_source(payload, decode_span_usage),
         kind::CONTENTION => {
@@ -165,6 +169,15 @@ fn decode_record(body: &[u8]) -> Option<Entry> {
         driver_run_queue: bounded(driver_run_queue)?,
         ..record.decode()?
     }))
+}
+
+fn decode_set(body: &[u8]) -> Option<Entry> {
+    let record: SetRecord = from_binary(body)?;
+    let skew = match record.outcome {
+        SetOutcome::Matched { skew } => skew,
+        SetOutcome::Unmatched { .. } => 0,
+    };
+    all_bounded([record.number, record.stamp, skew]).map(|_| Entry::Set(record))
 }
 
 fn decode_activities(body: &[u8]) -> Option<Entry> {

@@ -71,8 +71,8 @@ fn of_loans(summary: &Summary) -> NamedValues<ComparedTime> {
     let end_to_end = summary.times.end_to_end_us;
     let mut times = percentiles("end to end", end_to_end, ComparedTime::judged);
     for span in &loans.spans {
-        let is_before_loan =
-            [LoanRecord::LATENCY, LoanRecord::WAITING].contains(&span.name.as_str());
+        let before_loan = [LoanRecord::LATENCY, LoanRecord::PARTNERS, LoanRecord::WAITING];
+        let is_before_loan = before_loan.contains(&span.name.as_str());
         let min_rise_us = match end_to_end.p50 {
             Some(median) if !is_before_loan => Some(MIN_RISE_OF_END_TO_END * median),
             _ => None,

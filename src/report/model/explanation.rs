@@ -160,6 +160,9 @@ pub(super) fn explanation(blame: &Blame, info: &RunInfo) -> String {
         Evidence::SlowResults { by_us } => {
             format!("{} of it had gone before the results were there", Micros(by_us))
         }
+        Evidence::AwaitedPartners { by_us } => {
+            format!("the results waited {} for the other frames of their set", Micros(by_us))
+        }
         Evidence::NotTaken { by_us } => format!("the results lay waiting for {}", Micros(by_us)),
         Evidence::NeverTaken { frames } => {
             format!("results that newer ones replaced before the consumer asked: {frames}")

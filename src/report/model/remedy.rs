@@ -133,6 +133,9 @@ pub(super) fn remedy(blame: &Blame, info: &RunInfo) -> String {
             "The source hands its frames over unevenly: look for what queues them there"
         }
         SlowResults { .. } => "See that frame's own latency, and its incident",
+        AwaitedPartners { .. } => {
+            "See the other sources' latency and incidents, and the sets' skew"
+        }
         NotTaken { .. } => "Shorten the consumer's work on the frames before, or raise max_loans",
         NeverTaken { .. } => {
             "Have the consumer ask once in each frame period: shorten its work, overlap that with \
