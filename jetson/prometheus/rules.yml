@@ -41,6 +41,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The work on {{ $labels.source }} on {{ $labels.instance }} misses {{ $value | humanizePercentage }} of its frames."
+      # The three other reasons occur in a healthy rig too.
+      - alert: SteadyframeUnmatched
+        expr: |
+          sum by (instance, source) (rate(steadyframe_unmatched_frames_total{reason!~"surplus|before_start|after_end"}[5m]))
+            / sum by (instance, source) (rate(steadyframe_frames_total[5m])) > 0.001
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the frames of {{ $labels.source }} on {{ $labels.instance }} have no partner."
       - alert: SteadyframeThrottled
         expr: sum by (instance) (increase(steadyframe_missed_frames_total{cause="throttled"}[10m])) > 0
         labels: {severity: warning}

@@ -34,4 +34,4 @@ pub use run_report::unstarted_json;
 pub use run_report::{Percentiles, Report};
 #[cfg(feature = "watch")]
 pub(crate) use text::watched;
-pub(crate) use text::{TroubleLog, log_message, write_plans};
+pub(crate) use text::{TroubleLog, log_message, unmatched_message, write_plans};

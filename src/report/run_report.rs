@@ -103,16 +103,46 @@ impl Report {
     }
 
     /// Returns how many frames missed either deadline. If loans are measured, that includes the
-    /// results that were never taken.
+    /// results that were never taken. With frame sets, it includes the frames that a fault left
+    /// without a partner.
     pub fn missed(&self) -> u64 {
         let summary = &self.summaries.combined;
         let end_to_end = summary.loans.as_ref().map_or(0, |loans| loans.further_misses);
-        summary.frames.missed().saturating_add(end_to_end).min(summary.frames.total)
+        let unmatched = summary.sets.as_ref().map_or(0, |sets| sets.further_misses);
+        summary
+            .frames
+            .missed()
+            .saturating_add(end_to_end)
+            .saturating_add(unmatched)
+            .min(summary.frames.total)
     }
 
     /// Like [`longest_miss_run`](Self::longest_miss_run), for the end-to-end deadline.
     pub fn longest_miss_run_end_to_end(&self) -> u64 {
         self.summaries.combined.loans.as_ref().map_or(0, |loans| loans.longest_miss_run)
+    }
+
+    /// Returns how many [frame sets](crate::FrameSet) were complete, whether or not they were taken.
+    pub fn complete_sets(&self) -> u64 {
+        self.summaries.combined.sets.as_ref().map_or(0, |sets| sets.complete)
+    }
+
+    /// Returns how many frames with results were in no complete set, for any reason.
+    pub fn unmatched(&self) -> u64 {
+        self.summaries.combined.sets.as_ref().map_or(0, |sets| sets.unmatched)
+    }
+
+    /// Returns the time from the earliest stamp of a complete set to its latest.
+    pub fn set_skew(&self) -> Percentiles {
+        percentiles(
+            self.summaries.combined.sets.as_ref().map(|sets| sets.skew_us).unwrap_or_default(),
+        )
+    }
+
+    /// Like [`longest_miss_run`](Self::longest_miss_run), for the frames that had no partner.
+    #[cfg(feature = "run")]
+    pub(crate) fn longest_unmatched_run(&self) -> u64 {
+        self.summaries.combined.sets.as_ref().map_or(0, |sets| sets.longest_miss_run)
     }
 
     /// Returns the few sentences that sum the run up.

@@ -24,6 +24,8 @@ impl MissLimits {
                            camera, and that the loop runs";
             return Err(Error::new(ErrorKind::TooManyMisses, message));
         }
+        let or_unmatched =
+            if report.longest_unmatched_run() > 0 { " or had no partner" } else { "" };
         if let Some(allowance) = self.max_missed {
             let total = report.frames().total;
             let missed = report.missed();
@@ -32,7 +34,7 @@ impl MissLimits {
                 return Err(Error::new(
                     ErrorKind::TooManyMisses,
                     format!(
-                        "{missed} of {} {} not on time, and --max-missed allows {allowed}",
+                        "{missed} of {} {} not on time{or_unmatched}, and --max-missed allows {allowed}",
                         count_of(total, "frame"),
                         was_or_were(missed)
                     ),
@@ -40,12 +42,16 @@ impl MissLimits {
             }
         }
         if let Some(allowed) = self.max_consecutive_missed {
-            let in_a_row = report.longest_miss_run().max(report.longest_miss_run_end_to_end());
+            let in_a_row = report
+                .longest_miss_run()
+                .max(report.longest_miss_run_end_to_end())
+                .max(report.longest_unmatched_run());
             if in_a_row > allowed {
                 return Err(Error::new(
                     ErrorKind::TooManyMisses,
                     format!(
-                        "{} in a row {} not on time, and --max-consecutive-missed allows {allowed}",
+                        "{} in a row {} not on time{or_unmatched}, and --max-consecutive-missed \
+                         allows {allowed}",
                         count_of(in_a_row, "frame"),
                         was_or_were(in_a_row)
                     ),

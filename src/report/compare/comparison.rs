@@ -19,6 +19,8 @@ pub struct Comparison {
     missed: Change<u64>,
     /// `None` unless both runs measured their loans.
     missed_end_to_end: Option<Change<u64>>,
+    /// The frames that were missed for lack of a partner. `None` unless both runs have frame sets.
+    missed_unmatched: Option<Change<u64>>,
     times: Vec<Change<ComparedTime>>,
     /// The frames that each cause cost.
     causes: Vec<Change<u64>>,
@@ -39,6 +41,11 @@ impl Comparison {
             frames: Change::new("frames", before.frames.total, after.frames.total),
             missed: Change::new("missed", before.frames.missed(), after.frames.missed()),
             missed_end_to_end: missed_end_to_end(before.loans.as_ref(), after.loans.as_ref()),
+            missed_unmatched: before.sets.as_ref().zip(after.sets.as_ref()).map(
+                |(before, after)| {
+                    Change::new("missed, with no partner", before.missed, after.missed)
+                },
+            ),
             times,
             causes: pair_by_name(misses_by_cause(before), misses_by_cause(after)),
             notes: merge_notes(&text::notes(before), &text::notes(after)),
@@ -59,7 +66,7 @@ impl Comparison {
             regressions.extend(self.time_regression(time, share));
         }
         regressions.extend(self.miss_regression(&self.missed, share));
-        if let Some(missed) = &self.missed_end_to_end {
+        for missed in self.missed_end_to_end.iter().chain(&self.missed_unmatched) {
             regressions.extend(self.miss_regression(missed, share));
         }
         if self.has_later_run_failed {
@@ -86,6 +93,7 @@ impl Comparison {
             "frames": self.frames,
             "missed": self.missed,
             "missed_end_to_end": self.missed_end_to_end,
+            "missed_unmatched": self.missed_unmatched,
             "times_us": times_us,
             "causes": self.causes,
             "notes": self.notes,
@@ -181,7 +189,7 @@ impl Display for Comparison {
         write_row(f, "", "before", "after", "change")?;
         write_count(f, "", &self.frames)?;
         write_count(f, "", &self.missed)?;
-        if let Some(missed) = &self.missed_end_to_end {
+        for missed in self.missed_end_to_end.iter().chain(&self.missed_unmatched) {
             write_count(f, "", missed)?;
         }
         for cause in &self.causes {

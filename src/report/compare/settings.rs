@@ -68,6 +68,7 @@ fn of_pipeline(summary: &Summary) -> NamedValues<Value> {
         "submit": info.submit,
         "deadline": Micros::of(info.deadline).to_string(),
         "end_to_end_deadline": loan_deadline,
+        "sync_tolerance": info.sets.as_ref().map(|sets| Micros::of(sets.tolerance).to_string()),
     });
     let mut board = json!({});
     for finding in checkup::findings_of_run(info) {

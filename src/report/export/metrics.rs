@@ -13,7 +13,9 @@ use prometheus::{
 use crate::base::printable::printable;
 use crate::base::time::{Nanos, SECOND};
 use crate::diagnose::{Cause, Culprit, Finding, Incident};
-use crate::timing::{Fates, FrameCounters, LoanRecord, Record, RunInfo};
+use crate::timing::{
+    Fates, FrameCounters, LoanRecord, MismatchReason, Record, RunInfo, SetOutcome, SetRecord,
+};
 
 /// The histograms' ten buckets in each decade. They are the same on every board, so that the
 /// histograms of a fleet can be added up.
@@ -43,6 +45,8 @@ pub struct Metrics {
     end_to_end: HistogramVec,
     late_loans: IntCounterVec,
     untaken: IntCounterVec,
+    set_skew: HistogramVec,
+    unmatched: IntCounterVec,
 }
 
 impl Metrics {
@@ -110,6 +114,15 @@ impl Metrics {
                 "Results that newer ones replaced before the consumer took them.",
                 &["source"],
             ),
+            set_skew: histogram(
+                "set_skew_seconds",
+                "From a complete frame set's earliest stamp to its latest.",
+            ),
+            unmatched: counter(
+                "unmatched_frames_total",
+                "Frames with results that are in no complete set, by the reason.",
+                &["source", "reason"],
+            ),
             registry,
         }
     }
@@ -129,6 +142,12 @@ impl Metrics {
         if info.end_to_end_deadline.is_some() {
             self.late_loans.with_label_values(&[source]);
             self.untaken.with_label_values(&[source]);
+        }
+        if info.sets.is_some() {
+            self.set_skew.with_label_values(&[source]);
+            for reason in MismatchReason::ALL {
+                self.unmatched.with_label_values(&[source, &reason.to_string()]);
+            }
         }
         for cause in Cause::ALL {
             self.missed.with_label_values(&[source, &cause.to_string()]);
@@ -241,6 +260,19 @@ impl SourceMetrics {
         self.are_loans_measured = true;
         self.all.end_to_end.with_label_values(&labels).observe(seconds(loan.end_to_end()));
         self.all.late_loans.with_label_values(&labels).inc_by(is_late.into());
+    }
+
+    /// Counts what became of a frame in the frame sets.
+    pub(crate) fn observe_set(&self, info: &RunInfo, record: &SetRecord) {
+        let source = &info.source.name;
+        match record.outcome {
+            SetOutcome::Matched { skew } => {
+                self.all.set_skew.with_label_values(&[source]).observe(seconds(skew));
+            }
+            SetOutcome::Unmatched { mismatch, .. } => {
+                self.all.unmatched.with_label_values(&[source, &mismatch.reason.to_string()]).inc();
+            }
+        }
     }
 
     /// Brings the count of results that were never taken up to `total`.

@@ -48,6 +48,9 @@ impl Display for HistoryPage<'_> {
         let time = history.since.until(history.until);
         writeln!(f, r#"<p class="faint">{}<br>{}</p>"#, Escaped(&history.path), Escaped(time))?;
         write_key_figures(f, history.frames, history.latency_us)?;
+        if let Some(sets) = &history.sets {
+            writeln!(f, "<pre>{}</pre>", Escaped(crate::report::text::SetLines(sets)))?;
+        }
         write_charts(f, history)?;
         let names_sources = history.sources.len() > 1;
         write_incidents(f, &shown_incidents(history), history.incident_count(), names_sources)?;

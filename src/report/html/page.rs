@@ -73,7 +73,9 @@ fn write_source(f: &mut Formatter, summary: &Summary) -> fmt::Result {
 fn write_headline(f: &mut Formatter, summary: &Summary, subject: &str) -> fmt::Result {
     let info = &summary.info;
     let has_missed_loans = summary.loans.as_ref().is_some_and(|loans| loans.missed() > 0);
-    let is_bad = summary.frames.missed() > 0 || has_missed_loans || summary.has_failed;
+    let has_unmatched = summary.sets.as_ref().is_some_and(|sets| sets.has_fault());
+    let is_bad =
+        summary.frames.missed() > 0 || has_missed_loans || has_unmatched || summary.has_failed;
     let class = if is_bad { "bad" } else { "" };
     writeln!(f, r#"<h1 class="{class}">{}</h1>"#, Escaped(&summary.verdict.text))?;
 

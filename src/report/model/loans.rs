@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::times::NamedTimes;
 use crate::base::plural::{count_of, was_or_were};
 use crate::base::time::{Micros, micros};
-use crate::diagnose::Loans;
+use crate::diagnose::Aggregates;
 use crate::timing::{Fates, RunInfo};
 
 #[derive(Clone, Debug, Serialize)]
@@ -13,7 +13,8 @@ pub(crate) struct LoanSummary {
     pub(crate) deadline_us: f64,
     on_time: u64,
     pub(crate) late: u64,
-    /// The frames whose results the consumer did not take, or took and did not finish.
+    /// The frames whose results the consumer did not take, or took and did not finish. Those
+    /// that had no partner, and were never on offer, are left out.
     unfinished: u64,
     /// The unfinished frames whose results were replaced by newer ones before the consumer took
     /// them. `None` in recordings of release 1, which did not count them.
@@ -30,7 +31,8 @@ pub(crate) struct LoanSummary {
 
 impl LoanSummary {
     /// Returns `None` if the run did not measure its loans.
-    pub(super) fn new(info: &RunInfo, loans: &Loans, frames: Fates) -> Option<Self> {
+    pub(super) fn new(info: &RunInfo, aggregates: &Aggregates, frames: Fates) -> Option<Self> {
+        let Aggregates { loans, sets, .. } = aggregates;
         if !loans.are_measured(info) {
             return None;
         }
@@ -39,9 +41,9 @@ impl LoanSummary {
             deadline_us: micros(info.loan_deadline()),
             on_time: finished.saturating_sub(loans.late),
             late: loans.late,
-            unfinished: frames.processed().saturating_sub(finished),
+            unfinished: frames.processed().saturating_sub(finished).saturating_sub(sets.dropped),
             not_taken: loans.all_untaken(),
-            further_misses: loans.further_misses(frames.late),
+            further_misses: loans.further_misses(frames.late.saturating_sub(sets.dropped_late)),
             longest_miss_run: loans.longest_miss_run,
             is_only_of_readers: !loans.is_consumer_measured(info),
             spans: loans.spans.iter().map(|(name, times)| NamedTimes::new(name, times)).collect(),

@@ -6,6 +6,7 @@ use super::gaps::GapSummary;
 use super::incidents::WorstFrame;
 use super::loans::LoanSummary;
 use super::recording::RecordingSummary;
+use super::sets::SetSummary;
 use super::summary::Summary;
 use super::times::{ExactMaxima, NamedTimes, Times};
 use super::verdict::{RunFacts, Verdict};
@@ -33,6 +34,7 @@ pub(super) fn merge(sources: &[Summary]) -> Summary {
     all.records_dropped = sum(|source| source.records_dropped);
     all.gaps = sources.iter().filter_map(|source| source.gaps.clone()).reduce(GapSummary::merge);
     all.loans = sources.iter().filter_map(|source| source.loans.clone()).reduce(LoanSummary::merge);
+    all.sets = sources.iter().filter_map(|source| source.sets.clone()).reduce(SetSummary::merge);
     all.readers = sources.iter().filter_map(|source| source.readers).reduce(merge_readers);
     all.sources = sources.iter().flat_map(|source| source.sources.clone()).collect();
 
@@ -58,6 +60,7 @@ fn merge_verdicts(sources: &[Summary], all: &Summary) -> Verdict {
     let facts = RunFacts {
         frames: all.frames,
         loans: all.loans.as_ref(),
+        sets: all.sets.as_ref(),
         gaps: all.gaps.as_ref(),
         readers: all.readers,
         has_failed: all.has_failed,

@@ -7,6 +7,7 @@ use super::gaps::GapSummary;
 use super::incidents::{IncidentSummary, WorstFrame};
 use super::loans::LoanSummary;
 use super::recording::RecordingSummary;
+use super::sets::SetSummary;
 use super::summary::{SCHEMA, SourceSummary, Summary};
 use super::times::{ExactMaxima, NamedTimes, Times};
 use super::verdict::{RunFacts, Verdict};
@@ -93,13 +94,15 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallCl
         latency_us: Some(micros(counters.max_latency)),
         processing_us: Some(micros(counters.max_processing)),
     };
-    let loans = LoanSummary::new(&info, &aggregates.loans, frames);
+    let loans = LoanSummary::new(&info, &aggregates, frames);
+    let sets = SetSummary::new(&info, &aggregates.sets);
     let gaps = GapSummary::new(&info, aggregates.gaps, started_at, &clock);
     let is_cut_short = recording.as_ref().is_some_and(|recording| !recording.ended_cleanly);
     let has_failed = end.error.is_some() || (is_cut_short && !is_running);
     let facts = RunFacts {
         frames,
         loans: loans.as_ref(),
+        sets: sets.as_ref(),
         gaps: gaps.as_ref(),
         readers: end.readers,
         has_failed,
@@ -138,6 +141,7 @@ pub(super) fn summarize(mut analysis: Analysis, state: FinalState, clock: WallCl
         times: Times::of(&[(&info, &aggregates)], maxima),
         loans,
         readers: end.readers,
+        sets,
         sources: Vec::new(),
         spans: NamedTimes::of_spans(&info, &aggregates.statistics),
         kernels: NamedTimes::of_kernels(&info, &aggregates.statistics),

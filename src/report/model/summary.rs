@@ -11,6 +11,7 @@ use super::incidents::{IncidentSummary, WorstFrame};
 use super::loans::LoanSummary;
 use super::process::ProcessSummary;
 use super::recording::RecordingSummary;
+use super::sets::SetSummary;
 use super::times::{NamedTimes, Times};
 use super::verdict::Verdict;
 use crate::base::local_time::LocalTime;
@@ -61,6 +62,8 @@ pub(crate) struct Summary {
     pub(crate) loans: Option<LoanSummary>,
     /// `None` unless the results were published.
     pub(super) readers: Option<Readers>,
+    /// `None` unless the run has frame sets.
+    pub(crate) sets: Option<SetSummary>,
     pub(crate) sources: Vec<SourceSummary>,
     pub(crate) spans: Vec<NamedTimes>,
     pub(crate) kernels: Vec<NamedTimes>,

@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::causes::{self, RankedCause};
 use super::gaps::GapSummary;
 use super::loans::LoanSummary;
+use super::sets::SetSummary;
 use super::steady;
 use crate::base::plural::{count_of, was_or_were};
 use crate::base::time::Micros;
@@ -25,6 +26,7 @@ pub(crate) struct Verdict {
 pub(super) struct RunFacts<'a> {
     pub(super) frames: Fates,
     pub(super) loans: Option<&'a LoanSummary>,
+    pub(super) sets: Option<&'a SetSummary>,
     pub(super) gaps: Option<&'a GapSummary>,
     pub(super) readers: Option<Readers>,
     pub(super) has_failed: bool,
@@ -67,7 +69,8 @@ impl Verdict {
         } else if facts.is_running {
             sentences.push("The run is still going. So far:".into());
         }
-        // The loans come first if any missed, and otherwise after the frames and their cause.
+        // The sets and the loans come first if they went wrong, and otherwise after the frames.
+        sentences.extend(facts.sets.filter(|sets| sets.has_fault()).map(SetSummary::sentence));
         if let Some(loans) = facts.loans.filter(|loans| loans.missed() > 0) {
             sentences.push(loans.sentence(only_source.is_some()));
         }
@@ -78,6 +81,7 @@ impl Verdict {
         if let Some(loans) = facts.loans.filter(|loans| loans.missed() == 0) {
             sentences.push(loans.sentence(only_source.is_some()));
         }
+        sentences.extend(facts.sets.filter(|sets| !sets.has_fault()).map(SetSummary::sentence));
         sentences.extend(facts.readers.and_then(readers_sentence));
         if let Some(gaps) = facts.gaps {
             sentences.push(gaps.sentence());
@@ -140,8 +144,9 @@ fn frames_sentence(facts: RunFacts, only_source: Option<&RunInfo>) -> String {
     };
     let total = facts.frames.total;
     let missed = facts.frames.missed();
-    let has_other_trouble =
-        facts.gaps.is_some() || facts.loans.is_some_and(|loans| loans.missed() > 0);
+    let has_other_trouble = facts.gaps.is_some()
+        || facts.sets.is_some_and(SetSummary::has_fault)
+        || facts.loans.is_some_and(|loans| loans.missed() > 0);
     match (total, missed) {
         (0, _) if facts.is_cut_short && facts.gaps.is_some() => "No frame was recorded.".into(),
         (0, _) if facts.is_cut_short => {

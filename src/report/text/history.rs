@@ -134,6 +134,9 @@ pub(crate) fn write_history(f: &mut Formatter, history: &HistorySummary) -> fmt:
     write_line(f, "verdict", &history.verdict.text)?;
     if !history.sources.is_empty() {
         write_line(f, "frames", format!("{}: {}", history.frames.total, history.frames))?;
+        if let Some(sets) = &history.sets {
+            write!(f, "{}", super::SetLines(sets))?;
+        }
         writeln!(f)?;
         write_cells(f, "latency", SOURCE_HEADINGS)?;
         for (name, cells) in source_rows(history) {

@@ -11,11 +11,17 @@ pub(crate) struct TroubleLog {
     misses: RateLimit,
     /// Spikes and untaken results have a limit of their own, so that they cannot crowd out a miss.
     minor_events: RateLimit,
+    /// So do the frames without a partner.
+    unmatched: RateLimit,
 }
 
 impl TroubleLog {
     pub(crate) fn new() -> Self {
-        Self { misses: RateLimit::new(), minor_events: RateLimit::new() }
+        Self {
+            misses: RateLimit::new(),
+            minor_events: RateLimit::new(),
+            unmatched: RateLimit::new(),
+        }
     }
 
     /// Returns what is to be logged now. `severity` is how long the event delayed frames.
@@ -47,16 +53,28 @@ impl TroubleLog {
         self.offer(is_miss, finding.delay().max(gap_length), now, message)
     }
 
+    /// Like [`Self::offer`], for a frame that has no partner.
+    pub(crate) fn offer_unmatched(
+        &mut self,
+        now: Nanos,
+        message: impl FnOnce() -> String,
+    ) -> Option<String> {
+        self.unmatched.offer(0, now, message)
+    }
+
+    fn limits(&mut self) -> [&mut RateLimit; 3] {
+        [&mut self.misses, &mut self.minor_events, &mut self.unmatched]
+    }
+
     /// Returns the summaries of held-back messages that are due. Call this often, so that they are
     /// logged even if no more trouble comes.
     pub(crate) fn summaries_due(&mut self, now: Nanos) -> impl Iterator<Item = String> {
-        let summaries = [self.misses.summary_if_due(now), self.minor_events.summary_if_due(now)];
-        summaries.into_iter().flatten()
+        self.limits().map(|limit| limit.summary_if_due(now)).into_iter().flatten()
     }
 
     /// Returns the summaries of all that is still held back, at the end of a run.
     pub(crate) fn last_summaries(&mut self) -> impl Iterator<Item = String> {
-        [self.misses.take_summary(), self.minor_events.take_summary()].into_iter().flatten()
+        self.limits().map(RateLimit::take_summary).into_iter().flatten()
     }
 }
 

@@ -10,6 +10,7 @@ mod overview;
 mod plan;
 mod rate_limit;
 mod report;
+mod sets;
 mod times;
 pub(crate) mod watched;
 
@@ -22,3 +23,5 @@ pub(super) use overview::{Overview, SOURCE_HEADINGS};
 pub(super) use plan::plan_rows;
 pub(crate) use plan::write_plans;
 pub(super) use report::{RunDetails, write_report};
+pub(super) use sets::SetLines;
+pub(crate) use sets::unmatched_message;

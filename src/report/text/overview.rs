@@ -3,6 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::layout::{format_time, write_cells, write_line};
+use super::sets::SetLines;
 use crate::base::time::Micros;
 use crate::report::model::{Summaries, Summary};
 
@@ -25,7 +26,7 @@ impl Display for Overview<'_> {
         for source in sources {
             write_skew(f, source, &sources[0].info.source.name)?;
         }
-        Ok(())
+        summaries.combined.sets.as_ref().map_or(Ok(()), |sets| SetLines(sets).fmt(f))
     }
 }
 

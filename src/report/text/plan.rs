@@ -79,6 +79,15 @@ pub(super) fn write_plan(f: &mut Formatter, info: &RunInfo) -> fmt::Result {
     if let Some(published) = &source.published {
         write_published(f, published)?;
     }
+    if let Some(sets) = &info.sets {
+        let [tolerance, timeout] = [sets.tolerance, sets.timeout].map(Micros::of);
+        let depth = sets.depth;
+        write_line(
+            f,
+            "sets",
+            format!("within {tolerance}; up to {depth} frames wait, for {timeout}"),
+        )?;
+    }
     write_scheduling(f, &info.scheduling)?;
     write_set_up(f, info.warm_up)
 }

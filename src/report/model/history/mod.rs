@@ -25,6 +25,7 @@ use super::culprits::RankedCulprit;
 use super::gaps::GapSummary;
 use super::loans::LoanSummary;
 use super::replay::{Reading, Scope};
+use super::sets::SetSummary;
 use super::summaries::Summaries;
 use super::summary::SCHEMA;
 use super::verdict::Verdict;
@@ -53,6 +54,7 @@ pub(crate) struct HistorySummary {
     pub(crate) latency_us: Figures,
     pub(crate) end_to_end_us: Figures,
     pub(crate) loans: Option<LoanSummary>,
+    pub(crate) sets: Option<SetSummary>,
     #[serde(skip)]
     gaps: Option<GapSummary>,
     pub(crate) sources: Vec<SourceHistory>,
@@ -171,6 +173,7 @@ impl HistorySummary {
             latency_us,
             end_to_end_us,
             loans: totals.loans,
+            sets: totals.sets,
             gaps: totals.gaps,
             sources: totals.sources.finish(),
             runs,
@@ -197,6 +200,7 @@ impl HistorySummary {
     pub(crate) fn has_trouble(&self) -> bool {
         self.frames.missed() > 0
             || self.loans.as_ref().is_some_and(|loans| loans.missed() > 0)
+            || self.sets.as_ref().is_some_and(SetSummary::has_fault)
             || self.gaps.is_some()
             || self.downtimes.iter().any(|downtime| downtime.absent.missed > 0)
             || self.runs.iter().any(|run| run.ending.is_bad())

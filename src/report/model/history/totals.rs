@@ -16,6 +16,7 @@ use crate::report::model::causes::RankedCause;
 use crate::report::model::gaps::GapSummary;
 use crate::report::model::incidents::{IncidentSummary, WorstFrame};
 use crate::report::model::loans::LoanSummary;
+use crate::report::model::sets::SetSummary;
 use crate::report::model::summaries::Summaries;
 use crate::report::model::summary::Summary;
 use crate::report::model::verdict::{RunFacts, Verdict};
@@ -49,6 +50,7 @@ pub(crate) struct SlowFrame {
 pub(super) struct Totals {
     pub(super) sources: Sources,
     pub(super) loans: Option<LoanSummary>,
+    pub(super) sets: Option<SetSummary>,
     pub(super) gaps: Option<GapSummary>,
     /// Each cause, with the severity of the incident that is its example.
     causes: Vec<(RankedCause, Option<(u64, u64)>)>,
@@ -68,6 +70,7 @@ impl Totals {
         Self {
             sources: Sources::new(period),
             loans: None,
+            sets: None,
             gaps: None,
             causes: Vec::new(),
             culprits: CulpritCosts::default(),
@@ -109,6 +112,8 @@ impl Totals {
                 self.warn(format!("run {run}: {}", slow_rate.sentence(&source.info.source)));
             }
         }
+        let sets = self.sets.take().into_iter().chain(summaries.combined.sets.clone());
+        self.sets = sets.reduce(SetSummary::followed_by);
         self.add_warnings(&summaries.combined, &name);
     }
 
@@ -246,6 +251,7 @@ impl Totals {
         let facts = RunFacts {
             frames,
             loans: self.loans.as_ref(),
+            sets: self.sets.as_ref(),
             gaps: gaps.as_ref(),
             readers: None,
             has_failed: false,
