@@ -12,6 +12,7 @@
 //! | `realtime/` | The frame thread. Start at `FrameLoop::process_frames` |
 //! | `runtime`, `source_runtime` | The owners of the threads, which stop them in a safe order |
 //! | `live`, `consumer/` | [`Ready`], [`Live`] and the [`Frame`]s that it lends |
+//! | `sets/` | Matches the sources' frames into [`FrameSet`]s |
 //! | `publish/` | Results for other processes, and their readers |
 //! | `stills` | Copies of the newest picture, for the live page |
 //!
@@ -25,6 +26,7 @@ mod live;
 mod publish;
 mod realtime;
 mod runtime;
+mod sets;
 mod settings;
 mod setup;
 mod source_runtime;
