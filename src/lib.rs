@@ -72,8 +72,8 @@ pub use pipeline::overhead::measure as measure_overhead;
 #[cfg(feature = "publish")]
 pub use pipeline::{Array, Reader, Received, Sample};
 pub use pipeline::{
-    Corner, CrashNote, Failure, Frame, Live, Next, Overdue, Pipeline, Plan, Progress, Ready, Stats,
-    Tensor,
+    Corner, CrashNote, Failure, Frame, FrameSet, Live, Next, NextSet, Overdue, Pipeline, Plan,
+    Progress, Ready, Stats, Tensor,
 };
 pub use plan::{Branch, DevicePicture};
 pub use report::{Comparison, Metrics, Percentiles, Recording, Report};

@@ -2,7 +2,7 @@
 
 use crate::base::error::Error;
 use crate::base::span::Activity;
-use crate::timing::{Observed, Readers, SourceCounts, SpanUsage, Warning};
+use crate::timing::{Observed, Readers, SetRecord, SourceCounts, SpanUsage, Warning};
 
 /// One source of frames, as the recorder thread sees it.
 ///
@@ -46,6 +46,12 @@ pub(crate) trait MonitoredSource: Send {
     /// Whether a reader that was keeping up has yet to report on the last results.
     fn awaits_readers(&self) -> bool {
         false
+    }
+
+    /// Returns what has become of frames in the run's frame sets since the last call. `is_last` is
+    /// set once every source has been closed.
+    fn set_records(&self, _is_last: bool) -> Vec<SetRecord> {
+        Vec::new()
     }
 
     /// How many results were replaced by newer ones before the consumer took them.

@@ -12,9 +12,9 @@ pub(crate) type Producer = rtrb::Producer<CountedRecord>;
 pub(crate) type Consumer = rtrb::Consumer<CountedRecord>;
 
 /// Returns an empty ring whose pages have all been written once, so that no push has a page fault.
-pub(crate) fn ring() -> (Producer, Consumer) {
+pub(crate) fn ring<T: Default>() -> (rtrb::Producer<T>, rtrb::Consumer<T>) {
     let (mut producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY);
-    while producer.push(CountedRecord::default()).is_ok() {}
+    while producer.push(T::default()).is_ok() {}
     while consumer.pop().is_ok() {}
     (producer, consumer)
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::live::Ready;
+use super::sets::SetSettings;
 use super::settings::Settings;
 use super::setup::{self, Hooks};
 use crate::backend::custom::{CustomBranch, Enqueue, Kernel};
@@ -45,6 +46,44 @@ impl Pipeline {
     pub fn beside(mut self, other: Pipeline) -> Self {
         self.others.push(other.settings);
         self.others.extend(other.others);
+        self
+    }
+
+    /// Matches the frames of all the run's sources into [sets](crate::FrameSet), whose stamps differ
+    /// by at most `tolerance`. Take them with [`Live::wait_set`](crate::Live::wait_set).
+    ///
+    /// This and the next two settings are the run's, and may be given on any of its pipelines.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use steadyframe::{NextSet, Pipeline, Source};
+    ///
+    /// let camera = || Pipeline::new(Source::synthetic().size(64, 48)).frames(5);
+    /// let stereo = camera().beside(camera()).sync_tolerance(Duration::from_millis(2));
+    /// let mut live = stereo.prepare()?.start();
+    /// while let NextSet::Set(set) = live.wait_set(Duration::MAX)? {
+    ///     if let [left, right] = set.frames() {
+    ///         assert_eq!(left.number(), right.number());
+    ///     }
+    /// }
+    /// # Ok::<(), steadyframe::Error>(())
+    /// ```
+    pub fn sync_tolerance(mut self, tolerance: Duration) -> Self {
+        self.settings.sets.tolerance = Some(tolerance);
+        self
+    }
+
+    /// Sets how long a frame waits for a source that sends nothing. Sets are then made without that
+    /// source until it is back. The default is 200 ms.
+    pub fn sync_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.sets.timeout = Some(timeout);
+        self
+    }
+
+    /// Sets how many of a source's frames can wait for their partners, 2 to 64. The default is 4. Each
+    /// costs the memory of one frame's picture and results.
+    pub fn sync_depth(mut self, depth: usize) -> Self {
+        self.settings.sets.depth = Some(depth);
         self
     }
 
@@ -363,6 +402,10 @@ impl Pipeline {
     pub(crate) fn prepare_each_with(self, hooks: Vec<Hooks>) -> Result<Ready> {
         let mut sources = vec![self.settings];
         sources.extend(self.others);
+        let sets = sources.iter().fold(SetSettings::default(), |sets, source| sets.or(source.sets));
+        for source in &mut sources {
+            source.sets = sets;
+        }
         setup::prepare(sources, hooks).map(Ready::new)
     }
 }

@@ -1,13 +1,14 @@
 //! The public states of a run: [`Ready`] before its start, and [`Live`] until it is stopped.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::consumer::{Frame, Next, Poll, ResultPoller};
+use super::consumer::{Frame, Next, Poll, ResultPoller, too_many_loans_error};
 use super::runtime::Runtime;
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::base::plural::count_of;
+use super::sets::{NextSet, SetPoller};
+use crate::base::error::{Error, Result};
 use crate::base::time::{self, Nanos};
 use crate::monitor::{CrashNote, Failure, Progress};
 use crate::plan::Layout;
@@ -26,6 +27,7 @@ pub struct Live {
     /// The source that is polled first next time. It rotates, so that no source can starve another.
     first_to_poll: usize,
     pollers: Vec<ResultPoller>,
+    set_poller: SetPoller,
 }
 
 /// What the set-up arrived at: each source's mode, backend, submit mode and scheduling. It displays
@@ -71,12 +73,13 @@ impl Ready {
         let Self(mut runtime) = self;
         runtime.start();
         let pollers = vec![ResultPoller::default(); runtime.sources.len()];
-        Live { runtime, first_to_poll: 0, pollers }
+        Live { runtime, first_to_poll: 0, pollers, set_poller: SetPoller::default() }
     }
 
     /// Runs to the end, and calls `each` with the newest results whenever its last call has returned.
     ///
-    /// A [fed](crate::Source::fed) source needs [`start`](Self::start) instead.
+    /// A [fed](crate::Source::fed) source needs [`start`](Self::start) instead, and so do
+    /// [frame sets](crate::Pipeline::sync_tolerance).
     pub fn run(self, mut each: impl FnMut(&Frame)) -> Result<Report, Failure> {
         let mut live = self.start();
         let has_fed_source = (0..live.pollers.len()).any(|source| live.feeder(source).is_ok());
@@ -84,6 +87,10 @@ impl Ready {
             let error = Error::settings(
                 "nothing can feed this source: use start, and its feeder, in place of run",
             );
+            return Err(Failure::after(live.stop()?, error));
+        }
+        if live.has_sets() {
+            let error = Error::settings("this run has frame sets: use start and wait_set");
             return Err(Failure::after(live.stop()?, error));
         }
         loop {
@@ -109,17 +116,23 @@ impl Live {
     /// to end.
     ///
     /// # Errors
-    /// [`ErrorKind::TooManyLoans`] if there are new results, but the consumer holds as many frames
+    /// [`TooManyLoans`](crate::ErrorKind::TooManyLoans) if there are new results, but the consumer holds as many frames
     /// of their source as it may. The run goes on regardless. If one of those loans is being
     /// [finished on a stream](Frame::finish_on), this waits for it instead, and returns
-    /// [`ErrorKind::Hang`] each time that the wait has lasted the hang limit.
+    /// [`Hang`](crate::ErrorKind::Hang) each time that the wait has lasted the hang limit.
+    /// [`Settings`](crate::ErrorKind::Settings) if the run has frame sets.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
+        if self.has_sets() {
+            return Err(Error::settings(
+                "with --sync-tolerance the frames come in sets: take them with wait_set, or in Python with sets()",
+            ));
+        }
         let Runtime { sources, consumer, .. } = &self.runtime;
         let timeout_at = time::now() + time::nanos(timeout);
         loop {
             // Read before the polls, so that a result that arrives after its poll ends the wait.
             let epoch = consumer.epoch();
-            let mut exhausted_max_loans = None;
+            let mut at_loan_cap = None;
             // Stays `None` if every source has ended.
             let mut wake_at: Option<Nanos> = None;
             for index in (self.first_to_poll..sources.len()).chain(0..self.first_to_poll) {
@@ -132,17 +145,13 @@ impl Live {
                     Poll::Pending { until } => {
                         wake_at = Some(until.min(wake_at.unwrap_or(timeout_at)));
                     }
-                    Poll::TooManyLoans => {
-                        exhausted_max_loans = Some(source.resources.slots.max_loans);
-                    }
+                    Poll::TooManyLoans => at_loan_cap = Some(source),
                     Poll::Ended => {}
                 }
             }
 
-            if let Some(held) = exhausted_max_loans {
-                let held = count_of(held as u64, "frame");
-                let message = format!("the consumer holds {held}: drop one, or raise max_loans");
-                return Err(Error::new(ErrorKind::TooManyLoans, message));
+            if let Some(source) = at_loan_cap {
+                return Err(too_many_loans_error(source));
             }
             if wake_at.is_none() {
                 return Ok(Next::End);
@@ -152,6 +161,36 @@ impl Live {
             }
             consumer.wait(epoch, wake_at);
         }
+    }
+
+    /// Waits for a [frame set](crate::Pipeline::sync_tolerance) that the consumer has not seen. A
+    /// consumer that comes late gets the newest, and misses those in between.
+    ///
+    /// Unlike [`wait`](Self::wait), this allocates a few bytes for each set.
+    ///
+    /// # Errors
+    /// As for `wait`, but [`Settings`](crate::ErrorKind::Settings) if the run has no sets.
+    pub fn wait_set(&mut self, timeout: Duration) -> Result<NextSet> {
+        let Runtime { sets: Some(sets), sources, consumer, .. } = &self.runtime else {
+            return Err(Error::settings(
+                "this run has no frame sets: give it several sources and a --sync-tolerance",
+            ));
+        };
+        let timeout_at = time::now() + time::nanos(timeout);
+        loop {
+            let epoch = consumer.epoch();
+            match self.set_poller.poll(sets, sources)? {
+                ControlFlow::Break(next) => return Ok(next),
+                ControlFlow::Continue(_) if time::now() >= timeout_at => {
+                    return Ok(NextSet::Timeout);
+                }
+                ControlFlow::Continue(until) => consumer.wait(epoch, Some(until.min(timeout_at))),
+            }
+        }
+    }
+
+    pub(crate) fn has_sets(&self) -> bool {
+        self.runtime.sets.is_some()
     }
 
     /// Takes the one feeder of a [`Source::fed`](crate::Source::fed). Sources are counted from 0.

@@ -43,6 +43,7 @@ pub use publish::{Array, Reader, Received, Sample};
 pub use realtime::Overdue;
 #[cfg(feature = "bench")]
 pub(crate) use realtime::overhead;
+pub use sets::{FrameSet, NextSet};
 #[cfg(feature = "run")]
 pub(crate) use settings::LivePage;
 pub(crate) use setup::Hooks;

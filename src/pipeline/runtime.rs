@@ -4,6 +4,7 @@
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
+use super::sets::SetQueue;
 use super::source_runtime::SourceRuntime;
 use super::stills::Stills;
 use crate::base::error::Result;
@@ -24,6 +25,8 @@ type RunResult = Result<Report, Failure>;
 
 /// The threads of a run. Dropping it stops them, at any point of the set-up or the run.
 pub(crate) struct Runtime {
+    /// `None` unless the run has frame sets. It refers to the slots, so it is dropped first.
+    pub(crate) sets: Option<Arc<SetQueue>>,
     pub(crate) sources: Vec<SourceRuntime>,
     /// Wakes the consumer for the results of any source.
     pub(crate) consumer: Arc<EventCount>,
@@ -48,6 +51,7 @@ impl Runtime {
     pub(crate) fn new() -> Self {
         let (start_latch, start_guard) = Latch::closed();
         Self {
+            sets: None,
             sources: Vec::new(),
             consumer: Arc::default(),
             is_recorded: false,

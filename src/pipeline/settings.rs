@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::sets::SetSettings;
 use crate::backend::custom::CustomBranch;
 use crate::backend::{Backend, Submit, Wait};
 use crate::image::TensorSpec;
@@ -12,10 +13,6 @@ use crate::plan::{Branch, NamedTensor, Work};
 use crate::recording::Destination;
 use crate::source::Source;
 use crate::timing::Culprits;
-
-/// The slots that the pipeline needs beside those on loan: one for the newest results, and one for
-/// the frame in flight.
-const WORKING_SLOTS: usize = 2;
 
 /// What the live page shows of a source's picture.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +60,8 @@ pub(crate) struct Settings {
     pub(crate) max_loans: usize,
     /// The frames whose results are not replaced by newer ones.
     pub(crate) kept_frames: Vec<Range<u64>>,
+    /// They are the same for all sources of a run.
+    pub(crate) sets: SetSettings,
     pub(crate) recording: Destination,
     pub(crate) saved_to: Option<PathBuf>,
 }
@@ -99,6 +98,7 @@ impl Settings {
             culprits: Culprits::default(),
             max_loans: 2,
             kept_frames: Vec::new(),
+            sets: SetSettings::default(),
             recording: Destination::default(),
             saved_to: None,
         }
@@ -125,12 +125,13 @@ impl Settings {
         }
     }
 
-    /// How many slots the source needs so that one is always free. A publisher holds one too, and so
-    /// does the live page.
+    /// How many slots the source needs so that one is always free for the frame in flight. A publisher
+    /// holds one too, and so does the live page.
     pub(crate) fn slot_count(&self) -> usize {
         let for_copies =
             usize::from(self.published_as.is_some()) + usize::from(self.live_page.is_some());
-        self.max_loans + WORKING_SLOTS + for_copies
+        let on_offer = self.sets.depth().unwrap_or(1);
+        self.max_loans + on_offer + for_copies + 1
     }
 
     /// Whether a branch is host code that enqueues its own work, which a graph cannot replay.

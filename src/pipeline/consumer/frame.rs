@@ -14,7 +14,7 @@ use super::loan_timer::LoanTimer;
 use super::results::{Corner, Stats, Tensor};
 use crate::backend::custom::Plain;
 use crate::base::error::{Error, Result};
-use crate::base::time;
+use crate::base::time::{self, Nanos};
 use crate::image::picture_to_sensor;
 use crate::memory::{Allocator, FrameMeta, Loan, Slots};
 use crate::monitor::SourceState;
@@ -94,14 +94,22 @@ impl Frame {
         }
     }
 
-    /// Wraps the consumer's loan of a whole frame, and starts its timer.
-    pub(super) fn timed(loan: Loan, source: usize, runtime: &SourceRuntime) -> Self {
+    /// Wraps the consumer's loan of a whole frame, and starts its timer. `set_ready_at` is for a
+    /// frame of a set.
+    pub(crate) fn timed(
+        loan: Loan,
+        source: usize,
+        runtime: &SourceRuntime,
+        set_ready_at: Option<Nanos>,
+    ) -> Self {
         let info = &runtime.resources.info;
         let FrameMeta { number, complete_at, latency, .. } = loan.meta;
         let latency = Interval { start: complete_at, end: complete_at + latency };
         let is_always_measured = info.measures_every_loan();
+        let mut timer = LoanTimer::start(number, latency, is_always_measured);
+        timer.set_ready_at = set_ready_at;
         let timing = Timing {
-            timer: Mutex::new(LoanTimer::start(number, latency, is_always_measured)),
+            timer: Mutex::new(timer),
             is_always_measured,
             untaken: runtime.resources.slots.untaken(),
             recorder: runtime.loan_records.clone(),
@@ -152,7 +160,7 @@ impl Frame {
 
     /// The source's stamp, on `CLOCK_MONOTONIC`.
     pub fn captured_at_monotonic(&self) -> Duration {
-        Duration::from_nanos(self.loan.meta.complete_at.saturating_sub(self.loan.meta.readout))
+        Duration::from_nanos(self.loan.meta.stamp())
     }
 
     /// The source's stamp, converted to the real-time clock with that clock's present offset.
@@ -308,12 +316,21 @@ impl Frame {
 
     /// Runs `work` as a named span of this loan. If the loan ends late, the report can blame that span.
     pub fn time<T>(&self, name: &str, work: impl FnOnce() -> T) -> T {
-        let outer = self.with_spans(|spans| spans.switch_to(Some(name)));
+        let outer = self.enter_span(name);
         let result = work();
+        self.leave_span(outer);
+        result
+    }
+
+    /// Starts a span, and returns what [`leave_span`](Self::leave_span) needs to end it.
+    pub(crate) fn enter_span(&self, name: &str) -> Option<usize> {
+        self.with_spans(|spans| spans.switch_to(Some(name)))
+    }
+
+    pub(crate) fn leave_span(&self, outer: Option<usize>) {
         if let Some(outer) = outer {
             self.with_spans(|spans| spans.resume(outer));
         }
-        result
     }
 
     /// Charges the loan's time to the span `name` from now on. `None` ends the named span.

@@ -2,6 +2,7 @@
 
 use super::frame::Frame;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::plural::count_of;
 use crate::base::time::{self, Micros, Nanos};
 use crate::memory::AtLoanCap;
 use crate::pipeline::realtime::Overdue;
@@ -66,7 +67,7 @@ impl ResultPoller {
         match resources.slots.lend() {
             Ok(Some(loan)) => {
                 self.blocked_since = None;
-                return Ok(Poll::Ready(Next::Frame(Frame::timed(loan, index, source))));
+                return Ok(Poll::Ready(Next::Frame(Frame::timed(loan, index, source, None))));
             }
             Ok(None) => {}
             Err(AtLoanCap) => return Ok(Poll::TooManyLoans),
@@ -88,12 +89,7 @@ impl ResultPoller {
         }
         if now >= timeout_at {
             self.blocked_since = None;
-            let message = format!(
-                "results have waited {} for work on a loan to end: look for a hang or a fault on \
-                 that stream; if it is only slow, raise --hang-limit",
-                Micros::of(hang_limit)
-            );
-            return Err(Error::new(ErrorKind::Hang, state.labelled(message)));
+            return Err(loan_hang_error(source));
         }
 
         if let Some(loan) = resources.slots.lend_early(&mut self.last_early_offer) {
@@ -113,4 +109,21 @@ impl ResultPoller {
         }
         Ok(Poll::Pending { until: timeout_at })
     }
+}
+
+/// The error for results that have waited the hang limit for a draining loan of this source.
+pub(crate) fn loan_hang_error(source: &SourceRuntime) -> Error {
+    let message = format!(
+        "results have waited {} for work on a loan to end: look for a hang or a fault on that \
+         stream; if it is only slow, raise --hang-limit",
+        Micros::of(time::nanos(source.hang_limit))
+    );
+    Error::new(ErrorKind::Hang, source.state.labelled(message))
+}
+
+/// The error for a consumer that holds as many loans of this source as it may.
+pub(crate) fn too_many_loans_error(source: &SourceRuntime) -> Error {
+    let held = count_of(source.resources.slots.max_loans as u64, "frame");
+    let message = format!("the consumer holds {held}: drop one, or raise max_loans");
+    Error::new(ErrorKind::TooManyLoans, message)
 }

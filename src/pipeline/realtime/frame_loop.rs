@@ -17,6 +17,7 @@ use crate::base::time::{self, MILLISECOND, Nanos};
 use crate::image::RawSettings;
 use crate::memory::{FrameInput, FrameMeta, InFlight, Slot, Slots};
 use crate::monitor::records;
+use crate::pipeline::sets::{Arrival, Arrivals};
 use crate::plan::Layout;
 use crate::raw::{LevelFinder, Tuning};
 use crate::source::{CapturedFrame, FrameReceiver, FrameWait, SaveQueue, SourceControl};
@@ -38,6 +39,8 @@ pub(crate) struct FrameLoop<'a> {
     pub(crate) slots: &'a Slots,
     pub(crate) engine: &'a mut dyn Engine,
     pub(crate) records: &'a mut records::Producer,
+    /// `None` unless the run has frame sets.
+    pub(crate) arrivals: Option<&'a mut Arrivals>,
     /// `None` unless frames are saved.
     pub(crate) save_queue: Option<&'a mut SaveQueue>,
     /// The copy of the loop's counters that other threads read.
@@ -213,7 +216,19 @@ impl<'a> FrameLoop<'a> {
         copy_kernel_stamps(slot.slot(), &self.slots.layout, record);
 
         let is_kept = self.is_kept(record.number);
-        slot.publish(frame.meta(latency), is_kept);
+        let meta = frame.meta(latency);
+        slot.publish(meta, is_kept);
+        if let Some(arrivals) = &mut self.arrivals {
+            let FrameMeta { number, .. } = meta;
+            let done_at = record.done_at;
+            // The ring fills only if neither the consumer nor the recorder runs for thousands of frames.
+            let _ = arrivals.push(Arrival {
+                number,
+                stamp: meta.stamp(),
+                done_at,
+                is_late: !is_on_time,
+            });
+        }
         self.consumer.notify();
     }
 

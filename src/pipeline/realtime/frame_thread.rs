@@ -17,6 +17,7 @@ use crate::base::latch::{Latch, LatchGuard};
 use crate::memory::{PictureCopy, Slots};
 use crate::monitor::watchdog::{self, Hang, WatchedThread};
 use crate::monitor::{Ending, PanicGuard, SourceState, panic_error, records};
+use crate::pipeline::sets::Arrivals;
 use crate::raw::{RawControls, RawReporter, Tuning};
 use crate::source::{FrameReceiver, FrameWait, HelperThread, SaveQueue, SourceControl};
 use crate::sys::usage::Meter;
@@ -46,6 +47,7 @@ pub(crate) struct FrameThread {
     pub(crate) receiver: Box<dyn FrameReceiver>,
     pub(crate) resources: SourceResources,
     pub(crate) records: records::Producer,
+    pub(crate) arrivals: Option<Arrivals>,
     pub(crate) save_queue: Option<SaveQueue>,
     pub(crate) frame_wait: FrameWait,
     pub(crate) is_unpaced: bool,
@@ -133,6 +135,7 @@ fn thread_main(
         slots: &resources.slots,
         engine: thread.engine.as_mut(),
         records: &mut thread.records,
+        arrivals: thread.arrivals.as_mut(),
         save_queue: thread.save_queue.as_mut(),
         shared_counters: &watched.counters,
         consumer: &state.consumer,

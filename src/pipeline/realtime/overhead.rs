@@ -109,6 +109,7 @@ pub fn measure(fps: f64, frames: usize) -> Result<String> {
             records: &mut records,
             save_queue: None,
             deadline_tracker: None,
+            arrivals: None,
             shared_counters: &Default::default(),
             consumer: &Default::default(),
             deadline: 0,

@@ -26,6 +26,7 @@ pub(super) fn check_run(sources: &[Settings]) -> Result<()> {
     }
     let recording = &sources[0].recording;
     recording.check(sources.len())?;
+    sources[0].sets.check(sources.len())?;
     for (index, settings) in sources.iter().enumerate() {
         check_source(settings)?;
         if let Some(path) = &settings.saved_to
@@ -50,6 +51,7 @@ pub(super) fn check_run(sources: &[Settings]) -> Result<()> {
 
 fn check_source(settings: &Settings) -> Result<()> {
     check_branches(settings)?;
+    check_sets(settings)?;
     check_times(&[settings.deadline, settings.end_to_end_deadline], settings.hang_limit)?;
     if settings.frames == Some(0) || settings.duration == Some(Duration::ZERO) {
         return refuse(
@@ -69,6 +71,22 @@ fn check_source(settings: &Settings) -> Result<()> {
         return refuse("--save and --record cannot share a file: give each its own");
     }
     Ok(())
+}
+
+/// Refuses what works only with frames that are taken one by one.
+fn check_sets(settings: &Settings) -> Result<()> {
+    let conflicts = [
+        (settings.is_unpaced, "--unpaced, whose frames have no stamps"),
+        (!settings.kept_frames.is_empty(), "--dump or --keep-all, as the newest set always wins"),
+        (!settings.early_branches.is_empty(), "--early, as they have only whole frames"),
+        (settings.notifies_overdue, "--tell-overdue, in place of which a wait takes a timeout"),
+    ];
+    match conflicts.iter().find(|&&(is_given, _)| is_given && settings.sets.tolerance.is_some()) {
+        Some((_, option)) => refuse(format!(
+            "frame sets cannot be used with {option}: leave that out, or --sync-tolerance"
+        )),
+        None => Ok(()),
+    }
 }
 
 fn check_branches(settings: &Settings) -> Result<()> {

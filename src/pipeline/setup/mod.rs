@@ -24,6 +24,7 @@ use self::monitored::PendingMonitor;
 use self::source_plan::SourcePlan;
 use super::realtime::{FrameThread, SourceResources, Spawned};
 use super::runtime::Runtime;
+use super::sets::{Arrivals, SetInput, SetQueue};
 use super::settings::Settings;
 use super::source_runtime::SourceRuntime;
 use super::stills;
@@ -54,11 +55,20 @@ pub(super) fn prepare(sources: Vec<Settings>, hooks: Vec<Hooks>) -> Result<Runti
     let mut runtime = Runtime::new();
     runtime.has_live_page = plans[0].settings.live_page.is_some();
     let mut monitors = Vec::new();
+    let mut set_inputs = Vec::new();
     for mut plan in plans {
         if let Some(gatherer) = &mut gatherer {
             gatherer.add_source(&mut plan.info);
         }
-        monitors.push(spawn_source(plan, &mut runtime)?);
+        let (arrivals, set_input) = plan.info.sets.is_some().then(SetInput::new).unzip();
+        set_inputs.extend(set_input);
+        monitors.push(spawn_source(plan, arrivals, &mut runtime)?);
+    }
+    if let Some((queue, records)) = SetQueue::new(&runtime.sources, set_inputs) {
+        runtime.sets = Some(queue);
+        for (monitor, records) in monitors.iter_mut().zip(records) {
+            monitor.sets = Some(records);
+        }
     }
     spawn_recorder(monitors, gatherer, &recording, &root, &mut runtime)?;
     Ok(runtime)
@@ -68,6 +78,7 @@ pub(super) fn prepare(sources: Vec<Settings>, hooks: Vec<Hooks>) -> Result<Runti
 fn set_up_source(
     plan: SourcePlan,
     mut records: records::Producer,
+    arrivals: Option<Arrivals>,
     save_queue: Option<SaveQueue>,
     watched: &WatchedThread,
 ) -> Result<(FrameThread, Vec<HelperThread>)> {
@@ -92,7 +103,7 @@ fn set_up_source(
     let mut pool = Pool::new(&allocator, layout.frame.frame_bytes())?;
     let slots =
         Slots::new(&allocator, Arc::new(layout), settings.slot_count(), settings.max_loans)?;
-    let slots = Arc::new(slots);
+    let slots = Arc::new(slots.with_set_depth(settings.sets.depth()));
     watched.watch_stages(slots.clone());
     let picture_copy = match settings.live_page {
         Some(_) => PictureCopy::new(&allocator, &slots.layout)?.map(|copy| Arc::new(copy.into())),
@@ -137,6 +148,7 @@ fn set_up_source(
             picture_copy,
         },
         records,
+        arrivals,
         save_queue,
         is_unpaced,
         kept: settings.kept_frames,
@@ -147,7 +159,11 @@ fn set_up_source(
 }
 
 /// Spawns a source's frame thread, waits for its set-up, and then spawns its helper threads.
-fn spawn_source(plan: SourcePlan, runtime: &mut Runtime) -> Result<PendingMonitor> {
+fn spawn_source(
+    plan: SourcePlan,
+    arrivals: Option<Arrivals>,
+    runtime: &mut Runtime,
+) -> Result<PendingMonitor> {
     let state = SourceState::new(runtime.consumer.clone(), plan.label.clone());
     let start_latch = runtime.start_latch.clone();
     let duration = plan.settings.duration;
@@ -156,8 +172,9 @@ fn spawn_source(plan: SourcePlan, runtime: &mut Runtime) -> Result<PendingMonito
     let (record_producer, records) = records::ring();
     let (loan_records, loans) = crossbeam_channel::unbounded();
 
-    let set_up =
-        move |watched: &WatchedThread| set_up_source(plan, record_producer, save_queue, watched);
+    let set_up = move |watched: &WatchedThread| {
+        set_up_source(plan, record_producer, arrivals, save_queue, watched)
+    };
     let Spawned { resources, mut helpers, handle } =
         FrameThread::spawn(&state, hang_limit, start_latch.clone(), set_up)?;
     // The source goes into the `Runtime` before anything else can fail. After an error, only
@@ -188,6 +205,7 @@ fn spawn_source(plan: SourcePlan, runtime: &mut Runtime) -> Result<PendingMonito
     Ok(PendingMonitor {
         records,
         loans,
+        sets: None,
         saver,
         duration,
         #[cfg(feature = "publish")]

@@ -12,16 +12,18 @@ use crate::monitor::watchdog::StageProgress;
 use crate::monitor::{MonitoredSource, SourceEnd, SourceInputs, SourceMonitor, records};
 #[cfg(feature = "publish")]
 use crate::pipeline::publish::Reports;
+use crate::pipeline::sets::SetRecords;
 use crate::pipeline::source_runtime::SourceRuntime;
 use crate::raw::RawReporter;
 use crate::report::Metrics;
 use crate::source::{Saver, Saving, SourceControl};
-use crate::timing::{LoanRecord, Observed, Warning};
+use crate::timing::{LoanRecord, Observed, SetRecord, Warning};
 
 /// The recorder's ends of a source's queues, held until every source has been set up.
 pub(super) struct PendingMonitor {
     pub(super) records: records::Consumer,
     pub(super) loans: Receiver<LoanRecord>,
+    pub(super) sets: Option<SetRecords>,
     pub(super) saver: Option<Saver>,
     pub(super) duration: Option<Duration>,
     #[cfg(feature = "publish")]
@@ -44,6 +46,7 @@ impl PendingMonitor {
             control: resources.control.clone(),
             slots: resources.slots.clone(),
             raw_reporter: resources.raw_reporter.clone(),
+            sets: self.sets,
             saving: self.saver.map(|saver| saver.start(source_info)).transpose()?,
             #[cfg(feature = "publish")]
             reports: self.reports,
@@ -67,6 +70,7 @@ struct PipelineSource {
     control: Arc<dyn SourceControl>,
     slots: Arc<Slots>,
     raw_reporter: Option<RawReporter>,
+    sets: Option<SetRecords>,
     saving: Option<Saving>,
     #[cfg(feature = "publish")]
     reports: Option<Reports>,
@@ -112,6 +116,10 @@ impl MonitoredSource for PipelineSource {
 
     fn threads(&self) -> Vec<u32> {
         self.control.threads()
+    }
+
+    fn set_records(&self, is_last: bool) -> Vec<SetRecord> {
+        self.sets.as_ref().map_or(Vec::new(), |sets| sets.take(is_last))
     }
 
     fn untaken_results(&self) -> u64 {

@@ -46,6 +46,10 @@ pub(super) fn open_and_plan(
         opened.push(source.map_err(|error| with_label(error, label))?);
     }
     make_names_unique(&mut opened);
+    let sets = sources[0].sets;
+    if sets.tolerance.is_some() {
+        Opened::play_in_step(&mut opened);
+    }
 
     let mut plans = Vec::new();
     let mut budget = Budget::EMPTY;
@@ -56,6 +60,7 @@ pub(super) fn open_and_plan(
         budget.add_source(&plan.settings, plan.opened.kind, &plan.layout);
         plans.push(plan);
     }
+    sets.describe(&mut Vec::from_iter(plans.iter_mut().map(|plan| &mut plan.info)))?;
     // The first source checks the whole run's memory, before any of it is taken.
     plans[0].budget = Some(budget);
     Ok(plans)

@@ -146,6 +146,7 @@ fn a_full_record_queue_loses_detail_but_no_count() {
         let frame_loop = FrameLoop {
             save_queue: None,
             deadline_tracker: None,
+            arrivals: None,
             tuning: Default::default(),
             receiver: source.receiver.as_mut(),
             control: source.control.as_ref(),

@@ -253,6 +253,7 @@ fn simulate(scenario: &Scenario) -> Report {
         shared_counters: &shared_counters,
         consumer: &Default::default(),
         deadline_tracker: None,
+        arrivals: None,
         deadline: PERIOD,
         frame_wait: FrameWait::default(),
         is_unpaced: false,
