@@ -178,9 +178,14 @@ impl Loans {
     /// Returns how many frames missed only the end-to-end deadline. `late_results` is the number of
     /// frames whose results were late, which are misses already.
     pub(crate) fn further_misses(&self, late_results: u64) -> u64 {
+        self.further_misses_with(self.all_untaken().unwrap_or(0), late_results)
+    }
+
+    /// As `further_misses`, for a count of `untaken` results that is newer than the last loan's.
+    pub(crate) fn further_misses_with(&self, untaken: u64, late_results: u64) -> u64 {
         let late_and_untaken = late_results.saturating_sub(self.of_late_results);
-        let untaken = self.all_untaken().unwrap_or(0).saturating_sub(late_and_untaken);
-        self.late_after_timely_results.saturating_add(untaken)
+        let timely_and_untaken = untaken.saturating_sub(late_and_untaken);
+        self.late_after_timely_results.saturating_add(timely_and_untaken)
     }
 
     /// Diagnoses a loan that has ended. Returns a finding for any results that were left untaken

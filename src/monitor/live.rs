@@ -1,18 +1,19 @@
-//! How the live page asks the recorder about the run. Neither side ever waits for the other.
+//! How the live page and the ROS node ask the recorder about the run. The recorder never waits for them.
 
 use crossbeam_channel::{Receiver, Sender};
 
 use crate::base::wall_clock::WallClock;
 use crate::diagnose::Analyses;
-use crate::report::live::LiveSource;
+use crate::report::live::{Health, LiveSource};
 use crate::report::{FinalState, Report};
 
-/// The page has at most one request of each kind under way, besides any that it has given up.
+/// Each has at most one request of each kind under way, besides any that it has given up.
 const QUEUE_LENGTH: usize = 4;
 
 /// Each request carries the channel for its answer.
 pub(crate) enum LiveRequest {
     Sources(Sender<Vec<LiveSource>>),
+    Health(Sender<Vec<Health>>),
     Report(Sender<ReportSoFar>),
 }
 
@@ -29,7 +30,7 @@ impl ReportSoFar {
     }
 }
 
-/// The page's end of the requests. If the recorder cannot answer one, its channel is disconnected.
+/// The asking end of the requests. If the recorder cannot answer one, its channel is disconnected.
 #[derive(Clone)]
 pub(crate) struct LiveHandle(Sender<LiveRequest>);
 
@@ -41,6 +42,10 @@ impl LiveHandle {
 
     pub(crate) fn ask_for_sources(&self) -> Receiver<Vec<LiveSource>> {
         self.ask(LiveRequest::Sources)
+    }
+
+    pub(crate) fn ask_for_health(&self) -> Receiver<Vec<Health>> {
+        self.ask(LiveRequest::Health)
     }
 
     pub(crate) fn ask_for_report(&self) -> Receiver<ReportSoFar> {

@@ -38,16 +38,19 @@ pub(crate) struct Recorder {
     pub(crate) logger: AsyncLogger,
     /// Set when the consumer stops the run. Until then it may still finish loans.
     pub(crate) stopped_at: Arc<OnceLock<Nanos>>,
-    /// `None` unless the run has a live page.
+    /// `None` until [`serve_requests`](Self::serve_requests) is called.
     pub(crate) live: Option<Receiver<LiveRequest>>,
 }
 
 impl Recorder {
-    /// Makes the recorder keep what the live page shows, and answer that page's requests.
-    pub(crate) fn serve_live_page(&mut self) -> LiveHandle {
+    /// Makes the recorder answer requests about the run. Without a live page, it keeps the recent
+    /// frames and incidents only from the first request on.
+    pub(crate) fn serve_requests(&mut self, has_live_page: bool) -> LiveHandle {
         let (handle, requests) = LiveHandle::new();
         self.live = Some(requests);
-        self.sources.iter_mut().for_each(SourceMonitor::keep_recent);
+        if has_live_page {
+            self.sources.iter_mut().for_each(SourceMonitor::keep_recent);
+        }
         handle
     }
 
@@ -78,7 +81,7 @@ impl Recorder {
             {
                 self.logger.warn(warning);
             }
-            self.answer_live_page(&analyzer, started_at);
+            self.answer_request(&analyzer, started_at);
             if is_consumer_done && self.sources.iter().all(SourceMonitor::is_closed) {
                 return self.finish(analyzer, started_at);
             }
@@ -117,6 +120,7 @@ impl Recorder {
         let may_wait = crash.is_none() && matches!(ending, None | Some(Ending::Finished));
         let mut search = CulpritSearch { gatherer: self.gatherer.as_mut(), may_wait };
         source.analyze_frames(analyzer, &mut self.sensors, &mut search, &self.logger);
+        source.analyze_sets(analyzer, false, &self.logger);
         source.analyze_loans(analyzer, &mut search, &self.logger);
         source.record_crash_or_stuck_call(crash, analyzer);
         source.log_warnings(&self.logger);
@@ -134,13 +138,17 @@ impl Recorder {
         }
     }
 
-    fn answer_live_page(&mut self, analyzer: &Analyzer, started_at: Nanos) {
+    fn answer_request(&mut self, analyzer: &Analyzer, started_at: Nanos) {
         let Some(Ok(request)) = self.live.as_ref().map(Receiver::try_recv) else { return };
         let sources = self.sources.iter_mut();
         match request {
             LiveRequest::Sources(reply) => {
                 let _ =
                     reply.send(sources.map(|source| source.live(analyzer, started_at)).collect());
+            }
+            LiveRequest::Health(reply) => {
+                let _ =
+                    reply.send(sources.map(|source| source.health(analyzer, started_at)).collect());
             }
             LiveRequest::Report(reply) => {
                 let _ = reply.send(ReportSoFar {
@@ -152,10 +160,11 @@ impl Recorder {
         }
     }
 
-    fn finish(self, analyzer: Analyzer, started_at: Nanos) -> Result<Report, Failure> {
+    fn finish(self, mut analyzer: Analyzer, started_at: Nanos) -> Result<Report, Failure> {
         let mut ends = Vec::new();
         let mut first_error = None;
-        for source in self.sources {
+        for mut source in self.sources {
+            source.analyze_sets(&mut analyzer, true, &self.logger);
             let closed = source.finish(&self.logger);
             ends.push((closed.counters, closed.end));
             first_error = first_error.or(closed.error);

@@ -64,8 +64,8 @@ impl Ready {
     #[cfg(feature = "run")]
     pub(crate) fn live_feeds(
         &self,
-    ) -> Option<(crate::monitor::LiveHandle, Vec<Option<super::stills::Stills>>)> {
-        Some((self.0.live.clone()?, self.0.stills.clone()))
+    ) -> (crate::monitor::LiveHandle, Vec<Option<super::stills::Stills>>) {
+        (self.0.live.clone().expect("a prepared run has a recorder"), self.0.stills.clone())
     }
 
     /// Starts the sources.

@@ -33,7 +33,7 @@ pub(crate) struct Runtime {
     pub(crate) is_recorded: bool,
     pub(crate) metrics: Metrics,
     pub(crate) has_live_page: bool,
-    /// Set with the recorder, if the run has a live page.
+    /// Set with the recorder.
     pub(crate) live: Option<LiveHandle>,
     /// An entry for each source, which is `None` unless the live page shows its picture.
     pub(crate) stills: Vec<Option<Stills>>,
@@ -90,7 +90,7 @@ impl Runtime {
         self.is_recorded = writer.is_some();
         let stopped_at = self.stopped_at.clone();
         let mut recorder = Recorder { sources, sensors, gatherer, logger, stopped_at, live: None };
-        self.live = self.has_live_page.then(|| recorder.serve_live_page());
+        self.live = Some(recorder.serve_requests(self.has_live_page));
         let panic_guard = PanicGuard(self.source_states());
         let start_latch = self.start_latch.clone();
         let started_at = self.started_at.clone();

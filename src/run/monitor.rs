@@ -78,8 +78,8 @@ impl MonitorOptions {
             .overwrite(recording.overwrite)
             .start()?;
         reporting.serve(monitor.metrics())?;
-        if let Some((preview, live)) = reporting.preview.as_mut().zip(monitor.live.clone()) {
-            preview.serve(live, Vec::new())?;
+        if let Some(preview) = &mut reporting.preview {
+            preview.serve(monitor.live.clone(), Vec::new())?;
         }
         let service = reporting.notify_ready(false).map(Mutex::new);
         Ok(MonitorRun { service, monitor, reporting })

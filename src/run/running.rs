@@ -63,9 +63,9 @@ impl RunOutputs {
     pub fn start(self, ready: Ready) -> Result<Run> {
         let Self { mut reporting, dumps, may_idle } = self;
         reporting.serve(ready.metrics())?;
-        if let Some((preview, (live, stills))) = reporting.preview.as_mut().zip(ready.live_feeds())
-        {
-            preview.serve(live, stills)?;
+        let (recorder, stills) = ready.live_feeds();
+        if let Some(preview) = &mut reporting.preview {
+            preview.serve(recorder.clone(), stills)?;
         }
         let plan = ready.plan();
         let live = ready.start();

@@ -44,9 +44,8 @@ pub struct Monitor {
     ledger: Arc<Mutex<Ledger>>,
     state: Arc<SourceState>,
     metrics: Metrics,
-    /// `None` unless the monitor has a live page.
     #[cfg_attr(not(feature = "run"), allow(dead_code))]
-    pub(crate) live: Option<LiveHandle>,
+    pub(crate) live: LiveHandle,
     stopped_at: Arc<OnceLock<Nanos>>,
     recorder: Option<JoinHandle<Result<Report, Failure>>>,
 }
@@ -88,7 +87,7 @@ impl Monitor {
             stopped_at: stopped_at.clone(),
             live: None,
         };
-        let live = has_live_page.then(|| recorder.serve_live_page());
+        let live = recorder.serve_requests(has_live_page);
         let writer = recording.create()?.map(Writer::new).transpose()?;
         let started_at = time::now();
         let recorder = sched::spawn("recorder", move || recorder.run(started_at, writer))?;

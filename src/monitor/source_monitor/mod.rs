@@ -1,6 +1,8 @@
 //! The recorder's work for one source: it diagnoses the frames and loans, keeps the metrics and the
 //! log, and closes the source's counts at the end.
 
+mod answers;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -13,7 +15,7 @@ use super::logger::AsyncLogger;
 use super::monitored_source::MonitoredSource;
 use super::records;
 use super::source_state::{Crash, Ending, SourceState};
-use super::source_status::{self, Signs};
+use super::source_status::SetSigns;
 use super::source_warnings::{self, SourceWarnings};
 use crate::base::error::Error;
 use crate::base::span::{CallInProgress, Span};
@@ -22,8 +24,8 @@ use crate::base::wall_clock::ClockReading;
 use crate::board::Sensors;
 use crate::diagnose::{Circumstance, Tail, TailReason};
 use crate::recording::{CrashRecord, End, Entry};
-use crate::report::live::{LiveSource, Recent, SourceStatus, StatusKind};
-use crate::report::{FinalState, Metrics, SourceMetrics, TroubleLog, log_message};
+use crate::report::live::Recent;
+use crate::report::{Metrics, SourceMetrics, TroubleLog, log_message, unmatched_message};
 use crate::timing::{FrameCounters, Interval, LoanRecord, Outcome, RunInfo};
 
 /// A call that has taken this long is written to the recording, and again each time that as much
@@ -76,7 +78,8 @@ pub(crate) struct SourceMonitor {
     unfinished_since: Option<Nanos>,
     /// The results that the consumer and the readers have not taken so far.
     untaken: u64,
-    /// `None` unless the run has a live page.
+    set_signs: SetSigns,
+    /// `None` until the run's state is to be shown, as on the live page.
     recent: Option<Recent>,
     closed: Option<ClosedSource>,
 }
@@ -113,6 +116,7 @@ impl SourceMonitor {
             last_results_at: None,
             unfinished_since: None,
             untaken: 0,
+            set_signs: SetSigns::default(),
             recent: None,
             closed: None,
         }
@@ -207,7 +211,9 @@ impl SourceMonitor {
                 self.analyzed_counters = *counters;
                 if record.has_results() {
                     self.last_results_at = Some(record.done_at);
-                    self.unfinished_since.get_or_insert(record.done_at);
+                    if info.sets.is_none() {
+                        self.unfinished_since.get_or_insert(record.done_at);
+                    }
                 }
                 if let Some(recent) = &mut self.recent {
                     recent.add_frame(record, &analyzer.analyses.each[self.index]);
@@ -266,6 +272,32 @@ impl SourceMonitor {
         }
         self.metrics.follow_untaken(info, untaken);
         self.untaken = untaken;
+    }
+
+    /// Counts and logs what has become of the frames in the run's frame sets.
+    pub(super) fn analyze_sets(
+        &mut self,
+        analyzer: &mut Analyzer,
+        is_last: bool,
+        logger: &AsyncLogger,
+    ) {
+        for record in self.source.set_records(is_last) {
+            analyzer.analyze_set(self.index, &record);
+            self.metrics.observe_set(&self.info, &record);
+            self.set_signs.add(&record, time::now());
+            if record.is_offered() {
+                self.unfinished_since.get_or_insert(time::now());
+            }
+            let Some(mismatch) = record.fault() else { continue };
+            // An outage has a message of its own, and one for each frame would only repeat it.
+            if self.set_signs.is_repeated_silence() {
+                continue;
+            }
+            let message = || unmatched_message(&self.info, record.number, mismatch);
+            if let Some(line) = self.log.offer_unmatched(time::now(), message) {
+                logger.warn(self.state.labelled(line));
+            }
+        }
     }
 
     /// Writes a crash, or else a call that seems stuck, to the recording if there is one.
@@ -406,80 +438,10 @@ impl SourceMonitor {
             );
         }
         closed.end.readers = self.source.readers();
+        // A set can be replaced after one of its sources has ended.
+        closed.end.untaken = Some(self.source.untaken_results());
         let frames_processed = closed.counters.fates().processed();
         closed.end.warnings.extend(self.source.finish(frames_processed));
         closed
-    }
-}
-
-/// The answers to the live page.
-impl SourceMonitor {
-    pub(super) fn keep_recent(&mut self) {
-        self.recent = Some(Recent::default());
-    }
-
-    pub(super) fn live(&mut self, analyzer: &Analyzer, started_at: Nanos) -> LiveSource {
-        let status = self.status(started_at);
-        let counters =
-            self.closed.as_ref().map_or(self.analyzed_counters, |closed| closed.counters);
-        let analysis = &analyzer.analyses.each[self.index];
-        let recent = self.recent.get_or_insert_default();
-        LiveSource::new(
-            analysis,
-            recent,
-            counters.fates(),
-            self.untaken,
-            status,
-            &analyzer.clock,
-            time::now(),
-        )
-    }
-
-    fn status(&mut self, started_at: Nanos) -> SourceStatus {
-        if let Some(closed) = &self.closed {
-            return source_status::of_ended(closed.end.error.as_deref());
-        }
-        let now = time::now();
-        // The records that are waiting may be of any frames.
-        let since = |at: Option<Nanos>| {
-            if self.records.is_empty() { now.saturating_sub(at.unwrap_or(started_at)) } else { 0 }
-        };
-        let unfinished_since = self.unfinished_since.filter(|_| self.info.measures_every_loan());
-        let call = self.state.watched.current_call.read();
-        let signs = Signs {
-            silence: since(self.last_done_at),
-            without_results: since(self.last_results_at),
-            untaken_for: unfinished_since.map(|at| now.saturating_sub(at)),
-            is_in_gap: self.source.observe().0.gap.is_some(),
-            call: call.map(|call| (call, now.saturating_sub(call.since))),
-        };
-        source_status::of_running(&self.info, &signs)
-    }
-
-    pub(super) fn state_so_far(&mut self, started_at: Nanos) -> FinalState {
-        if let Some(ClosedSource { counters, end, .. }) = &self.closed {
-            return FinalState::new(*counters, started_at, end.clone());
-        }
-        let (observed, warnings) = source_warnings::observe(self.source.as_mut(), &self.info);
-        let mut warnings: Vec<_> = warnings.into_iter().map(|(_, message)| message).collect();
-        let status = self.status(started_at);
-        let is_out = status.kind == StatusKind::Trouble;
-        let open_gap = observed.gap.filter(|_| is_out);
-        if is_out && open_gap.is_none() {
-            warnings
-                .push(format!("{} The frames that this costs are not counted yet", status.text));
-        }
-        let end = End {
-            observed,
-            warnings,
-            untaken: Some(self.source.untaken_results()),
-            readers: self.source.readers(),
-            ..End::at(ClockReading::now())
-        };
-        FinalState {
-            open_gap,
-            is_running: true,
-            ..FinalState::new(self.analyzed_counters, started_at, end)
-        }
     }
 }

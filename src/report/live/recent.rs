@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::window::Window;
 use crate::base::span::{Activity, Span};
 use crate::base::time::{MILLISECOND, Nanos};
 use crate::diagnose::{Analysis, FrameTimeline, Incident, Trouble};
@@ -39,6 +40,8 @@ pub(crate) struct Recent {
     /// The oldest first, as are the incidents.
     pub(super) slices: VecDeque<Slice>,
     pub(super) incidents: Vec<RecentIncident>,
+    pub(super) latencies: Window,
+    pub(super) end_to_end_times: Window,
     next_id: u64,
 }
 
@@ -51,6 +54,7 @@ impl Recent {
             let latency = record.latency();
             let (min, max) = slice.latency.unwrap_or((latency, latency));
             slice.latency = Some((min.min(latency), max.max(latency)));
+            self.latencies.add(record.done_at, latency);
         }
         if let Some(incident) = analysis.aggregates.incidents.under_way() {
             let is_blamed = incident.main.frame == record.number;
@@ -61,7 +65,9 @@ impl Recent {
 
     /// Takes a loan that `analysis` has just diagnosed.
     pub(crate) fn add_loan(&mut self, loan: &LoanRecord, analysis: &Analysis) {
-        let slice = self.slice_at(loan.complete_at + loan.end_to_end());
+        let ended_at = loan.complete_at + loan.end_to_end();
+        self.end_to_end_times.add(ended_at, loan.end_to_end());
+        let slice = self.slice_at(ended_at);
         slice.max_end_to_end = slice.max_end_to_end.max(Some(loan.end_to_end()));
         slice.missed += u64::from(loan.end_to_end() > analysis.info.loan_deadline());
         if let Some(incident) = analysis.aggregates.loans.incidents.under_way() {

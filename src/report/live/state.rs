@@ -22,6 +22,8 @@ pub(crate) enum StatusKind {
     Trouble,
     /// Frames are coming, but the program does not take their results.
     Untaken,
+    /// Frames are coming, but they are in no complete set.
+    Unmatched,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -61,7 +63,7 @@ struct LiveLoans {
 struct LiveSlice(f64, Option<f64>, Option<f64>, Option<f64>, u64);
 
 #[derive(Serialize)]
-struct LiveIncident {
+pub(super) struct LiveIncident {
     id: u64,
     time: String,
     date: String,
@@ -145,7 +147,7 @@ impl LiveSlice {
 }
 
 impl LiveIncident {
-    fn new(recent: &RecentIncident, analysis: &Analysis, clock: &WallClock) -> Self {
+    pub(super) fn new(recent: &RecentIncident, analysis: &Analysis, clock: &WallClock) -> Self {
         let aggregates = &analysis.aggregates;
         let (info, usual) = match recent.against {
             Against::Latency => (&*analysis.info, aggregates.usual_frame.as_ref()),

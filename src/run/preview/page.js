@@ -10,7 +10,7 @@ const FAILURES_BEFORE_LOST = 2;
 /** The sharpness is compared with the best of this time, which is enough to turn past the focus. */
 const BEST_SHARPNESS_MS = 20000;
 const NEWLINE = 10;
-const TROUBLES = ["trouble", "untaken"];
+const TROUBLES = ["trouble", "untaken", "unmatched"];
 
 const token = new URLSearchParams(location.search).get("token");
 const byId = (id) => document.getElementById(id);
@@ -150,7 +150,7 @@ class Panel {
     setText(this.part("name"), source.name);
     setStatus(this.part("source-status"), kind, text);
     this.part("source-status").hidden = kind === "live";
-    this.hasFrames = kind === "live" || kind === "untaken";
+    this.hasFrames = ["live", "untaken", "unmatched"].includes(kind);
     this.root.classList.toggle("silent", !this.hasFrames);
     // The text counts seconds, so it is announced only when its kind changes.
     if (kind !== (this.kind ?? "live"))
