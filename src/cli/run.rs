@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use crossbeam_channel::RecvTimeoutError;
 use steadyframe::options::support::unstarted_json;
 use steadyframe::run::{RunOptions, RunOutputs};
-use steadyframe::{ErrorKind, Next, Pipeline, Ready, Report, Run};
+use steadyframe::{ErrorKind, Next, NextSet, Pipeline, Ready, Report, Run};
 
 use crate::exit::{NO_THREAD, usage_error};
 use crate::signals::{self, Interruption};
@@ -102,10 +102,19 @@ fn prepare(pipeline: Pipeline, interruption: &Interruption) -> Result<Option<Rea
 /// Takes the results until the run ends or a signal comes.
 fn consume(run: &mut Run, interruption: &Interruption) -> Result<()> {
     let mut status_line = StatusLine::new();
-    while !interruption.has_come() && !matches!(run.wait(POLL_INTERVAL)?, Next::End) {
+    while !interruption.has_come() && take_next(run)? {
         status_line.refresh(|| run.progress());
     }
     Ok(())
+}
+
+/// Takes and drops the next results, if they come soon. Returns false once the run has ended.
+fn take_next(run: &mut Run) -> Result<bool> {
+    Ok(if run.has_sets() {
+        !matches!(run.wait_set(POLL_INTERVAL)?, NextSet::End)
+    } else {
+        !matches!(run.wait(POLL_INTERVAL)?, Next::End)
+    })
 }
 
 /// Fails if no frame of some source was processed.

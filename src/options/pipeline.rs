@@ -37,6 +37,16 @@ pub struct PipelineOptions {
     #[arg(long, help_heading = "Length")]
     unpaced: bool,
 
+    /// Match the frames of all sources into sets whose stamps differ by at most this, as in 2ms
+    #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Frame sets")]
+    sync_tolerance: Option<Duration>,
+    /// Make sets without a source that has sent nothing for this long [default: 200ms]
+    #[arg(long, value_name = "TIME", value_parser = parse::duration, help_heading = "Frame sets")]
+    sync_timeout: Option<Duration>,
+    /// How many of a source's frames can wait for their partners [default: 4]
+    #[arg(long, value_name = "N", help_heading = "Frame sets")]
+    sync_depth: Option<usize>,
+
     /// auto, cuda or cpu; auto is cuda wherever its driver is installed
     #[arg(long, default_value_t, help_heading = "Work")]
     backend: Backend,
@@ -96,6 +106,9 @@ impl PipelineOptions {
                 .with(self.frames, Pipeline::frames)
                 .with(self.duration, Pipeline::duration)
                 .unpaced(self.unpaced)
+                .with(self.sync_tolerance, Pipeline::sync_tolerance)
+                .with(self.sync_timeout, Pipeline::sync_timeout)
+                .with(self.sync_depth, Pipeline::sync_depth)
                 .backend(self.backend)
                 .submit(self.submit)
                 .culprits(self.culprits)

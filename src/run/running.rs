@@ -12,7 +12,7 @@ use super::run_options::RunOptions;
 use super::service::Service;
 use crate::base::error::{Error, Result};
 use crate::base::time;
-use crate::{Failure, Feeder, Live, Next, Plan, Progress, Ready, Report};
+use crate::{Failure, Feeder, Live, Next, NextSet, Plan, Progress, Ready, Report};
 
 /// How often a long wait feeds systemd's watchdog, and looks for a dump that has failed.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -91,21 +91,44 @@ impl Run {
     ///
     /// The run ends early if a dump cannot be written or, under systemd, if any source fails.
     pub fn wait(&mut self, timeout: Duration) -> Result<Next> {
+        let next =
+            self.wait_in_pieces(timeout, Live::wait, |next| matches!(next, Next::Timeout))?;
+        if let Some(Next::Frame(frame)) = &next
+            && let Some(dump) = self.dumps.get_mut(frame.source())
+        {
+            dump.offer(frame)?;
+        }
+        Ok(next.unwrap_or(Next::End))
+    }
+
+    /// As [`Live::wait_set`], with the additions of [`wait`](Self::wait).
+    pub fn wait_set(&mut self, timeout: Duration) -> Result<NextSet> {
+        let is_timeout = |next: &NextSet| matches!(next, NextSet::Timeout);
+        Ok(self.wait_in_pieces(timeout, Live::wait_set, is_timeout)?.unwrap_or(NextSet::End))
+    }
+
+    /// Whether the frames must be taken with [`wait_set`](Self::wait_set). A config file can ask for
+    /// that.
+    pub fn has_sets(&self) -> bool {
+        self.live.has_sets()
+    }
+
+    /// Tends the run between short waits. Returns `None` if the run may not go on.
+    fn wait_in_pieces<T>(
+        &mut self,
+        timeout: Duration,
+        wait: fn(&mut Live, Duration) -> Result<T>,
+        is_timeout: fn(&T) -> bool,
+    ) -> Result<Option<T>> {
         let timeout_at = time::now() + time::nanos(timeout);
-        loop {
-            if !self.tend() {
-                return Ok(Next::End);
-            }
+        while self.tend() {
             let left = Duration::from_nanos(timeout_at.saturating_sub(time::now()));
-            match self.live.wait(left.min(POLL_INTERVAL))? {
-                Next::Timeout if left > POLL_INTERVAL => {}
-                Next::Frame(frame) if !self.dumps.is_empty() => {
-                    self.dumps[frame.source()].offer(&frame)?;
-                    return Ok(Next::Frame(frame));
-                }
-                next => return Ok(next),
+            let next = wait(&mut self.live, left.min(POLL_INTERVAL))?;
+            if !is_timeout(&next) || left <= POLL_INTERVAL {
+                return Ok(Some(next));
             }
         }
+        Ok(None)
     }
 
     /// Feeds systemd's watchdog, and returns whether the run may go on.

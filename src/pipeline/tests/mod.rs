@@ -29,6 +29,7 @@ mod raw;
 mod readers;
 mod recorded;
 mod saved;
+mod sets;
 mod several;
 mod signal;
 mod simulation;
