@@ -139,6 +139,23 @@ typedef struct SteadyframeFrame {
   size_t tensor_count;
 } SteadyframeFrame;
 
+// One frame of each source, whose stamps are within `--sync-tolerance`. The frames belong to the
+// set: end them with it, and never one by one.
+typedef struct SteadyframeFrameSet {
+  // The size of this struct in the library that made it. Later releases may add fields at its end.
+  size_t size;
+  // An entry for each source, in their order. It is null while that source is silent, and once it
+  // has ended.
+  const struct SteadyframeFrame *const *frames;
+  size_t source_count;
+  // Whether no entry is null.
+  bool is_complete;
+  // The earliest of the frames' stamps.
+  uint64_t captured_at_monotonic_ns;
+  // The time from the earliest stamp to the latest.
+  uint64_t skew_ns;
+} SteadyframeFrameSet;
+
 // What the callback of `steadyframe_add_cuda_branch` gets. The addresses are the GPU's.
 typedef struct SteadyframeEnqueue {
   // The size of this struct in the library that made it. Later releases may add fields at its end.
@@ -261,6 +278,38 @@ SteadyframeStatus steadyframe_finish_on(const struct SteadyframeFrame *frame, vo
 // # Safety
 // As for `steadyframe_finish`.
 void steadyframe_release(const struct SteadyframeFrame *frame);
+
+// Waits for the newest frame set of a run with `--sync-tolerance`. With `OK` there is a set, which
+// must be finished or released; otherwise `*set` is null.
+SteadyframeStatus steadyframe_wait_set(struct SteadyframeRun *run,
+                                       uint64_t timeout_ns,
+                                       const struct SteadyframeFrameSet **set);
+
+// As `steadyframe_span`, for all the frames of a set.
+//
+// # Safety
+// The set must be on loan.
+SteadyframeStatus steadyframe_frame_set_span(const struct SteadyframeFrameSet *set,
+                                             const char *name);
+
+// As `steadyframe_finish`, for all the frames of a set. Null is ignored.
+//
+// # Safety
+// The set must be on loan, and neither it nor its frames may be used again.
+void steadyframe_frame_set_finish(const struct SteadyframeFrameSet *set);
+
+// As `steadyframe_finish_on`, for all the frames of a set.
+//
+// # Safety
+// As for `steadyframe_frame_set_finish`, and for `steadyframe_finish_on`.
+SteadyframeStatus steadyframe_frame_set_finish_on(const struct SteadyframeFrameSet *set,
+                                                  void *stream);
+
+// As `steadyframe_release`, for all the frames of a set. Null is ignored.
+//
+// # Safety
+// As for `steadyframe_frame_set_finish`.
+void steadyframe_frame_set_release(const struct SteadyframeFrameSet *set);
 
 // Sends warnings to `write` instead of standard error. `write` may be called on any thread. Call
 // this function once, before any other.

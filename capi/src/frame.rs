@@ -234,7 +234,7 @@ pub(crate) unsafe fn borrow<'a>(frame: *const Frame) -> Result<&'a steadyframe::
 ///
 /// # Safety
 /// `frame` must be null, or on loan and not used again.
-unsafe fn take_back(frame: *const Frame) -> Option<steadyframe::Frame> {
+pub(crate) unsafe fn take_back(frame: *const Frame) -> Option<steadyframe::Frame> {
     if frame.is_null() {
         return None;
     }

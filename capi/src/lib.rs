@@ -7,6 +7,7 @@
 mod boundary;
 mod feeder;
 mod frame;
+mod frame_set;
 mod logging;
 mod monitor;
 mod pipeline;

@@ -184,6 +184,52 @@ static void a_monitor_counts_the_frames_of_our_own_loop(void) {
     steadyframe_text_free(text);
 }
 
+static void the_frames_of_a_set_are_of_one_moment(void) {
+    const char *flags[] = {"--source=fed", "--source=fed", "--size=32x16", "--format=grey", "--triggered",
+                           "--backend=cpu", "--tensor-size=16x16", "--deadline=1h",
+                           "--sync-tolerance=60s", "--sync-timeout=60s", NULL};
+    SteadyframePipeline *pipeline;
+    SteadyframeRun *run;
+    SteadyframeFeeder *feeders[2];
+    const SteadyframeFrameSet *set;
+    const SteadyframeFrame *frame;
+    unsigned char pixels[512];
+    char *text;
+    WORKS(steadyframe_pipeline_new(flags, &pipeline));
+    WORKS(steadyframe_start(pipeline, &run));
+    FAILS(steadyframe_wait(run, 0, &frame), "wait_set");
+    FAILS(steadyframe_frame_set_span(NULL, "a"), "null");
+    steadyframe_frame_set_release(NULL);
+    for (int source = 0; source < 2; source++) {
+        assert(steadyframe_wait_set(run, 1000, &set) == STEADYFRAME_STATUS_TIMEOUT && !set);
+        WORKS(steadyframe_feeder_new(run, source, &feeders[source]));
+        memset(pixels, 10 + source, sizeof pixels);
+        WORKS(steadyframe_feed(feeders[source], pixels, sizeof pixels, 0, 0));
+    }
+    WORKS(steadyframe_wait_set(run, UINT64_MAX, &set));
+    assert(set->size == sizeof *set && set->source_count == 2 && set->is_complete);
+    assert(set->frames[0]->histogram[10] == 512 && set->frames[1]->histogram[11] == 512);
+    assert(set->captured_at_monotonic_ns + set->skew_ns == set->frames[1]->captured_at_monotonic_ns);
+    WORKS(steadyframe_frame_set_span(set, "depth"));
+    steadyframe_frame_set_finish(set);
+    for (int source = 0; source < 2; source++) steadyframe_feeder_free(feeders[source]);
+    assert(steadyframe_wait_set(run, UINT64_MAX, &set) == STEADYFRAME_STATUS_END);
+    WORKS(steadyframe_stop(run, &text, NULL));
+    assert(strstr(text, "1 frame set was complete") && strstr(text, "  depth"));
+    steadyframe_text_free(text);
+
+    flags[9] = "--sync-timeout=1ms";
+    WORKS(steadyframe_pipeline_new(flags, &pipeline));
+    WORKS(steadyframe_start(pipeline, &run));
+    WORKS(steadyframe_feeder_new(run, 1, &feeders[1]));
+    WORKS(steadyframe_feed(feeders[1], pixels, sizeof pixels, 0, 0));
+    WORKS(steadyframe_wait_set(run, UINT64_MAX, &set));
+    assert(!set->is_complete && !set->frames[0] && set->frames[1]->source == 1);
+    FAILS(steadyframe_frame_set_finish_on(set, NULL), "no streams");
+    steadyframe_feeder_free(feeders[1]);
+    WORKS(steadyframe_stop(run, NULL, NULL));
+}
+
 int main(void) {
     mistakes_get_a_message();
     fed_frames_come_back_with_their_results();
@@ -192,5 +238,6 @@ int main(void) {
     tensors_are_found_by_name_and_map_back_to_the_sensor();
     a_config_file_and_a_limit_on_misses_work_as_in_the_command();
     a_monitor_counts_the_frames_of_our_own_loop();
+    the_frames_of_a_set_are_of_one_moment();
     puts("The C interface works");
 }
