@@ -48,6 +48,18 @@ impl LensMap {
         Ok(Self { frame: frame.clone(), lens: *lens, origins, sampled })
     }
 
+    /// Returns `sampled`, widened by whole cells to hold the crop's own pixels too.
+    pub(crate) fn sampled_with_crop(&self) -> View {
+        let (sampled, crop) = (self.sampled, self.frame.view);
+        let left = sampled.left.min(crop.left / CELL * CELL);
+        let top = sampled.top.min(crop.top / CELL * CELL);
+        let crop_right = (crop.left + crop.width).next_multiple_of(CELL).min(self.frame.width);
+        let crop_bottom = (crop.top + crop.height).next_multiple_of(CELL).min(self.frame.height);
+        let width = crop_right.max(sampled.left + sampled.width) - left;
+        let height = crop_bottom.max(sampled.top + sampled.height) - top;
+        View { left, top, width, height, ..View::default() }
+    }
+
     /// Returns the number of offsets from one row to the next.
     pub(crate) fn pitch(&self) -> u32 {
         self.frame.view.picture_size().0.next_multiple_of(CELL)

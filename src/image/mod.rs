@@ -49,7 +49,7 @@ pub(crate) use pixels::{Component, Packing};
 pub(crate) use tensor::Region;
 pub use tensor::{ChannelOrder, Filter, Fit, TensorLayout, TensorMemory, TensorSpec, TensorType};
 pub use view::Flip;
-pub(crate) use view::{Affine, View};
+pub(crate) use view::{Affine, View, transform};
 
 /// The side of a corner's cell, and of a tile of `stats`, in pixels.
 pub(crate) const CELL: u32 = 32;

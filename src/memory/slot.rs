@@ -46,6 +46,11 @@ impl Slot {
         routing.writes_rgb && (!routing.is_rgb_on_request || self.ticket.is_rgb_requested())
     }
 
+    /// Returns the offset of the distorted picture, if the last job wrote one.
+    pub(crate) fn distorted_offset(&self, layout: &Layout) -> Option<u32> {
+        layout.distorted_offset().filter(|_| self.ticket.is_rgb_requested())
+    }
+
     pub(crate) fn signals(&self) -> &[Signal; MAX_STAGES] {
         // SAFETY: the layout puts the signals at the start of the block, which is page-aligned, and
         // they are atomics, which others may write at any time.

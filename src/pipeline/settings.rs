@@ -47,6 +47,8 @@ pub(crate) struct Settings {
     /// If there are any, they take the place of `tensor`.
     pub(crate) named_tensors: Vec<NamedTensor>,
     pub(crate) omits_picture: bool,
+    /// The consumer can ask for the picture, and for the distorted one, frame by frame.
+    pub(crate) has_pictures_on_request: bool,
     pub(crate) corner_threshold: u8,
     pub(crate) deadline: Option<Duration>,
     pub(crate) frames: Option<u64>,
@@ -86,6 +88,7 @@ impl Settings {
             tensor: TensorSpec::default(),
             named_tensors: Vec::new(),
             omits_picture: false,
+            has_pictures_on_request: false,
             corner_threshold: 20,
             deadline: None,
             frames: None,
@@ -121,7 +124,9 @@ impl Settings {
             keeps_picture: !self.omits_picture
                 || self.publishes_picture
                 || !self.custom_branches.is_empty(),
-            shows_picture: self.live_page == Some(LivePage::InColour),
+            shows_picture: self.live_page == Some(LivePage::InColour)
+                || self.has_pictures_on_request,
+            shows_distorted: self.has_pictures_on_request,
         }
     }
 

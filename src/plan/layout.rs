@@ -3,7 +3,7 @@
 //! A slot has two blocks of memory. Parts in brackets are there only if the options ask for them.
 //!
 //! ```text
-//! picture block, in device memory:       [luma | [RGB]] | [tensor]...
+//! picture block, in device memory:       [luma | [RGB] | [distorted RGB]] | [tensor]...
 //! results block, in mapped host memory:  signals | [tensor]... | [corners] | [stats] | [custom]...
 //! each custom result:                    guard | result | guard
 //! ```
@@ -72,8 +72,10 @@ pub(crate) struct Work {
     pub(crate) corner_threshold: u8,
     /// Whether anything but the built-in branches may read the picture.
     pub(crate) keeps_picture: bool,
-    /// Whether the live page may ask for a frame's RGB.
+    /// Whether the live page or the ROS node may ask for a frame's RGB.
     pub(crate) shows_picture: bool,
+    /// Whether that request also gives the picture with the lens's distortion still in it.
+    pub(crate) shows_distorted: bool,
 }
 
 /// The stages of one source's frames, with their settings and the places of their outputs.
@@ -113,6 +115,7 @@ impl Layout {
             corner_threshold,
             keeps_picture: true,
             shows_picture: false,
+            shows_distorted: false,
         };
         Self::for_work(frame, &work)
     }
@@ -122,7 +125,7 @@ impl Layout {
         stages::check_corner_threshold(work.corner_threshold)?;
         let tensors = work.tensors.iter().map(|tensor| TensorPlan::new(tensor, &frame));
         let tensors = tensors.collect::<Result<Vec<_>>>()?;
-        let intermediate = Intermediate::of(&frame)?;
+        let intermediate = Intermediate::of(&frame, work.shows_picture && work.shows_distorted)?;
         let routing = if work.keeps_picture {
             Routing::WHOLE_PICTURE
         } else if work.shows_picture {
@@ -133,7 +136,9 @@ impl Layout {
         };
 
         let geometry = picture_geometry(&frame);
+        let has_distorted = intermediate.as_ref().is_some_and(|it| it.distorted.is_some());
         let picture_bytes = match routing {
+            _ if has_distorted => geometry.total_bytes() + geometry.rgb_bytes(),
             Routing { writes_rgb: true, .. } => geometry.total_bytes(),
             Routing { writes_luma: true, .. } => geometry.luma_bytes_with_margin(),
             // A block cannot be empty.
@@ -182,6 +187,17 @@ impl Layout {
             Some(intermediate) => intermediate.frame.part_in_view(),
             None => self.frame.part_in_view(),
         }
+    }
+
+    /// Returns where in the picture block the distorted picture is, if a job can ask for one. Its
+    /// shape is that of the RGB plane.
+    pub(crate) fn distorted_offset(&self) -> Option<u32> {
+        self.intermediate.as_ref()?.distorted.map(|_| self.geometry.total_bytes() as u32)
+    }
+
+    /// Returns whether any plane is written only for the jobs that ask for it.
+    pub(crate) fn has_planes_on_request(&self) -> bool {
+        self.routing.is_rgb_on_request || self.distorted_offset().is_some()
     }
 
     /// Returns whether `unpack` copies some of the frame's rows for the tensors.

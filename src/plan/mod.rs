@@ -27,7 +27,7 @@ mod tensors;
 pub(crate) use direct::DirectRead;
 #[cfg(test)]
 pub(crate) use direct::ROW_CHUNKS;
-pub(crate) use intermediate::{Gather, Intermediate};
+pub(crate) use intermediate::{Gather, Intermediate, Steps};
 pub(crate) use layout::{GUARD, Layout, OutputRegion, Work};
 pub use outputs::DevicePicture;
 pub(crate) use outputs::{Geometry, PLACE_BITS, Signal, Totals};

@@ -122,6 +122,7 @@ mod tests {
             corner_threshold: 20,
             keeps_picture: false,
             shows_picture: false,
+            shows_distorted: false,
         };
         let routing = Layout::for_work(frame, &work).unwrap().routing;
         (routing.writes_luma, routing.writes_rgb, routing.tensor_input)

@@ -116,9 +116,17 @@ impl CpuEngine {
                 unsafe { bytes_at(start + u64::from(geometry.rgb_offset), geometry.rgb_bytes()) };
             rgb = bytemuck::cast_slice_mut(bytes);
         }
+        // SAFETY: as for RGB, which ends before this plane starts.
+        let distorted = job
+            .slot
+            .distorted_offset(&self.layout)
+            .map(|offset| unsafe { bytes_at(start + u64::from(offset), geometry.rgb_bytes()) });
         span::timed(SpanKey::of_stage(Activity::COMPUTING, UNPACK), || {
             run_stage(job.slot, UNPACK, ticket, || {
-                self.unpacker.run(&input, &job.levels, luma, rgb)
+                self.unpacker.run(&input, &job.levels, luma, rgb);
+                if let Some(bytes) = distorted {
+                    self.unpacker.write_distorted(bytemuck::cast_slice_mut(bytes));
+                }
             });
         });
     }

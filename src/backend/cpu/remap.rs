@@ -2,7 +2,7 @@
 
 use super::blend::{blend, channels_of, round_to_word};
 use crate::image::{CELL, LENS_BITS, OUTSIDE};
-use crate::plan::{Gather, Intermediate};
+use crate::plan::{Gather, Intermediate, Steps};
 
 pub(super) struct Remapper {
     intermediate: Intermediate,
@@ -19,7 +19,7 @@ impl Remapper {
         let row_luma = vec![0; intermediate.geometry.width as usize];
         let words = vec![intermediate.black(); intermediate.word_count()];
         let offsets = match &intermediate.gather {
-            Gather::Turn { .. } => Vec::new(),
+            Gather::Turn(_) => Vec::new(),
             Gather::Lens { map, .. } => map.offsets(),
         };
         Self { words, offsets, row_luma, intermediate }
@@ -41,12 +41,7 @@ impl Remapper {
     /// Writes row `y` of the picture.
     pub(super) fn gather_row(&self, y: usize, luma: &mut [u8], rgb: &mut [u32]) {
         match &self.intermediate.gather {
-            &Gather::Turn { origin, step_x, step_y } => {
-                let start = origin + y as i32 * step_y;
-                for (word, x) in rgb.iter_mut().zip(0..) {
-                    *word = self.words[(start + x * step_x) as usize];
-                }
-            }
+            &Gather::Turn(steps) => self.gather_turned(steps, y, rgb),
             Gather::Lens { map, origins } => {
                 const SIDE: usize = CELL as usize;
                 let pitch = map.pitch() as usize;
@@ -60,6 +55,21 @@ impl Remapper {
         for (word, luma) in rgb.iter_mut().zip(luma) {
             *luma = (*word >> 24) as u8;
             *word &= 0xff_ffff;
+        }
+    }
+
+    /// Writes row `y` of the distorted picture, if the plan has one.
+    pub(super) fn gather_distorted_row(&self, y: usize, rgb: &mut [u32]) {
+        if let Some(steps) = self.intermediate.distorted {
+            self.gather_turned(steps, y, rgb);
+            rgb.iter_mut().for_each(|word| *word &= 0xff_ffff);
+        }
+    }
+
+    fn gather_turned(&self, Steps { origin, step_x, step_y }: Steps, y: usize, words: &mut [u32]) {
+        let start = origin + y as i32 * step_y;
+        for (word, x) in words.iter_mut().zip(0..) {
+            *word = self.words[(start + x * step_x) as usize];
         }
     }
 

@@ -51,6 +51,14 @@ impl Unpacker {
             }
         }
     }
+
+    /// Writes the distorted picture of the frame that was run last.
+    pub(super) fn write_distorted(&self, rgb: &mut [u32]) {
+        let Some(remapper) = &self.remapper else { return };
+        for (y, row) in rgb.chunks_mut(self.geometry.pitch as usize).enumerate() {
+            remapper.gather_distorted_row(y, &mut row[..self.geometry.width as usize]);
+        }
+    }
 }
 
 fn needed_rows(layout: &Layout) -> Vec<usize> {

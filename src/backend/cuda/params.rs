@@ -173,6 +173,16 @@ pub(super) struct Remap {
     pub(super) reading: Reading,
 }
 
+/// The argument of that pass if it can also write the distorted picture.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct RemapBoth {
+    pub(super) remap: Remap,
+    pub(super) distorted: Reading,
+    pub(super) offset: u32,
+    pub(super) tickets: u32,
+}
+
 /// The shape of a tensor, and its elements.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -96,6 +96,7 @@ fn the_cuda_source_asserts_the_layout_of_every_rust_struct_that_it_shares() {
         }
         params::Reading as Reading { words, origins, offsets, map_pitch, origin, step_x, step_y }
         params::Remap as RemapParams { pass, reading }
+        params::RemapBoth as RemapBothParams { remap, distorted, offset, tickets }
 
         params::TensorOutput as TensorOutput {
             size as [width, height], offset as [left, top], inner as [inner_width, inner_height],
@@ -201,6 +202,6 @@ fn the_selftests_layouts_launch_every_kernel_with_an_argument_of_its_size() {
         }
     }
     assert_eq!(launched, compiled);
-    assert_eq!(launched.len(), 29);
+    assert_eq!(launched.len(), 30);
     assert!(early_starts >= 5, "{early_starts}");
 }

@@ -128,6 +128,7 @@ mod tests {
             corner_threshold: 20,
             keeps_picture: false,
             shows_picture: false,
+            shows_distorted: false,
         };
         Layout::for_work(format, &work).unwrap()
     }

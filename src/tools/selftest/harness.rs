@@ -39,6 +39,7 @@ pub(super) struct Harness<E> {
 pub(super) struct Output {
     pub(super) luma: Vec<u8>,
     pub(super) rgb: Vec<u8>,
+    pub(super) distorted: Vec<u8>,
     /// Each branch's result, in the order of the layout's regions.
     pub(super) branches: Vec<Vec<u8>>,
 }
@@ -149,7 +150,7 @@ impl<E: Engine> Harness<E> {
             slot: &self.slots[self.jobs % SLOTS],
             previous,
             levels,
-            requests_rgb: self.layout.routing.is_rgb_on_request && self.jobs % 3 != 1,
+            requests_rgb: self.layout.has_planes_on_request() && self.jobs % 3 != 1,
             number: None,
             on_done: &|_| {},
         };
@@ -190,13 +191,17 @@ impl<E: Engine> Harness<E> {
             if slot.has_rgb(&self.layout) {
                 rgb = slot.read_picture(geometry.rgb_offset as usize, geometry.rgb_bytes())?.into();
             }
+            let mut distorted = Vec::new();
+            if let Some(offset) = slot.distorted_offset(&self.layout) {
+                distorted = slot.read_picture(offset as usize, geometry.rgb_bytes())?.into();
+            }
             let mut branches = Vec::new();
             for region in &self.layout.regions {
                 let mut result = vec![0; region.bytes.len()];
                 slot.copy_result(region, &mut result)?;
                 branches.push(result);
             }
-            Ok(Output { luma, rgb, branches })
+            Ok(Output { luma, rgb, distorted, branches })
         }
     }
 }
@@ -205,7 +210,7 @@ impl Output {
     /// Describes the first part that differs, as in "luma differs in 3 of 256 bytes, from byte 17
     /// on". Returns `None` if `other` has all that this output has.
     pub(super) fn difference(&self, other: &Self, layout: &Layout) -> Option<String> {
-        let mut names = vec!["luma", "RGB"];
+        let mut names = vec!["luma", "RGB", "the distorted RGB"];
         names.extend(layout.regions.iter().map(|region| region.name.as_str()));
         for (name, (left, right)) in names.into_iter().zip(self.parts().zip(other.parts())) {
             if left == right || left.is_empty() {
@@ -223,7 +228,7 @@ impl Output {
     }
 
     fn parts(&self) -> impl Iterator<Item = &Vec<u8>> {
-        [&self.luma, &self.rgb].into_iter().chain(&self.branches)
+        [&self.luma, &self.rgb, &self.distorted].into_iter().chain(&self.branches)
     }
 }
 

@@ -36,7 +36,7 @@ pub(crate) fn routes(sizes: &[(u32, u32)]) -> impl Iterator<Item = Result<Routes
                 let format = cases::format(pixels, size, random.usize(..120))?;
                 case(format, is_direct, shows_picture, &mut random)
             };
-            // Every third case is repeated with the RGB on request, as for the live page.
+            // Every third case is repeated with the RGB on request, as for the live page and ROS.
             [false].into_iter().chain((index % 3 == 0).then_some(true)).map(case_for)
         })
     })
@@ -81,6 +81,7 @@ fn case(
         corner_threshold: 20,
         keeps_picture: false,
         shows_picture,
+        shows_distorted: shows_picture,
     };
     let mut omitted = Layout::for_work(format.clone(), &work)?;
     // An early tensor can split `unpack` into two passes.

@@ -11,7 +11,7 @@ use crate::base::error::Result;
 use crate::base::span::MAX_STAGES;
 use crate::image::Tones;
 use crate::memory::{Allocator, DeviceBlock};
-use crate::plan::{Gather, Intermediate, Layout, Preset, Totals};
+use crate::plan::{Gather, Intermediate, Layout, Preset, Steps, Totals};
 
 /// A counter that is padded to a cache line of the GPU.
 type PaddedCounter = [u32; 32];
@@ -74,7 +74,7 @@ impl Scratch {
         self.blocks.push(block);
         let reading = params::Reading { words, ..Zeroable::zeroed() };
         Ok(match &intermediate.gather {
-            &Gather::Turn { origin, step_x, step_y } => {
+            &Gather::Turn(Steps { origin, step_x, step_y }) => {
                 params::Reading { origin, step_x, step_y, ..reading }
             }
             Gather::Lens { map, origins } => params::Reading {

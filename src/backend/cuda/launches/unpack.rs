@@ -18,7 +18,9 @@ use crate::base::error::Result;
 use crate::base::span::UNPACK;
 use crate::image::{Colour, FrameFormat, Packing};
 use crate::memory::RGB_REQUEST;
-use crate::plan::{Branch, DirectRead, Gather, Intermediate, Layout, Routing, TensorInput, Totals};
+use crate::plan::{
+    Branch, DirectRead, Gather, Intermediate, Layout, Routing, Steps, TensorInput, Totals,
+};
 
 /// No ticket is zero, so each has one of these bits.
 const EVERY_TICKET: u32 = u32::MAX;
@@ -185,13 +187,19 @@ fn through_intermediate(
         return Ok(first);
     }
     let entry = match intermediate.gather {
-        Gather::Turn { .. } => "remap_turn",
+        Gather::Turn(_) => "remap_turn",
         Gather::Lens { .. } => "remap_lens",
     };
     let second = params::Remap { pass: params::Unpack { mapped_job: 0, ..whole_stage }, reading };
     // A block takes a cell.
     let blocks = (layout.geometry.cell_count() as u32).min(all_blocks);
-    Ok(first.followed_by(Launch::new(ptx!("remap"), entry, blocks, second)))
+    let Some((steps, offset)) = intermediate.distorted.zip(layout.distorted_offset()) else {
+        return Ok(first.followed_by(Launch::new(ptx!("remap"), entry, blocks, second)));
+    };
+    let Steps { origin, step_x, step_y } = steps;
+    let distorted = params::Reading { origin, step_x, step_y, ..reading };
+    let second = params::RemapBoth { remap: second, distorted, offset, tickets: RGB_REQUEST };
+    Ok(first.followed_by(Launch::new(ptx!("remap"), "remap_lens_both", blocks, second)))
 }
 
 /// Makes the launches that read a part of the frame.

@@ -36,6 +36,13 @@ pub(super) fn check_cpu() -> Result<Outcome> {
 fn check_layout(layout: &Arc<Layout>, omitted: Option<&Arc<Layout>>) -> Result<usize> {
     let mut harness = Harness::on_cpu(layout)?;
     let mut without_picture = omitted.map(Harness::on_cpu).transpose()?;
+    let mut without_lens = None;
+    if layout.distorted_offset().is_some() {
+        let mut frame = layout.frame.clone();
+        frame.lens = None;
+        let plain = Layout::new(frame, &[Branch::Stats], Default::default(), 20)?;
+        without_lens = Some(Harness::on_cpu(&Arc::new(plain))?);
+    }
     let mut previous = None;
     let pictures = cases::pictures(&layout.frame);
     let jobs = if layout.frame.pixels.is_raw() { cases::LEVEL_VARIANTS } else { pictures.len() };
@@ -46,6 +53,12 @@ fn check_layout(layout: &Arc<Layout>, omitted: Option<&Arc<Layout>>) -> Result<u
         let output = harness.output()?;
         if let Some(part) = first_wrong_part(layout, frame, job, &output, previous.as_ref()) {
             return fail(format!("the CPU's {part} is wrong"));
+        }
+        if let Some(harness) = &mut without_lens {
+            harness.process(frame)?;
+            if !output.distorted.is_empty() && output.distorted != harness.output()?.rgb {
+                return fail("the CPU's distorted picture is wrong".into());
+            }
         }
         if let Some(harness) = &mut without_picture {
             harness.process(frame)?;
