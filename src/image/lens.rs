@@ -22,6 +22,16 @@ pub(crate) enum LensModel {
     Equidistant,
 }
 
+impl LensModel {
+    pub(super) fn coefficient_count(self) -> usize {
+        match self {
+            Self::PlumbBob => 5,
+            Self::RationalPolynomial => 8,
+            Self::Equidistant => 4,
+        }
+    }
+}
+
 impl fmt::Display for LensModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -44,6 +54,19 @@ pub(crate) struct Lens {
     pub(crate) distortion: [f64; 8],
     /// The inverse of `P[:3, :3] * R`, which turns a corrected pixel into a ray of the camera.
     pub(crate) to_ray: [[f64; 3]; 3],
+    /// The factors of `to_ray`. Only a lens that was read from a calibration file has them.
+    #[serde(skip)]
+    pub(crate) rectification: Option<Rectification>,
+}
+
+/// A calibration's R and P.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rectification {
+    pub(super) rotation: Matrix3,
+    /// The first three columns of P.
+    pub(super) projection: Matrix3,
+    /// Its fourth column, which for a stereo pair's second camera has the baseline in pixels.
+    pub(super) baseline: [f64; 3],
 }
 
 impl Lens {
@@ -64,8 +87,14 @@ impl Lens {
         }
         let scale_x = f64::from(width) / f64::from(from_width);
         let scale_y = f64::from(height) / f64::from(from_height);
+        let scale = |rectification: Rectification| {
+            let [x, y, z] = rectification.baseline;
+            let projection = multiply(&resizing(scale_x, scale_y), &rectification.projection);
+            Rectification { projection, baseline: [x * scale_x, y * scale_y, z], ..rectification }
+        };
         Ok(Self {
             size,
+            rectification: self.rectification.map(scale),
             camera: multiply(&resizing(scale_x, scale_y), &self.camera),
             to_ray: multiply(&self.to_ray, &resizing(1.0 / scale_x, 1.0 / scale_y)),
             ..self
@@ -147,6 +176,10 @@ pub(super) fn multiply(left: &Matrix3, right: &Matrix3) -> Matrix3 {
     })
 }
 
+pub(super) fn transpose(matrix: &Matrix3) -> Matrix3 {
+    std::array::from_fn(|column| matrix.map(|row| row[column]))
+}
+
 /// Returns the inverse, or `None` if the matrix is singular or too large to compute with.
 pub(super) fn invert(matrix: &Matrix3) -> Option<Matrix3> {
     let determinant = determinant(matrix);
@@ -188,7 +221,7 @@ mod tests {
             LensModel::Equidistant => [-0.04, 0.01, -0.005, 0.001, 0.0, 0.0, 0.0, 0.0],
         };
         let to_ray = invert(&multiply(&PROJECTION, &ROTATION)).unwrap();
-        Lens { model, size: (1280, 720), camera: CAMERA, distortion, to_ray }
+        Lens { model, size: (1280, 720), camera: CAMERA, distortion, to_ray, rectification: None }
     }
 
     #[track_caller]

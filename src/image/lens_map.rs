@@ -187,6 +187,7 @@ mod tests {
     /// Returns the map of a lens that samples pixel (x, y) at `(x * step + shift, y)`.
     fn map(step: f64, shift: f64) -> Result<LensMap> {
         let lens = Lens {
+            rectification: None,
             model: LensModel::PlumbBob,
             size: (4096, 64),
             camera: [[1.0, 0.0, 0.0], [0.0, 1.0, 0.0], [0.0, 0.0, 1.0]],

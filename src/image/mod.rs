@@ -15,6 +15,8 @@
 //! | `encode.rs` | Draws a frame in any format, for the synthetic scene and for tests |
 
 mod calibration;
+#[cfg(feature = "run")]
+mod camera_info;
 mod colour;
 mod encode;
 mod filters;
@@ -28,6 +30,10 @@ mod tensor;
 mod view;
 
 pub(crate) use calibration::read_calibration;
+#[cfg(feature = "run")]
+pub(crate) use calibration::read_calibration_of_crop;
+#[cfg(feature = "run")]
+pub(crate) use camera_info::CameraInfo;
 pub(crate) use colour::{COLOUR_SHIFT, Colour, luma_of};
 pub use colour::{Matrix, Range};
 pub(crate) use encode::encode;

@@ -110,10 +110,11 @@ fn read_fisheye_flag(document: &Node) -> Result<Option<bool>> {
 /// Pads the coefficients. Any beyond the model's own must be zero, as they are where a RealSense
 /// driver publishes five for the equidistant model.
 fn fit_to_model(entry: Entry, coefficients: &[f64], model: LensModel) -> Result<[f64; 8]> {
-    let (model_count, remedy) = match model {
-        LensModel::PlumbBob => (5, "set `distortion_model` to rational_polynomial"),
-        LensModel::RationalPolynomial => (8, "calibrate without the thin prism and tilted models"),
-        LensModel::Equidistant => (4, "correct the model's name, or calibrate the camera again"),
+    let model_count = model.coefficient_count();
+    let remedy = match model {
+        LensModel::PlumbBob => "set `distortion_model` to rational_polynomial",
+        LensModel::RationalPolynomial => "calibrate without the thin prism and tilted models",
+        LensModel::Equidistant => "correct the model's name, or calibrate the camera again",
     };
     let (used, extra) = coefficients.split_at(model_count.min(coefficients.len()));
     if extra.iter().any(|&coefficient| coefficient != 0.0) {

@@ -3,7 +3,7 @@
 use super::node::{Entry, Node, USE_A_CALIBRATION, normalized, quoted};
 use crate::base::error::{Error, Result};
 use crate::base::plural::count_of;
-use crate::image::lens::{Matrix3, determinant, invert, multiply};
+use crate::image::lens::{Matrix3, Rectification, determinant, invert, multiply, transpose};
 
 const CAMERA_KEYS: &[&str] = &["camera_matrix", "K", "M", "mtx", "intrinsic_matrix"];
 const RECTIFICATION_KEYS: &[&str] = &["rectification_matrix", "R", "rectification"];
@@ -48,21 +48,24 @@ pub(super) fn read_camera(document: &Node, warnings: &mut Vec<String>) -> Result
     Ok(camera)
 }
 
-/// Returns the inverse of `P[:3, :3] * R`. Without them, R is the identity and P is `camera`.
+/// Returns the inverse of `P[:3, :3] * R`, and the two themselves. Without them, R is the identity and
+/// P is `camera`.
 pub(super) fn read_to_ray(
     document: &Node,
     camera: &Matrix3,
     warnings: &mut Vec<String>,
-) -> Result<Matrix3> {
+) -> Result<(Matrix3, Rectification)> {
     let projection = read_projection(document, warnings)?;
     let rectification = read_rectification(document, projection.is_some(), warnings)?;
     if projection.is_none() || rectification.is_none() {
         warn_of_unread_matrices(document, warnings);
     }
-    let to_pixel = multiply(&projection.unwrap_or(*camera), &rectification.unwrap_or(IDENTITY));
-    invert(&to_pixel).ok_or_else(|| {
+    let (projection, baseline) = projection.unwrap_or((*camera, [0.0; 3]));
+    let rotation = rectification.unwrap_or(IDENTITY);
+    let to_ray = invert(&multiply(&projection, &rotation)).ok_or_else(|| {
         Error::input("has matrices whose product is singular: calibrate the camera again")
-    })
+    })?;
+    Ok((to_ray, Rectification { rotation, projection, baseline }))
 }
 
 /// Warns of each matrix that could be a rectification or a projection under a name that is not known.
@@ -111,19 +114,26 @@ fn refuse_stereo_pair(document: &Node) -> Result<()> {
     Ok(())
 }
 
-fn read_projection(document: &Node, warnings: &mut Vec<String>) -> Result<Option<Matrix3>> {
+/// Returns the first three columns of P, and its fourth.
+fn read_projection(
+    document: &Node,
+    warnings: &mut Vec<String>,
+) -> Result<Option<(Matrix3, [f64; 3])>> {
     let Some((entry, mut numbers)) = find_unless_zero(document, PROJECTION_KEYS, warnings)? else {
         return Ok(None);
     };
+    let mut baseline = [0.0; 3];
     match numbers.len() {
         9 => {}
-        // The fourth column is the stereo baseline, which does not move a pixel.
-        12 => numbers = numbers.chunks(4).flat_map(|row| &row[..3]).copied().collect(),
+        12 => {
+            baseline = [numbers[3], numbers[7], numbers[11]];
+            numbers = numbers.chunks(4).flat_map(|row| &row[..3]).copied().collect();
+        }
         _ => return Err(wrong_count(entry, &numbers, "12 of a 3x4 matrix, or the 9 of a 3x3 one")),
     }
     let projection = to_matrix(entry, &numbers)?;
     check_pinhole(entry, &projection)?;
-    Ok(Some(projection))
+    Ok(Some((projection, baseline)))
 }
 
 fn read_rectification(
@@ -205,8 +215,7 @@ fn check_pinhole(entry: Entry, matrix: &Matrix3) -> Result<()> {
 }
 
 fn is_rotation(matrix: &Matrix3) -> bool {
-    let transposed = std::array::from_fn(|column| matrix.map(|row| row[column]));
-    let product = multiply(matrix, &transposed);
+    let product = multiply(matrix, &transpose(matrix));
     let mut pairs = product.as_flattened().iter().zip(IDENTITY.as_flattened());
     let is_orthonormal = pairs.all(|(found, ideal)| (found - ideal).abs() < ROTATION_TOLERANCE);
     is_orthonormal && determinant(matrix) > 0.0

@@ -34,10 +34,37 @@ const MAX_FILE_MIB: u64 = 16;
 /// Reads a calibration, and returns its lens for frames of `frame_size`, with any warnings. Each
 /// error and warning names the file.
 pub(crate) fn read_calibration(path: &Path, frame_size: (u32, u32)) -> Result<(Lens, Vec<String>)> {
+    read_and_name_file(path, |text| parse_calibration(text, frame_size))
+}
+
+/// Like [`read_calibration`], for a crop of a frame. A calibration of another size is refused, because
+/// it may be that of the whole frame.
+#[cfg(feature = "run")]
+pub(crate) fn read_calibration_of_crop(
+    path: &Path,
+    crop_size: (u32, u32),
+) -> Result<(Lens, Vec<String>)> {
+    read_and_name_file(path, |text| {
+        let (lens, warnings) = parse_unscaled(text, crop_size)?;
+        if lens.size != crop_size {
+            return Err(Error::settings(format!(
+                "is for {}x{}, but the cropped picture has {}x{}: calibrate that picture, or give \
+                 the whole frame's calibration to --undistort",
+                lens.size.0, lens.size.1, crop_size.0, crop_size.1
+            )));
+        }
+        Ok((lens, warnings))
+    })
+}
+
+fn read_and_name_file(
+    path: &Path,
+    parse: impl FnOnce(&str) -> Result<(Lens, Vec<String>)>,
+) -> Result<(Lens, Vec<String>)> {
     // A message can quote the file's text, so all of it is made printable.
     let name_file = |message: &str| printable(format!("{}: {message}", path.display()));
     let (lens, warnings) = read_text(path)
-        .and_then(|text| parse_calibration(&text, frame_size))
+        .and_then(|text| parse(&text))
         .map_err(|error| Error::new(error.kind(), name_file(&error.to_string())))?;
     Ok((lens, warnings.iter().map(|warning| name_file(warning)).collect()))
 }
@@ -70,6 +97,12 @@ fn read_text(path: &Path) -> Result<String> {
 }
 
 fn parse_calibration(text: &str, frame_size: (u32, u32)) -> Result<(Lens, Vec<String>)> {
+    let (lens, warnings) = parse_unscaled(text, frame_size)?;
+    Ok((lens.scaled_to(frame_size)?, warnings))
+}
+
+/// Returns the lens at the size that it was calibrated for. That is `frame_size` if the text has none.
+fn parse_unscaled(text: &str, frame_size: (u32, u32)) -> Result<(Lens, Vec<String>)> {
     let is_xml = text.trim_start().starts_with('<');
     let documents = if is_xml { vec![xml::parse(text)?] } else { yaml::parse(text)? };
     let Some((first, others)) = documents.split_first() else {
@@ -86,14 +119,14 @@ fn parse_calibration(text: &str, frame_size: (u32, u32)) -> Result<(Lens, Vec<St
             ));
         }
     }
-    Ok((lens.scaled_to(frame_size)?, warnings))
+    Ok((lens, warnings))
 }
 
 /// Returns the lens of one document, at the size that it was calibrated for.
 fn read_lens(document: &Node, frame_size: (u32, u32), warnings: &mut Vec<String>) -> Result<Lens> {
     let camera = matrices::read_camera(document, warnings)?;
     let (model, distortion) = distortion::read(document)?;
-    let to_ray = matrices::read_to_ray(document, &camera, warnings)?;
+    let (to_ray, rectification) = matrices::read_to_ray(document, &camera, warnings)?;
     let size = size::read(document, &camera, frame_size, warnings)?;
-    Ok(Lens { model, size, camera, distortion, to_ray })
+    Ok(Lens { model, size, camera, distortion, to_ray, rectification: Some(rectification) })
 }

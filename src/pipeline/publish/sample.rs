@@ -163,7 +163,7 @@ impl Sample {
         let camera = self.constants("unpack.camera")?;
         let to_ray = self.constants("unpack.to_ray")?;
         // The size serves only to scale a lens to another frame.
-        Some(Lens { model, size: (0, 0), camera, distortion, to_ray })
+        Some(Lens { model, size: (0, 0), camera, distortion, to_ray, rectification: None })
     }
 
     fn constants<T: bytemuck::Pod>(&self, name: &str) -> Option<T> {

@@ -149,6 +149,7 @@ pub(crate) fn lens(size: (u32, u32), variant: usize) -> Lens {
             [0.0, step, -centre_y * step],
             [0.05 * step, 0.0, 1.0],
         ],
+        rectification: None,
     }
 }
 
