@@ -1,10 +1,8 @@
 //! Safe access to the results in a slot, for those who have the right to read them.
 
-use std::borrow::Cow;
-
 use super::loan::Loan;
 use super::slots::Slots;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::plan::{Branch, DevicePicture, Layout, OutputRegion, Totals};
 
 impl Loan {
@@ -45,21 +43,6 @@ impl Loan {
         let Some(region) = self.region(name) else { return Ok(()) };
         // SAFETY: that stage is done, and the slot is not claimed again during the loan.
         unsafe { self.slot().copy_result(region, to) }
-    }
-
-    /// Returns the RGB plane, with four bytes a pixel and the padding of its rows. It is copied if
-    /// it is on a GPU.
-    pub(crate) fn rgb_words(&self) -> Result<Cow<'_, [u8]>> {
-        if !self.layout().keeps_picture {
-            return Err(Error::settings(
-                "this pipeline omits the picture: leave out omit_picture, or give --picture rgb",
-            ));
-        }
-        let geometry = self.layout().geometry;
-        let length = 4 * geometry.plane_bytes();
-        // SAFETY: a picture that is kept is complete before any branch starts, and the slot is not
-        // claimed again during the loan.
-        unsafe { self.slot().read_picture(geometry.rgb_offset as usize, length) }
     }
 }
 

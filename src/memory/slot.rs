@@ -139,6 +139,16 @@ impl Slot {
         Ok(())
     }
 
+    /// Returns a range of the picture block, or `None` if that is on a GPU.
+    ///
+    /// # Safety
+    /// No job may be writing to that range while the result lives.
+    pub(super) unsafe fn picture_in_place(&self, offset: usize, length: usize) -> Option<&[u8]> {
+        let DeviceBlock::Plain(block) = &self.picture else { return None };
+        // SAFETY: the layout puts the range inside the block, and the caller rules out writers.
+        Some(unsafe { std::slice::from_raw_parts(block.as_ptr().add(offset), length) })
+    }
+
     /// Returns a range of the picture block, which is copied if it is on a GPU.
     ///
     /// # Safety
@@ -148,9 +158,8 @@ impl Slot {
         offset: usize,
         length: usize,
     ) -> Result<Cow<'_, [u8]>> {
-        if let DeviceBlock::Plain(block) = &self.picture {
-            // SAFETY: the layout puts the range inside the block, and the caller rules out writers.
-            let range = unsafe { std::slice::from_raw_parts(block.as_ptr().add(offset), length) };
+        // SAFETY: this function has the same contract as the one that it calls.
+        if let Some(range) = unsafe { self.picture_in_place(offset, length) } {
             return Ok(range.into());
         }
         let mut copy = vec![0; length];

@@ -138,6 +138,8 @@ pub(crate) struct Slots {
     set_depth: Option<usize>,
     /// Set while the live page waits for a frame that has its RGB.
     pub(crate) is_rgb_wanted: AtomicBool,
+    /// Set while the consumer wants the planes that are written on request.
+    pub(crate) are_pictures_wanted: AtomicBool,
 }
 
 impl Slots {
@@ -161,6 +163,7 @@ impl Slots {
             untaken: AtomicU64::new(0),
             set_depth: None,
             is_rgb_wanted: AtomicBool::new(false),
+            are_pictures_wanted: AtomicBool::new(false),
         })
     }
 

@@ -27,12 +27,12 @@ mod tests;
 mod work;
 
 pub use builder::Builder;
-pub use consumer::ConsumerOptions;
+pub use consumer::{ConsumerOptions, Picture};
 #[cfg(feature = "run")]
 pub(crate) use errors::describe_flag_error;
 pub use errors::describe_setting_error;
 pub use input::InputOptions;
-pub use pipeline::{Picture, PipelineOptions};
+pub use pipeline::PipelineOptions;
 pub use real_time::RealTimeOptions;
 pub use record::RecordOptions;
 pub use source::{SourceSettings, SourceSpec, is_source_name};

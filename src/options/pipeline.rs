@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 
 use super::builder::Builder;
-use super::consumer::ConsumerOptions;
+use super::consumer::{ConsumerOptions, Picture};
 use super::input::InputOptions;
 use super::parse;
 use super::real_time::RealTimeOptions;
@@ -123,7 +123,7 @@ impl PipelineOptions {
                 pipeline = pipeline.measure_only_readers(true);
             }
             if let Some(consumer) = consumer {
-                pipeline = consumer.apply(pipeline);
+                pipeline = consumer.apply(pipeline, self.picture);
             }
             if let Some(picture) = self.picture {
                 pipeline = pipeline.omit_picture(picture == Picture::None);
@@ -186,11 +186,4 @@ impl PipelineOptions {
         }
         pipeline.overwrite(self.recording.overwrite)
     }
-}
-
-/// What a consumer and any readers get of the picture.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Picture {
-    Rgb,
-    None,
 }

@@ -114,6 +114,21 @@ impl Pipeline {
         self
     }
 
+    /// Lets the consumer ask for the picture frame by frame, as the ROS node does.
+    #[cfg(feature = "flags")]
+    pub(crate) fn pictures_on_request(mut self) -> Self {
+        self.settings.has_pictures_on_request = true;
+        self
+    }
+
+    /// Without an end-to-end deadline, holds every loan to the frames' own. A consumer that hangs is
+    /// then noticed, even on its first frame.
+    #[cfg(feature = "flags")]
+    pub(crate) fn measure_every_loan(mut self, is_on: bool) -> Self {
+        self.settings.measures_every_loan = is_on;
+        self
+    }
+
     /// Leaves only this branch on. Automatic exposure and white balance go off, as they need `stats`.
     pub(crate) fn only(mut self, branch: Branch) -> Self {
         self.settings.source = self.settings.source.auto_white_balance(false).auto_exposure(false);

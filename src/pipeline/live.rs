@@ -233,6 +233,17 @@ impl Live {
 }
 
 impl Plan {
+    #[cfg(feature = "run")]
+    pub(crate) fn of_source(&self, source: usize) -> Option<&RunInfo> {
+        self.0.get(source).map(Arc::as_ref)
+    }
+
+    /// Whether the sources' frames are matched into sets.
+    #[doc(hidden)]
+    pub fn has_sets(&self) -> bool {
+        self.0[0].sets.is_some()
+    }
+
     /// Returns each source's name, and whether its results are computed on a GPU.
     #[doc(hidden)]
     pub fn sources(&self) -> impl Iterator<Item = (&str, bool)> {

@@ -37,6 +37,8 @@ pub(crate) struct Settings {
     pub(crate) early_branches: Vec<String>,
     pub(crate) notifies_overdue: bool,
     pub(crate) end_to_end_deadline: Option<Duration>,
+    /// The frames' deadline takes the place of a missing `end_to_end_deadline`.
+    pub(crate) measures_every_loan: bool,
     /// The name of the iceoryx2 service.
     pub(crate) published_as: Option<String>,
     pub(crate) publishes_picture: bool,
@@ -81,6 +83,7 @@ impl Settings {
             early_branches: Vec::new(),
             notifies_overdue: false,
             end_to_end_deadline: None,
+            measures_every_loan: false,
             published_as: None,
             publishes_picture: false,
             live_page: None,

@@ -129,7 +129,9 @@ pub enum FlagKind {
 pub(super) fn flags_of<T: Args>() -> Vec<(String, FlagKind)> {
     let mut flags = Vec::new();
     for flag in config::declared::<T>().get_arguments() {
-        let Some(name) = flag.get_long() else { continue };
+        let Some(name) = flag.get_long().filter(|&name| name != "pictures-on-request") else {
+            continue;
+        };
         let kind = match flag.get_action() {
             ArgAction::SetTrue => FlagKind::Switch,
             ArgAction::Append if flag.get_value_delimiter().is_none() => FlagKind::Repeated,

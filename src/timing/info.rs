@@ -171,6 +171,10 @@ pub(crate) struct Work {
     /// The planes of the picture that are stored for each frame. `None` in recordings of release 1.
     #[serde(default)]
     pub(crate) picture: Option<Vec<String>>,
+    /// Whether the consumer can ask for the picture frame by frame.
+    #[serde(skip)]
+    #[cfg_attr(not(feature = "run"), allow(dead_code))]
+    pub(crate) has_pictures_on_request: bool,
     pub(crate) corner_threshold: u8,
     pub(crate) slots: u32,
 }

@@ -5,7 +5,8 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, SystemTime};
 
 use crossbeam_channel::Sender;
@@ -16,11 +17,11 @@ use crate::backend::custom::Plain;
 use crate::base::error::{Error, Result};
 use crate::base::time::{self, Nanos};
 use crate::image::picture_to_sensor;
-use crate::memory::{Allocator, FrameMeta, Loan, Slots};
+use crate::memory::{Allocator, FrameMeta, Loan, PinnedDownload, Slots};
 use crate::monitor::SourceState;
 use crate::monitor::spans::SpanTimer;
 use crate::pipeline::source_runtime::SourceRuntime;
-use crate::plan::{Branch, DevicePicture, Geometry, Totals};
+use crate::plan::{Branch, DevicePicture, Totals};
 use crate::sys::event_count::EventCount;
 use crate::sys::{cuda, sched};
 use crate::timing::{Interval, LoanRecord, RunInfo};
@@ -44,6 +45,8 @@ pub struct Frame {
     loan: Loan,
     source: usize,
     pub(crate) info: Arc<RunInfo>,
+    /// This is weak because a frame can end in a CUDA callback, which must free no memory of CUDA's.
+    pinned_download: Weak<Mutex<PinnedDownload>>,
     /// Dropped after the loan, so that a consumer that is waiting for a loan to end finds it ended.
     _consumer: NotifyOnDrop,
 }
@@ -90,6 +93,7 @@ impl Frame {
             loan,
             source,
             info: info.clone(),
+            pinned_download: Weak::new(),
             _consumer: NotifyOnDrop(state.consumer.clone()),
         }
     }
@@ -114,7 +118,12 @@ impl Frame {
             untaken: runtime.resources.slots.untaken(),
             recorder: runtime.loan_records.clone(),
         };
-        Self { timing: Some(timing), ..Self::untimed(loan, source, info, &runtime.state) }
+        let pinned_download = runtime.resources.pinned_download.as_ref();
+        Self {
+            timing: Some(timing),
+            pinned_download: pinned_download.map(Arc::downgrade).unwrap_or_default(),
+            ..Self::untimed(loan, source, info, &runtime.state)
+        }
     }
 
     /// Returns a second loan of the same results, which is not timed.
@@ -128,6 +137,7 @@ impl Frame {
             loan: self.loan.retain(),
             source: self.source,
             info: self.info.clone(),
+            pinned_download: self.pinned_download.clone(),
             _consumer: NotifyOnDrop(self._consumer.0.clone()),
         }
     }
@@ -291,21 +301,26 @@ impl Frame {
 
     /// Like [`copy_rgb`](Self::copy_rgb), into memory of yours that has three bytes for each pixel.
     pub fn copy_rgb_to(&self, rgb: &mut [u8]) -> Result<()> {
-        let Geometry { width, height, pitch, .. } = self.loan.layout().geometry;
-        let row_bytes = 3 * width as usize;
-        let bytes = row_bytes * height as usize;
-        if rgb.len() != bytes {
-            let given = rgb.len();
-            return Err(Error::settings(format!("the picture needs {bytes} bytes, not {given}")));
-        }
-        let words = self.loan.rgb_words()?;
-        let rows = words.as_chunks::<4>().0.chunks(pitch as usize);
-        for (to_row, from_row) in rgb.chunks_mut(row_bytes).zip(rows) {
-            for (to, &[red, green, blue, _]) in to_row.as_chunks_mut().0.iter_mut().zip(from_row) {
-                *to = [red, green, blue];
-            }
-        }
-        Ok(())
+        self.loan.copy_rgb(rgb)
+    }
+
+    /// Says whether the source's following frames are to have the pictures that are written on request.
+    #[doc(hidden)]
+    pub fn want_pictures(&self, are_wanted: bool) {
+        self.loan.slots.are_pictures_wanted.store(are_wanted, Relaxed);
+    }
+
+    /// Copies such a picture, with one byte a pixel or three. Returns false if this frame lacks it.
+    #[doc(hidden)]
+    pub fn copy_requested_picture(
+        &self,
+        is_distorted: bool,
+        is_grey: bool,
+        to: &mut [u8],
+    ) -> Result<bool> {
+        let pinned = self.pinned_download.upgrade();
+        let mut pinned = pinned.as_ref().and_then(|pinned| pinned.lock().ok());
+        self.loan.copy_requested(is_distorted, is_grey, pinned.as_deref_mut(), to)
     }
 
     /// Returns `None` for a loan that is not timed.

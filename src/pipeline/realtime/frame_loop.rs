@@ -312,11 +312,12 @@ impl<'a> FrameLoop<'a> {
         }
     }
 
-    /// Whether the live page is waiting for a picture in colour, or may want this frame's later.
+    /// Whether the live page or the consumer wants a picture in colour, or may want this frame's later.
     fn requests_rgb(&self, frame: &AcquiredFrame) -> bool {
         let idle = frame.captured.dequeued_at.saturating_sub(frame.idle_since);
-        self.slots.layout.routing.is_rgb_on_request
-            && (self.slots.is_rgb_wanted.load(Relaxed) || idle >= IDLE_OF_A_SLOW_SOURCE)
+        let is_wanted =
+            self.slots.is_rgb_wanted.load(Relaxed) || self.slots.are_pictures_wanted.load(Relaxed);
+        self.slots.layout.has_planes_on_request() && (is_wanted || idle >= IDLE_OF_A_SLOW_SOURCE)
     }
 
     /// Whether the frame's results must wait for the consumer.

@@ -14,7 +14,7 @@ use super::frame_loop::FrameLoop;
 use crate::backend::Engine;
 use crate::base::error::{ErrorKind, Result};
 use crate::base::latch::{Latch, LatchGuard};
-use crate::memory::{PictureCopy, Slots};
+use crate::memory::{PictureCopy, PinnedDownload, Slots};
 use crate::monitor::watchdog::{self, Hang, WatchedThread};
 use crate::monitor::{Ending, PanicGuard, SourceState, panic_error, records};
 use crate::pipeline::sets::Arrivals;
@@ -38,6 +38,9 @@ pub(crate) struct SourceResources {
     /// `None` unless the live page shows the picture. The frame thread only frees it, at the end.
     #[allow(clippy::disallowed_types)]
     pub(crate) picture_copy: Option<Arc<std::sync::Mutex<PictureCopy>>>,
+    /// `None` unless the consumer asks for pictures frame by frame. It too is only freed here.
+    #[allow(clippy::disallowed_types)]
+    pub(crate) pinned_download: Option<Arc<std::sync::Mutex<PinnedDownload>>>,
 }
 
 /// What a frame thread owns once it is set up. [`FrameLoop`] documents the fields.

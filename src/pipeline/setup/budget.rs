@@ -51,8 +51,10 @@ impl Budget {
         // A download of the picture takes about as much again.
         let stills =
             if settings.live_page.is_some() { 2 * PictureCopy::bytes_for(layout) } else { 0 };
-        let buffers =
-            capture_pool + source_buffers + save_queue + results + stills + records::RING_BYTES;
+        let download =
+            if settings.has_pictures_on_request { layout.geometry.rgb_bytes() } else { 0 };
+        let copies = save_queue + stills + download;
+        let buffers = capture_pool + source_buffers + copies + results + records::RING_BYTES;
         self.host += buffers as u64 + HEAP_PER_SOURCE;
         self.pictures += (slots * layout.picture_bytes + layout.scratch_bytes()) as u64;
         self.stacks += STACKS_PER_SOURCE;

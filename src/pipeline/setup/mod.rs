@@ -31,7 +31,7 @@ use super::stills;
 use crate::base::error::Result;
 use crate::base::time;
 use crate::board::Sensors;
-use crate::memory::{Allocator, PictureCopy, Pool, Slots};
+use crate::memory::{Allocator, PictureCopy, PinnedDownload, Pool, Slots};
 use crate::monitor::logger::AsyncLogger;
 use crate::monitor::watchdog::WatchedThread;
 use crate::monitor::{Gatherer, SourceState, records};
@@ -109,6 +109,10 @@ fn set_up_source(
         Some(_) => PictureCopy::new(&allocator, &slots.layout)?.map(|copy| Arc::new(copy.into())),
         None => None,
     };
+    let pinned_download = match settings.has_pictures_on_request {
+        true => PinnedDownload::new(&allocator, &slots.layout)?.map(|it| Arc::new(it.into())),
+        false => None,
+    };
 
     // 4. Create the engine, choose its submit mode, and warm it up.
     let request = engine::Request {
@@ -146,6 +150,7 @@ fn set_up_source(
             raw_controls: source.raw_controls,
             raw_reporter: source.raw_reporter,
             picture_copy,
+            pinned_download,
         },
         records,
         arrivals,

@@ -29,12 +29,15 @@ pub(super) fn describe(
         tensor: format!("{}x{} {} {}", tensor.width, tensor.height, tensor.element, tensor.memory),
         tensors: Some(layout.tensors.iter().map(describe_tensor).collect()),
         picture: Some(stored_planes.map(|(_, name)| name.into()).collect()),
+        has_pictures_on_request: settings.has_pictures_on_request,
         corner_threshold: layout.corner_threshold,
         slots: settings.slot_count() as u32,
         ..Work::default()
     };
     let tensor_to_sensor = first_tensor.and_then(|tensor| Mapping::of(&tensor.letterbox));
     let period = (1e9 / opened.fps) as Nanos;
+    let deadline = settings.deadline.map_or(period, time::nanos);
+    let default_loan_deadline = settings.measures_every_loan.then_some(deadline);
     let copied_bytes_per_frame = match opened.kind {
         SourceKind::Pipe => opened.format.frame_bytes() as u64,
         _ => 0,
@@ -46,8 +49,11 @@ pub(super) fn describe(
         machine,
         work,
         source: SourceInfo { tensor_to_sensor, ..opened.describe(pace) },
-        deadline: settings.deadline.map_or(period, time::nanos),
-        end_to_end_deadline: settings.end_to_end_deadline.map(time::nanos),
+        deadline,
+        end_to_end_deadline: settings
+            .end_to_end_deadline
+            .map(time::nanos)
+            .or(default_loan_deadline),
         measures_only_readers: settings.measures_only_readers,
         copied_bytes_per_frame,
         allowed_cpus: sched::allowed_cpus().into_iter().map(|cpu| cpu as u32).collect(),

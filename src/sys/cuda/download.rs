@@ -34,8 +34,7 @@ impl DownloadStream {
         self.0.context.is_abandoned()
     }
 
-    /// Fills `to` from the device, and blocks until that is done. Call it only on a thread of the
-    /// library's own, because it changes the thread's capture mode.
+    /// Fills `to` from the device, and blocks until that is done.
     ///
     /// # Safety
     /// `from` must be a range of that length, to which nothing writes during the call.
@@ -46,9 +45,14 @@ impl DownloadStream {
         context.enter(|cuda| unsafe {
             // In the default mode, the synchronize would spoil a graph that the user is capturing.
             let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
-            let _ = cuda.cuThreadExchangeStreamCaptureMode(&mut mode);
-            cuda.cuMemcpyDtoHAsync(to.as_mut_ptr().cast(), from, to.len(), *handle)?;
-            cuda.cuStreamSynchronize(*handle)
+            let is_exchanged = cuda.cuThreadExchangeStreamCaptureMode(&mut mode).is_ok();
+            let queued = cuda.cuMemcpyDtoHAsync(to.as_mut_ptr().cast(), from, to.len(), *handle);
+            let result = queued.and_then(|()| cuda.cuStreamSynchronize(*handle));
+            // The thread may be the user's.
+            if is_exchanged {
+                let _ = cuda.cuThreadExchangeStreamCaptureMode(&mut mode);
+            }
+            result
         })
     }
 }
