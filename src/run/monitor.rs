@@ -10,6 +10,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use super::config;
+use super::for_ros::HealthHandle;
 use super::options::{FlagKind, flags_of};
 use super::reporting::{ReportOptions, Reporting};
 use super::service::Service;
@@ -129,6 +130,11 @@ impl MonitorRun {
     /// As [`Run::preview_url`](crate::Run::preview_url).
     pub fn preview_url(&self) -> Option<&str> {
         self.reporting.preview_url()
+    }
+
+    #[doc(hidden)]
+    pub fn health(&self) -> HealthHandle {
+        HealthHandle(self.monitor.live.clone())
     }
 
     /// As [`Monitor::stop`], and then writes the report's files.

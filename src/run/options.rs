@@ -6,6 +6,7 @@ use std::fmt;
 use clap::{ArgAction, Args};
 
 use super::config::{self, ON_OFF_KEYS};
+use super::prepared::Prepared;
 use super::run_options::RunOptions;
 use super::running::{Run, RunOutputs};
 use crate::Pipeline;
@@ -97,13 +98,27 @@ impl Options {
         flags_of::<ProgramOptions>()
     }
 
+    /// Returns the name and the help of each flag.
+    #[doc(hidden)]
+    pub fn help() -> Vec<(String, String)> {
+        let describe =
+            |flag: &clap::Arg| Some((flag.get_long()?.into(), flag.get_help()?.to_string()));
+        config::declared::<ProgramOptions>().get_arguments().filter_map(describe).collect()
+    }
+
     /// Opens the outputs, [prepares](Pipeline::prepare) the pipeline, and starts it.
     pub fn start(self) -> Result<Run> {
+        self.prepare()?.start()
+    }
+
+    /// The first half of [`start`](Self::start).
+    #[doc(hidden)]
+    pub fn prepare(self) -> Result<Prepared> {
         let outputs = RunOutputs::open(&self.run)?;
         // Only a panic in `change_each` leaves no pipeline.
         let pipeline =
             self.per_source.into_iter().reduce(Pipeline::beside).ok_or_else(panic_error)?;
-        outputs.start(pipeline.prepare()?)
+        Ok(Prepared { ready: pipeline.prepare()?, outputs })
     }
 }
 

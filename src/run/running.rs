@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::dump::Dump;
+use super::for_ros::HealthHandle;
 use super::output::Outputs;
 use super::preview::Annotator;
 use super::reporting::Reporting;
@@ -60,6 +61,10 @@ impl RunOutputs {
         self.reporting.metrics_address
     }
 
+    pub(super) fn preview_url(&self) -> Option<&str> {
+        self.reporting.preview_url()
+    }
+
     pub fn start(self, ready: Ready) -> Result<Run> {
         let Self { mut reporting, dumps, may_idle } = self;
         reporting.serve(ready.metrics())?;
@@ -67,9 +72,10 @@ impl RunOutputs {
         if let Some(preview) = &mut reporting.preview {
             preview.serve(recorder.clone(), stills)?;
         }
+        let health = HealthHandle(recorder);
         let plan = ready.plan();
         let live = ready.start();
-        Ok(Run { service: reporting.notify_ready(may_idle), live, plan, dumps, reporting })
+        Ok(Run { service: reporting.notify_ready(may_idle), live, plan, health, dumps, reporting })
     }
 }
 
@@ -81,6 +87,7 @@ pub struct Run {
     service: Option<Service>,
     live: Live,
     plan: Plan,
+    health: HealthHandle,
     dumps: Vec<Dump>,
     reporting: Reporting,
 }
@@ -173,6 +180,11 @@ impl Run {
     #[doc(hidden)]
     pub fn annotator(&self) -> Option<Annotator> {
         self.reporting.preview.as_ref().map(|preview| preview.annotator.clone())
+    }
+
+    #[doc(hidden)]
+    pub fn health(&self) -> HealthHandle {
+        self.health.clone()
     }
 
     /// As [`Live::stop`], and then writes the report's files.

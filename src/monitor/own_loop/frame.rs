@@ -83,6 +83,12 @@ impl MonitoredFrame {
         self.fate = Fate::Discarded;
     }
 
+    /// Has the report warn that this frame counts from its beginning, because its stamp is unusable.
+    #[doc(hidden)]
+    pub fn note_unusable_stamp(&self) {
+        lock(&self.ledger).has_unusable_stamps = true;
+    }
+
     /// Ends a frame that a signal has cut short. It counts only if it was late already.
     #[doc(hidden)]
     pub fn interrupt(self) {

@@ -53,6 +53,8 @@ pub(super) struct Ledger {
     /// It has one entry for each record.
     usages: rtrb::Producer<SpanUsages>,
     pub(super) closed_at: Option<Nanos>,
+    /// Whether any frame had a capture time that could not be true.
+    pub(super) has_unusable_stamps: bool,
 }
 
 impl Ledger {
@@ -75,6 +77,7 @@ impl Ledger {
             records,
             usages,
             closed_at: None,
+            has_unusable_stamps: false,
         }
     }
 

@@ -97,6 +97,11 @@ impl MonitoredSource for LoopSource {
             );
             warnings.push(("names", warning));
         }
+        if ledger.has_unusable_stamps {
+            let warning = "some frames had a stamp that could not be true, so the time before they \
+                           began is not measured";
+            warnings.push(("stamps", warning.into()));
+        }
         (Observed { gap, ..Observed::default() }, warnings)
     }
 
