@@ -17,6 +17,7 @@ from ._errors import (
     TooManyLoansError,
     TooManyMissesError,
 )
+from ._frame_set import FrameSet
 from ._frames import Frame, PublishedFrame, Stats
 from ._library import VERSION as __version__
 from ._log import log_to
@@ -29,6 +30,7 @@ from ._tensor import Tensor
 __all__ = [
     "Error",
     "Frame",
+    "FrameSet",
     "HangError",
     "Monitor",
     "MonitoredFrame",

@@ -118,6 +118,18 @@ class Results(TimedFrame):
     def __exit__(self, *exception: object) -> None:
         self.finish()
 
+    @property
+    def _is_received(self) -> bool:
+        return bool(self._facts.is_received)
+
+    def _wait(self, session: Optional[int], timeout_ns: int) -> int:
+        status: int = _library.wait(session, timeout_ns, self._address, self._facts)
+        return status
+
+    def _finish_unless_detached(self) -> None:
+        if not self._is_detached:
+            self.finish()
+
     def _results_address(self) -> int:
         if self._facts.is_overdue:
             raise Error("a frame that is overdue has no results yet: check its is_overdue")

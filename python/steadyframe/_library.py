@@ -54,6 +54,10 @@ class Facts(ctypes.Structure):
     )
 
 
+class Target(ctypes.Structure):
+    _fields_ = (("frame", c_void_p), ("facts", POINTER(Facts)))
+
+
 class Shape(ctypes.Structure):
     _fields_ = (
         ("host", c_uint64),
@@ -107,6 +111,9 @@ on_collection = declare(WITH_GIL, "python_on_collection", None, py_object, py_ob
 session = declare(WITH_GIL, "python_session", py_object, POINTER(c_void_p))
 start = declare(BLOCKING, "python_start", c_int, c_void_p, c_uint8, POINTER(c_char_p))
 wait = declare(BLOCKING, "python_wait", c_int, c_void_p, c_uint64, c_void_p, POINTER(Facts))
+wait_set = declare(
+    BLOCKING, "python_wait_set", c_int, c_void_p, c_uint64, POINTER(Target), c_size_t
+)
 empty_frame = declare(WITH_GIL, "python_empty_frame", py_object, POINTER(Facts))
 begin = declare(WITH_GIL, "python_begin", py_object, c_void_p, c_uint64, POINTER(Facts))
 feed = declare(BLOCKING, "python_feed", c_int, c_void_p, c_size_t, POINTER(FedFrame))
@@ -126,6 +133,15 @@ export = declare(WITH_GIL, "python_export", py_object, c_void_p, c_char_p, c_uin
 to_sensor = declare(WITH_GIL, "python_to_sensor", c_int, c_void_p, c_char_p, c_void_p, c_size_t)
 annotate = declare(
     WITH_GIL, "python_annotate", c_int, c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, c_char_p
+)
+
+begin_run = declare(BLOCKING, "python_begin_run", c_int, c_void_p)
+health = declare(BLOCKING, "python_health", c_char_p, c_void_p)
+camera = declare(BLOCKING, "python_camera", c_char_p, c_void_p, c_size_t, c_char_p)
+want_pictures = declare(WITH_GIL, "python_want_pictures", c_int, c_void_p, c_bool)
+unusable_stamp = declare(WITH_GIL, "python_unusable_stamp", c_int, c_void_p)
+copy_picture = declare(
+    BLOCKING, "python_copy_picture", c_int, c_void_p, c_bool, c_bool, c_void_p, c_size_t
 )
 
 

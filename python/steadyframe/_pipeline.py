@@ -3,15 +3,16 @@
 import json
 import os
 from types import FrameType
-from typing import Any, Dict, Iterable, List, Optional, Union
+from typing import Any, Dict, Iterable, Iterator, List, Optional, Union
 
 import numpy as np
 
 from . import _feeding, _library
 from ._errors import Error, TooManyLoansError
+from ._frame_set import FrameSet
 from ._frames import Frame
 from ._options import to_flags
-from ._session import PIPELINE, ReportingSession
+from ._session import PIPELINE, AnyResults, ReportingSession
 
 
 class Pipeline(ReportingSession):
@@ -23,15 +24,19 @@ class Pipeline(ReportingSession):
     """
 
     def __init__(self, **options: Any) -> None:
-        flags = to_flags("Pipeline", options)
+        self._open(PIPELINE, to_flags("Pipeline", options))
+
+    def _open(self, kind: int, flags: List[str]) -> None:
         # Streams that share a hardware queue take turns. CUDA reads this only when it starts.
         os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "8")
-        super().__init__(PIPELINE, flags)
+        super().__init__(kind, flags)
         state = self._state()
         #: What the set-up arrived at, as text for people.
         self.plan: str = state["plan"]
         #: The name of each source, in order.
         self.sources: List[str] = state["sources"]
+        #: Whether `sync_tolerance` is given, so that the frames come from `sets`.
+        self.has_sets: bool = state["has_sets"]
         self._next_sequence: Dict[int, int] = {}
 
     def __enter__(self) -> "Pipeline":
@@ -57,8 +62,20 @@ class Pipeline(ReportingSession):
 
         Returns None after `timeout` seconds, or if the run `has_ended`.
         """
+        return self._wait(Frame(self.sources), timeout)
+
+    def sets(self) -> Iterator[FrameSet]:
+        """Loops over the frame sets of a pipeline with `sync_tolerance`, as in
+        `for left, right in run.sets()`."""
+        return iter(self.wait_set, None)
+
+    def wait_set(self, timeout: Optional[float] = None) -> Optional[FrameSet]:
+        """Like `wait`, for the newest frame set."""
+        return self._wait(FrameSet(self.sources), timeout)
+
+    def _wait(self, empty: AnyResults, timeout: Optional[float]) -> Optional[AnyResults]:
         try:
-            frame = self._receive(Frame(self.sources), timeout)
+            frame = self._receive(empty, timeout)
         except TooManyLoansError as error:
             raise TooManyLoansError(
                 f"{error}. An array that is made from a tensor holds its frame while you keep it: "

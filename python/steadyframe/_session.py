@@ -10,10 +10,11 @@ import threading
 import time
 import weakref
 from types import FrameType
-from typing import Any, Dict, List, Optional, Type, TypeVar, cast
+from typing import Any, Dict, List, Optional, Type, TypeVar, Union, cast
 
 from . import _library
 from ._errors import Error, SettingsError
+from ._frame_set import FrameSet
 from ._frames import Results
 from ._report import Report
 
@@ -22,11 +23,13 @@ PIPELINE = 0
 MONITOR = 1
 READER = 2
 UNMEASURED_READER = 3
+PREPARED_PIPELINE = 4
 
 # Python handles a signal only between two calls, so a wait is cut into pieces of this length.
 POLL_SECONDS = 0.05
 
-AnyResults = TypeVar("AnyResults", bound=Results)
+Receivable = Union[Results, FrameSet]
+AnyResults = TypeVar("AnyResults", bound=Receivable)
 
 RUNNING: "weakref.WeakSet[Session]" = weakref.WeakSet()
 
@@ -49,7 +52,7 @@ class Session:
         self._is_stopped = False
         self._has_ended = False
         # The frame that each thread took last or is waiting for, by the thread's id.
-        self._current: Dict[int, Results] = {}
+        self._current: Dict[int, Receivable] = {}
         _library.watch_collections()
         self._start(kind, flags)
         RUNNING.add(self)
@@ -82,7 +85,7 @@ class Session:
         thread = threading.get_ident()
         previous = self._current.get(thread)
         # A signal's exception is raised as a wait returns, and must not lose that wait's frame.
-        if previous is not None and previous._facts.is_received and not previous._is_returned:
+        if previous is not None and not previous._is_returned and previous._is_received:
             previous._is_returned = True
             return cast(AnyResults, previous)
 
@@ -92,7 +95,7 @@ class Session:
         while not self._has_ended:
             left = timeout_at - time.monotonic()
             piece_ns = int(max(0.0, min(POLL_SECONDS, left)) * 1e9)
-            status = _library.wait(self._address, piece_ns, frame._address, frame._facts)
+            status = frame._wait(self._address, piece_ns)
             if status == _library.OK:
                 frame._is_returned = True
                 return frame
@@ -104,8 +107,8 @@ class Session:
 
     def _finish_current(self) -> None:
         frame = self._current.pop(threading.get_ident(), None)
-        if frame is not None and not frame._is_detached:
-            frame.finish()
+        if frame is not None:
+            frame._finish_unless_detached()
 
     def _stop(self, has_failed: bool = False) -> None:
         self._has_ended = True

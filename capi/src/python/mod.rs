@@ -18,6 +18,7 @@
 //! | `frame` | One frame of any session |
 //! | `arrays`, `dlpack`, `hold` | A frame's results: as copies, in place, and for how long |
 //! | `annotations` | The user's boxes, for the live page |
+//! | `ros` | Diagnostics, calibrations and pictures, for the ROS node |
 // Only Python's threads take the locks here.
 #![allow(clippy::disallowed_types)]
 
@@ -30,4 +31,5 @@ mod hold;
 mod interpreter;
 mod lock;
 mod reply;
+mod ros;
 mod session;

@@ -37,6 +37,7 @@ pub extern "C" fn steadyframe_python_about() -> *const c_char {
         Ok(json!({
             "version": env!("CARGO_PKG_VERSION"),
             "Pipeline": Options::flags(),
+            "help": Options::help(),
             "Monitor": MonitorOptions::flags(),
         }))
     })

@@ -1,15 +1,17 @@
 //! A pipeline's run, a reader or a monitor, behind one handle.
 
 use std::ffi::{OsString, c_char};
+use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use steadyframe::run::Annotator;
+use steadyframe::run::{Annotator, HealthHandle, Prepared};
 use steadyframe::{
-    Fates, MonitorOptions, MonitorRun, Next, Options, Progress, Reader, Received, Report, Run,
+    Fates, MonitorOptions, MonitorRun, Next, NextSet, Options, Plan, Progress, Reader, Received,
+    Report, Run,
 };
 
 use super::feeding::{FedFrame, Feed};
@@ -27,11 +29,21 @@ const STOPPED: &str = "this has been stopped: start a new one";
 const PIPELINE: u8 = 0;
 const MONITOR: u8 = 1;
 const READER: u8 = 2;
+/// A pipeline whose frames flow only after `steadyframe_python_begin_run`.
+const PREPARED_PIPELINE: u8 = 4;
 
 enum Running {
+    Prepared(Box<Prepared>),
     Pipeline(Box<Run>),
     Monitor(Box<MonitorRun>),
     Reader(Box<Reader>),
+}
+
+/// An empty frame for a wait to fill. `_library.py` declares the same struct.
+#[repr(C)]
+pub struct Target<'a> {
+    frame: &'a Frame,
+    facts: &'a mut Facts,
 }
 
 #[derive(Default)]
@@ -46,6 +58,7 @@ pub struct Session {
     feeds: OnceLock<Vec<Feed>>,
     /// It is set only for a pipeline that has a live page.
     pub(super) annotator: OnceLock<Annotator>,
+    pub(super) health: OnceLock<HealthHandle>,
     report: OnceLock<Report>,
     is_stopped: Arc<AtomicBool>,
     process: u32,
@@ -68,16 +81,19 @@ impl Session {
     /// Any `--kernel` is trusted.
     unsafe fn start(&self, kind: u8, flags: Vec<OsString>) -> Result<()> {
         let running = match kind {
-            PIPELINE => {
+            PIPELINE | PREPARED_PIPELINE => {
                 // SAFETY: the caller vouches for the kernels.
-                let run = unsafe { Options::from_flags_with_kernels(flags) }?.start()?;
-                self.feeds.get_or_init(|| Feed::of_each_source(&run));
-                if let Some(annotator) = run.annotator() {
-                    self.annotator.get_or_init(|| annotator);
+                let prepared = unsafe { Options::from_flags_with_kernels(flags) }?.prepare()?;
+                match kind {
+                    PIPELINE => self.start_run(prepared)?,
+                    _ => Running::Prepared(Box::new(prepared)),
                 }
-                Running::Pipeline(Box::new(run))
             }
-            MONITOR => Running::Monitor(Box::new(MonitorOptions::from_flags(flags)?.start()?)),
+            MONITOR => {
+                let monitor = MonitorOptions::from_flags(flags)?.start()?;
+                self.health.get_or_init(|| monitor.health());
+                Running::Monitor(Box::new(monitor))
+            }
             _ => {
                 let name = flags.first().map(|name| name.to_string_lossy()).unwrap_or_default();
                 let open = if kind == READER { Reader::new } else { Reader::unmeasured };
@@ -85,6 +101,27 @@ impl Session {
             }
         };
         *self.running()? = Some(running);
+        Ok(())
+    }
+
+    fn start_run(&self, prepared: Prepared) -> Result<Running> {
+        let run = prepared.start()?;
+        self.feeds.get_or_init(|| Feed::of_each_source(&run));
+        if let Some(annotator) = run.annotator() {
+            self.annotator.get_or_init(|| annotator);
+        }
+        self.health.get_or_init(|| run.health());
+        Ok(Running::Pipeline(Box::new(run)))
+    }
+
+    /// Starts a pipeline that is only prepared, and leaves any other session as it is.
+    pub(super) fn begin_run(&self) -> Result<()> {
+        let mut running = self.running()?;
+        if let Some(Running::Prepared(prepared)) =
+            running.take_if(|it| matches!(it, Running::Prepared(_)))
+        {
+            *running = Some(self.start_run(*prepared)?);
+        }
         Ok(())
     }
 
@@ -108,11 +145,38 @@ impl Session {
                 Received::End => return Ok(Status::End),
                 _ => return Ok(Status::Timeout),
             },
-            Some(Running::Monitor(_)) | None => return Ok(Status::End),
+            Some(Running::Monitor(_) | Running::Prepared(_)) | None => return Ok(Status::End),
         };
         frame.fill(work);
         *facts = found.received();
         Ok(Status::Ok)
+    }
+
+    fn wait_set(&self, timeout: Duration, targets: &mut [Target]) -> Result<Status> {
+        let mut running = self.running()?;
+        let Some(Running::Pipeline(run)) = running.as_mut() else { return Ok(Status::End) };
+        let set = match run.wait_set(timeout)? {
+            NextSet::Set(set) => set,
+            NextSet::End => return Ok(Status::End),
+            _ => return Ok(Status::Timeout),
+        };
+        for frame in set.into_frames() {
+            let target = &mut targets[frame.source()];
+            let work = Work::Loan(Loan::new(frame, self.is_stopped.clone()));
+            *target.facts = work.facts().received();
+            target.frame.fill(Some(work));
+        }
+        Ok(Status::Ok)
+    }
+
+    pub(super) fn with_prepared<T>(
+        &self,
+        use_it: impl FnOnce(&Prepared) -> Result<T>,
+    ) -> Result<T> {
+        match &*self.running()? {
+            Some(Running::Prepared(prepared)) => use_it(prepared),
+            _ => Err(STOPPED.into()),
+        }
     }
 
     fn stop(&self, has_failed: bool) -> Result<()> {
@@ -126,7 +190,7 @@ impl Session {
                 reader.fail();
                 return Ok(());
             }
-            Some(Running::Reader(_)) | None => return Ok(()),
+            Some(Running::Reader(_) | Running::Prepared(_)) | None => return Ok(()),
         };
         self.is_stopped.store(true, SeqCst);
         // The feeders hold memory of the run's.
@@ -214,6 +278,22 @@ pub extern "C" fn steadyframe_python_wait(
     catch_errors(|| session.wait(Duration::from_nanos(timeout_ns), frame, facts))
 }
 
+/// Like `steadyframe_python_wait`, for a frame set. It leaves the frame of an absent source empty.
+///
+/// # Safety
+/// `targets` must have `count` entries, each with facts of its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn steadyframe_python_wait_set(
+    session: &Session,
+    timeout_ns: u64,
+    targets: *mut Target,
+    count: usize,
+) -> Status {
+    // SAFETY: the caller vouches for the array.
+    let targets = unsafe { std::slice::from_raw_parts_mut(targets, count) };
+    catch_errors(|| session.wait_set(Duration::from_nanos(timeout_ns), targets))
+}
+
 /// Returns a capsule that owns a new frame of a monitor.
 ///
 /// # Safety
@@ -271,19 +351,32 @@ pub extern "C" fn steadyframe_python_stop(session: &Session, has_failed: bool) -
 #[unsafe(no_mangle)]
 pub extern "C" fn steadyframe_python_state(session: &Session) -> *const c_char {
     json_or_null(|| match &*session.running()? {
-        Some(Running::Pipeline(run)) => Ok(json!({
-            "progress": describe(run.progress()),
-            "metrics": run.metrics_address(),
-            "preview": run.preview_url(),
-            "plan": run.plan().to_string(),
-            "sources": Vec::from_iter(run.plan().sources().map(|(name, _)| name)),
-        })),
+        Some(Running::Pipeline(run)) => {
+            let mut state = describe_pipeline(run.plan(), run.metrics_address(), run.preview_url());
+            state["progress"] = describe(run.progress());
+            Ok(state)
+        }
+        Some(Running::Prepared(prepared)) => Ok(describe_pipeline(
+            &prepared.plan(),
+            prepared.metrics_address(),
+            prepared.preview_url(),
+        )),
         Some(Running::Monitor(monitor)) => Ok(json!({
             "progress": describe(monitor.progress()),
             "metrics": monitor.metrics_address(),
             "preview": monitor.preview_url(),
         })),
         Some(Running::Reader(_)) | None => Err(STOPPED.into()),
+    })
+}
+
+fn describe_pipeline(plan: &Plan, metrics: Option<SocketAddr>, preview: Option<&str>) -> Value {
+    json!({
+        "metrics": metrics,
+        "preview": preview,
+        "has_sets": plan.has_sets(),
+        "plan": plan.to_string(),
+        "sources": Vec::from_iter(plan.sources().map(|(name, _)| name)),
     })
 }
 
