@@ -1,0 +1,5 @@
+"""`python -m steadyframe.ros` runs the camera node."""
+
+from ._main import main
+
+main()
