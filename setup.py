@@ -8,6 +8,7 @@ STEADYFRAME_CARGO_FLAGS       What to give `cargo build` in place of `--release`
 This file must run on Python 3.6, which is JetPack 4's.
 """
 
+import contextlib
 import json
 import os
 import platform
@@ -22,6 +23,7 @@ from typing import NoReturn
 
 from setuptools import setup
 from setuptools.command.build_py import build_py
+from setuptools.command.develop import develop
 
 ROOT = Path(__file__).resolve().parent
 PREBUILT_LIBRARY = os.environ.get("STEADYFRAME_PREBUILT_LIBRARY")
@@ -100,22 +102,43 @@ def compile_library() -> Path:
     return next(path for path in built if path.name == "libsteadyframe_c.so")
 
 
+def library_to_pack() -> Path:
+    # A prebuilt library needs cargo too, which lists the crates for the notices.
+    if shutil.which("cargo") is None:
+        fail(f"cargo is missing. {INSTALL_RUST}")
+    library = Path(PREBUILT_LIBRARY) if PREBUILT_LIBRARY else compile_library()
+    if machine_of(library) != wheel_machine():
+        fail(f"cargo built for another machine. Set STEADYFRAME_PREBUILT_LIBRARY={library}")
+    return library
+
+
+def copy_into_checkout(library: Path) -> None:
+    """After an editable installation, Python imports the modules from the checkout."""
+    copy = ROOT / "python/steadyframe/libsteadyframe.so.1"
+    # Writing into the old file would crash a program that has it loaded.
+    with contextlib.suppress(FileNotFoundError):
+        copy.unlink()
+    shutil.copyfile(library, copy)
+
+
+class DevelopWithLibrary(develop):
+    """`colcon build --symlink-install` runs this command in place of `build_py`."""
+
+    def run(self) -> None:
+        if not getattr(self, "uninstall", False):
+            copy_into_checkout(library_to_pack())
+        super().run()
+
+
 class BuildWithLibrary(build_py):
     """Puts the library beside the modules, with the notices of the crates that it is built from."""
 
     def run(self) -> None:
-        # A prebuilt library needs cargo too, which lists the crates for the notices.
-        if shutil.which("cargo") is None:
-            fail(f"cargo is missing. {INSTALL_RUST}")
         machine = wheel_machine()
-        library = Path(PREBUILT_LIBRARY) if PREBUILT_LIBRARY else compile_library()
-        if machine_of(library) != machine:
-            fail(f"cargo built for another machine. Set STEADYFRAME_PREBUILT_LIBRARY={library}")
-
+        library = library_to_pack()
         super().run()
         if getattr(self, "editable_mode", False):
-            # After `pip install --editable`, Python imports the modules from the checkout.
-            shutil.copyfile(library, ROOT / "python/steadyframe/libsteadyframe.so.1")
+            copy_into_checkout(library)
             return
         package = Path(self.build_lib, "steadyframe")
         shutil.copyfile(library, package / "libsteadyframe.so.1")
@@ -133,15 +156,23 @@ with tempfile.TemporaryDirectory() as build_folder:
         long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
         long_description_content_type="text/markdown",
         license=crate_field("license"),
-        license_files=["LICENSE-APACHE", "LICENSE-MIT"],
+        # With --symlink-install, colcon runs this file in a folder that lacks the licences.
+        license_files=sorted(str(path) for path in Path().glob("LICENSE-*")),
         python_requires=">=3.6",
         install_requires=["numpy"],
-        packages=["steadyframe"],
+        packages=["steadyframe", "steadyframe.ros"],
         package_dir={"": "python"},
         package_data={"steadyframe": ["py.typed"]},
+        # These make it a ROS 2 package. docs/guide/ros.md has the rest.
+        data_files=[
+            ("share/ament_index/resource_index/packages", ["ros/steadyframe"]),
+            ("share/steadyframe", ["package.xml"]),
+            ("share/steadyframe/launch", ["ros/launch/camera.launch.py"]),
+            ("lib/steadyframe", ["ros/camera"]),
+        ],
         # The loader cannot open a library inside an archive.
         zip_safe=False,
-        cmdclass={"build_py": BuildWithLibrary},
+        cmdclass={"build_py": BuildWithLibrary, "develop": DevelopWithLibrary},
         options={
             "build": {"build_base": build_folder},
             # The tag is not manylinux_2_27, because pip 18.1 refuses that.

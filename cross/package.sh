@@ -37,6 +37,8 @@ lay_out() {
 lay_out_python() {
     local package=$1/lib/python3/dist-packages/steadyframe
     install -D -m 644 -t "$package" python/steadyframe/{*.py,py.typed}
+    install -D -m 644 -t "$package/ros" python/steadyframe/ros/*.py
+    install -D -m 644 -t "$1/share/steadyframe/launch" ros/launch/*.py
     ln -s --relative "$1/lib/libsteadyframe.so.1" "$package"
 }
 

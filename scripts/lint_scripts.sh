@@ -14,4 +14,4 @@ shellcheck --external-sources .ci/run benches/culprits/programs/*.sh capi/*.sh c
 "$TOOLS/biome/bin/biome" check --error-on-warnings
 ruff check
 ruff format --check
-mypy --strict benches cross examples kernels python scripts setup.py
+mypy --strict benches cross examples kernels python ros scripts setup.py
