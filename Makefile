@@ -1,5 +1,5 @@
 .PHONY: run test test-gpu test-all test-with-tools test-api test-browser test-fleet test-opencv \
-	test-gstreamer test-limits test-own test-watch test-python test-install test-aarch64 lint lint-scripts setup header ptx wheel
+	test-gstreamer test-limits test-own test-watch test-python test-ros test-install test-aarch64 lint lint-scripts setup header ptx wheel
 
 # Ends a program that hangs. scripts/test.sh does that for Rust's tests.
 LIMITED = timeout --foreground --verbose --kill-after=10
@@ -34,6 +34,8 @@ test-gpu: setup
 		$(LIMITED) 10m python3 tests/python/culprits_on_gpu.py
 	PYTHONPATH=python STEADYFRAME_LIBRARY=$$PWD/target/release/libsteadyframe_c.so \
 		$(LIMITED) 10m python3 tests/python/preview_on_gpu.py
+	PYTHONPATH=python STEADYFRAME_LIBRARY=$$PWD/target/release/libsteadyframe_c.so \
+		$(LIMITED) 10m python3 tests/python/sets_on_gpu.py
 	scripts/check_gstreamer.sh --build
 	$(LIMITED) 30m python3 tests/gstreamer/on_gpu.py target/release/steadyframe target/gstreamer
 
@@ -71,6 +73,10 @@ test-opencv: setup
 test-python: setup
 	scripts/check_python.sh
 
+# The ROS 2 node, built by colcon, in a network namespace of its own.
+test-ros: setup
+	scripts/check_ros.sh
+
 # An installation from the crate's archive, and one from git.
 test-install: setup
 	scripts/check_install.sh
@@ -82,8 +88,8 @@ test-aarch64:
 # Every test that needs no GPU.
 test-all: test test-with-tools
 
-test-with-tools: test-gstreamer test-watch test-opencv test-browser test-fleet test-own test-python test-install \
-	test-api test-aarch64
+test-with-tools: test-gstreamer test-watch test-opencv test-browser test-fleet test-own test-python test-ros \
+	test-install test-api test-aarch64
 
 lint:
 	.ci/run lint

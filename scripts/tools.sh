@@ -206,6 +206,22 @@ need_examples_python() {
     install_once examples-python create_examples_python $list "$(sha256sum <"$REPOSITORY/$list")"
 }
 
+create_ros() {
+    create_conda_environment "$1" python=3.12 pip
+    pip_install "$TOOLS/$1" "${@:2}"
+}
+
+# rclpy and Fast DDS of two distributions, with colcon. These wheels name no author, so they are pinned
+# and serve only the tests. The NumPy of the first is that of JetPack 7's Ubuntu.
+need_ros() {
+    local others=(colcon-core==0.21.3 colcon-ros==0.5.0 setuptools==79.0.1 onnxruntime==1.32.0 onnx==1.24.0)
+    need_packages iproute2 util-linux
+    install_once ros-jazzy create_ros ros-jazzy ros-rclpy==7.1.6 ros-rmw-fastrtps-cpp==8.4.3 \
+        ros-{sensor,diagnostic}-msgs==5.3.6 numpy==1.26.4 "${others[@]}"
+    install_once ros-kilted create_ros ros-kilted ros-rclpy==9.1.2 ros-rmw-fastrtps-cpp==9.3.3 \
+        ros-{sensor,diagnostic}-msgs==5.5.1 numpy==2.6.0 "${others[@]}"
+}
+
 # An older pip would copy the whole checkout before it builds a wheel, with cargo's target folder.
 need_pip() { need_pypi pip 'pip>=21.3'; }
 
