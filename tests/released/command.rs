@@ -34,7 +34,8 @@ fn entries_of_completion(line: &str) -> Vec<String> {
     };
 
     let before_description = options.split(" -d '").next().unwrap();
-    let after_description = options.rsplit('\'').next().unwrap();
+    let before_values = options.split(" -a \"").next().unwrap();
+    let after_description = before_values.rsplit('\'').next().unwrap();
     let takes_value = after_description.split(' ').any(|word| word == "-r");
     let value = if takes_value { " VALUE" } else { "" };
 

@@ -2,21 +2,23 @@
 
 use std::time::{Duration, Instant};
 
-use steadyframe::{Backend, Branch, Next, Pipeline, Source};
+use steadyframe::{Backend, Branch, NextSet, Pipeline, Source};
 use toml::de::DeTable;
 
 use crate::{Entries, assert_all_kept, in_repository};
 
-/// Returns the metrics of a run that has incidents and finished loans, which some metrics need.
+/// Returns the metrics of a run that has incidents and finished frame sets, which some metrics need.
 fn metrics_of_a_late_run() -> String {
-    let ready = Pipeline::new(Source::synthetic().size(64, 48).fps(100.0))
-        .backend(Backend::Cpu)
-        .branches([Branch::Stats])
-        .deadline(Duration::from_nanos(1))
-        .end_to_end_deadline(Duration::from_nanos(1))
-        .hang_limit(Duration::from_secs(3600))
-        .prepare()
-        .unwrap();
+    let camera = || {
+        Pipeline::new(Source::synthetic().size(64, 48).fps(100.0))
+            .backend(Backend::Cpu)
+            .branches([Branch::Stats])
+            .deadline(Duration::from_nanos(1))
+            .end_to_end_deadline(Duration::from_nanos(1))
+            .hang_limit(Duration::from_secs(3600))
+    };
+    let ready =
+        camera().beside(camera()).sync_tolerance(Duration::from_millis(2)).prepare().unwrap();
     let metrics = ready.metrics();
     let mut live = ready.start();
 
@@ -24,8 +26,8 @@ fn metrics_of_a_late_run() -> String {
     let mut finished = 0;
     while finished < 3 {
         assert!(Instant::now() < give_up_at, "the frames never came");
-        if let Next::Frame(frame) = live.wait(Duration::from_secs(1)).unwrap() {
-            frame.finish();
+        if let NextSet::Set(set) = live.wait_set(Duration::from_secs(1)).unwrap() {
+            set.finish();
             finished += 1;
         }
     }

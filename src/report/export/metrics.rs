@@ -364,3 +364,37 @@ fn raise_to(counter: &IntCounter, total: u64) {
 fn seconds(time: Nanos) -> f64 {
     time as f64 / SECOND as f64
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnose::{Certainty, CulpritKind};
+    use crate::testing::invented;
+
+    /// The name and the labels are released. `tests/released/` cannot provoke a culprit for certain.
+    #[test]
+    fn culprits_are_counted_by_name_until_there_are_twenty() {
+        let mut info = invented::info();
+        info.source.name = "left".into();
+        let metrics = Metrics::new();
+        let mut of_source = metrics.of_source(&info);
+        for number in (0..23).chain([0]) {
+            let culprit = Culprit {
+                kind: CulpritKind::Process,
+                name: format!("\"{number}"),
+                id: Some(number),
+                share: None,
+                certainty: Certainty::Seen,
+                detail: String::new(),
+            };
+            of_source.count_culprits(&info, &[culprit], 2);
+        }
+
+        let text = metrics.to_string();
+        let prefix = r#"steadyframe_culprit_missed_frames_total{certainty="seen",kind="process","#;
+        let samples: Vec<_> = text.lines().filter_map(|line| line.strip_prefix(prefix)).collect();
+        assert_eq!(samples.len(), 21, "{text}");
+        assert!(samples.contains(&r#"name="\"0",source="left"} 4"#), "{text}");
+        assert!(samples.contains(&r#"name="(other)",source="left"} 6"#), "{text}");
+    }
+}
