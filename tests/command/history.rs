@@ -123,6 +123,35 @@ fn what_is_no_recording_is_named_and_passed_over_and_every_release_is_read() {
     assert!(!fs::read_to_string(flights.join("a.html")).unwrap().contains("<b>notes"));
 }
 
+/// These files, and the report that they gave, must never be changed.
+#[test]
+fn a_stored_run_of_two_files_gives_the_figures_that_it_always_gave() {
+    let stored = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/recordings/version-1");
+    let json = execute(&mut command(&stored, "report history --json -")).exits(0).json();
+    let expected = read_json(stored.join("history.json"));
+    for pointer in [
+        "/frames/total",
+        "/frames/on_time",
+        "/frames/skipped",
+        "/frames/lost",
+        "/latency_us/p50",
+        "/latency_us/max",
+        "/causes/0/cause",
+        "/causes/0/frames_missed",
+        "/runs/0/files",
+        "/runs/0/ending",
+        "/runs/0/started_unix_ms",
+        "/runs/0/ended_unix_ms",
+    ] {
+        assert_eq!(json.pointer(pointer).unwrap(), expected.pointer(pointer).unwrap(), "{pointer}");
+    }
+    assert_eq!(
+        column(&json["incidents"], "time_unix_ms"),
+        column(&expected["incidents"], "time_unix_ms")
+    );
+    assert_eq!(json["warnings"], json!([]));
+}
+
 #[test]
 fn wrong_periods_and_budgets_are_refused_with_a_remedy() {
     let cases = [

@@ -7,11 +7,19 @@ use crate::Recording;
 use crate::recording::framing::{self, MAGIC};
 use crate::recording::{kind, wire};
 
-const VERSION_1_FIXTURES: [&str; 5] = ["h200", "thinned", "crashed", "loans", "watched"];
+const VERSION_1_FIXTURES: [&str; 7] =
+    ["h200", "thinned", "crashed", "loans", "watched", "sets", "monitored"];
 /// Sentences may be reworded between releases, and the path depends on the checkout.
 const FIELDS_THAT_MAY_DIFFER: [&str; 4] = ["verdict", "explanation", "remedy", "path"];
-const JSON_KINDS: [u8; 5] =
-    [kind::HEADER, kind::CRASH_RECORD, kind::AGGREGATES, kind::END, kind::STALL];
+const JSON_KINDS: [u8; 7] = [
+    kind::HEADER,
+    kind::CRASH_RECORD,
+    kind::AGGREGATES,
+    kind::END,
+    kind::STALL,
+    kind::CONTENTION,
+    kind::DIGEST,
+];
 
 #[test]
 fn what_a_later_release_may_add_is_ignored_and_a_later_version_is_named() {

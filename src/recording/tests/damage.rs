@@ -65,14 +65,19 @@ fn what_follows_the_end_changes_no_figure() {
 /// Set `STEADYFRAME_FUZZ_CASES` to run more cases.
 #[test]
 fn no_mutation_makes_the_reader_or_a_report_panic() {
-    let thinned = std::fs::read(fixture("thinned.sfr")).unwrap();
-    let seeds = [raw_entries(&small_recording(2)), raw_entries(&thinned)];
-    let cases = std::env::var("STEADYFRAME_FUZZ_CASES").map_or(600, |cases| cases.parse().unwrap());
+    let mut seeds = vec![raw_entries(&small_recording(2))];
+    for name in ["thinned.sfr", "sets.sfr", "monitored.sfr"] {
+        seeds.push(raw_entries(&std::fs::read(fixture(name)).unwrap()));
+    }
+    let usual_cases = 300 * seeds.len() as u64;
+    let cases =
+        std::env::var("STEADYFRAME_FUZZ_CASES").map_or(usual_cases, |cases| cases.parse().unwrap());
     let file = tempfile::NamedTempFile::new().unwrap();
     let mut opened = 0;
     for case in 0..cases {
         let mut random = fastrand::Rng::with_seed(case);
-        std::fs::write(&file, mutated_recording(&seeds[case as usize % 2], &mut random)).unwrap();
+        let seed = &seeds[case as usize % seeds.len()];
+        std::fs::write(&file, mutated_recording(seed, &mut random)).unwrap();
         let Ok(recording) = Recording::open(&file) else { continue };
         opened += 1;
 
