@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::lens::{Matrix3, multiply, transpose};
+use super::lens::{Matrix3, apply, multiply, transpose};
 use super::{Lens, LensModel, View};
 
 /// The fields have the names and the order of the message's.
@@ -57,10 +57,6 @@ impl CameraInfo {
 
 fn shift(x: f64, y: f64) -> Matrix3 {
     [[1.0, 0.0, x], [0.0, 1.0, y], [0.0, 0.0, 1.0]]
-}
-
-fn apply(matrix: &Matrix3, [x, y, z]: [f64; 3]) -> [f64; 3] {
-    matrix.map(|[a, b, c]| a * x + b * y + c * z)
 }
 
 #[cfg(test)]

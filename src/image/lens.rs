@@ -111,7 +111,7 @@ impl Lens {
     pub(crate) fn to_sensor(&self, x: f64, y: f64) -> Option<(f64, f64)> {
         let column = x - 0.5;
         let row = y - 0.5;
-        let [right, down, forward] = self.to_ray.map(|[a, b, c]| a * column + b * row + c);
+        let [right, down, forward] = apply(&self.to_ray, [column, row, 1.0]);
         if forward <= 0.0 {
             return None;
         }
@@ -174,6 +174,10 @@ pub(super) fn multiply(left: &Matrix3, right: &Matrix3) -> Matrix3 {
     left.map(|[a, b, c]| {
         std::array::from_fn(|i| a * right[0][i] + b * right[1][i] + c * right[2][i])
     })
+}
+
+pub(super) fn apply(matrix: &Matrix3, [x, y, z]: [f64; 3]) -> [f64; 3] {
+    matrix.map(|[a, b, c]| a * x + b * y + c * z)
 }
 
 pub(super) fn transpose(matrix: &Matrix3) -> Matrix3 {

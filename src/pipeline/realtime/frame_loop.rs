@@ -219,13 +219,11 @@ impl<'a> FrameLoop<'a> {
         let meta = frame.meta(latency);
         slot.publish(meta, is_kept);
         if let Some(arrivals) = &mut self.arrivals {
-            let FrameMeta { number, .. } = meta;
-            let done_at = record.done_at;
             // The ring fills only if neither the consumer nor the recorder runs for thousands of frames.
             let _ = arrivals.push(Arrival {
-                number,
+                number: meta.number,
                 stamp: meta.stamp(),
-                done_at,
+                done_at: record.done_at,
                 is_late: !is_on_time,
             });
         }
