@@ -111,11 +111,14 @@ impl SetQueue {
         self.polled_at.store(time::now(), Relaxed);
         let mut matching = self.lock();
         let until = matching.catch_up();
-        if let Some(blocked) = matching.lack_of_room() {
-            return blocked;
-        }
+        let has_room = match matching.lack_of_room() {
+            None => true,
+            // The work on a failed source's loans may never end, so the set is given up.
+            Some(SetPoll::Draining { source }) if sources[source].state.has_failed() => false,
+            Some(blocked) => return blocked,
+        };
         if let Some(newest) = matching.matcher.newest.take() {
-            if let Some(set) = lend(&newest, sources) {
+            if has_room && let Some(set) = lend(&newest, sources) {
                 return SetPoll::Ready(set);
             }
             matching.matcher.count_not_taken(&newest);

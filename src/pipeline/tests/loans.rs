@@ -1,20 +1,8 @@
 //! End-to-end timing: loans that end late, that end on a stream, or that are never taken.
-#![allow(unsafe_code)]
 
+use super::support::script::{end_stream_work, finish_on_scripted_stream};
 use super::*;
 use crate::Recording;
-
-/// Finishes the loan on a stream whose work ends only when [`end_stream_work`] is called.
-fn finish_on_scripted_stream(frame: Frame) {
-    // SAFETY: the scripted driver ignores the stream.
-    unsafe { frame.finish_on(std::ptr::null_mut()) }.unwrap();
-}
-
-/// Calls the host function that was last put on a stream, as the driver does when the work ends.
-fn end_stream_work(script: &Script) {
-    let (function, argument) = script.state().host_functions.pop().unwrap();
-    function(argument);
-}
 
 fn exceeds_an_hour(microseconds: f64) -> bool {
     microseconds > HOUR.as_micros() as f64

@@ -1,8 +1,12 @@
 //! Runs with frame sets. `pipeline/sets/tests.rs` has the matching itself.
 
+use super::support::script::{
+    DeferredScript, GRAPH_LAUNCH, end_stream_work, finish_on_scripted_stream,
+};
 use super::*;
 use crate::base::time;
-use crate::{Feeder, FrameSet, Metrics, NextSet, Recording};
+use crate::testing::cuda::ILLEGAL_ADDRESS;
+use crate::{Feeder, FrameSet, Metrics, NextSet, Ready, Recording};
 
 const TOLERANCE: Duration = Duration::from_millis(2);
 
@@ -27,7 +31,25 @@ fn patient_stereo() -> Pipeline {
 
 impl Rig {
     fn new(pipeline: Pipeline) -> Self {
-        let ready = pipeline.prepare().unwrap();
+        Self::start(pipeline.prepare().unwrap())
+    }
+
+    /// A rig whose second set is held back, because a scripted stream still reads the first one's
+    /// left frame. The right source is on the CPU.
+    fn behind_a_stream(script: &'static Script, hang_limit: Duration) -> Self {
+        let camera = |name| fed_pipeline(Source::fed().name(name).triggered(true));
+        let left = camera("left").submit(Submit::Graph).max_loans(1).hang_limit(hang_limit);
+        let pair = left.beside(camera("right").backend(Backend::Cpu)).sync_tolerance(TOLERANCE);
+        let pair = pair.sync_timeout(Duration::from_secs(60));
+        let mut rig = Self::start(pair.prepare_with(script.driver()).unwrap());
+        rig.feed_both(0);
+        finish_on_scripted_stream(rig.next_set().into_frames().remove(0));
+        rig.feed_both(1);
+        assert!(matches!(rig.live.wait_set(Duration::ZERO), Ok(NextSet::Timeout)));
+        rig
+    }
+
+    fn start(ready: Ready) -> Self {
         let metrics = ready.metrics();
         let live = ready.start();
         let feeders = [0, 1].map(|source| live.feeder(source).unwrap());
@@ -177,6 +199,32 @@ fn the_sets_of_a_consumer_that_stays_away_are_counted_meanwhile() {
     let mut rig = Rig::new(stereo);
     (0..10).for_each(|moment| rig.feed_both(moment));
     eventually(|| rig.metrics.to_string().contains(r#"not_taken_total{source="fed#1"} 9"#));
+}
+
+#[test]
+fn a_set_behind_a_stream_that_hangs_is_an_error_until_that_work_ends() {
+    let script = Script::new(|_| OK);
+    let mut rig = Rig::behind_a_stream(script, Duration::from_secs(2));
+    let error = rig.live.wait_set(WAIT_LIMIT).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Hang);
+    assert_says(error, &["left", "for work on a loan"]);
+
+    end_stream_work(script);
+    let numbers: Vec<_> = rig.next_set().frames().iter().map(Frame::number).collect();
+    assert_eq!(numbers, [1, 1]);
+}
+
+#[test]
+fn after_a_gpu_fault_no_set_waits_for_a_stream() {
+    let faulting =
+        DeferredScript::new(|_, step| if step.text == GRAPH_LAUNCH { ILLEGAL_ADDRESS } else { OK });
+    let rig = Rig::behind_a_stream(faulting.script, 2 * WAIT_LIMIT);
+    let Rig { mut live, feeders: [mut left, right], .. } = rig;
+    faulting.activate();
+    assert_eq!(left.feed(&FED_FRAME, 2, None).unwrap_err().kind(), ErrorKind::Ended);
+    drop(right);
+    assert!(matches!(live.wait_set(WAIT_LIMIT), Ok(NextSet::End)));
+    assert_says(live.stop().unwrap_err(), &["ILLEGAL_ADDRESS"]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crossbeam_channel::Sender;
 
 use crate::testing::cuda::{OK, Script, Step};
-use crate::{Live, Pipeline};
+use crate::{Frame, Live, Pipeline};
 
 /// The step in which a frame's graph is launched.
 pub(crate) const GRAPH_LAUNCH: &str = "cuGraphLaunch(stream 0)";
@@ -44,6 +44,19 @@ pub(crate) fn assert_all_freed(script: &Script) {
     let state = script.state();
     assert!(state.inventory.is_empty(), "not freed: {:?}", state.inventory);
     assert_eq!(state.bad_frees, 0);
+}
+
+/// Finishes the loan on a stream whose work ends only when [`end_stream_work`] is called.
+#[allow(unsafe_code)]
+pub(crate) fn finish_on_scripted_stream(frame: Frame) {
+    // SAFETY: the scripted driver ignores the stream.
+    unsafe { frame.finish_on(std::ptr::null_mut()) }.unwrap();
+}
+
+/// Calls the host function that was last put on a stream, as the driver does when the work ends.
+pub(crate) fn end_stream_work(script: &Script) {
+    let (function, argument) = script.state().host_functions.pop().unwrap();
+    function(argument);
 }
 
 /// Starts a run whose first frame is blocked inside `blocked_step` until the sender is dropped.
