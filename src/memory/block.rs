@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use memmap2::{MmapOptions, MmapRaw};
 
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::sys::cuda::{Context, DeviceMemory, MappedMemory};
+use crate::sys::cuda::{Context, DeviceMemory, DownloadStream, MappedMemory};
 
 /// Host blocks are whole multiples of this size, so that a kernel's wide load which starts in a
 /// block also ends in it.
@@ -174,5 +174,24 @@ impl DeviceBlock {
             Self::Cuda(memory) => memory.read(offset, to)?,
         }
         Ok(())
+    }
+
+    /// Does what [`read`](Self::read) does, but on `stream` if there is one.
+    ///
+    /// # Safety
+    /// As for `read`.
+    pub(crate) unsafe fn read_on(
+        &self,
+        stream: Option<&DownloadStream>,
+        offset: usize,
+        to: &mut [u8],
+    ) -> Result<()> {
+        match (self, stream) {
+            (Self::Cuda(memory), Some(stream)) if !memory.is_abandoned() => {
+                Ok(memory.read_on(stream, offset, to)?)
+            }
+            // SAFETY: the caller rules out a writer.
+            _ => unsafe { self.read(offset, to) },
+        }
     }
 }

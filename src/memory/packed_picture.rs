@@ -90,21 +90,21 @@ impl Loan {
             pack::<CHANNELS>(words, geometry, to);
             return Ok(());
         }
-        // After a fault or a hang, the plain copy below gives the error.
-        if let Some(pinned) = pinned.filter(|pinned| !pinned.stream.is_abandoned()) {
-            let words = &mut pinned.block.bytes_mut()[..geometry.rgb_bytes()];
-            // SAFETY: as above, and the layout puts a plane of this length at this offset.
-            unsafe { pinned.stream.copy(words, slot.picture.address() + offset as u64) }?;
-            pack::<CHANNELS>(words, geometry, to);
-            return Ok(());
-        }
-        DOWNLOAD.with_borrow_mut(|words| {
-            words.resize(geometry.rgb_bytes(), 0);
+        let mut download = |stream, words: &mut [u8]| {
             // SAFETY: as above.
-            unsafe { slot.picture.read(offset, words) }?;
+            unsafe { slot.picture.read_on(stream, offset, words) }?;
             pack::<CHANNELS>(words, geometry, to);
             Ok(())
-        })
+        };
+        match pinned {
+            Some(PinnedDownload { block, stream }) => {
+                download(Some(&*stream), &mut block.bytes_mut()[..geometry.rgb_bytes()])
+            }
+            None => DOWNLOAD.with_borrow_mut(|words| {
+                words.resize(geometry.rgb_bytes(), 0);
+                download(None, words)
+            }),
+        }
     }
 }
 

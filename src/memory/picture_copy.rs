@@ -2,7 +2,7 @@
 
 use super::block::{Allocator, HostBlock};
 use super::loan::Loan;
-use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::error::Result;
 use crate::plan::{Geometry, Layout};
 use crate::sys::cuda::DownloadStream;
 
@@ -57,18 +57,9 @@ impl PictureCopy {
         self.is_rgb = loan.slot().has_rgb(layout);
         let offset = if self.is_rgb { layout.geometry.rgb_offset } else { 0 };
         let to = plane_in(&mut self.block, layout.geometry, self.is_rgb);
-        let picture = &loan.slot().picture;
-        // SAFETY: the layout puts a plane of this length at this offset. Every stage of a whole frame
-        // is done, and the slot is not claimed again during the loan.
-        unsafe {
-            match &self.stream {
-                Some(stream) if stream.is_abandoned() => {
-                    Err(Error::new(ErrorKind::Cuda, "the GPU has faulted or hung"))
-                }
-                Some(stream) => Ok(stream.copy(to, picture.address() + u64::from(offset))?),
-                None => picture.read(offset as usize, to),
-            }
-        }
+        // SAFETY: every stage of a whole frame is done, and the slot is not claimed again during the
+        // loan.
+        unsafe { loan.slot().picture.read_on(self.stream.as_ref(), offset as usize, to) }
     }
 
     /// Returns the picture, shrunk by the least whole factor after which no side exceeds `max_side`.

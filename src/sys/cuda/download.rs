@@ -29,16 +29,11 @@ impl DownloadStream {
         Ok(Self(owned))
     }
 
-    /// Returns whether the GPU has faulted or hung, after which a call might never return.
-    pub(crate) fn is_abandoned(&self) -> bool {
-        self.0.context.is_abandoned()
-    }
-
     /// Fills `to` from the device, and blocks until that is done.
     ///
     /// # Safety
-    /// `from` must be a range of that length, to which nothing writes during the call.
-    pub(crate) unsafe fn copy(&self, to: &mut [u8], from: u64) -> Result<(), CallError> {
+    /// `from` must be a range of device memory of that length.
+    pub(super) unsafe fn copy(&self, to: &mut [u8], from: u64) -> Result<(), CallError> {
         let Owned { context, handle, .. } = &self.0;
         // SAFETY: `mode` is valid for writing, the stream is live, and both ranges are valid until
         // the synchronize returns.

@@ -7,6 +7,7 @@ use cudarc::driver::sys::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTREGISTER_DEVICEMA
 use memmap2::MmapRaw;
 
 use super::context::Context;
+use super::download::DownloadStream;
 use super::error::CallError;
 
 /// Pinned host memory that is mapped into the GPU. It is not write-combined, because the host reads
@@ -152,6 +153,18 @@ impl DeviceMemory {
     pub(crate) fn read(&self, offset: usize, to: &mut [u8]) -> Result<(), CallError> {
         // SAFETY: a slice is valid for writing.
         unsafe { self.read_to(to.as_mut_ptr(), offset, to.len()) }
+    }
+
+    /// Does what [`read`](Self::read) does, on a stream other than the default one.
+    pub(crate) fn read_on(
+        &self,
+        stream: &DownloadStream,
+        offset: usize,
+        to: &mut [u8],
+    ) -> Result<(), CallError> {
+        assert!(offset + to.len() <= self.bytes);
+        // SAFETY: the range is in this memory.
+        unsafe { stream.copy(to, self.address + offset as u64) }
     }
 
     /// Does what [`read`](Self::read) does, for a destination that cannot be borrowed as a slice.
