@@ -4,9 +4,9 @@ use tempfile::NamedTempFile;
 
 use super::support::camera::{FRAME, camera, prepare_on};
 use super::*;
-use crate::Ready;
 use crate::testing::camera::Event::{self, Dropped, Flagged};
 use crate::testing::camera::ScriptedCamera;
+use crate::{Flip, Ready};
 
 #[derive(PartialEq)]
 struct NumberedResults {
@@ -121,6 +121,35 @@ fn saved_frames_of_version_1_keep_their_times() {
     assert_adds_up(whole.frames(), 5);
     // At the 1000 fps that its header states, the file would take 5 ms.
     assert!(json(&whole)["duration_us"].as_f64() > Some(150e3));
+}
+
+#[test]
+fn saved_frames_of_version_1_keep_their_lens_and_their_view() {
+    const SAVED: &[u8] = include_bytes!("../../../tests/recordings/version-1/lens.frames");
+    const CALIBRATION: &str = "
+        image_width: 48
+        image_height: 32
+        distortion_model: plumb_bob
+        camera_matrix: [[40, 0, 23], [0, 41, 17], [0, 0, 1]]
+        distortion_coefficients: [-0.3, 0.09, 0.01, -0.02, 0.005]
+        rectification_matrix: [[0.96, -0.28, 0], [0.28, 0.96, 0], [0, 0, 1]]
+        projection_matrix: [[36, 0, 24, -3.6], [0, 36, 16, 0], [0, 0, 1, 0]]";
+    let file_of = |bytes: &[u8]| {
+        let file = NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytes).unwrap();
+        file
+    };
+    let saved = file_of(SAVED);
+    let pixels = file_of(&SAVED[SAVED.len() - 48 * 32..]);
+    let calibration = file_of(CALIBRATION.as_bytes());
+    let results_of = |source| run_keeping_results(every_frame_of(source).prepare().unwrap()).0;
+
+    let replayed = results_of(Source::file(saved.path()));
+    let raw = Source::file(pixels.path()).size(48, 32).format(PixelFormat::Grey);
+    let viewed = raw.crop(2, 4, 40, 24).rotate(90).flip(Flip::Horizontal);
+    assert_eq!(replayed.len(), 1);
+    assert!(replayed != results_of(viewed.clone()));
+    assert!(replayed == results_of(viewed.undistort(calibration.path())));
 }
 
 #[test]
