@@ -141,12 +141,11 @@ pub enum FlagKind {
     Value,
 }
 
+/// Hidden flags are left out, so that they become neither keywords in Python nor ROS parameters.
 pub(super) fn flags_of<T: Args>() -> Vec<(String, FlagKind)> {
     let mut flags = Vec::new();
-    for flag in config::declared::<T>().get_arguments() {
-        let Some(name) = flag.get_long().filter(|&name| name != "pictures-on-request") else {
-            continue;
-        };
+    for flag in config::declared::<T>().get_arguments().filter(|flag| !flag.is_hide_set()) {
+        let Some(name) = flag.get_long() else { continue };
         let kind = match flag.get_action() {
             ArgAction::SetTrue => FlagKind::Switch,
             ArgAction::Append if flag.get_value_delimiter().is_none() => FlagKind::Repeated,

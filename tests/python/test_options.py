@@ -60,6 +60,8 @@ class Keywords(TestCase):
     def test_a_wrong_option_gets_a_message(self):
         for words, options in [
             ("nearest is 'deadline'", {"dedline": "1s"}),
+            ("nearest is", {"pictures_on_request": True}),
+            ("nearest is", {"measure_every_loan": True}),
             ("with its unit", {"deadline": 0.06}),
             ("True or False", {"unpaced": "no"}),
             ("takes a value", {"record": True}),
